@@ -1,0 +1,1 @@
+"""The prompt cache: the ledger of marks, projection, assertions and a simulator."""

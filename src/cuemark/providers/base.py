@@ -1,0 +1,120 @@
+"""What cuemark needs to know about an API. Each API is a subclass in a module of its own."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from cuemark.providers import tool_choice
+from cuemark.wire import jsonio
+
+Event = dict[str, Any]
+Body = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Token counts as the provider gave them. `input_tokens` includes the cached ones."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read: int | None = None
+    cache_write: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A tool that the model asked for. `arguments` is parsed JSON, or the text if it is not JSON."""
+
+    name: str
+    arguments: Any
+    id: str | None = None
+
+
+class Api:
+    """An endpoint that does not generate text, and the defaults for those that do.
+
+    The reading methods take the JSON events of a response: one for a plain response. They accept
+    any JSON, since a gateway or an error page can answer in any shape.
+    """
+
+    name: ClassVar[str] = "other"
+    # Searched for in the URL's path. The group `model` names the model; `stream` asks for a stream.
+    path: ClassVar[re.Pattern[str]] = re.compile("")
+    # Top-level fields that cannot change the answer.
+    inert: ClassVar[frozenset[str]] = frozenset()
+    streams_by_default: ClassVar[bool] = False
+
+    def plain_endpoint(self, path: str, query: list[tuple[str, str]]) -> tuple[str, list[tuple[str, str]]]:
+        """The path and query of the same call without streaming."""
+        return path, query
+
+    def normalise(self, body: Body) -> None:
+        """Give the top-level fields that have several spellings a single one."""
+        tool_choice.normalise(body)
+
+    def usage(self, events: Sequence[Event]) -> Usage:
+        found = last(event.get("usage") for event in events)
+        return Usage(
+            count(found, "prompt_tokens", otherwise=count(found, "input_tokens")),
+            count(found, "completion_tokens", otherwise=count(found, "output_tokens")),
+        )
+
+    def usage_in_headers(self, headers: Mapping[str, str]) -> Usage:
+        """The counts of a response whose body gives none."""
+        return Usage()
+
+    def text(self, events: Sequence[Event]) -> str:
+        return joined(event.get("text") for event in events[-1:])
+
+    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
+        return []
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        """Whether this frame ends a stream."""
+        return False
+
+
+def last(values: Iterable[Any]) -> dict[str, Any]:
+    """The last of `values` that is an object with something in it."""
+    return next((value for value in reversed(list(values)) if value and isinstance(value, dict)), {})
+
+
+def count(value: Any, *path: str, otherwise: int | None = None) -> int | None:
+    found = jsonio.dig(value, *path)
+    return int(found) if type(found) in (int, float) else otherwise
+
+
+def total(*counts: int | None) -> int | None:
+    given = [value for value in counts if value is not None]
+    return sum(given) if given else None
+
+
+def joined(values: Iterable[Any]) -> str:
+    return "".join(value for value in values if isinstance(value, str))
+
+
+class ToolCallParts:
+    """Assembles tool calls from the pieces that a stream delivers."""
+
+    def __init__(self) -> None:
+        self._calls: dict[str, tuple[Any, Any, list[Any]]] = {}
+
+    def add(self, slot: Any, *, name: Any = None, id: Any = None, arguments: Any = None) -> None:
+        """Add to the call in `slot`. A piece with a name starts it."""
+        if name:
+            self._calls.setdefault(str(slot), (name, id, []))
+        if arguments and str(slot) in self._calls:
+            self._calls[str(slot)][2].append(arguments)
+
+    def calls(self) -> list[ToolCall]:
+        return [tool_call(name, joined(parts) or last(parts), id) for name, id, parts in self._calls.values()]
+
+
+def tool_call(name: Any, arguments: Any, id: Any = None) -> ToolCall:
+    if isinstance(arguments, str):
+        parsed = jsonio.parse(arguments.encode(errors="replace"))
+        arguments = arguments if parsed is None else parsed
+    return ToolCall(str(name), {} if arguments in (None, "") else arguments, id)

@@ -1,0 +1,68 @@
+"""Amazon Bedrock Converse."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from cuemark.providers.base import (
+    Api,
+    Body,
+    Event,
+    ToolCall,
+    ToolCallParts,
+    Usage,
+    count,
+    joined,
+    last,
+    total,
+)
+from cuemark.wire.jsonio import dig, objects
+
+
+def _blocks(event: Event) -> list[Event]:
+    return objects(dig(event, "output", "message", "content"))
+
+
+class BedrockConverse(Api):
+    name = "bedrock-converse"
+    path = re.compile(r"/model/(?P<model>.+)/converse(?P<stream>-stream)?$")
+    inert = frozenset({"requestMetadata"})
+
+    def plain_endpoint(self, path: str, query: list[tuple[str, str]]) -> tuple[str, list[tuple[str, str]]]:
+        return path.removesuffix("-stream"), query
+
+    def normalise(self, body: Body) -> None:
+        if dig(body, "toolConfig", "toolChoice") == {"auto": {}}:
+            body["toolConfig"] = {
+                name: item for name, item in body["toolConfig"].items() if name != "toolChoice"
+            }
+
+    def usage(self, events: Sequence[Event]) -> Usage:
+        found = last(event.get("usage") or dig(event, "metadata", "usage") for event in events)
+        # Nova's own format, through InvokeModel, has the longer names.
+        read = count(found, "cacheReadInputTokens", otherwise=count(found, "cacheReadInputTokenCount"))
+        write = count(found, "cacheWriteInputTokens", otherwise=count(found, "cacheWriteInputTokenCount"))
+        return Usage(
+            total(count(found, "inputTokens"), read, write), count(found, "outputTokens"), read, write
+        )
+
+    def text(self, events: Sequence[Event]) -> str:
+        return joined(
+            dig(block, "text")
+            for event in events
+            for block in _blocks(event) or [dig(event, "contentBlockDelta", "delta")]
+        )
+
+    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
+        parts = ToolCallParts()
+        for event in events:
+            piece = last([event.get("contentBlockStart"), event.get("contentBlockDelta")])
+            streamed = (piece.get("contentBlockIndex"), piece.get("start") or piece.get("delta"))
+            for slot, block in [*enumerate(_blocks(event)), streamed]:
+                use = last([dig(block, "toolUse")])
+                parts.add(slot, name=use.get("name"), id=use.get("toolUseId"), arguments=use.get("input"))
+        return parts.calls()
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        return "metadata" in event

@@ -1,0 +1,64 @@
+"""Amazon Bedrock InvokeModel, which carries each model's own format."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+from cuemark.providers.anthropic import Anthropic
+from cuemark.providers.base import Api, Event, ToolCall, Usage, count, joined, last
+from cuemark.providers.bedrock_converse import BedrockConverse
+from cuemark.providers.openai_chat import OpenAIChat
+from cuemark.wire.jsonio import dig, objects
+
+_METRICS = "amazon-bedrock-invocationMetrics"
+
+
+def _native(events: Sequence[Event]) -> tuple[Api, list[Event]]:
+    """The API whose format the model speaks, and the model's own events."""
+    inner = objects([dig(event, "chunk", "bytes") or event for event in events])
+    first = inner[0] if inner else {}
+    if "choices" in first:
+        return OpenAIChat(), inner
+    return Anthropic() if "type" in first else BedrockConverse(), inner
+
+
+class BedrockInvoke(Api):
+    name = "bedrock-invoke"
+    path = re.compile(r"/model/(?P<model>.+)/invoke(?P<stream>-with-response-stream)?$")
+
+    def plain_endpoint(self, path: str, query: list[tuple[str, str]]) -> tuple[str, list[tuple[str, str]]]:
+        return path.removesuffix("-with-response-stream"), query
+
+    def usage(self, events: Sequence[Event]) -> Usage:
+        api, inner = _native(events)
+        if (usage := api.usage(inner)) != Usage():
+            return usage
+        if metrics := last(event.get(_METRICS) for event in inner):
+            return Usage(count(metrics, "inputTokenCount"), count(metrics, "outputTokenCount"))
+        body = last(inner)  # Llama, or Titan
+        return Usage(
+            count(body, "prompt_token_count", otherwise=count(body, "inputTextTokenCount")),
+            count(body, "generation_token_count"),
+        )
+
+    def usage_in_headers(self, headers: Mapping[str, str]) -> Usage:
+        given = (headers.get(f"x-amzn-bedrock-{side}-token-count", "") for side in ("input", "output"))
+        return Usage(*(int(value) if value.isdecimal() else None for value in given))
+
+    def text(self, events: Sequence[Event]) -> str:
+        api, inner = _native(events)
+        return api.text(inner) or joined(
+            event.get("generation")
+            or event.get("outputText")
+            or dig(event, "results", 0, "outputText")
+            or dig(event, "outputs", 0, "text")
+            for event in inner
+        )
+
+    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
+        api, inner = _native(events)
+        return api.tool_calls(inner)
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        return dig(event, "chunk", "bytes", _METRICS) is not None

@@ -1,0 +1,95 @@
+"""A call as a test sees it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cuemark.providers.base import Event, ToolCall, Usage
+from cuemark.providers.endpoints import Endpoint, resolve
+from cuemark.wire import framing, uploads
+from cuemark.wire.jsonio import dig
+from cuemark.wire.messages import Ending, Frame, Recording, Request, Response
+
+PENDING = Response(status=0, ending="cancelled")
+
+
+@dataclass(eq=False, repr=False)
+class Call:
+    """One request, exactly as the app sent it, and its answer.
+
+    While a call is being recorded, `response` is empty until the answer has ended.
+    """
+
+    key: str | None
+    endpoint: Endpoint
+    request: Request
+    response: Response = PENDING
+    replayed: bool = False
+    tenant: str = ""
+    recorded_at: str | None = None
+    _parsed: tuple[Response, list[Event]] | None = None
+
+    @classmethod
+    def of(cls, recording: Recording) -> Call:
+        """The call that a stored recording describes."""
+        request = recording.request or Request("POST", "", {})
+        endpoint = resolve(request.url)
+        if recording.provider and recording.provider != endpoint.provider:
+            endpoint = replace(endpoint, provider=recording.provider, site="", known=True)
+        return cls(
+            recording.key or None,
+            endpoint,
+            request,
+            recording.response,
+            True,
+            recording.tenant,
+            recording.recorded_at,
+        )
+
+    @property
+    def provider(self) -> str:
+        return self.endpoint.provider
+
+    @property
+    def model(self) -> str | None:
+        model: Any = self.endpoint.model or dig(uploads.steady(self.request).json, "model")
+        return model if isinstance(model, str) else None
+
+    @property
+    def status(self) -> int:
+        return self.response.status
+
+    @property
+    def ending(self) -> Ending:
+        return self.response.ending
+
+    @property
+    def frames(self) -> list[Frame]:
+        return self.response.frames
+
+    @property
+    def events(self) -> list[Event]:
+        """The JSON objects in the frames."""
+        response = self.response
+        if self._parsed is None or self._parsed[0] is not response:
+            self._parsed = response, framing.events(response)
+        return self._parsed[1]
+
+    @property
+    def usage(self) -> Usage:
+        api = self.endpoint.api
+        usage = api.usage(self.events)
+        return usage if usage != Usage() else api.usage_in_headers(dict(self.response.headers))
+
+    @property
+    def text(self) -> str:
+        return self.endpoint.api.text(self.events)
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return self.endpoint.api.tool_calls(self.events)
+
+    def __repr__(self) -> str:
+        how = "replayed" if self.replayed else "live"
+        return f"<Call {self.request.method} {self.provider} {self.endpoint.path} {self.status} {how}>"

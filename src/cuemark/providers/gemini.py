@@ -1,0 +1,52 @@
+"""Gemini generateContent, also on Vertex."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from cuemark.providers.base import Api, Body, Event, ToolCall, Usage, count, joined, last, tool_call, total
+from cuemark.wire.jsonio import dig, objects
+
+
+def _parts(events: Sequence[Event]) -> list[Event]:
+    return [
+        part
+        for event in events
+        for candidate in objects(event.get("candidates"))
+        if not candidate.get("index")
+        for part in objects(dig(candidate, "content", "parts"))
+    ]
+
+
+class Gemini(Api):
+    name = "gemini"
+    path = re.compile(r"/(?P<model>[^/:]+):(?:(?P<stream>streamG)|g)enerateContent$")
+    inert = frozenset({"labels"})
+
+    def plain_endpoint(self, path: str, query: list[tuple[str, str]]) -> tuple[str, list[tuple[str, str]]]:
+        if not path.endswith(":streamGenerateContent"):
+            return path, query
+        # SSE is the usual stream, so it is the JSON array that the key must mark.
+        rest = [pair for pair in query if pair != ("alt", "sse")]
+        path = path.replace(":streamGenerateContent", ":generateContent")
+        return path, [*rest, ("alt", "array")] if rest == query else rest
+
+    def normalise(self, body: Body) -> None:
+        if body.get("toolConfig") == {"functionCallingConfig": {"mode": "AUTO"}} and body.get("tools"):
+            del body["toolConfig"]
+
+    def usage(self, events: Sequence[Event]) -> Usage:
+        found = last(event.get("usageMetadata") for event in events)
+        output = total(count(found, "candidatesTokenCount"), count(found, "thoughtsTokenCount"))
+        return Usage(count(found, "promptTokenCount"), output, count(found, "cachedContentTokenCount"))
+
+    def text(self, events: Sequence[Event]) -> str:
+        return joined(part.get("text") for part in _parts(events) if not part.get("thought"))
+
+    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
+        calls = objects([part.get("functionCall") for part in _parts(events)])
+        return [tool_call(call["name"], call.get("args"), call.get("id")) for call in calls if "name" in call]
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        return bool(dig(event, "candidates", 0, "finishReason"))

@@ -1,0 +1,36 @@
+"""Ollama's own chat and generate endpoints."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from cuemark.providers.base import Api, Event, ToolCall, Usage, count, joined, last, tool_call
+from cuemark.wire.jsonio import dig, objects
+
+
+class Ollama(Api):
+    name = "ollama"
+    path = re.compile(r"/api/(chat|generate)$")
+    streams_by_default = True
+
+    def usage(self, events: Sequence[Event]) -> Usage:
+        found = last(events)
+        return Usage(
+            count(found, "prompt_eval_count"),
+            count(found, "eval_count"),
+            count(found, "prompt_eval_cached_count"),
+        )
+
+    def text(self, events: Sequence[Event]) -> str:
+        return joined(event.get("response") or dig(event, "message", "content") for event in events)
+
+    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
+        return [
+            tool_call(dig(call, "function", "name"), dig(call, "function", "arguments"), call.get("id"))
+            for event in events
+            for call in objects(dig(event, "message", "tool_calls"))
+        ]
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        return event.get("done") is True

@@ -1,0 +1,48 @@
+"""OpenAI Responses."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from cuemark.providers.base import Api, Event, ToolCall, Usage, count, joined, last, tool_call
+from cuemark.wire.jsonio import dig, objects
+
+
+def _items(events: Sequence[Event]) -> list[Event]:
+    done = objects(
+        [event.get("item") for event in events if event.get("type") == "response.output_item.done"]
+    )
+    return done or objects(last(event.get("response", event) for event in events).get("output"))
+
+
+class OpenAIResponses(Api):
+    name = "openai-responses"
+    path = re.compile(r"/responses(/compact)?$")
+    inert = frozenset({"metadata", "safety_identifier", "store"})
+
+    def usage(self, events: Sequence[Event]) -> Usage:
+        found = last(event.get("usage") or dig(event, "response", "usage") for event in events)
+        return Usage(
+            count(found, "input_tokens"),
+            count(found, "output_tokens"),
+            count(found, "input_tokens_details", "cached_tokens"),
+            count(found, "input_tokens_details", "cache_write_tokens"),
+        )
+
+    def text(self, events: Sequence[Event]) -> str:
+        deltas = joined(e.get("delta") for e in events if e.get("type") == "response.output_text.delta")
+        messages = (item for item in _items(events) if item.get("type") == "message")
+        return deltas or joined(
+            part.get("text") for item in messages for part in objects(item.get("content"))
+        )
+
+    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
+        return [
+            tool_call(item.get("name"), item.get("arguments", item.get("input")), item.get("call_id"))
+            for item in _items(events)
+            if item.get("type") in ("function_call", "custom_tool_call")
+        ]
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        return event.get("type") in ("response.completed", "response.incomplete", "response.failed")

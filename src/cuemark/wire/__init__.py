@@ -1,0 +1,1 @@
+"""Requests, responses, frames and their encodings. Nothing here does I/O."""

@@ -1,0 +1,98 @@
+"""Replacing text in a response, also where deltas split it, and leaving every other byte alone."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any
+
+from cuemark.wire import eventstream, framing, jsonio
+from cuemark.wire.messages import Framing, Response
+
+Spans = Sequence[tuple[int, int, str]]  # start, end and replacement; in order, not overlapping
+Finder = Callable[[str], Spans]
+
+_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_MEMBER = re.compile(rb"(%s)(?:(\s*+:\s*+)(%s))?" % (_STRING, _STRING), re.S)
+
+
+def splice(pieces: Sequence[str], find: Finder) -> list[str]:
+    """Edit `pieces` as one text. A replacement goes into the piece where its span starts."""
+    text = "".join(pieces)
+    spans = list(reversed(find(text)))
+    if not spans:
+        return list(pieces)
+    edited, at = [], 0
+    for end in accumulate(map(len, pieces)):
+        parts = []
+        while spans and spans[-1][0] < end:
+            start, after, new = spans.pop()
+            parts += [text[at:start], new]
+            at = after
+        edited.append("".join(parts) + text[at:end])
+        at = max(at, end)
+    return edited
+
+
+def splice_bytes(pieces: Sequence[bytes], find: Finder) -> list[bytes]:
+    # Latin-1 keeps positions the same in bytes and text, whatever the bytes are.
+    return [piece.encode("latin-1") for piece in splice([p.decode("latin-1") for p in pieces], find)]
+
+
+def set_members(data: bytes, changes: Mapping[tuple[str, str], str]) -> bytes:
+    """In JSON text, give each string member `(name, value)` in `changes` its new value."""
+
+    def member(match: re.Match[bytes]) -> bytes:
+        new = changes.get((jsonio.parse(match[1]), jsonio.parse(match[3]))) if match[3] else None
+        return match[0] if new is None else match[1] + match[2] + json.dumps(new).encode()
+
+    return _MEMBER.sub(member, data) if changes else data
+
+
+def edit_frame(chunk: bytes, kind: Framing, edit: Callable[[bytes], bytes]) -> bytes:
+    """Apply `edit` to the text of a frame. An AWS message gets new lengths and checksums."""
+    text = eventstream.to_text(chunk) if kind == "eventstream" else None
+    return edit(chunk) if text is None else eventstream.from_text(edit(text))
+
+
+def _strings(document: Any) -> Iterator[tuple[tuple[Any, ...], str]]:
+    """Each string member with its path. `index` members keep parallel choices and tool calls apart."""
+    stack: list[tuple[tuple[Any, ...], Any]] = [((), document)]
+    while stack:
+        path, value = stack.pop()
+        if isinstance(value, dict):
+            index = value.get("index")
+            here = (*path, index) if isinstance(index, int) else path
+            stack += [((*here, name), item) for name, item in reversed(value.items())]
+        elif isinstance(value, list):
+            stack += [(path, item) for item in reversed(value) if isinstance(item, dict | list)]
+        elif isinstance(value, str) and path:
+            yield path, value
+
+
+def replace_text(response: Response, find: Finder) -> Response:
+    """`response` with every span that `find` reports replaced."""
+    kind = response.framing
+    if kind == "raw":
+        return replace(response, chunks=splice_bytes(response.chunks, find))
+    runs: dict[tuple[Any, ...], list[tuple[int, str]]] = defaultdict(list)
+    for number, chunk in enumerate(response.chunks):
+        for path, text in _strings(framing.event(chunk, kind)):
+            runs[path].append((number, text))
+    changes: dict[int, dict[tuple[str, str], str]] = defaultdict(dict)
+    for path, run in runs.items():
+        for (number, old), new in zip(run, splice([text for _, text in run], find), strict=True):
+            if new != old:
+                changes[number][path[-1], old] = new
+
+    def edited(number: int, chunk: bytes) -> bytes:
+        def edit(text: bytes) -> bytes:  # the second pass is for text outside string members
+            return splice_bytes([set_members(text, changes.get(number, {}))], find)[0]
+
+        return edit_frame(chunk, kind, edit)
+
+    return replace(response, chunks=[edited(*frame) for frame in enumerate(response.chunks)])

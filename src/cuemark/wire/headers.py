@@ -1,0 +1,48 @@
+"""Which headers a recording keeps."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+
+from cuemark.wire.messages import Headers
+
+# Request headers are kept only when named here: any other may be a gateway's credential.
+_CHANGES_ANSWER = re.compile(
+    r"anthropic-version|extra-parameters|range|prefer|if-(none-)?match|x-amz-target|x-amzn-bedrock-.*"
+    r"|x-goog-upload-(command|offset)|x-vertex-ai-llm-.*|(.*-)?(beta|model|provider|deployment|api-version)(-id)?"
+)
+_TRANSPORT = frozenset({"content-length", "content-encoding", "transfer-encoding", "connection"})
+_NOISE = re.compile(
+    r"date|server|via|vary|age|expires|pragma|cache-control|keep-alive|alt-svc|nel|p3p|report-to|set-cookie2?"
+    r"|(cf|access-control|cross-origin|x-envoy|x-amz-cf|x-kong|x-b3|x-vercel|x-fastly|azureml)-.*"
+    r"|.*(rate-?limit|request-?id|correlation-id|trace|-timing|processing-ms|-policy|-region).*"
+    r"|.*(organization|project|workspace|account)(-id)?|.*-(time|duration|latency)(-ms)?"
+    r"|strict-transport-security|x-(content-type-options|frame-options|xss-protection|robots-tag)"
+    r"|x-(powered-by|served-by|cache|cache-hits|accel-buffering|openai-proxy-wasm|guploader-uploadid)"
+    r"|openai-version"
+)
+
+
+@lru_cache(maxsize=256)
+def _answer_changing(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted(name for name in names if _CHANGES_ANSWER.fullmatch(name)))
+
+
+def keyed(headers: Mapping[str, str], more: Collection[str] = ()) -> dict[str, str]:
+    """The request headers that can change the answer."""
+    names = _answer_changing(tuple(headers))
+    if not names and not more:
+        return {}
+    return {name: headers[name] for name in (*names, *more) if name in headers}
+
+
+def without_noise(headers: Headers, method: str, keep: Collection[str] = ()) -> list[tuple[str, str]]:
+    """The response headers worth storing. Length and encoding are worked out again on replay."""
+    return [
+        (name, value)
+        for name, value in headers
+        if (name not in _TRANSPORT and (name in keep or not _NOISE.fullmatch(name)))
+        or (name == "content-length" and method == "HEAD")
+    ]

@@ -1,0 +1,124 @@
+"""The values that every layer passes around."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, overload
+
+from cuemark.wire import jsonio
+
+Headers = Sequence[tuple[str, str]]
+Framing = Literal["whole", "sse", "ndjson", "array", "eventstream", "raw"]
+
+# "closed": the caller left. "cancelled": the caller left while waiting for more.
+# The last three are failures of the connection.
+Ending = Literal["complete", "closed", "cancelled", "dropped", "timeout", "unreachable"]
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """One event of a response. `offset_ms` is None where the timing is unknown."""
+
+    chunk: bytes
+    offset_ms: float | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Request:
+    """An HTTP request. Header names are in lower case."""
+
+    method: str
+    url: str
+    headers: Mapping[str, str]
+    body: bytes = b""
+
+    @cached_property
+    def json(self) -> Any:
+        """The body as JSON, in the order sent, or None if it is not JSON."""
+        return jsonio.parse(self.body)
+
+    def __repr__(self) -> str:
+        # pytest prints this in failures, and all the other parts can hold credentials.
+        return f"<Request {self.method}, {len(self.body)} bytes>"
+
+
+@dataclass(frozen=True, repr=False)
+class Response:
+    """A decoded response, cut into frames. Header names are in lower case.
+
+    `status` is 0 if the call ended before any headers came. All times count from the moment the
+    request was sent, and `offsets_ms` is either None or as long as `chunks`.
+    """
+
+    status: int = 200
+    headers: Headers = ()
+    chunks: Sequence[bytes] = ()
+    framing: Framing = "whole"
+    ending: Ending = "complete"
+    offsets_ms: Sequence[float] | None = None
+    head_ms: float | None = None
+    end_ms: float | None = None
+
+    @property
+    def body(self) -> bytes:
+        return b"".join(self.chunks)
+
+    @cached_property
+    def frames(self) -> list[Frame]:
+        if self.offsets_ms is None:
+            return list(map(Frame, self.chunks))
+        return list(map(Frame, self.chunks, self.offsets_ms))
+
+    def header(self, name: str) -> str:
+        return next((value for key, value in self.headers if key == name), "")
+
+    def __repr__(self) -> str:
+        return f"<Response {self.status}, {len(self.chunks)} frames, {self.ending}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Recording(Sequence[Frame]):
+    """What a store holds: a scrubbed response, and the call that it answered.
+
+    It is also the sequence of its frames, so a `StreamCache` can treat it as just that.
+    """
+
+    response: Response
+    # A function where rebuilding the request costs time that a plain replay need not spend.
+    source: Request | Callable[[], Request] | None = field(default=None, repr=False)
+    key: str = ""
+    provider: str = ""
+    tenant: str = ""
+    recorded_at: str | None = None  # ISO 8601, with the UTC offset of the machine that recorded
+
+    @cached_property
+    def request(self) -> Request | None:
+        return self.source() if callable(self.source) else self.source
+
+    @overload
+    def __getitem__(self, index: int) -> Frame: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Frame]: ...
+    def __getitem__(self, index: int | slice) -> Frame | Sequence[Frame]:
+        return self.response.frames[index]
+
+    def __iter__(self) -> Iterator[Frame]:
+        return iter(self.response.frames)
+
+    def __len__(self) -> int:
+        return len(self.response.chunks)
+
+    def __bool__(self) -> bool:
+        return True
+
+
+def fold_headers(pairs: Iterable[tuple[str | bytes, Any]]) -> dict[str, str]:
+    """Headers as `Request` holds them, from the mixed forms that HTTP libraries accept."""
+    folded: dict[str, str] = {}
+    for name, value in pairs:
+        name = (name.decode("latin-1") if isinstance(name, bytes) else name).lower()
+        value = value.decode("latin-1") if isinstance(value, bytes) else str(value)
+        folded[name] = f"{folded[name]}, {value}" if name in folded else value
+    return folded

@@ -1,0 +1,193 @@
+"""Taking secrets out of requests, responses and messages.
+
+A credential is first found by name: in a header, a URL, a body field or an environment variable.
+From then on its value is replaced wherever it stands, model content included. So is anything in
+the shape of a well-known key. Nothing else in model content changes.
+"""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from urllib.parse import quote
+
+from cuemark.wire import edits, framing, jsonio, secrets
+from cuemark.wire.messages import Request, Response
+from cuemark.wire.secrets import REDACTED
+
+_URL_WITH_QUERY = re.compile(r"https?://[^\s\"'<>\\?]{1,2000}+\?(?:[^\s\"'<>\\]|\\u0026)++")
+_SIGNED = re.compile(
+    r"(?:[?&]|\\u0026)(?:X-(?:Amz|Goog)-(?:Signature|Credential|Security-Token)|Signature|sig)=([^&\\]{16,})",
+    re.I,
+)
+# OpenAI's 401 shows both ends of the key.
+_MASKED_KEY = re.compile(r"(?<![\w-])[\w-]{3,12}\*{8,}\w{4}\b")
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The user's additions to the built-in rules."""
+
+    headers: frozenset[str] = frozenset()  # in lower case
+    fields: frozenset[str] = frozenset()  # squashed
+    values: tuple[str | re.Pattern[str], ...] = ()
+    functions: tuple[Callable[[str], str], ...] = ()
+
+
+class Redactor:
+    """Remembers the secrets that it has seen, and removes them."""
+
+    def __init__(self, rules: Rules | None = None, environ: Mapping[str, str] | None = None) -> None:
+        self._rules = rules = rules or Rules()
+        self._patterns = [*secrets.SHAPES, *(v for v in rules.values if isinstance(v, re.Pattern))]
+        self._values: frozenset[str] = frozenset()
+        for value in rules.values:
+            if isinstance(value, str):
+                self._remember(value)
+        self.learn_environment(environ or {})
+
+    def _remember(self, value: str) -> None:
+        if value not in self._values:
+            escaped = json.dumps(value)[1:-1]
+            as_bytes = value.encode(errors="replace")
+            forms = {value, escaped, escaped.replace("/", "\\/"), quote(as_bytes, safe="")}
+            self._values |= forms | {as_bytes.decode("latin-1")}
+
+    def _learn(self, value: str) -> None:
+        scheme, _, token = value.partition(" ")
+        if scheme.lower() in ("bearer", "basic", "token", "key"):
+            value = token.strip()
+        if secrets.could_be_secret(value):
+            self._remember(value)
+        if scheme.lower() == "basic":
+            try:
+                self._learn(base64.b64decode(value).decode().partition(":")[2])
+            except (binascii.Error, ValueError):
+                return
+
+    def learn_environment(self, environ: Mapping[str, str]) -> None:
+        for name, value in environ.items():
+            if name.endswith("_CUSTOM_HEADERS"):
+                for line in value.splitlines():
+                    self._learn(line.partition(":")[2].strip())
+            elif secrets.is_secret_variable(name) and len(value) >= 12 and not value.startswith("/"):
+                self._learn(value)
+
+    def _is_secret_header(self, name: str) -> bool:
+        return name in self._rules.headers or secrets.is_secret_header(name)
+
+    def _learn_header(self, name: str, value: str) -> None:
+        if name in self._rules.headers and len(value) >= 4:
+            self._remember(value)
+        if "cookie" in name:
+            for cookie in value.split(";")[: 1 if name == "set-cookie" else None]:
+                if len(content := cookie.partition("=")[2]) >= 16:
+                    self._learn(content)
+        elif self._is_secret_header(name):
+            self._learn(value)
+
+    def _by_name(self, data: bytes, document: object, llm: bool) -> bytes:
+        found = list(secrets.fields(document, self._rules.fields, llm=llm))
+        for name, value in found:
+            if name.lower() not in ("accept", "content-type", "user-agent"):
+                self._learn(value)
+        return edits.set_members(data, dict.fromkeys(found, REDACTED))
+
+    def find(self, text: str) -> edits.Spans:
+        """Where the secrets in `text` are."""
+        spans = [match.span() for pattern in self._patterns for match in pattern.finditer(text) if match[0]]
+        for value in self._values:
+            at = text.find(value)
+            while at >= 0:
+                spans.append((at, at + len(value)))
+                at = text.find(value, at + len(value))
+        if "://" in text:
+            for url in _URL_WITH_QUERY.finditer(text):
+                spans += [match.span(1) for match in _SIGNED.finditer(text, *url.span())]
+        if "********" in text:
+            for match in _MASKED_KEY.finditer(text):
+                start, end = match[0].partition("*")[0], match[0][-4:]
+                if any(value.startswith(start) and value.endswith(end) for value in self._values):
+                    spans.append(match.span())
+        merged: list[tuple[int, int, str]] = []
+        for start_at, end_at in sorted(spans):
+            if merged and start_at < merged[-1][1]:
+                start_at, end_at = merged[-1][0], max(end_at, merged.pop()[1])
+            merged.append((start_at, end_at, REDACTED))
+        return merged
+
+    def _find_all(self, text: str) -> edits.Spans:
+        if not self._rules.functions:
+            return self.find(text)
+        from rapidfuzz.distance import Postfix, Prefix
+
+        new = self.text(text)
+        start = Prefix.similarity(text, new)
+        tail = Postfix.similarity(text[start:], new[start:])
+        start = min(start, len(text) - 1)
+        return [] if new == text or not text else [(start, len(text) - tail, new[start : len(new) - tail])]
+
+    def text(self, text: str) -> str:
+        text = edits.splice([text], self.find)[0]
+        for function in self._rules.functions:
+            text = function(text)
+        return text
+
+    def request(self, request: Request, *, llm: bool) -> Request:
+        """`request` without its secrets, which are remembered."""
+        for name, value in request.headers.items():
+            self._learn_header(name, value)
+        url, found = secrets.scrub_url(request.url, self._rules.fields, llm=llm)
+        body = request.body
+        if request.headers.get("content-type", "").startswith("application/x-www-form-urlencoded"):
+            form, in_form = secrets.scrub_query(body.decode("latin-1"), self._rules.fields, llm=False)
+            body, found = form.encode("latin-1"), found + in_form
+        for value in found:
+            self._learn(value)
+        body = self._by_name(body, jsonio.parse(body), llm)
+        headers = {
+            name: self.text(value)
+            for name, value in request.headers.items()
+            if not self._is_secret_header(name)
+        }
+        body = self.text(body.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        return Request(request.method, self.text(url), headers, body)
+
+    def learn_response(self, response: Response, *, llm: bool) -> Response:
+        """`response` without the secrets that a name gives away, which are remembered."""
+        for name, value in response.headers:
+            self._learn_header(name, value)
+        kind = response.framing
+
+        def scrubbed(chunk: bytes) -> bytes:
+            return self._by_name(chunk, framing.event(chunk, kind), llm)
+
+        if kind == "eventstream":  # holds model output only
+            return response
+        if kind == "raw":
+            body = scrubbed(response.body)
+            if body == response.body:
+                return response
+            return replace(
+                response, chunks=[body], offsets_ms=response.offsets_ms and response.offsets_ms[-1:]
+            )
+        return replace(response, chunks=[scrubbed(chunk) for chunk in response.chunks])
+
+    def response(self, response: Response, *, llm: bool) -> Response:
+        """`response` without its secrets."""
+        response = self.learn_response(response, llm=llm)
+        headers = [
+            (
+                name,
+                self.text(
+                    secrets.scrub_url(value, self._rules.fields, llm=llm)[0] if "?" in value else value
+                ),
+            )
+            for name, value in response.headers
+            if not self._is_secret_header(name)
+        ]
+        return edits.replace_text(replace(response, headers=headers), self._find_all)
