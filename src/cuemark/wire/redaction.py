@@ -11,13 +11,14 @@ import base64
 import binascii
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 from cuemark.wire import edits, framing, jsonio, secrets
 from cuemark.wire.messages import Request, Response
 from cuemark.wire.secrets import REDACTED
+from cuemark.wire.text import common_ends
 
 _URL_WITH_QUERY = re.compile(r"https?://[^\s\"'<>\\?]{1,2000}+\?(?:[^\s\"'<>\\]|\\u0026)++")
 _SIGNED = re.compile(
@@ -80,15 +81,16 @@ class Redactor:
     def _is_secret_header(self, name: str) -> bool:
         return name in self._rules.headers or secrets.is_secret_header(name)
 
-    def _learn_header(self, name: str, value: str) -> None:
-        if name in self._rules.headers and len(value) >= 4:
-            self._remember(value)
-        if "cookie" in name:
-            for cookie in value.split(";")[: 1 if name == "set-cookie" else None]:
-                if len(content := cookie.partition("=")[2]) >= 16:
-                    self._learn(content)
-        elif self._is_secret_header(name):
-            self._learn(value)
+    def learn_headers(self, headers: Iterable[tuple[str, str]]) -> None:
+        for name, value in headers:
+            if name in self._rules.headers and len(value) >= 4:
+                self._remember(value)
+            if "cookie" in name:
+                for cookie in value.split(";")[: 1 if name == "set-cookie" else None]:
+                    if len(content := cookie.partition("=")[2]) >= 16:
+                        self._learn(content)
+            elif self._is_secret_header(name):
+                self._learn(value)
 
     def _by_name(self, data: bytes, document: object, llm: bool) -> bytes:
         found = list(secrets.fields(document, self._rules.fields, llm=llm))
@@ -123,11 +125,8 @@ class Redactor:
     def _find_all(self, text: str) -> edits.Spans:
         if not self._rules.functions:
             return self.find(text)
-        from rapidfuzz.distance import Postfix, Prefix
-
         new = self.text(text)
-        start = Prefix.similarity(text, new)
-        tail = Postfix.similarity(text[start:], new[start:])
+        start, tail = common_ends(text, new)
         start = min(start, len(text) - 1)
         return [] if new == text or not text else [(start, len(text) - tail, new[start : len(new) - tail])]
 
@@ -139,8 +138,7 @@ class Redactor:
 
     def request(self, request: Request, *, llm: bool) -> Request:
         """`request` without its secrets, which are remembered."""
-        for name, value in request.headers.items():
-            self._learn_header(name, value)
+        self.learn_headers(request.headers.items())
         url, found = secrets.scrub_url(request.url, self._rules.fields, llm=llm)
         body = request.body
         if request.headers.get("content-type", "").startswith("application/x-www-form-urlencoded"):
@@ -157,10 +155,16 @@ class Redactor:
         body = self.text(body.decode(errors="surrogateescape")).encode(errors="surrogateescape")
         return Request(request.method, self.text(url), headers, body)
 
+    def rescrubbed(self, request: Request) -> Request:
+        """A scrubbed request, without the values that were found to be secret since."""
+        if not any(value.encode(errors="replace") in request.body for value in self._values):
+            return request
+        text = edits.splice([request.body.decode(errors="surrogateescape")], self.find)[0]
+        return replace(request, body=text.encode(errors="surrogateescape"))
+
     def learn_response(self, response: Response, *, llm: bool) -> Response:
         """`response` without the secrets that a name gives away, which are remembered."""
-        for name, value in response.headers:
-            self._learn_header(name, value)
+        self.learn_headers(response.headers)
         kind = response.framing
 
         def scrubbed(chunk: bytes) -> bytes:

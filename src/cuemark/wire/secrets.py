@@ -61,10 +61,12 @@ def squash(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "")
 
 
+@lru_cache(maxsize=4096)
 def is_secret_header(name: str) -> bool:
     return bool(_HEADER.search(name)) and not _NOT_SECRET_HEADER.search(name)
 
 
+@lru_cache(maxsize=4096)
 def is_secret_variable(name: str) -> bool:
     return bool(_VARIABLE.search(name))
 

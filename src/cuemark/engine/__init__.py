@@ -1,0 +1,1 @@
+"""The one decision about each call: replay it, record it, let it pass, or miss."""

@@ -1,0 +1,121 @@
+"""Noting a live response as it arrives. An adapter calls `head`, `feed` for each chunk, then `end`."""
+
+from __future__ import annotations
+
+import threading
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
+from itertools import accumulate
+
+from cuemark.engine import realtime
+from cuemark.engine.options import Options
+from cuemark.providers.calls import Call
+from cuemark.providers.keys import STREAM
+from cuemark.wire import codings, framing
+from cuemark.wire.messages import Ending, Framing, Response
+
+
+class Recorder:
+    def __init__(self, call: Call, options: Options, on_end: Callable[[Call], None]) -> None:
+        self.call = call
+        self.abandoned = ""  # why, if nothing is being kept
+        self._options = options
+        self._on_end = on_end
+        self._lock = threading.RLock()
+        self._start = realtime.now()
+        self._ended = False
+        self._status = 0
+        self._headers: list[tuple[str, str]] = []
+        self._head_ms: float | None = None
+        self._decode: codings.Decode = bytes
+        self._missing: int | None = None  # bytes still to come, where the head says
+        self._chunks: list[bytes] = []
+        self._arrivals_ms: list[float] = []
+        self._size = 0
+        self._count_frames_at = options.max_frames
+
+    def _elapsed_ms(self) -> float:
+        return round((realtime.now() - self._start) * 1000, 1)
+
+    def head(self, status: int, headers: Iterable[tuple[str, str]], *, decoded: bool = False) -> None:
+        """`decoded` says that the library has already undone the content encoding."""
+        self._head_ms, self._status = self._elapsed_ms(), status
+        self._headers = [(name.lower(), value) for name, value in headers]
+        named = dict(self._headers)
+        if not decoded:
+            self._decode = codings.decoder(named.get("content-encoding", ""))
+            self._missing = int(length) if (length := named.get("content-length", "")).isdecimal() else None
+        if self.call.request.method == "HEAD" or status in (204, 304):
+            self._missing = 0
+        self.call.response = Response(status, self._headers, ending="cancelled")
+
+    def feed(self, data: bytes) -> None:
+        with self._lock:
+            if self._ended or self.abandoned:
+                return
+            arrival_ms = self._elapsed_ms()
+            if self._missing is not None:
+                self._missing -= len(data)
+            try:
+                data = self._decode(data)
+            except ValueError as error:
+                return self._abandon(str(error))
+            if data:
+                self._chunks.append(data)
+                self._arrivals_ms.append(arrival_ms)
+                self._size += len(data)
+            if 0 < self._options.max_bytes < self._size:
+                self._abandon(f"its response passed max_bytes={self._options.max_bytes}")
+            elif 0 < self._count_frames_at < self._size:  # at each doubling, so the work stays linear
+                self._count_frames_at = 2 * self._size
+                self._frames()
+
+    def _abandon(self, reason: str) -> None:
+        self.abandoned, self._chunks, self._arrivals_ms = reason, [], []
+
+    def _frames(self) -> tuple[Framing, list[bytes], list[float]]:
+        body = b"".join(self._chunks)
+        streamed = (self.call.key or "").startswith(STREAM) and self._status < 300
+        kind = framing.detect(dict(self._headers).get("content-type", ""), body, streamed=streamed)
+        if kind == "raw":
+            chunks, offsets_ms = self._chunks, self._arrivals_ms
+        else:
+            chunks, ends = framing.split(body, kind), list(accumulate(map(len, self._chunks)))
+            offsets_ms = [self._arrivals_ms[bisect_left(ends, end)] for end in accumulate(map(len, chunks))]
+        if 0 < self._options.max_frames < len(chunks):
+            self._abandon(f"its response passed max_frames={self._options.max_frames}")
+            return kind, [], []
+        return kind, chunks, offsets_ms
+
+    def end(self, ending: Ending) -> None:
+        """The first ending counts."""
+        with self._lock:
+            if self._ended:
+                return
+            self._ended = True
+            kind, chunks, offsets_ms = self._frames()
+            self._chunks = []
+            if ending in ("closed", "cancelled") and self._has_all(kind, chunks):
+                ending = "complete"
+            self.call.response = Response(
+                self._status,
+                self._headers,
+                chunks,
+                kind,
+                ending,
+                offsets_ms or None,
+                self._head_ms,
+                self._elapsed_ms(),
+            )
+        self._on_end(self.call)
+
+    def _has_all(self, kind: Framing, chunks: list[bytes]) -> bool:
+        """SDKs leave at the last event, which can be a moment before the connection says it is the last."""
+        if self._missing == 0 or not chunks:
+            return self._missing == 0
+        if kind == "sse" and not chunks[-1].endswith((b"\n\n", b"\r\n\r\n")):
+            return False
+        event = framing.event(chunks[-1], kind)
+        return kind != "array" and self.call.endpoint.api.is_last(
+            chunks[-1], event if isinstance(event, dict) else {}
+        )

@@ -1,0 +1,44 @@
+"""Changing a file so that neither a crash nor another process can spoil it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import tempfile
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import Any
+
+_LOCK_TIMEOUT_S = 120
+
+
+def path_digest(path: Path) -> str:
+    return hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
+
+
+def locked(path: Path) -> AbstractContextManager[Any]:
+    """A lock on `path` among processes and threads. Its file stays out of the repository."""
+    from filelock import FileLock
+
+    user = os.getuid() if hasattr(os, "getuid") else "user"
+    folder = Path(tempfile.gettempdir(), f"cuemark-locks-{user}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return FileLock(folder / path_digest(path), timeout=_LOCK_TIMEOUT_S)
+
+
+def replace(path: Path, data: bytes) -> None:
+    """Put `data` at `path`, whole or not at all. The caller holds the lock."""
+    path = Path(os.path.realpath(path))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # One name for each file, so that the next save clears up after a process that was killed.
+    partial = path.with_name(f".{path_digest(path)[:12]}.partial")
+    try:
+        with open(partial, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    except BaseException:
+        with suppress(OSError):
+            partial.unlink()
+        raise

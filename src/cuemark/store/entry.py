@@ -1,0 +1,199 @@
+"""One recording as JSON data, and back. A response comes back byte for byte."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os.path
+from collections.abc import Callable, Sequence
+from typing import Any, get_args
+
+import orjson
+
+from cuemark.wire import eventstream, jsonio
+from cuemark.wire.messages import Ending, Framing, Recording, Request, Response
+
+Entry = dict[str, Any]
+# What reading an entry raises when someone has edited it into another shape.
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
+
+_FRAMINGS = frozenset(get_args(Framing))
+_ENDINGS = frozenset(get_args(Ending))
+_LAYOUTS: dict[str, Callable[[Any], bytes]] = {
+    "compact": orjson.dumps,
+    "indented": lambda value: orjson.dumps(value, option=orjson.OPT_INDENT_2),
+    "spaced": lambda value: json.dumps(value, ensure_ascii=False).encode(),
+    "compact-ascii": lambda value: json.dumps(value, separators=(",", ":")).encode(),
+    "indented-ascii": lambda value: json.dumps(value, indent=2).encode(),
+    "spaced-ascii": lambda value: json.dumps(value).encode(),
+}
+_MIN_SHARED = 32  # characters that frames must have in common for it to be stored once
+
+
+def _text(data: bytes) -> str | None:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def _document(data: bytes) -> Any:
+    """The JSON object or array in `data`, if it can stand inside a cassette unharmed."""
+    value = jsonio.parse(data)
+    try:
+        orjson.dumps([[[[[[value]]]]]])  # refuses huge integers, NaN, surrogates and deep nesting
+    except orjson.JSONEncodeError:
+        return None
+    return value if isinstance(value, dict | list) else None
+
+
+def _opaque(data: bytes) -> Entry:
+    text = _text(data)
+    if text is None:
+        return {"base64": base64.b64encode(data).decode()}
+    return {"text": text.splitlines(keepends=True)} if text else {}
+
+
+def _body(part: Entry) -> bytes:
+    if "json" in part:
+        return _LAYOUTS[part.get("layout", "compact")](part["json"]) + str.encode(part.get("tail", ""))
+    if "base64" in part:
+        return base64.b64decode(part["base64"], validate=True)
+    return "".join(part.get("text", ())).encode()
+
+
+def _exact(data: bytes) -> Entry:
+    if (value := _document(data)) is not None:
+        core = data.rstrip()
+        for name, write in _LAYOUTS.items():
+            if write(value) == core:
+                tail = data[len(core) :].decode()
+                return {"json": value} | _given(layout=name if name != "compact" else "", tail=tail)
+    return _opaque(data)
+
+
+def _given(**fields: Any) -> Entry:
+    return {name: value for name, value in fields.items() if value not in (None, "", {})}
+
+
+def _shared_ends(texts: Sequence[str]) -> tuple[str, str]:
+    """What the middle frames of a stream, which are nearly always deltas, start and end with."""
+    middle = texts[len(texts) // 4 : -(len(texts) // 4)] if len(texts) >= 8 else []
+    start = os.path.commonprefix(middle)
+    end = os.path.commonprefix([text[len(start) :][::-1] for text in middle])[::-1]
+    return (start, end) if len(start) + len(end) >= _MIN_SHARED else ("", "")
+
+
+def _frames(response: Response) -> Entry:
+    readable = eventstream.to_text if response.framing == "eventstream" else bytes
+    texts = [None if (data := readable(chunk)) is None else _text(data) for chunk in response.chunks]
+    start, end = _shared_ends([text for text in texts if text is not None])
+
+    def content(text: str | None, chunk: bytes) -> Any:
+        if text is None:
+            return {"base64": base64.b64encode(chunk).decode()}
+        if (start or end) and text.startswith(start) and text.endswith(end, len(start)):
+            return [text[len(start) : len(text) - len(end)]]
+        return text
+
+    offsets = response.offsets_ms or [None] * len(texts)
+    frames = [
+        [at, content(text, chunk)] for at, text, chunk in zip(offsets, texts, response.chunks, strict=True)
+    ]
+    return _given(frame_start=start, frame_end=end) | {"frames": frames}
+
+
+def _chunks(part: Entry, framing: str) -> list[bytes]:
+    start, end = part.get("frame_start", ""), part.get("frame_end", "")
+    build: Callable[[str], bytes] = str.encode
+    if framing == "eventstream":
+        build = lambda text: eventstream.from_text(str.encode(text))  # noqa: E731
+    return [
+        build(start + content[0] + end)
+        if type(content) is list
+        else base64.b64decode(content["base64"], validate=True)
+        if type(content) is dict
+        else build(content)
+        for _, content in part["frames"]
+    ]
+
+
+def encode(recording: Recording) -> Entry:
+    entry = {"key": recording.key} | _given(
+        provider=recording.provider, tenant=recording.tenant, recorded_at=recording.recorded_at
+    )
+    if request := recording.request:
+        value = _document(request.body)
+        body = _opaque(request.body) if value is None else {"json": value}
+        entry["request"] = {"method": request.method, "url": request.url} | _given(
+            headers=dict(request.headers)
+        )
+        entry["request"] |= body
+    response = recording.response
+    headers: dict[str, list[str]] = {}
+    for name, value in response.headers:
+        headers.setdefault(name, []).append(value)
+    whole = response.framing == "whole" and len(response.chunks) <= 1
+    entry["response"] = _given(
+        status=response.status,
+        headers={name: values[0] if len(values) == 1 else values for name, values in headers.items()},
+        framing=None if whole else response.framing,
+        ending=None if response.ending == "complete" else response.ending,
+        head_ms=response.head_ms,
+        body_ms=response.offsets_ms[0] if whole and response.offsets_ms else None,
+        end_ms=response.end_ms,
+    ) | (_exact(response.body) if whole else _frames(response))
+    return entry
+
+
+def decode_request(part: Entry) -> Request:
+    headers = {str.lower(name): str(value) for name, value in part.get("headers", {}).items()}
+    return Request(str.upper(part["method"]), str.strip(part["url"]), headers, _body(part))
+
+
+def _ms(value: Any) -> float | None:
+    return None if value is None else float(value)
+
+
+def decode_response(part: Entry) -> Response:
+    framing, ending = part.get("framing", "whole"), part.get("ending", "complete")
+    if framing not in _FRAMINGS or ending not in _ENDINGS:
+        raise ValueError(f"unknown framing {framing!r} or ending {ending!r}")
+    if "frames" in part:
+        chunks = _chunks(part, framing)
+        offsets = [float(frame[0]) for frame in part["frames"] if frame[0] is not None]
+    else:
+        body = _body(part)
+        chunks = [body] if body else []
+        offsets = [float(part["body_ms"])] if "body_ms" in part else []
+    headers = [
+        (str.lower(name), str(value))
+        for name, values in part.get("headers", {}).items()
+        for value in (values if type(values) is list else (values,))
+    ]
+    return Response(
+        int(part["status"]),
+        headers,
+        chunks,
+        framing,
+        ending,
+        offsets if offsets and len(offsets) == len(chunks) else None,
+        _ms(part.get("head_ms")),
+        _ms(part.get("end_ms")),
+    )
+
+
+def decode(entry: Entry, request: Callable[[], Request] | None = None) -> Recording:
+    """The recording in `entry`. `request` rebuilds a request that the entry does not hold whole."""
+    source: Any = None
+    if "request" in entry:
+        source = request or decode_request(entry["request"])
+    recorded_at = entry.get("recorded_at")
+    return Recording(
+        decode_response(entry["response"]),
+        source,
+        entry["key"],
+        str(entry.get("provider", "")),
+        str(entry.get("tenant", "")),
+        recorded_at and str(recorded_at),
+    )

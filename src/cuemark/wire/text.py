@@ -1,0 +1,46 @@
+"""Showing users' and models' text in messages."""
+
+from __future__ import annotations
+
+import re
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_BREAK = re.compile(r"[\s,;:]")
+CONTEXT = 40
+WIDTH = 140
+
+
+def printable(text: str) -> str:
+    """`text` with whatever could steer a terminal spelled out. Newlines and tabs stay."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str, width: int = WIDTH) -> str:
+    if len(text) > width:
+        text = f"{text[: width * 2 // 3]} … {text[-(width // 3) :]}"
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def common_ends(before: str, after: str) -> tuple[int, int]:
+    """How many characters the texts share at their start, and then at their end."""
+    from rapidfuzz.distance import Postfix, Prefix
+
+    start = Prefix.similarity(before, after)
+    return start, Postfix.similarity(before[start:], after[start:])
+
+
+def excerpts(before: str, after: str) -> tuple[str, str]:
+    """One line of each text: where they first differ, and the words around that."""
+    start, shared_end = common_ends(before, after)
+    left = max(0, start - CONTEXT)
+    if left and (space := before.find(" ", left, start)) >= 0:
+        left = space + 1
+
+    def cut(text: str) -> str:
+        right = min(len(text) - shared_end + CONTEXT, left + WIDTH, len(text))
+        right += len(_BREAK.split(text[right : right + 30], 1)[0])
+        return (
+            ("…" if left else "") + one_line(text[left:right], 2 * WIDTH) + ("…" if right < len(text) else "")
+        )
+
+    return cut(before), cut(after)
