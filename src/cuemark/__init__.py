@@ -9,30 +9,61 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cuemark.engine.cassette import Cassette
     from cuemark.errors import CassetteError, CassetteMiss, CassetteWarning, OptionError
+    from cuemark.intercept.use import use_cassette
+    from cuemark.prompt_cache.assertions import PromptCache
+    from cuemark.prompt_cache.findings import Finding
+    from cuemark.prompt_cache.ledger import CacheMarkLedger, Mark
+    from cuemark.prompt_cache.projection import project
+    from cuemark.prompt_cache.search import check_compressor
     from cuemark.providers.base import ToolCall, Usage
     from cuemark.providers.calls import Call
     from cuemark.providers.keys import key, stream_key
+    from cuemark.store.base import Cache, Stats, StreamCache, kind_of
+    from cuemark.store.file import CassetteFile
     from cuemark.wire.messages import Frame, Recording, Request, Response
 
 __all__ = [
+    "Cache",
+    "CacheMarkLedger",
     "Call",
+    "Cassette",
     "CassetteError",
+    "CassetteFile",
     "CassetteMiss",
     "CassetteWarning",
+    "Finding",
     "Frame",
+    "Mark",
     "OptionError",
+    "PromptCache",
     "Recording",
     "Request",
     "Response",
+    "Stats",
+    "StreamCache",
     "ToolCall",
     "Usage",
+    "check_compressor",
     "key",
+    "kind_of",
+    "project",
     "stream_key",
+    "use_cassette",
 ]
 
 _HOMES = {
+    "engine.cassette": ("Cassette",),
+    "intercept.use": ("use_cassette",),
+    "store.base": ("Cache", "Stats", "StreamCache", "kind_of"),
+    "store.file": ("CassetteFile",),
     "errors": ("CassetteError", "CassetteMiss", "CassetteWarning", "OptionError"),
+    "prompt_cache.assertions": ("PromptCache",),
+    "prompt_cache.findings": ("Finding",),
+    "prompt_cache.ledger": ("CacheMarkLedger", "Mark"),
+    "prompt_cache.projection": ("project",),
+    "prompt_cache.search": ("check_compressor",),
     "providers.base": ("ToolCall", "Usage"),
     "providers.calls": ("Call",),
     "providers.keys": ("key", "stream_key"),

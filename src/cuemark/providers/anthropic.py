@@ -6,8 +6,49 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from cuemark.providers.base import Api, Event, ToolCall, ToolCallParts, Usage, count, joined, last, total
+from cuemark.providers.base import (
+    Api,
+    Body,
+    Event,
+    ToolCall,
+    ToolCallParts,
+    Usage,
+    count,
+    joined,
+    last,
+    total,
+)
+from cuemark.providers.layout import (
+    HOUR_S,
+    MINUTE_S,
+    CacheRules,
+    Layout,
+    Section,
+    Steps,
+    parts,
+    sections,
+    text_paths,
+)
 from cuemark.wire.jsonio import dig, objects
+
+# The shortest prefix that each model caches. The first match counts; other models take 1,024.
+_MINIMUM_TOKENS = (
+    (r"(opus|fable|mythos)-5|-5[-.]5\b", 512),
+    (r"opus-4[-.][56]\b|haiku-4", 4096),
+    (r"opus-4[-.]7\b|haiku", 2048),
+)
+
+
+def claude_rules(body: Body, model: str) -> CacheRules:
+    """Claude's rules, through whichever API it is reached."""
+    return CacheRules(
+        markers_only=True,
+        auto_marker=bool(body.get("cache_control")),
+        max_markers=4,
+        lookback=20,
+        minimum_tokens=next((n for pattern, n in _MINIMUM_TOKENS if re.search(pattern, model)), 1024),
+        ttl_s=HOUR_S if dig(body, "cache_control", "ttl") == "1h" else 5 * MINUTE_S,
+    )
 
 
 class Anthropic(Api):
@@ -53,3 +94,32 @@ class Anthropic(Api):
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return event.get("type") == "message_stop"
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        rules = claude_rules(body, model)
+        if "claude" not in model and provider != "anthropic":  # servers that copy the API need no markers
+            rules = rules._replace(markers_only=False, minimum_tokens=0, ttl_s=None)
+        thinking = None if dig(body, "thinking", "type") == "disabled" else body.get("thinking")
+        return Layout(
+            [
+                *sections(body, "tools", "tools"),
+                *sections(body, "setting", "speed", "output_config.format", "output_format"),
+                *sections(body, "system", "system"),
+                Section("setting", "thinking", thinking),
+                *sections(body, "setting", "output_config.effort", "tool_choice"),
+                *sections(body, "history", "messages"),
+            ],
+            rules,
+            follows=dig(body, "thread", "previous_message_id"),
+        )
+
+    def response_id(self, events: Sequence[Event]) -> Any:
+        return dig(events, 0, "message", "id") or dig(events, 0, "id")
+
+    def tool_outputs(self, message: Body) -> list[Steps]:
+        return [
+            path
+            for index, block in parts(message.get("content"))
+            if block.get("type") == "tool_result"
+            for path in text_paths(block.get("content"), "content", index, "content")
+        ]

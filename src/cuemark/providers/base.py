@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from cuemark.providers import tool_choice
+from cuemark.providers.layout import Layout, Steps
 from cuemark.wire import jsonio
 
 Event = dict[str, Any]
@@ -75,6 +76,18 @@ class Api:
     def is_last(self, chunk: bytes, event: Event) -> bool:
         """Whether this frame ends a stream."""
         return False
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        """The request as its provider caches it, or None if it holds no prompt."""
+        return None
+
+    def response_id(self, events: Sequence[Event]) -> Any:
+        """The id by which a later request can continue this response."""
+        return None
+
+    def tool_outputs(self, message: Body) -> list[Steps]:
+        """Where a message in this API's shape holds the output of a tool."""
+        return []
 
 
 def last(values: Iterable[Any]) -> dict[str, Any]:

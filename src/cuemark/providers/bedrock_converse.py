@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from cuemark.providers.anthropic import claude_rules
 from cuemark.providers.base import (
     Api,
     Body,
@@ -17,7 +18,10 @@ from cuemark.providers.base import (
     last,
     total,
 )
+from cuemark.providers.layout import MINUTE_S, CacheRules, Layout, Steps, parts, sections
 from cuemark.wire.jsonio import dig, objects
+
+_OTHER_MODELS = CacheRules(markers_only=True, max_markers=4, ttl_s=5 * MINUTE_S)
 
 
 def _blocks(event: Event) -> list[Event]:
@@ -66,3 +70,30 @@ class BedrockConverse(Api):
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return "metadata" in event
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        extra = "additionalModelRequestFields"
+        choice = sections(body, "setting", "toolConfig.toolChoice")
+        claude = "claude" in model
+        return Layout(
+            [
+                *sections(body, "tools", "toolConfig.tools"),
+                *([] if claude else choice),  # Nova's recordings lose the system prompt to it
+                *sections(body, "setting", "outputConfig.textFormat"),
+                *sections(body, "system", "system"),
+                *sections(body, "setting", f"{extra}.thinking", f"{extra}.output_config"),
+                *sections(body, "setting", f"{extra}.reasoningConfig"),
+                *(choice if claude else []),
+                *sections(body, "history", "messages"),
+            ],
+            claude_rules(body, model) if claude else _OTHER_MODELS,
+        )
+
+    def tool_outputs(self, message: Body) -> list[Steps]:
+        return [
+            ("content", index, "toolResult", "content", inner, name)
+            for index, block in parts(message.get("content"))
+            for inner, part in parts(dig(block, "toolResult", "content"))
+            for name in ("text", "json")
+            if name in part
+        ]

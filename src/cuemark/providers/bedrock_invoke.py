@@ -6,8 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 
 from cuemark.providers.anthropic import Anthropic
-from cuemark.providers.base import Api, Event, ToolCall, Usage, count, joined, last
+from cuemark.providers.base import Api, Body, Event, ToolCall, Usage, count, joined, last
 from cuemark.providers.bedrock_converse import BedrockConverse
+from cuemark.providers.layout import Layout
 from cuemark.providers.openai_chat import OpenAIChat
 from cuemark.wire.jsonio import dig, objects
 
@@ -62,3 +63,8 @@ class BedrockInvoke(Api):
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return dig(event, "chunk", "bytes", _METRICS) is not None
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        if "anthropic_version" in body:
+            return Anthropic().layout(body, "anthropic", model)
+        return (BedrockConverse() if "nova" in model else OpenAIChat()).layout(body, provider, model)

@@ -5,8 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from cuemark.providers.base import Api, Event, ToolCall, ToolCallParts, Usage, count, joined, last
+from cuemark.providers.base import Api, Body, Event, ToolCall, ToolCallParts, Usage, count, joined, last
+from cuemark.providers.layout import Layout, Section, sections
 from cuemark.wire.jsonio import dig, objects
+
+
+def _as_version_2(message: Body) -> Body:
+    rest = {name: value for name, value in message.items() if name != "message"}
+    return rest | {"content": message.get("message")}
 
 
 class Cohere(Api):
@@ -46,3 +52,17 @@ class Cohere(Api):
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return event.get("type") == "message-end" or event.get("event_type") == "stream-end"
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        return Layout(
+            [
+                *sections(body, "tools", "tools"),
+                *sections(body, "system", "preamble"),
+                *sections(body, "history", "messages"),
+                # Version 1 sends the newest message apart from those before it.
+                Section(
+                    "history", "chat_history", list(map(_as_version_2, objects(body.get("chat_history"))))
+                ),
+                Section("history", "message", body.get("message") or None),
+            ]
+        )

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from cuemark.providers.base import Api, Body, Event, ToolCall, Usage, count, joined, last, tool_call, total
+from cuemark.providers.layout import CacheRules, Layout, Steps, parts, sections
 from cuemark.wire.jsonio import dig, objects
 
 
@@ -50,3 +51,25 @@ class Gemini(Api):
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return bool(dig(event, "candidates", 0, "finishReason"))
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        return Layout(
+            [
+                *sections(body, "setting", "cachedContent"),
+                *sections(body, "system", "systemInstruction", "system_instruction"),
+                *sections(body, "tools", "tools"),
+                *sections(body, "history", "contents"),
+            ],
+            CacheRules(
+                minimum_tokens=2048 if "gemini-2" in model else 4096,
+                enabled=dig(body, "cacheControl", "mode") != "OFF",
+            ),
+        )
+
+    def tool_outputs(self, message: Body) -> list[Steps]:
+        return [
+            ("parts", index, name, "response")
+            for index, part in parts(message.get("parts"))
+            for name in ("functionResponse", "function_response")  # on the wire, and in the SDK
+            if dig(part, name, "response")
+        ]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from cuemark.providers.base import Api, Event, ToolCall, Usage, count, joined, last, tool_call
+from cuemark.providers.base import Api, Body, Event, ToolCall, Usage, count, joined, last, tool_call
+from cuemark.providers.layout import Layout, sections
 from cuemark.wire.jsonio import dig, objects
 
 
@@ -34,3 +35,13 @@ class Ollama(Api):
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return event.get("done") is True
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        return Layout(
+            [
+                *sections(body, "setting", "think"),
+                *sections(body, "tools", "tools"),
+                *sections(body, "system", "system"),
+                *sections(body, "history", "messages", "prompt"),
+            ]
+        )

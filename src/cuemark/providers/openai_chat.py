@@ -6,8 +6,33 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cuemark.providers.base import Api, Event, ToolCall, ToolCallParts, Usage, count, joined, last
+from cuemark.providers.anthropic import claude_rules
+from cuemark.providers.base import Api, Body, Event, ToolCall, ToolCallParts, Usage, count, joined, last
+from cuemark.providers.layout import HOUR_S, MINUTE_S, CacheRules, Layout, Steps, sections, text_paths
 from cuemark.wire.jsonio import dig, objects
+
+_OPENAI_MODEL = re.compile(r"\bgpt-(\d)(?:\.(\d+))?|\bo\d\b")
+_OTHER_PROVIDERS = {"groq": CacheRules(ttl_s=2 * HOUR_S), "deepseek": CacheRules(step_tokens=64)}
+
+
+def openai_rules(body: Body, provider: str, model: str) -> CacheRules:
+    """The rules of whichever model answers through one of OpenAI's APIs."""
+    if "claude" in model:  # a gateway that forwards markers
+        return claude_rules(body, model)
+    found = _OPENAI_MODEL.search(model)
+    if not found and provider not in ("openai", "azure"):
+        return _OTHER_PROVIDERS.get(provider, CacheRules())
+    if not found or (int(found[1] or 0), int(found[2] or 0)) < (5, 6):
+        ttl_s = 24 * HOUR_S if body.get("prompt_cache_retention") == "24h" else 5 * MINUTE_S
+        return CacheRules(minimum_tokens=1024, step_tokens=128, ttl_s=ttl_s)
+    explicit = dig(body, "prompt_cache_options", "mode") == "explicit"
+    return CacheRules(
+        markers_only=True,
+        auto_marker=not explicit,
+        lookback=1 if explicit else None,
+        minimum_tokens=1024,
+        ttl_s=12 * HOUR_S if dig(body, "prompt_cache_options", "ttl") == "12h" else 30 * MINUTE_S,
+    )
 
 
 def _messages(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
@@ -52,3 +77,19 @@ class OpenAIChat(Api):
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return chunk.strip() in (b"data: [DONE]", b"data:[DONE]")
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        return Layout(
+            [
+                *sections(body, "setting", "prompt_cache_key", "service_tier", "parallel_tool_calls"),
+                *sections(body, "setting", "reasoning_effort", "reasoning.effort", "thinking", "verbosity"),
+                *sections(body, "tools", "tools", "functions"),
+                *sections(body, "setting", "response_format"),
+                *sections(body, "history", "messages", "prompt"),
+            ],
+            openai_rules(body, provider, model),
+        )
+
+    def tool_outputs(self, message: Body) -> list[Steps]:
+        is_output = message.get("role") in ("tool", "function")
+        return text_paths(message.get("content"), "content") if is_output else []

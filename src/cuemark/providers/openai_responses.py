@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
-from cuemark.providers.base import Api, Event, ToolCall, Usage, count, joined, last, tool_call
+from cuemark.providers.base import Api, Body, Event, ToolCall, Usage, count, joined, last, tool_call
+from cuemark.providers.layout import Layout, Steps, sections, text_paths
+from cuemark.providers.openai_chat import openai_rules
 from cuemark.wire.jsonio import dig, objects
 
 
@@ -46,3 +49,25 @@ class OpenAIResponses(Api):
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return event.get("type") in ("response.completed", "response.incomplete", "response.failed")
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        return Layout(
+            [
+                *sections(body, "setting", "prompt_cache_key", "service_tier", "parallel_tool_calls"),
+                *sections(body, "setting", "reasoning.effort", "text.verbosity", "prompt"),
+                *sections(body, "tools", "tools"),
+                *sections(body, "setting", "text.format"),
+                *sections(body, "system", "instructions"),
+                *sections(body, "history", "input"),
+            ],
+            openai_rules(body, provider, model),
+            follows=body.get("previous_response_id"),
+            thread=dig(body, "conversation", "id") or body.get("conversation"),
+        )
+
+    def response_id(self, events: Sequence[Event]) -> Any:
+        return dig(events, 0, "response", "id") or dig(events, 0, "id")
+
+    def tool_outputs(self, message: Body) -> list[Steps]:
+        is_output = str(message.get("type")).endswith("_call_output")
+        return text_paths(message.get("output"), "output") if is_output else []

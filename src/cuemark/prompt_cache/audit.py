@@ -1,0 +1,242 @@
+"""From calls to marks and findings.
+
+A break is read from the requests alone. Usage only places the mark and prices the loss: on replay
+it is what was recorded, whatever the app now sends.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+
+from cuemark.prompt_cache import markers
+from cuemark.prompt_cache.causes import explain
+from cuemark.prompt_cache.conversations import Conversations, Turn
+from cuemark.prompt_cache.findings import Finding, Row
+from cuemark.prompt_cache.prompts import PromptReader
+from cuemark.prompt_cache.ruler import Ruler
+from cuemark.prompt_cache.simulator import SimulatedCache
+from cuemark.providers.base import Usage
+from cuemark.providers.calls import PENDING, Call
+
+
+@dataclass(eq=False)
+class Step:
+    """What is known of a conversation after one of its calls."""
+
+    turn: Turn
+    usage: Usage
+    previous: Step | None
+    conversation: int
+    counts: list[tuple[int, int]] = field(default_factory=list)  # bytes and tokens of this prompt's prefixes
+    mark: int = 0  # never falls
+    confirmed: int = 0  # the part of the mark that this prompt still begins with
+    findings: list[Finding] = field(default_factory=list)
+
+    @cached_property
+    def ruler(self) -> Ruler:
+        return Ruler(self.counts)
+
+    def tokens(self, position: int) -> int:
+        return self.ruler.tokens(self.turn.prompt.offsets[position])
+
+    @property
+    def row(self) -> Row:
+        call, usage = self.turn.call, self.usage
+        return Row(
+            call=self.turn.index,
+            conversation=self.conversation,
+            provider=call.provider,
+            model=call.model,
+            mark_tokens=self.mark,
+            input_tokens=usage.input_tokens,
+            cache_read=usage.cache_read,
+            cache_write=usage.cache_write,
+        )
+
+
+def _scope(call: Call) -> tuple[str, ...]:
+    return call.provider, call.endpoint.site, call.endpoint.api.name, call.tenant
+
+
+def _sent_s(call: Call) -> float | None:
+    try:
+        return datetime.fromisoformat(call.recorded_at or "").timestamp()
+    except ValueError:
+        return None
+
+
+class Audit:
+    """Follows a growing list of calls. Each request and each response is read once."""
+
+    def __init__(self, calls: Sequence[Call], scrub: Callable[[str], str]) -> None:
+        self._calls = calls
+        self._scrub = scrub
+        self._reader = PromptReader()
+        self._scopes: dict[tuple[str, ...], Conversations] = defaultdict(Conversations)
+        self._turns: list[Turn] = []
+        self._seen = 0
+        self._usage: dict[Turn, Usage] = {}
+        self._steps: list[Step] = []
+
+    def steps(self) -> list[Step]:
+        for call in self._calls[self._seen :]:
+            if prompt := self._reader.of_call(call):
+                self._turns.append(self._scopes[_scope(call)].add(self._seen, call, prompt))
+            self._seen += 1
+        ended = [
+            turn for turn in self._turns if turn not in self._usage and turn.call.response is not PENDING
+        ]
+        self._usage |= {turn: turn.call.usage for turn in ended}
+        if ended or len(self._steps) < len(self._turns):
+            self._steps = self._judge()
+        return self._steps
+
+    def _judge(self) -> list[Step]:
+        steps: dict[Turn, Step] = {}
+        latest: list[Step] = []  # of each conversation
+        told: set[tuple[int, str]] = set()
+        for turn in self._turns:
+            previous = steps[earlier] if (earlier := turn.previous) else None
+            joins = previous and latest[previous.conversation] is previous and not turn.borrowed
+            number = previous.conversation if previous and joins else len(latest)
+            step = steps[turn] = Step(turn, self._usage.get(turn, Usage()), previous, number)
+            latest[number : number + 1] = [step]
+            self._advance(step)
+            for finding in markers.check(turn.prompt, step.usage, step.tokens, turn.index):
+                if (number, finding.kind) not in told:
+                    told.add((number, finding.kind))
+                    step.findings.append(finding)
+        found = list(steps.values())
+        _add_misses(found)
+        for step in found:
+            step.findings = [replace(finding, conversation=step.conversation) for finding in step.findings]
+        return found
+
+    def _advance(self, step: Step) -> None:
+        turn, previous, usage = step.turn, step.previous, step.usage
+        prompt = turn.prompt
+        if previous:
+            step.mark, step.confirmed, step.counts = previous.mark, previous.confirmed, [*previous.counts]
+            if turn.change is None:
+                step.counts += _after_answer(previous, turn)
+                step.findings += _lost_markers(previous, turn)
+            else:
+                self._add_break(step, previous, turn.change)
+        read = usage.cache_read or 0
+        step.mark, step.confirmed = max(step.mark, read), max(step.confirmed, read)
+        if usage.input_tokens:
+            step.counts.append((prompt.offsets[-1], usage.input_tokens))
+        # A read with no write may have ended at an earlier marker, unless the markers have not moved.
+        reached = usage.cache_write or (read and previous and previous.turn.prompt.writes == prompt.writes)
+        if prompt.rules.markers_only and prompt.writes and reached:
+            step.counts.append((prompt.offsets[prompt.writes[-1]], read + (usage.cache_write or 0)))
+
+    def _add_break(self, step: Step, previous: Step, position: int) -> None:
+        old = previous.turn.prompt
+        change = explain(old, step.turn.prompt, position, self._scrub)
+        kept = change.offset
+        if old.rules.markers_only and old.writes:  # a read can only end where something was written
+            kept = old.offsets[_last_write(previous, position)]
+        mark = previous.confirmed
+        stored = max(mark, previous.tokens(old.writes[-1]) if old.writes else 0)
+        was_stored = stored >= old.rules.minimum_tokens or mark or previous.usage.cache_write
+        step.findings.append(
+            replace(
+                change.finding,
+                call=step.turn.index,
+                previous=previous.turn.index,
+                tokens_lost=max(0, stored - previous.ruler.tokens(kept)) if was_stored else 0,
+                mark_tokens=mark,
+                before_mark=previous.ruler.is_before(change.offset, mark),
+                estimated=previous.ruler.is_estimate(change.offset, mark),
+            )
+        )
+        step.counts = [count for count in step.counts if count[0] <= change.offset]
+        if step.findings[-1].before_mark:
+            step.confirmed = 0
+
+
+def _last_write(step: Step | None, limit: int) -> int:
+    """The furthest position up to `limit` at which the conversation stored what it still begins with."""
+    found = 0
+    while step and found < limit:
+        found = max([found, *(at for at in step.turn.prompt.writes if at <= limit)])
+        if step.turn.change is not None:
+            limit = min(limit, step.turn.change)
+        if len(step.turn.prompt.blocks) <= found:
+            break
+        step = step.previous
+    return found
+
+
+def _after_answer(previous: Step, turn: Turn) -> list[tuple[int, int]]:
+    """The count up to the end of the previous answer, which a server may have cached as it wrote it."""
+    usage, prompt = previous.usage, turn.prompt
+    start = end = len(previous.turn.prompt.blocks)
+    while end < len(prompt.blocks) and prompt.blocks[end].role == "assistant":
+        end += 1
+    size = prompt.offsets[end] - prompt.offsets[start]
+    # More tokens than that were thinking, which the history does not hold.
+    if usage.input_tokens and usage.output_tokens and 2 * usage.output_tokens <= size:
+        return [(prompt.offsets[end], usage.input_tokens + usage.output_tokens)]
+    return []
+
+
+def _lost_markers(previous: Step, turn: Turn) -> list[Finding]:
+    earlier = previous.previous.turn.prompt if previous.previous else None
+    found = markers.compare(earlier, previous.turn.prompt, turn.prompt, previous.tokens, turn.index)
+    return [replace(finding, previous=previous.turn.index) for finding in found]
+
+
+def simulate(steps: Sequence[Step]) -> list[Usage]:
+    """The usage that each provider's rules predict for these calls, from an empty cache."""
+    caches: dict[tuple[str, ...], SimulatedCache] = defaultdict(SimulatedCache)
+    predicted, now_s = [], 0.0
+    for step in steps:
+        call = step.turn.call
+        now_s = _sent_s(call) or now_s
+        answered = call.status == 200
+        predicted.append(
+            caches[_scope(call)].send(step.turn.prompt, step.ruler, now_s) if answered else Usage()
+        )
+    return predicted
+
+
+def _add_misses(steps: list[Step]) -> None:
+    """Report the calls that read less than they could, through no fault of the app."""
+    doubtful = any(step.usage.cache_read == 0 and step.turn.prompt.rules.minimum_tokens for step in steps[1:])
+    predicted = simulate(steps) if doubtful else [Usage()] * len(steps)
+    for step, prediction in zip(steps, predicted, strict=True):
+        read, previous, rules = step.usage.cache_read, step.previous, step.turn.prompt.rules
+        if read is None or step.findings:
+            continue
+        due = previous.confirmed if previous else 0
+        if read == 0 and rules.minimum_tokens:
+            due = max(due, prediction.cache_read or 0)
+        # A mark above the whole prompt comes from server-side tools, which add up several reads.
+        if read >= due or due > (step.usage.input_tokens or due):
+            continue
+        finding = Finding(
+            call=step.turn.index,
+            previous=previous.turn.index if previous else None,
+            kind="provider-miss",
+            cause=f"the prefix is unchanged, yet the provider read {read:,} of its {due:,} tokens. "
+            "That is the provider's miss (routing, eviction or a call still in flight), not the app's fault",
+            tokens_lost=due - read,
+            app_fault=False,
+            mark_tokens=previous.confirmed if previous else 0,
+        )
+        if previous and (idle_s := _idle_past_ttl(previous.turn, step.turn)):
+            cause = f"the cache had expired: {idle_s:,.0f} s passed since call {previous.turn.index}"
+            finding = replace(finding, kind="expired", cause=cause)
+        step.findings.append(finding)
+
+
+def _idle_past_ttl(old: Turn, new: Turn) -> float | None:
+    before_s, after_s = _sent_s(old.call), _sent_s(new.call)
+    ttl_s = min((ttl_s for ttl_s in old.prompt.markers.values()), default=0) or old.prompt.rules.ttl_s
+    return after_s - before_s if before_s and after_s and ttl_s and after_s - before_s > ttl_s else None

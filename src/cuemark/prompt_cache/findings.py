@@ -1,0 +1,85 @@
+"""What an audit of the prompt cache reports."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal[
+    # Breaks: the request does not extend the one before it.
+    "clock",
+    "random-id",
+    "tool-order",
+    "tools",
+    "system",
+    "parameter",
+    "key-order",
+    "moved-text",
+    "sliding-window",
+    "reordered",
+    "dropped",
+    "inserted",
+    "rewrite",
+    # The prefix holds, but the app's markers forfeit it.
+    "missing-marker",
+    "lookback",
+    "too-many-markers",
+    "below-minimum",
+    # Not the app's fault.
+    "provider-miss",
+    "expired",
+]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Finding:
+    """One loss of cached tokens. `call` and `previous` are indexes into the cassette's calls."""
+
+    call: int
+    kind: Kind
+    cause: str
+    path: str = ""
+    before: str = ""
+    after: str = ""
+    tokens_lost: int = 0  # an estimate, from the provider's counts
+    app_fault: bool = True
+    is_break: bool = False
+    previous: int | None = None
+    conversation: int = 0
+    mark_tokens: int = 0  # the mark that applied when the call was sent
+    before_mark: bool = False
+    estimated: bool = False  # `before_mark` rests on an estimate
+    expected: str | None = None  # the reason given to `expect_break`
+
+    def __str__(self) -> str:
+        place = f" at {self.path}" if self.path else ""
+        if self.is_break:
+            lines = [f"Call {self.call} changes the prompt of call {self.previous}{place}:"]
+            lines += [f"  - {self.before}", f"  + {self.after}", f"Likely cause: {self.cause}."]
+        else:
+            lines = [f"Call {self.call}{place}: {self.cause}."]
+        cost = (
+            f"Tokens lost: about {self.tokens_lost:,}." if self.tokens_lost else "Tokens lost: none so far."
+        )
+        if self.is_break and self.mark_tokens:
+            side = "before" if self.before_mark else "beyond"
+            cost += f" The change lies {side} the mark ({self.mark_tokens:,} tokens)"
+            cost += ", by an estimate that errs towards protecting more." if self.estimated else "."
+        lines.append(cost)
+        if self.expected is not None:
+            lines.append(f"Expected: {self.expected}")
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Row:
+    """One call that carried a prompt. `mark_tokens` is its conversation's mark after the call."""
+
+    call: int
+    conversation: int
+    provider: str
+    model: str | None
+    mark_tokens: int
+    input_tokens: int | None
+    cache_read: int | None
+    cache_write: int | None

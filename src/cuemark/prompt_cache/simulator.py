@@ -1,0 +1,86 @@
+"""A provider's prompt cache, from its published rules."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from itertools import accumulate, islice
+
+from cuemark.prompt_cache.blocks import Block
+from cuemark.prompt_cache.causes import common_bytes
+from cuemark.prompt_cache.prompts import Prompt
+from cuemark.prompt_cache.ruler import Ruler
+from cuemark.providers.base import Usage
+
+_SIBLINGS = 16  # how many recent alternatives to a block are searched for a common beginning
+
+
+@dataclass(eq=False, slots=True)
+class _Node:
+    next: dict[Block, _Node] = field(default_factory=dict)
+    expires_s: float = -math.inf  # of the entry that ends here
+
+
+def distances(prompt: Prompt) -> list[int]:
+    """Each position as a marker's search counts it: a run of tool calls, or of results, is one block."""
+    runs = [block.role if block.tool_id else None for block in prompt.blocks]
+    steps = (run is None or run != before for before, run in zip([None, *runs], runs, strict=False))
+    return list(accumulate(steps, initial=0))
+
+
+def within_lookback(prompt: Prompt, position: int, counted: list[int]) -> bool:
+    """Whether a marker of `prompt` finds an entry that ends at `position`."""
+    nearest = bisect_left(prompt.writes, position)
+    if nearest == len(prompt.writes):
+        return False
+    lookback = prompt.rules.lookback
+    return lookback is None or counted[prompt.writes[nearest]] - counted[position] < lookback
+
+
+class SimulatedCache:
+    """One provider's cache. All its prompts must come from one `PromptReader`."""
+
+    def __init__(self) -> None:
+        self._root = _Node()
+
+    def send(self, prompt: Prompt, ruler: Ruler, now_s: float = 0) -> Usage:
+        """Read and write as the provider would for `prompt`, and return the usage that it would report."""
+        rules, offsets = prompt.rules, prompt.offsets
+        total = ruler.tokens(offsets[-1])
+        if not rules.enabled:
+            return Usage(total, cache_read=0)
+        nodes = [self._root]
+        for block in prompt.blocks:
+            nodes.append(nodes[-1].next.get(block) or nodes[-1].next.setdefault(block, _Node()))
+        alive = [at for at, node in enumerate(nodes) if node.expires_s >= now_s]
+        if rules.markers_only:
+            counted = distances(prompt)
+            hit = next((at for at in reversed(alive) if within_lookback(prompt, at, counted)), 0)
+            read = ruler.tokens(offsets[hit])
+            written = [at for at in prompt.writes if ruler.tokens(offsets[at]) >= rules.minimum_tokens]
+            stored = [hit, *written] if hit else written
+            write = max(0, ruler.tokens(offsets[written[-1]]) - read) if written else 0
+        else:
+            hit = alive[-1] if alive else 0
+            read = ruler.tokens(offsets[hit] + _partial(nodes[hit], prompt.blocks[hit:], now_s))
+            read -= read % rules.step_tokens
+            read = read if read >= rules.minimum_tokens else 0
+            stored, write = list(range(len(nodes))) if total >= rules.minimum_tokens else [], None
+        for at in stored:
+            ttl_s = prompt.markers.get(at) or rules.ttl_s or math.inf
+            nodes[at].expires_s = max(nodes[at].expires_s, now_s + ttl_s)
+        return Usage(total, cache_read=read, cache_write=write)
+
+
+def _partial(node: _Node, rest: list[Block], now_s: float) -> int:
+    """How many bytes of the next block an earlier prompt shares."""
+    others = islice(reversed(node.next.items()), _SIBLINGS if rest else 0)
+    return max(
+        (
+            common_bytes(b, rest[0])
+            for b, after in others
+            if after.expires_s >= now_s and b.role == rest[0].role
+        ),
+        default=0,
+    )

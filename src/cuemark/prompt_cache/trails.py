@@ -1,0 +1,72 @@
+"""A list of messages as the ledger knows it: a hash and a length for each of its prefixes."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from cuemark.prompt_cache.blocks import message_pieces
+
+
+def as_data(value: Any) -> Any:
+    """`value` as JSON data. Histories hold SDK objects, and media as bytes."""
+    try:
+        return orjson.loads(orjson.dumps(value, default=_encodable, option=orjson.OPT_NON_STR_KEYS))
+    except orjson.JSONEncodeError:  # a lone surrogate or a very long integer, which can still be sent
+        return value
+
+
+def _encodable(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(exclude_none=True)
+    if isinstance(value, bytes | bytearray):
+        return base64.b64encode(value).decode()
+    return dict(value) if isinstance(value, Mapping) else type(value).__name__
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """One message."""
+
+    digest: bytes
+    size: int
+    by_model: bool
+
+    @classmethod
+    def of(cls, message: Any) -> Link:
+        blocks = [piece.block for piece in message_pieces(message) if piece.block]
+        digest = hashlib.sha256()
+        for block in blocks:
+            digest.update(block.role.encode(errors="replace") + block.data)
+        by_model = any(block.role == "assistant" for block in blocks)
+        return cls(digest.digest(), sum(block.size for block in blocks), by_model)
+
+
+@dataclass(slots=True)
+class Trail:
+    """`hashes[n]` and `offsets[n]` describe the first `n` messages."""
+
+    hashes: list[str] = field(default_factory=lambda: [""])
+    offsets: list[int] = field(default_factory=lambda: [0])
+
+    @classmethod
+    def of(cls, links: Iterable[Link]) -> Trail:
+        trail = cls()
+        for link in links:
+            trail.add(link)
+        return trail
+
+    def hash_with(self, link: Link) -> str:
+        return hashlib.sha256(self.hashes[-1].encode() + link.digest).hexdigest()
+
+    def add(self, link: Link) -> None:
+        self.hashes.append(self.hash_with(link))
+        self.offsets.append(self.offsets[-1] + link.size)
+
+    def first(self, count: int) -> Trail:
+        return Trail(self.hashes[: count + 1], self.offsets[: count + 1])

@@ -1,0 +1,12 @@
+"""Hypothesis strategies for testing an LLM application, and a simulated provider to run them against."""
+
+from cuemark.prompt_cache.generation import conversations, count_tokens, tool_outputs, turns
+from cuemark.prompt_cache.search import SimulatedProvider
+
+__all__ = [
+    "SimulatedProvider",
+    "conversations",
+    "count_tokens",
+    "tool_outputs",
+    "turns",
+]
