@@ -48,6 +48,7 @@ class Keying:
             call = self._calls[index]
             if index not in self._learned:
                 self._redactor.learn_headers(call.request.headers.items())
+                self._redactor.url(call.request.url, llm=_is_llm(call.request, call.endpoint))
                 if call.replayed or call.response.end_ms is not None:
                     self._learned.add(index)
                     if not call.replayed:

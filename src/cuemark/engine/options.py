@@ -190,8 +190,8 @@ def check(given: Mapping[str, Any], source: str) -> dict[str, Any]:
     return checked
 
 
-def merge(*layers: Mapping[str, Any]) -> Options:
-    """Options from checked layers, of which the last wins. Only `redact` adds up."""
+def combine(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """One layer from checked layers, of which the last wins. Only `redact` adds up."""
     merged: dict[str, Any] = {}
     for layer in layers:
         if "redact" in layer and "redact" in merged:
@@ -204,4 +204,4 @@ def merge(*layers: Mapping[str, Any]) -> Options:
             )
             layer = {**layer, "redact": both}
         merged |= layer
-    return Options(**merged) if merged else DEFAULTS
+    return merged

@@ -9,6 +9,7 @@ from itertools import accumulate
 
 from cuemark.engine import realtime
 from cuemark.engine.options import Options
+from cuemark.engine.playback import Playback
 from cuemark.providers.calls import Call
 from cuemark.providers.keys import STREAM
 from cuemark.wire import codings, framing
@@ -19,6 +20,8 @@ class Recorder:
     def __init__(self, call: Call, options: Options, on_end: Callable[[Call], None]) -> None:
         self.call = call
         self.abandoned = ""  # why, if nothing is being kept
+        # If set, the adapter reads the live response to its end and serves the app this instead.
+        self.instead: Callable[[], Playback] | None = None
         self._options = options
         self._on_end = on_end
         self._lock = threading.RLock()

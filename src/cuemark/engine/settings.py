@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cuemark.engine import options
+from cuemark.engine import options, runs
 from cuemark.errors import OptionError
 
 if TYPE_CHECKING:
@@ -43,8 +43,12 @@ class Run:
 
     def resolve(self, given: Mapping[str, Any], fixture: Mapping[str, Any] | None = None) -> options.Options:
         """Options from checked layers: `given` wins, then the flags, the fixture, the file."""
-        return options.merge(from_pyproject(self.root or os.getcwd()), fixture or {}, self.flags, given)
+        merged = options.combine(from_pyproject(self.root or os.getcwd()), fixture or {}, self.flags, given)
+        return options.Options(**merged) if merged else options.DEFAULTS
 
 
-# A stack, since pytest can run inside pytest.
-runs = [Run()]
+_WITHOUT_PYTEST = Run()
+
+
+def current() -> Run:
+    return runs.started[-1]() if runs.started else _WITHOUT_PYTEST

@@ -17,9 +17,14 @@ _AWS = {
     "Expiration": _NEVER,
 }
 _TOKEN = {
-    **{"access_token": PLACEHOLDER, "token_type": "Bearer", "expires_in": 3600},  # OAuth
-    **{"expires_on": str(_NEVER_S), "resource": ""},  # Azure managed identities
-    **{"accessToken": PLACEHOLDER, "expireTime": _NEVER, "expiresIn": 3600},  # Google IAM, AWS SSO
+    "access_token": PLACEHOLDER,
+    "token_type": "Bearer",
+    "expires_in": 3600,  # OAuth
+    "expires_on": str(_NEVER_S),
+    "resource": "",  # Azure managed identities
+    "accessToken": PLACEHOLDER,
+    "expireTime": _NEVER,
+    "expiresIn": 3600,  # Google IAM, AWS SSO
     **_AWS,
     "Token": PLACEHOLDER,  # AWS containers and instances
     "roleCredentials": {name[0].lower() + name[1:]: value for name, value in _AWS.items()}
@@ -39,7 +44,8 @@ def answer(role: Role, request: Request, endpoint: Endpoint) -> Response:
     action = next((f[7:] for f in request.body.decode("latin-1").split("&") if f.startswith("Action=")), "")
     if action.isalpha():  # AWS STS answers in XML
         fields = "".join(f"<{name}>{value}</{name}>" for name, value in _AWS.items())
-        result = f"<{action}Result><Credentials>{fields}</Credentials><Account>{'0' * 12}</Account></{action}Result>"
+        content = f"<Credentials>{fields}</Credentials><Account>{'0' * 12}</Account>"
+        result = f"<{action}Result>{content}</{action}Result>"
         return _ok("text/xml", f"<{action}Response>{result}</{action}Response>".encode())
     if endpoint.path.endswith(
         "/.well-known/openid-configuration"

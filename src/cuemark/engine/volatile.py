@@ -15,7 +15,8 @@ _WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6},? )?"
 _TIME = r"\d?\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm]\b)?(?:Z\b|[+-]\d\d:?\d\d\b| (?:UTC|GMT)\b)?"
 _DATE = (
     rf"{_WEEKDAY}(?:\d{{4}}[-/]\d\d[-/]\d\d|\d?\d[/.]\d?\d[/.]\d{{4}}"
-    rf"|{_MONTH} +\d?\d(?:st|nd|rd|th)?,? (?:\d\d:\d\d:\d\d )?\d{{4}}|\d?\d(?:st|nd|rd|th)? {_MONTH},? \d{{4}})"
+    rf"|{_MONTH} +\d?\d(?:st|nd|rd|th)?,? (?:\d\d:\d\d:\d\d )?\d{{4}}"
+    rf"|\d?\d(?:st|nd|rd|th)? {_MONTH},? \d{{4}})"
 )
 NAMED = {
     "uuid": re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?![0-9a-f])", re.I),

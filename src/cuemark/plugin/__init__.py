@@ -1,1 +1,148 @@
-"""The pytest plugin."""
+"""The pytest entry point. It declares flags, a marker and fixtures, and loads the rest on first use."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from cuemark.engine import runs
+
+if TYPE_CHECKING:
+    from cuemark.engine.cassette import Cassette
+    from cuemark.plugin.runner import Runner
+    from cuemark.prompt_cache.assertions import PromptCache
+    from cuemark.prompt_cache.ledger import CacheMarkLedger
+
+FIXTURES = frozenset({"cassette", "prompt_cache", "ledger", "cassette_server"})
+_RUNNER = "cuemark-runner"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("cuemark", "recording and replaying LLM calls")
+    group.addoption("--cassette-record", metavar="MODE", help="none (the default), missing or all")
+    group.addoption(
+        "--cassette-replay", metavar="MODE", help="burst (the default), paced, fast-forward or virtual"
+    )
+    group.addoption("--no-cassettes", action="store_true", help="run every call live and write nothing")
+    group.addoption(
+        "--cassette-prune",
+        nargs="?",
+        const="delete",
+        choices=("delete", "list"),
+        help="remove the cassettes that no test owns; with =list, only name them",
+    )
+    group.addoption("--cassette-report", metavar="FILE", help="write an HTML report of the cassette tests")
+
+
+def runner_of(config: pytest.Config) -> Runner:
+    """The part of the plugin that only a run with cassettes needs."""
+    found: Runner | None = config.pluginmanager.get_plugin(_RUNNER)
+    if found is None:
+        from cuemark.plugin.runner import Runner
+
+        found = Runner(config)
+        config.pluginmanager.register(found, _RUNNER)
+    return found
+
+
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    # A conftest may build clients as it is imported, so placeholders for the whole run go in now.
+    pyproject = early_config.rootpath / "pyproject.toml"
+    if pyproject.is_file() and b"placeholders" in pyproject.read_bytes():
+        from cuemark.plugin.configuration import hold_placeholders
+
+        hold_placeholders(early_config)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "cassette(name=None, **options): record and replay this test's HTTP calls"
+    )
+    runs.started.append(lambda: runner_of(config).run)
+    config.add_cleanup(partial(runs.started.remove, runs.started[-1]))
+    option = config.option
+    if option.cassette_record or option.cassette_replay or option.cassette_prune or option.cassette_report:
+        runner_of(config)
+
+
+def uses_cassette(item: pytest.Item) -> bool:
+    if item.get_closest_marker("cassette"):
+        return True
+    asked = FIXTURES.intersection(getattr(item, "fixturenames", ()))
+    # A suite may have a `ledger` of its own, or be using another recorder's `cassette`.
+    return any(_is_ours(item, name) for name in asked) and not item.get_closest_marker("vcr")
+
+
+def _is_ours(item: Any, name: str) -> bool:
+    """Whether `name` is our fixture for this test. pytest has no public way to ask; tested with 9.2."""
+    for definition in reversed(item._fixtureinfo.name2fixturedefs.get(name, ())):
+        if definition.func.__module__ == __name__:
+            return True
+        if name not in definition.argnames:
+            break
+    return False
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if uses_cassette(item):
+        runner_of(item.config).collected.append(item)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+    if uses_cassette(item):  # a hook may have added the marker after collection
+        runner_of(item.config).begin(item)
+    try:
+        return (yield)
+    finally:
+        if started := item.config.pluginmanager.get_plugin(_RUNNER):
+            started.end()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    if "cuemark" in getattr(node, "workeroutput", ()):
+        runner_of(node.config).summary.merge(node.workeroutput["cuemark"])
+
+
+@pytest.fixture(scope="session")
+def cassette_config() -> dict[str, Any]:
+    """Override this to give options to the cassettes of a folder, a module or a class."""
+    return {}
+
+
+@pytest.fixture
+def cassette(request: pytest.FixtureRequest) -> Cassette:
+    """This test's cassette."""
+    return runner_of(request.config).cassette_for(request)
+
+
+@pytest.fixture
+def prompt_cache(request: pytest.FixtureRequest) -> PromptCache:
+    """Assertions on the prompt cache, over the calls that this test makes."""
+    return runner_of(request.config).calls_for(request).prompt_cache
+
+
+@pytest.fixture
+def ledger(request: pytest.FixtureRequest) -> Iterator[CacheMarkLedger]:
+    """A ledger of marks, fed by the calls that this test makes."""
+    from cuemark.prompt_cache.ledger import CacheMarkLedger
+
+    calls, marks = runner_of(request.config).calls_for(request), CacheMarkLedger()
+    for call in calls.calls:
+        marks.observe(call)
+    calls.observers.append(marks.observe)
+    yield marks
+    calls.observers.remove(marks.observe)
+    marks.close()
+
+
+@pytest.fixture
+def cassette_server(request: pytest.FixtureRequest) -> Iterator[Any]:
+    """A loopback proxy on this test's cassette, for subprocesses and browsers."""
+    from cuemark.plugin.server import serve_for
+
+    yield from serve_for(request, runner_of(request.config).cassette_for(request))

@@ -79,8 +79,8 @@ def _given(**fields: Any) -> Entry:
 def _shared_ends(texts: Sequence[str]) -> tuple[str, str]:
     """What the middle frames of a stream, which are nearly always deltas, start and end with."""
     middle = texts[len(texts) // 4 : -(len(texts) // 4)] if len(texts) >= 8 else []
-    start = os.path.commonprefix(middle)
-    end = os.path.commonprefix([text[len(start) :][::-1] for text in middle])[::-1]
+    start = os.path.commonprefix(middle)  # noqa: RUF071
+    end = os.path.commonprefix([text[len(start) :][::-1] for text in middle])[::-1]  # noqa: RUF071
     return (start, end) if len(start) + len(end) >= _MIN_SHARED else ("", "")
 
 
@@ -96,7 +96,8 @@ def _frames(response: Response) -> Entry:
             return [text[len(start) : len(text) - len(end)]]
         return text
 
-    offsets = response.offsets_ms or [None] * len(texts)
+    offsets: Sequence[float | None] = response.offsets_ms or ()
+    offsets = offsets or [None] * len(texts)
     frames = [
         [at, content(text, chunk)] for at, text, chunk in zip(offsets, texts, response.chunks, strict=True)
     ]
@@ -119,7 +120,7 @@ def _chunks(part: Entry, framing: str) -> list[bytes]:
 
 
 def encode(recording: Recording) -> Entry:
-    entry = {"key": recording.key} | _given(
+    entry: Entry = {"key": recording.key} | _given(
         provider=recording.provider, tenant=recording.tenant, recorded_at=recording.recorded_at
     )
     if request := recording.request:

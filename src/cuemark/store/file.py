@@ -98,20 +98,26 @@ class CassetteFile:
         """Every call in the file, in order."""
         return [self._calls.recording(index) for index in range(len(self._calls.entries))]
 
-    def own(self) -> list[Recording]:
-        """The calls that no other test has sole use of."""
-        entries = self._calls.entries
-        mine = (i for i, entry in enumerate(entries) if self._test in (entry.get("tests") or [self._test]))
-        return list(map(self._calls.recording, mine))
+    def _own(self) -> list[int]:
+        return [i for i, e in enumerate(self._calls.entries) if "tests" not in e or self._test in e["tests"]]
 
-    def has(self, key: str) -> bool:
-        return key in self._index
+    def own(self) -> list[Recording]:
+        """The calls that list this test, or list none."""
+        return list(map(self._calls.recording, self._own()))
+
+    def count_unused(self, used: Iterable[Recording | None]) -> int:
+        """How many of `own()` are not among `used`. It decodes nothing."""
+        identities = set(map(id, used))
+        return len(
+            set(self._own()) - {i for i, recording in self._calls.decoded() if id(recording) in identities}
+        )
 
     def rekey(self, key_of: Callable[[Recording], str]) -> None:
-        """Look calls up by these keys from now on. The file does not change."""
+        """Find calls by these keys too. The file does not change."""
         index: dict[str, list[int]] = {}
         for position, recording in enumerate(self.recordings()):
-            index.setdefault(key_of(recording), []).append(position)
+            for key in {recording.key, key_of(recording)}:
+                index.setdefault(key, []).append(position)
         self._index = index
 
     def save(self, used: Sequence[Recording], dropped: Sequence[Recording] = ()) -> None:

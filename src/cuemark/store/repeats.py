@@ -55,7 +55,8 @@ class History:
 
     def shorten(self, body: dict[str, Any]) -> dict[str, Any]:
         known = set(self._values)  # a request does not refer to itself
-        short, lists = {}, []
+        short: dict[str, Any] = {}
+        lists = []
         for name, value in body.items():
             if type(value) is list:
                 dumps = [orjson.dumps(item) for item in value]

@@ -136,16 +136,23 @@ class Redactor:
             text = function(text)
         return text
 
+    def url(self, url: str, *, llm: bool) -> str:
+        """`url` without the secrets that a name gives away, which are remembered."""
+        url, found = secrets.scrub_url(url, self._rules.fields, llm=llm)
+        for value in found:
+            self._learn(value)
+        return url
+
     def request(self, request: Request, *, llm: bool) -> Request:
         """`request` without its secrets, which are remembered."""
         self.learn_headers(request.headers.items())
-        url, found = secrets.scrub_url(request.url, self._rules.fields, llm=llm)
+        url = self.url(request.url, llm=llm)
         body = request.body
         if request.headers.get("content-type", "").startswith("application/x-www-form-urlencoded"):
-            form, in_form = secrets.scrub_query(body.decode("latin-1"), self._rules.fields, llm=False)
-            body, found = form.encode("latin-1"), found + in_form
-        for value in found:
-            self._learn(value)
+            form, found = secrets.scrub_query(body.decode("latin-1"), self._rules.fields, llm=False)
+            body = form.encode("latin-1")
+            for value in found:
+                self._learn(value)
         body = self._by_name(body, jsonio.parse(body), llm)
         headers = {
             name: self.text(value)
@@ -187,9 +194,7 @@ class Redactor:
         headers = [
             (
                 name,
-                self.text(
-                    secrets.scrub_url(value, self._rules.fields, llm=llm)[0] if "?" in value else value
-                ),
+                self.text(self.url(value, llm=llm) if "?" in value else value),
             )
             for name, value in response.headers
             if not self._is_secret_header(name)

@@ -1,0 +1,70 @@
+"""What all tests and examples share: no network, no real credentials, and the real parts they use."""
+
+import importlib.util
+import os
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import needs
+import pytest
+from scripted import Server
+
+ROOT = Path(__file__).parent
+GUARD = ROOT / "tests" / "loopback_only"
+
+runpy.run_path(str(GUARD / "sitecustomize.py"))
+for name in list(os.environ):
+    if re.fullmatch(
+        r"(?i)(https?|all|no)_proxy|(OPENAI|ANTHROPIC|GOOGLE|GEMINI|GROQ|MISTRAL|CO|AWS|AZURE)_.*", name
+    ):
+        del os.environ[name]
+os.environ.update(
+    PYTHONPATH=os.pathsep.join(filter(None, [str(GUARD), os.environ.get("PYTHONPATH")])),
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    NO_GCE_CHECK="true",
+    HF_HUB_OFFLINE="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    LANGSMITH_TRACING="false",
+    LITELLM_LOCAL_MODEL_COST_MAP="True",
+    OTEL_SDK_DISABLED="true",
+    DO_NOT_TRACK="1",
+)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _unsaved_responses_stay_out_of_the_users_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUEMARK_CACHE_DIR", str(tmp_path_factory.mktemp("cuemark-cache")))
+        yield
+
+
+@pytest.fixture
+def server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def local_provider():
+    """The base URL of a real LLM server."""
+    return os.environ.get("CUEMARK_TEST_PROVIDER") or needs.missing("an LLM server in CUEMARK_TEST_PROVIDER")
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    folder = ROOT.parent / "shared" / "corpus"
+    return folder if folder.is_dir() else needs.missing("the cassette corpus in ../shared/corpus")
+
+
+@pytest.fixture(scope="session")
+def corpus_reader(corpus):
+    spec = importlib.util.spec_from_file_location("corpus_reader", corpus / "reader.py")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    exec(
+        compile(Path(spec.origin).read_bytes(), spec.origin, "exec"), vars(module)
+    )  # writes no bytecode there
+    return module

@@ -1,0 +1,64 @@
+"""Where two JSON documents differ."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from cuemark.wire import jsonio, text
+
+ABSENT: Any = object()
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    path: str
+    before: Any
+    after: Any
+
+    def lines(self) -> tuple[str, str]:
+        """One short line for each side."""
+        if isinstance(self.before, str) and isinstance(self.after, str):
+            before, after = text.excerpts(self.before, self.after)
+            # A change in spacing at either end shows only between quotes.
+            return (f'"{before}"', f'"{after}"') if before.strip() == after.strip() else (before, after)
+        return _shown(self.before), _shown(self.after)
+
+
+def _shown(value: Any) -> str:
+    return "(nothing)" if value is ABSENT else text.one_line(jsonio.dump(value).decode())
+
+
+def _member(path: str, name: str) -> str:
+    if not name.replace("-", "_").isidentifier():
+        return f"{path}[{json.dumps(name[:60])}]"
+    return f"{path}.{name}" if path else name
+
+
+def _aligned(before: list[Any], after: list[Any]) -> Iterator[tuple[int, Any, Any]]:
+    """The items that differ, paired so that one insertion does not shift all that follows."""
+    from rapidfuzz.distance import Levenshtein
+
+    old, new = ([jsonio.dump(item) for item in items] for items in (before, after))
+    for edit in Levenshtein.editops(old, new):
+        yield (
+            edit.src_pos if edit.tag == "delete" else edit.dest_pos,
+            ABSENT if edit.tag == "insert" else before[edit.src_pos],
+            ABSENT if edit.tag == "delete" else after[edit.dest_pos],
+        )
+
+
+def differences(before: Any, after: Any, path: str = "") -> Iterator[Difference]:
+    """The order of names counts only in a schema's `properties`, as it does in the key."""
+    if isinstance(before, dict) and isinstance(after, dict):
+        if path.endswith("properties") and before.keys() == after.keys() and list(before) != list(after):
+            yield Difference(f"{path} (their order)", list(before), list(after))
+        for name in after | before:
+            yield from differences(before.get(name, ABSENT), after.get(name, ABSENT), _member(path, name))
+    elif isinstance(before, list) and isinstance(after, list):
+        for index, old, new in _aligned(before, after):
+            yield from differences(old, new, f"{path}[{index}]")
+    elif type(before) is not type(after) or before != after:
+        yield Difference(path, before, after)

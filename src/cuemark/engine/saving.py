@@ -1,0 +1,154 @@
+"""What a run leaves in its cassette.
+
+A run that failed changes nothing. Nor does one that would put a refusal or an outage where there
+was none: that is a wrong key or a bad day, not the app's behaviour. In both cases the good responses
+are kept outside the repository for the next `missing` run.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from cuemark.engine.keying import Keyed
+from cuemark.engine.lookup import Lookup
+from cuemark.engine.options import Options
+from cuemark.engine.recorder import Recorder
+from cuemark.errors import CassetteError
+from cuemark.providers.calls import Call
+from cuemark.wire import text
+from cuemark.wire.messages import Recording, Request, Response
+
+_RETRYING_SDK = re.compile(r"cohere|mistral|google-genai|gl-python", re.I)
+
+
+@dataclass(slots=True)
+class Use:
+    """A call that was answered: by `recording`, or live through `recorder`."""
+
+    call: Call
+    recording: Recording | None = None
+    is_new: bool = False  # the store does not have it yet
+    recorder: Recorder | None = None
+    keyed: Keyed | None = None
+    replaces: Recording | None = None
+    is_retry: bool = False
+
+
+@dataclass
+class Outcome:
+    replayed: int = 0
+    recorded: int = 0
+    missed: int = 0
+    unused: int = 0
+    not_saved: str = ""  # why, where the user might have expected otherwise
+    notes: list[str] = field(default_factory=list)
+
+
+def is_retry(request: Request) -> bool:
+    """Whether an SDK may be repeating this call by itself. Some say so, and the rest are known by name."""
+    headers = request.headers
+    if "x-stainless-retry-count" in headers:
+        return headers["x-stainless-retry-count"] != "0"
+    if "amz-sdk-request" in headers:
+        return not re.search(r"attempt=1\b", headers["amz-sdk-request"])
+    return bool(_RETRYING_SDK.search(headers.get("user-agent", "") + headers.get("x-fern-sdk-name", "")))
+
+
+def _is_transient(response: Response) -> bool:
+    failed = response.ending in ("dropped", "timeout", "unreachable")
+    return response.status in (408, 409, 429) or response.status >= 500 or failed
+
+
+def _trouble(response: Response) -> str:
+    if response.status in (401, 402, 403) or (response.status == 400 and b"API_KEY_INVALID" in response.body):
+        return f"was refused with status {response.status}"
+    if _is_transient(response) and response.status != 409:
+        return (
+            f"failed with status {response.status}"
+            if response.status >= 400
+            else f"failed ({response.ending})"
+        )
+    return ""
+
+
+def _without_mended_attempts(uses: Sequence[Use]) -> list[Use]:
+    """Leave out failed attempts that a retry mended, so that replay does not wait to retry."""
+    kept: list[Use] = []
+    mending: set[str | None] = set()
+    for use in reversed(uses):
+        key, transient = use.call.key, _is_transient(use.call.response)
+        mended = key in mending and transient and use.recorder is not None
+        if not mended:
+            kept.append(use)
+        if use.is_retry and (mended or not transient):
+            mending.add(key)
+        else:
+            mending.discard(key)
+    return kept[::-1]
+
+
+def _objection(uses: Sequence[Use], stored: Sequence[Recording], lookup: Lookup) -> str:
+    for use in uses:
+        if use.recorder and use.recorder.abandoned:
+            return f"{text.one_line(use.call.endpoint.path)}: {use.recorder.abandoned}"
+    known = {recording.key for recording in stored if _trouble(recording.response)}
+    for key, use in {use.call.key: use for use in uses}.items():
+        if key and use.recorder and key not in known and (trouble := _trouble(use.call.response)):
+            in_file = lookup.tiers.tier(key) is lookup.file
+            old = None if in_file else lookup.tiers.get(key)
+            if stored if in_file else old is None or not _trouble(old.response):
+                advice = " To record that failure on purpose, delete the cassette first" if in_file else ""
+                return f"a call to {text.one_line(use.call.provider)} {trouble}.{advice}".rstrip(".")
+    return ""
+
+
+def _keep_for_later(uses: Sequence[Use], lookup: Lookup) -> int:
+    def is_good(use: Use) -> bool:
+        abandoned = use.recorder and use.recorder.abandoned
+        return not abandoned and 0 < use.call.status < 400 and use.call.ending == "complete"
+
+    paid = {use.call.key for use in uses if use.recorder and is_good(use)}
+    # Earlier answers to the same request go too, so that each keeps its place in the order.
+    good = [use.recording for use in uses if use.recording and use.call.key in paid and is_good(use)]
+    if good:
+        later = lookup.unsaved
+        later.save(list(map(replace, good)), [old for old in later.own() if old.key in paid])
+    return sum(1 for use in uses if use.recorder and is_good(use))
+
+
+def finish(
+    uses: Sequence[Use], lookup: Lookup, options: Options, outcome: Outcome, *, passed: bool, drop: bool
+) -> None:
+    """Save a recording run if it should be, and say what happened in `outcome`."""
+    uses = _without_mended_attempts(uses)
+    live = [(use, use.keyed) for use in uses if use.recorder and use.keyed]
+    made = lookup.keying.recordings([(use.call, keyed) for use, keyed in live]) if live else []
+    for (use, _), recording in zip(live, made, strict=True):
+        use.recording = recording
+    stored = lookup.file.own() if lookup.file else []
+    objection = _objection(uses, stored, lookup) if passed else "the test did not pass"
+    if objection:
+        if live:
+            kept = _keep_for_later(uses, lookup)
+            later = f" {kept} good response(s) are kept for the next `missing` run." if kept else ""
+            outcome.not_saved = f"{objection}.{later}"
+        return
+
+    used = {id(use.recording) for use in uses}
+    outdated = {id(use.replaces) for use in uses}
+    drop = drop or options.record == "all"
+    dropped = [old for old in stored if id(old) not in used and (drop or id(old) in outdated)]
+    try:
+        lookup.tiers.save(
+            [(use.recording, use.is_new) for use in uses if use.recording], dropped, options.ttl
+        )
+    except CassetteError:
+        with suppress(CassetteError):
+            _keep_for_later(uses, lookup)
+        raise
+    outcome.recorded, outcome.unused = len(live), outcome.unused - len(dropped)
+    if any(use.is_new for use in uses) and lookup.unsaved.exists:
+        lookup.unsaved.save([], lookup.unsaved.own())

@@ -1,0 +1,1 @@
+"""Catching HTTP calls. Each library's module only translates; the engine decides."""

@@ -1,0 +1,71 @@
+"""Stand-ins for credentials during a replay, so that SDKs start and do not go looking for any."""
+
+from __future__ import annotations
+
+import os
+import threading
+from typing import Any
+
+from cuemark.intercept import active
+from cuemark.wire.secrets import PLACEHOLDER
+
+# A group is filled in only if the user has set none of it.
+_GROUPS = (
+    ("OPENAI_API_KEY",),
+    ("AZURE_OPENAI_API_KEY",),
+    ("ANTHROPIC_API_KEY",),
+    ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+    ("GROQ_API_KEY",),
+    ("MISTRAL_API_KEY",),
+    ("CO_API_KEY", "COHERE_API_KEY"),
+    ("DEEPSEEK_API_KEY",),
+    ("OPENROUTER_API_KEY",),
+    ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"),
+)
+_lock = threading.Lock()
+_holders = 0
+_replaced: dict[str, str | None] = {}  # each variable that we set, and what it was
+
+
+def hold() -> None:
+    """Set placeholders until a matching `release`."""
+    global _holders
+    with _lock:
+        _holders += 1
+        environ = os.environ
+        for group in _GROUPS:
+            # CI systems pass a secret that a fork may not see as an empty string.
+            values = list(map(environ.get, group))
+            if not any(values):
+                for name, value in zip(group, values, strict=True):
+                    _replaced.setdefault(name, value)
+                    environ[name] = PLACEHOLDER
+
+
+def release() -> None:
+    global _holders
+    with _lock:
+        _holders -= 1
+        while _replaced and not _holders:
+            name, value = _replaced.popitem()
+            if os.environ.get(name) != PLACEHOLDER:  # the test has changed it
+                continue
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+def install_google(auth: Any) -> None:
+    original = auth.default
+
+    def default(*args: Any, **kwargs: Any) -> Any:
+        if not _holders or any(cassette.options.record != "none" for cassette in active.innermost()):
+            return original(*args, **kwargs)
+        from importlib import import_module
+
+        credentials = import_module("google.oauth2.credentials").Credentials(PLACEHOLDER)
+        credentials.refresh = lambda request: None
+        return credentials, os.environ.get("GOOGLE_CLOUD_PROJECT", PLACEHOLDER)
+
+    auth.default = default

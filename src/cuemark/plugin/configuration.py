@@ -1,0 +1,49 @@
+"""Options as pytest's users give them: flags, markers and `[tool.cuemark]`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pytest
+
+from cuemark.engine import options, settings
+from cuemark.errors import OptionError
+
+
+def from_flags(arguments: Any, root: str) -> settings.Run:
+    """The settings of a run. A bad flag or file is a usage error."""
+    given = {"record": arguments.cassette_record, "replay": arguments.cassette_replay}
+    try:
+        flags = options.check({name: value for name, value in given.items() if value}, "the command line")
+        settings.from_pyproject.cache_clear()
+        settings.from_pyproject(root)
+    except OptionError as error:
+        raise pytest.UsageError(str(error)) from None
+    return settings.Run(root, flags, arguments.no_cassettes)
+
+
+def hold_placeholders(config: pytest.Config) -> None:
+    from cuemark.intercept import credentials, hooks
+
+    run = from_flags(config.known_args_namespace, str(config.rootpath))
+    chosen = run.resolve({})
+    if chosen.placeholders == "run" and chosen.record == "none" and not run.disabled:
+        hooks.install()
+        credentials.hold()
+        config.add_cleanup(credentials.release)
+
+
+def from_markers(markers: Iterable[pytest.Mark]) -> tuple[str | None, Mapping[str, Any]]:
+    """The shared cassette's name, if any, and checked options. The closest marker comes first, and wins."""
+    name, layers = None, []
+    for marker in markers:
+        if len(marker.args) > 1 or not all(
+            arg and (isinstance(arg, str) or hasattr(arg, "__fspath__")) for arg in marker.args
+        ):
+            raise OptionError(
+                "@pytest.mark.cassette takes the name of a shared cassette, then options by keyword."
+            )
+        name = name or next(map(str, marker.args), None)
+        layers.append(options.check(marker.kwargs, "@pytest.mark.cassette"))
+    return name, options.combine(*reversed(layers))

@@ -1,0 +1,278 @@
+"""Running tests inside their cassettes.
+
+A test's cassette opens before its first fixture of function scope, and closes after its last
+teardown. It is saved only if all three phases passed. A miss fails the phase in which it happened.
+"""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from cuemark.engine import options
+from cuemark.engine.cassette import Calls, Cassette
+from cuemark.errors import CassetteError, CassetteMiss, OptionError
+from cuemark.intercept.use import InUse
+from cuemark.plugin import configuration, naming, shared_fixtures
+from cuemark.plugin.summary import Summary
+
+_CONFIG = "cassette_config"
+# These say what a recording is, so a shared fixture cannot take them from the test that happens to be first.
+_NOT_INHERITED = frozenset(
+    {"tenant", "providers", "volatile", "key_headers", "store", "semantic", "matcher", "clock"}
+)
+
+
+@dataclass
+class _Test:
+    item: Any
+    in_use: InUse | None = None
+    passed: bool = True
+    ran: bool = False
+    reported: int = 0  # misses that have already failed a phase
+    configuring: bool = False
+    config: Mapping[str, Any] | None = field(default=None, repr=False)
+
+
+class Runner:
+    def __init__(self, config: pytest.Config) -> None:
+        self.root = config.rootpath
+        self.collected: list[pytest.Item] = []  # every cassette test, selected or not
+        self.summary = Summary()
+        self.on_finish: list[Callable[[str, Cassette], None]] = []  # told the owner of each finished cassette
+        self.run = configuration.from_flags(config.option, str(self.root))
+        self.run.test, self.run.on_close = self._test_id, self._report
+        self._config = config
+        self._test: _Test | None = None
+
+    def _test_id(self) -> str:
+        return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
+
+    def _report(self, cassette: Cassette, owner: str = "") -> None:
+        self.summary.add(cassette)
+        for listener in self.on_finish:
+            listener(owner or self._test_id(), cassette)
+
+    def begin(self, item: pytest.Item) -> None:
+        self._test = _Test(item)
+
+    @cached_property
+    def _twins(self) -> set[tuple[Path, str]]:
+        return naming.case_twins(self.collected)
+
+    def path_of(self, item: pytest.Item) -> Path:
+        """The cassette of a test, shared or its own."""
+        shared, _ = configuration.from_markers(item.iter_markers("cassette"))
+        if shared:
+            return naming.shared_path(self.root, shared)
+        name = naming.name_of(item)
+        ambiguous = (item.path, name.partition("[")[0]) in self._twins
+        return naming.folder_of(self.root, item.path) / naming.file_name(name, ambiguous=ambiguous)
+
+    def _command(self, item: pytest.Item, mode: str) -> str:
+        target = f"{os.path.relpath(item.path, self._config.invocation_params.dir)}::{item.nodeid.partition('::')[2]}"
+        return f"pytest {shlex.quote(target)} --cassette-record={mode}"
+
+    def _cassette(self, path: Path, item: pytest.Item, chosen: options.Options, test: str = "") -> Cassette:
+        command = partial(self._command, item)
+        return Cassette(
+            path, chosen, test=test, command=command, root=self.root / naming.FOLDER, live=self.run.disabled
+        )
+
+    def _configured(self, test: _Test) -> Mapping[str, Any]:
+        # Items have no public request. Tested with pytest 9.2.
+        if test.config is None and hasattr(test.item, "_request"):
+            test.configuring = True
+            try:
+                test.config = options.check(
+                    test.item._request.getfixturevalue(_CONFIG), f"the {_CONFIG} fixture"
+                )
+            finally:
+                test.configuring = False
+        return test.config or {}
+
+    def _open(self, test: _Test) -> Cassette:
+        __tracebackhide__ = True
+        if test.in_use is None:
+            item = test.item
+            try:
+                shared, marked = configuration.from_markers(item.iter_markers("cassette"))
+                chosen = self.run.resolve(marked, self._configured(test))
+                owner = f"{item.nodeid.partition('::')[0]}::{naming.name_of(item)}" if shared else ""
+                in_use = InUse(self._cassette(self.path_of(item), item, chosen, owner))
+            except (CassetteError, OptionError) as error:
+                raise pytest.fail.Exception(str(error), pytrace=False) from None
+            in_use.__enter__()
+            test.in_use = in_use
+        return test.in_use.cassette
+
+    def cassette_for(self, request: pytest.FixtureRequest) -> Cassette:
+        __tracebackhide__ = True
+        if request.node.get_closest_marker("vcr") and not request.node.get_closest_marker("cassette"):
+            pytest.fail(
+                "vcrpy replays this test, so it has no cuemark cassette. Use one marker.", pytrace=False
+            )
+        if self._test is None:  # asked for by `getfixturevalue`
+            self._test = _Test(request.node)
+        return self._open(self._test)
+
+    def calls_for(self, request: pytest.FixtureRequest) -> Calls:
+        """The calls of the running test, whether we or vcrpy answer them."""
+        if request.node.get_closest_marker("vcr") and not request.node.get_closest_marker("cassette"):
+            from cuemark.plugin.beside_vcr import watch
+
+            return watch(request)
+        return self.cassette_for(request)
+
+    def _needs(self, item: Any, wanted: str, name: str) -> bool:
+        """Whether fixture `wanted` is `name`, or depends on it."""
+        if wanted == name:
+            return True
+        found = item.session._fixturemanager.getfixturedefs(wanted, item) or ()
+        return any(self._needs(item, other, name) for d in found for other in d.argnames if other != wanted)
+
+    @cached_property
+    def _users(self) -> dict[str, list[pytest.Item]]:
+        users: dict[str, list[pytest.Item]] = {}
+        for item in self.collected:
+            for name in getattr(item, "fixturenames", ()):
+                users.setdefault(name, []).append(item)
+        return users
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, object, object]:
+        __tracebackhide__ = True
+        test, name, item = self._test, fixturedef.argname, request._pyfuncitem
+        if name == _CONFIG or fixturedef.func.__module__.startswith(
+            ("_pytest.", "pytest_asyncio.", "xdist.")
+        ):
+            return (yield)
+        is_config_input = bool(
+            test and (test.configuring or (test.config is None and self._needs(item, _CONFIG, name)))
+        )
+        if fixturedef.scope == "function":
+            if test and not is_config_input:
+                self._open(test)
+            return (yield)
+        if not test and not any(request.node in user.listchain() for user in self._users.get(name, ())):
+            return (yield)
+
+        try:
+            if test:
+                config = {} if is_config_input else self._configured(test)
+            else:
+                config = {} if self._needs(item, _CONFIG, name) else self._configured(_Test(item))
+            own = configuration.from_markers(item.iter_markers("cassette"))[1]
+            scope = configuration.from_markers(request.node.iter_markers("cassette"))[1]
+            marked = {
+                **scope,
+                **{option: value for option, value in own.items() if option not in _NOT_INHERITED},
+            }
+            path = shared_fixtures.path_of(fixturedef, request, self.root)
+            cassette = self._cassette(path, item, self.run.resolve(marked, config))
+        except (CassetteError, OptionError) as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+        return (
+            yield from shared_fixtures.set_up(
+                cassette, request, partial(self._report, owner=f"fixture {name}")
+            )
+        )
+
+    def _phase(self) -> Generator[None, None, None]:
+        """Let a phase run. Whatever it raises after a miss most likely followed from the miss."""
+        __tracebackhide__ = True
+        try:
+            yield
+        except (KeyboardInterrupt, pytest.exit.Exception):
+            if self._test:
+                self._test.passed = False
+            raise
+        except BaseException as error:
+            if self._test:
+                self._test.passed = False
+            self._raise_miss(error)
+            raise
+        self._raise_miss(None)
+
+    def _raise_miss(self, error: BaseException | None) -> None:
+        __tracebackhide__ = True
+        test = self._test
+        misses = test.in_use.cassette.misses if test and test.in_use else []
+        miss = error if isinstance(error, CassetteMiss) else None
+        if test and len(misses) > test.reported:
+            miss, test.reported, test.passed = misses[test.reported], len(misses), False
+        if miss:
+            # The SDK's frames say nothing about a miss, and their locals can hold keys.
+            raise pytest.fail.Exception(f"CassetteMiss: {miss}", pytrace=False) from None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        yield from self._phase()
+        if self._test:
+            self._open(self._test)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        yield from self._phase()
+        if (test := self._test) and test.in_use:
+            test.ran = True
+            if test.in_use.cassette.options.prefix_stable:
+                test.in_use.cassette.prompt_cache.verify_suite_setting()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield  # unittest's failures and subtests show only here
+        if self._test and not report.passed:
+            self._test.passed = False
+        return report
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        try:
+            yield from self._phase()
+        finally:
+            self._close()
+
+    def _close(self) -> None:
+        __tracebackhide__ = True
+        test = self._test
+        if test is None:
+            return
+        self._test = _Test(test.item)  # a plugin may run the same test again
+        if test.in_use:
+            cassette = test.in_use.cassette
+            test.in_use.__exit__()
+            late = cassette.misses[test.reported :] if test.passed else []
+            try:
+                cassette.finish(passed=test.passed and test.ran, drop_unused=True)
+            except CassetteError as error:
+                raise pytest.fail.Exception(str(error), pytrace=False) from None
+            finally:
+                self._report(cassette, test.item.nodeid)
+            if late:
+                pytest.fail(str(late[0]), pytrace=False)
+
+    def end(self) -> None:
+        """The test is over, even if an interrupt skipped its teardown."""
+        if self._test:
+            self._test.passed = False
+            self._close()
+        self._test = None
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self) -> None:
+        if hasattr(self._config, "workeroutput"):
+            self._config.workeroutput["cuemark"] = self.summary.export()
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        self.summary.write(terminalreporter)

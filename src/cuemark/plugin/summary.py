@@ -1,0 +1,62 @@
+"""The few lines at the end of a run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+import pytest
+
+from cuemark.engine.cassette import Cassette
+from cuemark.wire.text import printable
+
+_MAX_UNUSED = 10
+
+
+class Summary:
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.unused: list[str] = []
+        self.notes: list[str] = []
+
+    def add(self, cassette: Cassette) -> None:
+        outcome = cassette.outcome
+        self.counts.update(
+            cassettes=1,
+            replayed=outcome.replayed,
+            recorded=outcome.recorded,
+            missed=outcome.missed,
+            unused=outcome.unused,
+        )
+        self.notes += outcome.notes
+        if outcome.unused or outcome.not_saved:
+            from cuemark.engine.diagnosis import shown_path
+
+            if outcome.unused:
+                self.unused.append(f"{outcome.unused} unused in {shown_path(cassette.path)}")
+            if outcome.not_saved:
+                self.notes.append(f"Not saved: {shown_path(cassette.path)}: {outcome.not_saved}")
+
+    def export(self) -> dict[str, Any]:
+        return {"counts": dict(self.counts), "unused": self.unused, "notes": self.notes}
+
+    def merge(self, exported: dict[str, Any]) -> None:
+        """Add what an xdist worker did."""
+        self.counts.update(exported["counts"])
+        self.unused += exported["unused"]
+        self.notes += exported["notes"]
+
+    def write(self, terminal: pytest.TerminalReporter) -> None:
+        counts = self.counts
+        if not counts["cassettes"]:
+            return
+        terminal.section("cuemark")
+        terminal.write_line(
+            ", ".join(f"{counts[name]} {name}" for name in ("replayed", "recorded", "missed", "unused"))
+        )
+        for line in sorted(self.unused)[:_MAX_UNUSED]:
+            terminal.write_line(line)
+        if len(self.unused) > _MAX_UNUSED:
+            terminal.write_line(f"and in {len(self.unused) - _MAX_UNUSED} more cassettes")
+        for note in self.notes:
+            terminal.write_line(printable(note), yellow=True)
