@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cuemark.engine.cassette import Cassette
+    from cuemark.engine.loading import load
     from cuemark.errors import CassetteError, CassetteMiss, CassetteWarning, OptionError
     from cuemark.intercept.use import use_cassette
     from cuemark.prompt_cache.assertions import PromptCache
@@ -48,6 +49,7 @@ __all__ = [
     "check_compressor",
     "key",
     "kind_of",
+    "load",
     "project",
     "stream_key",
     "use_cassette",
@@ -55,6 +57,7 @@ __all__ = [
 
 _HOMES = {
     "engine.cassette": ("Cassette",),
+    "engine.loading": ("load",),
     "intercept.use": ("use_cassette",),
     "store.base": ("Cache", "Stats", "StreamCache", "kind_of"),
     "store.file": ("CassetteFile",),

@@ -1,0 +1,167 @@
+"""Working through the files and folders that a command was given."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cuemark.cli import OK, TROUBLE, complain
+from cuemark.errors import CassetteError
+from cuemark.store.reading import SUFFIXES, NotACassette
+
+T = TypeVar("T")
+
+_NEVER_CASSETTES = ("node_modules", "__pycache__", "site-packages")
+_WORTH_PROCESSES = 4 << 20  # bytes of work that repay starting them
+_BYTES_PER_FILE = 4096  # what opening a file costs, counted as work
+_QUIET_S = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A file to read. `folder` is the argument under which it was found, or None if it was named itself."""
+
+    path: Path
+    folder: Path | None
+    bytes: int
+
+    @property
+    def relative(self) -> Path:
+        return self.path.relative_to(self.folder) if self.folder else Path(self.path.name)
+
+
+@dataclass(frozen=True, slots=True)
+class _Failure:
+    message: str
+    is_other_kind: bool = False
+
+
+def _attempt(work: Callable[[Path], T], path: Path) -> T | _Failure:
+    try:
+        return work(path)
+    except CassetteError as error:
+        return _Failure(str(error), isinstance(error, NotACassette))
+    except OSError as error:
+        return _Failure(f"{path}: {error}")
+    except (RecursionError, MemoryError):
+        return _Failure(f"{path} is nested too deeply or is too large to work on.")
+
+
+def _start_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends the pool
+    gc.freeze()
+
+
+class _Progress:
+    """A count on stderr, once the work has taken long enough to need one."""
+
+    def __init__(self, label: str, total: int) -> None:
+        self._label, self._total = label, total
+        self._in_place = sys.stderr.isatty()
+        self._due = time.monotonic() + _QUIET_S
+        self._shown = False
+
+    def show(self, done: int) -> None:
+        if (now := time.monotonic()) >= self._due and done < self._total:
+            self._due, self._shown = now + (0.1 if self._in_place else 5), self._in_place
+            line = f"{self._label} {done:,} of {self._total:,} files"
+            print(line, end="\r" if self._in_place else "\n", file=sys.stderr, flush=True)
+
+    def clear(self) -> None:
+        if self._shown:
+            self._shown = False
+            print("\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+class Batch:
+    """The cassettes under some paths. A bad file is named on stderr, and the rest are still worked on.
+
+    In a folder, JSON and YAML files that are no cassettes are passed over.
+    """
+
+    def __init__(self, paths: Iterable[str | os.PathLike[str]]) -> None:
+        self.errors: list[dict[str, str]] = []  # each with its "file" and "error"
+        self._paths = list(map(Path, paths))
+        found: dict[str, Source] = {}
+        for path in self._paths:
+            for source in self._expand(path):
+                found.setdefault(os.path.abspath(source.path), source)
+        self.sources = list(found.values())
+
+    @property
+    def status(self) -> int:
+        """The exit code, as far as bad files decide it."""
+        return TROUBLE if self.errors else OK
+
+    def fail(self, path: Path, message: str) -> None:
+        self.errors.append({"file": str(path), "error": message})
+        complain(message)
+
+    def _unreadable(self, error: OSError) -> None:
+        self.fail(Path(error.filename), f"Cannot read {error.filename}: {error.strerror}.")
+
+    def _source(self, path: Path, folder: Path | None) -> Iterator[Source]:
+        try:
+            yield Source(path, folder, path.stat().st_size)
+        except OSError as error:
+            self._unreadable(error)
+
+    def _expand(self, path: Path) -> Iterator[Source]:
+        if not os.path.isdir(path):
+            yield from self._source(path, None)
+            return
+        for parent, folders, names in os.walk(path, onerror=self._unreadable):
+            folders[:] = sorted(f for f in folders if not f.startswith(".") and f not in _NEVER_CASSETTES)
+            for name in sorted(names):
+                if name.lower().endswith(SUFFIXES) and not name.startswith("."):
+                    yield from self._source(Path(parent, name), path)
+
+    @contextmanager
+    def _mapper(self) -> Iterator[Callable[..., Iterator[Any]]]:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        load = sum(source.bytes + _BYTES_PER_FILE for source in self.sources)
+        workers = min(cores, len(self.sources), 1 + load // _WORTH_PROCESSES)
+        if workers < 2:
+            yield map
+            return
+        from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+
+        sys.stdout.flush()
+        pool = ProcessPoolExecutor(workers, initializer=_start_worker)
+        try:
+            yield partial(pool.map, chunksize=max(1, min(32, len(self.sources) // (workers * 16))))
+        except BrokenExecutor:
+            raise CassetteError("A worker process was killed, most likely for want of memory.") from None
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def map(self, work: Callable[[Path], T], label: str) -> Iterator[tuple[Source, T]]:
+        """`work` on each cassette, in order. `label`, such as "Checking", heads the progress line.
+
+        Much work is spread over processes, so `work` and its results must pickle.
+        """
+        progress, worked = _Progress(label, len(self.sources)), False
+        with self._mapper() as mapper:
+            results = mapper(partial(_attempt, work), [source.path for source in self.sources])
+            for done, (source, result) in enumerate(zip(self.sources, results, strict=True), 1):
+                if not isinstance(result, _Failure):
+                    worked = True
+                    if sys.stdout.isatty():
+                        progress.clear()
+                    yield source, result
+                elif not (result.is_other_kind and source.folder):
+                    progress.clear()
+                    self.fail(source.path, result.message)
+                progress.show(done)
+        progress.clear()
+        if not worked and not self.errors:
+            self.fail(self._paths[0], f"There is no cassette in {', '.join(map(str, self._paths))}.")
