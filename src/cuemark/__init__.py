@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from cuemark.providers.base import ToolCall, Usage
     from cuemark.providers.calls import Call
     from cuemark.providers.keys import key, stream_key
+    from cuemark.proxy.server import CassetteServer
     from cuemark.store.base import Cache, Stats, StreamCache, kind_of
     from cuemark.store.file import CassetteFile
     from cuemark.wire.messages import Frame, Recording, Request, Response
@@ -33,6 +34,7 @@ __all__ = [
     "CassetteError",
     "CassetteFile",
     "CassetteMiss",
+    "CassetteServer",
     "CassetteWarning",
     "Finding",
     "Frame",
@@ -70,6 +72,7 @@ _HOMES = {
     "providers.base": ("ToolCall", "Usage"),
     "providers.calls": ("Call",),
     "providers.keys": ("key", "stream_key"),
+    "proxy.server": ("CassetteServer",),
     "wire.messages": ("Frame", "Recording", "Request", "Response"),
 }
 

@@ -1,0 +1,1 @@
+"""A cassette served over HTTP, for subprocesses and browsers."""

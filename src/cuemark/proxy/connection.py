@@ -1,0 +1,135 @@
+"""One HTTP/1.1 connection from a child, on h11.
+
+An ASGI server cannot do two things that a replay needs: drop a connection before the head, and
+stop at once. A request is read whole and answered by a task, which is cancelled if the child hangs
+up. A task that leaves its reply unfinished drops the connection.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from http.client import responses
+from typing import Any, cast
+
+import h11
+
+from cuemark.wire import jsonio
+from cuemark.wire.messages import Headers, Request, fold_headers
+
+MAX_BODY_BYTES = 256 * 1024 * 1024
+_MAX_HEAD_BYTES = 256 * 1024
+
+# The request's `url` is its target, as in `/openai/chat/completions`.
+Answer = Callable[[Request, "Connection"], Coroutine[Any, Any, None]]
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, answer: Answer, opened: set[Connection]) -> None:
+        self.task: asyncio.Task[None] | None = None  # the answer under way
+        self.common_headers: Headers = ()  # go with whatever answers the current request
+        self.lost = asyncio.Event()
+        self._answer, self._opened = answer, opened
+        self._http = h11.Connection(h11.SERVER, _MAX_HEAD_BYTES)
+        self._writable = asyncio.Event()
+        self._method, self._target = "", ""
+        self._headers: dict[str, str] = {}
+        self._body = bytearray()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._opened.add(self)
+        self._writable.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.lost.set()
+        if self.task:
+            self.task.cancel()
+        else:
+            self._opened.discard(self)
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+
+    def abort(self) -> None:
+        self._transport.abort()
+
+    def data_received(self, data: bytes) -> None:
+        self._http.receive_data(data)
+        self._read()
+
+    def _read(self) -> None:
+        try:
+            while not self.task and (event := self._http.next_event()) is not h11.NEED_DATA:
+                self._take(event)
+        except h11.RemoteProtocolError as error:  # h11's own text may quote a header, and so a key
+            reasons = {413: f"has a body of over {MAX_BODY_BYTES >> 20} MiB", 431: "has too long a head"}
+            reason = reasons.get(error.error_status_hint, "is not valid HTTP/1.1")
+            self.error(error.error_status_hint, "refused", f"The request {reason}.")
+            self._transport.close()
+
+    def _take(self, event: object) -> None:
+        if isinstance(event, h11.Request):
+            self._method, self._target = event.method.decode(), event.target.decode("latin-1")
+            self._headers = fold_headers(event.headers)
+            _check_size(int(self._headers.get("content-length", 0)))
+            if self._http.they_are_waiting_for_100_continue:
+                self._send(h11.InformationalResponse(status_code=100, headers=[]))
+        elif isinstance(event, h11.Data):
+            self._body += event.data
+            _check_size(len(self._body))
+        else:
+            request = Request(self._method, self._target, self._headers, bytes(self._body))
+            self._body.clear()
+            self.task = asyncio.create_task(self._answer(request, self))
+            self.task.add_done_callback(self._answered)
+
+    def _answered(self, task: asyncio.Task[None]) -> None:
+        self.task, self.common_headers, self._method = None, (), ""
+        if self.lost.is_set():
+            self._opened.discard(self)
+        elif self._http.our_state is h11.DONE and self._http.their_state is h11.DONE:
+            self._http.start_next_cycle()
+            self._read()
+        else:
+            self._transport.close()
+
+    def _send(self, event: h11.Event) -> None:
+        if (data := self._http.send(event)) and not self._transport.is_closing():
+            self._transport.write(data)
+
+    @property
+    def has_head(self) -> bool:
+        return self._http.our_state not in (h11.IDLE, h11.SEND_RESPONSE)
+
+    def head(self, status: int, headers: Headers) -> None:
+        fields = [(name.encode(), value.encode()) for name, value in (*headers, *self.common_headers)]
+        self._send(h11.Response(status_code=status, headers=fields, reason=responses.get(status, "")))
+
+    async def write(self, chunk: bytes) -> None:
+        if chunk and self._method != "HEAD":
+            self._send(h11.Data(data=chunk))
+            await self._writable.wait()
+
+    def end(self) -> None:
+        self._send(h11.EndOfMessage())
+
+    def error(self, status: int, kind: str, message: str) -> None:
+        """Answer for ourselves, in a shape from which each provider's SDK takes the message."""
+        detail = {"type": f"cuemark_{kind}", "code": status, "message": message}
+        body = jsonio.dump({"type": "error", "error": detail, "message": message})
+        headers = {"content-type": "application/json", "content-length": str(len(body)), "x-cuemark": kind}
+        if status != 502:
+            headers["x-should-retry"] = "false"
+        self.head(status, list(headers.items()))
+        if self._method != "HEAD":
+            self._send(h11.Data(data=body))
+        self.end()
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise h11.RemoteProtocolError("too large", 413)

@@ -1,0 +1,195 @@
+"""Answering a child's request from a cassette.
+
+The cassette decides on the request as it would have gone to the upstream, so a recording is the
+same whether it was made here or inside the test's own process.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+from urllib.parse import urljoin, urlsplit
+
+from cuemark.engine.cassette import Cassette
+from cuemark.engine.playback import Broken, Playback
+from cuemark.engine.read_ahead import AsyncReadAhead
+from cuemark.engine.recorder import Recorder
+from cuemark.errors import CassetteMiss
+from cuemark.proxy import access
+from cuemark.proxy.connection import Connection
+from cuemark.proxy.upstreams import Upstreams
+from cuemark.wire.messages import Ending, Headers, Request
+from cuemark.wire.text import one_line
+
+if TYPE_CHECKING:
+    import httpx2
+
+_HOP_BY_HOP = frozenset(
+    {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "http2-settings"}
+)
+_NOT_SENT = _HOP_BY_HOP | {"host", "expect", "content-length", "proxy-authorization", "proxy-connection"}
+# A browser's cookies for loopback belong to every local app, whatever its port.
+_NOT_SENT_FOR_PAGES = _NOT_SENT | {"origin", "referer", "cookie"}
+_CONNECT_TIMEOUT_S = 30
+
+
+def _forwarded(headers: Mapping[str, str]) -> dict[str, str]:
+    dropped = _NOT_SENT_FOR_PAGES if "origin" in headers or "sec-fetch-site" in headers else _NOT_SENT
+    # The child may ask for a coding that this process could not decode to record.
+    return {name: value for name, value in headers.items() if name not in dropped} | {
+        "accept-encoding": "identity"
+    }
+
+
+def _classify(error: BaseException) -> Ending:
+    import httpx2
+
+    if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
+        return "unreachable"
+    return "dropped" if isinstance(error, Exception) else "cancelled"
+
+
+class Relay:
+    """`log` is told what became of each request: a word, and the details."""
+
+    def __init__(self, cassette: Cassette, upstreams: Upstreams, log: Callable[[str, str], None]) -> None:
+        self.access = access.Access()
+        self.live: set[Recorder] = set()  # the calls being recorded now
+        self._cassette, self._upstreams, self._log = cassette, upstreams, log
+        self._client: httpx2.AsyncClient | None = None
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.aclose()
+
+    async def answer(self, incoming: Request, child: Connection) -> None:
+        if objection := self.access.objection(incoming.headers):
+            return self._refuse(child, 403, objection)
+        child.common_headers = access.cors_headers(incoming)
+        if access.is_preflight(incoming):
+            child.head(204, ())
+            return child.end()
+        url = self._upstreams.outward(incoming.url)
+        if url is None:
+            names = ", ".join(f"/{name}" for name in self._upstreams.bases)
+            path = one_line(self._cassette.scrub(incoming.url.partition("?")[0]))
+            return self._refuse(child, 404, f"{path} is under no upstream. There are: {names}.")
+        try:
+            if incoming.headers.get("upgrade", "").lower() == "websocket":
+                raise self._cassette.miss("The proxy cannot record or replay a WebSocket.")
+            request = Request(incoming.method, url, _forwarded(incoming.headers), incoming.body)
+            await self._serve(request, child)
+        except CassetteMiss as miss:
+            self._missed(child, miss)
+        except Broken as broken:  # otherwise the unfinished reply drops the connection
+            if broken.ending == "unreachable" and not child.has_head:
+                message = self._cassette.scrub(f"cuemark could not reach {urlsplit(url).netloc}: {broken}")
+                self._log("failed", message)
+                child.error(502, "unreachable", message)
+        except Exception as error:  # in this thread it would go unseen
+            message = self._cassette.scrub(f"The proxy could not answer {incoming.method} {url}: {error!r}")
+            self._missed(child, self._cassette.miss(message))
+
+    def _refuse(self, child: Connection, status: int, message: str) -> None:
+        self._log("refused", message)
+        child.error(status, "refused", message)
+
+    def _missed(self, child: Connection, miss: CassetteMiss) -> None:
+        self._log("missed", str(miss))
+        if not child.has_head:
+            child.error(400, "miss", f"CassetteMiss: {miss}")
+
+    async def _serve(self, request: Request, child: Connection) -> None:
+        decision = self._cassette.decide(request)
+        did = "replayed" if isinstance(decision, Playback) else "recording" if decision else "passing"
+        self._log(did, f"{request.method} {request.url.partition('?')[0]}")
+        if isinstance(decision, Playback):
+            return await self._play(decision, request, child)
+        if decision is None:
+            return await self._forward(None, request, child)
+        self.live.add(decision)
+        try:
+            await self._forward(decision, request, child)
+        finally:
+            self.live.remove(decision)
+        if decision.instead:
+            await self._play(decision.instead(), request, child)
+
+    async def _play(self, playback: Playback, request: Request, child: Connection) -> None:
+        if playback.response.ending == "closed":
+            # How far a child reads cannot be seen from here, only whether it hangs up in time.
+            playback.response = replace(playback.response, ending="cancelled")
+        await playback.await_head(None)
+        self._head(playback.response.status, playback.headers(request.method), request, child)
+        async for chunk in playback.achunks(None):
+            await child.write(chunk)
+        child.end()
+
+    def _head(self, status: int, headers: Headers, request: Request, child: Connection) -> None:
+        served = []
+        for name, value in headers:
+            if name == "location" and status in (301, 302, 303, 307, 308):
+                value = self._redirected(urljoin(request.url, value))
+            if name not in _HOP_BY_HOP and name != "alt-svc" and not name.startswith("access-control-"):
+                served.append((name, value))
+        child.head(status, served)
+
+    def _redirected(self, url: str) -> str:
+        """Left as it is, a redirect would take the child past the cassette."""
+        if path := self._upstreams.inward(url):
+            return path
+        place = one_line(self._cassette.scrub(url.partition("?")[0]))
+        raise self._cassette.miss(
+            f"The upstream redirects to {place}, which is under no upstream. "
+            "Add one with --upstream or cassette_server.forward()."
+        )
+
+    async def _send(self, request: Request) -> httpx2.Response:
+        import httpx2
+
+        self._client = self._client or httpx2.AsyncClient(limits=httpx2.Limits(max_connections=None))
+        outgoing = httpx2.Request(
+            request.method,
+            request.url,
+            headers=[(name.encode(), value.encode("latin-1")) for name, value in request.headers.items()],
+            content=request.body,
+            # How long to wait for an answer is the child's choice.
+            extensions={"timeout": httpx2.Timeout(None, connect=_CONNECT_TIMEOUT_S).as_dict()},
+        )
+        return await self._client.send(outgoing, stream=True)
+
+    async def _forward(self, recorder: Recorder | None, request: Request, child: Connection) -> None:
+        import httpx2
+
+        response = reader = None
+        is_served = not (recorder and recorder.instead)
+        try:
+            response = await self._send(request)
+            headers = response.headers.multi_items()
+            assert isinstance(response.stream, httpx2.AsyncByteStream)
+            chunks: AsyncIterator[bytes] = aiter(response.stream)
+            if recorder:
+                recorder.head(response.status_code, headers)
+                chunks = reader = AsyncReadAhead(chunks, recorder, _classify)
+            if is_served:
+                self._head(response.status_code, headers, request, child)
+            async for chunk in chunks:
+                if is_served:
+                    await child.write(chunk)
+            if is_served:
+                child.end()
+        except BaseException as error:
+            if recorder:
+                recorder.end(_classify(error))
+            if isinstance(error, httpx2.TransportError):
+                raise Broken(_classify(error), str(error) or type(error).__name__) from None
+            raise
+        finally:
+            with suppress(asyncio.CancelledError):  # a child that has its answer may hang up during this
+                if reader:
+                    await reader.aclose()
+            if response:
+                await response.aclose()
