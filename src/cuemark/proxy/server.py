@@ -30,9 +30,11 @@ class CassetteServer:
         except ImportError as error:
             raise CassetteError(f"The proxy needs {error.name}. Install cuemark's `serve` extra.") from None
         self.cassette = cassette
+        if not 0 <= port <= 65535:
+            raise OptionError(f"Cannot listen on port {port}: a port is from 0 to 65535.")
         try:
             self._socket = socket.create_server(("127.0.0.1", port), backlog=1024)
-        except (OSError, OverflowError) as error:
+        except OSError as error:
             raise OptionError(f"Cannot listen on port {port}: {error}") from None
         # asyncio turns off Nagle's algorithm, which would hold frames back, only where the protocol is named.
         self._socket = socket.socket(proto=socket.IPPROTO_TCP, fileno=self._socket.detach())
