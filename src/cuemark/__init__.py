@@ -23,7 +23,12 @@ if TYPE_CHECKING:
     from cuemark.providers.keys import key, stream_key
     from cuemark.proxy.server import CassetteServer
     from cuemark.store.base import Cache, Stats, StreamCache, kind_of
+    from cuemark.store.embedding import EmbeddingMatcher
     from cuemark.store.file import CassetteFile
+    from cuemark.store.matching import LexicalMatcher
+    from cuemark.store.memory import MemoryCache
+    from cuemark.store.redis_ import RedisCache
+    from cuemark.store.semantic import SemanticCache, SemanticMatcher
     from cuemark.wire.messages import Frame, Recording, Request, Response
 
 __all__ = [
@@ -36,14 +41,20 @@ __all__ = [
     "CassetteMiss",
     "CassetteServer",
     "CassetteWarning",
+    "EmbeddingMatcher",
     "Finding",
     "Frame",
+    "LexicalMatcher",
     "Mark",
+    "MemoryCache",
     "OptionError",
     "PromptCache",
     "Recording",
+    "RedisCache",
     "Request",
     "Response",
+    "SemanticCache",
+    "SemanticMatcher",
     "Stats",
     "StreamCache",
     "ToolCall",
@@ -62,7 +73,12 @@ _HOMES = {
     "engine.loading": ("load",),
     "intercept.use": ("use_cassette",),
     "store.base": ("Cache", "Stats", "StreamCache", "kind_of"),
+    "store.embedding": ("EmbeddingMatcher",),
     "store.file": ("CassetteFile",),
+    "store.matching": ("LexicalMatcher",),
+    "store.memory": ("MemoryCache",),
+    "store.redis_": ("RedisCache",),
+    "store.semantic": ("SemanticCache", "SemanticMatcher"),
     "errors": ("CassetteError", "CassetteMiss", "CassetteWarning", "OptionError"),
     "prompt_cache.assertions": ("PromptCache",),
     "prompt_cache.findings": ("Finding",),

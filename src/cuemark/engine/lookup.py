@@ -2,26 +2,33 @@
 
 The nth time that a test sends a request, it gets the nth answer recorded for it. The request is
 looked up as sent; then without its secrets; then against recordings keyed anew by today's options.
+Only then, and only if the user asks, may a similar prompt answer it.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from cuemark.engine import realtime, volatile
+from cuemark.engine.imported import Imported
 from cuemark.engine.keying import Keyed, Keying
 from cuemark.engine.options import Options
 from cuemark.providers import keys
 from cuemark.providers.calls import Call
-from cuemark.store import unsaved
-from cuemark.store.base import Cache, StreamCache, slot
+from cuemark.store import access, unsaved
+from cuemark.store.base import slot
 from cuemark.store.file import CassetteFile
 from cuemark.store.tiers import Tiers
 from cuemark.wire.messages import Recording, Request, Response
+
+if TYPE_CHECKING:
+    from cuemark.engine.similar import Fallback
+
+_MAX_NEARBY = 500
 
 
 @dataclass(slots=True)
@@ -37,6 +44,7 @@ class NotFound:
     keyed: Keyed
     occurrence: int
     expired: Recording | None = None
+    remarks: tuple[str, ...] = ()  # lines for the message of the miss
 
 
 def age_s(recording: Recording) -> float:
@@ -47,21 +55,31 @@ def age_s(recording: Recording) -> float:
         return float("inf")
 
 
+def _user(path: Path, test: str) -> str:
+    """A name for a cassette that is the same in every checkout."""
+    if test:
+        return f"{test} {path.name}"
+    return (path.relative_to(cwd) if path.is_relative_to(cwd := Path.cwd()) else path).as_posix()
+
+
 class Lookup:
     """Not thread-safe: the cassette calls it under its lock."""
 
     def __init__(self, path: Path, test: str, options: Options, calls: list[Call]) -> None:
         self._path, self._test, self._options, self._calls = path, test, options, calls
-        plain = streams = None
-        for store in reversed(options.store):
-            plain = store if isinstance(store, Cache) else plain
-            # Of two stores that could do both, the first takes plain responses and the second streams.
-            streams = store if streams is None and isinstance(store, StreamCache) else streams
-        self.file = CassetteFile(path, test=test) if plain is None or streams is None else None
-        self.tiers = Tiers(self.file if plain is None else plain, self.file if streams is None else streams)
+        plain, streams = (options.store[0], options.store[-1]) if options.store else (None, None)
+        self.file = file = CassetteFile(path, test=test) if plain is None or streams is None else None
+        self.tiers = Tiers(
+            file if plain is None else plain, file if streams is None else streams, partial(_user, path, test)
+        )
         self.notes: list[str] = []  # for the summary of the run
         self._sent: dict[str, int] = {}
         self._rekeyed = False
+        self._fallback: Fallback | None = None
+        if options.semantic is not None or (options.store and any(map(access.is_semantic, options.store))):
+            from cuemark.engine import similar
+
+            self._fallback = similar.Fallback(self, options, test or str(path))
 
     @cached_property
     def keying(self) -> Keying:
@@ -77,14 +95,29 @@ class Lookup:
         recordings = self.file.recordings() if self.file else []
         return [(recording, keyed) for recording in recordings if (keyed := self.keying.stored(recording))]
 
+    @cached_property
+    def _imported(self) -> Imported:
+        return Imported(self.candidates, self._options.key_headers)
+
+    def nearby(self, key: str) -> list[Keyed]:
+        """What to compare a miss with: its tier's recordings, or of a large store this cassette's own."""
+        store = self.tiers.tier(key)
+        if store is self.file:
+            return [keyed for _, keyed in self.candidates]
+        names = access.first_slots(store) or []
+        if len(names) > _MAX_NEARBY:
+            names = store.keys_for(self.tiers.user())[:_MAX_NEARBY] if hasattr(store, "keys_for") else []
+        return list(filter(None, map(self.keying.stored, access.peek(store, names).values())))
+
     def _rekey(self) -> None:
         if self.file and not self._rekeyed:
             self._rekeyed = True
             fresh = {id(recording): keyed.key for recording, keyed in self.candidates}
             self.file.rekey(lambda recording: fresh.get(id(recording), recording.key))
 
-    def _is_fresh(self, recording: Recording) -> bool:
-        return not self._options.ttl or age_s(recording) <= self._options.ttl
+    def is_fresh(self, recording: Recording) -> bool:
+        ttl = self._options.ttl
+        return not ttl or age_s(recording) <= ttl or recording.key in self.tiers.undated
 
     def _found(self, key: str, recording: Recording, keyed: Keyed | None) -> Found:
         self._sent[key] = self._sent.get(key, 0) + 1
@@ -106,21 +139,33 @@ class Lookup:
                 else keys.key_of(steady, document, call.endpoint, call.tenant, options.key_headers)
             )
             recording = self.tiers.get(key, self._sent.get(key, 0) + 1)
-            if recording is not None and self._is_fresh(recording):
+            if recording is not None and self.is_fresh(recording):
                 return self._found(key, recording, keyed)
 
         keyed = self.keying.sent(call.request, call.endpoint, call.tenant)
         key, expired = keyed.key, None
         occurrence = self._sent.get(key, 0) + 1
-        if options.record != "all":
+        if options.record == "all":
+            self.tiers.ping(key)  # before paying for an answer that could not be saved
+        else:
             self._rekey()
             if (recording := self.tiers.get(key, occurrence)) is not None:
-                if self._is_fresh(recording):
+                if self.is_fresh(recording):
                     return self._found(key, recording, keyed)
                 expired = recording
+            elif (alias := self._imported.key_for(keyed)) and alias != key:
+                recording = self.tiers.get(alias, self._sent.get(alias, 0) + 1)
+                if recording is not None and self.is_fresh(recording):
+                    return self._found(alias, recording, keyed)
         if options.record == "missing":
             recording = self.unsaved.get(slot(key, occurrence))
-            if recording is not None and self._is_fresh(recording):
+            if recording is not None and self.is_fresh(recording):
                 return replace(self._found(key, recording, keyed), origin="unsaved")
+        remarks = []
+        if options.ttl and not expired and not isinstance(self.tiers.tier(key), CassetteFile):
+            remarks.append(f"If it was recorded, it has expired: ttl is {options.ttl:g} s.")
+        fallback = None if expired or options.record == "all" else self._fallback
+        if fallback and (recording := fallback.find(keyed, occurrence, remarks)):
+            return replace(self._found(key, recording, keyed), origin="similar")
         self._sent[key] = occurrence
-        return NotFound(keyed, occurrence, expired)
+        return NotFound(keyed, occurrence, expired, tuple(remarks))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from cuemark.wire.messages import Frame, Recording
 
@@ -25,6 +25,14 @@ class Stats:
     @property
     def hit_rate(self) -> float:
         return self.hits / (self.hits + self.misses) if self.hits else 0.0
+
+
+class Kept(NamedTuple):
+    """A recording that a run used, and its place in the store."""
+
+    slot: str
+    recording: Recording
+    is_new: bool
 
 
 @runtime_checkable

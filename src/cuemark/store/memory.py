@@ -1,0 +1,114 @@
+"""Recordings in this process's memory."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from cuemark import clocks
+from cuemark.errors import CassetteError
+from cuemark.store.base import Stats
+from cuemark.store.values import BothTiers, Value, limit, storable
+from cuemark.wire.messages import Recording
+
+
+class _Held(NamedTuple):
+    recording: Recording
+    bytes: int
+    expires_at: float
+
+
+class MemoryCache(BothTiers):
+    """A `Cache` and a `StreamCache` that drops what was used longest ago once it is full.
+
+    `max_bytes` counts request and response bodies. `ttl` serves where `set` gives none. 0 is unlimited.
+    """
+
+    kind = "memory"
+
+    def __init__(
+        self, *, max_entries: int = 10_000, max_bytes: int = 256 * 1024 * 1024, ttl: float = 0
+    ) -> None:
+        self._max_entries = limit("max_entries", max_entries) or math.inf
+        self._max_bytes = limit("max_bytes", max_bytes) or math.inf
+        self._ttl = limit("ttl", ttl)
+        self._held: OrderedDict[str, _Held] = OrderedDict()
+        self._hits = self._misses = self._bytes = 0
+        self._next_expiry = math.inf  # nothing expires before this
+        self._lock = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"<MemoryCache, {len(self._held)} recordings>"
+
+    def _drop(self, key: str) -> None:
+        if held := self._held.pop(key, None):
+            self._bytes -= held.bytes
+
+    def _drop_expired(self) -> None:
+        if self._next_expiry <= (now := clocks.monotonic()):
+            for key in [key for key, held in self._held.items() if held.expires_at <= now]:
+                self._drop(key)
+            self._next_expiry = min((held.expires_at for held in self._held.values()), default=math.inf)
+
+    def _is_over(self) -> bool:
+        return len(self._held) > self._max_entries or self._bytes > self._max_bytes
+
+    def get(self, key: str) -> Recording | None:
+        with self._lock:
+            held = self._held.get(key)
+            if held is None or held.expires_at <= clocks.monotonic():
+                self._drop(key)
+                self._misses += 1
+                return None
+            self._hits += 1
+            self._held.move_to_end(key)
+            return held.recording
+
+    def set(self, key: str, response: Value, ttl: float = 0) -> None:
+        recording = storable(key, response)
+        expires_at = clocks.monotonic() + (limit("ttl", ttl) or self._ttl or math.inf)
+        size = sum(map(len, recording.response.chunks)) + len(
+            recording.request.body if recording.request else ""
+        )
+        if size > self._max_bytes:
+            raise CassetteError(
+                f"A recording of {size} bytes does not fit in a MemoryCache with max_bytes={self._max_bytes}."
+            )
+        with self._lock:
+            self._drop(key)
+            self._held[key] = _Held(recording, size, expires_at)
+            self._bytes += size
+            self._next_expiry = min(self._next_expiry, expires_at)
+            if self._is_over():
+                self._drop_expired()
+            while self._is_over():
+                self._drop(next(iter(self._held)))
+
+    def delete(self, key: str) -> None:
+        with self._lock:
+            self._drop(key)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._held.clear()
+            self._bytes = 0
+
+    def keys(self) -> list[str]:
+        with self._lock:
+            self._drop_expired()
+            return list(self._held)
+
+    def peek(self, keys: Iterable[str]) -> dict[str, Recording]:
+        """The recordings of `keys`. This counts as neither a look-up nor a use."""
+        with self._lock:
+            self._drop_expired()
+            return {key: self._held[key].recording for key in keys if key in self._held}
+
+    @property
+    def stats(self) -> Stats:
+        with self._lock:
+            self._drop_expired()
+            return Stats(self._hits, self._misses, len(self._held), self._bytes)
