@@ -35,6 +35,20 @@ def complain(message: str) -> None:
     print(f"cuemark: {printable(message)}", file=sys.stderr)
 
 
+def add_json_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON document instead of text")
+
+
+def print_json(document: object) -> None:
+    import json
+
+    print(json.dumps(document, indent=2))  # in ASCII, so that nothing in it can steer a terminal
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         from importlib.metadata import version

@@ -54,6 +54,8 @@ def _attempt(work: Callable[[Path], T], path: Path) -> T | _Failure:
         return _Failure(f"{path}: {error}")
     except (RecursionError, MemoryError):
         return _Failure(f"{path} is nested too deeply or is too large to work on.")
+    except Exception as error:  # even a fault of ours must not cost the other files
+        return _Failure(f"cuemark failed on {path} with {type(error).__name__}.")
 
 
 def _start_worker() -> None:
@@ -88,7 +90,8 @@ class Batch:
     In a folder, JSON and YAML files that are no cassettes are passed over.
     """
 
-    def __init__(self, paths: Iterable[str | os.PathLike[str]]) -> None:
+    def __init__(self, paths: Iterable[str | os.PathLike[str]], *, may_be_empty: bool = False) -> None:
+        self._may_be_empty = may_be_empty
         self.errors: list[dict[str, str]] = []  # each with its "file" and "error"
         self._paths = list(map(Path, paths))
         found: dict[str, Source] = {}
@@ -163,5 +166,5 @@ class Batch:
                     self.fail(source.path, result.message)
                 progress.show(done)
         progress.clear()
-        if not worked and not self.errors:
+        if not (worked or self.errors or self._may_be_empty):
             self.fail(self._paths[0], f"There is no cassette in {', '.join(map(str, self._paths))}.")

@@ -1,18 +1,29 @@
-"""A cassette file opened to be looked at."""
+"""A cassette file opened to be looked at. Another recorder's calls are scrubbed and keyed as ours are."""
 
 from __future__ import annotations
 
 import os
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cuemark.engine import hosts, imported, settings
 from cuemark.engine.cassette import Cassette
+from cuemark.engine.keying import Keying
 from cuemark.engine.options import Options
 from cuemark.errors import CassetteError
+from cuemark.providers import keys
 from cuemark.providers.calls import Call
+from cuemark.providers.endpoints import resolve
+from cuemark.store import reading
 from cuemark.store.base import Nowhere, Stats
-from cuemark.store.file import CassetteFile
+from cuemark.store.calls import StoredCalls
+from cuemark.store.dialects import Exchange
+from cuemark.wire import jsonio, placeholders
+from cuemark.wire.messages import Recording
+from cuemark.wire.redaction import Redactor
 
 _NO_STORE = Options(store=(Nowhere(),))
+_NOT_REPLAYED = {"pass": "a loopback server", "tracing": "a tracing service", "download": "a download site"}
 
 
 class LoadedCassette(Cassette):
@@ -28,9 +39,101 @@ class LoadedCassette(Cassette):
         return Stats(size=len(self.calls), bytes=self._size_bytes)
 
 
+@dataclass(frozen=True, slots=True)
+class Converted:
+    recordings: list[Recording]
+    notes: list[str]  # what the user should know before replaying them
+
+
+def call_of(exchange: Exchange, options: Options) -> Call:
+    """The call as the file has it: with its secrets, and without a key."""
+    request = exchange.request
+    tenant = options.tenant if isinstance(options.tenant, str) else options.tenant(request)
+    endpoint = resolve(request.url, options.providers)
+    return Call(None, endpoint, request, exchange.response, True, tenant, exchange.recorded_at)
+
+
+def role_of(call: Call, options: Options) -> hosts.Role:
+    return hosts.role(call.request, call.endpoint, call.request.json, options)
+
+
+def redactor_of(keying: Keying, calls: list[Call]) -> Redactor:
+    """The redactor, once it also knows the secrets in the bodies of `calls`."""
+    redactor = keying.redactor()
+    for call in calls:
+        llm = call.endpoint.api.name != "other"
+        redactor.request(call.request, llm=llm)
+        redactor.learn_response(call.response, llm=llm)
+    return redactor
+
+
+def _without_placeholders(call: Call, was_parsed: bool, options: Options) -> tuple[Call, list[str]]:
+    """The call without the key's headers that a filter replaced, and the parts of its key that are lost."""
+    request, endpoint, unknown = call.request, call.endpoint, []
+    counted = keys.keyed_headers(endpoint, request.headers, options.key_headers)
+    replaced = {name for name, value in counted.items() if placeholders.is_mask(value)}
+    headers = {name: value for name, value in request.headers.items() if name not in replaced}
+    # Every client sends the first, and Anthropic demands the second.
+    always = ["user-agent", *(["anthropic-version"] if endpoint.provider == "anthropic" else [])]
+    if replaced or any(name not in headers or placeholders.is_mask(headers[name]) for name in always):
+        unknown.append(imported.HEADERS)
+    if (
+        was_parsed
+        and b'"properties"' in request.body
+        and request.body == jsonio.dump(request.json, sort=True)
+    ):
+        unknown.append(imported.ORDER)
+    if imported.ORDER in headers.get(imported.UNKNOWN, "") and imported.ORDER not in unknown:
+        unknown.append(imported.ORDER)  # exported by us
+    return replace(call, request=replace(request, headers=headers)) if replaced else call, unknown
+
+
+def convert(file: reading.Foreign, path: Path, options: Options) -> Converted:
+    """What recording these calls would have stored. Token exchanges are left out, but their secrets count."""
+    calls = [call_of(exchange, options) for exchange in file.exchanges]
+    keying, kept, lost = Keying(options, calls), [], []
+    notes = [f"{file.left_out} gRPC or WebSocket exchange(s) are left out."] if file.left_out else []
+    try:
+        redactor_of(keying, [call for call in calls if role_of(call, options) == "token"])
+        for exchange, call in zip(file.exchanges, calls, strict=True):
+            role, host = role_of(call, options), call.endpoint.host
+            if role == "token":
+                notes.append(f"A token exchange with {host} is left out; replay makes up a token.")
+                continue
+            if role != "capture" and not hosts.chosen(host, call.endpoint.port, options):
+                notes.append(
+                    f"Calls to {host}, {_NOT_REPLAYED[role]}, replay only with include_hosts=[{host!r}]."
+                )
+            call, unknown = _without_placeholders(call, exchange.was_parsed, options)
+            kept.append((call, keying.sent(call.request, call.endpoint, call.tenant)))
+            lost.append(unknown)
+        recordings = keying.recordings(kept)
+    except RecursionError:
+        raise CassetteError(f"Cannot read the cassette {path}: it is nested too deeply.", path=path) from None
+    for index, (recording, unknown) in enumerate(zip(recordings, lost, strict=True)):
+        if unknown and (request := recording.request):
+            headers = {**request.headers, imported.UNKNOWN: ", ".join(unknown)}
+            recordings[index] = replace(recording, source=replace(request, headers=headers))
+    return Converted(recordings, list(dict.fromkeys(notes)))
+
+
+def recordings_of(file: StoredCalls) -> list[Recording]:
+    return list(map(file.recording, range(len(file.entries))))
+
+
+def calls_of(recordings: list[Recording], path: Path) -> list[Call]:
+    try:
+        return list(map(Call.of, recordings))
+    except ValueError:
+        raise CassetteError(f"Cannot read the cassette {path}: a call has a bad URL.", path=path) from None
+
+
 def load(path: str | os.PathLike[str]) -> Cassette:
-    """The calls in a cassette file."""
-    file = CassetteFile(path)
-    if not file.exists:
-        raise CassetteError(f"There is no cassette at {path}.", path=file.path)
-    return LoadedCassette(file.path, list(map(Call.of, file.recordings())), file.stats.bytes)
+    """The calls in a cassette file of ours, vcrpy's or cassetter's, or in a HAR file, without secrets."""
+    path = Path(path)
+    file = reading.read(path)
+    if isinstance(file, StoredCalls):
+        recordings = recordings_of(file)
+    else:
+        recordings = convert(file, path, settings.current().resolve({})).recordings
+    return LoadedCassette(path, calls_of(recordings, path), file.bytes)

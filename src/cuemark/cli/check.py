@@ -1,0 +1,123 @@
+"""`cuemark check`: prompt-cache faults and leaked secrets."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from pathlib import Path
+from textwrap import indent
+from typing import get_args
+
+from cuemark.cli import FOUND, add_json_option, counted, leaks, print_json
+from cuemark.cli.batch import Batch
+from cuemark.engine import loading, settings
+from cuemark.engine.keying import Keying
+from cuemark.prompt_cache.assertions import PromptCache
+from cuemark.prompt_cache.findings import Finding, Kind
+from cuemark.providers.calls import Call
+from cuemark.store import reading
+from cuemark.store.calls import StoredCalls
+from cuemark.wire.text import one_line, printable
+
+
+@dataclass(frozen=True, slots=True)
+class _Result:
+    calls: int
+    findings: list[Finding]
+    leaks: list[leaks.Leak]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="cassettes, or folders of them")
+    parser.add_argument("--only", choices=("cache", "secrets"), help="run one of the two checks")
+    parser.add_argument(
+        "--ignore",
+        action="append",
+        default=[],
+        choices=get_args(Kind),
+        metavar="KIND",
+        help="leave out a kind of finding, such as sliding-window; may be repeated",
+    )
+    parser.add_argument("--strict", action="store_true", help="also fail on the provider's own cache misses")
+    add_json_option(parser)
+
+
+def _by_test(file: StoredCalls | reading.Foreign, count: int) -> list[list[int]]:
+    """The tests that share a cassette do not continue each other's conversations."""
+    if not isinstance(file, StoredCalls):
+        return [list(range(count))]
+    groups: dict[str, list[int]] = {}
+    for index, entry in enumerate(file.entries):
+        for test in entry.get("tests") or [""]:
+            groups.setdefault(str(test), []).append(index)
+    return list(groups.values())
+
+
+def _findings(calls: list[Call], group: list[int], scrub: Callable[[str], str]) -> Iterator[Finding]:
+    for finding in PromptCache([calls[index] for index in group], scrub=scrub).findings:
+        previous = None if finding.previous is None else group[finding.previous]
+        yield replace(finding, call=group[finding.call], previous=previous)
+
+
+@dataclass(frozen=True, slots=True)
+class _Checker:
+    only: str | None
+
+    def __call__(self, path: Path) -> _Result:
+        file, options = reading.read(path), settings.current().resolve({})
+        if isinstance(file, StoredCalls):
+            calls = loading.calls_of(loading.recordings_of(file), path)
+        else:
+            calls = [loading.call_of(exchange, options) for exchange in file.exchanges]
+
+        # Learning a cassette's secrets is slow, and few cassettes have a finding that quotes text.
+        redactor = cache(lambda: loading.redactor_of(Keying(options, calls), calls))
+
+        def scrub(text: str) -> str:
+            return redactor().text(text)
+
+        groups = [] if self.only == "secrets" else _by_test(file, len(calls))
+        findings = dict.fromkeys(finding for group in groups for finding in _findings(calls, group, scrub))
+        found = [] if self.only == "cache" else leaks.find(calls, options.redact)
+        return _Result(len(calls), sorted(findings, key=lambda finding: finding.call), found)
+
+
+def _print(path: Path, findings: list[Finding], found: list[leaks.Leak]) -> None:
+    print(one_line(str(path), 4096))
+    for leak in found:
+        print(f"  [secret] Call {leak.call}: {leak.characters} characters in {one_line(leak.place)}.")
+    for finding in findings:
+        print(f"  [{finding.kind}] {indent(printable(str(finding)), '    ').lstrip()}")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    settings.current().resolve({})  # a bad option is one error, not one for each file
+    batch, files = Batch(arguments.paths), []
+    totals = dict.fromkeys(("cassettes", "calls", "faults", "provider_misses", "secrets"), 0)
+    for source, result in batch.map(_Checker(arguments.only), "Checking"):
+        findings = [finding for finding in result.findings if finding.kind not in arguments.ignore]
+        faults = sum(finding.app_fault for finding in findings)
+        counts = (1, result.calls, faults, len(findings) - faults, len(result.leaks))
+        totals = {name: total + count for (name, total), count in zip(totals.items(), counts, strict=True)}
+        if not findings and not result.leaks:
+            continue
+        if arguments.json:
+            found = {"findings": list(map(asdict, findings)), "secrets": list(map(asdict, result.leaks))}
+            files.append({"file": str(source.path), **found})
+        else:
+            _print(source.path, findings, result.leaks)
+    if arguments.json:
+        print_json({"totals": totals, "files": files, "errors": batch.errors})
+    else:
+        parts = [counted(totals["faults"], "prompt-cache fault")] if arguments.only != "secrets" else []
+        parts += [counted(totals["secrets"], "secret")] if arguments.only != "cache" else []
+        parts += (
+            [f"{totals['provider_misses']:,} missed by the provider"] if totals["provider_misses"] else []
+        )
+        parts += [counted(len(batch.errors), "error")] if batch.errors else []
+        checked = f"{counted(totals['calls'], 'call')} in {counted(totals['cassettes'], 'cassette')}"
+        print(f"Checked {checked}: {', '.join(parts)}.")
+    failed = totals["faults"] or totals["secrets"] or (arguments.strict and totals["provider_misses"])
+    return batch.status or (FOUND if failed else 0)

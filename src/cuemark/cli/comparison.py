@@ -1,0 +1,138 @@
+"""What differs between two lists of calls, apart from the ids and timings that differ on every recording."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from itertools import zip_longest
+from typing import Any, Literal
+
+from cuemark.engine import imported
+from cuemark.engine.differences import ABSENT, Difference, differences
+from cuemark.providers import keys
+from cuemark.providers.calls import Call
+from cuemark.wire import jsonio
+
+_IDS = frozenset(
+    {
+        *("id", "call_id", "tool_call_id", "tool_use_id", "toolUseId", "previous_response_id", "request_id"),
+        *("signature", "thoughtSignature", "thought_signature", "encrypted_content", "responseId"),
+        *("created", "created_at", "completed_at", "createTime", "system_fingerprint", "latencyMs"),
+        *("total_duration", "load_duration", "prompt_eval_duration", "eval_duration"),
+    }
+)
+# A tool's arguments and results are the user's own data, in which an `id` means something.
+_PAYLOADS = frozenset({"args", "arguments", "input", "json", "response", "properties"})
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """`before` and `after` are indexes of calls. One is None where only one side has the call."""
+
+    before: int | None
+    after: int | None
+    summary: str
+    differences: list[tuple[Literal["request", "answer"], Difference]]
+
+
+def _without_ids(value: Any, is_top: bool = False) -> Any:
+    if isinstance(value, list):
+        return [_without_ids(item) if isinstance(item, dict | list) else item for item in value]
+    return {
+        name: item
+        if not isinstance(item, dict | list) or (name in _PAYLOADS and not is_top)
+        else _without_ids(item)
+        for name, item in value.items()
+        if name not in _IDS or isinstance(item, dict | list)
+    }
+
+
+def _content(document: Any, body: bytes, has_ids: bool) -> dict[str, Any]:
+    if document is None:
+        return {"body": body.decode(errors="backslashreplace")} if body else {}
+    document = document if isinstance(document, dict) else {"body": document}
+    return dict(_without_ids(document, True) if has_ids else document)
+
+
+def _request(call: Call) -> dict[str, Any]:
+    request, endpoint = call.request, call.endpoint
+    envelope = {
+        "(endpoint)": f"{request.method} {endpoint.provider} {endpoint.plain}",
+        "(tenant)": call.tenant,
+        "(streamed)": keys.is_streamed(endpoint, request.json),
+        "(headers)": keys.keyed_headers(endpoint, request.headers),
+    }
+    body = keys.keyed_body(endpoint, request.json)
+    return envelope | _content(body, request.body, endpoint.api.name != "other")
+
+
+def _answer(call: Call) -> dict[str, Any]:
+    tools = [{"name": tool.name, "arguments": tool.arguments} for tool in call.tool_calls]
+    answer: dict[str, Any] = {
+        "status": call.status,
+        "ending": call.ending,
+        "text": call.text,
+        "tool_calls": tools,
+    }
+    if not answer["text"] and not tools and (call.endpoint.api.name == "other" or call.status != 200):
+        body = call.response.body
+        document = call.events if len(call.response.chunks) > 1 and call.events else jsonio.parse(body)
+        found = _content(document, body, True)
+        answer["response"] = {name: item for name, item in found.items() if name != "usage"}
+    return answer | {"usage": asdict(call.usage)}
+
+
+def _paired(before: list[bytes], after: list[bytes]) -> list[tuple[int | None, int | None]]:
+    """Equal requests pair up wherever they stand, as concurrent calls do; the rest pair up in order."""
+    waiting: dict[bytes, deque[int]] = {}
+    for index, request in enumerate(before):
+        waiting.setdefault(request, deque()).append(index)
+    pairs: list[tuple[int | None, int | None]] = []
+    new = []
+    for index, request in enumerate(after):
+        if waiting.get(request):
+            pairs.append((waiting[request].popleft(), index))
+        else:
+            new.append(index)
+    pairs += zip_longest(sorted(index for indexes in waiting.values() for index in indexes), new)
+    return sorted(pairs, key=lambda pair: (pair[0] if pair[1] is None else pair[1]) or 0)
+
+
+def _is_unknown(difference: Difference, *calls: Call) -> bool:
+    """Whether one side's recorder did not keep what differs."""
+    unknown = " ".join(call.request.headers.get(imported.UNKNOWN, "") for call in calls)
+    if difference.path.endswith("(their order)"):
+        return imported.ORDER in unknown
+    is_missing = difference.before is ABSENT or difference.after is ABSENT
+    return imported.HEADERS in unknown and is_missing and difference.path.startswith("(headers)")
+
+
+def _request_differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[Difference]:
+    for name in new | old:
+        one, other = old.get(name, ABSENT), new.get(name, ABSENT)
+        yield from differences(one, other, name)
+
+
+def compare(before: list[Call], after: list[Call]) -> Iterator[Change]:
+    """A difference in a prompt is given once, though each later turn repeats it."""
+    old_requests, new_requests = list(map(_request, before)), list(map(_request, after))
+    prints = [[jsonio.dump(request, sort=True) for request in side] for side in (old_requests, new_requests)]
+    told: set[tuple[str, bytes]] = set()
+    for old, new in _paired(*prints):
+        call = after[new] if new is not None else before[old or 0]
+        summary = f"{call.provider} {call.model or call.endpoint.path}"
+        if old is None or new is None:
+            yield Change(old, new, summary, [])
+            continue
+        found: list[tuple[Literal["request", "answer"], Difference]] = []
+        if jsonio.dump(old_requests[old]) != jsonio.dump(new_requests[new]):
+            for difference in _request_differences(old_requests[old], new_requests[new]):
+                sides = [None if side is ABSENT else [side] for side in (difference.before, difference.after)]
+                mark = difference.path, jsonio.dump(sides)
+                if mark not in told and not _is_unknown(difference, before[old], call):
+                    told.add(mark)
+                    found.append(("request", difference))
+        found += [("answer", difference) for difference in differences(_answer(before[old]), _answer(call))]
+        if found:
+            yield Change(old, new, summary, found)

@@ -1,0 +1,75 @@
+"""What `cuemark import` and `export` share: their options, writing without loss, and the account."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from cuemark.cli import TROUBLE, add_json_option, counted, print_json
+from cuemark.cli.batch import Batch
+from cuemark.store import disk
+from cuemark.wire.text import one_line
+
+
+def configure(parser: argparse.ArgumentParser, destination: str) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="cassettes, or folders of them")
+    parser.add_argument("--to", metavar="DIR", type=Path, help=destination)
+    parser.add_argument("--force", action="store_true", help="replace files that exist with other content")
+    parser.add_argument("--dry-run", action="store_true", help="say what would be written, and write nothing")
+    parser.add_argument(
+        "--no-collect", action="store_true", help="name files by their paths, without importing test modules"
+    )
+    add_json_option(parser)
+
+
+class Writer:
+    def __init__(self, batch: Batch, arguments: argparse.Namespace) -> None:
+        self._batch, self._arguments = batch, arguments
+        self._sources: dict[str, Path] = {}  # of each file written
+        self._written: list[dict[str, Any]] = []
+
+    def _refusal(self, sources: Sequence[Path], target: Path, data: bytes) -> str:
+        if other := self._sources.get(os.path.abspath(target).casefold()):
+            return f"{other} has the same name there"
+        if not target.exists():
+            return ""
+        if any(map(target.samefile, sources)):
+            return "that is the original itself. Give another folder with --to"
+        if not self._arguments.force and target.read_bytes() != data:
+            return "it exists with other content. Use --force to replace it"
+        return ""
+
+    def write(self, sources: Sequence[Path], target: Path, data: bytes, calls: int, notes: list[str]) -> None:
+        target = target.relative_to(cwd) if target.is_relative_to(cwd := Path.cwd()) else target
+        try:
+            refusal = self._refusal(sources, target, data)
+            if not refusal and not self._arguments.dry_run:
+                with disk.locked(target):
+                    disk.replace(target, data)
+        except OSError as error:
+            refusal = error.strerror or str(error)
+        if refusal:
+            self._batch.fail(sources[0], f"Cannot write {sources[0]} to {target}: {refusal}.")
+            return
+        self._sources[os.path.abspath(target).casefold()] = sources[0]
+        self._written.append(
+            {"from": list(map(str, sources)), "to": str(target), "calls": calls, "notes": notes}
+        )
+        if not self._arguments.json:
+            print(one_line(f"{' + '.join(map(str, sources))} -> {target}", 8192))
+            for note in notes:
+                print(f"  {one_line(note, 400)}")
+
+    def finish(self, failed: bool) -> int:
+        errors = self._batch.errors
+        if self._arguments.json:
+            print_json({"files": self._written, "errors": errors})
+        else:
+            calls = counted(sum(file["calls"] for file in self._written), "call")
+            verb = "Would write" if self._arguments.dry_run else "Wrote"
+            trouble = f"; {counted(len(errors), 'error')}" if errors else ""
+            print(f"{verb} {calls} in {counted(len(self._written), 'cassette')}{trouble}.")
+        return TROUBLE if failed else self._batch.status

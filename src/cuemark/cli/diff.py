@@ -1,0 +1,124 @@
+"""`cuemark diff`: what changed between two cassettes, or two folders of them."""
+
+from __future__ import annotations
+
+import argparse
+import filecmp
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cuemark.cli import FOUND, OK, TROUBLE, add_json_option, complain, counted, print_json
+from cuemark.cli.batch import Batch
+from cuemark.cli.comparison import Change, compare
+from cuemark.engine.differences import ABSENT
+from cuemark.engine.loading import load
+from cuemark.errors import CassetteError
+from cuemark.store import reading
+from cuemark.wire.text import one_line
+
+_SHOWN = 12  # differences of one call, in text
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("before", metavar="A", type=Path, help="a cassette, or a folder of them")
+    parser.add_argument("after", metavar="B", type=Path, help="another; the formats may differ")
+    add_json_option(parser)
+
+
+def _as_data(change: Change) -> dict[str, Any]:
+    listed = []
+    for part, difference in change.differences:
+        sides = {"before": difference.before, "after": difference.after}
+        listed.append(
+            {"part": part, "path": difference.path} | {n: v for n, v in sides.items() if v is not ABSENT}
+        )
+    return {"before": change.before, "after": change.after, "summary": change.summary, "differences": listed}
+
+
+def _as_lines(change: Change) -> Iterator[str]:
+    summary = one_line(change.summary)
+    if change.before is None or change.after is None:
+        number, how = (change.after, "added") if change.before is None else (change.before, "removed")
+        yield f"Call {number} is {how}: {summary}"
+        return
+    moved = "" if change.before == change.after else f" (was {change.before})"
+    yield f"Call {change.after}{moved}: {summary}"
+    for wanted in ("request", "answer"):
+        found = [difference for part, difference in change.differences if part == wanted]
+        for difference in found[:_SHOWN]:
+            before, after = difference.lines()
+            path = one_line(difference.path)
+            if path.startswith("usage."):
+                yield f"  {path}: {before} -> {after}"
+            else:
+                yield from (f"  {wanted} {path}:", f"    - {before}", f"    + {after}")
+        if len(found) > _SHOWN:
+            yield f"  and {len(found) - _SHOWN:,} more in the {wanted}"
+
+
+@dataclass(frozen=True, slots=True)
+class _Comparer:
+    """Compares a file of side A with its partner, which is found by name so that the work pickles small."""
+
+    before: Path
+    after: Path
+    as_json: bool
+
+    def partner(self, path: Path, *, backwards: bool = False) -> Path | None:
+        own, other = (self.after, self.before) if backwards else (self.before, self.after)
+        if path == own:
+            return other
+        same = other / path.relative_to(own)
+        twins = (same.with_name(reading.stem(path) + suffix) for suffix in reading.SUFFIXES)
+        return next(filter(Path.is_file, (same, *twins)), None)
+
+    def __call__(self, path: Path) -> tuple[Path | None, list[Any]]:
+        before, partner = load(path).calls, self.partner(path)
+        if partner is None:
+            return None, []
+        if partner.is_file() and filecmp.cmp(path, partner, shallow=False):
+            return partner, []
+        try:
+            changes = list(compare(before, load(partner).calls))
+        except reading.NotACassette as error:  # never to be passed over, as its partner is one
+            raise CassetteError(str(error), path=partner) from None
+        return partner, [_as_data(c) if self.as_json else "\n".join(_as_lines(c)) for c in changes]
+
+
+def _exists(path: Path) -> bool:
+    reading.read(path)
+    return True
+
+
+def run(arguments: argparse.Namespace) -> int:
+    before, after = arguments.before, arguments.after
+    if before.exists() and after.exists() and before.is_dir() != after.is_dir():
+        complain("diff compares two files or two folders.")
+        return TROUBLE
+    comparer, files = _Comparer(before, after, arguments.json), list[dict[str, Any]]()
+    old = Batch([before], may_be_empty=True)
+    new = Batch([after] if before.is_dir() else [], may_be_empty=True)
+    compared = 0
+    for source, (partner, changes) in old.map(comparer, "Comparing"):
+        compared += 1
+        if changes or not partner:
+            files.append({"before": str(source.path), "after": partner and str(partner), "changes": changes})
+    new.sources = [s for s in new.sources if not comparer.partner(s.path, backwards=True)]
+    files += [{"before": None, "after": str(s.path), "changes": []} for s, _ in new.map(_exists, "Reading")]
+    errors = old.errors + new.errors
+    if not compared and not files and not errors:
+        raise CassetteError(f"There is no cassette in {before} or {after}.")
+    if arguments.json:
+        print_json({"files": files, "errors": errors})
+    else:
+        for file in files:
+            names = [one_line(file[side], 4096) for side in ("before", "after") if file[side]]
+            if len(names) == 1:
+                print(f"{'Removed' if file['before'] else 'Added'}: {names[0]}")
+            else:
+                print(f"--- {names[0]}", f"+++ {names[1]}", *file["changes"], "", sep="\n")
+        if files or not errors:
+            print(f"{counted(len(files), 'cassette')} changed." if files else "No differences.")
+    return TROUBLE if errors else FOUND if files else OK

@@ -1,0 +1,250 @@
+"""`cuemark show`: conversations as a person reads them.
+
+Each call shows only what its prompt adds to an earlier one. Text from the cassette is always
+indented or on a labelled line, so none of it can pass for a heading.
+"""
+
+from __future__ import annotations
+
+import argparse
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from cuemark.cli import OK, add_json_option, print_json
+from cuemark.cli.batch import Batch
+from cuemark.engine.loading import load
+from cuemark.errors import CassetteError
+from cuemark.prompt_cache.blocks import Block, as_text
+from cuemark.prompt_cache.prompts import Prompt, PromptReader, shared
+from cuemark.providers.calls import Call
+from cuemark.wire.jsonio import dig
+from cuemark.wire.text import one_line, printable
+
+_RECENT = 16  # earlier calls that a call may continue
+_BODY_CHARS = 2000
+_LABEL = 12
+_CALL_FIELDS = ("function", "toolUse", "functionCall", "function_call")
+_RESULT_FIELDS = ("toolResult", "functionResponse", "function_response")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="cassettes, or folders of them")
+    parser.add_argument("--full", action="store_true", help="show every prompt and body whole")
+    parser.add_argument(
+        "--textconv",
+        action="store_true",
+        help="for git: leave out timing, and print a file that cannot be read as it is",
+    )
+    add_json_option(parser)
+
+
+def _first(value: Any, *names: str) -> Any:
+    return next((found for name in names if (found := dig(value, name)) is not None), None)
+
+
+def _part(block: Block) -> tuple[str, str]:
+    """A label for a block of any API, and its text."""
+    value = block.value
+    if isinstance(value, str):
+        return block.role, value
+    if block.role == "tools":
+        tool = _first(value, "function", "toolSpec") or value
+        if not isinstance(name := dig(tool, "name"), str):
+            return "tool", as_text(tool)
+        rest = {field: item for field, item in tool.items() if field not in ("name", "description")}
+        return "tool", f"{name}: {tool.get('description', '')}".rstrip(": ") + (
+            f"\n{as_text(rest)}" if rest else ""
+        )
+    if block.role == "tool":
+        result = _first(_first(value, *_RESULT_FIELDS) or value, "content", "output", "response")
+        return "tool result", as_text(value if result is None else result)
+    called = _first(value, *_CALL_FIELDS) or value
+    if (arguments := _first(called, "arguments", "input", "args")) is not None and dig(called, "name"):
+        return "tool call", f"{called['name']}({as_text(arguments)})"
+    if isinstance(thought := _first(value, "thinking", "reasoning_content", "reasoning"), str):
+        return "thinking", thought
+    return block.role, as_text(value)
+
+
+def _body(data: bytes, full: bool) -> str:
+    try:
+        text = data.decode()
+    except UnicodeDecodeError:
+        return f"({len(data):,} bytes that are not text)"
+    return text if full or len(text) <= _BODY_CHARS else f"{text[:_BODY_CHARS]}… ({len(data):,} bytes)"
+
+
+def _settings(call: Call) -> dict[str, Any]:
+    """The fields of a request that are not its prompt."""
+    body = call.request.json
+    layout = call.endpoint.api.layout(body, call.provider, call.model or "")
+    prompt = {s.path for s in (layout.sections if layout else ()) if s.kind != "setting"}
+    # Bedrock keeps the tools and the tool choice in one field.
+    rest = {
+        name: {inner: item for inner, item in value.items() if f"{name}.{inner}" not in prompt}
+        if isinstance(value, dict)
+        else value
+        for name, value in sorted(body.items())
+        if name not in prompt and name != "model"
+    }
+    return {name: value for name, value in rest.items() if value != {}}
+
+
+@dataclass(frozen=True, slots=True)
+class _Earlier:
+    index: int
+    prompt: Prompt
+    answer: set[str | None]  # its text, and the ids of its tool calls
+
+
+def _news(prompt: Prompt, recent: deque[_Earlier]) -> tuple[dict[str, Any], list[Block]]:
+    """How a prompt relates to an earlier one, and the blocks that have not been shown."""
+    blocks = prompt.blocks
+    common, earlier = max(
+        ((shared(earlier.prompt.blocks, blocks), earlier) for earlier in reversed(recent)),
+        key=lambda pair: pair[0],
+        default=(0, None),
+    )
+    if earlier is None or not any(block.size for block in blocks[:common]):
+        return {}, blocks
+    if common < len(earlier.prompt.blocks):
+        return {"begins_like": earlier.index}, blocks[common:]
+    if common == len(blocks):
+        return {"repeats": earlier.index}, []
+    rest = blocks[common:]
+    echo = next((at for at, block in enumerate(rest) if block.role != "assistant"), len(rest))
+    fresh = [block for block in rest[:echo] if (block.tool_id or block.text) not in earlier.answer]
+    return {"continues": earlier.index}, fresh + rest[echo:]
+
+
+def transcript(calls: list[Call], full: bool) -> Iterator[dict[str, Any]]:
+    reader, recent = PromptReader(), deque[_Earlier](maxlen=0 if full else _RECENT)
+    for index, call in enumerate(calls):
+        response, text, tool_calls = call.response, call.text, call.tool_calls
+        shown: dict[str, Any] = {
+            "call": index,
+            "key": call.key,
+            "provider": call.provider,
+            "model": call.model,
+        }
+        shown |= {"method": call.request.method, "url": call.request.url, "recorded_at": call.recorded_at}
+        if prompt := reader.of_call(call):
+            relation, blocks = _news(prompt, recent)
+            parts = [_part(block) for block in blocks if block.role != "setting"]
+            shown |= relation | {"settings": _settings(call)}
+            shown["prompt"] = [{"role": role, "text": content} for role, content in parts]
+            recent.append(_Earlier(index, prompt, {text, *(tool.id for tool in tool_calls)}))
+        elif call.request.body:
+            shown["request_body"] = _body(call.request.body, full)
+        shown |= {"status": call.status, "ending": call.ending, "text": text}
+        shown["tool_calls"] = [{"name": t.name, "arguments": t.arguments, "id": t.id} for t in tool_calls]
+        if not text and not tool_calls and response.chunks:
+            shown["response_body"] = _body(response.body, full)
+        yield shown | {
+            "usage": asdict(call.usage),
+            "frames": len(response.chunks),
+            "first_frame_ms": response.offsets_ms[0] if response.offsets_ms else None,
+            "end_ms": response.end_ms,
+        }
+
+
+def _labelled(label: str, text: str) -> str:
+    first, *rest = printable(text.replace("\r\n", "\n")).split("\n")
+    lines = [f"  {one_line(label, 30):<{_LABEL}} {first}", *(f"{'':<{_LABEL + 3}}{line}" for line in rest)]
+    return "\n".join(line.rstrip(" ") if not line.strip() else line for line in lines)
+
+
+def _tokens(usage: dict[str, int | None]) -> str:
+    names = {
+        "input_tokens": "in",
+        "cache_read": "from cache",
+        "cache_write": "to cache",
+        "output_tokens": "out",
+    }
+    return ", ".join(
+        f"{count:,} {label}" for name, label in names.items() if (count := usage[name]) is not None
+    )
+
+
+def _timing(call: dict[str, Any]) -> str:
+    if call["end_ms"] is None:
+        return f"{call['frames']:,} frames, timing unknown" if call["frames"] > 1 else "unknown"
+    if call["frames"] < 2 or call["first_frame_ms"] is None:
+        return f"{call['end_ms']:,.0f} ms"
+    first, end = call["first_frame_ms"], call["end_ms"]
+    return f"{call['frames']:,} frames, the first at {first:,.0f} ms, the end at {end:,.0f} ms"
+
+
+def _lines(calls: list[dict[str, Any]], timing: bool) -> Iterator[str]:
+    settings = None
+    for call in calls:
+        target = (
+            f"{call['provider']} {call['model'] or ''}"
+            if "prompt" in call
+            else f"{call['method']} {call['url']}"
+        )
+        links = [
+            f" ({how.replace('_', ' ')} call {call[how]})"
+            for how in ("continues", "repeats", "begins_like")
+            if how in call
+        ]
+        yield f"Call {call['call']}: {one_line(target.strip(), 400)}{''.join(links)}"
+        if call.get("settings", settings) != settings and (settings := call["settings"]):
+            yield _labelled(
+                "settings", ", ".join(f"{name}={as_text(value)}" for name, value in settings.items())
+            )
+        parts = [(part["role"], part["text"]) for part in call.get("prompt", ())]
+        parts += [
+            ("request", call.get("request_body")),
+            ("status", str(call["status"]) if call["status"] != 200 else ""),
+            ("answer", call["text"]),
+            *(("tool call", f"{tool['name']}({as_text(tool['arguments'])})") for tool in call["tool_calls"]),
+            ("response", call.get("response_body")),
+            ("ending", call["ending"] if call["ending"] != "complete" else ""),
+            ("tokens", _tokens(call["usage"])),
+            ("timing", _timing(call) if timing else ""),
+        ]
+        yield from (_labelled(label, text) for label, text in parts if text)
+        yield ""
+
+
+@dataclass(frozen=True, slots=True)
+class _Shower:
+    full: bool
+    as_json: bool
+    timing: bool
+
+    def __call__(self, path: Path) -> Any:
+        calls = list(transcript(load(path).calls, self.full))
+        return calls if self.as_json else "\n".join(_lines(calls, self.timing))
+
+
+def _textconv(path: Path, shower: _Shower) -> str:
+    """git gives up on the whole diff if this fails, as it would for a file in mid-merge."""
+    try:
+        return str(shower(path))
+    except (CassetteError, RecursionError):
+        if not path.is_file():
+            raise
+        return printable(path.read_text("utf-8", errors="replace"))
+
+
+def run(arguments: argparse.Namespace) -> int:
+    shower = _Shower(arguments.full, arguments.json and not arguments.textconv, not arguments.textconv)
+    if arguments.textconv:
+        print(*(_textconv(Path(path), shower) for path in arguments.paths), sep="\n", end="")
+        return OK
+    batch, files = Batch(arguments.paths), []
+    for source, shown in batch.map(shower, "Reading"):
+        if arguments.json:
+            files.append({"file": str(source.path), "calls": shown})
+        elif source.folder or len(arguments.paths) > 1:
+            print(f"== {one_line(str(source.path), 4096)}\n{shown}")
+        else:
+            print(shown, end="")
+    if arguments.json:
+        print_json({"files": files, "errors": batch.errors})
+    return batch.status

@@ -1,0 +1,136 @@
+"""Watching the calls of a test that vcrpy records and replays.
+
+Each call is the request as the app sends it now, with the answer that vcrpy gave. vcrpy matches on
+the URL by default, so the request in its file may be another.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from cuemark.engine import hosts, settings
+from cuemark.engine.cassette import Calls, Cassette
+from cuemark.engine.keying import Keying
+from cuemark.engine.options import Options
+from cuemark.intercept.use import InUse
+from cuemark.providers import keys
+from cuemark.providers.calls import Call
+from cuemark.providers.endpoints import resolve
+from cuemark.store import dialects
+from cuemark.store.allowance import Allowance
+from cuemark.wire import uploads
+
+_WATCHED = pytest.StashKey[Calls]()
+_PLUGIN = "cuemark-beside-vcr"
+
+
+class _Watched(Calls):
+    def __init__(self, theirs: Any, options: Options) -> None:
+        super().__init__(Path(theirs._path), [])
+        self._options = options
+        self._keying = Keying(options, self.calls)
+        self._lock = threading.RLock()
+        # vcrpy has no hook for a replayed call. Every call that it records passes through
+        # `_append_filtered_request` in version 10, and through `append` in version 8.
+        adding = "_append_filtered_request" if hasattr(theirs, "_append_filtered_request") else "append"
+        play, add = theirs.play_response, getattr(theirs, adding)
+
+        def played(request: Any) -> Any:
+            response = play(request)
+            self._note(request, response, replayed=True)
+            return response
+
+        def added(request: Any, response: Any) -> None:
+            add(request, response)
+            self._note(request, response, replayed=False)
+
+        theirs.play_response = played
+        setattr(theirs, adding, added)
+
+    def scrub(self, message: str) -> str:
+        with self._lock:
+            return self._keying.redactor().text(message)
+
+    def _note(self, sent: Any, answer: Any, *, replayed: bool) -> None:
+        body = sent.body
+        parts = {"method": sent.method, "uri": sent.uri, "headers": dict(sent.headers)}
+        parts["body"] = body.read() if hasattr(body, "read") else body
+        if hasattr(parts["body"], "__next__"):
+            parts["body"] = dialects.Chunks(parts["body"])
+        try:
+            exchange = dialects.exchange({"request": parts, "response": answer}, Allowance(0))
+        except dialects.MALFORMED:  # such as aiohttp's FormData; watching must not break the call
+            return
+        request, options = exchange.request, self._options
+        endpoint, steady = resolve(request.url, options.providers), uploads.steady(request)
+        if hosts.role(request, endpoint, steady.json, options) != "capture":
+            return
+        tenant = options.tenant if isinstance(options.tenant, str) else options.tenant(request)
+        key = keys.key_of(steady, steady.json, endpoint, tenant, options.key_headers)
+        call = Call(key, endpoint, request, exchange.response, replayed, tenant, exchange.recorded_at)
+        with self._lock:
+            self.calls.append(call)
+        for observer in self.observers:
+            observer(call)
+
+
+def _keep(node: pytest.Item, calls: Calls) -> Calls:
+    node.stash[_WATCHED] = calls
+    node.addfinalizer(lambda: node.stash.__delitem__(_WATCHED))  # a plugin may run the test again
+    return calls
+
+
+def _is_vcrpys(value: object) -> bool:
+    return hasattr(value, "play_response") and hasattr(value, "_path")
+
+
+class _Early:
+    """Starts to watch as vcrpy's cassette opens, since other fixtures may call before ours are set up."""
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, object, object]:
+        value = yield
+        if (
+            fixturedef.argname in ("vcr", "vcr_cassette")
+            and fixturedef.scope == "function"
+            and {"prompt_cache", "ledger"}.intersection(request.fixturenames)
+            and _is_vcrpys(value)
+            and _WATCHED not in request.node.stash
+        ):
+            _keep(request.node, _Watched(value, settings.current().resolve({})))
+        return value
+
+
+def prepare(config: pytest.Config) -> None:
+    """Call this before a test that has vcrpy's marker and asks for our fixtures."""
+    if not config.pluginmanager.has_plugin(_PLUGIN):
+        config.pluginmanager.register(_Early(), _PLUGIN)
+
+
+def watch(request: pytest.FixtureRequest) -> Calls:
+    """The calls of the running test."""
+    __tracebackhide__ = True
+    node = request.node
+    # pytest-vcr has both fixtures, and its cassette is the first. pytest-recording has the second.
+    names = [name for name in ("vcr_cassette", "vcr") if name in request.fixturenames]
+    theirs = request.getfixturevalue(names[0]) if names else NotImplemented
+    if _WATCHED in node.stash:
+        found: Calls = node.stash[_WATCHED]
+        return found
+    options = settings.current().resolve({})
+    if theirs is None:  # --disable-recording: the calls are live
+        in_use = InUse(Cassette(node.path, options, live=True))
+        request.addfinalizer(in_use.__exit__)
+        return _keep(node, in_use.__enter__())
+    if not _is_vcrpys(theirs):
+        pytest.fail(
+            "This test has @pytest.mark.vcr, but neither pytest-recording nor pytest-vcr has opened a "
+            "cassette for it, so there are no calls to watch. Install one, or use @pytest.mark.cassette.",
+            pytrace=False,
+        )
+    return _keep(node, _Watched(theirs, options))

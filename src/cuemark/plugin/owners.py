@@ -1,0 +1,58 @@
+"""A plugin for `cuemark import` and `export`: it writes down where each test's cassettes live.
+
+vcrpy's plugins replace characters in a test's name and leave out its outer classes, so only the
+collected test can say which file of theirs belongs with which of ours.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from cuemark.errors import OptionError
+from cuemark.plugin import naming, runner_of
+
+_FORBIDDEN = re.compile(r"""[<>?%*:|"'/\\]""")
+_MAX_NAME = 255 - len(".yaml")
+_items: list[pytest.Item] = []
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--cassette-owners", metavar="FILE", help="write each test's cassette names to FILE")
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    _items.append(item)
+
+
+def _their_names(item: pytest.Item) -> list[str]:
+    """As pytest-recording names the cassette, then as pytest-vcr does."""
+    owner = getattr(item, "cls", None)
+    plain = f"{owner.__name__}.{item.name}" if owner else item.name
+    marker = item.get_closest_marker("default_cassette")
+    name = str(marker.args[0]) if marker and marker.args else _FORBIDDEN.sub("-", plain)
+    if len(name) > _MAX_NAME:
+        digest = hashlib.md5(name.encode(), usedforsecurity=False).hexdigest()
+        name = f"{name[: _MAX_NAME - len(digest) - 3]}...{digest}"
+    return [name] if marker else list(dict.fromkeys([name, plain]))
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    runner, tests = runner_of(session.config), list[dict[str, Any]]()
+    runner.collected += [item for item in _items if item.get_closest_marker("vcr")]
+    for item in _items:
+        try:
+            ours = runner.path_of(item).relative_to(runner.root / naming.FOLDER)
+        except (OptionError, ValueError):
+            continue
+        extras = [str(path) for marker in item.iter_markers("vcr") for path in marker.args]
+        tests.append(
+            {"source": str(item.path), "ours": str(ours), "names": _their_names(item), "extras": extras}
+        )
+    found = {"root": str(runner.root), "tests": tests, "errors": session.testsfailed}
+    Path(session.config.getoption("--cassette-owners")).write_text(json.dumps(found))
