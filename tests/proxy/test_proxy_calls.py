@@ -12,7 +12,7 @@ import pytest
 from proxied import CHAT, ask, opened, serving
 from scripted import DONE, DROP, Reply, Server, chat, completion, delta, json_reply, sse_reply
 
-from cuemark import CassetteMiss
+from cuemark import CassetteMiss, faults
 
 STREAM = chat(stream=True)
 
@@ -97,6 +97,7 @@ def test_a_miss_reaches_an_sdk_once_with_its_message(server, replay, sdk):
 
 def _leave_after_one_frame(port):
     with opened(port, STREAM) as response:
+        time.sleep(0.1)
         return response.readline()
 
 
@@ -110,8 +111,9 @@ def test_a_child_that_leaves_early_replays_and_one_that_reads_on_misses(
             _leave_after_one_frame(proxy.port)
         else:
             send(server.chat_url, STREAM, limit=1)
-    with serving(replay(), server) as proxy:
-        assert _leave_after_one_frame(proxy.port) == delta("a")[:-1]
+    for pace in ("burst", "virtual"):
+        with serving(replay(replay=pace), server) as proxy:
+            assert _leave_after_one_frame(proxy.port) == delta("a")[:-1]
     with (
         pytest.raises(CassetteMiss, match="read further"),
         serving(replay(), server) as proxy,
@@ -133,6 +135,19 @@ def test_a_connection_dropped_before_the_head_is_dropped_for_the_child(server, r
     for use in (record(), replay()):
         with serving(use, server) as proxy, pytest.raises(http.client.RemoteDisconnected):
             ask(proxy.port)
+
+
+def test_an_injected_fault_reaches_the_child_and_the_true_answer_is_saved(server, record, replay):
+    server.reply(sse_reply(delta("a"), delta("b"), DONE))
+    with serving(record(), server) as proxy:
+        proxy.cassette.inject(faults.disconnect(after=1))
+        with pytest.raises(http.client.IncompleteRead) as error:
+            ask(proxy.port, STREAM)
+    assert error.value.partial == delta("a")
+    with serving(replay(), server) as proxy:
+        proxy.cassette.inject(faults.rate_limit())
+        assert ask(proxy.port, STREAM).status == 429
+        assert ask(proxy.port, STREAM).body == delta("a") + delta("b") + DONE
 
 
 def test_an_unreachable_upstream_is_named(server, record):

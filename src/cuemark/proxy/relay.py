@@ -10,18 +10,21 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import urljoin, urlsplit
 
+from cuemark.engine import realtime
 from cuemark.engine.cassette import Cassette
 from cuemark.engine.playback import Broken, Playback
 from cuemark.engine.read_ahead import AsyncReadAhead
 from cuemark.engine.recorder import Recorder
 from cuemark.errors import CassetteMiss
+from cuemark.intercept.httpx_ import classify
 from cuemark.proxy import access
 from cuemark.proxy.connection import Connection
 from cuemark.proxy.upstreams import Upstreams
-from cuemark.wire.messages import Ending, Headers, Request
+from cuemark.wire.messages import Headers, Request
 from cuemark.wire.text import one_line
 
 if TYPE_CHECKING:
@@ -34,6 +37,7 @@ _NOT_SENT = _HOP_BY_HOP | {"host", "expect", "content-length", "proxy-authorizat
 # A browser's cookies for loopback belong to every local app, whatever its port.
 _NOT_SENT_FOR_PAGES = _NOT_SENT | {"origin", "referer", "cookie"}
 _CONNECT_TIMEOUT_S = 30
+_HANG_UP_GRACE_S = 2
 
 
 def _forwarded(headers: Mapping[str, str]) -> dict[str, str]:
@@ -42,14 +46,6 @@ def _forwarded(headers: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in headers.items() if name not in dropped} | {
         "accept-encoding": "identity"
     }
-
-
-def _classify(error: BaseException) -> Ending:
-    import httpx2
-
-    if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-        return "unreachable"
-    return "dropped" if isinstance(error, Exception) else "cancelled"
 
 
 class Relay:
@@ -119,13 +115,22 @@ class Relay:
             await self._play(decision.instead(), request, child)
 
     async def _play(self, playback: Playback, request: Request, child: Connection) -> None:
-        if playback.response.ending == "closed":
-            # How far a child reads cannot be seen from here, only whether it hangs up in time.
-            playback.response = replace(playback.response, ending="cancelled")
-        await playback.await_head(None)
-        self._head(playback.response.status, playback.headers(request.method), request, child)
-        async for chunk in playback.achunks(None):
-            await child.write(chunk)
+        response = playback.response
+        was_left = response.ending in ("closed", "cancelled")
+        if was_left:
+            playback.response = replace(response, ending="closed")  # so reading on is a miss at once
+        leaves_at = realtime.now() + (response.end_ms or 0) / 1000 + _HANG_UP_GRACE_S
+        chunks = playback.achunks(None)
+        if response.status or not was_left:
+            await playback.await_head(None)
+            self._head(response.status, playback.headers(request.method), request, child)
+            for _ in response.chunks:
+                await child.write(await anext(chunks, b""))
+        if was_left:
+            # How far a child reads cannot be seen from here, only whether it hangs up in time. Its
+            # clock is real, whatever the pace of the replay.
+            await realtime.sleep(max(0, leaves_at - realtime.now()))
+        await anext(chunks, b"")  # the ending, which raises unless it is complete
         child.end()
 
     def _head(self, status: int, headers: Headers, request: Request, child: Connection) -> None:
@@ -173,7 +178,7 @@ class Relay:
             chunks: AsyncIterator[bytes] = aiter(response.stream)
             if recorder:
                 recorder.head(response.status_code, headers)
-                chunks = reader = AsyncReadAhead(chunks, recorder, _classify)
+                chunks = reader = AsyncReadAhead(chunks, recorder, partial(classify, httpx2))
             if is_served:
                 self._head(response.status_code, headers, request, child)
             async for chunk in chunks:
@@ -183,9 +188,9 @@ class Relay:
                 child.end()
         except BaseException as error:
             if recorder:
-                recorder.end(_classify(error))
+                recorder.end(classify(httpx2, error))
             if isinstance(error, httpx2.TransportError):
-                raise Broken(_classify(error), str(error) or type(error).__name__) from None
+                raise Broken(classify(httpx2, error), str(error) or type(error).__name__) from None
             raise
         finally:
             with suppress(asyncio.CancelledError):  # a child that has its answer may hang up during this
