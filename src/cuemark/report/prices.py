@@ -1,0 +1,68 @@
+"""US dollars, from the list prices that come with genai-prices. Nothing is fetched."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cache
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from cuemark.providers.base import Usage
+from cuemark.providers.calls import Call
+
+if TYPE_CHECKING:
+    from genai_prices.data_snapshot import DataSnapshot
+
+
+@cache
+def are_installed() -> bool:
+    return find_spec("genai_prices") is not None
+
+
+@cache
+def _bundled() -> DataSnapshot:
+    # The module's own `calc_price` would use whatever the app under test has downloaded.
+    from genai_prices.data import providers
+    from genai_prices.data_snapshot import DataSnapshot
+
+    return DataSnapshot(providers=providers, from_auto_update=False)
+
+
+def _recorded(call: Call) -> datetime | None:
+    try:
+        return datetime.fromisoformat(call.recorded_at or "").astimezone(UTC)
+    except (ValueError, OverflowError):
+        return None
+
+
+def cost(call: Call, model: str | None, usage: Usage) -> float | None:
+    """The price of `usage` when `call` was recorded. A model's name alone does not say who charges."""
+    endpoint = call.endpoint
+    sellers: list[tuple[str | None, str | None]] = [(endpoint.provider, None)] if endpoint.known else []
+    if not endpoint.loopback:
+        sellers.append((None, f"https://{endpoint.host}{endpoint.path}"))
+    if not (sellers and model and usage.input_tokens is not None and are_installed()):
+        return None
+    import genai_prices
+
+    for provider, url in sellers:
+        with suppress(LookupError, ValueError):  # an unknown model, or counts that contradict each other
+            counts = genai_prices.Usage(
+                input_tokens=usage.input_tokens,
+                output_tokens=usage.output_tokens,
+                cache_read_tokens=usage.cache_read,
+                cache_write_tokens=usage.cache_write,
+            )
+            return float(_bundled().calc(counts, model, provider, url, _recorded(call)).total_price)
+    return None
+
+
+def waste(call: Call, model: str | None, usage: Usage, tokens_lost: int) -> float | None:
+    """How much less the call would have cost, had it read `tokens_lost` more from the cache."""
+    read, written = usage.cache_read or 0, usage.cache_write or 0
+    regained = max(0, min(tokens_lost, (usage.input_tokens or 0) - read))
+    mended = replace(usage, cache_read=read + regained, cache_write=max(0, written - regained))
+    paid, due = cost(call, model, usage), cost(call, model, mended)
+    return None if paid is None or due is None else max(0, paid - due)

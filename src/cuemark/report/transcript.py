@@ -1,0 +1,65 @@
+"""What each call adds to its conversation. A prompt repeats its history, which is shown only once."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from cuemark.prompt_cache.blocks import as_text
+from cuemark.prompt_cache.labels import labelled, tool_name
+from cuemark.prompt_cache.prompts import Prompt, shared
+from cuemark.providers.calls import Call
+from cuemark.wire.jsonio import dig
+
+
+class Line(NamedTuple):
+    role: str
+    text: str
+    style: Literal["", "note", "changed", "answer", "error"] = ""
+
+
+class Sent(NamedTuple):
+    number: int
+    call: Call
+    prompt: Prompt
+
+
+def _echoes(call: Call) -> set[str]:
+    """What marks a block as this call's answer, sent back."""
+    return {call.text.strip(), *(tool.id for tool in call.tool_calls if isinstance(tool.id, str))}
+
+
+def prompt_lines(prompt: Prompt, previous: Sent | None, is_break: bool) -> Iterator[Line]:
+    blocks, old = prompt.blocks, previous.prompt.blocks if previous else []
+    common = shared(old, blocks)
+    repeated, new, last_repeated = Counter(old[common:]), [], common
+    for at in range(common, len(blocks)):
+        if repeated[blocks[at]]:
+            repeated[blocks[at]] -= 1
+            last_repeated = at
+        else:
+            new.append(at)
+    if previous:
+        yield Line("", f"Continues call {previous.number}", "note")
+    if any(blocks[at].role == "tools" for at in new):
+        # Only names: the definition of a remote tool holds its credentials.
+        names = ", ".join(tool_name(block) for block in blocks if block.role == "tools")
+        yield Line("tools", names, "changed" if is_break else "")
+    echoes = _echoes(previous.call) if previous and new else set()
+    for at in new:
+        block = blocks[at]
+        is_changed = is_break and at <= max(last_repeated, prompt.head - 1)
+        is_echo = block.role == "assistant" and (block.tool_id or block.text.strip()) in echoes
+        if block.role not in ("setting", "tools") and (is_changed or not is_echo):
+            yield Line(*labelled(block), "changed" if is_changed else "")
+
+
+def answer_lines(call: Call) -> Iterator[Line]:
+    if call.text:
+        yield Line("answer", call.text, "answer")
+    for tool in call.tool_calls:
+        yield Line("tool call", f"{tool.name}({as_text(tool.arguments)})", "answer")
+    for event in call.events[-2:]:  # a stream's error is its last event, or comes just before that
+        if error := event.get("error") or (call.status >= 400 and event.get("message")):
+            yield Line("error", as_text(dig(error, "message") or error), "error")
