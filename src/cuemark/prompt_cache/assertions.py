@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
-from cuemark.prompt_cache.audit import Audit, Step
+from cuemark.prompt_cache.audit import Audit
 from cuemark.prompt_cache.findings import Finding, Row
+from cuemark.prompt_cache.steps import Step
 from cuemark.providers.calls import Call
 from cuemark.wire.text import one_line
 
@@ -102,9 +103,13 @@ class PromptCache:
         """Fail if anything before the mark was changed, dropped or reordered."""
         self._check("The prompt changed before the mark.", lambda finding: finding.before_mark)
         steps = self._with_sequels()
-        if not any(step.mark for step in steps if step.previous):
+        faced_a_mark = any(step.previous and step.previous.mark for step in steps)
+        if not faced_a_mark and (self.breaks or not any(step.mark for step in steps)):
             why = _why_uncached(self._with_usage())
-            _fail(f"Nothing to judge: the mark stayed at 0, so nothing lay before it.{why}", self.findings)
+            _fail(
+                f"Nothing to judge: the mark was 0 at every call, so nothing lay before it.{why}",
+                self.findings,
+            )
 
     def assert_prefix_stable(self) -> None:
         """Fail unless each request extends the one before it in its conversation."""

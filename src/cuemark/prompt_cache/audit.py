@@ -8,65 +8,17 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import datetime
-from functools import cached_property
+from dataclasses import replace
 
 from cuemark.prompt_cache import markers
 from cuemark.prompt_cache.causes import explain
 from cuemark.prompt_cache.conversations import Conversations, Turn
-from cuemark.prompt_cache.findings import Finding, Row
+from cuemark.prompt_cache.findings import Finding
+from cuemark.prompt_cache.misses import add_misses
 from cuemark.prompt_cache.prompts import PromptReader
-from cuemark.prompt_cache.ruler import Ruler
-from cuemark.prompt_cache.simulator import SimulatedCache
+from cuemark.prompt_cache.steps import Step, scope
 from cuemark.providers.base import Usage
 from cuemark.providers.calls import PENDING, Call
-
-
-@dataclass(eq=False)
-class Step:
-    """What is known of a conversation after one of its calls."""
-
-    turn: Turn
-    usage: Usage
-    previous: Step | None
-    conversation: int
-    counts: list[tuple[int, int]] = field(default_factory=list)  # bytes and tokens of this prompt's prefixes
-    mark: int = 0  # never falls
-    confirmed: int = 0  # the part of the mark that this prompt still begins with
-    findings: list[Finding] = field(default_factory=list)
-
-    @cached_property
-    def ruler(self) -> Ruler:
-        return Ruler(self.counts)
-
-    def tokens(self, position: int) -> int:
-        return self.ruler.tokens(self.turn.prompt.offsets[position])
-
-    @property
-    def row(self) -> Row:
-        call, usage = self.turn.call, self.usage
-        return Row(
-            call=self.turn.index,
-            conversation=self.conversation,
-            provider=call.provider,
-            model=call.model,
-            mark_tokens=self.mark,
-            input_tokens=usage.input_tokens,
-            cache_read=usage.cache_read,
-            cache_write=usage.cache_write,
-        )
-
-
-def _scope(call: Call) -> tuple[str, ...]:
-    return call.provider, call.endpoint.site, call.endpoint.api.name, call.tenant
-
-
-def _sent_s(call: Call) -> float | None:
-    try:
-        return datetime.fromisoformat(call.recorded_at or "").timestamp()
-    except ValueError:
-        return None
 
 
 class Audit:
@@ -85,7 +37,7 @@ class Audit:
     def steps(self) -> list[Step]:
         for call in self._calls[self._seen :]:
             if prompt := self._reader.of_call(call):
-                self._turns.append(self._scopes[_scope(call)].add(self._seen, call, prompt))
+                self._turns.append(self._scopes[scope(call)].add(self._seen, call, prompt))
             self._seen += 1
         ended = [
             turn for turn in self._turns if turn not in self._usage and turn.call.response is not PENDING
@@ -111,7 +63,7 @@ class Audit:
                     told.add((number, finding.kind))
                     step.findings.append(finding)
         found = list(steps.values())
-        _add_misses(found)
+        add_misses(found)
         for step in found:
             step.findings = [replace(finding, conversation=step.conversation) for finding in step.findings]
         return found
@@ -190,53 +142,3 @@ def _lost_markers(previous: Step, turn: Turn) -> list[Finding]:
     earlier = previous.previous.turn.prompt if previous.previous else None
     found = markers.compare(earlier, previous.turn.prompt, turn.prompt, previous.tokens, turn.index)
     return [replace(finding, previous=previous.turn.index) for finding in found]
-
-
-def simulate(steps: Sequence[Step]) -> list[Usage]:
-    """The usage that each provider's rules predict for these calls, from an empty cache."""
-    caches: dict[tuple[str, ...], SimulatedCache] = defaultdict(SimulatedCache)
-    predicted, now_s = [], 0.0
-    for step in steps:
-        call = step.turn.call
-        now_s = _sent_s(call) or now_s
-        answered = call.status == 200
-        predicted.append(
-            caches[_scope(call)].send(step.turn.prompt, step.ruler, now_s) if answered else Usage()
-        )
-    return predicted
-
-
-def _add_misses(steps: list[Step]) -> None:
-    """Report the calls that read less than they could, through no fault of the app."""
-    doubtful = any(step.usage.cache_read == 0 and step.turn.prompt.rules.minimum_tokens for step in steps[1:])
-    predicted = simulate(steps) if doubtful else [Usage()] * len(steps)
-    for step, prediction in zip(steps, predicted, strict=True):
-        read, previous, rules = step.usage.cache_read, step.previous, step.turn.prompt.rules
-        if read is None or step.findings:
-            continue
-        due = previous.confirmed if previous else 0
-        if read == 0 and rules.minimum_tokens:
-            due = max(due, prediction.cache_read or 0)
-        # A mark above the whole prompt comes from server-side tools, which add up several reads.
-        if read >= due or due > (step.usage.input_tokens or due):
-            continue
-        finding = Finding(
-            call=step.turn.index,
-            previous=previous.turn.index if previous else None,
-            kind="provider-miss",
-            cause=f"the prefix is unchanged, yet the provider read {read:,} of its {due:,} tokens. "
-            "That is the provider's miss (routing, eviction or a call still in flight), not the app's fault",
-            tokens_lost=due - read,
-            app_fault=False,
-            mark_tokens=previous.confirmed if previous else 0,
-        )
-        if previous and (idle_s := _idle_past_ttl(previous.turn, step.turn)):
-            cause = f"the cache had expired: {idle_s:,.0f} s passed since call {previous.turn.index}"
-            finding = replace(finding, kind="expired", cause=cause)
-        step.findings.append(finding)
-
-
-def _idle_past_ttl(old: Turn, new: Turn) -> float | None:
-    before_s, after_s = _sent_s(old.call), _sent_s(new.call)
-    ttl_s = min((ttl_s for ttl_s in old.prompt.markers.values()), default=0) or old.prompt.rules.ttl_s
-    return after_s - before_s if before_s and after_s and ttl_s and after_s - before_s > ttl_s else None

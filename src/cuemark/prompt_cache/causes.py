@@ -113,15 +113,14 @@ def _rearranged(old: Prompt, new: Prompt, at: int) -> tuple[Kind, str] | None:
     was, now = old.blocks[at:], new.blocks[at:]
     if not now:
         return "dropped", "the end of the history was dropped"
-    if was[0].role == "user" and was[0] in now[1:] and now[0] is not was[0]:
+    if was[0].role in ("user", "system") and was[0] in now[len(was) :]:
         rest = was[1:]
-        if now[: len(rest)] == rest and now.index(was[0]) > len(rest):
+        if now[: len(rest)] == rest and now[len(rest)].role == "assistant":
             return _MOVED
     if len(was) > 1 and sorted(map(id, was)) == sorted(map(id, now[: len(was)])):
         return "reordered", "the same messages in another order"
     if was[-1] in now and now[0] in was[1:]:
-        gap = was.index(now[0], 1)
-        if at - old.head <= 1 and gap > 1 - (at - old.head):
+        if at - old.head <= 1:  # a window often keeps the first message
             return _SLID
         return "dropped", "part of the history was dropped"
     if at == old.head and not set(was) & set(now) and now[0].role == "assistant":
@@ -174,6 +173,8 @@ def explain(old: Prompt, new: Prompt, at: int, scrub: Callable[[str], str]) -> C
     elif roles == {"setting"}:
         kind, cause = "parameter", f"the parameter {path} changed, and the cache depends on it"
         before, after = ("(default)" if text == "null" else text for text in (before, after))
+    elif at < old.head and was in new.history:
+        kind, cause = _MOVED
     elif "system" in roles and len(roles) > 1 and at <= min(old.head, new.head):
         kind, cause = "system", "part of the system prompt was added or removed"
         path, before, after = (

@@ -59,7 +59,7 @@ def compress(output: Any) -> Any:
             short = _shrink_to(output, budget)
             return short if len(jsonio.dump(short).decode()) < len(text) else output
         short = _json_text(text, budget) or _plain_text(text, budget)
-        return short if len(short) < len(text) else output
+        return short if len(short) < len(text) and _NOTE.search(short) else output
     except (RecursionError, TypeError):  # JSON nested too deeply, or that cannot be written again
         return output
 

@@ -35,6 +35,7 @@ class _Node:
 
     next: dict[Block, _Node] = field(default_factory=dict)
     turns: list[Turn] = field(default_factory=list)
+    passed_by: Turn | None = None  # the latest call whose history begins so
 
 
 @dataclass(eq=False, repr=False)
@@ -53,10 +54,20 @@ class Turn:
     answer: set[str] = field(default_factory=set)
 
     @property
+    def sequels(self) -> Iterator[Turn]:
+        """The children that do not just send this history again."""
+        return (child for child in self.children if child.node is None or child.node is not self.node)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the conversation still waits to be continued from here."""
+        was_retried = self.children and self.call.status != 200
+        return not was_retried and not any(not child.borrowed for child in self.sequels)
+
+    @property
     def goes_on(self) -> bool:
         """Whether a later call continues this one under the same settings, tools and system prompt."""
-        sequels = (child for child in self.children if child.node is None or child.node is not self.node)
-        return any(child.head == self.head for child in sequels)
+        return any(child.head == self.head for child in self.sequels)
 
     @property
     def previous(self) -> Turn | None:
@@ -113,11 +124,14 @@ class _Reach:
         self.places = {block: at for at, block in enumerate(history)}
         self.clues = {_clue(block): at for at, block in enumerate(history) if block.role == "assistant"}
 
+    def of_answer(self, turn: Turn) -> int:
+        return max((max(1, self.clues[clue]) for clue in turn.answer if clue in self.clues), default=0)
+
     def of(self, turn: Turn) -> int:
         old, new = turn.prompt.history, self.history
         if not old:
             return 0
-        reach = max((max(1, self.clues[clue]) for clue in turn.answer if clue in self.clues), default=0)
+        reach = self.of_answer(turn)
         at = self.places.get(old[-1])
         in_context = at == 0 or old[-1].tool_id or (at and new[at - 1 : at] == old[-2:-1])
         if at is not None and in_context and (self.related or at < len(new) - 1):
@@ -146,14 +160,13 @@ class Conversations:
 
     def add(self, index: int, call: Call, prompt: Prompt) -> Turn:
         turn = Turn(index, call, prompt, tuple(prompt.blocks[: prompt.head]))
-        layout = prompt.layout
-        if layout.follows or layout.thread:
+        if prompt.follows or prompt.thread:
             self._read_answers()
-            turn.parent = self._held.get(str(layout.follows or layout.thread))
+            turn.parent = self._held.get(str(prompt.follows or prompt.thread))
             if turn.parent:
                 turn.prompt = prompt.after(turn.parent.prompt.history)
-            if layout.thread and (call.response is PENDING or call.status == 200):
-                self._held[str(layout.thread)] = turn
+            if prompt.thread and (call.response is PENDING or call.status == 200):
+                self._held[str(prompt.thread)] = turn
         else:
             turn.parent = self._find_parent(turn)
             self._borrow_parent(turn)
@@ -165,11 +178,12 @@ class Conversations:
         return turn
 
     def _find_parent(self, turn: Turn) -> Turn | None:
-        node, earlier = self._root, []
+        node, earlier, closest = self._root, [], None
         for block in turn.prompt.history:
             if node.turns and node is not self._root:
                 earlier.append(node)
             node = node.next.get(block) or node.next.setdefault(block, _Node())
+            closest, node.passed_by = node.passed_by or closest, turn
         turn.node = node
         # The longest history that this one extends; of the calls that sent it, the likeliest.
         ancestor = handed_over = None
@@ -179,14 +193,18 @@ class Conversations:
             kin = exact or [other for other in recent if _same_agent(other, turn)]
             handed_over = handed_over or recent[0]
             if kin:
-                ancestor = min(kin, key=lambda other: bool(other.children))
+                ancestor = min(kin, key=lambda other: (not other.is_open, bool(other.children)))
                 break
-        if ancestor and not ancestor.children:
-            return ancestor
         repeated = next((other for other in reversed(node.turns) if other.head == turn.head), None)
-        return repeated or self._edited(turn, ancestor) or ancestor or handed_over
+        if ancestor and ancestor.is_open:
+            # Of two calls with one history, both may go on (two users) or only one (a second try).
+            has_twin = ancestor.node and len(ancestor.node.turns) > 1 and not repeated
+            return (self._edited(turn, ancestor, closest, by_answer=True) if has_twin else None) or ancestor
+        return repeated or self._edited(turn, ancestor, closest) or ancestor or handed_over
 
-    def _edited(self, turn: Turn, ancestor: Turn | None) -> Turn | None:
+    def _edited(
+        self, turn: Turn, ancestor: Turn | None, closest: Turn | None, by_answer: bool = False
+    ) -> Turn | None:
         """The call after `ancestor` that `turn` continues with its history changed."""
         history = turn.prompt.history
         if len(history) < 2:
@@ -194,14 +212,16 @@ class Conversations:
         self._read_answers()
         floor = len(ancestor.prompt.history) if ancestor else 0
         reach = _Reach(history, related=ancestor is not None)
+        trace = reach.of_answer if by_answer else reach.of
         ranked = [
             (end, len(reach.places.keys() & other.prompt.history), other.index, other)
-            for other in self._rivals(history[floor:])
-            if (end := reach.of(other)) > floor and shared(other.prompt.history, history) < len(history)
+            for other in {*self._rivals(history[floor:]), *filter(None, [closest])}
+            if (end := trace(other)) > floor
         ]
         for *_, other in sorted(ranked, key=lambda rank: rank[:3], reverse=True):
             same_model = other.head[0] is turn.head[0]
-            if same_model and _descends(other, ancestor) and _same_agent(other, turn):
+            is_ahead = shared(other.prompt.history, history) == len(history)
+            if same_model and not is_ahead and _descends(other, ancestor) and _same_agent(other, turn):
                 return other
         return None
 

@@ -20,14 +20,16 @@ Kind = Literal[
     "dropped",
     "inserted",
     "rewrite",
-    # The prefix holds, but the app's markers forfeit it.
+    # The prefix holds, but the request forfeits it by another rule.
     "missing-marker",
     "lookback",
     "too-many-markers",
     "below-minimum",
+    "image",
     # Not the app's fault.
     "provider-miss",
     "expired",
+    "server-edit",
 ]
 
 

@@ -14,7 +14,7 @@ from cuemark.prompt_cache.trails import Link
 
 # Lengths on either side of the usual thresholds. Hypothesis shrinks towards the first.
 _OUTPUT_CHARS = (40, 600, 2500, 6000, 12_000)
-_BRIEF_CHARS = (200, 5000, 9000, 18_000)
+_BRIEF_CHARS = (9000, 200, 5000, 18_000)
 _KINDS = st.sampled_from(tuple(samples.WRITERS))
 
 

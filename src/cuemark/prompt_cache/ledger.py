@@ -112,7 +112,8 @@ class Account:
         read = None if usage.cache_read is None else max(0, usage.cache_read)
         if trail and len(trail.hashes) > 1 and (usage.input_tokens or read):
             self._db.execute(
-                "INSERT INTO provider_cache_prefix VALUES (?, ?, ?, ?, NULL, ?) ON CONFLICT DO UPDATE SET "
+                "INSERT INTO provider_cache_prefix VALUES (?, ?, ?, ?, NULL, ?) "
+                "ON CONFLICT (provider_id, prefix_hash) DO UPDATE SET "
                 "input_tokens = excluded.input_tokens, cache_read = excluded.cache_read, "
                 "last_used_at = excluded.last_used_at",
                 (
@@ -144,7 +145,8 @@ class Account:
 
     def record(self, thresholds: Mapping[str, int | None]) -> None:
         self._db.executemany(
-            "INSERT INTO provider_cache_prefix VALUES (?, ?, NULL, NULL, ?, ?) ON CONFLICT DO UPDATE SET "
+            "INSERT INTO provider_cache_prefix VALUES (?, ?, NULL, NULL, ?, ?) "
+            "ON CONFLICT (provider_id, prefix_hash) DO UPDATE SET "
             "min_output_chars = excluded.min_output_chars, last_used_at = max(last_used_at, "
             "CASE WHEN cache_read IS NULL THEN excluded.last_used_at ELSE 0 END) "
             "WHERE min_output_chars IS NOT excluded.min_output_chars OR last_used_at < ?",

@@ -23,6 +23,7 @@ from cuemark.prompt_cache.ruler import Ruler
 from cuemark.prompt_cache.trails import Link, Trail, as_data
 from cuemark.providers.endpoints import APIS
 from cuemark.providers.layout import Steps
+from cuemark.wire import jsonio
 from cuemark.wire.jsonio import dig, objects
 
 M = TypeVar("M")
@@ -38,19 +39,18 @@ _SIGNATURES = (
 _REMEMBERED_CHARS = 16_000
 
 # An app that keeps its raw history has the same outputs compressed on every turn.
-_compressed: Recent[bytes, str] = Recent(4096)
+_compressed: Recent[tuple[bool, bytes], str] = Recent(4096)
 
 
 def _compress_once(output: Any) -> Any:
-    if not isinstance(output, str):
-        return compress(output)
-    digest = hashlib.sha256(output.encode(errors="surrogatepass")).digest()
-    short = _compressed.get(digest)
+    is_text = isinstance(output, str)
+    key = is_text, hashlib.sha256(as_text(output).encode(errors="surrogatepass")).digest()
+    short = _compressed.get(key)
     if short is None:
-        short = str(compress(output))
+        short = as_text(compress(output))
         if len(short) <= _REMEMBERED_CHARS:
-            _compressed.update({digest: short})
-    return short
+            _compressed.update({key: short})
+    return short if is_text else jsonio.parse(short.encode())
 
 
 def _with(value: Any, path: Steps, new: Any) -> Any:
@@ -87,7 +87,11 @@ class _Message:
         link = Link.of(data)
         holds_outputs = isinstance(data, dict) and not link.by_model
         paths = [path for api in APIS for path in api.tool_outputs(data)] if holds_outputs else []
-        return cls(given, data, link, [(path, out := dig(data, *path), len(as_text(out))) for path in paths])
+        found = [(path, dig(data, *path)) for path in paths]
+        outputs = [
+            (path, out, len(as_text(out))) for path, out in found if isinstance(out, str | dict | list)
+        ]
+        return cls(given, data, link, outputs)
 
     def form(self, threshold: int | None) -> tuple[Any, Link]:
         """The message with the outputs of at least `threshold` characters compressed."""

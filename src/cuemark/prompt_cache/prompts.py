@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain, compress, count
+from operator import is_not
 from typing import Any
 
 from cuemark.prompt_cache.blocks import Block, Piece, message_pieces, piece, tool_pieces
 from cuemark.providers.base import Api
 from cuemark.providers.calls import Call
-from cuemark.providers.layout import CacheRules, Layout, Section
+from cuemark.providers.layout import CacheRules, Section
 from cuemark.wire import jsonio
 
 # Values of a setting that mean the same as leaving it out.
@@ -32,12 +33,11 @@ class Prompt:
     head: int  # where the history starts, after settings, tools and system prompt
     markers: dict[int, float]  # position and lifetime in seconds, 0 for the default
     marker_count: int
-    layout: Layout
-    places: list[tuple[str, int | None, list[Piece]]]
-
-    @property
-    def rules(self) -> CacheRules:
-        return self.layout.rules
+    places: list[tuple[str, bool, list[list[Piece]]]]  # each section's path, whether it is a list, its items
+    rules: CacheRules
+    model: str
+    follows: Any  # as in `Layout`
+    thread: Any
 
     @cached_property
     def history(self) -> list[Block]:
@@ -56,31 +56,29 @@ class Prompt:
 
     def path(self, position: int) -> str:
         """Where the block at `position` is in the request."""
-        if position >= self.head:  # counted from the end, as the server may hold the start
-            position -= len(self.blocks)
-        paths = [
-            (path, index, found.where)
-            for path, index, pieces in self.places
-            for found in pieces
-            if found.block
-        ]
-        path, index, where = paths[max(-len(paths), min(position, len(paths) - 1))]
-        return f"{path}{where}" if index is None else f"{path}[{index}]{where}"
+        # History is counted from its end, as the server may hold its start.
+        step, left = (-1, len(self.blocks) - 1 - position) if position >= self.head else (1, position)
+        found = ""
+        for path, is_list, items in self.places[::step]:
+            for index in range(len(items))[::step]:
+                for each in (each for each in items[index][::step] if each.block):
+                    found = f"{path}[{index}]{each.where}" if is_list else path + each.where
+                    if (left := left - 1) < 0:
+                        return found
+        return found
 
     def after(self, held: list[Block]) -> Prompt:
         """This prompt with the history that the server holds put in."""
         markers = {at + len(held) * (at > self.head): ttl_s for at, ttl_s in self.markers.items()}
         blocks = self.blocks[: self.head] + held + self.history
-        return Prompt(blocks, self.head, markers, self.marker_count, self.layout, self.places)
+        return replace(self, blocks=blocks, markers=markers)
 
 
 def shared(old: list[Block], new: list[Block]) -> int:
     """How many blocks two lists from one reader share at their start."""
     if new[: len(old)] == old:
         return len(old)
-    return next(
-        (at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] is not pair[1]), len(new)
-    )
+    return next(compress(count(), map(is_not, old, new)), len(new))
 
 
 class PromptReader:
@@ -91,10 +89,14 @@ class PromptReader:
         self._pieces: dict[tuple[str, bytes], list[Piece]] = {}
 
     def of_call(self, call: Call) -> Prompt | None:
-        body = call.request.json if type(call.endpoint.api) is not Api else None
+        endpoint, request = call.endpoint, call.request
+        if type(endpoint.api) is Api:
+            return None
+        # `request.json` would keep every turn's copy of the history, so it is used only if already there.
+        body = vars(request).get("json") or jsonio.parse(request.body)
         if not isinstance(body, dict):
             return None
-        return self.read(call.endpoint.api, body, call.provider, call.model or "")
+        return self.read(endpoint.api, body, call.provider, str(endpoint.model or body.get("model") or ""))
 
     def read(self, api: Api, body: dict[str, Any], provider: str, model: str) -> Prompt | None:
         layout = api.layout(body, provider, model)
@@ -103,22 +105,26 @@ class PromptReader:
         blocks: list[Block] = []
         markers: dict[int, float] = {}
         places = []
-        head, count = None, 0
+        head, marked = None, 0
         for section in (Section("setting", "model", model), *layout.sections):
-            for index, item in _items(section):
-                pieces = self._take_apart(section, item)
-                places.append((section.path, index, pieces))
-                for found in pieces:
-                    if found.block:
-                        if head is None and section.kind == "history" and found.block.role != "system":
-                            head = len(blocks)
-                        blocks.append(found.block)
-                    if found.ttl_s is not None:
-                        markers[len(blocks)] = found.ttl_s
-                        count += 1
+            items = [self._take_apart(section, item) for item in _items(section)]
+            places.append(
+                (section.path, section.kind != "setting" and isinstance(section.value, list), items)
+            )
+            for found in chain.from_iterable(items):
+                if found.block:
+                    if head is None and section.kind == "history" and found.block.role != "system":
+                        head = len(blocks)
+                    blocks.append(found.block)
+                if found.ttl_s is not None:
+                    markers[len(blocks)] = found.ttl_s
+                    marked += 1
         if not any(block.size for block in blocks):
             return None
-        return Prompt(blocks, len(blocks) if head is None else head, markers, count, layout, places)
+        head = len(blocks) if head is None else head
+        return Prompt(
+            blocks, head, markers, marked, places, layout.rules, model, layout.follows, layout.thread
+        )
 
     def _take_apart(self, section: Section, item: Any) -> list[Piece]:
         setting = section.path if section.kind == "setting" else ""
@@ -138,9 +144,7 @@ class PromptReader:
         return pieces
 
 
-def _items(section: Section) -> list[tuple[int | None, Any]]:
+def _items(section: Section) -> list[Any]:
     if section.kind == "setting":
-        return [(None, section.value)]
-    if isinstance(section.value, list):
-        return list(enumerate(section.value))
-    return [(None, section.value)] if section.value else []
+        return [section.value]
+    return section.value if isinstance(section.value, list) else [section.value] if section.value else []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import random
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -61,7 +62,7 @@ class SimulatedProvider:
         self._api = next(known for known in APIS if known.name == api)
         self._model = model or self._shape.model
         self._count_tokens = count_tokens
-        self._counted: dict[int, int] = {}
+        self._counted: dict[int, tuple[int, int]] = {}
         self._reader = PromptReader()
         self._cache = SimulatedCache()
         self.last: tuple[Prompt, Ruler] | None = None
@@ -73,15 +74,16 @@ class SimulatedProvider:
         if prompt is None:
             raise ValueError("The request holds no message with any content.")
         if not prompt.markers:
-            prompt.layout = prompt.layout._replace(rules=prompt.rules._replace(auto_marker=True))
+            prompt.rules = prompt.rules._replace(auto_marker=True)
         counts, offset, tokens = [], 0, 0
-        for path, index, pieces in prompt.places:
-            if path == self._shape.field and index is not None:
-                if id(pieces) not in self._counted:  # the reader keeps one list for each distinct message
-                    self._counted[id(pieces)] = self._count_tokens([data[index]])
-                offset += sum(piece.block.size for piece in pieces if piece.block)
-                tokens += self._counted[id(pieces)]
-                counts.append((offset, tokens))
+        items = next(items for path, _, items in prompt.places if path == self._shape.field)
+        for message, pieces in zip(data, items, strict=True):
+            if id(pieces) not in self._counted:  # the reader keeps one list for each distinct message
+                size = sum(piece.block.size for piece in pieces if piece.block)
+                self._counted[id(pieces)] = size, self._count_tokens([message])
+            size, count = self._counted[id(pieces)]
+            offset, tokens = offset + size, tokens + count
+            counts.append((offset, tokens))
         self.last = prompt, Ruler(counts)
         return self._cache.send(*self.last, now_s)
 
@@ -134,6 +136,17 @@ def _run(case: _Case, compress: Callable[..., Any], provider: SimulatedProvider)
             if case.history == "sent":
                 history = sent
     return judged
+
+
+def _with_fewer_turns(case: _Case) -> Iterator[_Case]:
+    """Steps that Hypothesis misses, since they change the turns and the warm-up together."""
+    turns = generation.turns(case.conversation)
+    for warm in range(case.warm):
+        yield replace(case, warm=warm)
+    for at in reversed(range(1, len(turns))):
+        rest = [message for turn in turns[:at] + turns[at + 1 :] for message in turn]
+        for warm in {case.warm, max(0, case.warm - 1)}:
+            yield replace(case, conversation=rest, warm=warm)
 
 
 def _break(old: Prompt, ruler: Ruler, new: Prompt, mark: int) -> Finding | None:
@@ -201,7 +214,7 @@ def check_compressor(
         if isinstance(outcome, bool):
             judged |= outcome
             return False
-        breaks[:] = [outcome]  # Hypothesis runs its smallest example last
+        breaks[:] = [outcome]  # the smallest example runs last
         return True
 
     limits = settings(
@@ -212,8 +225,12 @@ def check_compressor(
         phases=(Phase.generate, Phase.shrink),
         suppress_health_check=list(HealthCheck),
     )
-    with suppress(NoSuchExample, Flaky):  # a compressor that breaks only at times has still broken
-        find(cases, is_broken, settings=limits, random=random.Random(seed))
+    # A compressor that breaks only at times has still broken.
+    with suppress(NoSuchExample, Flaky), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Generating overly large repr")  # which is never shown
+        case: _Case | None = find(cases, is_broken, settings=limits, random=random.Random(seed))
+        while case:
+            case = next(filter(is_broken, _with_fewer_turns(case)), None)
     if breaks:
         raise breaks[0]
     if not judged:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,8 @@ from typing import Any
 import orjson
 
 from cuemark.prompt_cache.blocks import message_pieces
+from cuemark.prompt_cache.recent import Recent
+from cuemark.wire import jsonio
 
 
 def as_data(value: Any) -> Any:
@@ -18,7 +21,7 @@ def as_data(value: Any) -> Any:
     try:
         return orjson.loads(orjson.dumps(value, default=_encodable, option=orjson.OPT_NON_STR_KEYS))
     except orjson.JSONEncodeError:  # a lone surrogate or a very long integer, which can still be sent
-        return value
+        return jsonio.parse(json.dumps(value, default=_encodable).encode())
 
 
 def _encodable(value: Any) -> Any:
@@ -39,12 +42,20 @@ class Link:
 
     @classmethod
     def of(cls, message: Any) -> Link:
+        key = hashlib.sha256(jsonio.dump(message)).digest()
+        if known := _links.get(key):
+            return known
         blocks = [piece.block for piece in message_pieces(message) if piece.block]
         digest = hashlib.sha256()
         for block in blocks:
             digest.update(block.role.encode(errors="replace") + block.data)
         by_model = any(block.role == "assistant" for block in blocks)
-        return cls(digest.digest(), sum(block.size for block in blocks), by_model)
+        link = cls(digest.digest(), sum(block.size for block in blocks), by_model)
+        _links.update({key: link})
+        return link
+
+
+_links: Recent[bytes, Link] = Recent(16_384)  # an agent sends the same messages on every turn
 
 
 @dataclass(slots=True)

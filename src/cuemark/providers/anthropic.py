@@ -46,6 +46,8 @@ def claude_rules(body: Body, model: str) -> CacheRules:
         auto_marker=bool(body.get("cache_control")),
         max_markers=4,
         lookback=20,
+        server_edits=bool(body.get("context_management")),
+        images_reset=True,
         minimum_tokens=next((n for pattern, n in _MINIMUM_TOKENS if re.search(pattern, model)), 1024),
         ttl_s=HOUR_S if dig(body, "cache_control", "ttl") == "1h" else 5 * MINUTE_S,
     )

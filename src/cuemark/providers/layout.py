@@ -21,6 +21,8 @@ class CacheRules(NamedTuple):
     step_tokens: int = 1  # reads round down to a multiple of this
     ttl_s: float | None = None
     enabled: bool = True
+    server_edits: bool = False  # the request lets the server shorten the history
+    images_reset: bool = False  # the first image, or the loss of the last, forfeits the messages
 
 
 class Section(NamedTuple):

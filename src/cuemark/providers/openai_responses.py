@@ -51,6 +51,7 @@ class OpenAIResponses(Api):
         return event.get("type") in ("response.completed", "response.incomplete", "response.failed")
 
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        server_edits = bool(body.get("context_management")) or body.get("truncation") == "auto"
         return Layout(
             [
                 *sections(body, "setting", "prompt_cache_key", "service_tier", "parallel_tool_calls"),
@@ -60,7 +61,7 @@ class OpenAIResponses(Api):
                 *sections(body, "system", "instructions"),
                 *sections(body, "history", "input"),
             ],
-            openai_rules(body, provider, model),
+            openai_rules(body, provider, model)._replace(server_edits=server_edits),
             follows=body.get("previous_response_id"),
             thread=dig(body, "conversation", "id") or body.get("conversation"),
         )

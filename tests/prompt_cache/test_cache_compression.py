@@ -1,0 +1,115 @@
+"""What compression keeps of each type of content."""
+
+import json
+import re
+
+import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+
+from cuemark.prompt_cache import samples
+from cuemark.prompt_cache.compression import compress
+from cuemark.strategies import tool_outputs
+
+NOTE = re.compile(r"\[\.\.\. (\d+) (\w+) left out\]")
+ERROR = "ERROR could not open /var/db/orders: permission denied"
+DOCUMENTS = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(max_size=5) | tool_outputs(max_chars=900),
+    lambda inner: st.lists(inner, max_size=30) | st.dictionaries(st.text(max_size=5), inner, max_size=12),
+    max_leaves=40,
+)
+
+
+@pytest.mark.parametrize("kind", samples.WRITERS)
+@pytest.mark.parametrize("chars", [2000, 50_000])
+def test_each_type_shrinks_and_says_what_it_left_out(kind, chars):
+    text = samples.text(kind, chars)
+    short = compress(text)
+    assert len(short) < len(text) / 3 and NOTE.search(short)
+
+
+def test_a_log_keeps_its_ends_and_every_error_and_counts_the_rest():
+    lines = [f"step {n} went well" for n in range(500)]
+    lines[100], lines[300] = ERROR, "FAILED tests/test_job.py::test_run"
+    lines[200:203] = ["Traceback (most recent call last):", '  File "job.py", line 3', "KeyError: 'region'"]
+    short = compress("\n".join(lines)).split("\n")
+    kept = [line for line in short if not NOTE.match(line)]
+    assert {lines[n] for n in (0, 100, 200, 201, 202, 300, 499)} <= set(kept)
+    assert len(kept) + sum(int(found[1]) for line in short if (found := NOTE.match(line))) == 500
+
+
+@pytest.mark.parametrize("kind", ["log", "diff", "code", "prose"])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_an_error_line_survives_in_any_text(kind, end):
+    text = f"{samples.text(kind, 9000)}\n{ERROR}\n{samples.text(kind, 9000, 1)}".replace("\n", end)
+    short = compress(text)
+    assert ERROR in short and len(short) < len(text) / 3
+
+
+def test_json_keeps_its_shape_its_errors_and_its_numbers():
+    rows = [{"id": n, "state": "done", "error": None} for n in range(300)]
+    rows[150]["error"] = "disk full"
+    text = (
+        '{"total": 1.10, "big": 123456789012345678901234567890, "rows": ' + json.dumps(rows, indent=1) + "}"
+    )
+    short = compress(text)
+    assert short.startswith('{"total":1.10,"big":123456789012345678901234567890,')
+    kept = json.loads(short)["rows"]
+    assert rows[0] in kept and rows[150] in kept
+    assert sum(int(NOTE.match(row)[1]) if isinstance(row, str) else 1 for row in kept) == 300
+
+
+def test_a_diff_keeps_files_and_changes_before_context():
+    context = "".join(f" unchanged line {n}\n" for n in range(100))
+    short = compress(
+        f"--- a/job.py\n+++ b/job.py\n@@ -1,201 +1,201 @@\n{context}-wait(1)\n+wait(9)\n{context}"
+    )
+    assert short.split("\n") == [
+        *["--- a/job.py", "+++ b/job.py", "@@ -1,201 +1,201 @@", "[... 100 lines left out]"],
+        *["-wait(1)", "+wait(9)", "[... 100 lines left out]"],
+    ]
+
+
+def test_source_code_keeps_its_outline():
+    body = "        total += 1\n" * 30
+    short = compress(
+        "import os\nclass Job:\n" + "".join(f"    def step_{n}(self):\n{body}" for n in range(5))
+    )
+    assert (
+        all(line in short for line in ["import os", "class Job:", "def step_4(self):"])
+        and "total" not in short
+    )
+
+
+def test_prose_keeps_whole_sentences_from_both_ends():
+    short = compress(" ".join(f"This is sentence {n}." for n in range(300)))
+    assert short.startswith("This is sentence 0. ") and short.endswith(" This is sentence 299.")
+    assert re.fullmatch(rf"(This is sentence \d+\. ?|{NOTE.pattern} )+", short)
+
+
+@pytest.mark.parametrize("text", ["x" * 300_000, "字" * 9000, "\n" * 9000, " " * 9000, "\ud800 " * 4000])
+def test_text_without_structure_shrinks_too(text):
+    assert len(compress(text)) < len(text) / 3
+
+
+def test_json_too_deep_to_read_is_left_alone():
+    text = "[" * 50_000 + "]" * 50_000
+    assert compress(text) == text
+
+
+@seed(4)
+@settings(max_examples=200, deadline=None, database=None)
+@given(st.lists(tool_outputs(max_chars=3000) | st.text(), max_size=4).map("".join))
+def test_it_never_lengthens_and_is_idempotent(text):
+    short = compress(text)
+    assert len(short) <= len(text) and compress(short) == short
+    assert short == text or NOTE.search(short)
+
+
+@seed(5)
+@settings(max_examples=100, deadline=None, database=None)
+@given(DOCUMENTS.map(lambda value: {"result": value}), st.sampled_from([None, 2]))
+def test_json_stays_valid(document, indent):
+    short = compress(json.dumps(document, indent=indent))
+    assert list(json.loads(short)) == ["result"] and compress(short) == short
+    assert compress(compress(document)) == compress(document)

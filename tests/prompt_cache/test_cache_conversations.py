@@ -1,0 +1,208 @@
+"""Calls are grouped into conversations, so that only a real break is reported."""
+
+import itertools
+
+import pytest
+from cache_calls import (
+    BRIEF,
+    agent_requests,
+    as_recorded,
+    assistant,
+    call,
+    chat,
+    kinds,
+    system,
+    tool,
+    tool_turn,
+    user,
+)
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+
+from cuemark import Call, PromptCache
+from cuemark.providers.endpoints import APIS
+
+
+def conversations(calls):
+    cache = PromptCache(calls)
+    assert cache.breaks == []
+    return [row.conversation for row in cache.rows]
+
+
+def test_a_parent_and_its_sub_agents_interleave():
+    parent = as_recorded(agent_requests(3))
+    helper = [system("You search files."), user("Find the slow query")]
+    other = [system("You search files."), user("Find the lock")]
+    calls = [
+        parent[0],
+        chat(helper, 0),
+        chat(other, 0),
+        chat(other + tool_turn(1), 0),
+        parent[1],
+        chat(helper + tool_turn(1), 0),
+        parent[2],
+    ]
+    assert conversations(calls) == [0, 1, 2, 2, 0, 1, 0]
+    assert PromptCache(calls).findings == []
+
+
+@pytest.mark.parametrize(
+    ("prompt", "fields"),
+    [("You write titles.", {}), (BRIEF, {"model": "gpt-4.1-nano"}), (BRIEF, {"tools": [tool("title")]})],
+    ids=["system", "model", "tools"],
+)
+def test_a_sub_agent_that_is_handed_the_parents_history(prompt, fields):
+    requests = agent_requests(2)
+    first, second = as_recorded(requests)
+    fork = chat([system(prompt), *requests[0][1:], user("Give this a title")], **fields)
+    assert conversations([first, fork, second]) == [0, 1, 0]
+
+
+def test_users_who_say_the_same_things_in_parallel():
+    def says(name):
+        lines = [system(), user("Hi"), assistant("Name?"), user(name), assistant("ok"), user("Go on")]
+        return [chat(lines[:count]) for count in (2, 4, 6)]
+
+    calls = list(itertools.chain.from_iterable(zip(says("Ada"), says("Bo"), strict=True)))
+    assert conversations(calls)[2:] == [0, 1, 0, 1]
+
+
+def test_each_conversation_may_keep_its_own_start_time():
+    calls = []
+    for start in ("09:15", "09:16"):
+        requests = [[system(f"Began {start}. {BRIEF}"), *messages[1:]] for messages in agent_requests(2)]
+        calls += as_recorded(requests)
+    assert conversations(calls) == [0, 0, 1, 1]
+
+
+def test_a_retry_a_regenerated_answer_and_an_edited_question_are_no_breaks():
+    start = [system(), user("Hi"), assistant("Hello")]
+    calls = [chat(start[:2]), chat([*start, user("A")], status=429), chat([*start, user("A")])]
+    calls += [chat([*start, user("B")]), chat([*start[:2], assistant("Hey"), user("A")])]
+    assert conversations(calls) == [0, 0, 0, 1, 2]
+
+
+def test_a_break_is_found_in_the_one_conversation_of_many_that_has_it():
+    def requests(name):
+        return [[m[0], user(f"Task of {name}"), *m[2:]] for m in agent_requests(3)]
+
+    everyone = [requests(name) for name in range(100)]
+    everyone[7][2][3]["content"] = "(cleared)"
+    calls = itertools.chain.from_iterable(zip(*map(as_recorded, everyone), strict=True))
+    [finding] = PromptCache(list(calls)).breaks
+    assert (finding.call, finding.previous, finding.conversation) == (207, 107, 7)
+
+
+def test_providers_and_tenants_have_their_own_marks():
+    first, second = agent_requests(2)
+    calls = [chat(first, 1024), chat(second, 0, base="https://api.groq.com"), chat(second, 0, tenant="b")]
+    cache = PromptCache(calls)
+    assert (cache.marks(), cache.marks("groq"), cache.marks("localhost")) == ([1024, 0, 0], [0], [1024, 0])
+
+
+def responses(number, said, **fields):
+    usage = {
+        "input_tokens": 2000 + number * 50,
+        "input_tokens_details": {"cached_tokens": 1920 * (number > 0)},
+    }
+    body = {"model": "gpt-5", "instructions": BRIEF, "input": said, **fields}
+    return call("/v1/responses", body, {"id": f"resp_{number}", "usage": usage})
+
+
+@pytest.mark.parametrize(
+    "held", [lambda n: {"previous_response_id": f"resp_{n - 1}"}, lambda n: {"conversation": "c"}]
+)
+def test_history_that_the_server_holds_is_recognised(held):
+    calls = [responses(n, f"Question {n}", **held(n)) for n in range(3)]
+    assert conversations(calls) == [0, 0, 0]
+    PromptCache(calls).assert_suffix_only()
+    [finding] = PromptCache([*calls, responses(3, "More", **held(3), instructions="Be brief.")]).breaks
+    assert (finding.call, finding.path, finding.before_mark) == (3, "instructions", True)
+
+
+def test_a_completion_prompt_that_grows_is_no_break():
+    calls = [
+        call("/v1/completions", {"model": "m", "prompt": BRIEF + more}, {}) for more in ("", " Thought: 1")
+    ]
+    assert kinds(calls) == []
+
+
+def test_other_calls_and_calls_in_flight_keep_their_place():
+    first, second, third = as_recorded(agent_requests(3))
+    flying = Call(None, third.endpoint, third.request)
+    calls = [call("/v1/embeddings", {"input": "x"}, {}), first, call("/v1/chat/completions", "?", {}), second]
+    cache = PromptCache(calls)
+    assert [row.call for row in cache.rows] == [1, 3]
+    calls.append(flying)
+    assert cache.marks()[-1] == second.usage.cache_read
+    flying.response = third.response
+    assert cache.marks()[-1] == third.usage.cache_read
+
+
+@seed(1)
+@settings(max_examples=150, deadline=None, database=None)
+@given(st.lists(st.tuples(st.integers(0, 3), st.sampled_from("ab"), st.sampled_from("xy")), max_size=30))
+def test_histories_that_only_grow_never_break_however_alike_and_interleaved(steps):
+    histories = [[system(prompt), user("Hi")] for prompt in (BRIEF, BRIEF, f"{BRIEF} Or not.", "Be brief.")]
+    calls = [chat(history) for history in histories]
+    for who, answer, question in steps:
+        histories[who] = [*histories[who], assistant(answer), user(question)]
+        calls.append(chat(histories[who]))
+    assert PromptCache(calls).breaks == []
+
+
+FIELDS = st.sampled_from(
+    [
+        "role",
+        "content",
+        "parts",
+        "text",
+        "type",
+        "tool_calls",
+        "function",
+        "name",
+        "id",
+        "cache_control",
+        "cachePoint",
+        "toolResult",
+        "functionResponse",
+        "functionDeclarations",
+        "input",
+        "tools",
+        "user",
+        "assistant",
+        "system",
+        "tool",
+    ]
+)
+JUNK = st.recursive(
+    st.none() | st.booleans() | st.integers(-1, 2**70) | FIELDS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(FIELDS, inner, max_size=3),
+    max_leaves=10,
+)
+PATHS = ["/v1/chat/completions", "/v1/responses", "/v1/messages", "/m:generateContent", "/v2/chat"]
+PATHS += ["/model/claude/converse", "/model/m/invoke", "/api/chat"]
+
+
+@seed(2)
+@settings(max_examples=250, deadline=None, database=None)
+@given(st.sampled_from(PATHS), st.lists(st.tuples(JUNK, JUNK), min_size=2, max_size=3))
+def test_a_body_of_any_shape_is_audited_without_an_error(path, junk):
+    assert len(PATHS) == len(APIS)
+    history, calls = [user("Hi")], []
+    for message, other in junk:
+        history = [*history, assistant("ok"), message]
+        fields = dict.fromkeys(("messages", "input", "contents", "chat_history"), history)
+        fields |= dict.fromkeys(("tools", "system", "thinking", "toolConfig"), other)
+        calls.append(call(path, fields, other))
+    cache = PromptCache(calls)
+    assert len(cache.rows) == len(calls)
+    assert all(str(finding) for finding in cache.findings)
+
+
+def test_a_second_try_does_not_hide_a_later_rewrite():
+    said = "The nightly job waits for a lock on the invoice table."
+    start, second = [system(), user("Why?")], [assistant("Where?"), user("At night.")]
+    calls = [chat(start), chat(start), chat(start + second, says=said)]
+    calls.append(chat([*start, second[0], user("(cleared)"), assistant(said), user("Thanks")]))
+    assert kinds(calls) == [(3, "rewrite")]

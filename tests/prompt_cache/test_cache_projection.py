@@ -1,0 +1,235 @@
+"""`project` compresses beyond the mark, and keeps what the provider has."""
+
+import copy
+import json
+import logging
+import sqlite3
+from contextlib import closing
+
+import pytest
+from cache_calls import agent_requests, as_recorded, assistant, chat, log, marked, system, tool_turn, user
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+
+from cuemark import CacheMarkLedger, Usage, project, strategies
+from cuemark.prompt_cache import samples
+from cuemark.strategies import SimulatedProvider, count_tokens
+
+each_api = pytest.mark.parametrize("api", samples.SHAPES)
+THINKING = {"type": "thinking", "thinking": "Read on.", "signature": "c2ln"}
+
+
+@pytest.fixture
+def marks():
+    with CacheMarkLedger() as ledger:
+        yield ledger
+
+
+def send(messages, ledger, **options):
+    return project(messages, ledger=ledger, provider_id="localhost", **options)
+
+
+def shortened(messages):
+    return [at for at, message in enumerate(messages) if "left out]" in json.dumps(message)]
+
+
+def signed_turn(number):
+    use, result = tool_turn(number, api="anthropic")
+    return [{**use, "content": [THINKING, *use["content"]]}, result]
+
+
+@each_api
+def test_at_mark_0_all_long_outputs_are_compressed_and_nothing_else(api, marks):
+    messages = samples.conversation(api, 9000, [[("log", 3000)], [("json", 600)], [], [("code", 3000)]])
+    before = copy.deepcopy(messages)
+    sent = send(messages, marks)
+    changed = [at - len(messages) for at in range(len(messages)) if sent[at] != messages[at]]
+    assert changed == [-7, -1] and len(shortened(sent)) == 2
+    assert messages == before
+    assert send(sent, marks) == send(sent, CacheMarkLedger()) == send(messages, CacheMarkLedger()) == sent
+
+
+def test_outputs_in_parts_and_as_json_data_are_found(marks):
+    parts, rows = [{"type": "text", "text": log(1)}], {"rows": json.loads(samples.text("json", 5000))}
+    messages = [
+        {"role": "tool", "tool_call_id": "1", "content": parts},
+        {
+            "type": "custom_tool_call_output",
+            "call_id": "2",
+            "output": [{"type": "input_text", "text": log(1)}],
+        },
+        user([{"type": "tool_result", "tool_use_id": "3", "content": parts}]),
+        user(
+            [{"toolResult": {"toolUseId": "4", "content": [{"json": rows}, {"image": {"bytes": b"\xff"}}]}}]
+        ),
+        {"role": "user", "parts": [{"function_response": {"name": "read", "response": rows}}]},
+    ]
+    sent = send(messages, marks)
+    assert all("left out]" in repr(message) for message in sent)
+    assert sent[3]["content"][0]["toolResult"]["content"][1] == {"image": {"bytes": b"\xff"}}
+    assert isinstance(sent[4]["parts"][0]["function_response"]["response"]["rows"], list)
+
+
+def test_sdk_objects_may_stand_in_the_history(marks):
+    from google.genai import types
+    from openai.types.chat import ChatCompletionMessage
+
+    use, result = tool_turn(1)
+    said = ChatCompletionMessage(**use)
+    sent = send([user("Hi"), said, result], marks)
+    assert sent[1] is said and "left out]" in sent[2]["content"]
+    part = types.Part.from_function_response(name="read", response={"output": log(1)})
+    [content] = send([types.Content(role="user", parts=[part])], marks)
+    assert "left out]" in content.parts[0].function_response.response["output"]
+    assert part.function_response.response == {"output": log(1)}
+
+
+def test_the_threshold_is_inclusive_and_disabled_changes_nothing(marks):
+    messages = [user("Hi"), *tool_turn(1, log(1)[:2000]), *tool_turn(2, log(2)[:1999])]
+    assert shortened(send(messages, marks)) == [2]
+    assert shortened(send(messages, CacheMarkLedger(), min_output_chars=1000)) == [2, 4]
+    assert send(messages, marks, enabled=False, usage=Usage(cache_read=9)) == messages
+    assert marks.get_mark("localhost").mark_tokens == 9
+
+
+def test_usage_is_applied_after_compressing(marks):
+    assert shortened(send(agent_requests(2)[-1], marks, usage=Usage(cache_read=99_000))) == [3, 5]
+    assert marks.get_mark("localhost").mark_tokens == 99_000
+
+
+def test_the_providers_counts_place_the_mark_to_the_message(marks, caplog):
+    requests = agent_requests(4)
+    for call in as_recorded(requests[:3]):  # the third read all of the second
+        marks.observe(call)
+    with caplog.at_level(logging.INFO):
+        assert shortened(send(requests[3], marks)) == [7, 9]
+    assert caplog.text == ""
+
+
+def test_an_estimated_mark_protects_more_and_says_so(marks, caplog):
+    messages = agent_requests(6)[-1]
+    marks.apply_usage("localhost", Usage(cache_read=count_tokens(messages[:6])))
+    with caplog.at_level(logging.INFO):
+        assert shortened(send(messages, marks)) in ([9, 11, 13], [11, 13])
+    assert "estimate that protects more" in caplog.text
+
+
+def test_the_mark_does_not_apply_to_another_prompt_or_when_stale():
+    now = [100.0]
+    ledger, requests = CacheMarkLedger(max_idle_ms=1000, clock=lambda: now[0]), agent_requests(3)
+    for call in as_recorded(requests):
+        ledger.observe(call)
+    assert shortened(send([system("Be brief."), *requests[2][1:]], ledger)) == [3, 5, 7]
+    assert shortened(send(requests[2], ledger)) == [7]
+    now[0] += 2
+    assert shortened(send(requests[2], ledger)) == [3, 5, 7]
+
+
+def test_a_longer_conversation_does_not_take_anothers_protection(marks):
+    requests = agent_requests(3)
+    for call in [*as_recorded(requests), chat([user("Other")], 90_000, tokens=90_001)]:
+        marks.observe(call)
+    assert shortened(send(requests[2], marks)) == [7]
+
+
+def test_what_was_sent_compressed_stays_so_in_another_process_and_at_another_threshold(tmp_path):
+    first, second = agent_requests(2)
+    with CacheMarkLedger(tmp_path / "marks.db") as ledger:
+        sent = send(first, ledger)
+        ledger.apply_usage("localhost", Usage(cache_read=50_000))
+    with CacheMarkLedger(tmp_path / "marks.db") as ledger:
+        assert send(second, ledger, min_output_chars=9000)[:4] == sent != first
+    assert b"INFO" not in (tmp_path / "marks.db").read_bytes()
+
+
+def test_a_moving_marker_does_not_hide_what_was_sent(marks):
+    first, second = agent_requests(2, "anthropic")
+    sent = send(marked(first, 0, -1), marks)
+    marks.apply_usage("localhost", Usage(cache_read=50_000))
+    assert send(marked(second, -1), marks)[2]["content"][0]["content"] == sent[2]["content"][0]["content"]
+
+
+@pytest.mark.parametrize("wiring", ["usage=", "apply_usage", "observe", "observe and usage="])
+def test_a_system_prompt_outside_the_messages_does_not_shield_new_outputs(wiring, marks):
+    usage, sent = None, []
+    for messages in agent_requests(4):
+        before, sent = sent, send(messages[1:], marks, usage=usage if "usage=" in wiring else None)
+        call = chat([system(), *sent], count_tokens([system(), *before]))
+        usage = call.usage
+        if "observe" in wiring:
+            marks.observe(call)
+        elif wiring == "apply_usage":
+            marks.apply_usage("localhost", usage)
+    assert shortened(sent) == [2, 4, 6, 8]
+
+
+@pytest.mark.parametrize(
+    "signed",
+    [
+        assistant([THINKING]),
+        assistant([{"type": "redacted_thinking", "data": "c2ln"}]),
+        assistant([{"reasoningContent": {"reasoningText": {"text": "Hm", "signature": "c2ln"}}}]),
+        {"role": "model", "parts": [{"text": "Hm", "thoughtSignature": "c2ln"}]},
+    ],
+)
+def test_history_under_a_signature_stays_whole_even_at_mark_0(signed, marks):
+    assert shortened(send([user("Hi"), *tool_turn(1), signed, *tool_turn(2)], marks)) == [5]
+
+
+def test_history_under_a_signature_stays_compressed_when_the_mark_is_stale_or_the_ledger_fails():
+    now = [100.0]
+    ledger = CacheMarkLedger(clock=lambda: now[0])
+    history = [user("Hi"), *signed_turn(1)]
+    first = send(history, ledger)
+    now[0] += 86_400
+    second = send(history + signed_turn(2), ledger)
+    ledger.close()
+    third = send(history + signed_turn(2) + signed_turn(3), ledger)
+    assert third[:5] == second and second[:3] == first and shortened(third) == [2, 4, 6]
+
+
+@pytest.mark.parametrize("failure", ["locked", "corrupt", "closed", "read-only", "no folder"])
+def test_a_failing_ledger_is_logged_and_counts_as_mark_0(failure, tmp_path, caplog):
+    path, messages = tmp_path / "marks.db", agent_requests(2)[-1]
+    ledger = CacheMarkLedger(path)
+    ledger.apply_usage("localhost", Usage(cache_read=99_000))
+    with closing(sqlite3.connect(path, isolation_level=None)) as other:
+        if failure == "locked":
+            other.execute("BEGIN EXCLUSIVE")
+        elif failure == "corrupt":
+            path.write_bytes(b"not a database" * 1000)
+        elif failure == "closed":
+            ledger.close()
+        elif failure == "read-only":  # by SQLite's own header, since permissions do not bind root
+            path.write_bytes((data := path.read_bytes())[:18] + b"\x03" + data[19:])
+            ledger = CacheMarkLedger(path)
+        else:
+            ledger = CacheMarkLedger(tmp_path / "absent" / "marks.db")
+        assert shortened(send(messages, ledger, usage=Usage(cache_read=5))) == [3, 5]
+    assert "the mark counts as 0" in caplog.text
+
+
+def test_bad_arguments_are_named(marks):
+    with pytest.raises(TypeError, match="list of messages, not str"):
+        send("Hi", marks)
+    with pytest.raises(TypeError, match="CacheMarkLedger, not NoneType"):
+        send([], None)
+    with pytest.raises(ValueError, match="min_output_chars"):
+        send([], marks, min_output_chars=-1)
+
+
+@each_api
+@seed(6)
+@settings(max_examples=25, deadline=None, database=None)
+@given(data=st.data(), feeds_back=st.booleans(), passes_usage=st.booleans())
+def test_each_projection_extends_the_one_before_byte_for_byte(api, data, feeds_back, passes_usage):
+    provider, history, sent, usage = SimulatedProvider(api), [], [], None
+    with CacheMarkLedger() as ledger:
+        for added in strategies.turns(data.draw(strategies.conversations(api, min_turns=3, max_turns=10))):
+            history = [*(sent if feeds_back else history), *added]
+            before, sent = sent, send(history, ledger, usage=usage if passes_usage else None)
+            assert json.dumps(sent[: len(before)]) == json.dumps(before)
+            assert sent[len(before) :] == send(added, CacheMarkLedger())
+            usage = provider.send(sent)
+            if not passes_usage:
+                ledger.apply_usage("localhost", usage)
