@@ -10,10 +10,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property, partial
+from itertools import chain, count, islice, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from cuemark.engine import realtime, volatile
+from cuemark.engine import realtime, settings, volatile
 from cuemark.engine.imported import Imported
 from cuemark.engine.keying import Keyed, Keying
 from cuemark.engine.options import Options
@@ -28,7 +29,7 @@ from cuemark.wire.messages import Recording, Request, Response
 if TYPE_CHECKING:
     from cuemark.engine.similar import Fallback
 
-_MAX_NEARBY = 500
+_MAX_SAMPLE = 500
 
 
 @dataclass(slots=True)
@@ -59,7 +60,8 @@ def _user(path: Path, test: str) -> str:
     """A name for a cassette that is the same in every checkout."""
     if test:
         return f"{test} {path.name}"
-    return (path.relative_to(cwd) if path.is_relative_to(cwd := Path.cwd()) else path).as_posix()
+    root = settings.current().root or Path.cwd()
+    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 
 class Lookup:
@@ -68,18 +70,17 @@ class Lookup:
     def __init__(self, path: Path, test: str, options: Options, calls: list[Call]) -> None:
         self._path, self._test, self._options, self._calls = path, test, options, calls
         plain, streams = (options.store[0], options.store[-1]) if options.store else (None, None)
-        self.file = file = CassetteFile(path, test=test) if plain is None or streams is None else None
-        self.tiers = Tiers(
-            file if plain is None else plain, file if streams is None else streams, partial(_user, path, test)
-        )
+        self.file = CassetteFile(path, test=test) if plain is None or streams is None else None
+        self.tiers = Tiers(plain, streams, self.file, partial(_user, path, test))
         self.notes: list[str] = []  # for the summary of the run
         self._sent: dict[str, int] = {}
-        self._rekeyed = False
+        self._rekeyed: dict[int, Keyed] | None = None
+        self._samples: dict[int, list[tuple[Recording, Keyed]]] = {}
         self._fallback: Fallback | None = None
         if options.semantic is not None or (options.store and any(map(access.is_semantic, options.store))):
             from cuemark.engine import similar
 
-            self._fallback = similar.Fallback(self, options, test or str(path))
+            self._fallback = similar.Fallback(self, options, test, path)
 
     @cached_property
     def keying(self) -> Keying:
@@ -100,20 +101,39 @@ class Lookup:
         return Imported(self.candidates, self._options.key_headers)
 
     def nearby(self, key: str) -> list[Keyed]:
-        """What to compare a miss with: its tier's recordings, or of a large store this cassette's own."""
+        """What to compare a miss with."""
         store = self.tiers.tier(key)
-        if store is self.file:
-            return [keyed for _, keyed in self.candidates]
-        names = access.first_slots(store) or []
-        if len(names) > _MAX_NEARBY:
-            names = store.keys_for(self.tiers.user())[:_MAX_NEARBY] if hasattr(store, "keys_for") else []
-        return list(filter(None, map(self.keying.stored, access.peek(store, names).values())))
+        return [keyed for _, keyed in (self.candidates if store is self.file else self._sample(store))]
+
+    def _sample(self, store: Any) -> list[tuple[Recording, Keyed]]:
+        """Like `candidates`, for a store: the cassette's own recordings, or else all of a small store's."""
+        if id(store) not in self._samples:
+            names = access.first_slots(store) or []
+            own = store.used_by(self.tiers.user(), names) if hasattr(store, "used_by") else []
+            held = access.peek(store, own or (names if len(names) <= _MAX_SAMPLE else [])).values()
+            self._samples[id(store)] = [
+                (recording, keyed)
+                for recording in sorted(held, key=lambda recording: recording.recorded_at or "")
+                if (keyed := self.keying.stored(recording))
+            ]
+        return self._samples[id(store)]
+
+    def _from_before_the_rules(self, key: str, occurrence: int) -> Recording | None:
+        """A store's answer to this request under a key from before today's `volatile` rules."""
+        store = self.tiers.tier(key)
+        if store is self.file or (occurrence > 1 and self.tiers.get(key)):
+            return None
+        old_keys = [recording.key for recording, keyed in self._sample(store) if keyed.key == key]
+        answers = chain.from_iterable(
+            takewhile(bool, map(partial(self.tiers.get, k), count(1))) for k in old_keys
+        )
+        found = next(islice(answers, occurrence - 1, None), None)
+        return replace(found, key=key) if found and self.is_fresh(found) else None
 
     def _rekey(self) -> None:
-        if self.file and not self._rekeyed:
-            self._rekeyed = True
-            fresh = {id(recording): keyed.key for recording, keyed in self.candidates}
-            self.file.rekey(lambda recording: fresh.get(id(recording), recording.key))
+        if self.file and self._rekeyed is None:
+            self._rekeyed = fresh = {id(recording): keyed for recording, keyed in self.candidates}
+            self.file.rekey(lambda recording: fresh.get(id(recording), recording).key)
 
     def is_fresh(self, recording: Recording) -> bool:
         ttl = self._options.ttl
@@ -122,8 +142,11 @@ class Lookup:
     def _found(self, key: str, recording: Recording, keyed: Keyed | None) -> Found:
         self._sent[key] = self._sent.get(key, 0) + 1
         response = recording.response
-        if keyed and keyed.volatile_values and (stored := self.keying.stored(recording)):
-            response = volatile.echo(response, stored.volatile_values, keyed.volatile_values)
+        if keyed and keyed.volatile_values:
+            stored = (self._rekeyed or {}).get(id(recording)) or self.keying.stored(recording)
+            response = volatile.echo(
+                response, stored.volatile_values if stored else (), keyed.volatile_values
+            )
         return Found(key, recording, response)
 
     def find(self, call: Call, steady: Request, document: Any) -> Found | NotFound:
@@ -157,6 +180,9 @@ class Lookup:
                 recording = self.tiers.get(alias, self._sent.get(alias, 0) + 1)
                 if recording is not None and self.is_fresh(recording):
                     return self._found(alias, recording, keyed)
+            elif options.volatile and (recording := self._from_before_the_rules(key, occurrence)):
+                # The store lacks it under this key, so a recording run saves it there.
+                return replace(self._found(key, recording, keyed), origin="unsaved")
         if options.record == "missing":
             recording = self.unsaved.get(slot(key, occurrence))
             if recording is not None and self.is_fresh(recording):

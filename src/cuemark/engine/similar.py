@@ -12,6 +12,7 @@ import weakref
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from cuemark.engine import diagnosis
@@ -19,7 +20,7 @@ from cuemark.engine.keying import Keyed, Keying
 from cuemark.engine.lookup import Lookup
 from cuemark.engine.options import Options
 from cuemark.errors import CassetteError
-from cuemark.store import choosing
+from cuemark.store import access, choosing
 from cuemark.store.base import Kept
 from cuemark.store.prompts import Prompt, prompt_of
 from cuemark.store.semantic import Index
@@ -55,11 +56,11 @@ def _shown(score: float) -> str:
 
 
 class Fallback:
-    """`where` names the cassette in the summary."""
+    """`test`, or without it `path`, names the cassette in the summary."""
 
-    def __init__(self, lookup: Lookup, options: Options, where: str) -> None:
-        self._lookup, self._options, self._where = lookup, options, where
-        self._matched: dict[str, tuple[str, float]] = {}
+    def __init__(self, lookup: Lookup, options: Options, test: str, path: Path) -> None:
+        self._lookup, self._options, self._test, self._path = lookup, options, test, path
+        self._matched: dict[str, tuple[str, str]] = {}  # by the key sent: the key that answers, and a note
         self._ready: dict[int, Index] = {}
         self._caught_up: set[int] = set()
         if options.semantic is not None:
@@ -72,7 +73,7 @@ class Fallback:
         if id(store) not in self._ready:
             index = Index(self._matcher)
             if store is self._lookup.file:
-                self._read_by_options(index, store)
+                self._read_by_options(index)
                 for recording, keyed in self._lookup.candidates:
                     index.add(keyed.key, recording)
             else:
@@ -81,7 +82,7 @@ class Fallback:
             self._ready[id(store)] = index
         return self._ready[id(store)]
 
-    def _read_by_options(self, index: Index, store: Any) -> None:
+    def _read_by_options(self, index: Index) -> None:
         options = self._options
         rules = (
             options.providers,
@@ -89,11 +90,11 @@ class Fallback:
             options.volatile and options.volatile.rules,
             options.redact,
         )
-        index.read_by(store, partial(_stored_prompt, Keying(options), options), rules)
+        index.read_by(partial(_stored_prompt, Keying(options), options), rules)
 
     def _saved(self, kept: Kept) -> None:
         store = self._lookup.tiers.tier(kept.slot)
-        if not hasattr(store, "keys") and store is not self._lookup.file:  # any other is read when needed
+        if not access.can_list(store):  # any other is read when needed
             self._index(store).add(kept.slot, kept.recording)
 
     def find(self, sent: Keyed, occurrence: int, remarks: list[str]) -> Recording | None:
@@ -113,7 +114,7 @@ class Fallback:
             return None
         if recording is None:
             return None
-        self._note(sent, recording, self._matched[sent.key][1])
+        self._lookup.notes.append(self._matched[sent.key][1])
         return tiers.borrow(recording)
 
     def _first(self, sent: Keyed, remarks: list[str]) -> Recording | None:
@@ -125,8 +126,8 @@ class Fallback:
         index = semantic.index if semantic else self._index(store)
         with index.lock:
             if not semantic and self._matcher is self._options.matcher:
-                index.use(self._matcher, store)  # a fixture may make a new one for each test
-            self._read_by_options(index, store)
+                index.use(self._matcher)  # a fixture may make a new one for each test
+            self._read_by_options(index)
             if store is not lookup.file and id(index) not in self._caught_up:
                 self._caught_up.add(id(index))
                 index.catch_up(store)
@@ -139,24 +140,24 @@ class Fallback:
                 if (recording := lookup.tiers.get(key)) is None:
                     index.remove(key)
                 elif lookup.is_fresh(recording):
-                    self._matched[sent.key] = key, score
+                    self._matched[sent.key] = key, self._note(sent, index.calls[key], score)
                     return recording
         remarks.append(
             "No recording is similar: only message text may differ, and for the shipped matchers "
             "not its numbers, names or negations."
         )
-        if store is not lookup.file and not hasattr(store, "keys"):
+        if not access.can_list(store):
             remarks.append(
                 f"{type(store).__name__} has no keys(), so only what this process saved is compared."
             )
         return None
 
-    def _note(self, sent: Keyed, recording: Recording, score: float) -> None:
+    def _note(self, sent: Keyed, recording: Recording, score: float) -> str:
         keying = self._lookup.keying
         stored = keying.stored(recording)
         found = list(islice(diagnosis.changes(stored, sent, self._options), _SHOWN + 1)) if stored else []
-        lines = [f"Similar match, score {_shown(score)}, in {self._where}"]
+        lines = [f"Similar match, score {_shown(score)}, in {self._test or diagnosis.shown_path(self._path)}"]
         for difference in found[:_SHOWN]:
             before, after = diagnosis.scrubbed(difference, keying.redactor().text).lines()
             lines += [f"  {text.one_line(difference.path)}:", f"    - {before}", f"    + {after}"]
-        self._lookup.notes.append("\n".join(lines + ["  and in more places."] * (len(found) > _SHOWN)))
+        return "\n".join(lines + ["  and in more places."] * (len(found) > _SHOWN))

@@ -13,6 +13,7 @@ from typing import Any
 from cuemark.errors import CassetteError
 from cuemark.providers.keys import STREAM
 from cuemark.store.base import parse_slot
+from cuemark.store.file import CassetteFile
 from cuemark.store.values import storable
 from cuemark.wire.messages import Recording
 
@@ -46,8 +47,14 @@ def set_plain(store: Any, slot: str, response: Any, ttl: float) -> None:
         store.set(slot, response)
 
 
+def can_list(store: Any) -> bool:
+    return hasattr(store, "keys") or isinstance(store, CassetteFile)
+
+
 def first_slots(store: Any) -> list[str] | None:
     """The keys that `store` holds, without those of repeats, or None if it cannot say."""
+    if isinstance(store, CassetteFile):
+        return list(dict.fromkeys(recording.key for recording in store.recordings()))
     if not hasattr(store, "keys"):
         return None
     return [key for key in store.keys() if "#" not in key or parse_slot(key)[1] == 1]  # noqa: SIM118

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import islice
@@ -10,6 +11,10 @@ from cuemark.store.wording import Wording, passages, same_facts
 
 MAX_SCORED = 50  # of the candidates, those that share most words with the prompt
 _NEARLY = 0.99  # the most that texts with different words can score
+_FILLER = re.compile(
+    r"""[.,:;!?'"-]|an?|the|this|that|which|is|are|be|s|do|does|of|for|in|at|it|i|me|you"""
+    r"|please|kindly|can|could|would|just|tell|thanks"
+)
 
 Changed = list[tuple[Wording, Wording]]
 
@@ -66,9 +71,18 @@ class PassageMatcher(ABC):
 
 
 class LexicalMatcher(PassageMatcher):
-    """Scores a passage by the share of its words that both prompts have in the same order."""
+    """Scores a passage by the share of its words that both prompts have in the same order.
+
+    Three quarters of the score leave out punctuation and English filler, so "please" counts for
+    less than a changed verb.
+    """
 
     def _similarity(self, one: list[str], other: list[str]) -> float:
         from rapidfuzz.distance import Indel
 
-        return Indel.normalized_similarity(one, other)
+        content = [[word for word in words if not _FILLER.fullmatch(word)] for words in (one, other)]
+        whole = Indel.normalized_similarity(one, other)
+        return (
+            whole / 4
+            + (Indel.normalized_similarity(content[0], content[1]) if any(content) else whole) * 3 / 4
+        )

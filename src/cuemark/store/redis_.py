@@ -175,9 +175,8 @@ class RedisCache(BothTiers):
             names = set(redis.scan_iter(match=pattern, count=_BATCH, _type="hash"))
         return sorted(name.decode(errors="replace").removeprefix(self._start) for name in names)
 
-    def keys_for(self, test: str) -> list[str]:
-        """The slots that `test` has saved."""
-        keys = self.keys()
+    def used_by(self, test: str, keys: Sequence[str]) -> list[str]:
+        """Those of `keys` for which `test` has saved an answer."""
         ids = self._fields((self._start + key, _field(test)) for key in keys)
         return [key for key, id in zip(keys, ids, strict=True) if id]
 

@@ -17,7 +17,7 @@ from cuemark.store import access, choosing
 from cuemark.store.base import Cache, Stats, StreamCache, parse_slot
 from cuemark.store.prompts import Prompt, prompt_of
 from cuemark.store.values import Value, storable
-from cuemark.wire.messages import Frame, Recording, Request
+from cuemark.wire.messages import Frame, Recording, Request, Response
 
 Reader = Callable[[Recording], Prompt | None]
 
@@ -58,6 +58,7 @@ class Index:
         self.lock = threading.RLock()
         self._read: Reader = _as_stored
         self._rules: object = None
+        self.calls: dict[str, Recording] = {}  # without their responses, which only the store can vouch for
         self._scope_of: dict[str, str] = {}  # empty for a recording without a prompt
         self._scopes: dict[str, dict[str, None]] = {}
 
@@ -71,9 +72,12 @@ class Index:
                 self.matcher.index(key, prompt.texts)
                 self._scopes.setdefault(prompt.scope, {})[key] = None
             self._scope_of[key] = prompt.scope if prompt else ""
+            request = recording.request and replace(recording.request)  # without its parsed body
+            self.calls[key] = replace(recording, response=Response(), source=request)
 
     def remove(self, key: str) -> None:
         with self.lock:
+            self.calls.pop(key, None)
             if scope := self._scope_of.pop(key, ""):
                 self.matcher.remove(key)
                 del self._scopes[scope][key]
@@ -85,24 +89,24 @@ class Index:
             for key in list(self._scope_of):
                 self.remove(key)
 
-    def _start_again(self, store: Any, matcher: SemanticMatcher) -> None:
-        held = access.peek(store, list(self._scope_of))
+    def _start_again(self, matcher: SemanticMatcher) -> None:
+        calls = dict(self.calls)
         self.clear()
         self.matcher = matcher
-        for key, recording in held.items():
-            self.add(key, recording)
+        for key, call in calls.items():
+            self.add(key, call)
 
-    def use(self, matcher: SemanticMatcher, store: Any) -> None:
+    def use(self, matcher: SemanticMatcher) -> None:
         with self.lock:
             if matcher is not self.matcher:
-                self._start_again(store, matcher)
+                self._start_again(matcher)
 
-    def read_by(self, store: Any, read: Reader, rules: object) -> None:
+    def read_by(self, read: Reader, rules: object) -> None:
         """Read recordings with `read` from now on. Other `rules` than the last give other prompts."""
         with self.lock:
             self._read = read
             if rules != self._rules:
-                self._start_again(store, self.matcher)
+                self._start_again(self.matcher)
                 self._rules = rules
 
     def catch_up(self, store: Any) -> None:
@@ -158,7 +162,7 @@ class SemanticCache:
         if (prompt := _prompt(request, provider, tenant)) is None:
             return None
         with self.index.lock:
-            self.index.read_by(self.cache, _as_stored, None)
+            self.index.read_by(_as_stored, None)
             self.index.catch_up(self.cache)
             for key, score in self.index.ranked(prompt):
                 if not score >= self.threshold:

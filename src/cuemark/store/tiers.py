@@ -16,12 +16,15 @@ from cuemark.wire.messages import Recording
 
 
 class Tiers:
-    """`user` names the cassette to a store that, like Redis, keeps each one's own answers.
+    """A tier without a store is in `own`, the cassette's file. `user` names the cassette to a store that,
+    like Redis, keeps each one's own answers.
 
     A `SemanticCache` is taken apart: the engine runs the fallback, as it must tell of each such hit.
     """
 
-    def __init__(self, plain: Any, streams: Any, user: Callable[[], str] = str) -> None:
+    def __init__(self, plain: Any, streams: Any, own: CassetteFile | None, user: Callable[[], str]) -> None:
+        plain, streams = own if plain is None else plain, own if streams is None else streams
+        self._own = own
         self._given = plain, streams
         self.plain = plain.cache if access.is_semantic(plain) else plain
         self.streams = streams.cache if access.is_semantic(streams) else streams
@@ -64,7 +67,7 @@ class Tiers:
     def save(self, used: Sequence[tuple[Recording, bool]], dropped: Sequence[Recording], ttl: float) -> None:
         """Store a run's recordings, each with whether it is new.
 
-        Only a cassette file drops any, since there is no telling who else uses another store.
+        Only the cassette's own file drops any, since there is no telling who else uses another store.
         """
         seen: dict[str, int] = {}
         kept = []
@@ -85,6 +88,8 @@ class Tiers:
 
     def _save(self, store: Any, share: list[Kept], gone: list[Recording], ttl: float) -> None:
         if isinstance(store, CassetteFile):
+            if store is not self._own:
+                gone = list(filter(None, (store.get(one.slot) for one in share if one.is_new)))
             # A recording that also answered a similar request was used twice, and is one call still.
             store.save(list({id(one.recording): one.recording for one in share}.values()), gone)
         elif hasattr(store, "save_for"):

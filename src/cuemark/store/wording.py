@@ -21,7 +21,8 @@ _QUANTITY = re.compile(
     r"(thir|four|for|fif|six|seven|eigh|nine)(teen|ty)|twenty|(hundred|thousand|[mb]illion|dozen)s?"
     r"|half|twice|first|second|third|(four|fif|six|seven|eigh|nin|ten)th"
 )
-_NEGATION = re.compile(r"no(t|n|ne|r|thing|body|where)?|never|neither|without|cannot|except|.+n't")
+_NEGATION = re.compile(r"no(t|n|ne|r|thing|body|where)?|never|neither|without|cannot|except|unless|.+n't")
+_OPPOSITE = re.compile(r"(?:un|in|im|il|ir|dis|non)(.{3,})")
 
 
 class Wording:
@@ -32,7 +33,8 @@ class Wording:
 
     @cached_property
     def _plain(self) -> str:
-        return self.text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+        text = self.text.encode(errors="backslashreplace").decode()  # tokenizers refuse a lone surrogate
+        return text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
 
     @cached_property
     def words(self) -> list[str]:
@@ -69,6 +71,9 @@ class Wording:
 def same_facts(one: Wording, other: Wording) -> bool:
     """Whether the texts have the same numbers, signs and names in the same order, and as many negations."""
     if one.figures != other.figures:
+        return False
+    differing = one.vocabulary ^ other.vocabulary
+    if any((opposite := _OPPOSITE.fullmatch(word)) and opposite[1] in differing for word in differing):
         return False
     names = one.names | other.names
     return [word for word in one.words if word in names] == [word for word in other.words if word in names]
