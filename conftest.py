@@ -9,6 +9,7 @@ from pathlib import Path
 
 import needs
 import pytest
+from hypothesis import HealthCheck, settings
 from scripted import Server
 
 ROOT = Path(__file__).parent
@@ -33,6 +34,13 @@ os.environ.update(
     OTEL_SDK_DISABLED="true",
     DO_NOT_TRACK="1",
 )
+
+# CI tries the same examples each time. Set HYPOTHESIS_PROFILE=fuzz to search for new ones.
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.register_profile("fuzz", settings.get_profile("seeded"), derandomize=False, max_examples=20_000)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from cuemark.engine import hosts, realtime, saving
+from cuemark.engine import hosts, saving
 from cuemark.engine.lookup import Found, Lookup, NotFound
 from cuemark.engine.options import Options
 from cuemark.engine.playback import Playback
@@ -39,9 +39,12 @@ class Calls:
         self.calls = calls
         self.observers: list[Callable[[Call], None]] = []  # told of each call once its answer is known
 
+    def scrubber(self) -> Callable[[str], str]:
+        """A function that takes out of a text the secrets of the calls so far."""
+        return str
+
     def scrub(self, message: str) -> str:
-        """`message` without the secrets that these calls hold."""
-        return message
+        return self.scrubber()(message)
 
     @cached_property
     def prompt_cache(self) -> PromptCache:
@@ -71,7 +74,7 @@ class Cassette(Calls):
         super().__init__(path, [])
         if live:
             options = replace(
-                options, record="all", replay="burst", clock="real", semantic=None, store=(Nowhere(),)
+                options, record="all", replay="burst", clock="real", semantic=None, store=(Nowhere(),) * 2
             )
         self._live = live
         self.options = options
@@ -101,9 +104,9 @@ class Cassette(Calls):
         """Make a coming call fail in the way that `fault`, from `cuemark.faults`, describes."""
         self.stage.inject(fault)
 
-    def scrub(self, message: str) -> str:
+    def scrubber(self) -> Callable[[str], str]:
         with self._lock:
-            return self._lookup.keying.redactor().text(message)
+            return self._lookup.keying.redactor_for_messages().text
 
     def miss(self, message: str, key: str | None = None) -> CassetteMiss:
         """A miss to raise. It is noted too, since an SDK or the app may swallow it."""
@@ -128,23 +131,27 @@ class Cassette(Calls):
         try:
             call.tenant = self._tenant(request)
             with self._lock:
-                if preempted := self.stage.preempt(call):
-                    self.calls.append(call)
-                    return preempted
-                found = self._lookup.find(call, steady, document)
-                if isinstance(found, Found):
-                    playback = self._replay(call, found)
-                elif options.record != "none":
-                    return self._record(call, found, is_retry or saving.is_retry(request))
-                else:
-                    raise self._explained(found)
+                decision = self._answer(call, steady, document, is_retry)
         except Exception as error:  # an SDK would retry it, and call it a connection error
             kind = (
                 "" if isinstance(error, CassetteError) else f"cuemark could not look up this call: {error!r}"
             )
             raise self.miss(kind or str(error)) from error
-        self._observe(call)
-        return playback
+        if isinstance(decision, Playback):
+            self._observe(call)
+        return decision
+
+    def _answer(self, call: Call, steady: Request, document: Any, is_retry: bool) -> Playback | Recorder:
+        __tracebackhide__ = True
+        if preempted := self.stage.preempt(call):
+            self.calls.append(call)
+            return preempted
+        found = self._lookup.find(call, steady, document)
+        if isinstance(found, Found):
+            return self._replay(call, found)
+        if self.options.record == "none":
+            raise self._explained(found)
+        return self._record(call, found, is_retry or saving.is_retry(call.request))
 
     def _tenant(self, request: Request) -> str:
         given = self.options.tenant
@@ -172,7 +179,7 @@ class Cassette(Calls):
         return self.stage.play(call, partial(self._overrun, call))
 
     def _record(self, call: Call, missing: NotFound, is_retry: bool) -> Recorder:
-        call.key, call.recorded_at = missing.keyed.key, realtime.timestamp(realtime.wall())
+        call.key, call.recorded_at = missing.keyed.key, self.stage.timestamp()
         self.calls.append(call)
         use = Use(call, None, True, None, missing.keyed, missing.expired, is_retry)
         self._uses.append(use)
@@ -185,6 +192,11 @@ class Cassette(Calls):
 
             recorder.instead = instead
         return recorder
+
+    def forget(self, recorder: Recorder) -> None:
+        """Leave a live call out of what is saved, because it was we who cut it short."""
+        with self._lock:
+            self._uses = [use for use in self._uses if use.recorder is not recorder]
 
     def _observe(self, call: Call) -> None:
         for observer in self.observers:

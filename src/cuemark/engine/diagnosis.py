@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -120,15 +120,17 @@ def _neighbour(key: str, path: Path, root: Path) -> Path | None:
     return None
 
 
-def _nearest(sent: Keyed, lookup: Lookup, options: Options) -> list[str]:
-    near = _ranked(sent, [keyed for _, keyed in lookup.candidates])
+def scrubbed(difference: Difference, scrub: Callable[[str], str]) -> Difference:
+    sides = (scrub(s) if isinstance(s, str) else s for s in (difference.before, difference.after))
+    return Difference(difference.path, *sides)
+
+
+def _nearest(sent: Keyed, candidates: Sequence[Keyed], lookup: Lookup, options: Options) -> list[str]:
+    near = _ranked(sent, candidates)
     found = list(islice(changes(near[0], sent, options), _SHOWN + 1))
     scrub, lines = lookup.keying.redactor().text, []
     for number, difference in enumerate(found[:_SHOWN]):
-        sides = (
-            scrub(side) if isinstance(side, str) else side for side in (difference.before, difference.after)
-        )
-        before, after = Difference("", *sides).lines()
+        before, after = scrubbed(difference, scrub).lines()
         lead = "and at" if number else "The nearest differs at"
         lines += [f"{lead} {text.one_line(difference.path)}:", f"  - {before}", f"  + {after}"]
     lines += ["and in more places."] if len(found) > _SHOWN else []
@@ -152,17 +154,16 @@ def explain(missing: NotFound, lookup: Lookup, options: Options, path: Path, roo
         )
         times = {1: "once", 2: "twice"}.get(count, f"{count} times")
         lines.append(f"This request was recorded {times}, and has now been sent {missing.occurrence} times.")
-    elif store is lookup.file:
-        if lookup.file and not lookup.file.exists:
-            lines.append("That cassette does not exist.")
-        elif lookup.candidates and (
-            is_llm or any(k.endpoint.site == endpoint.site for _, k in lookup.candidates)
-        ):
-            lines += _nearest(sent, lookup, options)
-        if other := _neighbour(sent.key, path, root):
-            lines.append(
-                f"{shown_path(other)} holds this call. If the test was renamed, rename that file to match."
-            )
+    else:
+        near = lookup.nearby(sent.key)
+        if near and (is_llm or any(keyed.endpoint.site == endpoint.site for keyed in near)):
+            lines += _nearest(sent, near, lookup, options)
+        if lookup.file and store is lookup.file:
+            lines += [] if lookup.file.exists else ["That cassette does not exist."]
+            if other := _neighbour(sent.key, path, root):
+                advice = "If the test was renamed, rename that file to match."
+                lines.append(f"{shown_path(other)} holds this call. {advice}")
+    lines += missing.remarks
     if not is_llm:
         lines.append(f"To let calls to this host through unrecorded, set exclude_hosts=[{endpoint.host!r}].")
     return "\n".join([*filter(None, lines), f"If that is intended: {command}"])

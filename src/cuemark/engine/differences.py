@@ -10,6 +10,7 @@ from typing import Any
 from cuemark.wire import jsonio, text
 
 ABSENT: Any = object()
+_MAX_PATH = 300  # deeper than this, values are compared whole
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +53,10 @@ def _aligned(before: list[Any], after: list[Any]) -> Iterator[tuple[int, Any, An
 
 def differences(before: Any, after: Any, path: str = "") -> Iterator[Difference]:
     """The order of names counts only in a schema's `properties`, as it does in the key."""
-    if isinstance(before, dict) and isinstance(after, dict):
+    if len(path) > _MAX_PATH and ABSENT not in (before, after):
+        if jsonio.dump(before) != jsonio.dump(after):
+            yield Difference(path, before, after)
+    elif isinstance(before, dict) and isinstance(after, dict):
         if path.endswith("properties") and before.keys() == after.keys() and list(before) != list(after):
             yield Difference(f"{path} (their order)", list(before), list(after))
         for name in after | before:

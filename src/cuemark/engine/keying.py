@@ -38,7 +38,7 @@ class Keying:
         self._calls = calls
         self._redactor = Redactor(options.redact)
         self._learned: set[int] = set()
-        self._first_open = 0
+        self._first_open = self._searched = 0
 
     def redactor(self) -> Redactor:
         """The redactor, once it knows the secrets in the environment and in all calls so far."""
@@ -58,6 +58,14 @@ class Keying:
             if not waiting:
                 self._first_open = index + 1
         return self._redactor
+
+    def redactor_for_messages(self) -> Redactor:
+        """The same, once it also knows the secrets in the bodies of calls that matched as sent."""
+        redactor = self.redactor()
+        for call in self._calls[self._searched :]:
+            redactor.learn_body(call.request.body, llm=_is_llm(call.request, call.endpoint))
+            self._searched += 1
+        return redactor
 
     def keyed(self, request: Request, endpoint: Endpoint, tenant: str, volatile: Volatile | None) -> Keyed:
         masked, values = volatile.mask(request) if volatile else (request, [])

@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 from cuemark.engine.volatile import Volatile
 from cuemark.errors import OptionError
 from cuemark.providers.endpoints import Names
-from cuemark.store.base import Cache, StreamCache
+from cuemark.store import choosing
 from cuemark.wire import secrets
 from cuemark.wire.messages import Request
 from cuemark.wire.redaction import Rules
@@ -38,7 +38,7 @@ class Options:
     clock: Literal["real", "recorded"] = "real"
     semantic: float | None = None
     matcher: Any = None
-    store: tuple[Any, ...] = ()
+    store: tuple[Any, ...] = ()  # or that of plain responses and that of streams; None is the file
     drop_unused: bool | None = None
     prefix_stable: bool = False
     placeholders: Literal["test", "run", "off"] = "test"
@@ -139,14 +139,6 @@ def _redact(value: Any) -> Rules:
     )
 
 
-def _store(value: Any) -> tuple[Any, ...]:
-    stores = () if value is None else _several(value)
-    for store in stores:
-        if not isinstance(store, Cache | StreamCache):
-            raise ValueError(f"a {type(store).__name__} is neither a Cache nor a StreamCache.")
-    return stores
-
-
 _AT_LEAST_0 = _number(lambda value: value >= 0, "a number of 0 or more")
 _FRACTION = _number(lambda value: 0 <= value <= 1, "a threshold from 0 to 1")
 _CHECKS: dict[str, Callable[[Any], Any]] = {
@@ -166,8 +158,8 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "max_bytes": _AT_LEAST_0,
     "clock": _choice("real", "recorded"),
     "semantic": lambda value: None if value is None or value is False else _FRACTION(value),
-    "matcher": lambda value: value,
-    "store": _store,
+    "matcher": choosing.matcher,
+    "store": choosing.stores,
     "drop_unused": _flag,
     "prefix_stable": _flag,
     "placeholders": _choice("test", "run", "off"),
@@ -177,6 +169,7 @@ DEFAULTS = Options()
 
 def check(given: Mapping[str, Any], source: str) -> dict[str, Any]:
     """`given` as `Options` holds it. `source` says where it was written, for the error."""
+    __tracebackhide__ = True
     if not isinstance(given, Mapping):
         raise OptionError(f"{source} must give a dict of options, not {type(given).__name__}.")
     checked = {}

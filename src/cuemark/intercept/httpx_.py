@@ -9,6 +9,7 @@ from __future__ import annotations
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from cuemark.engine.cassette import Cassette
@@ -43,16 +44,19 @@ def _interrupt(response: Any) -> bool:
     return bool(connection)
 
 
+def classify(httpx: Any, error: BaseException) -> Ending:
+    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+        return "unreachable"
+    if isinstance(error, httpx.TimeoutException):
+        return "timeout"
+    return "dropped" if isinstance(error, Exception) else "cancelled"
+
+
 def install(httpx: Any) -> None:
     if hasattr(httpx.Client._transport_for_url, "__wrapped__"):  # both names can be one module
         return
 
-    def classify(error: BaseException) -> Ending:
-        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
-            return "unreachable"
-        if isinstance(error, httpx.TimeoutException):
-            return "timeout"
-        return "dropped" if isinstance(error, Exception) else "cancelled"
+    ending_of = partial(classify, httpx)
 
     def translated(broken: Broken) -> Exception:
         return getattr(httpx, _ERRORS[broken.ending])(str(broken))  # type: ignore[no-any-return]
@@ -104,7 +108,7 @@ def install(httpx: Any) -> None:
             yield
         except BaseException as error:
             if recorder:
-                recorder.end(classify(error))
+                recorder.end(ending_of(error))
             raise
         finally:
             active.sending.reset(token)
@@ -143,7 +147,7 @@ def install(httpx: Any) -> None:
                 if decision and not was_read(response, decision):
                     source = response.stream
                     reader = ReadAhead(
-                        iter(source), decision, classify, source.close, lambda: _interrupt(response)
+                        iter(source), decision, ending_of, source.close, lambda: _interrupt(response)
                     )
                     response.stream = Stream(reader, reader.close)
                 if not decision or not decision.instead:
@@ -167,7 +171,7 @@ def install(httpx: Any) -> None:
                     response = await self._inner.handle_async_request(request)
                 if decision and not was_read(response, decision):
                     source = response.stream
-                    response.stream = AsyncStream(AsyncReadAhead(aiter(source), decision, classify), source)
+                    response.stream = AsyncStream(AsyncReadAhead(aiter(source), decision, ending_of), source)
                 if not decision or not decision.instead:
                     return response
                 await response.aread()

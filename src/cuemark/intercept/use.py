@@ -35,12 +35,13 @@ class InUse:
         active.enter(self.cassette)
         return self.cassette
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, failure: object = None, *details: object) -> None:
         active.leave(self.cassette)
         if self._placeholders:
             credentials.release()
         for reason in self.cassette.stage.close():
-            self.cassette.miss(reason)
+            if not failure:  # it would hide the error that caused it
+                self.cassette.miss(reason)
 
 
 class _Use:
@@ -62,7 +63,7 @@ class _Use:
     ) -> None:
         __tracebackhide__ = True
         in_use = self._entered.pop()
-        in_use.__exit__()
+        in_use.__exit__(kind)
         cassette = in_use.cassette
         outcome = cassette.finish(passed=error is None or isinstance(error, GeneratorExit))
         if on_close := settings.current().on_close:
@@ -126,5 +127,6 @@ class _Use:
 
 def use_cassette(path: str | os.PathLike[str], **options: Any) -> _Use:
     """Record to or replay from `path`. A context manager and a decorator, sync and async."""
+    __tracebackhide__ = True  # pytest prints a frame's arguments, and options can hold secrets
     given = option_rules.check(options, "use_cassette()") if options else options
     return _Use(path if isinstance(path, Path) else Path(path), given)

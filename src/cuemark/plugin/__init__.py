@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from cuemark.plugin.runner import Runner
     from cuemark.prompt_cache.assertions import PromptCache
     from cuemark.prompt_cache.ledger import CacheMarkLedger
+    from cuemark.proxy.server import CassetteServer
 
 FIXTURES = frozenset({"cassette", "prompt_cache", "ledger", "cassette_server"})
 _RUNNER = "cuemark-runner"
@@ -64,8 +65,16 @@ def pytest_configure(config: pytest.Config) -> None:
     runs.started.append(lambda: runner_of(config).run)
     config.add_cleanup(partial(runs.started.remove, runs.started[-1]))
     option = config.option
-    if option.cassette_record or option.cassette_replay or option.cassette_prune or option.cassette_report:
-        runner_of(config)
+    if option.cassette_record or option.cassette_replay:
+        runner_of(config)  # which checks them
+    if option.cassette_prune:
+        from cuemark.plugin.prune import Pruner
+
+        config.pluginmanager.register(Pruner(config, runner_of(config)))
+    if option.cassette_report:
+        from cuemark.plugin.report import Reporter
+
+        config.pluginmanager.register(Reporter(config, runner_of(config)))
 
 
 def uses_cassette(item: pytest.Item) -> bool:
@@ -95,6 +104,10 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
     if uses_cassette(item):  # a hook may have added the marker after collection
         runner_of(item.config).begin(item)
+    elif item.get_closest_marker("vcr") and FIXTURES.intersection(getattr(item, "fixturenames", ())):
+        from cuemark.plugin.beside_vcr import prepare
+
+        prepare(item.config)
     try:
         return (yield)
     finally:
@@ -141,7 +154,7 @@ def ledger(request: pytest.FixtureRequest) -> Iterator[CacheMarkLedger]:
 
 
 @pytest.fixture
-def cassette_server(request: pytest.FixtureRequest) -> Iterator[Any]:
+def cassette_server(request: pytest.FixtureRequest) -> Iterator[CassetteServer]:
     """A loopback proxy on this test's cassette, for subprocesses and browsers."""
     from cuemark.plugin.server import serve_for
 

@@ -77,7 +77,8 @@ class Runner:
         return naming.folder_of(self.root, item.path) / naming.file_name(name, ambiguous=ambiguous)
 
     def _command(self, item: pytest.Item, mode: str) -> str:
-        target = f"{os.path.relpath(item.path, self._config.invocation_params.dir)}::{item.nodeid.partition('::')[2]}"
+        source = os.path.relpath(item.path, self._config.invocation_params.dir)
+        target = f"{source}::{item.nodeid.partition('::')[2]}"
         return f"pytest {shlex.quote(target)} --cassette-record={mode}"
 
     def _cassette(self, path: Path, item: pytest.Item, chosen: options.Options, test: str = "") -> Cassette:
@@ -251,7 +252,7 @@ class Runner:
         self._test = _Test(test.item)  # a plugin may run the same test again
         if test.in_use:
             cassette = test.in_use.cassette
-            test.in_use.__exit__()
+            test.in_use.__exit__(not test.passed)
             late = cassette.misses[test.reported :] if test.passed else []
             try:
                 cassette.finish(passed=test.passed and test.ran, drop_unused=True)

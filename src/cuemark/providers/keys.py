@@ -12,6 +12,7 @@ from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
+from cuemark.errors import CassetteError
 from cuemark.providers.endpoints import OTHER, Endpoint, resolve
 from cuemark.wire import headers as header_rules
 from cuemark.wire import jsonio
@@ -148,7 +149,10 @@ def key(
     base = "https://provider.invalid"
     url = base + (endpoint or _usual_endpoint(provider, jsonio.parse(data)))
     request = Redactor().request(Request("POST", url, fold_headers((headers or {}).items()), data), llm=True)
-    return key_of(request, request.json, resolve(url, ((base, provider),)), tenant).removeprefix(STREAM)
+    try:
+        return key_of(request, request.json, resolve(url, ((base, provider),)), tenant).removeprefix(STREAM)
+    except CassetteError:  # nested too deeply
+        return None
 
 
 def stream_key(

@@ -119,7 +119,7 @@ def render(rows: Iterable[Row]) -> bytes:
     for row in rows:
         head = {
             name: row.entry[name]
-            for name in ("key", "provider", "tenant", "recorded_at")
+            for name in ("key", "provider", "tenant", "recorded_at", "expires_at")
             if name in row.entry
         }
         tail = {"tests": row.tests, "request": _written(row, history)}

@@ -9,23 +9,23 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
+from cuemark import clocks
 from cuemark.errors import CassetteError
 from cuemark.store import disk
 from cuemark.store.base import Stats, parse_slot
 from cuemark.store.calls import Row, StoredCalls, render
 from cuemark.store.entry import Entry
-from cuemark.wire.framing import as_recording
-from cuemark.wire.messages import Frame, Recording
+from cuemark.store.values import BothTiers, Value, limit, storable
+from cuemark.wire.messages import Recording
 
 
 def _identity(entry: Entry) -> tuple[str, str]:
     return entry["key"], str(entry.get("recorded_at"))
 
 
-class CassetteFile:
+class CassetteFile(BothTiers):
     """A `Cache` and a `StreamCache` in one JSON file. `test` names the user of a shared file."""
 
     kind = "file"
@@ -65,15 +65,19 @@ class CassetteFile:
 
     def get(self, key: str) -> Recording | None:
         index = self._find(key)
-        if index is None:
+        expires_at = None if index is None else self._calls.entries[index].get("expires_at")
+        if index is None or (isinstance(expires_at, int | float) and expires_at <= clocks.wall()):
             self._misses += 1
             return None
         self._hits += 1
         return self._calls.recording(index)
 
-    def set(self, key: str, response: Recording) -> None:
+    def set(self, key: str, response: Value, ttl: float = 0) -> None:
+        row = Row.of(storable(key, response), [self._test] if self._test else [])
+        if limit("ttl", ttl):
+            row.entry["expires_at"] = round(clocks.wall() + ttl, 3)
+
         def change(rows: list[Row]) -> list[Row]:
-            row = Row.of(replace(response, key=parse_slot(key)[0]), [self._test] if self._test else [])
             index = self._find(key)
             return [*rows, row] if index is None else [*rows[:index], row, *rows[index + 1 :]]
 
@@ -84,15 +88,6 @@ class CassetteFile:
 
     def clear(self) -> None:
         self._change(lambda rows: [])
-
-    def get_stream(self, key: str) -> Recording | None:
-        return self.get(key)
-
-    def set_stream(self, key: str, frames: Iterable[Frame], ttl: float = 0) -> None:
-        self.set(key, as_recording(frames))
-
-    def delete_stream(self, key: str) -> None:
-        self.delete(key)
 
     def recordings(self) -> list[Recording]:
         """Every call in the file, in order."""

@@ -12,6 +12,8 @@ from typing import Any
 
 import orjson
 
+from cuemark.errors import CassetteError
+
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * 19
 
@@ -42,7 +44,9 @@ def dump(value: Any, *, sort: bool = False) -> bytes:
     """Write a document that `parse` gave, without whitespace."""
     try:
         return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort else None)
-    except orjson.JSONEncodeError:
+    except orjson.JSONEncodeError as error:
+        if "Recursion limit" in str(error):
+            raise CassetteError("A JSON body is nested deeper than the limit of 250 levels.") from None
         return json.dumps(value, sort_keys=sort, separators=(",", ":")).encode()
 
 

@@ -110,6 +110,11 @@ class Recording(Sequence[Frame]):
     def __len__(self) -> int:
         return len(self.response.chunks)
 
+    def __eq__(self, other: object) -> bool:
+        return self.response.frames == other if isinstance(other, list) else self is other
+
+    __hash__ = object.__hash__
+
     def __bool__(self) -> bool:
         return True
 

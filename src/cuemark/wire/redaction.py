@@ -143,6 +143,10 @@ class Redactor:
             self._learn(value)
         return url
 
+    def learn_body(self, body: bytes, *, llm: bool) -> bytes:
+        """A JSON `body` without the secrets that a name gives away, which are remembered."""
+        return self._by_name(body, jsonio.parse(body), llm)
+
     def request(self, request: Request, *, llm: bool) -> Request:
         """`request` without its secrets, which are remembered."""
         self.learn_headers(request.headers.items())
@@ -153,7 +157,7 @@ class Redactor:
             body = form.encode("latin-1")
             for value in found:
                 self._learn(value)
-        body = self._by_name(body, jsonio.parse(body), llm)
+        body = self.learn_body(body, llm=llm)
         headers = {
             name: self.text(value)
             for name, value in request.headers.items()

@@ -11,7 +11,7 @@ from urllib.parse import unquote_plus
 REDACTED = "REDACTED"
 PLACEHOLDER = "cuemark-placeholder"
 
-_HEADER = re.compile(r"auth|cookie|secret|passw|credential|signature|jwt|key$|key-|token$")
+_HEADER = re.compile(r"auth|cookie|secret|passw|credential|signature|jwt|key$|\bkey-|token$")
 _NOT_SECRET_HEADER = re.compile(r"idempotency|cache-key|websocket|authenticate|authority")
 _VARIABLE = re.compile(r"(^|_)(API_?KEY|KEY|KEY_ID|TOKEN|SECRET|PASSWORD|PAT)$|_BEARER_TOKEN_")
 _FIELD = re.compile(

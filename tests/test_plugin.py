@@ -1,0 +1,376 @@
+"""The plugin, through whole pytest runs."""
+
+import json
+from textwrap import dedent
+
+import pytest
+from scripted import completion, json_reply
+
+RECORD = "--cassette-record=missing"
+OTHER_PLUGINS = (
+    "-p",
+    "no:asyncio",
+    "-p",
+    "no:langsmith_plugin",
+    "-p",
+    "no:hypothesispytest",
+    "-p",
+    "no:anyio",
+)
+
+
+@pytest.fixture
+def project(pytester, server):
+    """A project whose `ask` calls a server that answers with the prompt and a serial number."""
+    server.respond = lambda request: json_reply(
+        completion(f"{request.json['messages'][0]['content']} #{len(server.requests)}")
+    )
+    pytester.syspathinsert()
+    pytester.makeini("[pytest]\naddopts = " + " ".join(OTHER_PLUGINS))
+    pytester.makepyfile(
+        app=f"""
+        import json, urllib.request
+
+        def ask(text):
+            body = json.dumps({{"model": "m", "messages": [{{"role": "user", "content": text}}]}}).encode()
+            with urllib.request.urlopen("{server.chat_url}", body) as response:
+                return json.load(response)["choices"][0]["message"]["content"]
+        """
+    )
+    pytester.write = lambda source, name="test_app": pytester.makepyfile(
+        **{name: "import os, pytest, cuemark\nfrom app import ask\n" + dedent(source)}
+    )
+    pytester.go = pytester.runpytest_subprocess
+    pytester.cassettes = lambda: sorted(
+        path.relative_to(pytester.path / "cassettes").as_posix()
+        for path in pytester.path.glob("cassettes/**/*.*")
+    )
+    return pytester
+
+
+def one_test(*lines, marker="@pytest.mark.cassette"):
+    return f"{marker}\ndef test_it():\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def prompts(path):
+    return [
+        call["request"]["json"]["messages"][0]["content"] for call in json.loads(path.read_text())["calls"]
+    ]
+
+
+def test_a_marked_test_records_once_and_then_replays(project, server):
+    project.write(one_test("assert ask('Hi') == 'Hi #1'"))
+    result = project.go(RECORD)
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["0 replayed, 1 recorded, 0 missed, 0 unused"])
+    assert project.cassettes() == ["test_app/test_it.json"]
+    server.stop()
+    for arguments in ((), ("-n2",)):
+        result = project.go(*arguments)
+        result.assert_outcomes(passed=1)
+        result.stdout.fnmatch_lines(["1 replayed, 0 recorded, 0 missed, 0 unused"])
+
+
+def test_unmarked_tests_are_untouched_and_a_fixture_marks_a_test(project, server):
+    project.write("""
+        def test_marked_by_fixture(cassette):
+            ask('a')
+            assert cassette.calls[0].text == 'a #1' and cassette.stats.misses == 1
+        def test_unmarked():
+            assert ask('b') == 'b #2'
+            assert 'OPENAI_API_KEY' not in os.environ
+        class TestOwnLedger:
+            @pytest.fixture
+            def ledger(self): return 'accounts'
+            def test_not_ours(self, ledger): ask('c')
+    """)
+    project.go(RECORD).assert_outcomes(passed=3)
+    assert project.cassettes() == ["test_app/test_marked_by_fixture.json"]
+
+
+def test_a_run_without_cassettes_imports_nothing_heavy(project):
+    project.makepyfile("""
+        import sys
+        def test_it():
+            ours = {name for name in sys.modules if name.startswith('cuemark')}
+            assert ours == {'cuemark', 'cuemark.plugin', 'cuemark.engine', 'cuemark.engine.runs'}
+            heavy = {'httpx', 'httpx2', 'urllib3', 'vcr', 'freezegun', 'hypothesis', 'orjson'}
+            assert not heavy & set(sys.modules)
+    """)
+    result = project.go("-p", "no:recording")
+    result.assert_outcomes(passed=1)
+    result.stdout.no_fnmatch_line("*= cuemark =*")
+
+
+@pytest.mark.parametrize("caught", ["Exception", "BaseException"])
+def test_a_miss_fails_the_test_even_if_the_app_swallows_it(project, server, caught):
+    project.write(one_test("ask('Summarise in 3 lines')"))
+    project.go(RECORD)
+    project.write(one_test("try: ask('Summarise in 5 lines')", f"except {caught}: pass"))
+    result = project.go()
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(
+        [
+            "*_ test_it _*",
+            "CassetteMiss: No recording matches POST /v1/chat/completions in cassettes/test_app/test_it.*",
+            "The nearest differs at messages[[]0].content:",
+            "  - Summarise in 3 lines",
+            "  + Summarise in 5 lines",
+            "If that is intended: pytest test_app.py::test_it --cassette-record=missing",
+        ],
+        consecutive=True,
+    )
+    assert len(server.requests) == 1
+
+
+def test_a_miss_in_a_thread_or_a_teardown_fails_the_test(project):
+    project.write("""
+        import threading
+        @pytest.fixture
+        def farewell():
+            yield
+            ask('bye')
+        @pytest.mark.cassette
+        def test_thread():
+            thread = threading.Thread(target=ask, args=['a']); thread.start(); thread.join()
+        @pytest.mark.cassette
+        def test_teardown(farewell): pass
+    """)
+    project.go().assert_outcomes(failed=1, passed=1, errors=1)
+
+
+def test_a_renamed_test_is_pointed_to_its_old_cassette(project):
+    project.write(one_test("ask('a')"))
+    project.go(RECORD)
+    project.write(one_test("ask('a')").replace("test_it", "test_renamed"))
+    project.go().stdout.fnmatch_lines(["cassettes/test_app/test_it.json holds this call*"])
+
+
+def test_missing_keeps_what_is_used_and_drops_the_rest(project, server):
+    project.write(one_test("ask('a'); ask('b'); ask('c')"))
+    project.go(RECORD)
+    project.write(one_test("ask('a'); ask('c')"))
+    project.go().stdout.fnmatch_lines(["*1 unused", "1 unused in cassettes/test_app/test_it.json"])
+    project.write(one_test("assert [ask('a'), ask('x'), ask('c')] == ['a #1', 'x #4', 'c #3']"))
+    project.go(RECORD).assert_outcomes(passed=1)
+    assert prompts(project.path / "cassettes/test_app/test_it.json") == ["a", "x", "c"]
+
+
+@pytest.mark.parametrize(
+    "ending", ["assert False", "pytest.skip()", "pytest.xfail()", "raise KeyboardInterrupt"]
+)
+def test_a_test_that_does_not_pass_saves_nothing_but_its_responses_are_reused(project, server, ending):
+    project.write(one_test("ask('old')"))
+    project.go(RECORD)
+    path = project.path / "cassettes/test_app/test_it.json"
+    before = path.read_bytes()
+    project.write(one_test("ask('new')", ending))
+    project.go(RECORD).stdout.fnmatch_lines(["Not saved: *1 good response(s) are kept*"])
+    assert path.read_bytes() == before
+    assert project.cassettes() == ["test_app/test_it.json"]
+
+    project.write(one_test("assert ask('new') == 'new #2'"))
+    project.go().assert_outcomes(failed=1)
+    project.go(RECORD).assert_outcomes(passed=1)
+    assert (prompts(path), len(server.requests)) == (["new"], 2)
+
+
+def test_a_failing_unittest_case_saves_nothing(project):
+    project.write("""
+        import unittest
+        @pytest.mark.cassette
+        class TestIt(unittest.TestCase):
+            def setUp(self): ask('before')
+            def test_bad(self): self.assertEqual(ask('a'), '')
+            def test_good(self): ask('a')
+    """)
+    project.go(RECORD).assert_outcomes(passed=1, failed=1)
+    assert project.cassettes() == ["test_app/TestIt.test_good.json"]
+
+
+def test_fixtures_of_wider_scope_have_cassettes_of_their_own(project, server):
+    project.makeconftest("""
+        import pytest
+        from app import ask
+        @pytest.fixture(scope='session')
+        def world(): return ask('world')
+        @pytest.fixture(autouse=True)
+        def each(request):
+            if request.node.get_closest_marker('cassette'): ask('each')
+    """)
+    project.write("""
+        @pytest.fixture(scope='module', params=['x', 'y'])
+        def index(request, world):
+            yield ask(request.param)
+            ask('close')
+        def test_unmarked(index): assert index[0] in 'xy'
+        @pytest.mark.cassette
+        def test_one(index): ask('one')
+        @pytest.mark.cassette
+        def test_two(index): ask('two')
+    """)
+    project.go(RECORD).assert_outcomes(passed=6)
+    assert [name for name in project.cassettes() if "fixture" in name] == [
+        "fixture.world.json",
+        "test_app/fixture.index[x].json",
+        "test_app/fixture.index[y].json",
+    ]
+    assert prompts(project.path / "cassettes/test_app/fixture.index[x].json") == ["x", "close"]
+    assert prompts(project.path / "cassettes/test_app/test_two[y].json") == ["each", "two"]
+    server.stop()
+    project.go("-k", "two").assert_outcomes(passed=2, deselected=4)
+    project.go("-n2").assert_outcomes(passed=6)
+
+
+@pytest.mark.parametrize(
+    "call", ["ask('a')", "\n            try: ask('a')\n            except BaseException: pass"]
+)
+def test_a_miss_in_a_shared_fixture_fails_all_its_tests(project, call):
+    project.write(f"""
+        pytestmark = pytest.mark.cassette
+        @pytest.fixture(scope='module')
+        def index(): {call}
+        def test_one(index): pass
+        def test_two(index): pass
+    """)
+    result = project.go()
+    result.assert_outcomes(errors=2)
+    result.stdout.fnmatch_lines(["*No recording matches*fixture.index.json*"])
+
+
+def test_the_marker_beats_the_flag_the_fixture_and_the_file(project):
+    project.makepyprojecttoml('[tool.cuemark]\nreplay = "virtual"\nff_divisor = 9\nttl = 1\ntenant = "file"')
+    project.write("""
+        @pytest.fixture(scope='module')
+        def name(): return 'fixture'
+        @pytest.fixture
+        def cassette_config(name, tmp_path): return {'replay': 'burst', 'ttl': 2, 'tenant': name}
+        @pytest.mark.cassette(tenant='class', ttl=3)
+        class TestIt:
+            @pytest.mark.cassette(replay='paced', ttl=4)
+            def test_marker(self, cassette):
+                o = cassette.options
+                assert (o.replay, o.ttl, o.tenant, o.ff_divisor) == ('paced', 4, 'class', 9)
+        def test_flag(cassette):
+            o = cassette.options
+            assert (o.replay, o.ttl, o.tenant) == ('fast-forward', 2, 'fixture')
+    """)
+    project.go("--cassette-replay=fast-forward").assert_outcomes(passed=2)
+
+
+def test_an_unknown_name_or_value_suggests_the_nearest(project):
+    project.write(one_test("pass", marker="@pytest.mark.cassette(repley='paced')"))
+    project.go().stdout.fnmatch_lines(["*Unknown option 'repley'*Did you mean 'replay'?"])
+    project.go("--cassette-record=mising").stderr.fnmatch_lines(["*Did you mean 'missing'?"])
+    project.makepyprojecttoml('[tool.cuemark]\nreplay = "pased"')
+    result = project.go()
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*pyproject.toml*Did you mean 'paced'?"])
+
+
+def test_no_cassettes_goes_live_and_writes_nothing(project, server):
+    project.write("""
+        def test_it(cassette):
+            ask('a')
+            assert not cassette.calls[0].replayed
+            with cuemark.use_cassette('cassettes/own.json', record='all'): ask('b')
+    """)
+    project.go("--no-cassettes").assert_outcomes(passed=1)
+    assert (project.cassettes(), len(server.requests)) == ([], 2)
+
+
+def test_the_record_flag_reaches_use_cassette(project, server):
+    project.write(one_test("with cuemark.use_cassette('cassettes/own.json'): ask('b')", marker=""))
+    project.go().assert_outcomes(failed=1)
+    project.go(RECORD).assert_outcomes(passed=1)
+    server.stop()
+    project.go().assert_outcomes(passed=1)
+
+
+def test_awkward_ids_get_distinct_portable_names(project):
+    project.write("""
+        @pytest.mark.cassette
+        @pytest.mark.parametrize('text', ['a/b', 'a:b', 'a?b', 'A', 'a', '../up', 'é', 'x' * 300, 'x' * 301])
+        def test_it(text): ask(text)
+        @pytest.mark.cassette
+        def test_case(): ask('a')
+        @pytest.mark.cassette
+        def test_CASE(): ask('b')
+    """)
+    project.go(RECORD).assert_outcomes(passed=11)
+    names = [name.removeprefix("test_app/") for name in project.cassettes()]
+    assert len({name.lower() for name in names}) == 11
+    assert all(len(name) < 120 and name.isascii() and not set(name) & set('/\\:?*"<>| ') for name in names)
+    project.go("-k", "CASE").assert_outcomes(passed=2, deselected=9)
+
+
+def test_eight_workers_share_a_cassette_and_each_test_keeps_its_own_conversation(project, server):
+    project.write("""
+        @pytest.mark.cassette('shared')
+        @pytest.mark.parametrize('number', range(24))
+        def test_it(number):
+            opening = ask('the same opening')
+            assert ask(f'{number} after {opening}').startswith(f'{number} after {opening}')
+    """)
+    project.go("--cassette-record=all", "-n8").assert_outcomes(passed=24)
+    assert project.cassettes() == ["shared.json"]
+    server.stop()
+    project.go().stdout.fnmatch_lines(["48 replayed, 0 recorded, 0 missed, 0 unused"])
+
+
+def test_a_shared_call_stays_until_its_last_test_lets_go(project):
+    source = (
+        "@pytest.mark.cassette('shared')\ndef test_a(): {}\n@pytest.mark.cassette('shared')\ndef test_b(): {}"
+    )
+    path = project.path / "cassettes/shared.json"
+    for first, second, held in (("x", "x", ["x"]), ("y", "x", ["y", "x"]), ("y", "y", ["y"])):
+        project.write(source.format(f"ask({first!r})", f"ask({second!r})"))
+        project.go(RECORD).assert_outcomes(passed=2)
+        assert prompts(path) == held
+
+
+def test_placeholders_last_for_the_test_or_by_option_for_the_run(project):
+    project.makeconftest("import os; os.environ['AT_IMPORT'] = os.environ.get('OPENAI_API_KEY', '')")
+    project.write("""
+        def test_inside(cassette): assert os.environ['OPENAI_API_KEY']
+        def test_at_import(): assert os.environ['AT_IMPORT']
+    """)
+    project.go().assert_outcomes(passed=1, failed=1)
+    project.makepyprojecttoml('[tool.cuemark]\nplaceholders = "run"')
+    project.go().assert_outcomes(passed=2)
+    project.go(RECORD).assert_outcomes(failed=2)
+
+
+def test_a_damaged_cassette_is_an_error_with_its_line_and_is_not_overwritten(project):
+    project.write(one_test("ask('a')"))
+    project.go(RECORD)
+    path = project.path / "cassettes/test_app/test_it.json"
+    path.write_text(damaged := path.read_text().replace('  "provider"', '<<<<<<< HEAD\n  "provider"'))
+    result = project.go("--cassette-record=all")
+    result.assert_outcomes(errors=1)
+    result.stdout.fnmatch_lines(["*test_it.json, line 4: it holds merge-conflict marks*"])
+    assert path.read_text() == damaged
+
+
+def test_async_tests_and_fixtures_are_covered(project, server):
+    project.makeini("[pytest]\nasyncio_default_fixture_loop_scope = module")
+    project.write("""
+        import asyncio, pytest_asyncio
+        @pytest_asyncio.fixture(scope='module')
+        async def shared():
+            yield await asyncio.to_thread(ask, 'shared')
+            ask('closing')
+        @pytest.mark.asyncio(loop_scope='module')
+        @pytest.mark.parametrize('text', 'ab')
+        async def test_asyncio(shared, cassette, text):
+            ask(text)
+            assert len(cassette.calls) == 1
+        @pytest.mark.anyio
+        async def test_anyio(cassette):
+            ask('c')
+            assert len(cassette.calls) == 1
+    """)
+    project.go(RECORD).assert_outcomes(passed=4)
+    assert prompts(project.path / "cassettes/test_app/fixture.shared.json") == ["shared", "closing"]
+    server.stop()
+    project.go().assert_outcomes(passed=4)

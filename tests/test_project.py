@@ -1,0 +1,73 @@
+"""The project's own rules: imports point one way, and the docs show only what runs."""
+
+import ast
+import re
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+import cuemark
+from cuemark.engine.options import Options
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LAYERS = [
+    {"plugin", "cli", "__main__", "__init__", "faults", "strategies"},
+    {"proxy", "report"},
+    {"intercept"},
+    {"engine"},
+    {"prompt_cache"},
+    {"store"},
+    {"providers"},
+    {"wire"},
+    {"errors", "clocks"},
+]
+LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
+
+
+def imported(source):
+    for node in ast.walk(ast.parse(source.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_point_down():
+    package, upward = Path(cuemark.__file__).parent, []
+    for source in package.rglob("*.py"):
+        own = source.relative_to(package).parts[0].removesuffix(".py")
+        for name in imported(source):
+            if name.startswith("cuemark.") and LEVEL[name.split(".")[1]] < LEVEL[own]:
+                upward.append(f"{source.relative_to(package)} imports {name}")
+    assert upward == []
+
+
+def test_every_public_name_loads():
+    assert all(getattr(cuemark, name) for name in cuemark.__all__)
+
+
+def test_every_option_is_documented():
+    page = (ROOT / "docs" / "options.md").read_text("utf-8")
+    assert [name for name in Options.__dataclass_fields__ if f"`{name}`" not in page] == []
+
+
+def squeezed(text):
+    return "\n".join(line.strip() for line in dedent(text).strip().splitlines())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_shows_only_code_that_runs_and_links_only_to_what_exists(page):
+    text = page.read_text("utf-8")
+    sources = [path for path in (ROOT / "examples").rglob("*.py") if "node_modules" not in path.parts]
+    examples = [squeezed(path.read_text("utf-8")) for path in sources]
+    for block in re.findall(r"```python\n(.*?)```", text, re.S):
+        assert any(squeezed(block) in example for example in examples), block
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        assert (linked := page.parent / target if target else page).exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
+            ]
