@@ -14,6 +14,5 @@ def _real(name: str) -> Callable[[], float]:
     return partial(getattr(sys.modules.get("freezegun.api"), f"real_{name}", None) or getattr(time, name))
 
 
-now = _real("perf_counter")
 wall = _real("time")
 monotonic = _real("monotonic")
