@@ -167,4 +167,5 @@ class Batch:
                 progress.show(done)
         progress.clear()
         if not (worked or self.errors or self._may_be_empty):
-            self.fail(self._paths[0], f"There is no cassette in {', '.join(map(str, self._paths))}.")
+            places = ", ".join(f"'{path}'" for path in self._paths)
+            self.fail(self._paths[0], f"There is no cassette in {places}.")

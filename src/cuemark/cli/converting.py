@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from cuemark.cli import TROUBLE, add_json_option, counted, print_json
 from cuemark.cli.batch import Batch
 from cuemark.store import disk
+from cuemark.store.reading import identity
 from cuemark.wire.text import one_line
 
 
@@ -26,18 +26,19 @@ def configure(parser: argparse.ArgumentParser, destination: str) -> None:
 
 
 class Writer:
-    def __init__(self, batch: Batch, arguments: argparse.Namespace) -> None:
+    def __init__(self, batch: Batch, arguments: argparse.Namespace, originals: Iterable[Path]) -> None:
         self._batch, self._arguments = batch, arguments
+        self._originals = set(map(identity, originals))
         self._sources: dict[str, Path] = {}  # of each file written
         self._written: list[dict[str, Any]] = []
 
-    def _refusal(self, sources: Sequence[Path], target: Path, data: bytes) -> str:
-        if other := self._sources.get(os.path.abspath(target).casefold()):
+    def _refusal(self, target: Path, data: bytes) -> str:
+        if other := self._sources.get(identity(target)):
             return f"{other} has the same name there"
         if not target.exists():
             return ""
-        if any(map(target.samefile, sources)):
-            return "that is the original itself. Give another folder with --to"
+        if identity(target) in self._originals:
+            return "that is an original. Give another folder with --to"
         if not self._arguments.force and target.read_bytes() != data:
             return "it exists with other content. Use --force to replace it"
         return ""
@@ -45,7 +46,7 @@ class Writer:
     def write(self, sources: Sequence[Path], target: Path, data: bytes, calls: int, notes: list[str]) -> None:
         target = target.relative_to(cwd) if target.is_relative_to(cwd := Path.cwd()) else target
         try:
-            refusal = self._refusal(sources, target, data)
+            refusal = self._refusal(target, data)
             if not refusal and not self._arguments.dry_run:
                 with disk.locked(target):
                     disk.replace(target, data)
@@ -54,7 +55,7 @@ class Writer:
         if refusal:
             self._batch.fail(sources[0], f"Cannot write {sources[0]} to {target}: {refusal}.")
             return
-        self._sources[os.path.abspath(target).casefold()] = sources[0]
+        self._sources[identity(target)] = sources[0]
         self._written.append(
             {"from": list(map(str, sources)), "to": str(target), "calls": calls, "notes": notes}
         )

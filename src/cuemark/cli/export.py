@@ -10,6 +10,7 @@ from cuemark.cli.batch import Batch
 from cuemark.engine import loading
 from cuemark.store import reading, vcr_writing
 from cuemark.store.calls import StoredCalls
+from cuemark.wire.secrets import REDACTED
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +30,10 @@ def _convert(path: Path) -> tuple[bytes, int, list[str]]:
         if response.ending != "complete":
             notes.append(
                 f"Call {index} ended early ({response.ending}); vcrpy serves what there is as complete."
+            )
+        if REDACTED in request.url.partition("?")[0]:
+            notes.append(
+                f"Call {index} has a scrubbed URL. vcrpy needs filter_sensitive_data for {REDACTED}."
             )
         calls.append((request, response))
     return vcr_writing.render(calls), len(calls), notes
@@ -64,7 +69,7 @@ def _places(paths: list[Path]) -> tuple[dict[Path, list[Path]], bool]:
 
 def run(arguments: argparse.Namespace) -> int:
     batch = Batch(arguments.paths)
-    writer, places, failed = converting.Writer(batch, arguments), dict[Path, list[Path]](), False
+    writer, places, failed = converting.Writer(batch, arguments, ()), dict[Path, list[Path]](), False
     if not arguments.to and not arguments.no_collect:
         places, failed = _places([suite.absolute(source.path) for source in batch.sources])
     for source, converted in batch.map(_convert, "Converting"):

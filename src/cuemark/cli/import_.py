@@ -66,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
     claims: dict[Path, dict[Path, None]] = {}
     for test, paths in suite.sources_of(found.tests, done):
         claims.setdefault(test.ours, {}).update(dict.fromkeys(paths))
-    writer = converting.Writer(batch, arguments)
+    writer = converting.Writer(batch, arguments, done)
     for name, claimed in claims.items():
         paths = list(claimed)
         cassette = done[paths[0]][1] if len(paths) == 1 else convert(*paths)

@@ -28,6 +28,14 @@ _BODY_CHARS = 2000
 _LABEL = 12
 _CALL_FIELDS = ("function", "toolUse", "functionCall", "function_call")
 _RESULT_FIELDS = ("toolResult", "functionResponse", "function_response")
+_THINKING: tuple[tuple[str | int, ...], ...] = (
+    ("thinking",),
+    ("reasoning",),
+    ("reasoning_content",),
+    ("reasoningContent", "reasoningText", "text"),
+    ("summary", 0, "text"),
+    ("content", "text"),
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -64,8 +72,11 @@ def _part(block: Block) -> tuple[str, str]:
     called = _first(value, *_CALL_FIELDS) or value
     if (arguments := _first(called, "arguments", "input", "args")) is not None and dig(called, "name"):
         return "tool call", f"{called['name']}({as_text(arguments)})"
-    if isinstance(thought := _first(value, "thinking", "reasoning_content", "reasoning"), str):
-        return "thinking", thought
+    for path in _THINKING:
+        if isinstance(thought := dig(value, *path), str):
+            return "thinking", thought
+    if dig(value, "thought") is True and isinstance(value.get("text"), str):
+        return "thinking", value["text"]
     return block.role, as_text(value)
 
 

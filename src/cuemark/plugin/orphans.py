@@ -22,6 +22,7 @@ from cuemark.store import reading
 from cuemark.store.calls import StoredCalls
 
 _HASH = re.compile(r"-[0-9a-f]{8}$")
+_IDLE = "its test did not use it, but a hook may give it the marker in another run"
 
 
 @dataclass
@@ -52,11 +53,6 @@ class Verdict:
     reason: str
 
 
-def _identity(path: Path) -> str:
-    """Links and case can give one file several names."""
-    return os.path.realpath(path).casefold()
-
-
 class Judge:
     """`scope` is the files and folders that pytest was asked to collect; `patterns` is `python_files`."""
 
@@ -68,15 +64,15 @@ class Judge:
     def verdicts(self) -> Iterator[Verdict]:
         """One for each cassette in scope that this run saw no owner of."""
         facts = self._facts
-        wanted = {
-            path for test, path in facts.tests.items() if test in facts.marked or test not in facts.passed
-        }
-        owned = {_identity(self._root / path) for path in wanted | facts.opened}
+        idle = facts.passed - facts.marked
+        wanted = {path for test, path in facts.tests.items() if test not in idle}
+        owned = {reading.identity(self._root / path) for path in wanted | facts.opened}
+        unused = {reading.identity(self._root / facts.tests[test]) for test in idle & facts.tests.keys()}
         for parent, folders, names in os.walk(self._folder):
             folders.sort()
             for path in (Path(parent, name) for name in sorted(names) if name.endswith(".json")):
-                if _identity(path) not in owned and (verdict := self._judge(path)):
-                    yield verdict
+                if (identity := reading.identity(path)) not in owned and (verdict := self._judge(path)):
+                    yield Verdict(path, False, _IDLE) if identity in unused else verdict
 
     def _relative(self, path: Path) -> str:
         return Path(os.path.relpath(path, self._root)).as_posix()
@@ -163,7 +159,7 @@ class Judge:
         if function := self._functions.get((source, start)):
             parameters = self._facts.parameters[f"{source}::{function}"]
             if not has_id and not parameters:
-                return Verdict(path, True, "its test no longer uses it")
+                return Verdict(path, False, _IDLE)
             if has_id and not self._project.module(module).fixes_parameters(function, parameters):
                 return Verdict(path, False, "its test's cases are computed, so another run may have this one")
             return Verdict(path, True, "its test no longer has this case")

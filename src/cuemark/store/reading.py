@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import os
 import re
 import stat
 from dataclasses import dataclass
@@ -20,9 +21,9 @@ from cuemark.wire.text import one_line
 SUFFIXES = (".json", ".yaml", ".yml", ".har", ".json.gz", ".yaml.gz", ".yml.gz", ".har.gz")
 
 _OURS = re.compile(rb'"cuemark"\s*:\s*\d')
-_JSON = re.compile(rb"\s*[\[{]")
+_JSON = re.compile(rb"\s*(?:\[|\{(?!\w))")  # a bare name starts YAML in flow style
 _JSON_MARK = re.compile(rb'"(?:interactions|entries|responses?)"\s*:\s*[\[{]')
-_YAML_MARK = re.compile(rb"""^(?:["']?(?:interactions|requests|responses)["']?|- request):""", re.M)
+_YAML_MARK = re.compile(rb"""^(?:\{?["']?(?:interactions|requests|responses)["']?|- request):""", re.M)
 _CONFLICT = re.compile(rb"^<{7} ", re.M)
 
 
@@ -43,6 +44,11 @@ def stem(path: Path) -> str:
     """A cassette's name without the suffix of its format."""
     suffix = next((suffix for suffix in SUFFIXES if path.name.lower().endswith(suffix)), "")
     return path.name[: len(path.name) - len(suffix)]
+
+
+def identity(path: Path) -> str:
+    """The same for every name that links, or a file system that ignores case, give one file."""
+    return os.path.realpath(path).casefold()
 
 
 def _unreadable(path: Path, problem: object, line: int | None = None) -> CassetteError:
