@@ -2,6 +2,7 @@ import gzip
 import http.client
 import json
 import socket
+import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -9,6 +10,7 @@ from contextlib import closing
 import anthropic
 import openai
 import pytest
+import trustme
 from proxied import CHAT, ask, opened, serving
 from scripted import DONE, DROP, Reply, Server, chat, completion, delta, json_reply, sse_reply
 
@@ -156,6 +158,18 @@ def test_an_unreachable_upstream_is_named(server, record):
         response = ask(proxy.port)
     assert response.status == 502
     assert f"could not reach 127.0.0.1:{server.server_port}" in json.loads(response.body)["message"]
+
+
+@pytest.mark.parametrize(("is_trusted", "status"), [(True, 200), (False, 502)])
+def test_an_upstreams_certificate_is_verified(record, tmp_path, monkeypatch, is_trusted, status):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    (authority if is_trusted else trustme.CA()).cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    with Server(tls) as secure, serving(record(), secure) as proxy:
+        secure.reply(json_reply(completion("a")))
+        assert ask(proxy.port).status == status
+    assert len(secure.requests) == is_trusted
 
 
 def test_a_compressed_answer_is_relayed_as_sent_and_replayed_decoded(server, record, replay):

@@ -171,7 +171,7 @@ def run(arguments: argparse.Namespace) -> int:
     cassette = _open(arguments)
 
     def log(did: str, details: str) -> None:
-        _say(f"{did:9} {cassette.scrub(details)}")
+        _say(f"{did:9} {details}")
 
     with _signals() as stops:  # held until the cassette is saved
         with InUse(cassette), CassetteServer(cassette, port=arguments.port, log=log) as server:

@@ -35,6 +35,7 @@ class Connection(asyncio.Protocol):
         self._method, self._target = "", ""
         self._headers: dict[str, str] = {}
         self._body = bytearray()
+        self._unsent: list[bytes] = []
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -69,7 +70,7 @@ class Connection(asyncio.Protocol):
             reasons = {413: f"has a body of over {MAX_BODY_BYTES >> 20} MiB", 431: "has too long a head"}
             reason = reasons.get(error.error_status_hint, "is not valid HTTP/1.1")
             self.error(error.error_status_hint, "refused", f"The request {reason}.")
-            self._transport.close()
+            self._close()
 
     def _take(self, event: object) -> None:
         if isinstance(event, h11.Request):
@@ -95,11 +96,21 @@ class Connection(asyncio.Protocol):
             self._http.start_next_cycle()
             self._read()
         else:
-            self._transport.close()
+            self._close()
 
     def _send(self, event: h11.Event) -> None:
-        if (data := self._http.send(event)) and not self._transport.is_closing():
-            self._transport.write(data)
+        if not self._unsent:  # all that is ready in this turn of the loop goes in one system call
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._unsent.append(self._http.send(event) or b"")
+
+    def _flush(self) -> None:
+        unsent, self._unsent = self._unsent, []
+        if not self._transport.is_closing():
+            self._transport.write(b"".join(unsent))
+
+    def _close(self) -> None:
+        self._flush()
+        self._transport.close()
 
     @property
     def has_head(self) -> bool:

@@ -11,8 +11,9 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 from urllib.parse import urljoin, urlsplit
+
+import httpx2
 
 from cuemark.engine import realtime
 from cuemark.engine.cassette import Cassette
@@ -21,14 +22,12 @@ from cuemark.engine.read_ahead import AsyncReadAhead
 from cuemark.engine.recorder import Recorder
 from cuemark.errors import CassetteMiss
 from cuemark.intercept.httpx_ import classify
+from cuemark.providers.endpoints import resolve
 from cuemark.proxy import access
 from cuemark.proxy.connection import Connection
 from cuemark.proxy.upstreams import Upstreams
 from cuemark.wire.messages import Headers, Request
 from cuemark.wire.text import one_line
-
-if TYPE_CHECKING:
-    import httpx2
 
 _HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "http2-settings"}
@@ -48,14 +47,19 @@ def _forwarded(headers: Mapping[str, str]) -> dict[str, str]:
     }
 
 
+def _client() -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(limits=httpx2.Limits(max_connections=None))
+
+
 class Relay:
-    """`log` is told what became of each request: a word, and the details."""
+    """`log` is told what became of each request: a word, and details that hold no secret."""
 
     def __init__(self, cassette: Cassette, upstreams: Upstreams, log: Callable[[str, str], None]) -> None:
         self.access = access.Access()
         self.live: set[Recorder] = set()  # the calls being recorded now
         self._cassette, self._upstreams, self._log = cassette, upstreams, log
-        self._client: httpx2.AsyncClient | None = None
+        # Making one is slow: a replay seldom needs it, and a recorded offset must not include it.
+        self._client = None if cassette.options.record == "none" else _client()
 
     async def close(self) -> None:
         if self._client:
@@ -101,7 +105,8 @@ class Relay:
     async def _serve(self, request: Request, child: Connection) -> None:
         decision = self._cassette.decide(request)
         did = "replayed" if isinstance(decision, Playback) else "recording" if decision else "passing"
-        self._log(did, f"{request.method} {request.url.partition('?')[0]}")
+        endpoint = resolve(request.url, self._cassette.options.providers)
+        self._log(did, f"{request.method} {endpoint.provider} {endpoint.path}")
         if isinstance(decision, Playback):
             return await self._play(decision, request, child)
         if decision is None:
@@ -153,9 +158,7 @@ class Relay:
         )
 
     async def _send(self, request: Request) -> httpx2.Response:
-        import httpx2
-
-        self._client = self._client or httpx2.AsyncClient(limits=httpx2.Limits(max_connections=None))
+        self._client = self._client or _client()
         outgoing = httpx2.Request(
             request.method,
             request.url,
@@ -167,8 +170,6 @@ class Relay:
         return await self._client.send(outgoing, stream=True)
 
     async def _forward(self, recorder: Recorder | None, request: Request, child: Connection) -> None:
-        import httpx2
-
         response = reader = None
         is_served = not (recorder and recorder.instead)
         try:

@@ -24,8 +24,6 @@ class CassetteServer:
         self, cassette: Cassette, *, port: int = 0, log: Callable[[str, str], None] = lambda *_: None
     ) -> None:
         try:
-            import httpx2  # noqa: F401 (loaded now, so that it delays no recorded call)
-
             from cuemark.proxy.relay import Relay
         except ImportError as error:
             raise CassetteError(f"The proxy needs {error.name}. Install cuemark's `serve` extra.") from None
