@@ -8,7 +8,7 @@ from __future__ import annotations
 import base64
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from functools import cache
 from itertools import pairwise
@@ -16,9 +16,7 @@ from typing import Any, TypedDict
 
 from cuemark.engine.cassette import Cassette
 from cuemark.prompt_cache.findings import Finding, Row
-from cuemark.prompt_cache.prompts import PromptReader
 from cuemark.providers.calls import Call
-from cuemark.providers.endpoints import OTHER
 from cuemark.report import prices, transcript
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Response
@@ -63,9 +61,11 @@ def dollars(amounts: Iterable[float | None]) -> float | None:
 
 
 def _cleaner(cassette: Cassette) -> Clean:
+    scrub = cassette.scrubber()
+
     @cache
     def clean(text: str) -> str:
-        text = cassette.scrub(text) if text else text  # before the cut, which could halve a secret
+        text = scrub(text) if text else text  # before the cut, which could halve a secret
         more = len(text) - MAX_TEXT_CHARS
         cut = f"{text[:MAX_TEXT_CHARS]}… ({more:,} more characters)" if more > 0 else text
         return printable(cut.replace("\r\n", "\n"))
@@ -80,24 +80,6 @@ def _frames(response: Response) -> dict[str, Any]:
         step_ms = offsets_ms[-1] / _MAX_TICKS or 1
         offsets_ms = [offsets_ms[0], *{offset // step_ms: offset for offset in offsets_ms}.values()]
     return {"count": len(response.chunks), "offsets_ms": list(offsets_ms), "longest_gap_ms": gap_ms}
-
-
-def _lines(
-    calls: Sequence[Call], rows: dict[int, Row], findings: list[Finding]
-) -> list[list[transcript.Line]]:
-    reader, broken = PromptReader(), {finding.call for finding in findings if finding.is_break}
-    latest: dict[int, transcript.Sent] = {}
-    found = []
-    for index, call in enumerate(calls):
-        lines: list[transcript.Line] = []
-        if (row := rows.get(index)) and (prompt := reader.of_call(call)):
-            previous = latest.get(row.conversation)
-            lines += transcript.prompt_lines(prompt, previous, bool(previous) and index in broken)
-            latest[row.conversation] = transcript.Sent(index, call, prompt)
-        if call.endpoint.api is not OTHER or call.endpoint.known:
-            lines += transcript.answer_lines(call)
-        found.append(lines)
-    return found
 
 
 def _call(
@@ -140,7 +122,7 @@ def _paid(cassette: Cassette, costs: list[float | None]) -> dict[str, float]:
 def entry_of(cassette: Cassette, name: str, file: str = "") -> Entry:
     clean, audit = _cleaner(cassette), cassette.prompt_cache
     rows, found = {row.call: row for row in audit.rows}, audit.findings
-    lines = _lines(cassette.calls, rows, found)
+    lines = list(transcript.of_calls(cassette.calls, rows, found))
     calls = [
         _call(index, call, rows.get(index), lines[index], clean) for index, call in enumerate(cassette.calls)
     ]

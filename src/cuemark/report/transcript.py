@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from cuemark.prompt_cache.blocks import as_text
+from cuemark.prompt_cache.findings import Finding, Row
 from cuemark.prompt_cache.labels import labelled, tool_name
-from cuemark.prompt_cache.prompts import Prompt, shared
+from cuemark.prompt_cache.prompts import Prompt, PromptReader, shared
+from cuemark.providers.base import ToolCall
 from cuemark.providers.calls import Call
+from cuemark.providers.endpoints import OTHER
 from cuemark.wire.jsonio import dig
 
 
@@ -19,18 +22,13 @@ class Line(NamedTuple):
     style: Literal["", "note", "changed", "answer", "error"] = ""
 
 
-class Sent(NamedTuple):
+class _Sent(NamedTuple):
     number: int
-    call: Call
     prompt: Prompt
+    echoes: set[str]  # what marks a block as this call's answer, sent back
 
 
-def _echoes(call: Call) -> set[str]:
-    """What marks a block as this call's answer, sent back."""
-    return {call.text.strip(), *(tool.id for tool in call.tool_calls if isinstance(tool.id, str))}
-
-
-def prompt_lines(prompt: Prompt, previous: Sent | None, is_break: bool) -> Iterator[Line]:
+def _prompt_lines(prompt: Prompt, previous: _Sent | None, is_break: bool) -> Iterator[Line]:
     blocks, old = prompt.blocks, previous.prompt.blocks if previous else []
     common = shared(old, blocks)
     repeated, new, last_repeated = Counter(old[common:]), [], common
@@ -46,7 +44,7 @@ def prompt_lines(prompt: Prompt, previous: Sent | None, is_break: bool) -> Itera
         # Only names: the definition of a remote tool holds its credentials.
         names = ", ".join(tool_name(block) for block in blocks if block.role == "tools")
         yield Line("tools", names, "changed" if is_break else "")
-    echoes = _echoes(previous.call) if previous and new else set()
+    echoes = previous.echoes if previous else set()
     for at in new:
         block = blocks[at]
         is_changed = is_break and at <= max(last_repeated, prompt.head - 1)
@@ -55,11 +53,29 @@ def prompt_lines(prompt: Prompt, previous: Sent | None, is_break: bool) -> Itera
             yield Line(*labelled(block), "changed" if is_changed else "")
 
 
-def answer_lines(call: Call) -> Iterator[Line]:
-    if call.text:
-        yield Line("answer", call.text, "answer")
-    for tool in call.tool_calls:
+def _answer_lines(call: Call, text: str, tool_calls: list[ToolCall]) -> Iterator[Line]:
+    if text:
+        yield Line("answer", text, "answer")
+    for tool in tool_calls:
         yield Line("tool call", f"{tool.name}({as_text(tool.arguments)})", "answer")
     for event in call.events[-2:]:  # a stream's error is its last event, or comes just before that
         if error := event.get("error") or (call.status >= 400 and event.get("message")):
             yield Line("error", as_text(dig(error, "message") or error), "error")
+
+
+def of_calls(calls: Sequence[Call], rows: dict[int, Row], findings: list[Finding]) -> Iterator[list[Line]]:
+    """The lines of each call. A call that is not to an LLM has none."""
+    reader, broken = PromptReader(), {finding.call for finding in findings if finding.is_break}
+    latest: dict[int, _Sent] = {}
+    for index, call in enumerate(calls):
+        if call.endpoint.api is OTHER and not call.endpoint.known:
+            yield []
+            continue
+        text, tool_calls = call.text, call.tool_calls
+        lines: list[Line] = []
+        if (row := rows.get(index)) and (prompt := reader.of_call(call)):
+            previous = latest.get(row.conversation)
+            lines += _prompt_lines(prompt, previous, bool(previous) and index in broken)
+            echoes = {text.strip(), *(tool.id for tool in tool_calls if isinstance(tool.id, str))}
+            latest[row.conversation] = _Sent(index, prompt, echoes)
+        yield [*lines, *_answer_lines(call, text, tool_calls)]
