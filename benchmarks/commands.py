@@ -86,6 +86,14 @@ def embeddings():
     return [interaction({"model": "e", "input": [prose(30)] * 3}, json.dumps({"data": data}), "embeddings")]
 
 
+def with_cookies(count):
+    """Calls that each have a cookie of their own, as Cloudflare sets."""
+    calls = [call for _ in range(count) for call in single()]
+    for call in calls:
+        call["response"]["headers"]["set-cookie"] = [f"__cf_bm={RANDOM.getrandbits(400):x}; Path=/"]
+    return calls
+
+
 def mixed(number):
     kinds = (single, lambda: single(300, True), lambda: agent(9), embeddings)
     return kinds[number % len(kinds)]()
@@ -97,6 +105,8 @@ SETS = {
     "1400": (1400, mixed),
     "1000-small": (1000, lambda _: single()),
     "10000-small": (10_000, lambda _: single()),
+    "300-calls": (1, lambda _: with_cookies(300)),
+    "3000-calls": (1, lambda _: with_cookies(3000)),
     "40-turns": (1, lambda _: agent(40, 60)),
     "400-turns": (1, lambda _: agent(400, 60)),
     "3000-frames": (1, lambda _: single(3000, True)),

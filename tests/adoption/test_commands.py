@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import needs
@@ -15,6 +16,7 @@ from foreign import JSON, KEY, URL, conversation, interaction, write
 from scripted import DONE, chat, completion, delta, json_reply, sse_reply
 
 import cuemark
+from cuemark.cli.batch import Batch
 
 ROOT = Path(__file__).parents[2]
 BROKEN = conversation(["It is 10:00:01.", "It is 10:00:02."])
@@ -304,3 +306,10 @@ def test_the_commands_in_the_docs_print_what_the_docs_show(command, monkeypatch)
         assert re.fullmatch(
             ".*".join(map(re.escape, shown.split("...\n"))), command(*shlex.split(line)).out, re.S
         )
+
+
+def test_long_work_shows_its_progress(tmp_path, capsys):
+    for name in "abc":
+        write(tmp_path / f"{name}.yaml")
+    list(Batch([tmp_path]).map(lambda path: time.sleep(1.1 if path.stem == "b" else 0), "Working on"))
+    assert capsys.readouterr() == ("", "Working on 2 of 3 files\n")

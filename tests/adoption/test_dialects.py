@@ -195,3 +195,11 @@ def test_a_bad_file_gets_an_error_that_names_it_and_the_cause(file, text, proble
     with pytest.raises(cuemark.CassetteError, match=problem) as raised:
         cuemark.load(file)
     assert str(file) in str(raised.value)
+
+
+def test_a_credential_that_one_answer_hands_out_is_removed_from_later_urls(file):
+    login = interaction({}, {"session_token": "Zk83hVq91LpWm27"}, url="https://app.example.com/login")
+    later = interaction(url="https://app.example.com/s/Zk83hVq91LpWm27")
+    assert (
+        cuemark.load(write(file, login, later)).calls[1].request.url == "https://app.example.com/s/REDACTED"
+    )

@@ -5,11 +5,12 @@ CUEMARK_FUZZ sets the number of examples, and then a new seed is drawn.
 
 import copy
 import json
+import math
 import os
 
 import yaml
 from foreign import URL, as_yaml, interaction
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from scripted import DONE, chat, completion, delta
 
@@ -156,6 +157,7 @@ def test_any_edit_of_a_cassette_gives_a_result_or_a_clear_error(command, tmp_pat
 
 @fuzz
 @given(nested(scalars | st.binary(max_size=8) | st.text("0123456789.e+-_:xon~", max_size=6)))
+@example([math.inf, -math.inf, math.nan])
 def test_what_pyyaml_writes_is_read_back_unchanged(value):
     read = yaml_data.parse(
         yaml.dump([value], Dumper=yaml.CSafeDumper, sort_keys=False).encode(), Allowance(0)

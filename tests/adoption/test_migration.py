@@ -122,3 +122,20 @@ def test_test_modules_are_not_always_imported(command, tmp_path, monkeypatch, ou
     monkeypatch.chdir(tmp_path / "ours" if outside else tmp_path)
     assert command("import", tmp_path / "theirs", *([] if outside else ["--no-collect"])).status == 0
     assert not (tmp_path / "ran").exists()
+
+
+def test_export_gives_each_test_its_own_calls_from_a_shared_cassette(command, tmp_path):
+    (tmp_path / "test_app.py").write_text(
+        "import pytest\npytestmark = pytest.mark.cassette('team')\ndef test_a(): pass\ndef test_b(): pass"
+    )
+    for name in "ab":
+        answering(tmp_path / "old.yaml", name)
+        [call] = cuemark.load("old.yaml").calls
+        file = cuemark.CassetteFile("cassettes/team.json", test=f"test_app.py::test_{name}")
+        file.save([cuemark.Recording(call.response, call.request, call.key)])
+    assert command("export", "cassettes").status == 0
+    exported = {path.name: cuemark.load(path).calls for path in tmp_path.glob("cassettes/test_app/*")}
+    assert {name: [call.text for call in calls] for name, calls in exported.items()} == {
+        "test_a.yaml": ["a"],
+        "test_b.yaml": ["b"],
+    }

@@ -23,6 +23,7 @@ T = TypeVar("T")
 _NEVER_CASSETTES = ("node_modules", "__pycache__", "site-packages")
 _WORTH_PROCESSES = 4 << 20  # bytes of work that repay starting them
 _BYTES_PER_FILE = 4096  # what opening a file costs, counted as work
+_MAX_WORKERS = 32
 _QUIET_S = 1.0
 
 
@@ -132,7 +133,7 @@ class Batch:
     def _mapper(self) -> Iterator[Callable[..., Iterator[Any]]]:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         load = sum(source.bytes + _BYTES_PER_FILE for source in self.sources)
-        workers = min(cores, len(self.sources), 1 + load // _WORTH_PROCESSES)
+        workers = min(cores, _MAX_WORKERS, len(self.sources), 1 + load // _WORTH_PROCESSES)
         if workers < 2:
             yield map
             return

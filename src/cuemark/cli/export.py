@@ -7,7 +7,6 @@ from pathlib import Path
 
 from cuemark.cli import converting, suite
 from cuemark.cli.batch import Batch
-from cuemark.engine import loading
 from cuemark.store import reading, vcr_writing
 from cuemark.store.calls import StoredCalls
 from cuemark.wire.secrets import REDACTED
@@ -17,12 +16,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     converting.configure(parser, "write here, under the same names (default: where pytest-recording looks)")
 
 
-def _convert(path: Path) -> tuple[bytes, int, list[str]]:
+def _convert(path: Path, user: str = "") -> tuple[bytes, int, list[str]]:
+    """Of a shared cassette, only the calls of `user`: vcrpy would give it another test's answers."""
     file = reading.read(path)
     if not isinstance(file, StoredCalls):
         raise reading.NotACassette(f"{path} is not a cuemark cassette.", path=path)
     calls, notes = [], []
-    for index, recording in enumerate(loading.recordings_of(file)):
+    own = [index for index, entry in enumerate(file.entries) if user in entry.get("tests", ())]
+    for index in own or range(len(file.entries)):
+        recording = file.recording(index)
         request, response = recording.request, recording.response
         if request is None or not response.status:
             notes.append(f"Call {index} is left out: vcrpy cannot replay a call that got no answer.")
@@ -49,32 +51,37 @@ def _root_and_module(path: Path) -> tuple[Path, Path] | None:
     return None
 
 
-def _places(paths: list[Path]) -> tuple[dict[Path, list[Path]], bool]:
-    """Where pytest-recording looks for the calls of each cassette, and whether collecting failed."""
+def _users(paths: list[Path]) -> tuple[dict[Path, list[suite.Test]], bool]:
+    """The tests that use each cassette, and whether collecting failed."""
     modules: dict[Path, set[Path]] = {}
     for root, module in filter(None, map(_root_and_module, paths)):
         modules.setdefault(root, set()).add(module)
     for folder in {p for path in paths for p in path.parents if p.name == suite.FOLDER}:
         if any(path.parent == folder for path in paths):  # a shared cassette may be any test's
             modules.setdefault(folder.parent, set()).update(suite.test_files_near([folder], folder.parent))
-    places: dict[Path, list[Path]] = {}
+    users: dict[Path, list[suite.Test]] = {}
     failed = False
     for root, files in modules.items():
         found = suite.collect(sorted(files), root)
         failed |= found.failed
         for test in found.tests:
-            places.setdefault(root / suite.FOLDER / test.ours, []).append(test.theirs)
-    return places, failed
+            users.setdefault(root / suite.FOLDER / test.ours, []).append(test)
+    return users, failed
 
 
 def run(arguments: argparse.Namespace) -> int:
     batch = Batch(arguments.paths)
-    writer, places, failed = converting.Writer(batch, arguments, ()), dict[Path, list[Path]](), False
+    writer, users, failed = converting.Writer(batch, arguments, ()), dict[Path, list[suite.Test]](), False
     if not arguments.to and not arguments.no_collect:
-        places, failed = _places([suite.absolute(source.path) for source in batch.sources])
+        users, failed = _users([suite.absolute(source.path) for source in batch.sources])
     for source, converted in batch.map(_convert, "Converting"):
         by_path = arguments.to / source.relative if arguments.to else source.path
-        fallback = by_path.with_name(f"{reading.stem(source.path)}.yaml")
-        for target in places.get(suite.absolute(source.path), [fallback]):
-            writer.write([source.path], target, *converted)
+        tests = users.get(suite.absolute(source.path), [])
+        for test in tests:
+            is_shared = test.ours.parent.name != test.source.stem or len(tests) > 1
+            writer.write(
+                [source.path], test.theirs, *(_convert(source.path, test.user) if is_shared else converted)
+            )
+        if not tests:
+            writer.write([source.path], by_path.with_name(f"{reading.stem(source.path)}.yaml"), *converted)
     return writer.finish(failed)

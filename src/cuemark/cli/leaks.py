@@ -77,13 +77,16 @@ def find(calls: Sequence[Call], rules: Rules) -> list[Leak]:
     redactor = Redactor(rules, os.environ)
     seen: dict[str, Leak] = {}
     for index, call in enumerate(calls):
+        named = []
         for place, value in _by_name(call, rules):
             if secrets.could_be_secret(value) and not placeholders.is_stand_in(value):
                 seen.setdefault(value, Leak(index, place, len(value)))
+                named.append(value)
+        told = "\n".join(named)
         for place, text in _texts(call):
             for start, end, _ in redactor.find(text):
                 value = text[start:end]
-                is_new = not any(value in known for known in seen)
+                is_new = value not in seen and value not in told
                 if is_new and (value in rules.values or not placeholders.is_stand_in(value)):
                     seen[value] = Leak(index, place, len(value))
     return list(seen.values())

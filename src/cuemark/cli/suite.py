@@ -24,6 +24,7 @@ _PATTERNS = ("test_*.py", "*_test.py")
 class Test:
     source: Path
     ours: Path  # its cassette, from the folder `cassettes`
+    user: str  # its name in a shared cassette
     names: list[str]  # of vcrpy's cassette for it
     extras: list[str]  # more cassettes that its marker reads
 
@@ -93,7 +94,9 @@ def collect(files: Collection[Path], project: Path) -> Suite:
         complain(
             f"pytest could not collect every test, so some cassettes cannot be named after theirs:\n{ending}"
         )
-    tests = [Test(Path(t["source"]), Path(t["ours"]), t["names"], t["extras"]) for t in found["tests"]]
+    tests = [
+        Test(Path(t["source"]), Path(t["ours"]), t["user"], t["names"], t["extras"]) for t in found["tests"]
+    ]
     return Suite(Path(found["root"]), tests, bool(found["errors"]))
 
 

@@ -13,7 +13,7 @@ from cuemark.engine.options import Options
 from cuemark.errors import CassetteError
 from cuemark.providers import keys
 from cuemark.providers.calls import Call
-from cuemark.providers.endpoints import resolve
+from cuemark.providers.endpoints import OTHER, resolve
 from cuemark.store import reading
 from cuemark.store.base import Nowhere, Stats
 from cuemark.store.calls import StoredCalls
@@ -61,7 +61,7 @@ def redactor_of(keying: Keying, calls: list[Call]) -> Redactor:
     """The redactor, once it also knows the secrets in the bodies of `calls`."""
     redactor = keying.redactor()
     for call in calls:
-        llm = call.endpoint.api.name != "other"
+        llm = call.endpoint.api is not OTHER or hosts.is_llm_call(call.request, call.endpoint, None)
         redactor.request(call.request, llm=llm)
         redactor.learn_response(call.response, llm=llm)
     return redactor
@@ -94,7 +94,8 @@ def convert(file: reading.Foreign, path: Path, options: Options) -> Converted:
     keying, kept, lost = Keying(options, calls), [], []
     notes = [f"{file.left_out} gRPC or WebSocket exchange(s) are left out."] if file.left_out else []
     try:
-        redactor_of(keying, [call for call in calls if role_of(call, options) == "token"])
+        # These can hand out a credential that later requests then carry.
+        redactor_of(keying, [call for call in calls if call.endpoint.api is OTHER])
         for exchange, call in zip(file.exchanges, calls, strict=True):
             role, host = role_of(call, options), call.endpoint.host
             if role == "token":

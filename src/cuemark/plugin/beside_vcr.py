@@ -22,7 +22,7 @@ from cuemark.providers import keys
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import resolve
 from cuemark.store import dialects
-from cuemark.store.allowance import Allowance
+from cuemark.store.allowance import Allowance, PastLimit
 from cuemark.wire import uploads
 
 _WATCHED = pytest.StashKey[Calls]()
@@ -64,8 +64,8 @@ class _Watched(Calls):
             parts["body"] = dialects.Chunks(parts["body"])
         try:
             exchange = dialects.exchange({"request": parts, "response": answer}, Allowance(0))
-        except dialects.MALFORMED:  # such as aiohttp's FormData; watching must not break the call
-            return
+        except (*dialects.MALFORMED, PastLimit):
+            return  # such as aiohttp's FormData; watching must not break the call
         request, options = exchange.request, self._options
         endpoint, steady = resolve(request.url, options.providers), uploads.steady(request)
         if hosts.role(request, endpoint, steady.json, options) != "capture":

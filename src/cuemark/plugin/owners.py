@@ -50,9 +50,16 @@ def pytest_collection_finish(session: pytest.Session) -> None:
             ours = runner.path_of(item).relative_to(runner.root / naming.FOLDER)
         except (OptionError, ValueError):
             continue
+        user = f"{item.nodeid.partition('::')[0]}::{naming.name_of(item)}"
         extras = [str(path) for marker in item.iter_markers("vcr") for path in marker.args]
         tests.append(
-            {"source": str(item.path), "ours": str(ours), "names": _their_names(item), "extras": extras}
+            {
+                "source": str(item.path),
+                "ours": str(ours),
+                "user": user,
+                "names": _their_names(item),
+                "extras": extras,
+            }
         )
     found = {"root": str(runner.root), "tests": tests, "errors": session.testsfailed}
     Path(session.config.getoption("--cassette-owners")).write_text(json.dumps(found))

@@ -8,6 +8,7 @@ a number, a boolean or null only in the spellings that recorders write; `no` and
 from __future__ import annotations
 
 import base64
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +21,16 @@ from cuemark.store.dialects import MALFORMED, Chunks
 MAX_DEPTH = 200
 _ALIAS_COST = 4  # text that aliases repeat is parsed and copied again for each
 _STANDARD = "tag:yaml.org,2002:"
-_WORDS = {"true": True, "false": False, "True": True, "False": False, "null": None, "~": None, "": None}
+_WORDS: dict[str, Any] = {
+    "true": True,
+    "false": False,
+    "True": True,
+    "False": False,
+    "null": None,
+    "~": None,
+    "": None,
+}
+_WORDS |= {".inf": math.inf, "-.inf": -math.inf, ".nan": math.nan}
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,999})(?:(\.[0-9]*)?([eE][-+]?[0-9]+)?)")
 _NO_KEY: Any = object()
 
