@@ -5,10 +5,13 @@ import os
 import re
 import runpy
 import sys
+import tempfile
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import needs
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 from scripted import Server
 
@@ -56,10 +59,12 @@ def server():
         yield running
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def local_provider():
-    """The base URL of a real LLM server."""
-    return os.environ.get("CUEMARK_TEST_PROVIDER") or needs.missing("an LLM server in CUEMARK_TEST_PROVIDER")
+    """The base URL of a real LLM server. Tests take turns, or they would evict each other's prompt cache."""
+    url = os.environ.get("CUEMARK_TEST_PROVIDER") or needs.missing("an LLM server in CUEMARK_TEST_PROVIDER")
+    with FileLock(Path(tempfile.gettempdir(), f"cuemark-provider-{urlsplit(url).port}.lock")):
+        yield url
 
 
 @pytest.fixture(scope="session")

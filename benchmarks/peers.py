@@ -25,7 +25,7 @@ WORK = {
 }
 HEADERS = {"content-type": "application/json", "authorization": "Bearer benchmark-key-0123456789"}
 PLUGINS = {
-    "cuemark": "cuemark.plugin",
+    "cuemark": "cuemark",
     "vcrpy": "pytest_recording.plugin",
     "cassetter": "cassetter.pytest_plugin",
 }
@@ -63,10 +63,8 @@ def opener(tool, path):
 def play(client, url, work):
     for body, frames in work:
         with client.stream("POST", url, content=body, headers=HEADERS) as response:
-            last = b""
-            for chunk in response.iter_bytes():
-                last = chunk
-        assert last[-2:].strip() == frames[-1][-2:].strip() or last.endswith(b"}")
+            body = b"".join(response.iter_bytes())
+        assert frames[0][:80].split(b'"')[3] in body[:99]  # the answer's id
 
 
 def from_memory(work):

@@ -254,6 +254,16 @@ def test_the_tests_own_loopback_server_stays_live(client, server, replay):
     assert cassette.calls == []
 
 
+@pytest.mark.parametrize(
+    ("target", "body"),
+    [("/api/embed", {"model": "m", "input": "a"}), ("/v1/chat/completions", {"messages": []})],
+)
+def test_a_model_on_loopback_does_not(client, server, replay, target, body):
+    with pytest.raises(CassetteMiss), replay():
+        client.send(server.url + target, body)
+    assert server.requests == []
+
+
 def test_an_excluded_host_stays_live(client, server, replay):
     server.reply(json_reply(completion("live")))
     with replay(exclude_hosts=f"127.0.0.1:{server.server_port}") as cassette:

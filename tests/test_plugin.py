@@ -171,7 +171,7 @@ def test_a_test_that_does_not_pass_saves_nothing_but_its_responses_are_reused(pr
 
     project.write(one_test("assert ask('new') == 'new #2'"))
     project.go().assert_outcomes(failed=1)
-    project.go(RECORD).assert_outcomes(passed=1)
+    project.go(RECORD).stdout.fnmatch_lines(["1 replayed from a run that was not saved*", "* 1 passed *"])
     assert (prompts(path), len(server.requests)) == (["new"], 2)
 
 

@@ -65,7 +65,8 @@ def test_a_page_shows_only_code_that_runs_and_links_only_to_what_exists(page):
     for block in re.findall(r"```python\n(.*?)```", text, re.S):
         assert any(squeezed(block) in example for example in examples), block
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
-        assert (linked := page.parent / target if target else page).exists(), target
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M)
             assert anchor in [

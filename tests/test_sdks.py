@@ -27,6 +27,7 @@ VARIABLES = [*VARIABLES.split(), "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
 # Some SDKs have no way to close their connections.
 pytestmark = pytest.mark.filterwarnings(
     "ignore:Inheritance class AiohttpClientSession",
+    "ignore:'asyncio.iscoroutinefunction' is deprecated",
     "ignore::ResourceWarning",
     "ignore::pytest.PytestUnraisableExceptionWarning",
 )

@@ -83,7 +83,7 @@ def test_a_value_split_across_deltas_is_scrubbed(send, server, record, replay, p
 
 
 def test_a_key_of_a_known_shape_is_scrubbed_wherever_it_stands(send, server, record, replay, path):
-    prompt = "The file says:\nKEY=sk-proj-" + "aB3" * 14
+    prompt = "The file says:\nsk-proj-" + "aB3" * 14
     server.reply(json_reply(completion("https://files.example/a?X-Amz-Signature=" + "9f" * 20 + "&size=2")))
     for cassette in (record, replay):
         with cassette():
@@ -98,12 +98,17 @@ def test_the_masked_key_in_a_401_is_scrubbed(send, server, record, path):
     assert "Incorrect API key provided: REDACTED." in path.read_text()
 
 
-def test_model_content_is_otherwise_never_altered(send, server, record, path):
+def test_model_content_is_otherwise_never_altered(send, server, record, path, monkeypatch):
+    monkeypatch.setenv("SORT_KEY", "created_at_timestamp")
     schema = {
         "properties": {"password": {"type": "string", "default": "hunter2000"}, "api_key": {"type": "string"}}
     }
     use = {"type": "tool_use", "name": "login", "input": {"password": "hunter2000"}}
-    body = chat("Does ollama need a test-key? See task-list", tools=[{"input_schema": schema}], max_tokens=5)
+    body = chat(
+        "Does ollama need a test-key? Sort by created_at_timestamp: x_sk-" + "aB3" * 14,
+        tools=[{"input_schema": schema}],
+        max_tokens=5,
+    )
     body["messages"].append({"role": "assistant", "content": [use]})
     server.reply(reply := json_reply({"content": [use]}))
     with record():

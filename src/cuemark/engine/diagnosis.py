@@ -18,6 +18,7 @@ from cuemark.engine.volatile import Volatile
 from cuemark.providers import keys
 from cuemark.store.base import kind_of
 from cuemark.wire import jsonio, text
+from cuemark.wire.messages import Request
 
 _SHOWN = 4
 _MAX_WORDS = 20_000
@@ -81,6 +82,15 @@ def _ranked(sent: Keyed, candidates: Sequence[Keyed]) -> list[Keyed]:
     return sorted(heapq.nlargest(8, candidates, key=by_ends), key=by_words, reverse=True)
 
 
+def _mends(rule: Volatile, difference: Difference | None) -> bool:
+    """Whether `rule` masks the place at which two texts first differ."""
+    if difference is None or not isinstance(difference.before, str) or not isinstance(difference.after, str):
+        return False
+    at = text.common_ends(difference.before, difference.after)[0]
+    around = jsonio.dump([difference.after[max(0, at - 100) : at + 100]])
+    return bool(rule.mask(Request("POST", "", {}, around))[1])
+
+
 def _mending_rule(
     sent: Keyed, near: Sequence[Keyed], found: Sequence[Difference], lookup: Lookup, options: Options
 ) -> str:
@@ -93,15 +103,18 @@ def _mending_rule(
         for d in found
     ):
         attempts.append([f"$.{d.path}" for d in found])
+    firsts = [next(changes(other, sent, options), None) for other in near]
     for rules in attempts:
         try:
             rule = Volatile([*(options.volatile.rules if options.volatile else ()), *rules])
         except ValueError:
             continue
-        sent_key, *near_keys = (
-            lookup.keying.keyed(k.request, k.endpoint, k.tenant, rule).key for k in (sent, *near)
-        )
-        if sent_key in near_keys:
+        # Masking a whole request is slow, so first see if the rule mends even one difference.
+        hopeful = [
+            k for k, first in zip(near, firsts, strict=True) if rules[0][0] == "$" or _mends(rule, first)
+        ]
+        masked = (lookup.keying.keyed(k.request, k.endpoint, k.tenant, rule).key for k in (sent, *hopeful))
+        if hopeful and next(masked) in masked:
             return f"If that changes on each run, it would match with volatile={rules!r}."
     return ""
 

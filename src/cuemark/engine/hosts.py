@@ -29,6 +29,8 @@ _TOKENS = re.compile(
     r"|169\.254\.1(69\.254|70\.2|70\.23)|(sts|oidc|portal\.sso)(\.[\w-]+)?\.amazonaws\.com|login\.microsoftonline\.com"
 )
 _GRANT = re.compile(rb'(?:^|&)grant_type=|^\s*\{[^{]*"grant_type"\s*:')
+_LLM_PATH = re.compile(r"/(chat/completions|v1/(completions|responses|embeddings|audio/(speech|trans\w+)))$")
+_API_PATH = re.compile(r"/v\d|/(embed|rerank)")
 _LLM_SDK = re.compile(r"openai|anthropic|groq|ollama|mistral|cohere|google-genai|litellm", re.I)
 
 
@@ -46,12 +48,18 @@ def chosen(host: str, port: int | None, options: Options) -> Role | None:
 
 
 def is_llm_call(request: Request, endpoint: Endpoint, document: Any) -> bool:
-    if endpoint.known or endpoint.model:
+    if endpoint.known or endpoint.model or _LLM_PATH.search(endpoint.path):
         return True
-    # The test's own app may well have a route called /api/chat, but its clients name no model.
-    if isinstance(document, dict) and "model" in document:
-        return endpoint.api is not OTHER or bool(re.search(r"/v\d|/(embed|rerank)", endpoint.path))
-    return bool(_LLM_SDK.search(request.headers.get("user-agent", "")))
+    # The test's own app may well have a route called /api/chat or /v1/files, but not these fields.
+    if isinstance(document, dict) and ("model" in document or document.keys() >= {"purpose", "file"}):
+        return endpoint.api is not OTHER or bool(_API_PATH.search(endpoint.path))
+    headers = request.headers
+    return "anthropic-version" in headers or bool(_LLM_SDK.search(headers.get("user-agent", "")))
+
+
+def may_be_llm_call(request: Request, endpoint: Endpoint) -> bool:
+    """Whether some body would make this an LLM call."""
+    return is_llm_call(request, endpoint, None) or is_llm_call(request, endpoint, {"model": None})
 
 
 def role(request: Request, endpoint: Endpoint, document: Any, options: Options) -> Role:

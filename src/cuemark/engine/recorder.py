@@ -110,7 +110,7 @@ class Recorder:
                 self._head_ms,
                 self._elapsed_ms(),
             )
-        self._on_end(self.call)
+            self._on_end(self.call)  # under the lock, so that an app that closes now waits for it
 
     def _has_all(self, kind: Framing, chunks: list[bytes]) -> bool:
         """SDKs leave at the last event, which can be a moment before the connection says it is the last."""

@@ -43,6 +43,7 @@ class Outcome:
     recorded: int = 0
     missed: int = 0
     unused: int = 0
+    reused: int = 0  # of those replayed, how many an unsaved run had paid for
     not_saved: str = ""  # why, where the user might have expected otherwise
     notes: list[str] = field(default_factory=list)
 
@@ -128,6 +129,7 @@ def finish(
     made = lookup.keying.recordings([(use.call, keyed) for use, keyed in live]) if live else []
     for (use, _), recording in zip(live, made, strict=True):
         use.recording = recording
+    outcome.reused = sum(use.is_new and not use.recorder for use in uses)
     stored = lookup.file.own() if lookup.file else []
     objection = _objection(uses, stored, lookup) if passed else "the test did not pass"
     if objection:

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 
 from cuemark.engine import hosts
 from cuemark.engine.cassette import Cassette
-from cuemark.providers.endpoints import OTHER, resolve
+from cuemark.providers.endpoints import resolve
 from cuemark.wire.messages import Request
 
 _own: ContextVar[Cassette | None] = ContextVar("cuemark.cassette", default=None)
@@ -69,7 +69,6 @@ def has_no_interest(cassette: Cassette, request: Request) -> bool:
     """Whether a call will pass whatever its body holds, so that a streamed body can be left unread."""
     endpoint = resolve(request.url, cassette.options.providers)
     choice = hosts.chosen(endpoint.host, endpoint.port, cassette.options)
-    is_own_server = (
-        endpoint.loopback and endpoint.api is OTHER and not hosts.is_llm_call(request, endpoint, None)
+    return choice == "pass" or (
+        not choice and endpoint.loopback and not hosts.may_be_llm_call(request, endpoint)
     )
-    return choice == "pass" or (choice is None and is_own_server and not endpoint.path.startswith("/v1/"))

@@ -143,7 +143,8 @@ def install(module: Any) -> None:
             return await connect(connector, req, traces, timeout)
         url, headers = str(req.url), fold_headers(req.headers.items())
         decision = None
-        if not active.has_no_interest(cassette, Request(req.method, url, headers)):
+        is_streamed = not isinstance(req.body, bytes | aiohttp.BytesPayload)
+        if not (is_streamed and active.has_no_interest(cassette, Request(req.method, url, headers))):
             body = await req.body.as_bytes() if req.body else b""
             if req.compress:  # it is compressed later, as it is written
                 headers.pop("content-encoding", None)

@@ -15,11 +15,15 @@ from cuemark.engine.recorder import Recorder
 from cuemark.wire.messages import Ending
 
 
+def is_streamed(body: Any) -> bool:
+    return body is not None and not isinstance(body, str | bytes | bytearray | memoryview)
+
+
 def body_bytes(body: Any, encoding: str) -> bytes:
     """A body in any of the forms that `http.client` takes."""
     if hasattr(body, "read"):
         body = body.read()
-    parts = [body or b""] if body is None or isinstance(body, str | bytes | bytearray | memoryview) else body
+    parts = body if is_streamed(body) else [body or b""]
     return b"".join(part.encode(encoding) if isinstance(part, str) else part for part in parts)
 
 

@@ -91,11 +91,11 @@ def install(urllib3: Any) -> None:
             return make_request(pool, conn, method, url, **given)
         address, headers = _url(pool, url), fold_headers((given.get("headers") or {}).items())
         decision = None
-        if not active.has_no_interest(cassette, Request(method, address, headers)):
+        is_streamed = http_client.is_streamed(given.get("body"))
+        if not (is_streamed and active.has_no_interest(cassette, Request(method, address, headers))):
             body = http_client.body_bytes(given.get("body"), "utf-8")
-            if given.get("body") is not None and not isinstance(given["body"], str | bytes):
-                # Without a length, urllib3 sends a file or an iterator chunked. A list keeps it so.
-                given["body"] = body if isinstance(given["body"], bytearray | memoryview) else [body]
+            if is_streamed:  # without a length, urllib3 sends a file chunked, and a list keeps it so
+                given["body"] = [body]
             history = getattr(given.get("retries"), "history", ())
             decision = cassette.decide(Request(method, address, headers, body), is_retry=bool(history))
         if decision is None:

@@ -34,10 +34,11 @@ def install(module: Any) -> None:
         if not (cassette := active.current()):
             return original(handler, http_class, req, **arguments)
         method, headers = req.get_method(), fold_headers(req.header_items())
-        if active.has_no_interest(cassette, Request(method, req.full_url, headers)):
+        is_streamed = http_client.is_streamed(req.data)
+        if is_streamed and active.has_no_interest(cassette, Request(method, req.full_url, headers)):
             return send(None)
         body = http_client.body_bytes(req.data, "latin-1")
-        if req.data is not None:
+        if is_streamed:
             req._data = body  # the public setter would drop Content-Length
         decision = cassette.decide(Request(method, req.full_url, headers, body))
         if decision is None:

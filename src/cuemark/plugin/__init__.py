@@ -28,13 +28,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--cassette-replay", metavar="MODE", help="burst (the default), paced, fast-forward or virtual"
     )
     group.addoption("--no-cassettes", action="store_true", help="run every call live and write nothing")
-    group.addoption(
-        "--cassette-prune",
-        nargs="?",
-        const="delete",
-        choices=("delete", "list"),
-        help="remove the cassettes that no test owns; with =list, only name them",
-    )
+    # Two flags, since an optional value would swallow the path in `pytest --cassette-prune tests`.
+    for flag, mode, verb in (
+        ("--cassette-prune", "delete", "remove"),
+        ("--cassette-prune=list", "list", "name"),
+    ):
+        description = f"{verb} the cassettes that no test owns"
+        group.addoption(flag, dest="cassette_prune", action="store_const", const=mode, help=description)
     group.addoption("--cassette-report", metavar="FILE", help="write an HTML report of the cassette tests")
 
 

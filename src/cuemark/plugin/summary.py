@@ -26,6 +26,7 @@ class Summary:
             replayed=outcome.replayed,
             recorded=outcome.recorded,
             missed=outcome.missed,
+            reused=outcome.reused,
             unused=outcome.unused,
         )
         self.notes += outcome.notes
@@ -54,6 +55,10 @@ class Summary:
         terminal.write_line(
             ", ".join(f"{counts[name]} {name}" for name in ("replayed", "recorded", "missed", "unused"))
         )
+        if counts["reused"]:
+            terminal.write_line(
+                f"{counts['reused']} replayed from a run that was not saved. Record `all` to ask again."
+            )
         for line in sorted(self.unused)[:_MAX_UNUSED]:
             terminal.write_line(line)
         if len(self.unused) > _MAX_UNUSED:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import json
-import os.path
 from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
@@ -12,6 +11,7 @@ import orjson
 
 from cuemark.wire import eventstream, jsonio
 from cuemark.wire.messages import Ending, Framing, Recording, Request, Response
+from cuemark.wire.text import common_ends
 
 Entry = dict[str, Any]
 # What reading an entry raises when someone has edited it into another shape.
@@ -76,11 +76,18 @@ def _given(**fields: Any) -> Entry:
     return {name: value for name, value in fields.items() if value not in (None, "", {})}
 
 
+def _shared_start(texts: Sequence[str]) -> str:
+    first = min(texts)
+    return first[: common_ends(first, max(texts))[0]]
+
+
 def _shared_ends(texts: Sequence[str]) -> tuple[str, str]:
     """What the middle frames of a stream, which are nearly always deltas, start and end with."""
-    middle = texts[len(texts) // 4 : -(len(texts) // 4)] if len(texts) >= 8 else []
-    start = os.path.commonprefix(middle)  # noqa: RUF071
-    end = os.path.commonprefix([text[len(start) :][::-1] for text in middle])[::-1]  # noqa: RUF071
+    if len(texts) < 8:
+        return "", ""
+    middle = texts[len(texts) // 4 : -(len(texts) // 4)]
+    start = _shared_start(middle)
+    end = _shared_start([text[len(start) :][::-1] for text in middle])[::-1]
     return (start, end) if len(start) + len(end) >= _MIN_SHARED else ("", "")
 
 

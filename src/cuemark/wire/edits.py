@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
@@ -59,19 +59,23 @@ def edit_frame(chunk: bytes, kind: Framing, edit: Callable[[bytes], bytes]) -> b
     return edit(chunk) if text is None else eventstream.from_text(edit(text))
 
 
-def _strings(document: Any) -> Iterator[tuple[tuple[Any, ...], str]]:
-    """Each string member with its path. `index` members keep parallel choices and tool calls apart."""
-    stack: list[tuple[tuple[Any, ...], Any]] = [((), document)]
-    while stack:
-        path, value = stack.pop()
-        if isinstance(value, dict):
-            index = value.get("index")
-            here = (*path, index) if isinstance(index, int) else path
-            stack += [((*here, name), item) for name, item in reversed(value.items())]
-        elif isinstance(value, list):
-            stack += [(path, item) for item in reversed(value) if isinstance(item, dict | list)]
-        elif isinstance(value, str) and path:
-            yield path, value
+Runs = dict[tuple[Any, ...], list[tuple[int, str]]]  # for each path, its strings and their frames
+
+
+def _collect(document: Any, frame: int, runs: Runs) -> None:
+    """Add each string member to its path's run. `index` members keep parallel choices and calls apart."""
+    queue: list[tuple[tuple[Any, ...], Any]] = [((), document)]
+    for path, value in queue:
+        if type(value) is list:
+            queue += [(path, item) for item in value if type(item) in (dict, list)]
+        elif type(value) is dict:
+            if type(index := value.get("index")) is int:
+                path = (*path, index)
+            for name, item in value.items():
+                if type(item) is str:
+                    runs[*path, name].append((frame, item))
+                elif type(item) in (dict, list):
+                    queue.append(((*path, name), item))
 
 
 def replace_text(response: Response, find: Finder) -> Response:
@@ -79,15 +83,16 @@ def replace_text(response: Response, find: Finder) -> Response:
     kind = response.framing
     if kind == "raw":
         return replace(response, chunks=splice_bytes(response.chunks, find))
-    runs: dict[tuple[Any, ...], list[tuple[int, str]]] = defaultdict(list)
+    runs: Runs = defaultdict(list)
     for number, chunk in enumerate(response.chunks):
-        for path, text in _strings(framing.event(chunk, kind)):
-            runs[path].append((number, text))
+        _collect(framing.event(chunk, kind), number, runs)
     changes: dict[int, dict[tuple[str, str], str]] = defaultdict(dict)
     for path, run in runs.items():
         for (number, old), new in zip(run, splice([text for _, text in run], find), strict=True):
             if new != old:
                 changes[number][path[-1], old] = new
+    if not changes and not find(response.body.decode("latin-1")):
+        return response
 
     def edited(number: int, chunk: bytes) -> bytes:
         def edit(text: bytes) -> bytes:  # the second pass is for text outside string members

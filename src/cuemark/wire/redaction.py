@@ -15,8 +15,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from urllib.parse import quote
 
-from cuemark.wire import edits, framing, jsonio, secrets
-from cuemark.wire.messages import Request, Response
+from cuemark.wire import edits, framing, secrets
+from cuemark.wire.messages import Framing, Request, Response
 from cuemark.wire.secrets import REDACTED
 from cuemark.wire.text import common_ends
 
@@ -75,7 +75,7 @@ class Redactor:
             if name.endswith("_CUSTOM_HEADERS"):
                 for line in value.splitlines():
                     self._learn(line.partition(":")[2].strip())
-            elif secrets.is_secret_variable(name) and len(value) >= 12 and not value.startswith("/"):
+            elif secrets.is_secret_variable(name, value):
                 self._learn(value)
 
     def _is_secret_header(self, name: str) -> bool:
@@ -92,8 +92,10 @@ class Redactor:
             elif self._is_secret_header(name):
                 self._learn(value)
 
-    def _by_name(self, data: bytes, document: object, llm: bool) -> bytes:
-        found = list(secrets.fields(document, self._rules.fields, llm=llm))
+    def _by_name(self, data: bytes, kind: Framing, llm: bool) -> bytes:
+        if not self._rules.fields and not secrets.may_have_fields(data):
+            return data
+        found = list(secrets.fields(framing.event(data, kind), self._rules.fields, llm=llm))
         for name, value in found:
             if name.lower() not in ("accept", "content-type", "user-agent"):
                 self._learn(value)
@@ -145,7 +147,7 @@ class Redactor:
 
     def learn_body(self, body: bytes, *, llm: bool) -> bytes:
         """A JSON `body` without the secrets that a name gives away, which are remembered."""
-        return self._by_name(body, jsonio.parse(body), llm)
+        return self._by_name(body, "whole", llm)
 
     def request(self, request: Request, *, llm: bool) -> Request:
         """`request` without its secrets, which are remembered."""
@@ -163,7 +165,9 @@ class Redactor:
             for name, value in request.headers.items()
             if not self._is_secret_header(name)
         }
-        body = self.text(body.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        text = body.decode(errors="surrogateescape")
+        if (clean := self.text(text)) != text:  # or else share the bytes, which can be large
+            body = clean.encode(errors="surrogateescape")
         return Request(request.method, self.text(url), headers, body)
 
     def rescrubbed(self, request: Request) -> Request:
@@ -177,20 +181,16 @@ class Redactor:
         """`response` without the secrets that a name gives away, which are remembered."""
         self.learn_headers(response.headers)
         kind = response.framing
-
-        def scrubbed(chunk: bytes) -> bytes:
-            return self._by_name(chunk, framing.event(chunk, kind), llm)
-
         if kind == "eventstream":  # holds model output only
             return response
         if kind == "raw":
-            body = scrubbed(response.body)
+            body = self._by_name(response.body, kind, llm)
             if body == response.body:
                 return response
             return replace(
                 response, chunks=[body], offsets_ms=response.offsets_ms and response.offsets_ms[-1:]
             )
-        return replace(response, chunks=[scrubbed(chunk) for chunk in response.chunks])
+        return replace(response, chunks=[self._by_name(chunk, kind, llm) for chunk in response.chunks])
 
     def response(self, response: Response, *, llm: bool) -> Response:
         """`response` without its secrets."""

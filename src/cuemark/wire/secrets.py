@@ -14,9 +14,21 @@ PLACEHOLDER = "cuemark-placeholder"
 _HEADER = re.compile(r"auth|cookie|secret|passw|credential|signature|jwt|key$|\bkey-|token$")
 _NOT_SECRET_HEADER = re.compile(r"idempotency|cache-key|websocket|authenticate|authority")
 _VARIABLE = re.compile(r"(^|_)(API_?KEY|KEY|KEY_ID|TOKEN|SECRET|PASSWORD|PAT)$|_BEARER_TOKEN_")
+_SURE_VARIABLE = re.compile(r"API|ACCESS|SECRET|PASSWORD")
 _FIELD = re.compile(
     r"\w*(apikey|apikeystring|password|secretkey|secretaccesskey|privatekey|clientsecret)"
     r"|\w*(access|refresh|id|session|security|auth|authorization|bearer|api)token|authorization|secret"
+)
+# Every name that `fields` looks for ends in one of these.
+_FIELD_ENDS = (
+    b'key"',
+    b'string"',
+    b'password"',
+    b'token"',
+    b'secret"',
+    b'secrets"',
+    b'ization"',
+    b'headers"',
 )
 _PARAMETER = re.compile(r"key|token|sig|\w*signature|\w*credential|uploadid|subscriptionkey|\w*accesskeyid")
 
@@ -30,9 +42,10 @@ _MODEL_CONTENT = frozenset(
     }
 )
 
-# Each starts with a literal, which keeps the search fast; the look-behind is the word boundary.
+# Each starts with a literal, which keeps the search fast; the look-behinds are the start of a word,
+# also after an escaped line end, and keep a shape from matching inside base64.
 SHAPES = tuple(
-    re.compile(rf"{prefix}(?<![A-Za-z0-9]{prefix}){rest}")
+    re.compile(rf"{prefix}(?:(?<![\w-]{prefix})|(?<=\\[nrt]{prefix})){rest}", re.ASCII)
     for prefix, rest in (
         ("sk-", r"(?:(?:ant|proj|svcacct|admin|or)-[\w-]{32,}|[A-Za-z0-9]{32,})"),
         ("gsk_", r"[A-Za-z0-9]{48,}"),
@@ -67,8 +80,11 @@ def is_secret_header(name: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def is_secret_variable(name: str) -> bool:
-    return bool(_VARIABLE.search(name))
+def is_secret_variable(name: str, value: str) -> bool:
+    """`SORT_KEY=created_at_timestamp` is none: under a name that could be anything, it needs a digit."""
+    if not _VARIABLE.search(name) or len(value) < 12 or value.startswith("/"):
+        return False
+    return bool(_SURE_VARIABLE.search(name) or re.search(r"\d", value))
 
 
 def could_be_secret(value: str) -> bool:
@@ -76,6 +92,11 @@ def could_be_secret(value: str) -> bool:
     if len(value) < 8 or value == PLACEHOLDER or REDACTED in value:
         return False
     return len(value) >= 16 or not re.fullmatch(r"[A-Za-z][a-z _-]*|\d+", value)
+
+
+def may_have_fields(data: bytes) -> bool:
+    """A quick look, which spares most bodies and frames the parsing."""
+    return any(map(data.lower().__contains__, _FIELD_ENDS))
 
 
 def fields(document: Any, more: Collection[str], *, llm: bool) -> Iterator[tuple[str, str]]:
