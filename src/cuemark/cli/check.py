@@ -44,17 +44,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_json_option(parser)
 
 
-def _by_test(file: StoredCalls | reading.Foreign, count: int) -> list[list[int]]:
-    """The tests that share a cassette do not continue each other's conversations."""
-    if not isinstance(file, StoredCalls):
-        return [list(range(count))]
-    groups: dict[str, list[int]] = {}
-    for index, entry in enumerate(file.entries):
-        for test in entry.get("tests") or [""]:
-            groups.setdefault(str(test), []).append(index)
-    return list(groups.values())
-
-
 def _findings(calls: list[Call], group: list[int], scrub: Callable[[str], str]) -> Iterator[Finding]:
     for finding in PromptCache([calls[index] for index in group], scrub=scrub).findings:
         previous = None if finding.previous is None else group[finding.previous]
@@ -78,7 +67,7 @@ class _Checker:
         def scrub(text: str) -> str:
             return redactor().text(text)
 
-        groups = [] if self.only == "secrets" else _by_test(file, len(calls))
+        groups = [] if self.only == "secrets" else loading.by_test(file, len(calls)).values()
         findings = dict.fromkeys(finding for group in groups for finding in _findings(calls, group, scrub))
         found = [] if self.only == "cache" else leaks.find(calls, options.redact)
         return _Result(len(calls), sorted(findings, key=lambda finding: finding.call), found)

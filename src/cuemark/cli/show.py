@@ -18,24 +18,14 @@ from cuemark.cli.batch import Batch
 from cuemark.engine.loading import load
 from cuemark.errors import CassetteError
 from cuemark.prompt_cache.blocks import Block, as_text
+from cuemark.prompt_cache.labels import labelled
 from cuemark.prompt_cache.prompts import Prompt, PromptReader, shared
 from cuemark.providers.calls import Call
-from cuemark.wire.jsonio import dig
 from cuemark.wire.text import one_line, printable
 
 _RECENT = 16  # earlier calls that a call may continue
 _BODY_CHARS = 2000
 _LABEL = 12
-_CALL_FIELDS = ("function", "toolUse", "functionCall", "function_call")
-_RESULT_FIELDS = ("toolResult", "functionResponse", "function_response")
-_THINKING: tuple[tuple[str | int, ...], ...] = (
-    ("thinking",),
-    ("reasoning",),
-    ("reasoning_content",),
-    ("reasoningContent", "reasoningText", "text"),
-    ("summary", 0, "text"),
-    ("content", "text"),
-)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -47,37 +37,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="for git: leave out timing, and print a file that cannot be read as it is",
     )
     add_json_option(parser)
-
-
-def _first(value: Any, *names: str) -> Any:
-    return next((found for name in names if (found := dig(value, name)) is not None), None)
-
-
-def _part(block: Block) -> tuple[str, str]:
-    """A label for a block of any API, and its text."""
-    value = block.value
-    if isinstance(value, str):
-        return block.role, value
-    if block.role == "tools":
-        tool = _first(value, "function", "toolSpec") or value
-        if not isinstance(name := dig(tool, "name"), str):
-            return "tool", as_text(tool)
-        rest = {field: item for field, item in tool.items() if field not in ("name", "description")}
-        return "tool", f"{name}: {tool.get('description', '')}".rstrip(": ") + (
-            f"\n{as_text(rest)}" if rest else ""
-        )
-    if block.role == "tool":
-        result = _first(_first(value, *_RESULT_FIELDS) or value, "content", "output", "response")
-        return "tool result", as_text(value if result is None else result)
-    called = _first(value, *_CALL_FIELDS) or value
-    if (arguments := _first(called, "arguments", "input", "args")) is not None and dig(called, "name"):
-        return "tool call", f"{called['name']}({as_text(arguments)})"
-    for path in _THINKING:
-        if isinstance(thought := dig(value, *path), str):
-            return "thinking", thought
-    if dig(value, "thought") is True and isinstance(value.get("text"), str):
-        return "thinking", value["text"]
-    return block.role, as_text(value)
 
 
 def _body(data: bytes, full: bool) -> str:
@@ -144,7 +103,7 @@ def transcript(calls: list[Call], full: bool) -> Iterator[dict[str, Any]]:
         shown |= {"method": call.request.method, "url": call.request.url, "recorded_at": call.recorded_at}
         if prompt := reader.of_call(call):
             relation, blocks = _news(prompt, recent)
-            parts = [_part(block) for block in blocks if block.role != "setting"]
+            parts = [labelled(block) for block in blocks if block.role != "setting"]
             shown |= relation | {"settings": _settings(call)}
             shown["prompt"] = [{"role": role, "text": content} for role, content in parts]
             recent.append(_Earlier(index, prompt, {text, *(tool.id for tool in tool_calls)}))

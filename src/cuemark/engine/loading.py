@@ -129,12 +129,37 @@ def calls_of(recordings: list[Recording], path: Path) -> list[Call]:
         raise CassetteError(f"Cannot read the cassette {path}: a call has a bad URL.", path=path) from None
 
 
-def load(path: str | os.PathLike[str]) -> Cassette:
-    """The calls in a cassette file of ours, vcrpy's or cassetter's, or in a HAR file, without secrets."""
-    path = Path(path)
-    file = reading.read(path)
+def by_test(file: StoredCalls | reading.Foreign, count: int) -> dict[str, list[int]]:
+    """The tests that share a cassette do not continue each other's conversations."""
+    if not isinstance(file, StoredCalls):
+        return {"": list(range(count))}
+    groups: dict[str, list[int]] = {}
+    for index, entry in enumerate(file.entries):
+        for test in entry.get("tests") or [""]:
+            groups.setdefault(str(test), []).append(index)
+    return groups
+
+
+def _scrubbed_calls(file: StoredCalls | reading.Foreign, path: Path) -> list[Call]:
     if isinstance(file, StoredCalls):
         recordings = recordings_of(file)
     else:
         recordings = convert(file, path, settings.current().resolve({})).recordings
-    return LoadedCassette(path, calls_of(recordings, path), file.bytes)
+    return calls_of(recordings, path)
+
+
+def load(path: str | os.PathLike[str]) -> Cassette:
+    """The calls in a cassette file of ours, vcrpy's or cassetter's, or in a HAR file, without secrets."""
+    path = Path(path)
+    file = reading.read(path)
+    return LoadedCassette(path, _scrubbed_calls(file, path), file.bytes)
+
+
+def load_by_test(path: Path) -> dict[str, Cassette]:
+    """As `load`, but apart for each test that shares the file. The name is empty where it lists none."""
+    file = reading.read(path)
+    calls = _scrubbed_calls(file, path)
+    return {
+        test: LoadedCassette(path, [calls[index] for index in group], file.bytes)
+        for test, group in by_test(file, len(calls)).items()
+    }
