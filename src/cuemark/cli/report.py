@@ -8,7 +8,7 @@ from pathlib import Path
 from cuemark.cli import print_json
 from cuemark.cli.batch import Batch
 from cuemark.engine.diagnosis import shown_path
-from cuemark.engine.loading import load
+from cuemark.engine.loading import load_by_test
 from cuemark.report import page
 from cuemark.report.entry import Entry, entry_of
 
@@ -32,16 +32,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="also print the totals and each test's figures")
 
 
-def _entry(path: Path) -> Entry:
-    return entry_of(load(path), shown_path(path))
+def _entries(path: Path) -> list[Entry]:
+    file = shown_path(path)
+    return [entry_of(part, test or file, test and file) for test, part in load_by_test(path).items()]
 
 
 def run(arguments: argparse.Namespace) -> int:
     page.check_target(arguments.to)
     batch = Batch(arguments.paths)
-    entries = [entry for _, entry in batch.map(_entry, "Reading")]
+    entries = [entry for _, found in batch.map(_entries, "Reading") for entry in found]
     result: dict[str, object] = {"report": None, "errors": batch.errors}
-    if entries:  # otherwise an earlier report is worth more than an empty one
+    if entries or not batch.errors:  # otherwise an earlier report is worth more than an empty one
         index = page.write(arguments.to, entries, [failure["error"] for failure in batch.errors])
         result |= {"report": str(arguments.to), "totals": index["totals"], "tests": index["tests"]}
         if not arguments.json:
