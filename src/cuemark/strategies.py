@@ -1,10 +1,12 @@
 """Hypothesis strategies for testing an LLM application, and a simulated provider to run them against."""
 
+from cuemark.engine.chunkings import chunkings
 from cuemark.prompt_cache.generation import conversations, count_tokens, tool_outputs, turns
 from cuemark.prompt_cache.search import SimulatedProvider
 
 __all__ = [
     "SimulatedProvider",
+    "chunkings",
     "conversations",
     "count_tokens",
     "tool_outputs",

@@ -7,9 +7,8 @@ the adapter turns into its library's own error.
 
 from __future__ import annotations
 
-import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from typing import NoReturn
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import NoReturn, Protocol
 
 from cuemark.engine import realtime
 from cuemark.wire.messages import Ending, Response
@@ -34,8 +33,18 @@ _MESSAGES = {
 }
 
 
+class Time(Protocol):
+    """What a playback waits on: the module `realtime`, or `virtual`."""
+
+    def now(self) -> float: ...
+    def pause(self, seconds: float, /) -> None: ...
+    async def sleep(self, seconds: float, /) -> None: ...
+
+
 class Playback:
     """`scale` is real seconds for each recorded second: 0 is a burst. `overrun` raises the miss."""
+
+    _time: Time = realtime
 
     def __init__(
         self, response: Response, scale: float, overrun: Callable[[], NoReturn], reason: str = ""
@@ -44,7 +53,7 @@ class Playback:
         self._scale = scale / 1000
         self._overrun = overrun
         self._reason = reason
-        self._start = realtime.now()
+        self._start = self._time.now()
 
     def headers(self, method: str) -> list[tuple[str, str]]:
         """The stored headers, and those that say how this body is delimited."""
@@ -56,7 +65,7 @@ class Playback:
         return [*response.headers, ("transfer-encoding", "chunked")]
 
     def _until(self, offset_ms: float | None, timeout: float | None) -> Iterator[float]:
-        wait = self._start + (offset_ms or 0) * self._scale - realtime.now()
+        wait = self._start + (offset_ms or 0) * self._scale - self._time.now()
         if timeout is not None and wait > timeout:
             yield timeout
             raise Broken("timeout", _MESSAGES["timeout"])
@@ -67,7 +76,7 @@ class Playback:
         response = self.response
         if response.ending == "cancelled" and can_cancel:
             # The app gave up on this call when recording. Give it the time to do so again.
-            yield max(0, self._start + (response.end_ms or 0) / 1000 - realtime.now()) + _CANCEL_GRACE_S
+            yield max(0, self._start + (response.end_ms or 0) / 1000 - self._time.now()) + _CANCEL_GRACE_S
         if response.ending in ("closed", "cancelled"):
             self._overrun()
         yield from self._until(response.end_ms, timeout)
@@ -92,12 +101,12 @@ class Playback:
 
     def wait_for_head(self, timeout: float | None) -> None:
         for seconds in self._head(timeout, False):
-            time.sleep(seconds)
+            self._time.pause(seconds)
 
     async def await_head(self, timeout: float | None) -> None:
         await realtime.checkpoint()
         for seconds in self._head(timeout, True):
-            await realtime.sleep(seconds)
+            await self._time.sleep(seconds)
 
     def chunks(self, timeout: float | None) -> Iterator[bytes]:
         if not self._scale and self.response.ending == "complete":
@@ -109,17 +118,17 @@ class Playback:
             if isinstance(step, bytes):
                 yield step
             else:
-                time.sleep(step)
+                self._time.pause(step)
 
     def achunks(self, timeout: float | None) -> AsyncIterator[bytes]:
-        return _AsyncChunks(self._body(timeout, True))
+        return _AsyncChunks(self._body(timeout, True), self._time.sleep)
 
 
 class _AsyncChunks:
     """Not a generator: a reader may leave at any frame, and trio warns of generators left open."""
 
-    def __init__(self, steps: Iterator[bytes | float]) -> None:
-        self._steps = steps
+    def __init__(self, steps: Iterator[bytes | float], sleep: Callable[[float], Awaitable[None]]) -> None:
+        self._steps, self._sleep = steps, sleep
         self._served = 0
 
     def __aiter__(self) -> _AsyncChunks:
@@ -132,5 +141,5 @@ class _AsyncChunks:
         for step in self._steps:
             if isinstance(step, bytes):
                 return step
-            await realtime.sleep(step)
+            await self._sleep(step)
         raise StopAsyncIteration

@@ -3,27 +3,35 @@
 from __future__ import annotations
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any, Protocol
 
+from cuemark import clocks
 
-def _real(name: str) -> Callable[[], float]:
-    # freezegun swaps any module attribute that is a real clock, so each is held in a partial. If this
-    # module is first imported under a freeze, the real ones are the ones that freezegun put aside.
-    from functools import partial
+# Taken on import, before a test can mock them. Under a freeze, freezegun has put the real ones aside.
+ORIGINALS: dict[str, Any] = {
+    name: getattr(sys.modules.get("freezegun.api"), f"real_{name}", function)
+    for name, function in vars(time).items()
+    if callable(function)
+}
+# freezegun and `rebinding` swap any module attribute that is a real clock, so each is held in a partial.
+now: Callable[[], float] = partial(ORIGINALS["perf_counter"])
+wall = clocks.wall
+pause: Callable[[float], None] = partial(ORIGINALS["sleep"])
 
-    return partial(getattr(sys.modules.get("freezegun.api"), f"real_{name}", None) or getattr(time, name))
 
-
-now = _real("perf_counter")
-wall = _real("time")
+def freeze() -> Any:
+    """What keeps the time of the test's own `freeze_time`, or None. Tested with freezegun 1.5."""
+    factories = getattr(sys.modules.get("freezegun.api"), "freeze_factories", None)
+    return factories[-1] if factories else None
 
 
 def timestamp(seconds: float) -> str:
     """ISO 8601 in local time, with the UTC offset."""
-    localtime = getattr(sys.modules.get("freezegun.api"), "real_localtime", time.localtime)
-    local = localtime(seconds)
+    local = time.localtime(seconds)
     zone = time.strftime("%z", local)
     return f"{time.strftime('%Y-%m-%dT%H:%M:%S', local)}.{int(seconds % 1 * 1e6):06d}{zone[:3]}:{zone[3:]}"
 
@@ -33,37 +41,36 @@ class Event(Protocol):
     async def wait(self) -> Any: ...
 
 
-def _trio() -> Any:
+def running_trio() -> Any:
     """The trio module if it is running this task, otherwise None."""
     trio = sys.modules.get("trio")
     return trio if trio and trio.lowlevel.in_trio_task() else None
 
 
 def event() -> Event:
-    made: Event = (_trio() or sys.modules["asyncio"]).Event()
+    made: Event = (running_trio() or sys.modules["asyncio"]).Event()
     return made
 
 
 async def checkpoint() -> None:
     """Let other tasks run, and a cancellation arrive."""
-    await (_trio() or sys.modules["asyncio"]).sleep(0)
+    await (running_trio() or sys.modules["asyncio"]).sleep(0)
+
+
+def from_any_thread(callback: Callable[[], object]) -> Callable[[], object]:
+    """A function that has the running event loop call `callback`."""
+    if trio := running_trio():
+        return partial(trio.lowlevel.current_trio_token().run_sync_soon, callback)
+    return partial(sys.modules["asyncio"].get_running_loop().call_soon_threadsafe, callback)
 
 
 async def sleep(seconds: float) -> None:
-    if trio := _trio():
-        await trio.sleep(seconds)
-        return
-    import asyncio
-
-    loop = asyncio.get_running_loop()
-    if abs(loop.time() - _monotonic()) < 1:
-        await asyncio.sleep(seconds)
+    if freeze() is None:
+        await (running_trio() or sys.modules["asyncio"]).sleep(seconds)
         return
     # The test has frozen the loop's clock, so a timer of the loop would never fire.
-    import threading
-
-    woken = asyncio.Event()
-    timer = threading.Timer(seconds, loop.call_soon_threadsafe, [woken.set])
+    woken = event()
+    timer = threading.Timer(seconds, from_any_thread(woken.set))
     timer.start()
     try:
         await woken.wait()
@@ -71,13 +78,12 @@ async def sleep(seconds: float) -> None:
         timer.cancel()
 
 
-_monotonic = _real("monotonic")
 _tasks: set[Any] = set()  # asyncio holds its tasks only weakly
 
 
 def spawn(work: Callable[[], Coroutine[Any, Any, None]]) -> Callable[[], object]:
     """Run `work` beside the calling task. Returns a function that cancels it."""
-    if trio := _trio():
+    if trio := running_trio():
         scope = trio.CancelScope()
 
         async def run() -> None:

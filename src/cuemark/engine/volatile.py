@@ -3,31 +3,41 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from cuemark.wire import edits, jsonio
 from cuemark.wire.messages import Request, Response
 
-_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
-_WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6},? )?"
-_TIME = r"\d?\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm]\b)?(?:Z\b|[+-]\d\d:?\d\d\b| (?:UTC|GMT)\b)?"
+_MONTH = (
+    r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?"
+    r"|Oct(?:ober)?|(?:Nov|Dec)(?:ember)?)\.?"
+)
+_WEEKDAY = r"(?:(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day|Mon|Tues?|Wed|Thu(?:rs?)?|Fri|Sat|Sun)\b"
+_ZONE = r"(?:Z\b|[+-]\d\d:?\d\d\b| [+-]\d\d[0134][05]\b| (?:UTC|GMT|[A-Z]{1,2}[SD]T|[CEW]ET)\b)"
+_TIME = rf"\d?\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:[ \u202f]?[AaPp][Mm]\b)?{_ZONE}?"
+_DAY = r"\d?\d(?:st|nd|rd|th)?"
 _DATE = (
-    rf"{_WEEKDAY}(?:\d{{4}}[-/]\d\d[-/]\d\d|\d?\d[/.]\d?\d[/.]\d{{4}}"
-    rf"|{_MONTH} +\d?\d(?:st|nd|rd|th)?,? (?:\d\d:\d\d:\d\d )?\d{{4}}"
-    rf"|\d?\d(?:st|nd|rd|th)? {_MONTH},? \d{{4}})"
+    rf"(?:{_WEEKDAY},? )?(?:\d{{4}}[-/]\d\d[-/]\d\d|\d?\d[-/.]\d?\d[-/.]\d{{4}}"
+    rf"|{_MONTH} +{_DAY},? (?:{_TIME} )?\d{{4}}|{_DAY} (?:of )?{_MONTH},? \d{{4}})"
 )
 NAMED = {
-    "uuid": re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?![0-9a-f])", re.I),
+    "uuid": re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"),
     "datetime": re.compile(
-        rf"(?=[\dADFJMNOSTW])(?<![\d:])(?:{_DATE}(?:(?:T|,? |,? at ){_TIME})?"
-        rf"|(?=\d?\d:\d\d(?::| ?[AaPp][Mm]\b| UTC| GMT)|\d\d:\d\d){_TIME})(?!\d)"
+        rf"(?=[\dADFJMNOSTW])(?<!\d)(?<!\d:)(?:{_DATE}(?:(?:T|,? |,? at ){_TIME})?(?:(?:, | \(| ){_WEEKDAY})?"
+        r"|\d{8}T\d{6}Z?"
+        # A bare "3:16" is more often a verse, a score or a ratio.
+        rf"|(?=\d?\d:\d\d(?::|[ \u202f]?[AaPp][Mm]\b| UTC| GMT)|(?:[01]\d|2[0-3]):[0-5]\d){_TIME})(?!\d)"
     ),
 }
 _STEP = re.compile(r"""\.([^.\[\]]+)|\[(-?\d+|\*)\]|\[['"](.+?)['"]\]""")
 # These often hold a date, and choose who answers.
 _NEVER_MASKED = frozenset({"model", "modelId", "anthropic_version"})
+_BLANK = "<volatile>"
+# A value that would need escaping cannot be put into JSON that is nested in a string.
+_PLAIN = re.compile(r"[ !#-\[\]-~]*")
 _MIN_ECHO = 6  # a shorter value may stand in an answer by chance
 
 
@@ -64,34 +74,42 @@ class Volatile:
                 raise ValueError(
                     f"{rule!r} is not 'uuid' or 'datetime', and as a pattern it matches only itself.{hint}"
                 )
-            elif rule and isinstance(rule, str | re.Pattern):
-                self._patterns.append(NAMED.get(rule) or re.compile(rule))  # type: ignore[arg-type]
+            elif rule and isinstance(getattr(rule, "pattern", rule), str):
+                self._patterns.append(NAMED.get(rule) or re.compile(rule))
             else:
                 raise ValueError(f"{rule!r} is not a name, a JSON path or a regular expression.")
-        self._seen: dict[str, tuple[str, list[str]]] = {}
+        self._seen: dict[bytes, tuple[Any, list[str]]] = {}
 
     def _mask_text(self, text: str, found: list[str]) -> str:
-        if text not in self._seen:  # an agent sends its whole history again each turn
-            values: list[str] = []
-            masked = text
-            for pattern in self._patterns:
-                values += [match[0] for match in pattern.finditer(masked)]
-                masked = pattern.sub("<volatile>", masked)
-            self._seen[text] = masked, values
-        masked, values = self._seen[text]
-        found += values
-        return masked
+        def blank(match: re.Match[str]) -> str:
+            found.extend(filter(None, [match[0]]))
+            return _BLANK if match[0] else ""
 
-    def _mask_strings(self, value: Any, found: list[str]) -> Any:
+        for pattern in self._patterns:
+            text = pattern.sub(blank, text)
+        return text
+
+    def _mask_strings(self, value: Any, found: list[str], depth: int = 0) -> Any:
+        """Changes `value` in place, but never a part that `_seen` holds."""
         if isinstance(value, str):
             return self._mask_text(value, found)
         if isinstance(value, list):
-            return [self._mask_strings(item, found) for item in value]
+            if depth == 1:
+                return [self._mask_once(item, found) for item in value]
+            return [self._mask_strings(item, found, depth + 1) for item in value]
         if isinstance(value, dict):
             for name in sorted(value):
-                if name not in _NEVER_MASKED:
-                    value[name] = self._mask_strings(value[name], found)
+                if name not in _NEVER_MASKED or not isinstance(value[name], str):
+                    value[name] = self._mask_strings(value[name], found, depth + 1)
         return value
+
+    def _mask_once(self, item: Any, found: list[str]) -> Any:
+        """An agent sends its tools and its whole history again each turn."""
+        if (known := self._seen.get(as_sent := jsonio.dump(item))) is None:
+            values: list[str] = []
+            known = self._seen[as_sent] = self._mask_strings(item, values, 2), values
+        found += known[1]
+        return known[0]
 
     def mask(self, request: Request) -> tuple[Request, list[str]]:
         """`request` with its volatile parts blanked, and the text that stood there."""
@@ -104,12 +122,12 @@ class Volatile:
             for parent in parents:
                 for child in _children(parent, final):
                     found.append(parent[child] if isinstance(parent[child], str) else "")
-                    parent[child] = "<volatile>"
+                    parent[child] = _BLANK
         if document is None:
             text = self._mask_text(request.body.decode(errors="surrogateescape"), found)
             body = text.encode(errors="surrogateescape")
         else:
-            body = jsonio.dump(self._mask_strings(document, found))
+            body = jsonio.dump(self._mask_strings(document, found) if self._patterns else document)
         return replace(request, url=self._mask_url(request.url, found), body=body), found
 
     def _mask_url(self, url: str, found: list[str]) -> str:
@@ -121,16 +139,31 @@ class Volatile:
         self._seen.clear()
 
 
+def _whole(value: str) -> str:
+    """A pattern for `value` where it is not part of a longer number."""
+    return r"(?<!\d)" * value[0].isdigit() + re.escape(value) + r"(?!\d)" * value[-1].isdigit()
+
+
+def _replaced(response: Response, new: Mapping[str, str]) -> Response:
+    pattern = re.compile("|".join(map(_whole, sorted(new, key=len, reverse=True))))
+    return edits.replace_text(response, lambda text: [(*m.span(), new[m[0]]) for m in pattern.finditer(text)])
+
+
 def echo(response: Response, recorded: Sequence[str], sent: Sequence[str]) -> Response:
     """`response` with this run's volatile values wherever it repeats the recorded ones."""
-    pairs = zip(recorded, sent, strict=True) if len(recorded) == len(sent) else ()
-    # A value that would need escaping cannot be put into JSON that is nested in a string.
+    if recorded == sent or len(recorded) != len(sent):
+        return response
+    pairs = set(zip(recorded, sent, strict=True))
+    successors = Counter(old for old, _ in pairs)  # with two, there is no telling which the answer means
     new = {
         old: now
         for old, now in pairs
-        if old != now and len(old) >= _MIN_ECHO and re.fullmatch(r"[ !#-\[\]-~]*", now)
+        if old != now and len(old) >= _MIN_ECHO and successors[old] == 1 and _PLAIN.fullmatch(now)
     }
     if not new:
         return response
-    pattern = re.compile("|".join(map(re.escape, sorted(new, key=len, reverse=True))))
-    return edits.replace_text(response, lambda text: [(*m.span(), new[m[0]]) for m in pattern.finditer(text)])
+    if not any(old in now for now in new.values() for old in new):
+        return _replaced(response, new)
+    # Today is the recording's tomorrow, and an edit looks twice at what it has written.
+    marks = {old: f"~cuemark~{'x' * index}~" for index, old in enumerate(new)}
+    return _replaced(_replaced(response, marks), {marks[old]: now for old, now in new.items()})

@@ -1,0 +1,137 @@
+"""Playing a cassette that has faults, virtual time or a recorded clock."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NoReturn
+
+from cuemark.engine import app_clocks, backoff, faults, moments, realtime, virtual
+from cuemark.engine.faults import Fault
+from cuemark.engine.injection import Injection, Overrun, Pending
+from cuemark.engine.lookup import Lookup
+from cuemark.engine.options import Options
+from cuemark.engine.playback import Playback, Time
+from cuemark.providers.calls import Call
+from cuemark.wire import headers
+from cuemark.wire.messages import Response
+
+
+def _never_cut_short() -> NoReturn:
+    raise AssertionError("a made-up answer is whole")
+
+
+class _Counted(Playback):
+    """A playback on either kind of time, which knows how far the app has read."""
+
+    def __init__(self, response: Response, scale: float, overrun: Overrun, time: Time) -> None:
+        self._time, self.served = time, 0
+        super().__init__(response, scale, overrun)
+
+    def chunks(self, timeout: float | None) -> Iterator[bytes]:
+        return self._timed_chunks(timeout)
+
+    def _body(self, timeout: float | None, can_cancel: bool) -> Iterator[bytes | float]:
+        for step in super()._body(timeout, can_cancel):
+            self.served += isinstance(step, bytes)
+            yield step
+
+
+class Direction:
+    """`scale` is real seconds for each recorded second, and 1 in virtual time."""
+
+    def __init__(self, options: Options, lookup: Lookup, scale: float) -> None:
+        self._options, self._scale, self._lock = options, scale, threading.RLock()
+        self._is_virtual = options.replay == "virtual"
+        self._injection = Injection(lookup)
+        self._claims: dict[Call, Pending] = {}
+        self._showing = app_clocks.Showing(moves=self._is_virtual)
+        self._needs_clocks = self._is_virtual or options.clock == "recorded"
+        self._is_showing = False
+        self.moment = None
+        if options.clock == "recorded":
+            moment = moments.choose(lookup, options)
+            self.moment = moment.isoformat(timespec="microseconds")
+            self._showing.moment_us = round(moment.timestamp() * 10**6)
+            self._showing.utc_offset_s = int(offset.total_seconds()) if (offset := moment.utcoffset()) else 0
+
+    def open(self) -> None:
+        if self._needs_clocks and not self._is_showing:
+            self._is_showing = True
+            app_clocks.show(self._showing)
+
+    def close(self) -> list[str]:
+        backoff.release(self)
+        if self._is_showing:
+            self._is_showing = False
+            app_clocks.hide(self._showing)
+        return self._injection.problems()
+
+    def inject(self, fault: Fault) -> None:
+        with self._lock:
+            self._injection.add(fault)
+        if fault.kind != "rechunk" and self._options.replay != "paced":
+            self._needs_clocks = True  # for the stall or the back-off
+            self.open()
+
+    def preempt(self, call: Call) -> Playback | None:
+        backoff.moved_on()
+        with self._lock:
+            if pending := self._injection.claim(call):
+                if (answer := pending.fault.answer(call.endpoint)) is not None:
+                    call.key, call.response, call.replayed = self._injection.keyed(call).key, answer, True
+                    self._expect_backoff(lambda: True)
+                    return Playback(answer, 0, _never_cut_short)
+                self._claims[call] = pending
+            overrun = self._injection.answer_again(call)
+            return overrun and self.play(call, overrun)
+
+    def alters(self, call: Call) -> bool:
+        virtual.hold_for(call)
+        # A stopped clock must move by the same gaps now as on replay, or later prompts would differ.
+        return call in self._claims or (self._is_virtual and self.moment is not None)
+
+    def _expect_backoff(self, has_failed: Callable[[], bool]) -> None:
+        if self._options.replay != "paced":
+            backoff.expect(self, has_failed)
+
+    def _playback(self, response: Response, overrun: Overrun, *, stalls: bool = False) -> _Counted:
+        if self._is_virtual or (stalls and self._options.replay != "paced"):
+            virtual.begin_call()
+            return _Counted(response, 1, overrun, virtual)
+        return _Counted(response, self._scale, overrun, realtime)
+
+    def play(self, call: Call, overrun: Overrun) -> Playback:
+        with self._lock:
+            good = call.response
+            if not call.replayed:  # its headers still describe the live connection
+                kept = headers.without_noise(good.headers, call.request.method, self._options.keep_headers)
+                good = replace(good, headers=kept)
+            pending = self._claims.pop(call, None)
+            if pending and not 200 <= good.status < 300:
+                pending.fired -= 1  # it waits for a good answer to spoil
+            elif pending:
+                try:
+                    return self._spoiled(call, good, pending.fault, overrun)
+                except faults.Misfit as misfit:
+                    self._injection.misfired(pending.fault, str(misfit))
+            playback = self._playback(good, overrun)
+            if self._is_virtual and (
+                good.status >= 400 or good.ending in ("dropped", "timeout", "unreachable")
+            ):
+                self._expect_backoff(lambda: good.status >= 400 or playback.served == len(good.chunks))
+            return playback
+
+    def _spoiled(self, call: Call, good: Response, fault: Fault, overrun: Overrun) -> Playback:
+        at, stalls = fault.position(call.endpoint, good), fault.kind == "stall"
+        spoiled = fault.applied(call.endpoint, faults.retimed(good, self._scale) if stalls else good, at)
+        playback = self._playback(spoiled, overrun, stalls=stalls)
+        if fault.kind != "rechunk":
+            # The app learns of an error event by reading it, and of any other fault by asking for more.
+            last = (at or 0) + (fault.kind == "stream_error")
+            self._expect_backoff(lambda: playback.served == last if stalls else playback.served >= last)
+            call.response = spoiled
+        # An app that waits a stall out has had its answer.
+        self._injection.hold(call, good, overrun, lambda: stalls and playback.served > (at or 0))
+        return playback

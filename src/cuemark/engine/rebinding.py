@@ -1,0 +1,60 @@
+"""Swapping functions in every module that has imported them, and swapping them back."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+
+class Rebinding:
+    """`pairs` are real functions with their stand-ins. Packages in `spared` keep the real ones.
+
+    A stand-in can outlive its use in a closure or a default value, so it must then act as the real one.
+    """
+
+    def __init__(self, pairs: Iterable[tuple[Any, Any]], spared: frozenset[str] = frozenset()) -> None:
+        pairs = list(pairs)
+        self._stand_ins = {id(real): stand_in for real, stand_in in pairs}
+        self._reals = {id(stand_in): real for real, stand_in in pairs}
+        self._either = self._stand_ins.keys() | self._reals.keys()
+        self._spared = spared
+        self._homes = {getattr(real, "__module__", "") for real, _ in pairs}
+        self._modules: dict[str, Any] = {}
+        self._spaces: dict[str, dict[str, Any]] = {}
+        self._sizes: dict[str, int] = {}
+        self._sites: dict[str, list[str]] = {}  # the names in each module that are bound to either
+        self.is_on = False
+
+    def _search(self) -> None:
+        """A module is searched again only if it is new, has grown, or may have had a function mocked."""
+        if (modules := sys.modules.copy()) != self._modules:
+            for name, module in modules.items():
+                if self._modules.get(name) is not module and issubclass(type(module), ModuleType):
+                    # `vars` would load a lazy module.
+                    self._spaces[name] = object.__getattribute__(module, "__dict__")
+                    self._sizes.pop(name, None)
+            self._modules = modules
+        sizes = dict(zip(self._spaces, map(len, self._spaces.values()), strict=True))
+        grown = [] if sizes == self._sizes else [n for n, size in sizes.items() if self._sizes.get(n) != size]
+        self._sizes = sizes
+        for name in (*grown, *self._homes & self._spaces.keys()):
+            space = self._spaces[name]
+            if not self._either.isdisjoint(map(id, space.values())):
+                self._sites[name] = [
+                    bound for bound, value in space.copy().items() if id(value) in self._either
+                ]
+
+    def switch(self, on: bool) -> None:
+        if on == self.is_on:
+            return
+        self.is_on = on
+        self._search()
+        swaps = self._stand_ins if on else self._reals
+        for name, sites in self._sites.items():
+            if not (on and name.partition(".")[0] in self._spared):
+                space = self._spaces[name]
+                for bound in sites:
+                    if (swap := swaps.get(id(space.get(bound)))) is not None:
+                        space[bound] = swap
