@@ -44,7 +44,7 @@ def _in_headers(side: str, headers: Headers, rules: Rules) -> Iterator[tuple[str
 
 def _by_name(call: Call, rules: Rules) -> Iterator[tuple[str, str]]:
     request, response = call.request, call.response
-    llm = call.endpoint.api.name != "other" or hosts.is_llm_call(request, call.endpoint, None)
+    llm = hosts.has_model_content(request, call.endpoint)
     yield from _in_headers("request", list(request.headers.items()), rules)
     yield from _in_headers("response", response.headers, rules)
     for value in secrets.scrub_url(request.url, rules.fields, llm=llm)[1]:

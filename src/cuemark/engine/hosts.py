@@ -57,6 +57,11 @@ def is_llm_call(request: Request, endpoint: Endpoint, document: Any) -> bool:
     return "anthropic-version" in headers or bool(_LLM_SDK.search(headers.get("user-agent", "")))
 
 
+def has_model_content(request: Request, endpoint: Endpoint) -> bool:
+    """Whether the bodies of this call hold prompts and answers, in which field names mean nothing."""
+    return endpoint.api is not OTHER or is_llm_call(request, endpoint, None)
+
+
 def may_be_llm_call(request: Request, endpoint: Endpoint) -> bool:
     """Whether some body would make this an LLM call."""
     return is_llm_call(request, endpoint, None) or is_llm_call(request, endpoint, {"model": None})

@@ -48,11 +48,13 @@ class Keying:
             call = self._calls[index]
             if index not in self._learned:
                 self._redactor.learn_headers(call.request.headers.items())
-                self._redactor.url(call.request.url, llm=_is_llm(call.request, call.endpoint))
+                self._redactor.url(call.request.url, llm=hosts.has_model_content(call.request, call.endpoint))
                 if call.replayed or call.response.end_ms is not None:
                     self._learned.add(index)
                     if not call.replayed:
-                        self._redactor.learn_response(call.response, llm=_is_llm(call.request, call.endpoint))
+                        self._redactor.learn_response(
+                            call.response, llm=hosts.has_model_content(call.request, call.endpoint)
+                        )
                 else:
                     waiting = True
             if not waiting:
@@ -63,7 +65,7 @@ class Keying:
         """The same, once it also knows the secrets in the bodies of calls that matched as sent."""
         redactor = self.redactor()
         for call in self._calls[self._searched :]:
-            redactor.learn_body(call.request.body, llm=_is_llm(call.request, call.endpoint))
+            redactor.learn_body(call.request.body, llm=hosts.has_model_content(call.request, call.endpoint))
             self._searched += 1
         return redactor
 
@@ -74,7 +76,7 @@ class Keying:
         return Keyed(request, where, tenant, key, masked, values)
 
     def _scrubbed(self, request: Request, endpoint: Endpoint, redactor: Redactor) -> Request:
-        clean = redactor.request(uploads.steady(request), llm=_is_llm(request, endpoint))
+        clean = redactor.request(uploads.steady(request), llm=hosts.has_model_content(request, endpoint))
         kept = keys.keyed_headers(endpoint, clean.headers, (*self._options.key_headers, "content-type"))
         return replace(clean, headers=kept)
 
@@ -107,14 +109,10 @@ class Keying:
                 call.response.headers, call.request.method, self._options.keep_headers
             )
             response = redactor.response(
-                replace(call.response, headers=kept), llm=_is_llm(call.request, call.endpoint)
+                replace(call.response, headers=kept), llm=hosts.has_model_content(call.request, call.endpoint)
             )
             request = redactor.rescrubbed(keyed.request)
             made.append(
                 Recording(response, request, keyed.key, call.provider, keyed.tenant, call.recorded_at)
             )
         return made
-
-
-def _is_llm(request: Request, endpoint: Endpoint) -> bool:
-    return endpoint.api.name != "other" or hosts.is_llm_call(request, endpoint, None)

@@ -61,7 +61,7 @@ def redactor_of(keying: Keying, calls: list[Call]) -> Redactor:
     """The redactor, once it also knows the secrets in the bodies of `calls`."""
     redactor = keying.redactor()
     for call in calls:
-        llm = call.endpoint.api is not OTHER or hosts.is_llm_call(call.request, call.endpoint, None)
+        llm = hosts.has_model_content(call.request, call.endpoint)
         redactor.request(call.request, llm=llm)
         redactor.learn_response(call.response, llm=llm)
     return redactor
