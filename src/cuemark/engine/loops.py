@@ -21,6 +21,8 @@ _MAX_BUSY_S = 0.05
 
 
 class Loop(ABC):
+    identity: object
+
     @abstractmethod
     async def idle(self) -> None:
         """Return once no other task can run."""
@@ -56,7 +58,7 @@ class _Asyncio(Loop):
     """No public name gives a loop's ready callbacks or timers. Tested with Python 3.11 and 3.15."""
 
     def __init__(self, loop: Any) -> None:
-        self._loop = loop
+        self.identity = self._loop = loop
 
     async def idle(self) -> None:
         for _ in range(_MAX_ROUNDS):
@@ -91,7 +93,7 @@ class _Opaque(_Asyncio):
 
 class _Trio(Loop):
     def __init__(self, trio: Any) -> None:
-        self._trio = trio
+        self._trio, self.identity = trio, trio.lowlevel.current_trio_token()
 
     async def idle(self) -> None:
         with self._trio.move_on_after(_MAX_BUSY_S):

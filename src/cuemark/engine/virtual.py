@@ -9,32 +9,17 @@ from __future__ import annotations
 
 import heapq
 import itertools
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from cuemark.engine import app_clocks, loops, realtime
+from cuemark.engine.threads import Threads
 from cuemark.providers.calls import Call
 
 _NAP_S = 0.002
-_PATIENCE_S = 0.1  # for a thread that keeps running, or is blocked where we cannot tell
-# A thread whose innermost Python function has one of these names is waiting for work or for input.
-_RESTING = frozenset(
-    {
-        "_wait_for_tstate_lock",
-        "_worker",
-        "accept",
-        "get",
-        "join",
-        "poll",
-        "read",
-        "readinto",
-        "select",
-        "wait",
-    }
-)
+_BID_S = 0.1
 
 
 @dataclass(order=True)
@@ -47,13 +32,12 @@ class _Waiter:
 
 _lock = threading.RLock()
 _order = itertools.count()
-_waiters: list[_Waiter] = []  # a heap, whose first has not left
-_paused: set[int] = set()  # threads inside `pause`
-_busy_since: dict[int, float] = {}
+_bids: dict[int, tuple[_Waiter, float]] = {}  # by thread, with the real time at which each was made
+_queues: dict[object, list[tuple[_Waiter, Callable[[], object]]]] = {}  # by loop: heaps, with ways to wake
 _live: list[Call] = []
 _elapsed_us = 0
 _read_at_us = round(realtime.now() * 10**6)
-_is_settled = True
+_threads = Threads()
 
 
 def _now_us() -> int:
@@ -77,9 +61,8 @@ def _skip(microseconds: int) -> None:
 
 
 def begin_call() -> None:
-    """Threads that were handed work a moment ago still look idle, so the next skip lets them start."""
-    global _is_settled
-    _is_settled = False
+    with _lock:
+        _threads.unsettle()
 
 
 def hold_for(call: Call) -> None:
@@ -92,73 +75,68 @@ def _unfinished() -> list[Call]:
     return [call for call in _live if call.response.end_ms is None]
 
 
-def _others_are_busy() -> bool:
-    global _is_settled, _busy_since
+def _may_skip(waiter: _Waiter) -> bool:
+    """Put in this thread's bid for the next skip. A bid lapses, since a loop can stop with waiters in it."""
+    thread, at = threading.get_ident(), realtime.now()
     with _lock:
-        frames = sys._current_frames()
-        del frames[threading.get_ident()]
-        was_settled, _is_settled, at = _is_settled, True, realtime.now()
-        _busy_since = {
-            thread: _busy_since.get(thread, at)
-            for thread, frame in frames.items()
-            if thread not in _paused and frame.f_code.co_name not in _RESTING
-        }
+        _bids[thread] = waiter, at
+        if any(other < waiter and at - made < _BID_S for other, made in _bids.values()):
+            return False
         _live[:] = _unfinished()
-        is_running = any(at - since < _PATIENCE_S for since in _busy_since.values())
-        return is_running or bool(_live) or (bool(frames) and not was_settled)
+        return not _live and not _threads.are_busy()
 
 
 @contextmanager
 def _waiting(seconds: float, wake: Callable[[], object]) -> Iterator[_Waiter]:
-    with _lock:
-        waiter = _Waiter(_now_us() + round(seconds * 10**6), next(_order), wake)
-        heapq.heappush(_waiters, waiter)
+    thread = threading.get_ident()
+    waiter = _Waiter(_now_us() + round(seconds * 10**6), next(_order), wake)
     try:
         yield waiter
     finally:
         with _lock:
-            was_first, waiter.left = _waiters[0] is waiter, True
-            while _waiters and _waiters[0].left:
-                heapq.heappop(_waiters)
-            if was_first and _waiters:
-                _waiters[0].wake()
+            if thread in _bids and _bids[thread][0] is waiter:
+                del _bids[thread]
 
 
 def pause(seconds: float) -> None:
-    thread, turn = threading.get_ident(), threading.Event()
-    with _waiting(seconds, turn.set) as waiter:
-        _paused.add(thread)
-        _busy_since.pop(thread, None)
-        try:
-            while True:
-                with _lock:
-                    if (left_us := waiter.deadline_us - _now_us()) <= 0:
-                        return
-                    if _is_next(waiter) and not _others_are_busy():
-                        return _skip(left_us)
-                turn.wait(_NAP_S)
-                turn.clear()
-        finally:
-            _paused.discard(thread)
-
-
-def _is_next(waiter: _Waiter) -> bool:
-    return _waiters[0] is waiter
+    turn = threading.Event()
+    with _waiting(seconds, turn.set) as waiter, _threads.paused():
+        while True:
+            with _lock:
+                if (left_us := waiter.deadline_us - _now_us()) <= 0:
+                    return
+                if _may_skip(waiter):
+                    return _skip(left_us)
+                if (first := min(_bids.values())[0]) is not waiter:
+                    first.wake()
+            turn.wait(_NAP_S)
+            turn.clear()
 
 
 async def sleep(seconds: float) -> None:
+    """Only the first of a loop's waiters bids, and the rest wait for their turn."""
     loop, turn = loops.running(), realtime.event()
-    with _waiting(seconds, realtime.from_any_thread(lambda: turn.set())) as waiter:
-        while waiter.deadline_us > _now_us():
-            if not _is_next(waiter):
-                await turn.wait()
-                turn = realtime.event()
-                continue
-            await loop.idle()
-            if _others_are_busy():
-                await realtime.sleep(_NAP_S)
-                continue
-            with _lock:
-                left_us = waiter.deadline_us - _now_us()
-                if left_us > 0 and _is_next(waiter):
+    queue = _queues.setdefault(loop.identity, [])
+    with _waiting(seconds, lambda: None) as waiter:
+        heapq.heappush(queue, (waiter, lambda: turn.set()))
+        try:
+            while waiter.deadline_us > _now_us():
+                if queue[0][0] is not waiter:
+                    await turn.wait()
+                    turn = realtime.event()
+                    continue
+                await loop.idle()
+                if queue[0][0] is not waiter:
+                    continue
+                if not _may_skip(waiter):
+                    await realtime.sleep(_NAP_S)
+                elif (left_us := waiter.deadline_us - _now_us()) > 0:
                     loop.skip(left_us, _skip)
+        finally:
+            waiter.left = True
+            while queue and queue[0][0].left:
+                heapq.heappop(queue)
+            if queue:
+                queue[0][1]()
+            else:
+                _queues.pop(loop.identity, None)
