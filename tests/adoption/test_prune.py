@@ -49,12 +49,15 @@ OWNED = [
         for name in ("test_passes", "test_fails", "test_skipped", "test_cases[a]", "test_cases[b]")
     ),
     *(f"{APP}/{name}" for name in ("TestGroup.test_method", "fixture.corpus")),
+    *(f"{APP}/{name}" for name in ("test_computed[cpu]", "test_explicit")),
     "tests/test_optional/test_any",
     "team",
 ]
 DOUBTFUL = [f"{APP}/test_conditional", f"{APP}/test_computed[gpu]", "from-the-proxy"]
+FIXTURE = f"{APP}/fixture.retired"
 ORPHANS = [
-    *(f"{APP}/{name}" for name in ("test_old", "test_cases[c]", "TestGroup.test_old", "fixture.retired")),
+    *(f"{APP}/{name}" for name in ("test_old", "test_cases[c]", "TestGroup.test_old")),
+    FIXTURE,
     "tests/test_deleted/test_any",
 ]
 
@@ -96,13 +99,13 @@ def project(pytester, monkeypatch):
     return made
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [[], ["-k", "passes"], ["-k", "nothing"], ["-n", "2"], ["--collect-only"], ["tests"], ["--no-cassettes"]],
-    ids=" ".join,
-)
+PARTIAL_RUNS = [["-k", "passes"], ["-k", "nothing"], ["--collect-only"], ["--no-cassettes"]]
+
+
+@pytest.mark.parametrize("arguments", [[], ["-n", "2"], ["tests"], *PARTIAL_RUNS], ids=" ".join)
 def test_only_cassettes_whose_owner_is_gone_are_removed(project, arguments):
-    assert project.prune(*arguments) == sorted(ORPHANS)
+    unsure = {FIXTURE} if arguments in PARTIAL_RUNS else set()
+    assert project.prune(*arguments) == sorted(set(ORPHANS) - unsure)
     assert not (project.folder / "tests" / "test_deleted").exists()
 
 
@@ -147,8 +150,8 @@ def test_a_shared_cassette_goes_only_when_all_its_tests_are_done_with_it(project
     project.add("left", [f"{APP}.py::TestGroup::test_method"])
     project.add("skipped", [f"{APP}.py::test_skipped", f"{APP}.py::test_old"])
     project.add("failed", [f"{APP}.py::test_fails"])
-    assert project.prune("-k", "nothing") == sorted([*ORPHANS, "gone"])
-    assert project.prune() == ["left"]
+    assert project.prune("-k", "nothing") == sorted({*ORPHANS, "gone"} - {FIXTURE})
+    assert project.prune() == ["left", FIXTURE]
 
 
 def test_a_cassette_that_a_moved_or_renamed_test_wants_is_kept(project, pytester):
@@ -170,3 +173,34 @@ def test_a_cassette_is_kept_while_code_names_it_or_its_test_has_no_marker(projec
         helper=f"PATH = 'cassettes/{APP}/test_old.json'", **{"tests/test_deleted": "def test_any(): pass"}
     )
     assert project.prune() == sorted(ORPHANS[1:-1])
+
+
+@pytest.mark.parametrize("arguments", PARTIAL_RUNS[1:], ids=" ".join)
+def test_a_renamed_test_case_or_file_keeps_its_cassette_though_it_did_not_run(project, pytester, arguments):
+    renamed = SUITE.replace("test_passes", "test_succeeds").replace('["a",', '[pytest.param("a", id="one"),')
+    moved = "import pytest\n@pytest.mark.cassette\ndef test_some(): pass"
+    pytester.makepyfile(**{APP: renamed, "tests/test_renamed": moved})
+    assert project.prune(*arguments) == []
+    project.result.stdout.fnmatch_lines([f"Kept */test_passes.json: it may be for {APP}.py::test_*"])
+
+
+def test_a_test_that_moved_out_of_the_folder_given_to_pytest_keeps_its_cassette(project, pytester):
+    pytester.makepyfile(**{"slow/test_far": "def test_any(): pass\ndef test_old(): pass"})
+    assert project.prune("tests") == [FIXTURE, f"{APP}/test_cases[c]"]
+
+
+def test_cases_that_a_hook_adds_under_a_flag_are_kept(project, pytester):
+    pytester.makeconftest("""
+def pytest_addoption(parser): parser.addoption("--every", action="store_true")
+def pytest_generate_tests(metafunc):
+    if metafunc.config.option.every and "corpus" in metafunc.fixturenames:
+        metafunc.parametrize("corpus", ["large"])
+""")
+    project.add(f"{APP}/test_passes[large]")
+    assert f"{APP}/test_passes[large]" not in project.prune()
+
+
+def test_a_file_that_is_not_named_like_a_test_is_not_taken_for_a_tests_own(project):
+    project.add("test_data/checkout")
+    project.add(f"{APP}/login")
+    assert project.prune() == sorted(ORPHANS)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from fnmatch import fnmatch
 from functools import cached_property
@@ -22,6 +22,7 @@ from cuemark.store import reading
 from cuemark.store.calls import StoredCalls
 
 _HASH = re.compile(r"-[0-9a-f]{8}$")
+_CASE_HOOK = "def pytest_generate_tests"
 _IDLE = "its test did not use it, but a hook may give it the marker in another run"
 
 
@@ -33,6 +34,7 @@ class Facts:
     tests: dict[str, str] = field(default_factory=dict)  # with the cassette that each would use
     marked: set[str] = field(default_factory=set)  # the tests with a marker or a fixture of a recorder
     parameters: dict[str, list[str]] = field(default_factory=dict)  # of each test function
+    started: set[str] = field(default_factory=set)  # with cassettes on, as is `passed`
     passed: set[str] = field(default_factory=set)
     opened: set[str] = field(default_factory=set)
     missed: set[str] = field(default_factory=set)  # keys
@@ -53,11 +55,18 @@ class Verdict:
     reason: str
 
 
-class Judge:
-    """`scope` is the files and folders that pytest was asked to collect; `patterns` is `python_files`."""
+def _unless_renamed(path: Path, reason: str, heirs: Iterable[str]) -> Verdict:
+    if heir := next(iter(heirs), None):
+        return Verdict(path, False, f"it may be for {heir}, which has no recording and did not pass")
+    return Verdict(path, True, reason)
 
-    def __init__(self, facts: Facts, root: Path, scope: Sequence[Path], patterns: Sequence[str]) -> None:
-        self._facts, self._root, self._scope, self._patterns = facts, root, scope, patterns
+
+class Judge:
+    """`scope` is the files and folders that pytest was asked to collect; `ini` gives its settings."""
+
+    def __init__(self, facts: Facts, root: Path, scope: Sequence[Path], ini: Callable[[str], Any]) -> None:
+        self._facts, self._root, self._scope = facts, root, scope
+        self._patterns, self._prefixes = ini("python_files"), ini("python_functions")
         self._folder = root / naming.FOLDER
         self._project = Project(root)
 
@@ -84,19 +93,32 @@ class Judge:
         return any(map(path.is_relative_to, self._scope))
 
     @cached_property
-    def _is_whole_suite(self) -> bool:
-        return all(
-            self._relative(path) in self._facts.modules
-            for path in self._project.files
-            if self._is_test_file(path) and "cassette" in self._project.module(path).text
-        )
+    def _uncollected(self) -> list[Path]:
+        files = filter(self._is_test_file, self._project.files)
+        return [path for path in files if self._relative(path) not in self._facts.modules]
 
     @cached_property
-    def _lacking(self) -> set[str]:
-        """The names of the cassettes that tests want and do not have."""
+    def _is_whole_suite(self) -> bool:
+        return not any("cassette" in self._project.module(path).text for path in self._uncollected)
+
+    @cached_property
+    def _lacking(self) -> dict[str, Path]:
+        """The tests that have no cassette and have not shown that they need none, with where it would be."""
         facts = self._facts
-        paths = (self._root / facts.tests[test] for test in facts.marked - facts.passed)
-        return {path.name for path in paths if not path.exists()}
+        paths = {test: self._root / facts.tests[test] for test in sorted(facts.marked - facts.passed)}
+        return {test: path for test, path in paths.items() if not path.exists()}
+
+    @cached_property
+    def _lacking_names(self) -> set[str]:
+        return {path.name for path in self._lacking.values()}
+
+    @cached_property
+    def _in_new_files(self) -> list[str]:
+        return [test for test, path in self._lacking.items() if not path.parent.exists()]
+
+    @cached_property
+    def _case_hooks(self) -> list[Path]:
+        return [path for path in self._project.files if _CASE_HOOK in self._project.module(path).text]
 
     @cached_property
     def _functions(self) -> dict[tuple[str, str], str]:
@@ -143,7 +165,8 @@ class Judge:
         return verdict
 
     def _doubt(self, path: Path, file: StoredCalls) -> str:
-        if path.name in self._lacking or any(entry["key"] in self._facts.missed for entry in file.entries):
+        keys = (entry["key"] for entry in file.entries)
+        if path.name in self._lacking_names or not self._facts.missed.isdisjoint(keys):
             return "a test without its recording seems to want it, as after a rename"
         if source := self._project.quoted.get(path.stem):
             return f"{self._relative(source)} names it"
@@ -151,22 +174,35 @@ class Judge:
 
     def _of_test(self, path: Path, module: Path) -> Verdict:
         source = self._relative(module)
+        start, has_id, _ = _HASH.sub("", path.stem).partition("[")
+        if function := self._functions.get((source, start)):
+            return self._of_case(path, module, function, bool(has_id))
+        name = start.rpartition(".")[2]
+        if not any(fnmatch(name, f"{prefix}*") for prefix in self._prefixes):
+            return Verdict(path, False, "it is not named like a test, and does not say which tests use it")
+        for other in self._uncollected:
+            if name in self._project.module(other).words:
+                return Verdict(path, False, f"its test may have moved to {self._relative(other)}")
         if not module.exists():
             if module.with_suffix("").exists() or any(module.parent.glob(f"{module.stem}.*")):
                 return Verdict(path, False, f"it may belong to another file named like {source}")
-            return Verdict(path, True, f"{source} is gone")
-        start, has_id, _ = _HASH.sub("", path.stem).partition("[")
-        if function := self._functions.get((source, start)):
-            parameters = self._facts.parameters[f"{source}::{function}"]
-            if not has_id and not parameters:
-                return Verdict(path, False, _IDLE)
-            if has_id and not self._project.module(module).fixes_parameters(function, parameters):
-                return Verdict(path, False, "its test's cases are computed, so another run may have this one")
-            return Verdict(path, True, "its test no longer has this case")
+            return _unless_renamed(path, f"{source} is gone", self._in_new_files)
         gone = next((name for name in start.split(".") if (source, name) not in self._classes), "")
         if gone in self._project.module(module).words or "import *" in self._project.module(module).text:
             return Verdict(path, False, f"{source} may still define {gone}, though it was not collected")
-        return Verdict(path, True, "its test is gone")
+        heirs = (test for test in self._lacking if test.startswith(f"{source}::"))
+        return _unless_renamed(path, "its test is gone", heirs)
+
+    def _of_case(self, path: Path, module: Path, function: str, has_id: bool) -> Verdict:
+        test = f"{self._relative(module)}::{function}"
+        parameters = self._facts.parameters[test]
+        if not has_id and not parameters:
+            return Verdict(path, False, _IDLE)
+        is_hooked = any(hook == module or not self._is_test_file(hook) for hook in self._case_hooks)
+        if is_hooked or (has_id and not self._project.module(module).fixes_parameters(function, parameters)):
+            return Verdict(path, False, "its test's cases are computed, so another run may have this one")
+        heirs = (case for case in self._lacking if case.partition("[")[0] == test)
+        return _unless_renamed(path, "its test no longer has this case", heirs)
 
     def _of_fixture(self, path: Path) -> Verdict | None:
         name = _HASH.sub("", path.stem).partition("[")[0].rpartition(".")[2]
@@ -175,6 +211,9 @@ class Judge:
         # An installed plugin may define it.
         if any(name in self._project.module(source).words for source in self._project.files):
             return Verdict(path, False, f"the fixture {name} is still asked for")
+        waiting = (self._root / self._facts.tests[test] for test in self._facts.marked - self._facts.started)
+        if any(cassette.is_relative_to(path.parent) for cassette in waiting):
+            return Verdict(path, False, "its fixture may be renamed, and not all tests near it ran")
         return Verdict(path, True, "its fixture is gone")
 
     def _is_done_with(self, user: str) -> bool:

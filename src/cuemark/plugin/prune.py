@@ -67,6 +67,9 @@ class Pruner:
         self, item: pytest.Item
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
+        if self._config.option.no_cassettes or self._config.option.setuponly:
+            return report  # such a run says nothing about which recordings a test needs
+        self._facts.started.add(self._name(item))
         if not report.passed:
             self._facts.passed.discard(self._name(item))
         elif report.when == "call":
@@ -120,7 +123,7 @@ class Pruner:
         if facts.troubles:
             self._lines = [f"No cassette was pruned: {' and '.join(sorted(facts.troubles))}."]
         else:
-            judge = Judge(facts, self._runner.root, self._scope(), config.getini("python_files"))
+            judge = Judge(facts, self._runner.root, self._scope(), config.getini)
             self._act(list(judge.verdicts()))
 
     def _act(self, verdicts: list[Verdict]) -> None:
