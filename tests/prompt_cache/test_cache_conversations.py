@@ -1,6 +1,7 @@
 """Calls are grouped into conversations, so that only a real break is reported."""
 
 import itertools
+import json
 
 import pytest
 from cache_calls import (
@@ -206,3 +207,50 @@ def test_a_second_try_does_not_hide_a_later_rewrite():
     calls = [chat(start), chat(start), chat(start + second, says=said)]
     calls.append(chat([*start, second[0], user("(cleared)"), assistant(said), user("Thanks")]))
     assert kinds(calls) == [(3, "rewrite")]
+
+
+def test_keeping_only_the_task_and_the_newest_tool_turn_is_a_break():
+    requests = agent_requests(4)
+    sent = [requests[0][:2], *requests[:3], requests[3][:2] + requests[3][-2:]]
+    answers = [{"choices": [{"message": tool_turn(number)[0]}]} for number in range(1, 6)]
+    calls = [
+        call("/v1/chat/completions", {"model": "m", "messages": messages}, answer)
+        for messages, answer in zip(sent, answers, strict=True)
+    ]
+    assert kinds(calls) == [(4, "sliding-window")]
+
+
+def test_a_stock_answer_does_not_tie_a_second_user_to_the_first():
+    stock = "Thank you, I have noted that. Is there anything else?"
+    start = [system(), user("Hi")]
+    calls = [chat(start, says=stock)]
+    calls += [chat([*start, assistant(stock), user(name)], says=stock) for name in ("Ada", "Bo")]
+    assert conversations(calls) == [0, 0, 1]
+
+
+def test_tool_calls_that_get_new_ids_on_every_turn_are_a_break():
+    requests = [
+        json.loads(json.dumps(messages).replace('"call_', f'"turn{turn}_'))
+        for turn, messages in enumerate(agent_requests(3))
+    ]
+    assert kinds(as_recorded(requests)) == [(1, "random-id"), (2, "random-id")]
+
+
+def test_reordered_keys_are_found_in_tool_calls_that_have_no_id():
+    history, calls = [{"role": "user", "parts": [{"text": "Why so slow?"}]}], []
+    for number in range(4):
+        saved = json.loads(json.dumps(history, sort_keys=number == 3))
+        calls.append(call("/m:generateContent", {"contents": saved}, {}))
+        use = {"name": "read", "args": {"tail": 50, "path": f"{number}.log"}}
+        result = {"name": "read", "response": {"text": "Fine", "lines": number}}
+        history += [
+            {"role": "model", "parts": [{"functionCall": use}]},
+            {"role": "user", "parts": [{"functionResponse": result}]},
+        ]
+    assert kinds(calls) == [(3, "key-order")]
+
+
+def test_two_runs_that_differ_only_in_their_tool_call_ids_are_no_break():
+    runs = [json.dumps(agent_requests(3)).replace('"call_', f'"{name}_') for name in "ab"]
+    first, second = (as_recorded(json.loads(run)) for run in runs)
+    assert conversations(first + second) == [0, 0, 0, 1, 1, 1]

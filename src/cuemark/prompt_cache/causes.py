@@ -62,6 +62,13 @@ def common_bytes(old: Block, new: Block) -> int:
     return common_ends(old.data.decode("latin-1"), new.data.decode("latin-1"))[0] if old.size else 0
 
 
+def is_respelt(old: Block, new: Block) -> bool:
+    """Whether two blocks differ in no more than the order of keys or the id of a tool call."""
+    if old.tool_id and new.tool_id:
+        return old.text.replace(old.tool_id, new.tool_id) == new.text
+    return bool(old.value == new.value)
+
+
 def _leaf(old: Any, new: Any) -> tuple[str, Any, Any]:
     """The innermost values that hold the first difference, and the path to them."""
     path = ""
@@ -123,7 +130,8 @@ def _rearranged(old: Prompt, new: Prompt, at: int) -> tuple[Kind, str] | None:
         if at - old.head <= 1:  # a window often keeps the first message
             return _SLID
         return "dropped", "part of the history was dropped"
-    if at == old.head and not set(was) & set(now) and now[0].role == "assistant":
+    keeps_the_task = at == old.head + 1 and now[0].tool_id and len(now) <= len(was)
+    if (at == old.head or keeps_the_task) and not set(was) & set(now) and now[0].role == "assistant":
         return _SLID
     if was[0] in now[1:] and now[now.index(was[0]) :][: len(was)] == was:
         return "inserted", "a message was put in before the end of the history"
@@ -186,6 +194,8 @@ def explain(old: Prompt, new: Prompt, at: int, scrub: Callable[[str], str]) -> C
         assert now is not None
         inner, old_value, new_value = _leaf(was.value, now.value) if was.data != now.data else ("", "", "")
         kind, cause = _edited(was.role, old_value, new_value, new.blocks[at + 1 :])
+        if was.tool_id != now.tool_id and is_respelt(was, now):
+            kind, cause = "random-id", "an earlier tool call was given another id"
         if was.role == now.role:
             path, offset = path + inner, offset + common_bytes(was, now)
             before, after = as_text(old_value), as_text(new_value)

@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from cuemark.prompt_cache.blocks import Block
-from cuemark.prompt_cache.causes import TIME, first_change
+from cuemark.prompt_cache.causes import TIME, first_change, is_respelt
 from cuemark.prompt_cache.prompts import Prompt, shared
 from cuemark.providers.calls import PENDING, Call
 from cuemark.wire.text import common_ends
@@ -35,6 +35,7 @@ class _Node:
 
     next: dict[Block, _Node] = field(default_factory=dict)
     turns: list[Turn] = field(default_factory=list)
+    latest: dict[tuple[Block, ...], Turn] = field(default_factory=dict)  # of those, under each head
     passed_by: Turn | None = None  # the latest call whose history begins so
 
 
@@ -118,14 +119,23 @@ def _is_edit(old: list[Block], new: list[Block]) -> bool:
 class _Reach:
     """How far into one history the end of an earlier call can be traced."""
 
-    def __init__(self, history: list[Block], related: bool) -> None:
+    def __init__(self, history: list[Block], ancestor: Turn | None) -> None:
         self.history = history
-        self.related = related  # the rivals are known to share its beginning
+        self.related = ancestor is not None  # the rivals are known to share its beginning
+        self.floor = len(ancestor.prompt.history) if ancestor else 0  # where that beginning ends
         self.places = {block: at for at, block in enumerate(history)}
         self.clues = {_clue(block): at for at, block in enumerate(history) if block.role == "assistant"}
+        # An answer right after the beginning tells of a later call, unless the beginning itself got it.
+        twins = ancestor.node.turns[-_RIVALS:] if ancestor and ancestor.node else []
+        first = _clue(history[self.floor])
+        if self.clues.get(first) == self.floor and not any(first in twin.answer for twin in twins):
+            self.clues[first] += 1
 
     def of_answer(self, turn: Turn) -> int:
-        return max((max(1, self.clues[clue]) for clue in turn.answer if clue in self.clues), default=0)
+        return max((self.clues.get(clue, 0) for clue in turn.answer), default=0)
+
+    def overlap(self, turn: Turn) -> tuple[int, int]:
+        return len(self.places.keys() & turn.prompt.history), turn.index
 
     def of(self, turn: Turn) -> int:
         old, new = turn.prompt.history, self.history
@@ -136,6 +146,9 @@ class _Reach:
         in_context = at == 0 or old[-1].tool_id or (at and new[at - 1 : at] == old[-2:-1])
         if at is not None and in_context and (self.related or at < len(new) - 1):
             reach = max(reach, at + 1)
+        is_behind = old[0] is new[0] and old[-1].role == "tool" and 1 < len(old) < len(new)
+        if is_behind and all(is_respelt(old[at], new[at]) for at in (len(old) - 2, len(old) - 1)):
+            reach = max(reach, len(old))
         tail = _inputs(reversed(old))[::-1]
         stem = old[-len(tail) - 1] if len(tail) < len(old) else None
         start = self.places.get(stem, -2) + 1 if stem else 0
@@ -195,7 +208,7 @@ class Conversations:
             if kin:
                 ancestor = min(kin, key=lambda other: (not other.is_open, bool(other.children)))
                 break
-        repeated = next((other for other in reversed(node.turns) if other.head == turn.head), None)
+        repeated = node.latest.get(turn.head)
         if ancestor and ancestor.is_open:
             # Of two calls with one history, both may go on (two users) or only one (a second try).
             has_twin = ancestor.node and len(ancestor.node.turns) > 1 and not repeated
@@ -210,26 +223,25 @@ class Conversations:
         if len(history) < 2:
             return None
         self._read_answers()
-        floor = len(ancestor.prompt.history) if ancestor else 0
-        reach = _Reach(history, related=ancestor is not None)
+        reach = _Reach(history, ancestor)
         trace = reach.of_answer if by_answer else reach.of
-        ranked = [
-            (end, len(reach.places.keys() & other.prompt.history), other.index, other)
-            for other in {*self._rivals(history[floor:]), *filter(None, [closest])}
-            if (end := trace(other)) > floor
-        ]
-        for *_, other in sorted(ranked, key=lambda rank: rank[:3], reverse=True):
-            same_model = other.head[0] is turn.head[0]
-            is_ahead = shared(other.prompt.history, history) == len(history)
-            if same_model and not is_ahead and _descends(other, ancestor) and _same_agent(other, turn):
-                return other
+        by_end = defaultdict(list)
+        for other in {*self._rivals(history[reach.floor :]), *filter(None, [closest])}:
+            by_end[trace(other)].append(other)
+        for end in sorted((end for end in by_end if end > reach.floor), reverse=True):
+            for other in sorted(by_end[end], key=reach.overlap, reverse=True):
+                same_model = other.head[0] is turn.head[0]
+                is_ahead = shared(other.prompt.history, history) == len(history)
+                if same_model and not is_ahead and _descends(other, ancestor) and _same_agent(other, turn):
+                    return other
         return None
 
     def _rivals(self, blocks: list[Block]) -> list[Turn]:
         found: dict[Turn, None] = {}
         for block in reversed(blocks):
             for clue in (block, _clue(block)):
-                found |= dict.fromkeys(self._by_clue.get(clue, ())[-_RIVALS:])
+                if known := self._by_clue.get(clue):
+                    found |= dict.fromkeys(known[-_RIVALS:])
             if len(found) >= _RIVALS:
                 return list(found)
         return list(found | dict.fromkeys(self._by_clue[None][-_RIVALS:]))
@@ -237,6 +249,7 @@ class Conversations:
     def _remember(self, turn: Turn) -> None:
         assert turn.node is not None
         turn.node.turns.append(turn)
+        turn.node.latest[turn.head] = turn
         history = turn.prompt.history
         stem = next((block for block in reversed(history) if block.role == "assistant"), None)
         for clue in {stem, *history[-1:]}:
