@@ -113,3 +113,19 @@ def test_json_stays_valid(document, indent):
     short = compress(json.dumps(document, indent=indent))
     assert list(json.loads(short)) == ["result"] and compress(short) == short
     assert compress(compress(document)) == compress(document)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Segmentation fault (core dumped)",
+        "ls: cannot access 'out': No such file or directory",
+        "sh: 1: make: not found",
+        "curl: (28) Connection timed out after 5001 milliseconds",
+        "E       assert 3 == 2",
+    ],
+)
+def test_common_failures_that_do_not_say_error_are_kept(line):
+    steps = "step went well\n" * 500
+    assert line in compress(f"{steps}{line}\n{steps}")
+    assert line in compress({"stdout": f"{steps}{line}\n{steps}"})["stdout"]

@@ -25,7 +25,10 @@ _SAMPLE_LINES = 60
 
 _NOTE = re.compile(r"\[\.\.\. \d+ [a-z]+ left out\]")
 # Searched for in lower case, which is several times faster than ignoring case.
-_ERROR = re.compile(r"error|exception|traceback|fail|fatal|panic|critical|denied|refused|segfault|\berr\b")
+_ERROR = re.compile(
+    r"error|exception|traceback|fail|fatal|panic|critical|denied|refused|segfault|segmentation fault"
+    r"|no such file|not found|timed out|err(?<=\berr)\b|\ne {3}"
+)
 _DIFF = re.compile(r"^(?:diff --git |@@ -\d)", re.M)
 _DIFF_FILE = re.compile(r"diff |--- |\+\+\+ ")
 _DEFINITION = re.compile(
@@ -45,7 +48,7 @@ def _budget(size: int) -> int:
 
 
 def _is_error(text: str) -> bool:
-    return _ERROR.search(text.lower()) is not None
+    return _ERROR.search("\n" + text.lower()) is not None
 
 
 def compress(output: Any) -> Any:
