@@ -159,3 +159,11 @@ def test_a_read_renews_an_entry_and_a_marker_can_ask_for_an_hour():
     assert reads([user(BRIEF)], 0, 250, 500, 801) == [False, True, True, False]
     hour = [user([{"type": "text", "text": BRIEF, "cache_control": {"type": "ephemeral", "ttl": "1h"}}])]
     assert reads(hour, 0, 3000, 7000) == [False, True, False]
+
+
+def test_it_fails_when_the_compressor_never_did_anything():
+    def compacts_late(messages, mark_tokens):
+        return messages[-6:] if count_tokens(messages) > 150_000 else messages
+
+    with pytest.raises(AssertionError, match="Nothing to judge: the compressor never changed"):
+        check_compressor(compacts_late)

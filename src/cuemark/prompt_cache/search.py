@@ -112,11 +112,21 @@ def _takes_ledger(compress: Callable[..., Any]) -> bool:
     return {"ledger", "provider_id"} <= inspect.signature(compress).parameters.keys()
 
 
-def _run(case: _Case, compress: Callable[..., Any], provider: SimulatedProvider) -> CompressorBreak | bool:
-    """The first break in one conversation; otherwise whether the compressor ever faced a mark."""
+@dataclass
+class _Seen:
+    """What must have happened at least once for a search to have judged anything."""
+
+    mark: bool = False
+    change: bool = False
+
+
+def _run(
+    case: _Case, compress: Callable[..., Any], provider: SimulatedProvider, seen: _Seen
+) -> CompressorBreak | None:
+    """The first break in one conversation."""
     history: list[Message] = []
     previous: list[Message] = []
-    mark, judged = 0, False
+    mark = 0
     with _wired(compress) as (call, report):
         for number, added in enumerate(generation.turns(case.conversation)):
             history = [*history, *added]
@@ -124,9 +134,10 @@ def _run(case: _Case, compress: Callable[..., Any], provider: SimulatedProvider)
             if not isinstance(sent, list | tuple):
                 raise TypeError(f"compress must return the messages to send, not {type(sent).__name__}.")
             sent = as_data(sent)
+            seen.change = seen.change or sent != history
             before, usage = provider.last, provider.send(sent)
             if mark and before and provider.last and number >= case.warm:
-                judged = True
+                seen.mark = True
                 if finding := _break(*before, provider.last[0], mark):
                     finding = replace(finding, call=number, previous=number - 1)
                     message = _describe(case, history, finding)
@@ -135,7 +146,7 @@ def _run(case: _Case, compress: Callable[..., Any], provider: SimulatedProvider)
             report(usage)
             if case.history == "sent":
                 history = sent
-    return judged
+    return None
 
 
 def _with_fewer_turns(case: _Case) -> Iterator[_Case]:
@@ -206,16 +217,13 @@ def check_compressor(
         conversations = generation.conversations(api, min_turns=min(2, max_turns), max_turns=max_turns)
     cases = st.builds(_Case, conversations, st.sampled_from((0, 2, 3, 4, 6, 9)), st.sampled_from(kinds))
     breaks: list[CompressorBreak] = []
-    judged = False
+    seen = _Seen()
 
     def is_broken(case: _Case) -> bool:
-        nonlocal judged
-        outcome = _run(case, compress, SimulatedProvider(api, model=model, count_tokens=count_tokens))
-        if isinstance(outcome, bool):
-            judged |= outcome
-            return False
-        breaks[:] = [outcome]  # the smallest example runs last
-        return True
+        found = _run(case, compress, SimulatedProvider(api, model=model, count_tokens=count_tokens), seen)
+        if found:
+            breaks[:] = [found]  # the smallest example runs last
+        return found is not None
 
     limits = settings(
         max_examples=max_examples,
@@ -233,8 +241,13 @@ def check_compressor(
             case = next(filter(is_broken, _with_fewer_turns(case)), None)
     if breaks:
         raise breaks[0]
-    if not judged:
+    if not seen.mark:
         raise AssertionError(
             "Nothing to judge: the simulated provider never read from its cache. The conversations are too "
             "short, or the compressor keeps each prompt under the model's minimum or always changes it."
+        )
+    if not seen.change:
+        raise AssertionError(
+            "Nothing to judge: the compressor never changed a message. Lower its threshold for this test, "
+            f"raise max_turns (now {max_turns}), or name the api whose messages it takes (now {api!r})."
         )
