@@ -144,3 +144,17 @@ def test_threads_and_processes_share_a_new_file_without_losing_an_update(tmp_pat
         assert [writer.wait() for writer in writers] == [0] * 4
         assert ledger.get_mark("shared").mark_tokens == 39 * 8 + 7
         assert all(ledger.get_mark(f"own {me} {step}").mark_tokens for me in range(8) for step in range(40))
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"prompt_token_count": 90, "cached_content_token_count": 50},
+        {"input_tokens": 90, "input_token_details": {"cache_read": 50}},
+        {"id": "1", "usage": {"prompt_tokens": 90, "prompt_tokens_details": {"cached_tokens": 50}}},
+        {"usageMetadata": {"promptTokenCount": 90, "cachedContentTokenCount": 50}},
+    ],
+    ids=["Gemini's model_dump", "LangChain", "a whole completion", "a whole Gemini response"],
+)
+def test_a_read_is_not_overlooked_in_other_forms_of_usage(usage):
+    assert CacheMarkLedger().apply_usage("a", usage).mark_tokens == 50

@@ -1,10 +1,12 @@
 """`project` compresses beyond the mark, and keeps what the provider has."""
 
+import asyncio
 import copy
 import json
 import logging
 import sqlite3
 from contextlib import closing
+from decimal import Decimal
 
 import pytest
 from cache_calls import agent_requests, as_recorded, assistant, chat, log, marked, system, tool_turn, user
@@ -233,3 +235,42 @@ def test_each_projection_extends_the_one_before_byte_for_byte(api, data, feeds_b
             usage = provider.send(sent)
             if not passes_usage:
                 ledger.apply_usage("localhost", usage)
+
+
+def test_concurrent_conversations_each_get_their_own_usage(marks):
+    async def converse(brief):
+        provider = SimulatedProvider()
+        for messages in agent_requests(5):
+            sent = send([system(brief), *messages[1:]], marks)
+            await asyncio.sleep(0)
+            marks.apply_usage("localhost", provider.send(sent))
+            await asyncio.sleep(0)
+        return shortened(sent)
+
+    async def all_at_once():
+        return await asyncio.gather(*(converse(log(1, chars)) for chars in (40_000, 5000, 60_000, 6000)))
+
+    assert asyncio.run(all_at_once()) == [[3, 5, 7, 9, 11]] * 4
+
+
+def test_usage_may_be_applied_from_another_thread(marks):
+    sent = asyncio.run(asyncio.to_thread(send, agent_requests(1)[0], marks))
+    assert marks.apply_usage("localhost", Usage(count_tokens(sent), cache_read=2048)).prefix_hash
+
+
+def test_values_that_an_sdk_would_convert_keep_their_meaning(marks):
+    response = {"price": Decimal("1.50"), "tags": {"new"}, "log": log(1)}
+    [sent] = send([{"role": "user", "parts": [{"functionResponse": {"response": response}}]}], marks)
+    short = sent["parts"][0]["functionResponse"]["response"]
+    assert (short["price"], short["tags"]) == ("1.50", ["new"]) and "left out]" in short["log"]
+
+
+def test_changing_a_result_or_its_input_does_not_leak_into_the_next_projection(marks):
+    rows = {"rows": list(range(2000))}
+    messages = [{"role": "user", "parts": [{"functionResponse": {"response": rows}}]}]
+    first = send(messages, marks)
+    expected = copy.deepcopy(first)
+    first[0]["parts"][0]["functionResponse"]["response"]["rows"].clear()
+    assert send(messages, marks) == expected
+    rows["rows"][0] = "changed"
+    assert "changed" in json.dumps(send(messages, marks))

@@ -10,12 +10,14 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import sqlite3
 import threading
 import time
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -51,6 +53,10 @@ _KEEP_PREFIXES_MS = 90 * _DAY_MS
 _PROJECTION_WAIT_S = 1.0  # a request is waiting
 _UPDATE_WAIT_S = 30.0
 _BATCH = 500
+_SNAKE = re.compile(r"_(\w)")
+# The request that this thread or task last projected: its ledger's id, its provider, and its trail until
+# it is answered. Conversations that run at once must not take each other's usage.
+_sent_here: ContextVar[tuple[int, str, list[Trail]] | None] = ContextVar("cuemark_sent", default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,8 +75,10 @@ def as_usage(usage: Any) -> Usage:
     given = usage.model_dump(by_alias=True) if hasattr(usage, "model_dump") else usage
     if not isinstance(given, Mapping):
         raise TypeError(f"usage must be a cuemark.Usage or a response's usage, not {type(usage).__name__}.")
-    event = {"usage": dict(given), "usageMetadata": dict(given)}
-    readings = [Usage(*(count(given, field.name) for field in fields(Usage)))]
+    camel = {_SNAKE.sub(lambda found: found[1].upper(), str(name)): item for name, item in given.items()}
+    event = {"usage": dict(given), "usageMetadata": camel, **given}  # `given` may be the whole response
+    own = {**given, **(given.get("input_token_details") or {})}  # where LangChain has `cache_read`
+    readings = [Usage(*(count(own, field.name) for field in fields(Usage)))]
     readings += [api.usage([event]) for api in APIS]
     return max(readings, key=lambda found: (found.cache_read is not None, found.input_tokens or 0))
 
@@ -183,7 +191,7 @@ class CacheMarkLedger:
         self._db: sqlite3.Connection | None = None
         self._closed = False
         # For `project`: its last request to each provider, and what it sent in case the file fails.
-        self.last_sent: Recent[str, Trail] = Recent(256)
+        self._last_sent: Recent[str, list[Trail]] = Recent(256)
         self.recently_sent: Recent[tuple[str, str], int | None] = Recent(65_536)
         try:
             with self.account("", write=False, hurry=True):
@@ -235,7 +243,7 @@ class CacheMarkLedger:
         if counts == Usage():
             return self.get_mark(provider_id)
         with self.account(provider_id) as account:
-            trail = self.last_sent.pop(provider_id)
+            trail = self._take_sent(provider_id)
             # Without an input count, only a read that the last projection could hold is taken to answer it.
             if trail and not counts.input_tokens and 2 * (counts.cache_read or 0) > trail.offsets[-1]:
                 trail = None
@@ -255,10 +263,23 @@ class CacheMarkLedger:
             )
             trail = Trail.of(Link.of(message) for history in histories for message in history)
             with self.account(call.provider) as account:
-                self.last_sent.pop(call.provider)
+                self._take_sent(call.provider)
                 account.apply(usage, trail)
         except Exception as error:
             self.log_failure(error)
+
+    def await_usage(self, provider_id: str, trail: Trail) -> None:
+        """Note that `trail` is being sent, so that `apply_usage` knows which request it answers."""
+        waiting = [trail]
+        self._last_sent.update({provider_id: waiting})
+        _sent_here.set((id(self), provider_id, waiting))
+
+    def _take_sent(self, provider_id: str) -> Trail | None:
+        here = _sent_here.get()
+        waiting = self._last_sent.get(provider_id)
+        if waiting is not None and here and here[:2] == (id(self), provider_id):
+            waiting = here[2]
+        return waiting.pop() if waiting else None
 
     def log_failure(self, error: Exception) -> None:
         log.warning("The cache mark ledger %s failed, so the mark counts as 0: %s", self.path, error)

@@ -215,5 +215,5 @@ def project(
         ledger.log_failure(error)
         plan, _ = decide(recalled, lambda _: (0, Ruler()))
     ledger.recently_sent.update({(provider_id, at): sent for at, sent in plan.thresholds.items()})
-    ledger.last_sent.update({provider_id: plan.trail})
+    ledger.await_usage(provider_id, plan.trail)
     return plan.messages

@@ -22,10 +22,6 @@ class Recent(Generic[K, V]):
     def get(self, key: K) -> V | None:
         return self._items.get(key)
 
-    def pop(self, key: K) -> V | None:
-        with self._lock:
-            return self._items.pop(key, None)
-
     def update(self, items: Mapping[K, V]) -> None:
         with self._lock:
             for key, value in items.items():

@@ -7,6 +7,8 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
+from pathlib import PurePath
 from typing import Any
 
 import orjson
@@ -29,7 +31,11 @@ def _encodable(value: Any) -> Any:
         return value.model_dump(exclude_none=True)
     if isinstance(value, bytes | bytearray):
         return base64.b64encode(value).decode()
-    return dict(value) if isinstance(value, Mapping) else type(value).__name__
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    return str(value) if isinstance(value, Decimal | PurePath) else type(value).__name__
 
 
 @dataclass(frozen=True, slots=True)
