@@ -26,14 +26,14 @@ _RESTING = frozenset(
 )
 
 
-def _any_wants_a_core(paused: set[int]) -> bool:
+def _any_wants_a_core() -> bool:
     """On a busy machine a woken thread can wait long for its turn. Only Linux says so."""
     for thread in (
         threading.enumerate() * 2
     ):  # one that waits for the GIL shows only once we have let go of it
         if thread.native_id is None:  # it is starting
             return True
-        if thread is not threading.current_thread() and thread.ident not in paused:
+        if thread is not threading.current_thread():
             with suppress(OSError):
                 if b") R " in Path(f"/proc/self/task/{thread.native_id}/stat").read_bytes():
                     return True
@@ -65,7 +65,7 @@ class Threads:
         del frames[threading.get_ident()]
         if frames and self._unsettled_at is not None:
             waited = at - self._unsettled_at
-            if waited < _SETTLE_S or (waited < _PATIENCE_S and _any_wants_a_core(self._paused)):
+            if waited < _SETTLE_S or (waited < _PATIENCE_S and _any_wants_a_core()):
                 return True
             self._unsettled_at = None
             return self.are_busy()  # reading the states let the other threads run
