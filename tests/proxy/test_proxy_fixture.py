@@ -1,6 +1,7 @@
 import shutil
 import socket
 import subprocess
+import sys
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -111,3 +112,13 @@ def test_the_openai_node_sdk_shows_a_miss_and_does_not_retry(node_project, serve
         done = subprocess.run(["node", "ask.mjs", "Hi"], env=proxy.env, capture_output=True, text=True)
     assert done.returncode == 1 and "BadRequestError: 400 CassetteMiss" in done.stderr
     assert len(cassette.misses) == 1
+
+
+def test_a_variable_that_langchain_prefers_leads_to_the_proxy_too(server, record, monkeypatch):
+    child = "from langchain_openai import ChatOpenAI; print(ChatOpenAI(model='m').invoke('Hi').content)"
+    monkeypatch.setenv("OPENAI_API_BASE", f"{server.url}/v1")
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy")
+    server.reply(json_reply(completion("Hello")))
+    with record() as cassette, cuemark.CassetteServer(cassette) as proxy:
+        subprocess.run([sys.executable, "-c", child], env=proxy.env, check=True)
+    assert [call.text for call in cassette.calls] == ["Hello"]

@@ -140,3 +140,36 @@ def test_a_bad_argument_is_named(path, capsys, more, message):
     with socket.create_server(("127.0.0.1", 0)) as busy:
         assert main(["serve", str(path), *(word.format(busy=busy.getsockname()[1]) for word in more)]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_command_that_is_stopped_halfway_does_not_replace_the_cassette(command, server, recorded, path):
+    server.reply(json_reply(completion("half")))
+    child = [sys.executable, "-c", f"{CHILD}import time; time.sleep(60)"]
+    with running(*command, "--json", "--record=all", "--run", *child) as process:
+        port_of(process)
+        process.stdout.readline()
+        stop(process, signal.SIGTERM)
+    assert (process.returncode, path.read_bytes()) == (130, recorded)
+
+
+def test_a_replay_from_another_store_needs_no_file(server, tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.cuemark]\nstore = "memory"')
+    server.reply(json_reply(completion("first")))
+    script = (
+        "import sys; from cuemark.cli import main\n"
+        "sys.exit(main(['serve', '--record=all', *sys.argv[2:]]) or main())"
+    )
+    serve = [
+        "serve",
+        "app.json",
+        "--upstream",
+        f"openai={server.url}/v1",
+        "--run",
+        sys.executable,
+        "-c",
+        CHILD,
+    ]
+    done = subprocess.run(
+        [sys.executable, "-c", script, *serve], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout.count("first"), len(server.requests)) == (0, 2, 1), done.stderr

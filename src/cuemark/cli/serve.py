@@ -81,7 +81,7 @@ def _open(arguments: argparse.Namespace) -> Cassette:
     path: Path = arguments.cassette
     given = {name: value for name in ("record", "replay") if (value := getattr(arguments, name))}
     chosen = settings.current().resolve(options.check(given, "the command line"))
-    if chosen.record == "none" and not path.exists():
+    if chosen.record == "none" and not chosen.store and not path.exists():
         raise OptionError(f"{path} does not exist. To record it, add --record=missing.")
     command = f"cuemark serve {shlex.quote(str(path))} --record="
     return Cassette(path.absolute(), chosen, command=lambda mode: command + mode)
@@ -143,13 +143,15 @@ def _let_recordings_end(server: CassetteServer, stops: Stops) -> set[Recorder]:
     return under_way | server.recording
 
 
-def _serve(server: CassetteServer, command: Sequence[str] | None, stops: Stops) -> tuple[int, set[Recorder]]:
+def _serve(
+    server: CassetteServer, command: Sequence[str] | None, stops: Stops
+) -> tuple[int | None, set[Recorder]]:
     """The command's exit code if it ended by itself, and the calls that a signal interrupted."""
     with _running(command, server, stops) if command else nullcontext() as child:
         # Ctrl-C reaches the command too, which may end first.
         if not _next_stop(stops) and stops.empty() and child:
             return child.returncode if child.returncode >= 0 else 128 - child.returncode, set()
-        return 0, _let_recordings_end(server, stops)
+        return None, _let_recordings_end(server, stops)
 
 
 def _sum_up(cassette: Cassette, arguments: argparse.Namespace) -> None:
@@ -181,6 +183,11 @@ def run(arguments: argparse.Namespace) -> int:
         cut_short = [recorder for recorder in interrupted if recorder.call.ending != "complete"]
         for recorder in cut_short:
             cassette.forget(recorder)
+        would_drop = (
+            cassette.options.record == "all" or cassette.options.drop_unused
+        ) and cassette.path.exists()
+        if arguments.command and status is None and would_drop:
+            status = 130  # it has not made all its calls, and saving would drop the rest
         # With record=all, a run in which nothing was answered would empty the cassette.
         cassette.finish(passed=not status and len(cassette.calls) > len(cut_short))
     _sum_up(cassette, arguments)

@@ -20,6 +20,11 @@ _SDKS = {
     "azure": ("AZURE_OPENAI_ENDPOINT", ""),
     "vertex": ("GOOGLE_VERTEX_BASE_URL", ""),
     "bedrock": ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", ""),
+    # LangChain and LiteLLM prefer these, so one that is set would take a child past the proxy.
+    "openai-api-base": ("OPENAI_API_BASE", ""),
+    "anthropic-api-base": ("ANTHROPIC_API_BASE", ""),
+    "anthropic-api-url": ("ANTHROPIC_API_URL", ""),
+    "groq-api-base": ("GROQ_API_BASE", ""),
 }
 _NAME = re.compile(r"[\w.-]*\w", re.ASCII)
 _TARGET = re.compile(r"/([^/?]+)(.*)")
