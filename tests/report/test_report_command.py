@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 from pages import answer, contents
@@ -128,3 +130,14 @@ def test_the_page_replaces_neither_a_cassette_nor_a_report_with_nothing(agent, r
     assert (page.read_bytes(), cassette.read_bytes()) == before
     errors = capsys.readouterr().err
     assert "would replace" in errors and "nowhere" in errors and "Cannot write the report" in errors
+
+
+def test_a_rule_added_after_recording_applies_to_the_page(server, send, record, path, tmp_path):
+    server.reply(answer("Account ACCT-99120 is open"))
+    with record():
+        send(server.chat_url, chat("Is the code blue-heron-42 right?", door_code="blue-heron-42"))
+    rules = "redact = {patterns = ['ACCT-\\d+'], fields = ['door_code']}"
+    (tmp_path / "pyproject.toml").write_text(f"[tool.cuemark]\n{rules}")
+    subprocess.run([sys.executable, "-m", "cuemark", "report", path], cwd=tmp_path, check=True)
+    shown = json.dumps(contents(tmp_path / "cuemark-report.html"))
+    assert "is open" in shown and "ACCT-99120" not in shown and "blue-heron-42" not in shown

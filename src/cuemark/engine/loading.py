@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -30,9 +31,15 @@ class LoadedCassette(Cassette):
     """Its `calls` are all that the file holds, in order. It answers no request and writes nothing."""
 
     def __init__(self, path: Path, calls: list[Call], size_bytes: int) -> None:
-        super().__init__(path, _NO_STORE)
+        super().__init__(path, replace(_NO_STORE, redact=settings.current().resolve({}).redact))
         self.calls += calls
         self._size_bytes = size_bytes
+
+    def scrubber(self) -> Callable[[str], str]:
+        """Stored bodies have lost their secret fields. Only a rule of the user's can be newer than that."""
+        if self.options.redact.fields:
+            return super().scrubber()
+        return self._lookup.keying.redactor().text
 
     @property
     def stats(self) -> Stats:
