@@ -156,6 +156,7 @@ def test_diff_pairs_the_files_of_two_folders_across_formats(command, tmp_path):
     write(tmp_path / "b" / "new.yaml")
     assert command("diff", "a", "b").out == "Removed: a/old.yaml\nAdded: b/new.yaml\n2 cassettes changed.\n"
     assert [command("diff", "a", other).status for other in ("b/new.yaml", "missing")] == [2, 2]
+    assert command("diff", "a", "missing").out == ""  # and not that every cassette was removed
 
 
 def test_check_names_a_break_and_passes_a_sound_conversation(command, tmp_path):

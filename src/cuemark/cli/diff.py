@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cuemark.cli import FOUND, OK, TROUBLE, add_json_option, complain, counted, print_json
+from cuemark.cli import FOUND, OK, TROUBLE, add_json_option, counted, print_json
 from cuemark.cli.batch import Batch
 from cuemark.cli.comparison import Change, compare
 from cuemark.engine.differences import ABSENT
@@ -94,9 +94,9 @@ def _exists(path: Path) -> bool:
 
 def run(arguments: argparse.Namespace) -> int:
     before, after = arguments.before, arguments.after
-    if before.exists() and after.exists() and before.is_dir() != after.is_dir():
-        complain("diff compares two files or two folders.")
-        return TROUBLE
+    if before.is_dir() != after.is_dir():
+        odd = after if before.is_dir() else before
+        raise CassetteError(f"diff compares two files or two folders, and {odd} is no folder.")
     comparer, files = _Comparer(before, after, arguments.json), list[dict[str, Any]]()
     old = Batch([before], may_be_empty=True)
     new = Batch([after] if before.is_dir() else [], may_be_empty=True)
