@@ -47,6 +47,9 @@ class _Failure:
 
 
 def _attempt(work: Callable[[Path], T], path: Path) -> T | _Failure:
+    # A file's objects live until its work is done. Looking for garbage meanwhile finds none, and ages
+    # them until each search covers the whole heap. One look afterwards frees them all.
+    gc.disable()
     try:
         return work(path)
     except CassetteError as error:
@@ -57,11 +60,13 @@ def _attempt(work: Callable[[Path], T], path: Path) -> T | _Failure:
         return _Failure(f"{path} is nested too deeply or is too large to work on.")
     except Exception as error:  # even a fault of ours must not cost the other files
         return _Failure(f"cuemark failed on {path} with {type(error).__name__}.")
+    finally:
+        gc.collect(0)
+        gc.enable()
 
 
 def _start_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends the pool
-    gc.freeze()
 
 
 class _Progress:
