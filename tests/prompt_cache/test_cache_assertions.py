@@ -162,3 +162,14 @@ def test_a_break_while_the_mark_is_0_does_not_pass_as_suffix_only():
     second[3]["content"] = "(cleared)"
     with pytest.raises(AssertionError, match=r"(?s)mark was 0 at every call.*Call 1"):
         PromptCache(as_recorded([first, second])).assert_suffix_only()
+
+
+def test_an_expected_break_fails_when_it_covers_no_call():
+    calls = as_recorded(agent_requests(3))
+    numbered, around = PromptCache(calls), PromptCache(calls)
+    numbered.expect_break("compaction", call=9)
+    with around.expect_break("compaction"):
+        around.assert_prefix_stable()  # the break may still come
+    for cache in (numbered, around):
+        with pytest.raises(AssertionError, match="A break was expected"):
+            cache.assert_prefix_stable()

@@ -16,6 +16,7 @@ from cuemark.wire.text import one_line
 __tracebackhide__ = True
 
 _SHOWN = 3
+_OPEN = 2**63  # the end of a block that has not been left yet
 _IF_DELIBERATE = "If that is deliberate: prompt_cache.expect_break(reason)"
 
 
@@ -29,7 +30,7 @@ class ExpectedBreak:
     stop: int | None = None  # None: one break, the next from `start` or else the last before it
 
     def __enter__(self) -> None:
-        self.stop = 2**63
+        self.stop = _OPEN
 
     def __exit__(self, *_: object) -> None:
         self.stop = len(self.calls)
@@ -182,7 +183,7 @@ class PromptCache:
         if faults := [f for f in findings if f.app_fault and f.expected is None and counts(f)]:
             _fail(headline, faults, _IF_DELIBERATE if faults[0].is_break else "")
         for expected in unmet:
-            if steps and expected.start < len(self._calls) + (expected.stop is None):
+            if steps and expected.stop != _OPEN:
                 _fail(f"A break was expected ({expected.reason}), but the prefix held.")
 
 
