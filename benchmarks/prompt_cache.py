@@ -1,9 +1,10 @@
 """Times the prompt-cache assertions, `project` and `check_compressor`: python benchmarks/prompt_cache.py
 
 An agent resends its history on every turn, so ten times the turns is about a hundred times the bytes.
-Each figure is the best of three runs, and an assertion's includes parsing the requests.
+Each figure is the least CPU time of three runs, and an assertion's includes parsing the requests.
 """
 
+import gc
 import json
 import time
 from functools import partial
@@ -61,9 +62,10 @@ def audit(recorded, check, fails=False):
 def best(work):
     times = []
     for _ in range(3):
-        start = time.perf_counter()
+        gc.collect()
+        start = time.process_time()
         work()
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return min(times)
 
 
@@ -80,12 +82,15 @@ def clear_old(messages):
     return old + messages[-4:]
 
 
-def one_off_calls(count):
-    brief = {"role": "system", "content": samples.text("prose", 5000)}
-    sent = ([brief, {"role": "user", "content": f"Classify ticket {n}"}] for n in range(count * 15 // 2))
-    recorded = exchanges(sent)
-    check = cuemark.PromptCache.assert_prefix_stable
-    return best(partial(audit, recorded, check)), sum(len(body) for body, _ in recorded)
+def one_off_calls(question):
+    def measure(count):
+        brief = {"role": "system", "content": samples.text("prose", 5000)}
+        sent = ([brief, {"role": "user", "content": question.format(n)}] for n in range(count * 15 // 2))
+        recorded = exchanges(sent)
+        check = cuemark.PromptCache.assert_prefix_stable
+        return best(partial(audit, recorded, check)), sum(len(body) for body, _ in recorded)
+
+    return measure
 
 
 def projection(count):
@@ -131,7 +136,8 @@ def main():
         "  a sliding window": assertion(
             cache.assert_prefix_stable, lambda m: m[:1] + m[1:][-20:], fails=True
         ),
-        "  300 and 3,000 one-off calls": one_off_calls,
+        "  300 and 3,000 one-off calls": one_off_calls("Classify ticket {}"),
+        "  300 and 3,000 equal calls": one_off_calls("Tell a joke"),
         "project, on every turn": projection,
         **{f"project, 0.2 and 2 MB of {kind}": one_output(kind) for kind in KINDS},
         "check_compressor, one conversation": search,

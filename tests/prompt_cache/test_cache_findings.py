@@ -339,3 +339,10 @@ def test_a_miss_is_put_down_to_a_first_image_or_to_the_servers_own_edits():
 
     assert (second_call([image]).kind, second_call([image]).app_fault) == ("image", True)
     assert second_call("Here", context_management={"edits": [{"type": "clear"}]}).kind == "server-edit"
+
+
+def test_a_change_deep_in_a_long_history_is_given_its_own_path():
+    requests = agent_requests(21)[-3:]
+    requests[2][35]["content"] = "(cleared)"
+    [finding] = PromptCache(as_recorded(requests)).breaks
+    assert (finding.call, finding.path) == (2, "messages[35].content")

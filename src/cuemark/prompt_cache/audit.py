@@ -72,12 +72,17 @@ class Audit:
         turn, previous, usage = step.turn, step.previous, step.usage
         prompt = turn.prompt
         if previous:
-            step.mark, step.confirmed, step.counts = previous.mark, previous.confirmed, [*previous.counts]
+            step.mark, step.confirmed = previous.mark, previous.confirmed
+            step.counts = [*dict.fromkeys(previous.counts)]  # a repeated request repeats its count
             if turn.change is None:
                 step.counts += _after_answer(previous, turn)
                 step.findings += _lost_markers(previous, turn)
             else:
                 self._add_break(step, previous, turn.change)
+        if prompt.rules.markers_only:
+            limit = len(prompt.blocks) if turn.change is None else turn.change
+            kept = (at for at in previous.stored if at <= limit) if previous else ()
+            step.stored = tuple({*kept, *prompt.writes})
         read = usage.cache_read or 0
         step.mark, step.confirmed = max(step.mark, read), max(step.confirmed, read)
         if usage.input_tokens:
@@ -92,7 +97,7 @@ class Audit:
         change = explain(old, step.turn.prompt, position, self._scrub)
         kept = change.offset
         if old.rules.markers_only and old.writes:  # a read can only end where something was written
-            kept = old.offsets[_last_write(previous, position)]
+            kept = old.offsets[max((at for at in previous.stored if at <= position), default=0)]
         mark = previous.confirmed
         stored = max(mark, previous.tokens(old.writes[-1]) if old.writes else 0)
         was_stored = stored >= old.rules.minimum_tokens or mark or previous.usage.cache_write
@@ -110,19 +115,6 @@ class Audit:
         step.counts = [count for count in step.counts if count[0] <= change.offset]
         if step.findings[-1].before_mark:
             step.confirmed = 0
-
-
-def _last_write(step: Step | None, limit: int) -> int:
-    """The furthest position up to `limit` at which the conversation stored what it still begins with."""
-    found = 0
-    while step and found < limit:
-        found = max([found, *(at for at in step.turn.prompt.writes if at <= limit)])
-        if step.turn.change is not None:
-            limit = min(limit, step.turn.change)
-        if len(step.turn.prompt.blocks) <= found:
-            break
-        step = step.previous
-    return found
 
 
 def _after_answer(previous: Step, turn: Turn) -> list[tuple[int, int]]:

@@ -64,9 +64,9 @@ def common_bytes(old: Block, new: Block) -> int:
 
 def is_respelt(old: Block, new: Block) -> bool:
     """Whether two blocks differ in no more than the order of keys or the id of a tool call."""
-    if old.tool_id and new.tool_id:
+    if old.tool_id and new.tool_id and old.tool_id != new.tool_id:
         return old.text.replace(old.tool_id, new.tool_id) == new.text
-    return bool(old.value == new.value)
+    return old is new or bool(old.value == new.value)
 
 
 def _leaf(old: Any, new: Any) -> tuple[str, Any, Any]:

@@ -51,24 +51,22 @@ class Turn:
     parent: Turn | None = None
     change: int | None = None
     borrowed: bool = False  # `parent` is another conversation, whose head this one should have shared
-    children: list[Turn] = field(default_factory=list)
     answer: set[str] = field(default_factory=set)
+    has_child: bool = False
+    has_sequel: bool = False
+    goes_on: bool = False  # a later call continues this one under the same settings, tools and system prompt
 
-    @property
-    def sequels(self) -> Iterator[Turn]:
-        """The children that do not just send this history again."""
-        return (child for child in self.children if child.node is None or child.node is not self.node)
+    def adopt(self, child: Turn) -> None:
+        is_sequel = child.node is None or child.node is not self.node  # not just this history again
+        self.has_child = True
+        self.goes_on |= is_sequel and child.head == self.head
+        self.has_sequel |= is_sequel and not child.borrowed
 
     @property
     def is_open(self) -> bool:
         """Whether the conversation still waits to be continued from here."""
-        was_retried = self.children and self.call.status != 200
-        return not was_retried and not any(not child.borrowed for child in self.sequels)
-
-    @property
-    def goes_on(self) -> bool:
-        """Whether a later call continues this one under the same settings, tools and system prompt."""
-        return any(child.head == self.head for child in self.sequels)
+        was_retried = self.has_child and self.call.status != 200
+        return not was_retried and not self.has_sequel
 
     @property
     def previous(self) -> Turn | None:
@@ -185,7 +183,7 @@ class Conversations:
             self._borrow_parent(turn)
             self._remember(turn)
         if turn.parent:
-            turn.parent.children.append(turn)
+            turn.parent.adopt(turn)
             turn.change = first_change(turn.parent.prompt, turn.prompt)
         self._unread.append(turn)
         return turn
@@ -206,7 +204,7 @@ class Conversations:
             kin = exact or [other for other in recent if _same_agent(other, turn)]
             handed_over = handed_over or recent[0]
             if kin:
-                ancestor = min(kin, key=lambda other: (not other.is_open, bool(other.children)))
+                ancestor = min(kin, key=lambda other: (not other.is_open, other.has_child))
                 break
         repeated = node.latest.get(turn.head)
         if ancestor and ancestor.is_open:

@@ -20,7 +20,7 @@ from cuemark.prompt_cache.compression import compress
 from cuemark.prompt_cache.ledger import CacheMarkLedger, as_usage, log
 from cuemark.prompt_cache.recent import Recent
 from cuemark.prompt_cache.ruler import Ruler
-from cuemark.prompt_cache.trails import Link, Trail, as_data
+from cuemark.prompt_cache.trails import Link, Trail, as_data, as_json
 from cuemark.providers.endpoints import APIS
 from cuemark.providers.layout import Steps
 from cuemark.wire import jsonio
@@ -37,20 +37,6 @@ _SIGNATURES = (
     ("reasoningContent", "redactedContent"),
 )
 _REMEMBERED_CHARS = 16_000
-
-# An app that keeps its raw history has the same outputs compressed on every turn.
-_compressed: Recent[tuple[bool, bytes], str] = Recent(4096)
-
-
-def _compress_once(output: Any) -> Any:
-    is_text = isinstance(output, str)
-    key = is_text, hashlib.sha256(as_text(output).encode(errors="surrogatepass")).digest()
-    short = _compressed.get(key)
-    if short is None:
-        short = as_text(compress(output))
-        if len(short) <= _REMEMBERED_CHARS:
-            _compressed.update({key: short})
-    return short if is_text else jsonio.parse(short.encode())
 
 
 def _with(value: Any, path: Steps, new: Any) -> Any:
@@ -73,37 +59,72 @@ def _is_signed(message: Any) -> bool:
     )
 
 
-@dataclass(slots=True)
-class _Message:
-    given: Any
-    data: Any
+@dataclass(frozen=True, slots=True)
+class _Facts:
+    """What is known of a message, whichever object holds it."""
+
     link: Link
-    outputs: list[tuple[Steps, Any, int]]  # each with its length
-    forms: dict[int, tuple[Any, Link]] = field(default_factory=dict)
+    is_signed: bool
+    outputs: list[tuple[Steps, int]]  # each with its length
 
     @classmethod
-    def of(cls, given: Any) -> _Message:
-        data = as_data(given)
+    def of(cls, data: Any) -> _Facts:
         link = Link.of(data)
         holds_outputs = isinstance(data, dict) and not link.by_model
         paths = [path for api in APIS for path in api.tool_outputs(data)] if holds_outputs else []
         found = [(path, dig(data, *path)) for path in paths]
-        outputs = [
-            (path, out, len(as_text(out))) for path, out in found if isinstance(out, str | dict | list)
-        ]
-        return cls(given, data, link, outputs)
+        outputs = [(path, len(as_text(out))) for path, out in found if isinstance(out, str | dict | list)]
+        return cls(link, _is_signed(data), outputs)
+
+
+# The outputs that a threshold replaces, and the message after that. Data is kept as JSON, so that each
+# caller gets its own copy.
+_Form = tuple[list[tuple[Steps, str | bytes]], Link]
+
+# An app projects the same messages on every turn. Both are keyed by the digest of a message.
+_facts: Recent[bytes, _Facts] = Recent(16_384)
+_forms: Recent[tuple[bytes, int], _Form] = Recent(4096)
+
+
+@dataclass(slots=True)
+class _Message:
+    given: Any
+    digest: bytes
+    facts: _Facts
+    forms: dict[int, tuple[Any, Link]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, given: Any) -> _Message:
+        digest = hashlib.sha256(as_json(given)).digest()
+        facts = _facts.get(digest)
+        if facts is None:
+            facts = _Facts.of(as_data(given))
+            _facts.update({digest: facts})
+        return cls(given, digest, facts)
 
     def form(self, threshold: int | None) -> tuple[Any, Link]:
         """The message with the outputs of at least `threshold` characters compressed."""
         if not threshold:
-            return self.given, self.link
+            return self.given, self.facts.link
         if threshold not in self.forms:
-            message, data = self.given, self.data
-            for path, output, length in self.outputs:
-                if length >= threshold and (short := _compress_once(output)) != output:
-                    message, data = _with(message, path, short), _with(data, path, short)
-            self.forms[threshold] = message, self.link if data is self.data else Link.of(data)
+            edits, link = _forms.get((self.digest, threshold)) or self._compress(threshold)
+            message = self.given
+            for path, short in edits:
+                message = _with(message, path, short if isinstance(short, str) else jsonio.parse(short))
+            self.forms[threshold] = message, link
         return self.forms[threshold]
+
+    def _compress(self, threshold: int) -> _Form:
+        data, edits = as_data(self.given), []
+        for path, length in self.facts.outputs:
+            output = dig(data, *path)
+            if length >= threshold and (short := compress(output)) is not output:
+                edits.append((path, short if isinstance(short, str) else jsonio.dump(short)))
+                data = _with(data, path, short)
+        form = edits, Link.of(data)
+        if sum(len(short) for _, short in edits) <= _REMEMBERED_CHARS:
+            _forms.update({(self.digest, threshold): form})
+        return form
 
 
 @dataclass(slots=True)
@@ -118,8 +139,8 @@ def _walk(messages: list[_Message], choose: Callable[[int, str], int | None]) ->
     plan = _Plan()
     for at, message in enumerate(messages):
         threshold = None
-        if message.outputs:
-            prefix_hash = plan.trail.hash_with(message.link)
+        if message.facts.outputs:
+            prefix_hash = plan.trail.hash_with(message.facts.link)
             threshold = plan.thresholds[prefix_hash] = choose(at, prefix_hash)
         sent, link = message.form(threshold)
         plan.messages.append(sent)
@@ -136,14 +157,14 @@ def _plan(
     """What to send now, and the trail of the history as it was sent before."""
     earlier = _walk(messages, lambda _, prefix_hash: sent_with(prefix_hash))
     mark, ruler = measure(earlier.trail)
-    signed = next((at for at in reversed(range(len(messages))) if _is_signed(messages[at].data)), 0)
+    signed = next((at for at in reversed(range(len(messages))) if messages[at].facts.is_signed), 0)
     guessed = []
 
     def choose(at: int, prefix_hash: str) -> int | None:
         before = earlier.thresholds.get(prefix_hash)
         if before or at < signed or (before == _PROTECTED and mark):
             return before
-        if all(length < threshold for _, _, length in messages[at].outputs):
+        if all(length < threshold for _, length in messages[at].facts.outputs):
             return None
         if not ruler.is_before(earlier.trail.offsets[at], mark):
             return threshold
@@ -165,9 +186,9 @@ def _plan(
 def _answered(messages: list[_Message], trail: Trail) -> Trail:
     """The request that the model's last turn answered."""
     at = len(messages)
-    while at and not messages[at - 1].link.by_model:
+    while at and not messages[at - 1].facts.link.by_model:
         at -= 1
-    while at and messages[at - 1].link.by_model:
+    while at and messages[at - 1].facts.link.by_model:
         at -= 1
     return trail.first(at)
 

@@ -6,14 +6,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, chain, compress, count
 from operator import is_not
-from typing import Any
+from typing import Any, NamedTuple
 
 from cuemark.prompt_cache.blocks import Block, Piece, message_pieces, piece, tool_pieces
+from cuemark.prompt_cache.recent import Recent
 from cuemark.providers.base import Api
 from cuemark.providers.calls import Call
 from cuemark.providers.layout import CacheRules, Section
 from cuemark.wire import jsonio
 
+_RUN_ITEMS = 16
 # Values of a setting that mean the same as leaving it out.
 _DEFAULTS: dict[str, tuple[Any, ...]] = {
     "tool_choice": ("auto", {"type": "auto"}),
@@ -25,6 +27,16 @@ _DEFAULTS: dict[str, tuple[Any, ...]] = {
 }
 
 
+class Run(NamedTuple):
+    """Neighbouring items of a section. Calls repeat them, so they are looked up and kept as one."""
+
+    path: str
+    first: int | None  # the index of the first item, if the section is a list
+    items: list[list[Piece]]
+    blocks: list[Block]
+    markers: list[tuple[int, float]]
+
+
 @dataclass(eq=False)
 class Prompt:
     """Positions count blocks: a marker at 3 covers `blocks[:3]`."""
@@ -33,7 +45,7 @@ class Prompt:
     head: int  # where the history starts, after settings, tools and system prompt
     markers: dict[int, float]  # position and lifetime in seconds, 0 for the default
     marker_count: int
-    places: list[tuple[str, bool, list[list[Piece]]]]  # each section's path, whether it is a list, its items
+    runs: list[Run]
     rules: CacheRules
     model: str
     follows: Any  # as in `Layout`
@@ -59,10 +71,10 @@ class Prompt:
         # History is counted from its end, as the server may hold its start.
         step, left = (-1, len(self.blocks) - 1 - position) if position >= self.head else (1, position)
         found = ""
-        for path, is_list, items in self.places[::step]:
-            for index in range(len(items))[::step]:
-                for each in (each for each in items[index][::step] if each.block):
-                    found = f"{path}[{index}]{each.where}" if is_list else path + each.where
+        for run in self.runs[::step]:
+            for index in range(len(run.items))[::step]:
+                for each in (each for each in run.items[index][::step] if each.block):
+                    found = run.path + ("" if run.first is None else f"[{run.first + index}]") + each.where
                     if (left := left - 1) < 0:
                         return found
         return found
@@ -87,6 +99,7 @@ class PromptReader:
     def __init__(self) -> None:
         self._blocks: dict[tuple[str, str, bytes], Block] = {}
         self._pieces: dict[tuple[str, bytes], list[Piece]] = {}
+        self._runs: Recent[tuple[str, int | None, bytes], Run] = Recent(1024)
 
     def of_call(self, call: Call) -> Prompt | None:
         endpoint, request = call.endpoint, call.request
@@ -104,27 +117,36 @@ class PromptReader:
             return None
         blocks: list[Block] = []
         markers: dict[int, float] = {}
-        places = []
+        runs: list[Run] = []
         head, marked = None, 0
         for section in (Section("setting", "model", model), *layout.sections):
-            items = [self._take_apart(section, item) for item in _items(section)]
-            places.append(
-                (section.path, section.kind != "setting" and isinstance(section.value, list), items)
-            )
-            for found in chain.from_iterable(items):
-                if found.block:
-                    if head is None and section.kind == "history" and found.block.role != "system":
-                        head = len(blocks)
-                    blocks.append(found.block)
-                if found.ttl_s is not None:
-                    markers[len(blocks)] = found.ttl_s
-                    marked += 1
+            start, given = len(blocks), _items(section)
+            for first in range(0, len(given), _RUN_ITEMS):
+                runs.append(run := self._run(section, first, given[first : first + _RUN_ITEMS]))
+                for position, ttl_s in run.markers:
+                    markers[len(blocks) + position] = ttl_s
+                marked += len(run.markers)
+                blocks += run.blocks
+            if head is None and section.kind == "history":
+                head = next((at for at in range(start, len(blocks)) if blocks[at].role != "system"), None)
         if not any(block.size for block in blocks):
             return None
         head = len(blocks) if head is None else head
-        return Prompt(
-            blocks, head, markers, marked, places, layout.rules, model, layout.follows, layout.thread
-        )
+        return Prompt(blocks, head, markers, marked, runs, layout.rules, model, layout.follows, layout.thread)
+
+    def _run(self, section: Section, first: int, items: list[Any]) -> Run:
+        index = first if section.kind != "setting" and isinstance(section.value, list) else None
+        key = (section.path, index, jsonio.dump(items))
+        run = self._runs.get(key)
+        if run is None:
+            run = Run(section.path, index, [self._take_apart(section, item) for item in items], [], [])
+            for found in chain.from_iterable(run.items):
+                if found.block:
+                    run.blocks.append(found.block)
+                if found.ttl_s is not None:
+                    run.markers.append((len(run.blocks), found.ttl_s))
+            self._runs.update({key: run})
+        return run
 
     def _take_apart(self, section: Section, item: Any) -> list[Piece]:
         setting = section.path if section.kind == "setting" else ""

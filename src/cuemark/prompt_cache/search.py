@@ -76,7 +76,7 @@ class SimulatedProvider:
         if not prompt.markers:
             prompt.rules = prompt.rules._replace(auto_marker=True)
         counts, offset, tokens = [], 0, 0
-        items = next(items for path, _, items in prompt.places if path == self._shape.field)
+        items = [item for run in prompt.runs if run.path == self._shape.field for item in run.items]
         for message, pieces in zip(data, items, strict=True):
             if id(pieces) not in self._counted:  # the reader keeps one list for each distinct message
                 size = sum(piece.block.size for piece in pieces if piece.block)

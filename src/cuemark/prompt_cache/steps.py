@@ -21,6 +21,7 @@ class Step:
     previous: Step | None
     conversation: int
     counts: list[tuple[int, int]] = field(default_factory=list)  # bytes and tokens of this prompt's prefixes
+    stored: tuple[int, ...] = ()  # the positions in this prompt at which markers have stored it
     mark: int = 0  # never falls
     confirmed: int = 0  # the part of the mark that this prompt still begins with
     findings: list[Finding] = field(default_factory=list)

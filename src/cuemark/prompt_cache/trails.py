@@ -18,12 +18,16 @@ from cuemark.prompt_cache.recent import Recent
 from cuemark.wire import jsonio
 
 
-def as_data(value: Any) -> Any:
-    """`value` as JSON data. Histories hold SDK objects, and media as bytes."""
+def as_json(value: Any) -> bytes:
+    """`value` as JSON. Histories hold SDK objects, and media as bytes."""
     try:
-        return orjson.loads(orjson.dumps(value, default=_encodable, option=orjson.OPT_NON_STR_KEYS))
+        return orjson.dumps(value, default=_encodable, option=orjson.OPT_NON_STR_KEYS)
     except orjson.JSONEncodeError:  # a lone surrogate or a very long integer, which can still be sent
-        return jsonio.parse(json.dumps(value, default=_encodable).encode())
+        return json.dumps(value, default=_encodable).encode()
+
+
+def as_data(value: Any) -> Any:
+    return jsonio.parse(as_json(value))
 
 
 def _encodable(value: Any) -> Any:
