@@ -207,6 +207,14 @@ def test_check_judges_the_tests_of_a_shared_cassette_apart(command, tmp_path):
             interaction(chat(tools=[{"type": "mcp", "authorization": SECRET}])),
             "the request field authorization",
         ),
+        (
+            interaction(chat(tools=[{"type": "mcp", "server_url": f"https://a.example/?api_key={SECRET}"}])),
+            "the request field server_url",
+        ),
+        (
+            interaction(response_headers={**JSON, "location": [f"https://a.example/?token={SECRET}"]}),
+            "the response header location",
+        ),
         (interaction(chat(f"My key is {KEY}")), "the request's body"),
         (interaction(chat("Use from-the-environment-7")), "the request's body"),
         (

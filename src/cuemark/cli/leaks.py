@@ -42,6 +42,15 @@ def _in_headers(side: str, headers: Headers, rules: Rules) -> Iterator[tuple[str
             yield f"the {side} header {name}", (scheme[1] or scheme[2] or "") if scheme else value
 
 
+def _in_fields(document: object, rules: Rules, llm: bool) -> list[tuple[str, str]]:
+    found: list[tuple[str, str]] = []
+
+    def link(name: str, url: str) -> None:
+        found.extend((name, value) for value in secrets.scrub_url(url, rules.fields, llm=False)[1])
+
+    return [*secrets.fields(document, rules.fields, llm=llm, links=link), *found]
+
+
 def _by_name(call: Call, rules: Rules) -> Iterator[tuple[str, str]]:
     request, response = call.request, call.response
     llm = hosts.has_model_content(request, call.endpoint)
@@ -49,13 +58,16 @@ def _by_name(call: Call, rules: Rules) -> Iterator[tuple[str, str]]:
     yield from _in_headers("response", response.headers, rules)
     for value in secrets.scrub_url(request.url, rules.fields, llm=llm)[1]:
         yield "the URL", value
+    for name, link in response.headers:
+        for value in secrets.scrub_url(link, rules.fields, llm=llm)[1] if "?" in link else ():
+            yield f"the response header {name}", value
     if request.headers.get("content-type", "").startswith("application/x-www-form-urlencoded"):
         for value in secrets.scrub_query(request.body.decode("latin-1"), rules.fields, llm=False)[1]:
             yield "the request's form", value
     # Between its first and last events a model's stream holds only what the model writes.
     events = call.events[:1] + call.events[1:][-1:] if llm and not rules.fields else call.events
     for side, document in (("request", request.json), ("response", events)):
-        for name, value in secrets.fields(document, rules.fields, llm=llm):
+        for name, value in _in_fields(document, rules, llm):
             if name.lower() not in _NOT_CREDENTIALS:
                 yield f"the {side} field {name}", value
 
