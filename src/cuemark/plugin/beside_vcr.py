@@ -7,7 +7,7 @@ the URL by default, so the request in its file may be another.
 from __future__ import annotations
 
 import threading
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
 
@@ -52,9 +52,9 @@ class _Watched(Calls):
         theirs.play_response = played
         setattr(theirs, adding, added)
 
-    def scrub(self, message: str) -> str:
+    def scrubber(self) -> Callable[[str], str]:
         with self._lock:
-            return self._keying.redactor().text(message)
+            return self._keying.redactor_for_messages().text
 
     def _note(self, sent: Any, answer: Any, *, replayed: bool) -> None:
         body = sent.body
@@ -112,6 +112,11 @@ def prepare(config: pytest.Config) -> None:
         config.pluginmanager.register(_Early(), _PLUGIN)
 
 
+def watched(item: pytest.Item) -> Calls | None:
+    """The calls of a running test, if it has asked for them."""
+    return item.stash.get(_WATCHED, None)
+
+
 def watch(request: pytest.FixtureRequest) -> Calls:
     """The calls of the running test."""
     __tracebackhide__ = True
@@ -119,8 +124,7 @@ def watch(request: pytest.FixtureRequest) -> Calls:
     # pytest-vcr has both fixtures, and its cassette is the first. pytest-recording has the second.
     names = [name for name in ("vcr_cassette", "vcr") if name in request.fixturenames]
     theirs = request.getfixturevalue(names[0]) if names else NotImplemented
-    if _WATCHED in node.stash:
-        found: Calls = node.stash[_WATCHED]
+    if found := watched(node):
         return found
     options = settings.current().resolve({})
     if theirs is None:  # --disable-recording: the calls are live

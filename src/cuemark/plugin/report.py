@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from cuemark.engine.cassette import Cassette
+from cuemark.engine.cassette import Calls
 from cuemark.engine.diagnosis import shown_path
-from cuemark.errors import CassetteError, OptionError
+from cuemark.errors import CassetteError, CassetteMiss, OptionError
+from cuemark.plugin import beside_vcr
 from cuemark.report import page
 from cuemark.report.entry import Entry, entry_of
 
@@ -30,16 +32,21 @@ class Reporter:
             page.check_target(self._path)
         except OptionError as error:
             raise pytest.UsageError(str(error)) from None
-        runner.on_finish.append(self._add)
+        runner.on_finish.append(lambda owner, cassette: self._add(owner, cassette, cassette.misses))
 
-    def _add(self, owner: str, cassette: Cassette) -> None:
-        if not cassette.calls and not cassette.misses:
+    def _add(self, owner: str, cassette: Calls, misses: Sequence[CassetteMiss] = ()) -> None:
+        if not cassette.calls and not misses:
             return
         file = shown_path(cassette.path)
         try:
-            self._entries.append((owner, entry_of(cassette, owner or file, file)))
+            self._entries.append((owner, entry_of(cassette, owner or file, file, misses)))
         except (CassetteError, RecursionError) as error:  # asking for a report must not fail a test
             self._problems.append(cassette.scrub(f"{owner} is left out: {error}"))
+
+    @pytest.hookimpl(tryfirst=True)  # before its fixtures close
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        if calls := beside_vcr.watched(item):
+            self._add(item.nodeid, calls)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self._outcomes.get(report.nodeid) != "failed" and (report.when == "call" or not report.passed):

@@ -8,13 +8,14 @@ from __future__ import annotations
 import base64
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from functools import cache
 from itertools import pairwise
 from typing import Any, TypedDict
 
-from cuemark.engine.cassette import Cassette
+from cuemark.engine.cassette import Calls
+from cuemark.errors import CassetteMiss
 from cuemark.prompt_cache.findings import Finding, Row
 from cuemark.providers.calls import Call
 from cuemark.report import prices, transcript
@@ -60,7 +61,7 @@ def dollars(amounts: Iterable[float | None]) -> float | None:
     return sum(known) if known else None
 
 
-def _cleaner(cassette: Cassette) -> Clean:
+def _cleaner(cassette: Calls) -> Clean:
     scrub = cassette.scrubber()
 
     @cache
@@ -110,7 +111,7 @@ def _finding(finding: Finding, call: Call, row: Row, clean: Clean) -> dict[str, 
     }
 
 
-def _paid(cassette: Cassette, costs: list[float | None]) -> dict[str, float]:
+def _paid(cassette: Calls, costs: list[float | None]) -> dict[str, float]:
     paid, seen = {}, Counter[str]()
     for call, cost in zip(cassette.calls, costs, strict=True):
         if cost is not None:
@@ -119,7 +120,7 @@ def _paid(cassette: Cassette, costs: list[float | None]) -> dict[str, float]:
     return paid
 
 
-def entry_of(cassette: Cassette, name: str, file: str = "") -> Entry:
+def entry_of(cassette: Calls, name: str, file: str = "", misses: Sequence[CassetteMiss] = ()) -> Entry:
     clean, audit = _cleaner(cassette), cassette.prompt_cache
     rows, found = {row.call: row for row in audit.rows}, audit.findings
     lines = list(transcript.of_calls(cassette.calls, rows, found))
@@ -137,7 +138,7 @@ def entry_of(cassette: Cassette, name: str, file: str = "") -> Entry:
         models=sorted({call["model"] for call in calls} - {""}),
         kinds=list(dict.fromkeys(fault["kind"] for fault in faults)),
         calls=len(calls),
-        misses=len(cassette.misses),
+        misses=len(misses),
         faults=len(faults),
         read_tokens=sum(call["cache_read"] for call in rated),
         rated_tokens=sum(call["input_tokens"] for call in rated),
@@ -148,7 +149,7 @@ def entry_of(cassette: Cassette, name: str, file: str = "") -> Entry:
         cost=dollars(call["cost"] for call in calls),
         waste=dollars(fault["waste"] for fault in faults),
     )
-    misses = list(dict.fromkeys(clean(str(miss)) for miss in cassette.misses))
-    details = jsonio.dump({"calls": calls, "findings": findings, "misses": misses})
+    messages = list(dict.fromkeys(clean(str(miss)) for miss in misses))
+    details = jsonio.dump({"calls": calls, "findings": findings, "misses": messages})
     paid = _paid(cassette, [call["cost"] for call in calls])
     return Entry(summary=summary, details=base64.b64encode(zlib.compress(details)), paid=paid)
