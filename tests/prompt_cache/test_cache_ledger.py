@@ -153,8 +153,9 @@ def test_threads_and_processes_share_a_new_file_without_losing_an_update(tmp_pat
         {"input_tokens": 90, "input_token_details": {"cache_read": 50}},
         {"id": "1", "usage": {"prompt_tokens": 90, "prompt_tokens_details": {"cached_tokens": 50}}},
         {"usageMetadata": {"promptTokenCount": 90, "cachedContentTokenCount": 50}},
+        {"usage_metadata": {"prompt_token_count": 90, "cached_content_token_count": 50}},
     ],
-    ids=["Gemini's model_dump", "LangChain", "a whole completion", "a whole Gemini response"],
+    ids=["Gemini's model_dump", "LangChain", "a completion", "a Gemini response", "its model_dump"],
 )
 def test_a_read_is_not_overlooked_in_other_forms_of_usage(usage):
     assert CacheMarkLedger().apply_usage("a", usage).mark_tokens == 50

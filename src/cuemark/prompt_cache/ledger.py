@@ -75,7 +75,8 @@ def as_usage(usage: Any) -> Usage:
     given = usage.model_dump(by_alias=True) if hasattr(usage, "model_dump") else usage
     if not isinstance(given, Mapping):
         raise TypeError(f"usage must be a cuemark.Usage or a response's usage, not {type(usage).__name__}.")
-    camel = {_SNAKE.sub(lambda found: found[1].upper(), str(name)): item for name, item in given.items()}
+    gemini = given.get("usage_metadata") or given  # as its SDK dumps it, in snake case
+    camel = {_SNAKE.sub(lambda found: found[1].upper(), str(name)): item for name, item in gemini.items()}
     event = {"usage": dict(given), "usageMetadata": camel, **given}  # `given` may be the whole response
     own = {**given, **(given.get("input_token_details") or {})}  # where LangChain has `cache_read`
     readings = [Usage(*(count(own, field.name) for field in fields(Usage)))]
