@@ -10,7 +10,8 @@ from cuemark.engine import runs, settings
 @pytest.fixture(autouse=True)
 def _use_cassette_as_outside_pytest(monkeypatch):
     """So it warns of what it did not save, and neither this run's flags nor its summary are involved."""
-    monkeypatch.setattr(runs, "started", [settings.Run])
+    run = settings.Run()
+    monkeypatch.setattr(runs, "started", [lambda: run])
 
 
 @pytest.fixture(params=BY_NAME)

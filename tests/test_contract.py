@@ -169,6 +169,15 @@ def test_a_compressed_body_is_stored_and_replayed_decoded(
     assert "content-encoding" not in again.headers
 
 
+@pytest.mark.parametrize("raw", ["中.txt".encode(), b"caf\xe9"], ids=["utf-8", "latin-1"])
+def test_a_header_that_is_not_ascii_replays_the_same(client, server, record, replay, raw):
+    server.reply(json_reply({}, headers={"x-name": raw.decode("latin-1")}))
+    with record():
+        live = client.send(server.chat_url, chat())
+    with replay():
+        assert client.send(server.chat_url, chat()).headers["x-name"] == live.headers["x-name"]
+
+
 def test_a_redirect_is_followed_on_replay(client, server, record, replay):
     if client.name == "botocore":
         pytest.skip("botocore follows no redirects")
@@ -249,7 +258,7 @@ def test_past_a_limit_the_app_gets_its_whole_stream_and_nothing_is_saved(client,
 def test_the_tests_own_loopback_server_stays_live(client, server, replay):
     server.reply(json_reply("up"), json_reply("made"))
     with replay() as cassette:
-        assert client.send(f"{server.url}/health").body == b'"up"'
+        assert client.send(f"{server.url}/api/v1/ask", {"model": "m"}).body == b'"up"'
         assert client.send(f"{server.url}/api/chat", {"text": "no model here"}).body == b'"made"'
     assert cassette.calls == []
 

@@ -129,6 +129,16 @@ def test_use_cassette_drops_nothing_unless_asked(send, server, record, path):
     assert (CassetteFile(path).stats.size, len(server.requests)) == (1, 3)
 
 
+def test_all_keeps_what_a_decorated_helper_recorded_earlier_in_the_run(send, server, record, replay):
+    def ask(prompt):
+        return send(server.chat_url, chat(prompt)).body
+
+    server.respond = echo
+    live = list(map(record(record="all")(ask), ["a", "bb", "a"]))
+    assert list(map(replay()(ask), ["a", "bb", "a"])) == live
+    assert len(server.requests) == 2
+
+
 def without_point_zero(text):
     return json.loads(
         text, parse_float=lambda number: int(float(number)) if float(number).is_integer() else float(number)
@@ -143,8 +153,9 @@ def without_point_zero(text):
         lambda data: json.dumps(json.loads(data)).encode(),
         lambda data: json.dumps(json.loads(data), indent=4, sort_keys=True).encode(),
         lambda data: json.dumps(without_point_zero(data), indent="\t", sort_keys=True).encode(),
+        lambda data: json.dumps(json.loads(data.replace(b'"a": [1]', b'"a": [1.0]'))).encode(),
     ],
-    ids=["crlf", "bom", "minified", "sorted", "sorted, and 1.0 as 1"],
+    ids=["crlf", "bom", "minified", "sorted", "sorted, and 1.0 as 1", "1 as 1.0"],
 )
 def test_a_resaved_file_gives_the_same_bytes(path, resave):
     path.write_bytes(resave(GOLDEN.read_bytes()))
@@ -172,7 +183,7 @@ def test_an_edited_answer_replays_as_edited(send, server, record, replay, path):
         (lambda data: b'{"interactions": []}', "cuemark import"),
         (lambda data: b"version https://git-lfs.example/spec/v1\n", "git lfs pull"),
         (lambda data: b"[" * 100_000, "not JSON"),
-        (lambda data: data.replace(b'"key": "key1",', b""), "call 2 lacks its key"),
+        (lambda data: data.replace(b'"key": "key1",', b""), "call 1 lacks its key"),
     ],
 )
 def test_a_damaged_file_is_named_and_left_alone(record, path, damage, message):
@@ -180,6 +191,12 @@ def test_a_damaged_file_is_named_and_left_alone(record, path, damage, message):
     with pytest.raises(CassetteError, match=message) as caught, record(record="all"):
         pass
     assert (caught.value.path, path.read_bytes()) == (path, data)
+
+
+def test_a_vcrpy_file_is_pointed_to_the_import(path):
+    (old := path.with_suffix(".yaml")).write_text("interactions: []\nversion: 1\n")
+    with pytest.raises(CassetteError, match="cuemark import"):
+        CassetteFile(old)
 
 
 def test_a_file_past_the_limit_is_refused_unread(replay, path):

@@ -117,6 +117,7 @@ def test_a_miss_fails_the_test_even_if_the_app_swallows_it(project, server, caug
             "  - Summarise in 3 lines",
             "  + Summarise in 5 lines",
             "If that is intended: pytest test_app.py::test_it --cassette-record=missing",
+            "*= cuemark =*",
         ],
         consecutive=True,
     )
@@ -235,7 +236,92 @@ def test_a_miss_in_a_shared_fixture_fails_all_its_tests(project, call):
     """)
     result = project.go()
     result.assert_outcomes(errors=2)
-    result.stdout.fnmatch_lines(["*No recording matches*fixture.index.json*"])
+    result.stdout.fnmatch_lines(["CassetteMiss: No recording matches*fixture.index.json*"] * 2)
+
+
+def test_xunit_and_unittest_setup_is_covered(project, server):
+    project.write("""
+        import unittest
+        pytestmark = pytest.mark.cassette
+        def setup_module(): ask('module')
+        class TestPlain:
+            def setup_class(cls): ask('class')
+            def teardown_class(cls): ask('class over')
+            def setup_method(self): ask('method')
+            def test_one(self): pass
+            def test_two(self): pass
+        class TestCase(unittest.TestCase):
+            @classmethod
+            def setUpClass(cls): ask('case')
+            def test_three(self): pass
+    """)
+    project.go(RECORD).assert_outcomes(passed=3)
+    assert "test_app/fixture.TestPlain.setup_class.json" in project.cassettes()
+    server.stop()
+    project.go().assert_outcomes(passed=3)
+    project.go("-k", "one").assert_outcomes(passed=1, deselected=2)
+
+
+def test_each_variant_of_a_shared_fixture_has_its_own_cassette(project, server):
+    project.makeconftest("""
+        import pytest
+        from app import ask
+        @pytest.fixture(scope='module', params=['a', 'b'])
+        def model(request): return request.param
+        @pytest.fixture(scope='module')
+        def summary(model): return ask(model)
+        @pytest.fixture(scope='module')
+        def late(): return ask('late')
+    """)
+    project.write("""
+        @pytest.fixture(scope='module')
+        def summary(summary): return ask(summary)
+        def test_it(summary, cassette, request): request.getfixturevalue('late')
+    """)
+    for _ in range(2):
+        project.go(RECORD).assert_outcomes(passed=2)
+        server.stop()
+    project.go().stdout.fnmatch_lines(["5 replayed, 0 recorded, 0 missed, 0 unused"])
+
+
+def test_a_shared_fixture_stays_in_step_with_its_tests(project):
+    project.write("""
+        @pytest.fixture(scope='module')
+        def plan(): return ask('plan')
+        @pytest.mark.cassette
+        @pytest.mark.parametrize('step', range(4))
+        def test_it(plan, step):
+            ask(f'{step} of {plan}')
+            assert not os.path.exists('broken')
+    """)
+    everything = "--cassette-record=all"
+    for arguments in (
+        [RECORD, "-n2"],
+        [everything, "-n2"],
+        [everything, "-k0"],
+        [everything, "test_app.py::test_it[1]"],
+    ):
+        assert project.go(*arguments).ret == 0
+        project.go().stdout.fnmatch_lines(["5 replayed, 0 recorded, 0 missed, 0 unused"])
+    (broken := project.path / "broken").touch()
+    project.go(everything).assert_outcomes(failed=4)
+    broken.unlink()
+    project.go().assert_outcomes(passed=4)
+    project.go(everything, "test_app.py").stdout.fnmatch_lines(["0 replayed, 5 recorded*"])
+
+
+def test_a_test_that_waits_for_a_worker_killed_by_a_miss_is_ended(project):
+    project.write(
+        one_test(
+            "import queue, threading",
+            "answers = queue.Queue()",
+            "threading.Thread(target=lambda: answers.put(ask('a'))).start()",
+            "answers.get()",
+        )
+    )
+    result = project.go(timeout=60)
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["CassetteMiss: No recording matches*"])
 
 
 def test_the_marker_beats_the_flag_the_fixture_and_the_file(project):

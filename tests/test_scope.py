@@ -3,7 +3,9 @@
 import http.client
 import io
 import json
+import os
 import socket
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -82,6 +84,26 @@ def test_a_thread_between_two_cassettes_is_refused_not_guessed(send, server, tmp
     assert (len(errors), server.requests) == (2, [])
 
 
+class Wrapper(httpx2.BaseTransport):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def handle_request(self, request):
+        return self.inner.handle_request(request)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_is_refused_rather_than_losing_its_recording(send, server, record):
+    with record():
+        if not (child := os.fork()):
+            try:
+                send(server.chat_url, chat())
+            finally:
+                os._exit(7 if "forked" in str(sys.exception()) else 0)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+    assert server.requests == []
+
+
 def test_in_process_transports_are_left_alone_and_the_call_inside_is_caught(server, echo, record):
     def app(environ, start_response):
         start_response("200 OK", [])
@@ -89,7 +111,8 @@ def test_in_process_transports_are_left_alone_and_the_call_inside_is_caught(serv
 
     mock = httpx2.MockTransport(lambda request: httpx2.Response(200, text="mocked"))
     with record() as cassette:
-        assert httpx2.Client(transport=mock).post(server.chat_url, json=chat()).text == "mocked"
+        for transport in (mock, Wrapper(Wrapper(mock))):
+            assert httpx2.Client(transport=transport).post(server.chat_url, json=chat()).text == "mocked"
         assert (
             "inside"
             in httpx2.Client(transport=httpx2.WSGITransport(app)).post(server.chat_url, json=chat()).text
@@ -205,7 +228,10 @@ def test_include_hosts_beats_exclude_hosts(record):
     assert [call.provider for call in cassette.calls] == ["a.kept.example"]
 
 
-@pytest.mark.parametrize(("target", "host"), [("/v1/chat/completions", None), ("/anything", "llm.example")])
+@pytest.mark.parametrize(
+    ("target", "host"),
+    [("/v1/chat/completions", None), ("/v1/embeddings", None), ("/anything", "llm.example")],
+)
 def test_http_that_escapes_the_interceptors_is_stopped_and_named(server, replay, target, host):
     connection = http.client.HTTPConnection("127.0.0.1", server.server_port)
     with (

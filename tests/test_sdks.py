@@ -238,6 +238,18 @@ def test_an_error_that_the_app_saw_is_replayed_before_the_success(server, with_k
         assert work() == "now"
 
 
+def test_so_is_one_from_an_sdk_that_does_not_number_its_attempts(server, with_keys, replay):
+    def work():
+        with pytest.raises(genai.errors.ServerError):
+            run(gemini, server.url, "sync", False)
+        return run(gemini, server.url, "sync", False)
+
+    server.reply(json_reply({"error": {"message": "busy"}}, 503), shapes.gemini(False))
+    live = with_keys(work)
+    with replay():
+        assert work() == live
+
+
 def test_uploads_embeddings_and_audio(server, with_keys, replay, path):
     def work(content=b"\x00\xff first"):
         with openai.OpenAI(base_url=f"{server.url}/v1") as client:

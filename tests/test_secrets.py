@@ -1,6 +1,7 @@
 import base64
 import json
 import re
+from urllib.parse import quote
 
 import provider_shapes as shapes
 import pytest
@@ -28,6 +29,10 @@ PLACES = {
     "mcp headers": lambda s: ("", {}, {"tools": mcp(s)}),
     "mcp token": lambda s: ("", {}, {"mcp_servers": [{"authorization_token": s}]}),
     "domain secret": lambda s: ("", {}, {"tools": [{"container": {"domain_secrets": [{"value": s}]}}]}),
+    "other scheme": lambda s: ("", {"authorization": f"Api-Key {s}"}, {}),
+    "mcp url": lambda s: ("", {}, {"tools": [{"server_url": f"https://t.example/?api_key={quote(s, '')}"}]}),
+    "mcp user": lambda s: ("", {}, {"tools": [{"server_url": f"https://me:{quote(s, '')}@t.example/"}]}),
+    "azure source": lambda s: ("", {}, {"data_sources": [{"parameters": {"authentication": {"key": s}}}]}),
     "gemini tool": lambda s: ("", {}, {"tools": [{"retrieval": {"apiKeyString": s}}]}),
 }
 
@@ -119,6 +124,26 @@ def test_model_content_is_otherwise_never_altered(send, server, record, path, mo
         )
     [recording] = CassetteFile(path).recordings()
     assert (recording.request.json, recording.response.body) == (body, reply.body)
+
+
+def test_ordinary_data_under_a_doubtful_name_is_kept_and_counts(send, server, record, replay, monkeypatch):
+    def work(number):
+        monkeypatch.setenv("S3_KEY", name := f"reports/202{number[1]}/q1.pdf")
+        found = send(
+            f"{server.url}/kv?key=customer-record-000{number[0]}", headers={"x-author": "A. N. Other"}
+        )
+        send(server.chat_url, chat(name, prompt={"variables": {"password": number[2]}}))
+        return found.body, found.headers["x-next-page-token"]
+
+    answer = {"authorization": "approved", "by": "A. N. Other"}
+    server.reply(json_reply(answer, headers={"x-next-page-token": "2"}), json_reply(completion("a")))
+    with record(include_hosts="127.0.0.1"):
+        live = work("111")
+    with replay(include_hosts="127.0.0.1"):
+        assert work("111") == live
+    for changed in ("211", "121", "112"):
+        with pytest.raises(CassetteMiss), replay(include_hosts="127.0.0.1"):
+            work(changed)
 
 
 def test_a_token_from_one_response_can_be_used_in_the_next_request(send, server, record, replay, path):

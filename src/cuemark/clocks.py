@@ -6,13 +6,15 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-
-def _real(name: str) -> Callable[[], float]:
-    # freezegun swaps any module attribute that is a real clock, so each is held in a partial. If this
-    # module is first imported under a freeze, the real ones are the ones that freezegun put aside.
-    return partial(getattr(sys.modules.get("freezegun.api"), f"real_{name}", None) or getattr(time, name))
-
-
-wall = _real("time")
-monotonic = _real("monotonic")
+# Taken on import, before a test can mock them. Under a freeze, freezegun has put the real ones aside.
+ORIGINALS: dict[str, Any] = {
+    name: getattr(sys.modules.get("freezegun.api"), f"real_{name}", function)
+    for name, function in vars(time).items()
+    if callable(function)
+}
+# freezegun, and our own virtual time, swap any module attribute that is a real clock. A partial hides each.
+now: Callable[[], float] = partial(ORIGINALS["perf_counter"])
+wall: Callable[[], float] = partial(ORIGINALS["time"])
+monotonic: Callable[[], float] = partial(ORIGINALS["monotonic"])

@@ -50,7 +50,7 @@ def test_a_compressed_body_that_is_cut_short_is_an_error(file):
     write(
         file, interaction(answer=gzip.compress(ANSWER)[:-20], response_headers={"content-encoding": ["gzip"]})
     )
-    with pytest.raises(cuemark.CassetteError, match="call 1 cannot be used, as its gzip data is damaged"):
+    with pytest.raises(cuemark.CassetteError, match="call 0 cannot be used, as its gzip data is damaged"):
         cuemark.load(file)
 
 
@@ -183,7 +183,7 @@ def test_a_python_tag_is_refused_and_never_run(file, tmp_path):
             "line 2: it holds merge-conflict marks",
         ),
         ('{"interactions": [\n{"request":', "line 2: it is cut short"),
-        ("interactions:\n- request: {}\n", "call 1 cannot be used, as it lacks 'response'"),
+        ("interactions:\n- request: {}\n", "call 0 cannot be used, as it lacks 'response'"),
         ("interactions: &a [*a]\n", "an alias refers to itself"),
         ("requests: [1]\nresponses: []\n", "1 requests and 0 responses"),
         ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable
 from copy import copy
@@ -15,6 +16,7 @@ from cuemark.engine.lookup import Found, Lookup, NotFound
 from cuemark.engine.options import Options
 from cuemark.engine.playback import Playback
 from cuemark.engine.recorder import Recorder
+from cuemark.engine.retries import Retries
 from cuemark.engine.saving import Outcome, Use
 from cuemark.engine.stage import Stage
 from cuemark.errors import CassetteError, CassetteMiss
@@ -58,7 +60,7 @@ class Cassette(Calls):
 
     `test` names this user of a shared file. `command` gives the way to record in a mode, and `root`
     is where to look for a cassette of a renamed test. A `live` cassette only watches: it reads
-    and writes nothing.
+    and writes nothing. `since` is when the run began, where the file is opened more than once in it.
     """
 
     def __init__(
@@ -70,6 +72,7 @@ class Cassette(Calls):
         command: Callable[[str], str] = 'use_cassette(..., record="{}")'.format,
         root: Path | None = None,
         live: bool = False,
+        since: float | None = None,
     ) -> None:
         super().__init__(path, [])
         if live:
@@ -86,7 +89,14 @@ class Cassette(Calls):
         self._lock = threading.RLock()
         self._uses: list[Use] = []
         self._lookup = Lookup(path, test, options, self.calls)
+        self._lookup.since = None if live else since
+        self._process = os.getpid()
+        self.on_miss: Callable[[], None] | None = None
         self.stage = Stage(options, self._lookup)
+
+    @cached_property
+    def _retries(self) -> Retries:
+        return Retries()
 
     def __repr__(self) -> str:
         return f"<Cassette {self.path}, {len(self.calls)} calls>"
@@ -113,6 +123,8 @@ class Cassette(Calls):
         miss = CassetteMiss(message, key=key, path=self.path)
         self.misses.append(miss)
         self.outcome.missed += 1
+        if self.on_miss:
+            self.on_miss()
         return miss
 
     def decide(self, request: Request, *, is_retry: bool = False) -> Decision:
@@ -151,7 +163,7 @@ class Cassette(Calls):
             return self._replay(call, found)
         if self.options.record == "none":
             raise self._explained(found)
-        return self._record(call, found, is_retry or saving.is_retry(call.request))
+        return self._record(call, found, is_retry)
 
     def _tenant(self, request: Request) -> str:
         given = self.options.tenant
@@ -179,6 +191,11 @@ class Cassette(Calls):
         return self.stage.play(call, partial(self._overrun, call))
 
     def _record(self, call: Call, missing: NotFound, is_retry: bool) -> Recorder:
+        if os.getpid() != self._process:
+            raise CassetteError(
+                "A forked process cannot record into its parent's cassette. Use `cassette_server`."
+            )
+        is_retry = is_retry or self._retries.is_retry(call.request, missing.keyed.key)
         call.key, call.recorded_at = missing.keyed.key, self.stage.timestamp()
         self.calls.append(call)
         use = Use(call, None, True, None, missing.keyed, missing.expired, is_retry)
@@ -221,6 +238,12 @@ class Cassette(Calls):
             f"If that is intended: {self._command('all')}",
             call.key,
         )
+
+    def share(self) -> None:
+        """Give the answers recorded so far to the other processes of this run."""
+        with self._lock:
+            if not self._live:
+                saving.share(self._uses, self._lookup)
 
     def finish(self, *, passed: bool, drop_unused: bool = False) -> Outcome:
         """End the run, and save what it recorded unless it failed. `drop_unused` is that option's default."""

@@ -30,7 +30,7 @@ _TOKENS = re.compile(
 )
 _GRANT = re.compile(rb'(?:^|&)grant_type=|^\s*\{[^{]*"grant_type"\s*:')
 _LLM_PATH = re.compile(r"/(chat/completions|v1/(completions|responses|embeddings|audio/(speech|trans\w+)))$")
-_API_PATH = re.compile(r"/v\d|/(embed|rerank)")
+_API_PATH = re.compile(r"/(embed|embeddings|rerank|count_tokens|v1/(files|moderations|images/\w+))$")
 _LLM_SDK = re.compile(r"openai|anthropic|groq|ollama|mistral|cohere|google-genai|litellm", re.I)
 
 

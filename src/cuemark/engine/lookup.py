@@ -72,6 +72,8 @@ class Lookup:
         plain, streams = (options.store[0], options.store[-1]) if options.store else (None, None)
         self.file = CassetteFile(path, test=test) if plain is None or streams is None else None
         self.tiers = Tiers(plain, streams, self.file, partial(_user, path, test))
+        # What was recorded since this time belongs to the same run, so `all` neither repeats nor drops it.
+        self.since: float | None = None
         self.notes: list[str] = []  # for the summary of the run
         self._sent: dict[str, int] = {}
         self._rekeyed: dict[int, Keyed] | None = None
@@ -139,6 +141,9 @@ class Lookup:
         ttl = self._options.ttl
         return not ttl or age_s(recording) <= ttl or recording.key in self.tiers.undated
 
+    def is_of_this_run(self, recording: Recording) -> bool:
+        return self.since is not None and age_s(recording) <= realtime.wall() - self.since
+
     def _found(self, key: str, recording: Recording, keyed: Keyed | None) -> Found:
         self._sent[key] = self._sent.get(key, 0) + 1
         response = recording.response
@@ -170,6 +175,11 @@ class Lookup:
         occurrence = self._sent.get(key, 0) + 1
         if options.record == "all":
             self.tiers.ping(key)  # before paying for an answer that could not be saved
+            if self.since is not None:
+                if (recording := self.tiers.get(key, occurrence)) and self.is_of_this_run(recording):
+                    return self._found(key, recording, keyed)
+                if (recording := self.unsaved.get(slot(key, occurrence))) and self.is_of_this_run(recording):
+                    return replace(self._found(key, recording, keyed), origin="unsaved")
         else:
             self._rekey()
             if (recording := self.tiers.get(key, occurrence)) is not None:

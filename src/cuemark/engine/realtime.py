@@ -11,15 +11,7 @@ from typing import Any, Protocol
 
 from cuemark import clocks
 
-# Taken on import, before a test can mock them. Under a freeze, freezegun has put the real ones aside.
-ORIGINALS: dict[str, Any] = {
-    name: getattr(sys.modules.get("freezegun.api"), f"real_{name}", function)
-    for name, function in vars(time).items()
-    if callable(function)
-}
-# freezegun and `rebinding` swap any module attribute that is a real clock, so each is held in a partial.
-now: Callable[[], float] = partial(ORIGINALS["perf_counter"])
-wall = clocks.wall
+ORIGINALS, now, wall = clocks.ORIGINALS, clocks.now, clocks.wall
 pause: Callable[[float], None] = partial(ORIGINALS["sleep"])
 
 

@@ -7,7 +7,6 @@ are kept outside the repository for the next `missing` run.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,9 +18,7 @@ from cuemark.engine.recorder import Recorder
 from cuemark.errors import CassetteError
 from cuemark.providers.calls import Call
 from cuemark.wire import text
-from cuemark.wire.messages import Recording, Request, Response
-
-_RETRYING_SDK = re.compile(r"cohere|mistral|google-genai|gl-python", re.I)
+from cuemark.wire.messages import Recording, Response
 
 
 @dataclass(slots=True)
@@ -46,16 +43,6 @@ class Outcome:
     reused: int = 0  # of those replayed, how many an unsaved run had paid for
     not_saved: str = ""  # why, where the user might have expected otherwise
     notes: list[str] = field(default_factory=list)
-
-
-def is_retry(request: Request) -> bool:
-    """Whether an SDK may be repeating this call by itself. Some say so, and the rest are known by name."""
-    headers = request.headers
-    if "x-stainless-retry-count" in headers:
-        return headers["x-stainless-retry-count"] != "0"
-    if "amz-sdk-request" in headers:
-        return not re.search(r"attempt=1\b", headers["amz-sdk-request"])
-    return bool(_RETRYING_SDK.search(headers.get("user-agent", "") + headers.get("x-fern-sdk-name", "")))
 
 
 def _is_transient(response: Response) -> bool:
@@ -120,16 +107,32 @@ def _keep_for_later(uses: Sequence[Use], lookup: Lookup) -> int:
     return sum(1 for use in uses if use.recorder and is_good(use))
 
 
+def _with_recordings(uses: Sequence[Use], lookup: Lookup) -> list[Use]:
+    """The uses to store, each live one with its recording made."""
+    kept = _without_mended_attempts(uses)
+    live = [(use, use.keyed) for use in kept if use.recorder and use.keyed]
+    made = lookup.keying.recordings([(use.call, keyed) for use, keyed in live]) if live else []
+    for (use, _), recording in zip(live, made, strict=True):
+        use.recording = recording
+    return kept
+
+
+def share(uses: Sequence[Use], lookup: Lookup) -> None:
+    """Let other processes of this run use the answers so far, before it is known if they will be saved."""
+    _keep_for_later(_with_recordings(uses, lookup), lookup)
+
+
 def finish(
     uses: Sequence[Use], lookup: Lookup, options: Options, outcome: Outcome, *, passed: bool, drop: bool
 ) -> None:
     """Save a recording run if it should be, and say what happened in `outcome`."""
-    uses = _without_mended_attempts(uses)
-    live = [(use, use.keyed) for use in uses if use.recorder and use.keyed]
-    made = lookup.keying.recordings([(use.call, keyed) for use, keyed in live]) if live else []
-    for (use, _), recording in zip(live, made, strict=True):
-        use.recording = recording
-    outcome.reused = sum(use.is_new and not use.recorder for use in uses)
+    uses = _with_recordings(uses, lookup)
+    live = [use for use in uses if use.recorder]
+    outcome.reused = sum(
+        1
+        for use in uses
+        if use.is_new and not use.recorder and use.recording and not lookup.is_of_this_run(use.recording)
+    )
     stored = lookup.file.own() if lookup.file else []
     objection = _objection(uses, stored, lookup) if passed else "the test did not pass"
     if objection:
@@ -142,7 +145,11 @@ def finish(
     used = {id(use.recording) for use in uses}
     outdated = {id(use.replaces) for use in uses}
     drop = drop or options.record == "all"
-    dropped = [old for old in stored if id(old) not in used and (drop or id(old) in outdated)]
+    dropped = [
+        old
+        for old in stored
+        if id(old) not in used and (id(old) in outdated or (drop and not lookup.is_of_this_run(old)))
+    ]
     try:
         lookup.tiers.save(
             [(use.recording, use.is_new) for use in uses if use.recording], dropped, options.ttl

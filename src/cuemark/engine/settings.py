@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cuemark import clocks
 from cuemark.engine import options, runs
 from cuemark.errors import OptionError
 
@@ -38,6 +39,7 @@ class Run:
     root: str | None = None
     flags: Mapping[str, Any] = field(default_factory=dict)
     disabled: bool = False
+    started_at: float = field(default_factory=clocks.wall)
     test: Callable[[], str] = str  # the running test's id
     on_close: Callable[[Cassette], None] | None = None
 

@@ -22,6 +22,7 @@ from cuemark.engine.playback import Broken, Playback
 from cuemark.engine.read_ahead import AsyncReadAhead
 from cuemark.engine.recorder import Recorder
 from cuemark.intercept import active, guard, http_client
+from cuemark.wire.headers import from_wire
 from cuemark.wire.messages import Ending, Request, fold_headers
 
 _BUFFER_BYTES = 2**18
@@ -179,7 +180,7 @@ def install(module: Any) -> None:
             raise
         live = response.content
         decoded = getattr(live, "total_compressed_bytes", None) is not None
-        recorder.head(response.status, response.headers.items(), decoded=decoded)
+        recorder.head(response.status, from_wire(response.raw_headers), decoded=decoded)
         reader = AsyncReadAhead(_arrivals(live), recorder, _classify)
         response.content = _PulledBody(reader, None, reader.stop)
         if live.at_eof():

@@ -17,8 +17,9 @@ from urllib.parse import urlsplit
 from cuemark.engine import hosts
 from cuemark.engine.cassette import Cassette
 from cuemark.intercept import active
-from cuemark.providers.endpoints import OTHER, is_loopback, resolve
+from cuemark.providers.endpoints import is_loopback, resolve
 from cuemark.wire import text
+from cuemark.wire.messages import Request
 
 _WEB_PORTS = frozenset({80, 443, "80", "443", "http", "https"})
 _REQUEST_LINE = re.compile(rb"(GET|POST|PUT|PATCH|DELETE|HEAD|OPTIONS|CONNECT) (\S{1,8192}) HTTP/1\.[01]\r\n")
@@ -80,7 +81,8 @@ def _check_write(connection: Any, data: Any) -> None:
         return
     choice = hosts.chosen(endpoint.host, endpoint.port, cassette.options)
     is_own_server = endpoint.loopback and (
-        endpoint.port in cassette.own_ports or (not choice and endpoint.api is OTHER and not endpoint.known)
+        endpoint.port in cassette.own_ports
+        or (not choice and not hosts.has_model_content(Request("", target, {}), endpoint))
     )
     if (
         choice != "pass"

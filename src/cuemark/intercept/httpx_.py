@@ -9,7 +9,7 @@ from __future__ import annotations
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from cuemark.engine.cassette import Cassette
@@ -17,6 +17,7 @@ from cuemark.engine.playback import Broken, Playback
 from cuemark.engine.read_ahead import AsyncReadAhead, ReadAhead
 from cuemark.engine.recorder import Recorder
 from cuemark.intercept import active
+from cuemark.wire.headers import from_wire, to_wire
 from cuemark.wire.messages import Ending, Request, fold_headers
 
 # These answer inside the process. An LLM call that such an app makes has a client of its own.
@@ -24,6 +25,26 @@ _IN_PROCESS = frozenset(
     {"MockTransport", "ASGITransport", "WSGITransport", "_TestClientTransport", "MockOpenAITransport"}
 )
 _ERRORS = {"dropped": "RemoteProtocolError", "timeout": "ReadTimeout", "unreachable": "ConnectError"}
+
+
+@cache
+def _answers_in_process(kind: type) -> bool:
+    return any(base.__name__ in _IN_PROCESS for base in kind.__mro__)
+
+
+def _is_in_process(transport: Any) -> bool:
+    """Also through wrappers, such as one that retries, so long as each holds a single transport."""
+    for _ in range(8):
+        if _answers_in_process(transport.__class__):
+            return True
+        held = getattr(transport, "__dict__", {}).values()
+        inner = [
+            item for item in held if hasattr(item, "handle_request") or hasattr(item, "handle_async_request")
+        ]
+        if len(inner) != 1 or type(inner[0]).__module__.startswith("httpcore"):
+            break
+        transport = inner[0]
+    return False
 
 
 def _request(request: Any, body: bytes) -> Request:
@@ -98,7 +119,7 @@ def install(httpx: Any) -> None:
 
     def replayed(playback: Playback, request: Any, stream: Any) -> Any:
         return httpx.Response(
-            playback.response.status, headers=playback.headers(request.method), stream=stream
+            playback.response.status, headers=to_wire(playback.headers(request.method)), stream=stream
         )
 
     @contextmanager
@@ -116,7 +137,7 @@ def install(httpx: Any) -> None:
     def was_read(response: Any, recorder: Recorder) -> bool:
         """Note the head. A transport of the user's may have read, and so decoded, the body already."""
         recorder.head(
-            response.status_code, response.headers.multi_items(), decoded=response.is_stream_consumed
+            response.status_code, from_wire(response.headers.raw), decoded=response.is_stream_consumed
         )
         if response.is_stream_consumed:
             recorder.feed(response.content)
@@ -183,23 +204,14 @@ def install(httpx: Any) -> None:
                 raise translated(broken) from None
             return replayed(decision, request, AsyncStream(decision.achunks(timeout)))
 
-    in_process: dict[type, bool] = {}
-
     def patch(client: Any) -> None:
         original = client._transport_for_url
 
         def _transport_for_url(self: Any, url: Any) -> Any:
             transport = original(self, url)
-            if not active.innermost():
+            if not active.innermost() or _is_in_process(transport) or not (cassette := active.current()):
                 return transport
-            kind = type(transport)
-            if kind not in in_process:
-                in_process[kind] = any(base.__name__ in _IN_PROCESS for base in kind.__mro__)
-            return (
-                transport
-                if in_process[kind] or not (cassette := active.current())
-                else Transport(transport, cassette)
-            )
+            return Transport(transport, cassette)
 
         _transport_for_url.__wrapped__ = original  # type: ignore[attr-defined]
         client._transport_for_url = _transport_for_url

@@ -45,8 +45,10 @@ class InUse:
 
 
 class _Use:
-    def __init__(self, path: Path, given: Mapping[str, Any]) -> None:
+    def __init__(self, path: Path, given: Mapping[str, Any], *, repeats: bool = False) -> None:
         self._path, self._given = path, given
+        # A block that asks for `all` itself starts its file afresh. Others may be one of several in a run.
+        self._repeats = repeats or "record" not in given
         self._entered: list[InUse] = []
 
     def __enter__(self) -> Cassette:
@@ -54,7 +56,9 @@ class _Use:
         path = (
             self._path if self._path.is_absolute() else self._path.absolute()
         )  # the block may change folder
-        cassette = Cassette(path, run.resolve(self._given), test=run.test(), live=run.disabled)
+        chosen = run.resolve(self._given)
+        since = run.started_at if self._repeats and chosen.record == "all" else None
+        cassette = Cassette(path, chosen, test=run.test(), live=run.disabled, since=since)
         self._entered.append(InUse(cassette))
         return self._entered[-1].__enter__()
 
@@ -94,7 +98,7 @@ class _Use:
 
     def __call__(self, function: Function) -> Function:
         def fresh() -> _Use:
-            return _Use(self._path, self._given)
+            return _Use(self._path, self._given, repeats=True)
 
         def plain(*args: Any, **kwargs: Any) -> Any:
             with fresh():

@@ -21,6 +21,12 @@ from cuemark.plugin.project_files import Project
 from cuemark.store import reading
 from cuemark.store.calls import StoredCalls
 
+# The functions for which pytest makes each of these fixtures.
+_XUNIT = {
+    "setup_module": ["setup_module", "teardown_module", "setUpModule", "tearDownModule"],
+    "setup_class": ["setup_class", "teardown_class"],
+    "setUpClass": ["setUpClass", "tearDownClass"],
+}
 _HASH = re.compile(r"-[0-9a-f]{8}$")
 _CASE_HOOK = "def pytest_generate_tests"
 _IDLE = "its test did not use it, but a hook may give it the marker in another run"
@@ -206,7 +212,7 @@ class Judge:
 
     def _of_fixture(self, path: Path) -> Verdict | None:
         name = _HASH.sub("", path.stem).partition("[")[0].rpartition(".")[2]
-        if name in self._project.functions or name in self._project.quoted:
+        if name in self._project.quoted or not self._project.functions.isdisjoint(_XUNIT.get(name, [name])):
             return None
         # An installed plugin may define it.
         if any(name in self._project.module(source).words for source in self._project.files):

@@ -20,7 +20,10 @@ from cuemark.engine import options
 from cuemark.engine.cassette import Calls, Cassette
 from cuemark.errors import CassetteError, CassetteMiss, OptionError
 from cuemark.intercept.use import InUse
-from cuemark.plugin import configuration, naming, shared_fixtures
+from cuemark.plugin import configuration, naming
+from cuemark.plugin.failing import fail
+from cuemark.plugin.interruption import Interruption
+from cuemark.plugin.shared_fixtures import XUNIT, SharedFixture, upstream
 from cuemark.plugin.summary import Summary
 
 _CONFIG = "cassette_config"
@@ -51,6 +54,9 @@ class Runner:
         self.run.test, self.run.on_close = self._test_id, self._report
         self._config = config
         self._test: _Test | None = None
+        self._fixtures: list[SharedFixture] = []  # those that are set up
+        self._interruption = Interruption(self._unreported_miss)
+        config.add_cleanup(self._interruption.close)
 
     def _test_id(self) -> str:
         return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
@@ -81,10 +87,17 @@ class Runner:
         target = f"{source}::{item.nodeid.partition('::')[2]}"
         return f"pytest {shlex.quote(target)} --cassette-record={mode}"
 
-    def _cassette(self, path: Path, item: pytest.Item, chosen: options.Options, test: str = "") -> Cassette:
-        command = partial(self._command, item)
+    def _cassette(
+        self,
+        item: pytest.Item,
+        path: Path,
+        chosen: options.Options,
+        test: str = "",
+        since: float | None = None,
+    ) -> Cassette:
+        command, root = partial(self._command, item), self.root / naming.FOLDER
         return Cassette(
-            path, chosen, test=test, command=command, root=self.root / naming.FOLDER, live=self.run.disabled
+            path, chosen, test=test, command=command, root=root, live=self.run.disabled, since=since
         )
 
     def _configured(self, test: _Test) -> Mapping[str, Any]:
@@ -107,10 +120,10 @@ class Runner:
                 shared, marked = configuration.from_markers(item.iter_markers("cassette"))
                 chosen = self.run.resolve(marked, self._configured(test))
                 owner = f"{item.nodeid.partition('::')[0]}::{naming.name_of(item)}" if shared else ""
-                in_use = InUse(self._cassette(self.path_of(item), item, chosen, owner))
+                in_use = InUse(self._cassette(item, self.path_of(item), chosen, owner))
             except (CassetteError, OptionError) as error:
-                raise pytest.fail.Exception(str(error), pytrace=False) from None
-            in_use.__enter__()
+                fail(error)
+            in_use.__enter__().on_miss = self._interruption.arm
             test.in_use = in_use
         return test.in_use.cassette
 
@@ -132,13 +145,6 @@ class Runner:
             return watch(request)
         return self.cassette_for(request)
 
-    def _needs(self, item: Any, wanted: str, name: str) -> bool:
-        """Whether fixture `wanted` is `name`, or depends on it."""
-        if wanted == name:
-            return True
-        found = item.session._fixturemanager.getfixturedefs(wanted, item) or ()
-        return any(self._needs(item, other, name) for d in found for other in d.argnames if other != wanted)
-
     @cached_property
     def _users(self) -> dict[str, list[pytest.Item]]:
         users: dict[str, list[pytest.Item]] = {}
@@ -151,46 +157,43 @@ class Runner:
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, object, object]:
         __tracebackhide__ = True
         test, name, item = self._test, fixturedef.argname, request._pyfuncitem
-        if name == _CONFIG or fixturedef.func.__module__.startswith(
-            ("_pytest.", "pytest_asyncio.", "xdist.")
-        ):
+        is_builtin = fixturedef.func.__module__.startswith(("_pytest.", "pytest_asyncio.", "xdist."))
+        if name == _CONFIG or (is_builtin and not XUNIT.match(name)):
             return (yield)
-        is_config_input = bool(
-            test and (test.configuring or (test.config is None and self._needs(item, _CONFIG, name)))
-        )
         if fixturedef.scope == "function":
-            if test and not is_config_input:
+            if (
+                test
+                and not test.configuring
+                and (test.config is not None or name not in upstream(item, [_CONFIG]))
+            ):
                 self._open(test)
             return (yield)
-        if not test and not any(request.node in user.listchain() for user in self._users.get(name, ())):
+        users = [user for user in self._users.get(name, ()) if request.node in user.listchain()]
+        if not test and not users:
             return (yield)
 
+        fixture = SharedFixture(fixturedef, request, users)
+        self._fixtures.append(fixture)
+        request.addfinalizer(partial(self._fixtures.remove, fixture))
         try:
-            if test:
-                config = {} if is_config_input else self._configured(test)
-            else:
-                config = {} if self._needs(item, _CONFIG, name) else self._configured(_Test(item))
+            config = {} if name in upstream(item, [_CONFIG]) else self._configured(test or _Test(item))
             own = configuration.from_markers(item.iter_markers("cassette"))[1]
             scope = configuration.from_markers(request.node.iter_markers("cassette"))[1]
-            marked = {
-                **scope,
-                **{option: value for option, value in own.items() if option not in _NOT_INHERITED},
-            }
-            path = shared_fixtures.path_of(fixturedef, request, self.root)
-            cassette = self._cassette(path, item, self.run.resolve(marked, config))
+            marked = {**scope, **{option: own[option] for option in own.keys() - _NOT_INHERITED}}
+            make = partial(self._cassette, item, since=self.run.started_at)
+            report = partial(self._report, owner=f"fixture {name}")
+            return (yield from fixture.set_up(self.root, self.run.resolve(marked, config), make, report))
         except (CassetteError, OptionError) as error:
-            raise pytest.fail.Exception(str(error), pytrace=False) from None
-        return (
-            yield from shared_fixtures.set_up(
-                cassette, request, partial(self._report, owner=f"fixture {name}")
-            )
-        )
+            fail(error, request)
 
     def _phase(self) -> Generator[None, None, None]:
         """Let a phase run. Whatever it raises after a miss most likely followed from the miss."""
         __tracebackhide__ = True
         try:
-            yield
+            try:
+                yield
+            finally:
+                self._interruption.disarm()
         except (KeyboardInterrupt, pytest.exit.Exception):
             if self._test:
                 self._test.passed = False
@@ -202,16 +205,20 @@ class Runner:
             raise
         self._raise_miss(None)
 
+    def _unreported_miss(self) -> CassetteMiss | None:
+        test = self._test
+        return (
+            next(iter(test.in_use.cassette.misses[test.reported :]), None) if test and test.in_use else None
+        )
+
     def _raise_miss(self, error: BaseException | None) -> None:
         __tracebackhide__ = True
-        test = self._test
-        misses = test.in_use.cassette.misses if test and test.in_use else []
-        miss = error if isinstance(error, CassetteMiss) else None
-        if test and len(misses) > test.reported:
-            miss, test.reported, test.passed = misses[test.reported], len(misses), False
+        test, miss = self._test, self._unreported_miss()
+        if miss and test and test.in_use:
+            test.reported, test.passed = len(test.in_use.cassette.misses), False
+        miss = miss or (error if isinstance(error, CassetteMiss) else None)
         if miss:
-            # The SDK's frames say nothing about a miss, and their locals can hold keys.
-            raise pytest.fail.Exception(f"CassetteMiss: {miss}", pytrace=False) from None
+            fail(miss)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self) -> Generator[None, None, None]:
@@ -230,10 +237,15 @@ class Runner:
                 test.in_use.cassette.prompt_cache.verify_suite_setting()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield  # unittest's failures and subtests show only here
         if self._test and not report.passed:
             self._test.passed = False
+        if report.when == "call" and report.passed:
+            for fixture in self._fixtures:
+                fixture.has_passing_test |= fixture.is_used_by(item)
         return report
 
     @pytest.hookimpl(wrapper=True)
@@ -253,15 +265,16 @@ class Runner:
         if test.in_use:
             cassette = test.in_use.cassette
             test.in_use.__exit__(not test.passed)
+            self._interruption.disarm()
             late = cassette.misses[test.reported :] if test.passed else []
             try:
                 cassette.finish(passed=test.passed and test.ran, drop_unused=True)
             except CassetteError as error:
-                raise pytest.fail.Exception(str(error), pytrace=False) from None
+                fail(error)
             finally:
                 self._report(cassette, test.item.nodeid)
             if late:
-                pytest.fail(str(late[0]), pytrace=False)
+                fail(late[0])
 
     def end(self) -> None:
         """The test is over, even if an interrupt skipped its teardown."""
@@ -269,6 +282,9 @@ class Runner:
             self._test.passed = False
             self._close()
         self._test = None
+
+    def pytest_enter_pdb(self) -> None:
+        self._interruption.disarm()
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:

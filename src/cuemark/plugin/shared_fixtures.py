@@ -1,27 +1,63 @@
 """Cassettes of fixtures that outlive one test.
 
 Such a fixture has a cassette of its own, whichever test sets it up, so that each test can run alone.
-It is open during the fixture's setup and again during its teardown.
+It is open during the fixture's setup and again during its teardown. The tests' prompts may hold the
+fixture's answers, so the two must stay in step:
+
+- All xdist workers of a run get the same answers.
+- It is saved only if one of its tests passed.
+- `all` records it again only if all of its tests are run.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+import re
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from cuemark.engine.cassette import Cassette
+from cuemark.engine.options import Options
+from cuemark.errors import CassetteMiss
 from cuemark.intercept.use import InUse
 from cuemark.plugin import naming
+from cuemark.plugin.failing import fail
+from cuemark.store import disk
+
+# pytest turns `setup_class`, `setUpClass` and the like into fixtures with these names.
+XUNIT = re.compile(r"_(?:xunit|unittest)_(\w+?)_fixture_")
+
+
+def upstream(item: Any, names: Sequence[str]) -> set[str]:
+    """These fixtures, and all that they depend on. pytest has no public way to ask; tested with 9.2."""
+    found, waiting = set(), list(names)
+    while waiting:
+        if (name := waiting.pop()) not in found:
+            found.add(name)
+            for definition in item.session._fixturemanager.getfixturedefs(name, item) or ():
+                waiting += definition.argnames
+    return found
+
+
+def _variant(definition: pytest.FixtureDef[Any], item: Any) -> Iterator[str]:
+    """What tells this setup of the fixture from its others."""
+    if definition.argname in definition.argnames:  # it builds on the fixture that it overrides
+        overridden = item.session._fixturemanager.getfixturedefs(definition.argname, item)
+        yield f"override{overridden.index(definition)}"
+    if case := getattr(item, "callspec", None):
+        for name in sorted(upstream(item, [definition.argname]) & case.params.keys()):
+            value = case.params[name]
+            yield str(value if isinstance(value, str | int | float | None) else case.indices[name])
 
 
 def path_of(definition: pytest.FixtureDef[Any], request: Any, root: Path) -> Path:
-    name = definition.argname
-    if hasattr(request, "param"):
-        is_plain = isinstance(request.param, str | int | float | bool | None)
-        name += f"[{request.param if is_plain else request.param_index}]"
+    name = xunit[1] if (xunit := XUNIT.match(definition.argname)) else definition.argname
+    if variant := list(_variant(definition, request._pyfuncitem)):
+        name += f"[{','.join(variant)}]"
     node = request.node
     if definition.scope in ("module", "class"):
         owner = naming.name_of(node)
@@ -32,42 +68,79 @@ def path_of(definition: pytest.FixtureDef[Any], request: Any, root: Path) -> Pat
     return folder / naming.file_name(naming.FIXTURE_PREFIX + name)
 
 
-def set_up(
-    cassette: Cassette, request: Any, report: Callable[[Cassette], None]
-) -> Generator[None, object, object]:
-    """Wrap the setup of a fixture, and arrange the same for its teardown."""
-    __tracebackhide__ = True
-    in_use = InUse(cassette)
-    failed = True
-    reopened = False
+def _all_run(definition: pytest.FixtureDef[Any], request: Any, users: Sequence[pytest.Item]) -> bool:
+    config, is_local = request.config, definition.scope in ("module", "class")
+    home = request.node.path if is_local else config.rootpath / definition.baseid.partition("::")[0]
+    if config.args_source is pytest.Config.ArgsSource.ARGS:
+        given = (config.invocation_params.dir / argument for argument in config.args if "::" not in argument)
+        if not any(home.is_relative_to(path.resolve()) for path in given):
+            return False
+    return not getattr(config.option, "lf", False) and set(users) <= set(request.session.items)
 
-    def finish() -> None:
+
+class SharedFixture:
+    """One setup of such a fixture. `users` are the cassette tests that were collected for it."""
+
+    def __init__(
+        self, definition: pytest.FixtureDef[Any], request: Any, users: Sequence[pytest.Item]
+    ) -> None:
+        self._definition, self._request, self._users = definition, request, users
+        self.has_passing_test = False
+
+    def is_used_by(self, item: Any) -> bool:
+        """The request, unlike the item, also knows what was asked for by `getfixturevalue`."""
+        return self._definition.argname in getattr(getattr(item, "_request", None), "fixturenames", ())
+
+    def _turn(self, path: Path, options: Options) -> AbstractContextManager[Any]:
+        if options.record == "none" or not hasattr(self._request.config, "workerinput"):
+            return nullcontext()
+        return disk.locked(path.with_suffix(".setup"), timeout_s=-1)
+
+    def set_up(
+        self,
+        root: Path,
+        options: Options,
+        make: Callable[[Path, Options], Cassette],
+        report: Callable[[Cassette], None],
+    ) -> Generator[None, object, object]:
+        """Wrap the setup of the fixture, and arrange the same for its teardown."""
         __tracebackhide__ = True
-        if reopened:
-            in_use.__exit__()
-        try:
-            cassette.finish(passed=not failed, drop_unused=True)
-        finally:
-            report(cassette)
-        if cassette.misses and not failed:
-            pytest.fail(str(cassette.misses[0]), pytrace=False)
+        definition, request = self._definition, self._request
+        path = path_of(definition, request, root)
+        is_spared = options.record == "all" and not _all_run(definition, request, self._users)
+        options = replace(options, record="missing") if is_spared else options
+        is_set_up = False
 
-    def reopen() -> None:
-        nonlocal reopened
-        in_use.__enter__()
-        reopened = True
+        def finish() -> None:
+            __tracebackhide__ = True
+            if is_set_up:
+                in_use.__exit__()
+            if is_spared and any(call.replayed for call in cassette.calls):
+                cassette.outcome.notes.append(
+                    f"{path.name} was replayed, as not all tests of its fixture were run."
+                )
+            try:
+                with self._turn(path, options):
+                    cassette.finish(passed=is_set_up and self.has_passing_test, drop_unused=True)
+            finally:
+                report(cassette)
+            if is_set_up and cassette.misses:
+                fail(cassette.misses[0])
 
-    # Finalizers run last to first, so these two enclose the fixture's own.
-    request.addfinalizer(finish)
-    with in_use:
-        value = yield
-    request.addfinalizer(reopen)
-    if cassette.misses:
-        request._fixturedef.cached_result = (
-            None,
-            request._fixturedef.cache_key(request),
-            (cassette.misses[0], None),
-        )
-        raise cassette.misses[0]
-    failed = False
-    return value
+        with self._turn(path, options) as is_shared:
+            cassette = make(path, options)
+            in_use = InUse(cassette)
+            request.addfinalizer(finish)  # finalizers run last to first, so this follows the fixture's own
+            try:
+                with in_use:
+                    value = yield
+            except (Exception, CassetteMiss):
+                if not cassette.misses:
+                    raise
+            if is_shared:
+                cassette.share()
+        if cassette.misses:
+            fail(cassette.misses[0], request)
+        is_set_up = True
+        request.addfinalizer(in_use.__enter__)
+        return value

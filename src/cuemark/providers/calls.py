@@ -28,7 +28,9 @@ class Call:
     replayed: bool = False
     tenant: str = ""
     recorded_at: str | None = None
+    # Each is kept with the response that it was read from.
     _parsed: tuple[Response, list[Event]] | None = None
+    _usage: tuple[Response, Usage] | None = None
 
     @classmethod
     def of(cls, recording: Recording) -> Call:
@@ -78,9 +80,14 @@ class Call:
 
     @property
     def usage(self) -> Usage:
-        api = self.endpoint.api
-        usage = api.usage(self.events)
-        return usage if usage != Usage() else api.usage_in_headers(dict(self.response.headers))
+        api, response = self.endpoint.api, self.response
+        if self._usage is None or self._usage[0] is not response:
+            usage = api.usage(self.events)
+            self._usage = (
+                response,
+                usage if usage != Usage() else api.usage_in_headers(dict(response.headers)),
+            )
+        return self._usage[1]
 
     @property
     def text(self) -> str:

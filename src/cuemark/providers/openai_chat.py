@@ -40,7 +40,8 @@ def _messages(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
     for event in events:
         for choice in objects(event.get("choices")):
             if not choice.get("index"):
-                yield last([{"content": choice.get("text")}, choice.get("delta"), choice.get("message")])
+                found = choice.get("message") or choice.get("delta")
+                yield found if found and isinstance(found, dict) else {"content": choice.get("text")}
 
 
 class OpenAIChat(Api):
@@ -49,7 +50,8 @@ class OpenAIChat(Api):
     inert = frozenset({"metadata", "safety_identifier", "store"})
 
     def usage(self, events: Sequence[Event]) -> Usage:
-        found = last(event.get("usage") or dig(event, "x_groq", "usage") for event in events)
+        given = (event.get("usage") or dig(event, "x_groq", "usage") for event in reversed(events))
+        found = next((usage for usage in given if usage and isinstance(usage, dict)), {})
         elsewhere = count(found, "prompt_cache_hit_tokens", otherwise=count(found, "cached_tokens"))
         return Usage(
             count(found, "prompt_tokens"),
@@ -61,7 +63,7 @@ class OpenAIChat(Api):
     def text(self, events: Sequence[Event]) -> str:
         contents = (message.get("content") for message in _messages(events))
         # Mistral's reasoning models answer with a list of parts.
-        return joined(joined(part.get("text") for part in objects(item)) or item for item in contents)
+        return joined(joined(p.get("text") for p in objects(c)) if type(c) is list else c for c in contents)
 
     def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
         parts = ToolCallParts()

@@ -15,6 +15,7 @@ from typing import Any, cast
 import h11
 
 from cuemark.wire import jsonio
+from cuemark.wire.headers import to_wire
 from cuemark.wire.messages import Headers, Request, fold_headers
 
 MAX_BODY_BYTES = 256 * 1024 * 1024
@@ -117,7 +118,7 @@ class Connection(asyncio.Protocol):
         return self._http.our_state not in (h11.IDLE, h11.SEND_RESPONSE)
 
     def head(self, status: int, headers: Headers) -> None:
-        fields = [(name.encode(), value.encode()) for name, value in (*headers, *self.common_headers)]
+        fields = to_wire([*headers, *self.common_headers])
         self._send(h11.Response(status_code=status, headers=fields, reason=responses.get(status, "")))
 
     async def write(self, chunk: bytes) -> None:

@@ -26,6 +26,7 @@ from cuemark.providers.endpoints import resolve
 from cuemark.proxy import access
 from cuemark.proxy.connection import Connection
 from cuemark.proxy.upstreams import Upstreams
+from cuemark.wire.headers import from_wire
 from cuemark.wire.messages import Headers, Request
 from cuemark.wire.text import one_line
 
@@ -174,7 +175,7 @@ class Relay:
         is_served = not (recorder and recorder.instead)
         try:
             response = await self._send(request)
-            headers = response.headers.multi_items()
+            headers = [(name.lower(), value) for name, value in from_wire(response.headers.raw)]
             assert isinstance(response.stream, httpx2.AsyncByteStream)
             chunks: AsyncIterator[bytes] = aiter(response.stream)
             if recorder:

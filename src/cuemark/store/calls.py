@@ -57,7 +57,7 @@ class StoredCalls:
             try:
                 decoded = entry.decode(self.entries[index], partial(self._request, index))
             except MALFORMED as error:
-                raise document.damaged(self.path, f"call {index + 1} is malformed ({error!r})") from None
+                raise document.damaged(self.path, f"call {index} is malformed ({error!r})") from None
             self._recordings.setdefault(index, decoded)
         return self._recordings[index]
 
@@ -73,7 +73,7 @@ class StoredCalls:
                     self._requests.append(_expanded(self.entries[number].get("request"), self._history))
                 except MALFORMED:
                     problem = (
-                        f"call {number + 1} repeats text that no earlier call holds, as after an edit by hand"
+                        f"call {number} repeats text that no earlier call holds, as after an edit by hand"
                     )
                     raise document.damaged(self.path, problem) from None
         return self._requests[index]
@@ -88,7 +88,7 @@ class StoredCalls:
         try:
             return entry.decode_request(self.whole_request(index) or {})
         except MALFORMED as error:
-            raise document.damaged(self.path, f"request {index + 1} is malformed ({error!r})") from None
+            raise document.damaged(self.path, f"request {index} is malformed ({error!r})") from None
 
 
 def _expanded(request: Entry | None, history: repeats.History) -> Entry | None:

@@ -9,21 +9,19 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
-_LOCK_TIMEOUT_S = 120
-
 
 def path_digest(path: Path) -> str:
     return hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
 
 
-def locked(path: Path) -> AbstractContextManager[Any]:
+def locked(path: Path, timeout_s: float = 120) -> AbstractContextManager[Any]:
     """A lock on `path` among processes and threads. Its file stays out of the repository."""
     from filelock import FileLock
 
     user = os.getuid() if hasattr(os, "getuid") else "user"
     folder = Path(tempfile.gettempdir(), f"cuemark-locks-{user}")
     folder.mkdir(mode=0o700, exist_ok=True)
-    return FileLock(folder / path_digest(path), timeout=_LOCK_TIMEOUT_S)
+    return FileLock(folder / path_digest(path), timeout=timeout_s)
 
 
 def replace(path: Path, data: bytes) -> None:

@@ -27,6 +27,11 @@ def damaged(path: Path, problem: str, line: int | None = None) -> CassetteError:
     return CassetteError(f"Cannot read the cassette {where}: {problem}. {_REMEDY}", path=path, line=line)
 
 
+def _foreign(path: Path) -> CassetteError:
+    advice = "If vcrpy wrote it, convert it with `cuemark import`."
+    return CassetteError(f"{path} is not a cuemark cassette. {advice}", path=path)
+
+
 def _bodies(entry: Entry) -> list[Any]:
     return [entry.get(side, {}).get("json") for side in ("request", "response")]
 
@@ -42,12 +47,13 @@ def parse(data: bytes, path: Path) -> list[Entry]:
             ) from None
         if data.startswith(b"version https://git-lfs"):
             raise CassetteError(f"{path} is a Git LFS pointer. Run `git lfs pull`.", path=path) from None
+        if path.suffix in (".yaml", ".yml", ".gz") and not data.lstrip().startswith(b"{"):
+            raise _foreign(path) from None
         raise damaged(path, f"it is cut short or is not JSON in UTF-8 ({error.msg})", error.lineno) from None
     if type(document) is not dict or "cuemark" not in document:
-        raise CassetteError(
-            f"{path} is not a cuemark cassette. If vcrpy wrote it, convert it with `cuemark import`.",
-            path=path,
-        )
+        raise _foreign(path)
+    if type(document["cuemark"]) not in (int, float):
+        raise damaged(path, "its format version is not a number")
     if document["cuemark"] != VERSION:
         raise CassetteError(
             f"{path} has format version {document['cuemark']!r}, and this cuemark reads version {VERSION}. "
@@ -57,8 +63,8 @@ def parse(data: bytes, path: Path) -> list[Entry]:
     entries = document.get("calls")
     if type(entries) is not list:
         raise damaged(path, 'it has no list of "calls"')
-    reformatted = not data.startswith(_FIRST_LINE)
-    for number, entry in enumerate(entries, 1):
+    reformatted = not data.startswith(_FIRST_LINE + b"\n")
+    for number, entry in enumerate(entries):
         if (
             type(entry) is not dict
             or type(entry.get("key")) is not str

@@ -126,11 +126,13 @@ class CassetteFile(BothTiers):
                 same.setdefault(_identity(row.entry), []).append(row)
 
             def take(recording: Recording) -> Row | None:
-                """The row that this recording was read from, if the file still has it."""
+                """The row that holds this recording, if the file has one."""
                 entry = before.get(id(recording))
-                candidates = same.get(_identity(entry), []) if entry else []
+                identity = _identity(entry) if entry else (recording.key, str(recording.recorded_at))
+                candidates = same.get(identity, [])
                 for position, row in enumerate(candidates):
-                    if entry and row.entry["response"] == entry["response"]:
+                    entry = entry or Row.of(recording).entry  # another worker may have saved this very answer
+                    if row.entry["response"] == entry["response"]:
                         return candidates.pop(position)
                 return None
 

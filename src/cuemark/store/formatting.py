@@ -82,7 +82,7 @@ def restore(value: Any, written: str) -> Any:
             return [visit(element) for element in item]
         if _is_whole(item):
             numbers += 1
-            return float(item) if str(numbers - 1) in floats else item
+            return float(item) if str(numbers - 1) in floats else int(item)
         return item
 
     try:

@@ -96,7 +96,7 @@ def _foreign(parsed: Any, path: Path, size_bytes: int, allowance: Allowance) -> 
     if calls is None:
         raise NotACassette(f"{path} is not a cassette of cuemark, vcrpy or cassetter, nor HAR.", path=path)
     exchanges = []
-    for number, call in enumerate(calls, 1):
+    for number, call in enumerate(calls):
         try:
             exchanges.append(dialects.exchange(call, allowance))
         except dialects.MALFORMED as error:

@@ -76,6 +76,8 @@ def split(body: bytes, framing: Framing) -> list[bytes]:
 def event(chunk: bytes, framing: Framing) -> Any:
     """The JSON in one frame, or None. An AWS event is `{its type: its payload}`, as boto3 gives it."""
     if framing == "sse":
+        if chunk.startswith(b"data: {") and chunk.find(b"\n") == len(chunk) - 2 and b"\r" not in chunk:
+            return jsonio.parse(chunk[6:])
         return jsonio.parse(b"\n".join(_SSE_DATA.findall(chunk)) or chunk)
     if framing == "array":
         return jsonio.parse(chunk.lstrip(b"[, \t\r\n"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 
 from cuemark.wire.messages import Headers
@@ -36,6 +36,17 @@ def keyed(headers: Mapping[str, str], more: Collection[str] = ()) -> dict[str, s
     if not names and not more:
         return {}
     return {name: headers[name] for name in (*names, *more) if name in headers}
+
+
+def from_wire(pairs: Iterable[tuple[bytes, bytes]]) -> list[tuple[str, str]]:
+    """Latin-1, as in `http.client`, so that any bytes come back the same."""
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in pairs]
+
+
+def to_wire(headers: Headers) -> list[tuple[bytes, bytes]]:
+    return [
+        (name.encode("latin-1", "replace"), value.encode("latin-1", "replace")) for name, value in headers
+    ]
 
 
 def without_noise(headers: Headers, method: str, keep: Collection[str] = ()) -> list[tuple[str, str]]:

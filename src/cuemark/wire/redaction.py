@@ -60,7 +60,7 @@ class Redactor:
 
     def _learn(self, value: str) -> None:
         scheme, _, token = value.partition(" ")
-        if scheme.lower() in ("bearer", "basic", "token", "key"):
+        if re.fullmatch(r"bearer|basic|\S*(token|key|auth)", scheme, re.I):
             value = token.strip()
         if secrets.could_be_secret(value):
             self._remember(value)
@@ -92,14 +92,23 @@ class Redactor:
             elif self._is_secret_header(name):
                 self._learn(value)
 
-    def _by_name(self, data: bytes, kind: Framing, llm: bool) -> bytes:
+    def _by_name(self, data: bytes, kind: Framing, llm: bool, *, is_data: bool = False) -> bytes:
+        """`is_data` is for an ordinary API's answer, where `"authorization": "approved"` is no secret."""
         if not self._rules.fields and not secrets.may_have_fields(data):
             return data
-        found = list(secrets.fields(framing.event(data, kind), self._rules.fields, llm=llm))
-        for name, value in found:
+        changes = {}
+
+        def link(name: str, url: str) -> None:
+            if secrets.scrub_url(url, self._rules.fields, llm=False)[1]:
+                changes[name, url] = self.url(url, llm=False)
+
+        for name, value in secrets.fields(framing.event(data, kind), self._rules.fields, llm=llm, links=link):
+            is_plain_word = value.isalpha() and not secrets.could_be_secret(value)
+            if not (is_data and is_plain_word and name.lower() in ("authorization", "secret")):
+                changes[name, value] = REDACTED
             if name.lower() not in ("accept", "content-type", "user-agent"):
                 self._learn(value)
-        return edits.set_members(data, dict.fromkeys(found, REDACTED))
+        return edits.set_members(data, changes)
 
     def find(self, text: str) -> edits.Spans:
         """Where the secrets in `text` are."""
@@ -184,13 +193,15 @@ class Redactor:
         if kind == "eventstream":  # holds model output only
             return response
         if kind == "raw":
-            body = self._by_name(response.body, kind, llm)
+            body = self._by_name(response.body, kind, llm, is_data=not llm)
             if body == response.body:
                 return response
             return replace(
                 response, chunks=[body], offsets_ms=response.offsets_ms and response.offsets_ms[-1:]
             )
-        return replace(response, chunks=[self._by_name(chunk, kind, llm) for chunk in response.chunks])
+        return replace(
+            response, chunks=[self._by_name(chunk, kind, llm, is_data=not llm) for chunk in response.chunks]
+        )
 
     def response(self, response: Response, *, llm: bool) -> Response:
         """`response` without its secrets."""

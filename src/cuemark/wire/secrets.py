@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote_plus
@@ -11,8 +11,16 @@ from urllib.parse import unquote_plus
 REDACTED = "REDACTED"
 PLACEHOLDER = "cuemark-placeholder"
 
-_HEADER = re.compile(r"auth|cookie|secret|passw|credential|signature|jwt|key$|\bkey-|token$")
-_NOT_SECRET_HEADER = re.compile(r"idempotency|cache-key|websocket|authenticate|authority")
+_HEADER = re.compile(
+    r"auth\b|authori[sz]|authentication|cookie|secret|passw|credential|signature|jwt|key$|\bkey-|token$"
+)
+_NOT_SECRET_HEADER = re.compile(
+    r"idempotency|cache-key|websocket|(page|next|continuation|partition)-?(token|key)"
+)
+# Letters mixed with digits, or a UUID.
+_RANDOM = re.compile(
+    r"\b(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{12}|[\da-f]{8}(-[\da-f]{4}){3}-|_[A-Za-z\d]{20}"
+)
 _VARIABLE = re.compile(r"(^|_)(API_?KEY|KEY|KEY_ID|TOKEN|SECRET|PASSWORD|PAT)$|_BEARER_TOKEN_")
 _SURE_VARIABLE = re.compile(r"API|ACCESS|SECRET|PASSWORD")
 _FIELD = re.compile(
@@ -21,6 +29,10 @@ _FIELD = re.compile(
 )
 # Every name that `fields` looks for ends in one of these.
 _FIELD_ENDS = (
+    b'url"',
+    b'uri"',
+    b'endpoint"',
+    b'ication"',
     b'key"',
     b'string"',
     b'password"',
@@ -36,6 +48,7 @@ _PARAMETER = re.compile(r"key|token|sig|\w*signature|\w*credential|uploadid|subs
 _MODEL_CONTENT = frozenset(
     {
         *("messages", "contents", "input", "system", "systemInstruction", "instructions", "chat_history"),
+        *("prompt", "promptVariables"),
         *("choices", "content", "output", "candidates", "message", "delta", "item", "content_block"),
         *("parameters", "parametersJsonSchema", "input_schema", "inputSchema", "input_examples", "schema"),
         *("responseSchema", "responseJsonSchema", "format", "documents", "tool_results", "tool_calls"),
@@ -81,10 +94,11 @@ def is_secret_header(name: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def is_secret_variable(name: str, value: str) -> bool:
-    """`SORT_KEY=created_at_timestamp` is none: under a name that could be anything, it needs a digit."""
+    """Under a name that could be anything, such as `S3_KEY`, the value must look the part too."""
     if not _VARIABLE.search(name) or len(value) < 12 or value.startswith("/"):
         return False
-    return bool(_SURE_VARIABLE.search(name) or re.search(r"\d", value))
+    is_token = name.endswith("TOKEN") and re.search(r"\d", value)
+    return bool(_SURE_VARIABLE.search(name) or is_token or _RANDOM.search(value))
 
 
 def could_be_secret(value: str) -> bool:
@@ -99,8 +113,13 @@ def may_have_fields(data: bytes) -> bool:
     return any(map(data.lower().__contains__, _FIELD_ENDS))
 
 
-def fields(document: Any, more: Collection[str], *, llm: bool) -> Iterator[tuple[str, str]]:
-    """The name and value of each credential in a JSON body. `more` holds squashed names."""
+def fields(
+    document: Any, more: Collection[str], *, llm: bool, links: Callable[[str, str], None] | None = None
+) -> Iterator[tuple[str, str]]:
+    """The name and value of each credential in a JSON body. `more` holds squashed names.
+
+    `links` is told of each field that is a URL, which may have credentials in it.
+    """
     stack = [(document, "", False)]
     while stack:
         value, parent, is_content = stack.pop()
@@ -109,16 +128,25 @@ def fields(document: Any, more: Collection[str], *, llm: bool) -> Iterator[tuple
         elif isinstance(value, dict):
             for name, item in value.items():
                 if not isinstance(item, str):
-                    inside = is_content or (llm and name in _MODEL_CONTENT)
+                    # The `parameters` of an Azure data source are its settings, not a tool's schema.
+                    inside = is_content or (llm and name in _MODEL_CONTENT and parent != "data_sources")
                     if more or not inside:
                         stack.append((item, name, inside))
-                elif item and (squash(name) in more or (not is_content and _is_field(name, parent, llm))):
+                elif item and (
+                    squash(name) in more or (not is_content and _is_field(name, item, parent, llm))
+                ):
                     yield name, item
+                elif links and not is_content and squash(name).endswith(("url", "uri", "endpoint")):
+                    links(name, item)
 
 
-def _is_field(name: str, parent: str, llm: bool) -> bool:
+def _is_field(name: str, value: str, parent: str, llm: bool) -> bool:
     if parent == "headers":  # an MCP server's headers are all credentials, whatever their names
         return llm or is_secret_header(name.lower())
+    if parent == "authentication":
+        return name != "type"
+    if name == "token":
+        return bool(_RANDOM.search(value))
     if name == "value":
         return parent in ("domain_secrets", "client_secret")
     return bool(_FIELD.fullmatch(squash(name)))
@@ -128,13 +156,13 @@ def scrub_query(text: str, more: Collection[str] = (), *, llm: bool = True) -> t
     """A URL or form body without its credentials, and those credentials.
 
     `key=` is an API key at a provider, but elsewhere it may name a record. Outside LLM calls it
-    counts only when its value is as long as keys are.
+    counts only when its value looks random.
     """
     found = []
 
     def pair(match: re.Match[str]) -> str:
         name, value = squash(match[2]), unquote_plus(match[3])
-        if name in ("key", "token") and not llm and name not in more and len(value) < 16:
+        if name in ("key", "token") and not llm and name not in more and not _RANDOM.search(value):
             return match[0]
         if name not in more and not _FIELD.fullmatch(name) and not _PARAMETER.fullmatch(name):
             return match[0]

@@ -1,0 +1,21 @@
+"""Failing a test with our message alone. An SDK's frames say nothing, and their arguments can hold keys."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+import pytest
+
+from cuemark.errors import CassetteMiss
+
+
+def fail(error: BaseException, fixture_request: Any = None) -> NoReturn:
+    """With `fixture_request`, the fixture's other tests fail in the same way."""
+    failure = pytest.fail.Exception(
+        f"CassetteMiss: {error}" if isinstance(error, CassetteMiss) else str(error), False
+    )
+    if fixture_request:
+        # pytest remembers only what a fixture itself raised, and no BaseException. Tested with 9.2.
+        definition = fixture_request._fixturedef
+        definition.cached_result = (None, definition.cache_key(fixture_request), (failure, None))
+    raise failure from None
