@@ -204,7 +204,6 @@ def statuses(send, url, count):
         ([faults.rate_limit(), faults.server_error(skip=2)], [429, 200, 500, 200]),
         ([faults.overloaded(when=lambda call: b'"1"' in call.request.body)], [200, 503, 200, 200]),
     ],
-    ids=str,
 )
 def test_a_fault_picks_its_calls(injected, expected, send, server, record):
     server.respond = lambda request: json_reply(completion("ok"))
