@@ -3,31 +3,29 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
 
-class Rebinding:
-    """`pairs` are real functions with their stand-ins. Packages in `spared` keep the real ones.
+class _Sites:
+    """Where modules bind the watched functions. A search is slow, so one serves every `Rebinding`."""
 
-    A stand-in can outlive its use in a closure or a default value, so it must then act as the real one.
-    """
-
-    def __init__(self, pairs: Iterable[tuple[Any, Any]], spared: frozenset[str] = frozenset()) -> None:
-        pairs = list(pairs)
-        self._stand_ins = {id(real): stand_in for real, stand_in in pairs}
-        self._reals = {id(stand_in): real for real, stand_in in pairs}
-        self._either = self._stand_ins.keys() | self._reals.keys()
-        self._spared = spared
-        self._homes = {getattr(real, "__module__", "") for real, _ in pairs}
+    def __init__(self) -> None:
+        self._watched: set[int] = set()
+        self._homes: set[str] = set()
         self._modules: dict[str, Any] = {}
         self._spaces: dict[str, dict[str, Any]] = {}
         self._sizes: dict[str, int] = {}
-        self._sites: dict[str, list[str]] = {}  # the names in each module that are bound to either
-        self.is_on = False
+        self._sites: dict[str, list[str]] = {}
 
-    def _search(self) -> None:
+    def watch(self, real: Any, stand_in: Any) -> None:
+        self._watched |= {id(real), id(stand_in)}
+        self._homes.add(getattr(real, "__module__", ""))
+        self._sizes = {}
+
+    def search(self) -> Iterator[tuple[str, dict[str, Any], list[str]]]:
         """A module is searched again only if it is new, has grown, or may have had a function mocked."""
         if (modules := sys.modules.copy()) != self._modules:
             for name, module in modules.items():
@@ -41,20 +39,41 @@ class Rebinding:
         self._sizes = sizes
         for name in (*grown, *self._homes & self._spaces.keys()):
             space = self._spaces[name]
-            if not self._either.isdisjoint(map(id, space.values())):
+            if not self._watched.isdisjoint(map(id, space.values())):
                 self._sites[name] = [
-                    bound for bound, value in space.copy().items() if id(value) in self._either
+                    bound for bound, value in space.copy().items() if id(value) in self._watched
                 ]
+        return ((name, self._spaces[name], sites) for name, sites in self._sites.items())
+
+
+_lock = threading.RLock()
+_sites = _Sites()
+
+
+class Rebinding:
+    """`pairs` are real functions with their stand-ins. Packages in `spared` keep the real ones.
+
+    A stand-in can outlive its use in a closure or a default value, so it must then act as the real one.
+    """
+
+    def __init__(self, pairs: Iterable[tuple[Any, Any]], spared: frozenset[str] = frozenset()) -> None:
+        pairs = list(pairs)
+        self._stand_ins = {id(real): stand_in for real, stand_in in pairs}
+        self._reals = {id(stand_in): real for real, stand_in in pairs}
+        self._spared = spared
+        self.is_on = False
+        with _lock:
+            for pair in pairs:
+                _sites.watch(*pair)
 
     def switch(self, on: bool) -> None:
         if on == self.is_on:
             return
         self.is_on = on
-        self._search()
         swaps = self._stand_ins if on else self._reals
-        for name, sites in self._sites.items():
-            if not (on and name.partition(".")[0] in self._spared):
-                space = self._spaces[name]
-                for bound in sites:
-                    if (swap := swaps.get(id(space.get(bound)))) is not None:
-                        space[bound] = swap
+        with _lock:
+            for name, space, sites in _sites.search():
+                if not (on and name.partition(".")[0] in self._spared):
+                    for bound in sites:
+                        if (swap := swaps.get(id(space.get(bound)))) is not None:
+                            space[bound] = swap
