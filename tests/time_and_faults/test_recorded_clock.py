@@ -4,12 +4,13 @@ import asyncio
 import datetime as dt
 import os
 import time
-from dataclasses import replace
+from dataclasses import field, make_dataclass, replace
 from datetime import date, datetime
 
 import anthropic
 import anyio
 import boto3
+import openai
 import orjson
 import provider_shapes as shapes
 import pydantic
@@ -18,7 +19,7 @@ from scripted import chat, completion, json_reply, sse_reply
 from timed import FRAMES, freeze_time, rewrite, stopwatch
 
 import cuemark
-from cuemark import CassetteError, CassetteMiss
+from cuemark import CassetteError, CassetteMiss, faults
 
 THEN = "2021-03-04T23:30:05.250000-08:00"
 
@@ -208,7 +209,7 @@ def test_a_store_has_no_moment_to_show(replay):
 
 def test_pytests_own_timings_are_real(pytester):
     pytester.makepyfile("""
-        import datetime, pytest, time, urllib.request
+        import pytest, time, urllib.request
         from cuemark import faults
 
         @pytest.mark.cassette(clock="recorded", replay="virtual")
@@ -217,9 +218,9 @@ def test_pytests_own_timings_are_real(pytester):
             with pytest.raises(urllib.error.HTTPError) as raised:
                 urllib.request.urlopen("http://127.0.0.1:9/v1/chat/completions", b'{"model": "m"}')
             raised.value.close()
-            start = datetime.datetime.now()
+            start = time.perf_counter()
             time.sleep(3600)
-            assert datetime.datetime.now() - start == datetime.timedelta(hours=1)
+            assert time.perf_counter() - start >= 3600
 
         def test_a_fault_that_never_happens(cassette):
             cassette.inject(faults.stall(60))
@@ -269,3 +270,74 @@ def test_a_freeze_does_not_age_a_recording(send, server, record, replay):
         send(server.chat_url, chat())
     with freeze_time("2099-01-01"), replay(ttl=3600):
         assert send(server.chat_url, chat()).status == 200
+
+
+@pytest.mark.parametrize("factory", [datetime.now, datetime.today, date.today, time.time, time.time_ns])
+def test_a_default_factory_from_before_the_cassette_shows_the_moment(factory, aged, replay):
+    plain = make_dataclass("Plain", [("at", object, field(default_factory=factory))])
+    model = pydantic.create_model("Model", at=(object, pydantic.Field(default_factory=factory)))
+    owner = factory.__self__
+    aged()
+    with replay(clock="recorded"):
+        shown = getattr(owner, factory.__name__)()
+        assert plain().at == model().at == shown
+    assert factory.__self__ is owner
+    assert min(plain().at, model().at) > shown
+
+
+def test_a_captured_clock_takes_its_arguments_and_gives_way_to_a_freeze(aged, replay, now=datetime.now):
+    aged()
+    with replay(clock="recorded"):
+        assert now(tz=dt.UTC) == now(dt.UTC) == datetime.fromisoformat(THEN)
+        with pytest.raises(TypeError):
+            now("UTC")
+        with freeze_time("1999-09-09"):
+            assert date.today().year == 1999
+        assert now().year == 2021
+    assert now().year > 2021
+
+
+@pytest.mark.parametrize("failure", ["injected", "live"])
+def test_a_retry_leaves_the_dates_of_later_prompts_alone(failure, server, record, replay):
+    def work(cassette):
+        if failure == "injected":
+            cassette.inject(faults.server_error())
+        with openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused") as sdk:  # its back-off is random
+            return [sdk.chat.completions.create(**dated(turn)) for turn in "ab"]
+
+    if failure == "live":
+        server.reply(json_reply({}, 500, delay=0.01))
+    with record(clock="recorded", replay="virtual") as cassette:
+        live = work(cassette)
+    server.stop()
+    with replay(clock="recorded", replay="virtual") as cassette:
+        assert work(cassette) == live
+
+
+def test_workers_that_share_a_fixture_and_a_cassette_record_what_replays(pytester, server):
+    pytester.makepyfile(f"""
+        import datetime, json, pytest, urllib.request
+
+        pytestmark = pytest.mark.cassette("shared", clock="recorded")
+
+        def ask(text):
+            body = json.dumps({{"model": "m", "messages": [{{"role": "user", "content": text}}]}})
+            with urllib.request.urlopen("{server.chat_url}", body.encode()) as response:
+                return response.read()
+
+        @pytest.fixture(scope="module")
+        def plan():
+            return ask(f"plan {{datetime.datetime.now()}}")
+
+        @pytest.mark.parametrize("n", range(3))
+        def test_dated(n, plan):
+            ask("the same for all")
+            ask(f"{{n}} {{plan}} {{datetime.datetime.now()}}")
+    """)
+    pytester.runpytest_subprocess("-p", "no:asyncio", "-n2", "--cassette-record=all").assert_outcomes(
+        passed=3
+    )
+    assert sum(request.json["messages"][0]["content"].startswith("plan") for request in server.requests) == 1
+    server.stop()
+    pytester.inline_run("-p", "no:asyncio").assertoutcome(passed=3)
+    pytester.inline_run("-p", "no:asyncio", "-k", "2").assertoutcome(passed=1)

@@ -59,7 +59,7 @@ class _Pause:
     __name__ = "sleep"
 
     def __call__(self, seconds: float, /) -> None:
-        (virtual.pause if _is_backoff(seconds) else realtime.pause)(seconds)
+        (virtual.unrepeated.pause if _is_backoff(seconds) else realtime.pause)(seconds)
 
 
 def _sleep_for(real: Any) -> Any:
@@ -69,24 +69,29 @@ def _sleep_for(real: Any) -> Any:
         # Our own waits call this too, and are no back-off.
         if sys._getframe(1).f_globals is vars(realtime) or not _is_backoff(seconds):
             return await real(*arguments, **keywords)
-        await virtual.sleep(seconds)
+        await virtual.unrepeated.sleep(seconds)
         return arguments[1] if len(arguments) > 1 else keywords.get("result")
 
     return sleep
 
 
 @lru_cache(maxsize=4)
-def _sleeps(*reals: Any) -> Rebinding:
+def _rebinding(*reals: Any) -> Rebinding:
     return Rebinding([(realtime.ORIGINALS["sleep"], _Pause()), *((real, _sleep_for(real)) for real in reals)])
+
+
+def _sleeps() -> Rebinding:
+    return _rebinding(*(sys.modules[name].sleep for name in ("asyncio", "trio") if name in sys.modules))
+
+
+_sleeps()  # so that the first search, for the clocks, finds these too
 
 
 def expect(owner: object, has_happened: Callable[[], bool]) -> None:
     """The call that this thread or task is making will fail."""
     with _lock:
         if not _switched:
-            _switched.append(
-                _sleeps(*(sys.modules[name].sleep for name in ("asyncio", "trio") if name in sys.modules))
-            )
+            _switched.append(_sleeps())
             _switched[0].switch(True)
         _owners.add(owner)
         _failures.setdefault(threading.get_ident(), []).append(_Failure(owner, has_happened, _task()))

@@ -22,6 +22,10 @@ def _never_cut_short() -> NoReturn:
     raise AssertionError("a made-up answer is whole")
 
 
+def _is_failure(response: Response) -> bool:
+    return response.status >= 400 or response.ending in ("dropped", "timeout", "unreachable")
+
+
 class _Counted(Playback):
     """A playback on either kind of time, which knows how far the app has read."""
 
@@ -99,7 +103,7 @@ class Direction:
     def _playback(self, response: Response, overrun: Overrun, *, stalls: bool = False) -> _Counted:
         if self._is_virtual or (stalls and self._options.replay != "paced"):
             virtual.begin_call()
-            return _Counted(response, 1, overrun, virtual)
+            return _Counted(response, 1, overrun, virtual.unrepeated if _is_failure(response) else virtual)
         return _Counted(response, self._scale, overrun, realtime)
 
     def play(self, call: Call, overrun: Overrun) -> Playback:
@@ -117,9 +121,7 @@ class Direction:
                 except faults.Misfit as misfit:
                     self._injection.misfired(pending.fault, str(misfit))
             playback = self._playback(good, overrun)
-            if self._is_virtual and (
-                good.status >= 400 or good.ending in ("dropped", "timeout", "unreachable")
-            ):
+            if self._is_virtual and _is_failure(good):
                 self._expect_backoff(lambda: good.status >= 400 or playback.served == len(good.chunks))
             return playback
 

@@ -26,7 +26,10 @@ def _sources(lookup: Lookup, options: Options) -> Iterator[Sequence[Recording]]:
             'clock="recorded" reads its moment from the cassette file, and `store` replaces that file. '
             'With a store, use volatile="datetime".'
         )
-    if options.record != "all":
+    if options.record == "all":
+        if lookup.since is not None:  # another worker may have set up this fixture already
+            yield list(filter(lookup.is_of_this_run, [*lookup.file.own(), *lookup.unsaved.recordings()]))
+    else:
         yield fresh(lookup.file.own())
         yield fresh(lookup.file.recordings())
         # In replay, the moment of an expired recording lets the miss say that it has expired.

@@ -13,6 +13,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from types import SimpleNamespace
 
 from cuemark.engine import app_clocks, loops, realtime
 from cuemark.engine.threads import Threads
@@ -53,11 +55,11 @@ def now() -> float:
     return _now_us() / 10**6
 
 
-def _skip(microseconds: int) -> None:
+def _skip(is_gap: bool, microseconds: int) -> None:
     global _elapsed_us
     with _lock:
         _elapsed_us += microseconds
-        app_clocks.skip(microseconds)
+        app_clocks.skip(microseconds, is_gap)
 
 
 def begin_call() -> None:
@@ -98,7 +100,7 @@ def _waiting(seconds: float, wake: Callable[[], object]) -> Iterator[_Waiter]:
                 del _bids[thread]
 
 
-def pause(seconds: float) -> None:
+def pause(seconds: float, is_gap: bool = True) -> None:
     turn = threading.Event()
     with _waiting(seconds, turn.set) as waiter, _threads.paused():
         while True:
@@ -106,14 +108,14 @@ def pause(seconds: float) -> None:
                 if (left_us := waiter.deadline_us - _now_us()) <= 0:
                     return
                 if _may_skip(waiter):
-                    return _skip(left_us)
+                    return _skip(is_gap, left_us)
                 if (first := min(_bids.values())[0]) is not waiter:
                     first.wake()
             turn.wait(_NAP_S)
             turn.clear()
 
 
-async def sleep(seconds: float) -> None:
+async def sleep(seconds: float, is_gap: bool = True) -> None:
     """Only the first of a loop's waiters bids, and the rest wait for their turn."""
     loop, turn = loops.running(), realtime.event()
     queue = _queues.setdefault(loop.identity, [])
@@ -131,7 +133,7 @@ async def sleep(seconds: float) -> None:
                 if not _may_skip(waiter):
                     await realtime.sleep(_NAP_S)
                 elif (left_us := waiter.deadline_us - _now_us()) > 0:
-                    loop.skip(left_us, _skip)
+                    loop.skip(left_us, partial(_skip, is_gap))
         finally:
             waiter.left = True
             while queue and queue[0][0].left:
@@ -140,3 +142,7 @@ async def sleep(seconds: float) -> None:
                 queue[0][1]()
             else:
                 _queues.pop(loop.identity, None)
+
+
+# For waits that another run may not repeat: a back-off is random, and a mended attempt is not saved.
+unrepeated = SimpleNamespace(now=now, pause=partial(pause, is_gap=False), sleep=partial(sleep, is_gap=False))
