@@ -3,6 +3,7 @@
 import asyncio
 import datetime as dt
 import os
+import pickle
 import time
 from dataclasses import field, make_dataclass, replace
 from datetime import date, datetime
@@ -280,7 +281,7 @@ def test_a_default_factory_from_before_the_cassette_shows_the_moment(factory, ag
     aged()
     with replay(clock="recorded"):
         shown = getattr(owner, factory.__name__)()
-        assert plain().at == model().at == shown
+        assert plain().at == model().at == pickle.loads(pickle.dumps(factory))() == shown
     assert factory.__self__ is owner
     assert min(plain().at, model().at) > shown
 

@@ -10,8 +10,9 @@ from __future__ import annotations
 import ctypes
 import gc
 from collections.abc import Callable, Collection
-from functools import cache
-from types import BuiltinFunctionType, MethodType
+from functools import cache, partial
+from pkgutil import resolve_name
+from types import BuiltinFunctionType
 from typing import Any
 
 _METH_VARARGS_KEYWORDS = 3
@@ -49,13 +50,22 @@ def methods(classes: Collection[type], names: Collection[str]) -> list[Any]:
     ]
 
 
+class _Target(partial[Any]):
+    """A function is pickled as an attribute of its `__self__`, so this is pickled as the real owner."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        owner = self.args[0].__self__
+        name = f"{owner.__module__}:{owner.__qualname__}" if isinstance(owner, type) else owner.__name__
+        return resolve_name, (name,)
+
+
 class Redirection:
     """While it is on, `function` calls `stand_in(real, ...)`, which it only borrows from this object."""
 
     def __init__(self, function: Any, stand_in: Callable[..., Any]) -> None:
         self.function, self._own = function, _fields(function)[:]
         self.real = _new_function(*self._own[:3])  # this also keeps `__self__` alive
-        self._target = MethodType(stand_in, self.real)
+        self._target = _Target(stand_in, self.real)
 
     def switch(self, on: bool) -> None:
         fields = _fields(self.function)
