@@ -91,7 +91,7 @@ def test_a_dated_model_or_version_still_counts_in_the_url(path, again):
 
 
 def test_an_id_in_the_url_is_masked(again):
-    paths = [f"/v1/threads/{value}/runs?after={value}" for value in (OLD, NEW)]
+    paths = [f"/tenants/{value}/v1/chat/completions?after={value}" for value in (OLD, NEW)]
     assert again(chat(), chat(), "uuid", json_reply(completion(OLD)), paths).events == [completion(NEW)]
 
 
