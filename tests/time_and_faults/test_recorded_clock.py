@@ -3,9 +3,8 @@
 import asyncio
 import datetime as dt
 import os
-import pickle
 import time
-from dataclasses import field, make_dataclass, replace
+from dataclasses import replace
 from datetime import date, datetime
 
 import anthropic
@@ -21,6 +20,7 @@ from timed import FRAMES, freeze_time, rewrite, stopwatch
 
 import cuemark
 from cuemark import CassetteError, CassetteMiss, faults
+from cuemark.engine import settings
 
 THEN = "2021-03-04T23:30:05.250000-08:00"
 
@@ -273,29 +273,18 @@ def test_a_freeze_does_not_age_a_recording(send, server, record, replay):
         assert send(server.chat_url, chat()).status == 200
 
 
-@pytest.mark.parametrize("factory", [datetime.now, datetime.today, date.today, time.time, time.time_ns])
-def test_a_default_factory_from_before_the_cassette_shows_the_moment(factory, aged, replay):
-    plain = make_dataclass("Plain", [("at", object, field(default_factory=factory))])
-    model = pydantic.create_model("Model", at=(object, pydantic.Field(default_factory=factory)))
-    owner = factory.__self__
-    aged()
-    with replay(clock="recorded"):
-        shown = getattr(owner, factory.__name__)()
-        assert plain().at == model().at == pickle.loads(pickle.dumps(factory))() == shown
-    assert factory.__self__ is owner
-    assert min(plain().at, model().at) > shown
+def test_using_another_tests_older_call_leaves_a_tests_moment_alone(send, server, replay):
+    def run(test, *prompts, **options):
+        settings.current().test = lambda: test
+        with replay(clock="recorded", **options):
+            for prompt in prompts:
+                send(server.chat_url, dated(prompt) if prompt == "dated" else chat(prompt))
 
-
-def test_a_captured_clock_takes_its_arguments_and_gives_way_to_a_freeze(aged, replay, now=datetime.now):
-    aged()
-    with replay(clock="recorded"):
-        assert now(tz=dt.UTC) == now(dt.UTC) == datetime.fromisoformat(THEN)
-        with pytest.raises(TypeError):
-            now("UTC")
-        with freeze_time("1999-09-09"):
-            assert date.today().year == 1999
-        assert now().year == 2021
-    assert now().year > 2021
+    run("a", "greeting", record="missing")
+    run("b", "dated", record="all")
+    run("b", "dated", "greeting", record="missing")
+    run("b", "dated", "greeting")
+    assert len(server.requests) == 2
 
 
 @pytest.mark.parametrize("failure", ["injected", "live"])

@@ -4,7 +4,6 @@
   clock there instead.
 - `datetime` and `date` stay the classes that they are. freezegun swaps them for subclasses, which
   SDKs, pydantic and orjson do not take for dates, and which cannot spare a request signer.
-- A stopped wall clock also reaches functions captured earlier, as in `default_factory=datetime.now`.
 - Callers in `_SPARED` get the real time: they sign requests, time tests, or wait on the system.
 - Under the test's own `freeze_time` all of this stands aside, and a skip moves the frozen time.
 """
@@ -25,7 +24,7 @@ from typing import Any
 
 from wrapt import register_post_import_hook, wrap_function_wrapper
 
-from cuemark.engine import captured, realtime
+from cuemark.engine import realtime
 from cuemark.engine.rebinding import Rebinding
 
 _SPARED = frozenset(
@@ -139,37 +138,6 @@ def _switch(on: bool) -> None:
             ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
 
 
-def _captured(real: Any, *arguments: Any, **keywords: Any) -> Any:
-    value, caller = real(*arguments, **keywords), sys._getframe().f_back or sys._getframe()
-    if not _is_app(caller) or str(caller.f_globals.get("__name__")).startswith("cuemark."):
-        return value
-    if real.__name__ in _SHOWN:
-        return _SHOWN[real.__name__](real)
-    if real.__name__ == "utcnow":
-        return real.__self__.fromtimestamp(_wall(), UTC).replace(tzinfo=None)
-    return real.__self__.fromtimestamp(_wall(), *arguments, **keywords)
-
-
-_redirections: list[captured.Redirection] = []
-_modules_searched = 0
-
-
-def _redirect(on: bool) -> None:
-    global _modules_searched
-    # time-machine writes to the same functions, and the two together could crash the interpreter.
-    if on and "_time_machine" in sys.modules:
-        return
-    if on and _modules_searched != len(sys.modules):  # the search visits every object
-        _modules_searched = len(sys.modules)
-        held = captured.methods(set(_OWNERS.values()), _OWNERS)
-        known = {id(function) for made in _redirections for function in (made.function, made.real)}
-        for function in (*held, realtime.ORIGINALS["time"], realtime.ORIGINALS["time_ns"]):
-            if id(function) not in known:
-                _redirections.append(captured.Redirection(function, _captured))
-    for redirection in _redirections:
-        redirection.switch(on)
-
-
 _own_zone: list[str | None] = []  # the process's TZ, while another is set
 
 
@@ -197,8 +165,6 @@ def _settle(*, aside: bool = False) -> None:
         on = bool(_showings) and not aside and realtime.freeze() is None
         stopped = next((s for s in reversed(_showings) if s.moment_us is not None and on), None)
         if stopped is not _stopped:
-            if not (stopped and _stopped):
-                _redirect(stopped is not None)
             _stopped = stopped
             _set_zone(stopped)
         if not _showings:

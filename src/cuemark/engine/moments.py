@@ -30,6 +30,7 @@ def _sources(lookup: Lookup, options: Options) -> Iterator[Sequence[Recording]]:
         if lookup.since is not None:  # another worker may have set up this fixture already
             yield list(filter(lookup.is_of_this_run, [*lookup.file.own(), *lookup.unsaved.recordings()]))
     else:
+        yield fresh(lookup.file.own_alone())  # a call that another test recorded has that test's moment
         yield fresh(lookup.file.own())
         yield fresh(lookup.file.recordings())
         # In replay, the moment of an expired recording lets the miss say that it has expired.

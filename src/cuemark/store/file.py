@@ -100,6 +100,11 @@ class CassetteFile(BothTiers):
         """The calls that list this test, or list none."""
         return list(map(self._calls.recording, self._own()))
 
+    def own_alone(self) -> list[Recording]:
+        """The calls that list this test and no other."""
+        entries = self._calls.entries
+        return [self._calls.recording(i) for i in self._own() if entries[i].get("tests") == [self._test]]
+
     def count_unused(self, used: Iterable[Recording | None]) -> int:
         """How many of `own()` are not among `used`. It decodes nothing."""
         identities = set(map(id, used))
