@@ -74,7 +74,7 @@ def serving(handle):
             running.shutdown()
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_recording_through_tls(client, secure, record, replay):
     secure.reply(sse_reply(delta("a"), 0.02, DONE), sse_reply(delta("b"), 30))
     for cassette in (record, replay):
@@ -207,7 +207,7 @@ def through_urllib(url, proxy):
         return json.load(response)
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("tls", [False, True], ids=["http", "https"])
 @pytest.mark.parametrize(
     "post",

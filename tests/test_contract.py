@@ -1,8 +1,10 @@
 """What must hold on every HTTP library."""
 
+import gc
 import gzip
 import json
 import time
+import warnings
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,9 +18,7 @@ from cuemark import CassetteMiss, CassetteWarning
 STREAMED = chat(stream=True)
 EVENTS = [delta(word) for word in ("one ", "two ", "three ", "four ", "five")]
 # A reader that leaves a stream early abandons httpx's own generators, with or without a cassette.
-LEAVES_EARLY = pytest.mark.filterwarnings(
-    "ignore::pytest.PytestUnraisableExceptionWarning", "ignore::ResourceWarning"
-)
+LEAVES_EARLY = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
 
 def spaced(events, gap):
@@ -253,6 +253,19 @@ def test_past_a_limit_the_app_gets_its_whole_stream_and_nothing_is_saved(client,
         assert client.send(server.chat_url, STREAMED).body == b"".join(events)
     assert not path.exists()
     assert cassette.calls[0].frames == []
+
+
+def test_nothing_is_left_open(client, server, record, replay):
+    server.reply(json_reply(completion("a")), sse_reply(*EVENTS, DONE))
+    gc.collect()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ResourceWarning)
+        for cassette in (record, replay):
+            with cassette():
+                client.send(server.chat_url, chat())
+                client.send(server.chat_url, STREAMED)
+        gc.collect()
+    assert [str(warning.message) for warning in caught] == []
 
 
 def test_the_tests_own_loopback_server_stays_live(client, server, replay):

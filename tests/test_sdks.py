@@ -28,7 +28,6 @@ VARIABLES = [*VARIABLES.split(), "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
 pytestmark = pytest.mark.filterwarnings(
     "ignore:Inheritance class AiohttpClientSession",
     "ignore:'asyncio.iscoroutinefunction' is deprecated",
-    "ignore::ResourceWarning",
     "ignore::pytest.PytestUnraisableExceptionWarning",
 )
 

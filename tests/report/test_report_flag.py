@@ -17,7 +17,7 @@ def project(pytester, server):
             roles = ["system", "user", "assistant", "user"]
             messages = [{{"role": role, "content": text}} for role, text in zip(roles, texts)]
             body = json.dumps({{"model": "m", "messages": messages, **fields}}).encode()
-            urllib.request.urlopen(urllib.request.Request({server.chat_url!r}, body, headers)).close()
+            urllib.request.urlopen(urllib.request.Request({server.chat_url!r}, body, headers)).read()
 
         def broken():
             ask("09:00:00 {LONG}", "One")

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
 import pytest
-from freezegun import freeze_time
+from freezing import freeze_time
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scripted import chat, completion, json_reply

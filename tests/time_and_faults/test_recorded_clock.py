@@ -15,8 +15,9 @@ import orjson
 import provider_shapes as shapes
 import pydantic
 import pytest
+from freezing import freeze_time
 from scripted import chat, completion, json_reply, sse_reply
-from timed import FRAMES, freeze_time, rewrite, stopwatch
+from timed import FRAMES, rewrite, stopwatch
 
 import cuemark
 from cuemark import CassetteError, CassetteMiss, faults

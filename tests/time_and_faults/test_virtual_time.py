@@ -15,8 +15,9 @@ import httpx2
 import pytest
 import trio
 import trio.testing
+from freezing import freeze_time
 from scripted import chat, completion, json_reply, sse_reply
-from timed import FRAMES, STREAMED, freeze_time, real_seconds, record_streams, stopwatch
+from timed import FRAMES, STREAMED, real_seconds, record_streams, stopwatch
 
 import cuemark
 
@@ -274,6 +275,12 @@ def test_trios_own_mock_clock_is_moved_too(server, path, replay):
 
     with replay(replay="virtual"):
         assert trio.run(main, clock=trio.testing.MockClock()) == pytest.approx(60, abs=1.5)
+
+
+def test_paced_replay_does_not_wait_on_a_mock_clock_that_stands_still(server, path, replay):
+    record_streams(server, path, [0.01 * (n + 1) for n in range(len(MINUTE))])
+    with replay(replay="paced"):
+        assert len(trio.run(arrivals, server.chat_url, clock=trio.testing.MockClock())) == len(MINUTE)
 
 
 def test_a_live_call_is_not_timed_out_by_a_replay_beside_it(server, path, record, replay):

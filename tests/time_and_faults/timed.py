@@ -1,13 +1,11 @@
 """Cassettes with chosen timings, and a stopwatch that no cassette can move."""
 
-import sys
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from time import CLOCK_MONOTONIC, clock_gettime
 from types import SimpleNamespace
 
-import freezegun
 from clients import BY_NAME
 from scripted import DONE, chat, delta, sse_reply
 
@@ -23,29 +21,6 @@ def stopwatch():
     watch, start = SimpleNamespace(), real_seconds()
     yield watch
     watch.seconds = real_seconds() - start
-
-
-def freeze_time(moment, **options):
-    """freezegun loads all that a lazy module offers, and some SDKs' models cannot be built under it."""
-    ours = {
-        *sys.stdlib_module_names,
-        "_pytest",
-        "pluggy",
-        "pytest",
-        "aiohttp",
-        "anyio",
-        "cuemark",
-        "httpx",
-        "httpx2",
-        "trio",
-        "urllib3",
-    }
-    lazy = {
-        name.partition(".")[0]
-        for name, module in sys.modules.copy().items()
-        if "__getattr__" in getattr(module, "__dict__", ())
-    }
-    return freezegun.freeze_time(moment, ignore=sorted(lazy - ours), **options)
 
 
 def rewrite(path, change):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import threading
 import time
@@ -56,8 +57,14 @@ def from_any_thread(callback: Callable[[], object]) -> Callable[[], object]:
     return partial(sys.modules["asyncio"].get_running_loop().call_soon_threadsafe, callback)
 
 
+def _is_trio_stopped() -> bool:
+    """Whether a MockClock is in use that moves only when the test says so."""
+    clock = (trio := running_trio()) and trio.lowlevel.current_clock()
+    return getattr(clock, "rate", 1) == 0 and getattr(clock, "autojump_threshold", 0) == math.inf
+
+
 async def sleep(seconds: float) -> None:
-    if freeze() is None:
+    if freeze() is None and not _is_trio_stopped():
         await (running_trio() or sys.modules["asyncio"]).sleep(seconds)
         return
     # The test has frozen the loop's clock, so a timer of the loop would never fire.
