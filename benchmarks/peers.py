@@ -119,7 +119,7 @@ def sdk_parse_ms():
 
 def pytest_ms(folder, *arguments):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments]
-    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONDONTWRITEBYTECODE": ""}
     return timed(
         lambda: subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
     )

@@ -204,14 +204,16 @@ def install(httpx: Any) -> None:
                 raise translated(broken) from None
             return replayed(decision, request, AsyncStream(decision.achunks(timeout)))
 
+    usual = (httpx.HTTPTransport, httpx.AsyncHTTPTransport)
+
     def patch(client: Any) -> None:
         original = client._transport_for_url
 
         def _transport_for_url(self: Any, url: Any) -> Any:
             transport = original(self, url)
-            if not active.innermost() or _is_in_process(transport) or not (cassette := active.current()):
+            if type(transport) not in usual and (not active.innermost() or _is_in_process(transport)):
                 return transport
-            return Transport(transport, cassette)
+            return Transport(transport, cassette) if (cassette := active.current()) else transport
 
         _transport_for_url.__wrapped__ = original  # type: ignore[attr-defined]
         client._transport_for_url = _transport_for_url

@@ -32,6 +32,35 @@ class Row:
         return cls(encoded, encoded.pop("request", None), list(tests))
 
 
+class _Requests:
+    """Apart from the recordings that refer to it, so that a closed cassette is freed without a collection."""
+
+    def __init__(self, path: Path, entries: list[Entry]) -> None:
+        self._path, self._entries = path, entries
+        self._whole: list[Entry | None] = []
+        self._history = repeats.History()
+        self._lock = threading.Lock()
+
+    def whole(self, index: int) -> Entry | None:
+        """The request part of an entry, with its repeats filled in."""
+        with self._lock:
+            while (number := len(self._whole)) <= index:
+                try:
+                    self._whole.append(_expanded(self._entries[number].get("request"), self._history))
+                except MALFORMED:
+                    problem = (
+                        f"call {number} repeats text that no earlier call holds, as after an edit by hand"
+                    )
+                    raise document.damaged(self._path, problem) from None
+        return self._whole[index]
+
+    def decoded(self, index: int) -> Request:
+        try:
+            return entry.decode_request(self.whole(index) or {})
+        except MALFORMED as error:
+            raise document.damaged(self._path, f"request {index} is malformed ({error!r})") from None
+
+
 class StoredCalls:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -48,14 +77,12 @@ class StoredCalls:
         self.exists = data is not None
         self.entries = [] if data is None else document.parse(data, path)
         self._recordings: dict[int, Recording] = {}
-        self._requests: list[Entry | None] = []
-        self._history = repeats.History()
-        self._lock = threading.Lock()
+        self._requests = _Requests(path, self.entries)
 
     def recording(self, index: int) -> Recording:
         if index not in self._recordings:
             try:
-                decoded = entry.decode(self.entries[index], partial(self._request, index))
+                decoded = entry.decode(self.entries[index], partial(self._requests.decoded, index))
             except MALFORMED as error:
                 raise document.damaged(self.path, f"call {index} is malformed ({error!r})") from None
             self._recordings.setdefault(index, decoded)
@@ -65,30 +92,11 @@ class StoredCalls:
         """The recordings that have been asked for, with their positions."""
         return list(self._recordings.items())
 
-    def whole_request(self, index: int) -> Entry | None:
-        """The request part of an entry, with its repeats filled in."""
-        with self._lock:
-            while (number := len(self._requests)) <= index:
-                try:
-                    self._requests.append(_expanded(self.entries[number].get("request"), self._history))
-                except MALFORMED:
-                    problem = (
-                        f"call {number} repeats text that no earlier call holds, as after an edit by hand"
-                    )
-                    raise document.damaged(self.path, problem) from None
-        return self._requests[index]
-
     def rows(self) -> list[Row]:
         return [
-            Row(stored, self.whole_request(index), list(map(str, stored.get("tests", ()))))
+            Row(stored, self._requests.whole(index), list(map(str, stored.get("tests", ()))))
             for index, stored in enumerate(self.entries)
         ]
-
-    def _request(self, index: int) -> Request:
-        try:
-            return entry.decode_request(self.whole_request(index) or {})
-        except MALFORMED as error:
-            raise document.damaged(self.path, f"request {index} is malformed ({error!r})") from None
 
 
 def _expanded(request: Entry | None, history: repeats.History) -> Entry | None:
