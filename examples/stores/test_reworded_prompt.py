@@ -23,7 +23,7 @@ def _embedding_model():
     try:
         cuemark.EmbeddingMatcher()
     except cuemark.CassetteError as error:
-        needs.missing(f"the embedding model. {error}")
+        needs.embedding_model(error)
 
 
 def test_the_prompt_as_recorded():

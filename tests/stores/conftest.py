@@ -45,7 +45,7 @@ def embedding():
     try:
         cuemark.EmbeddingMatcher()
     except cuemark.CassetteError as error:
-        needs.missing(f"the embedding model. {error}")
+        needs.embedding_model(error)
     return "embedding"
 
 
