@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from importlib import import_module
 
 import pytest
 
@@ -11,9 +12,13 @@ def missing(what):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
+def before_python_3_15(name):
+    """A module that has no release for later Pythons."""
+    return pytest.importorskip(name) if sys.version_info >= (3, 15) else import_module(name)
+
+
 def embedding_model(error):
-    if sys.version_info >= (3, 15):
-        pytest.importorskip("onnxruntime", reason="onnxruntime has no build for this Python")
+    before_python_3_15("onnxruntime")
     missing(f"the embedding model. {error}")
 
 

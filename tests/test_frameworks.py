@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+import needs
 import provider_shapes as shapes
 import pytest
 from scripted import DONE, completion, delta, json_reply, sse_reply
@@ -38,7 +39,7 @@ def pydantic_ai_agent(url):
 
 
 def litellm_agent(url):
-    import litellm
+    litellm = needs.before_python_3_15("litellm")
 
     async def work():
         given = {"model": "openai/m", "api_base": url, "api_key": "dummy"}

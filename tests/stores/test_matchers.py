@@ -121,6 +121,7 @@ def test_the_model_may_be_a_folder(embedding, tmp_path):
     assert score(EmbeddingMatcher(tmp_path), *pair) == score(EmbeddingMatcher(), *pair) > 0.5
 
 
+@pytest.mark.usefixtures("embedding")
 def test_a_damaged_model_is_named(tmp_path):
     for name in ("model.onnx", "tokenizer.json"):
         (tmp_path / name).write_text("cut sho")
@@ -128,6 +129,7 @@ def test_a_damaged_model_is_named(tmp_path):
         score(EmbeddingMatcher(tmp_path), "sort the list", "order the list")
 
 
+@pytest.mark.usefixtures("embedding")
 def test_a_model_that_is_not_on_disk_gives_the_command_to_fetch_it():
     with pytest.raises(CassetteError, match="hf download example/absent onnx"):
         EmbeddingMatcher("example/absent")
