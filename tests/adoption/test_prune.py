@@ -30,7 +30,10 @@ def test_cases(model): pass
 @pytest.mark.parametrize("device", ["cpu"] + sys.argv[99:])
 def test_computed(device): pass
 
+def setUpModule(): pass
+
 class TestGroup:
+    def teardown_class(cls): pass
     def test_method(self): pass
 
 @pytest.mark.cassette("team")
@@ -49,6 +52,7 @@ OWNED = [
         for name in ("test_passes", "test_fails", "test_skipped", "test_cases[a]", "test_cases[b]")
     ),
     *(f"{APP}/{name}" for name in ("TestGroup.test_method", "fixture.corpus")),
+    *(f"{APP}/fixture.{name}" for name in ("setup_module", "TestGroup.setup_class")),
     *(f"{APP}/{name}" for name in ("test_computed[cpu]", "test_explicit")),
     "tests/test_optional/test_any",
     "team",
