@@ -272,6 +272,12 @@ def test_uploads_embeddings_and_audio(server, with_keys, replay, path):
         work(b"\x00\xff other")
 
 
+def test_an_sdks_call_that_names_a_model_is_captured_at_any_path(server, replay):
+    with pytest.raises(CassetteMiss), replay():
+        ollama.Client(host=server.url).show("m")
+    assert server.requests == []
+
+
 def test_a_bedrock_stream_is_readable_in_the_file(server, with_keys, path):
     server.reply(shapes.invoke(True))
     with_keys(lambda: run(invoke, server.url, "sync", True))

@@ -51,8 +51,11 @@ def is_llm_call(request: Request, endpoint: Endpoint, document: Any) -> bool:
     if endpoint.known or endpoint.model or _LLM_PATH.search(endpoint.path):
         return True
     # The test's own app may well have a route called /api/chat or /v1/files, but not these fields.
-    if isinstance(document, dict) and ("model" in document or document.keys() >= {"purpose", "file"}):
-        return endpoint.api is not OTHER or bool(_API_PATH.search(endpoint.path))
+    has_fields = isinstance(document, dict) and (
+        "model" in document or document.keys() >= {"purpose", "file"}
+    )
+    if has_fields and (endpoint.api is not OTHER or _API_PATH.search(endpoint.path)):
+        return True
     headers = request.headers
     return "anthropic-version" in headers or bool(_LLM_SDK.search(headers.get("user-agent", "")))
 
@@ -64,7 +67,7 @@ def has_model_content(request: Request, endpoint: Endpoint) -> bool:
 
 def may_be_llm_call(request: Request, endpoint: Endpoint) -> bool:
     """Whether some body would make this an LLM call."""
-    return is_llm_call(request, endpoint, None) or is_llm_call(request, endpoint, {"model": None})
+    return is_llm_call(request, endpoint, {"model": None})
 
 
 def role(request: Request, endpoint: Endpoint, document: Any, options: Options) -> Role:
