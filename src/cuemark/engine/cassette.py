@@ -34,7 +34,7 @@ Decision = Playback | Recorder | None
 
 
 class Calls:
-    """Some calls, and the checks on them. This is what `cuemark.load` gives."""
+    """Some calls, and the checks on them."""
 
     def __init__(self, path: Path, calls: list[Call]) -> None:
         self.path = path
@@ -166,8 +166,7 @@ class Cassette(Calls):
         return self._record(call, found, is_retry)
 
     def _tenant(self, request: Request) -> str:
-        given = self.options.tenant
-        tenant = given if isinstance(given, str) else given(request)
+        tenant = self.options.tenant_of(request)
         if not isinstance(tenant, str):
             raise CassetteError(f"The `tenant` function returned {type(tenant).__name__}, not a string.")
         return tenant

@@ -161,7 +161,7 @@ def explain(missing: NotFound, lookup: Lookup, options: Options, path: Path, roo
         age = age_s(missing.expired)
         when = "at an unknown time" if age == float("inf") else f"{age:.0f} s ago"
         lines.append(f"Its recording has expired: it was made {when}, and ttl is {options.ttl:g} s.")
-    elif missing.occurrence > 1 and store is not None and lookup.tiers.get(sent.key) is not None:
+    elif missing.occurrence > 1 and lookup.tiers.get(sent.key) is not None:
         count = next(
             n for n in range(missing.occurrence - 1, 0, -1) if lookup.tiers.get(sent.key, n) is not None
         )

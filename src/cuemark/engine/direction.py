@@ -23,7 +23,7 @@ def _never_cut_short() -> NoReturn:
 
 
 def _is_failure(response: Response) -> bool:
-    return response.status >= 400 or response.ending in ("dropped", "timeout", "unreachable")
+    return response.status >= 400 or response.is_broken
 
 
 class _Counted(Playback):

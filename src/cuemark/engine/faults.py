@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, cycle
+from itertools import cycle
 from typing import Literal
 
 from cuemark.providers import errors
@@ -129,7 +128,6 @@ def cut(body: bytes, sizes: Sequence[int]) -> list[bytes]:
 
 def _recut(good: Response, sizes: Sequence[int]) -> Response:
     pieces, offsets = cut(good.body, sizes), good.offsets_ms
-    if offsets:  # a piece is there once its last byte is
-        ends = list(accumulate(map(len, good.chunks)))
-        offsets = [offsets[bisect_left(ends, end)] for end in accumulate(map(len, pieces))]
+    if offsets:
+        offsets = framing.arrivals(pieces, good.chunks, offsets)
     return replace(good, chunks=pieces, offsets_ms=offsets)

@@ -74,10 +74,6 @@ def role(request: Request, endpoint: Endpoint, document: Any, options: Options) 
     choice = chosen(endpoint.host, endpoint.port, options)
     if choice == "pass":
         return choice
-    if endpoint.api is not OTHER and (
-        not endpoint.loopback or (type(document) is dict and "model" in document)
-    ):
-        return "capture"
     if endpoint.loopback and not choice and not is_llm_call(request, endpoint, document):
         return "pass"
     if endpoint.api is not OTHER:

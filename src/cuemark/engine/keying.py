@@ -95,8 +95,8 @@ class Keying:
         if (request := recording.request) is None:
             return None
         endpoint = resolve(request.url, self._options.providers)
-        if recording.provider not in ("", endpoint.provider, resolve(request.url).provider):
-            endpoint = replace(endpoint, provider=recording.provider, site="", known=True)
+        if recording.provider != resolve(request.url).provider:
+            endpoint = endpoint.named(recording.provider)
         if self._options.redact.values or self._options.redact.fields or self._options.redact.functions:
             request = self._scrubbed(request, endpoint, self._redactor)
         return self.keyed(request, endpoint, recording.tenant, self._options.volatile)

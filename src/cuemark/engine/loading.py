@@ -55,7 +55,7 @@ class Converted:
 def call_of(exchange: Exchange, options: Options) -> Call:
     """The call as the file has it: with its secrets, and without a key."""
     request = exchange.request
-    tenant = options.tenant if isinstance(options.tenant, str) else options.tenant(request)
+    tenant = options.tenant_of(request)
     endpoint = resolve(request.url, options.providers)
     return Call(None, endpoint, request, exchange.response, True, tenant, exchange.recorded_at)
 

@@ -43,6 +43,9 @@ class Options:
     prefix_stable: bool = False
     placeholders: Literal["test", "run", "off"] = "test"
 
+    def tenant_of(self, request: Request) -> str:
+        return self.tenant if isinstance(self.tenant, str) else self.tenant(request)
+
 
 def _nearest(word: object, choices: Iterable[str]) -> str:
     from difflib import get_close_matches

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import threading
-from bisect import bisect_left
 from collections.abc import Callable, Iterable
-from itertools import accumulate
 
 from cuemark.engine import realtime
 from cuemark.engine.options import Options
@@ -83,8 +81,8 @@ class Recorder:
         if kind == "raw":
             chunks, offsets_ms = self._chunks, self._arrivals_ms
         else:
-            chunks, ends = framing.split(body, kind), list(accumulate(map(len, self._chunks)))
-            offsets_ms = [self._arrivals_ms[bisect_left(ends, end)] for end in accumulate(map(len, chunks))]
+            chunks = framing.split(body, kind)
+            offsets_ms = framing.arrivals(chunks, self._chunks, self._arrivals_ms)
         if 0 < self._options.max_frames < len(chunks):
             self._abandon(f"its response passed max_frames={self._options.max_frames}")
             return kind, [], []

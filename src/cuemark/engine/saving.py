@@ -46,8 +46,7 @@ class Outcome:
 
 
 def _is_transient(response: Response) -> bool:
-    failed = response.ending in ("dropped", "timeout", "unreachable")
-    return response.status in (408, 409, 429) or response.status >= 500 or failed
+    return response.status in (408, 409, 429) or response.status >= 500 or response.is_broken
 
 
 def _trouble(response: Response) -> str:

@@ -17,14 +17,17 @@ _AWS = {
     "Expiration": _NEVER,
 }
 _TOKEN = {
+    # OAuth
     "access_token": PLACEHOLDER,
     "token_type": "Bearer",
-    "expires_in": 3600,  # OAuth
+    "expires_in": 3600,
+    # Azure managed identities
     "expires_on": str(_NEVER_S),
-    "resource": "",  # Azure managed identities
+    "resource": "",
+    # Google IAM, AWS SSO
     "accessToken": PLACEHOLDER,
     "expireTime": _NEVER,
-    "expiresIn": 3600,  # Google IAM, AWS SSO
+    "expiresIn": 3600,
     **_AWS,
     "Token": PLACEHOLDER,  # AWS containers and instances
     "roleCredentials": {name[0].lower() + name[1:]: value for name, value in _AWS.items()}

@@ -7,10 +7,14 @@ no context, so it belongs to the innermost open cassette.
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 from cuemark.engine import hosts
 from cuemark.engine.cassette import Cassette
+from cuemark.engine.read_ahead import Classify
+from cuemark.engine.recorder import Recorder
 from cuemark.providers.endpoints import resolve
 from cuemark.wire.messages import Request
 
@@ -63,6 +67,20 @@ def current() -> Cassette | None:
         )
         raise [cassette.miss(message) for cassette in found][-1]
     return found[0] if found else None
+
+
+@contextmanager
+def going_live(recorder: Recorder | None, classify: Classify) -> Iterator[None]:
+    """Around the sending of a call that has been decided on. A failure ends its recording."""
+    token = sending.set(True)
+    try:
+        yield
+    except BaseException as error:
+        if recorder:
+            recorder.end(classify(error))
+        raise
+    finally:
+        sending.reset(token)
 
 
 def has_no_interest(cassette: Cassette, request: Request) -> bool:

@@ -154,15 +154,8 @@ def install(module: Any) -> None:
             return replay(connector, req, decision, timeout)
         if decision is None:
             guard.passed.add((req.url.raw_host, req.url.explicit_port, req.url.raw_path))
-        token = active.sending.set(True)
-        try:
+        with active.going_live(decision, _classify):
             connection: Any = await connect(connector, req, traces, timeout)
-        except BaseException as error:
-            if decision:
-                decision.end(_classify(error))
-            raise
-        finally:
-            active.sending.reset(token)
         connection.cuemark = decision and (
             decision,
             lambda playback: replay(connector, req, playback, timeout),

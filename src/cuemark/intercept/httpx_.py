@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -122,18 +122,6 @@ def install(httpx: Any) -> None:
             playback.response.status, headers=to_wire(playback.headers(request.method)), stream=stream
         )
 
-    @contextmanager
-    def live(recorder: Recorder | None) -> Iterator[None]:
-        token = active.sending.set(True)
-        try:
-            yield
-        except BaseException as error:
-            if recorder:
-                recorder.end(ending_of(error))
-            raise
-        finally:
-            active.sending.reset(token)
-
     def was_read(response: Any, recorder: Recorder) -> bool:
         """Note the head. A transport of the user's may have read, and so decoded, the body already."""
         recorder.head(
@@ -163,7 +151,7 @@ def install(httpx: Any) -> None:
                 else self._cassette.decide(_request(request, request.read()))
             )
             if not isinstance(decision, Playback):
-                with live(decision):
+                with active.going_live(decision, ending_of):
                     response = self._inner.handle_request(request)
                 if decision and not was_read(response, decision):
                     source = response.stream
@@ -188,7 +176,7 @@ def install(httpx: Any) -> None:
             if not self._passes_unread(request):
                 decision = self._cassette.decide(_request(request, await request.aread()))
             if not isinstance(decision, Playback):
-                with live(decision):
+                with active.going_live(decision, ending_of):
                     response = await self._inner.handle_async_request(request)
                 if decision and not was_read(response, decision):
                     source = response.stream

@@ -58,17 +58,10 @@ def install(urllib3: Any) -> None:
     def send(
         pool: Any, conn: Any, method: str, url: str, given: dict[str, Any], recorder: Recorder | None
     ) -> Any:
-        token = active.sending.set(True)
-        try:
+        with active.going_live(recorder, classify):
             if vars(conn).pop("cuemark_tunnel_pending", False):
                 prepare_proxy(pool, conn)
             return make_request(pool, conn, method, url, **given)
-        except BaseException as error:
-            if recorder:
-                recorder.end(classify(error))
-            raise
-        finally:
-            active.sending.reset(token)
 
     def replay(pool: Any, conn: Any, method: str, url: str, given: dict[str, Any], playback: Playback) -> Any:
         timeout = pool._get_timeout(given.get("timeout", pool.timeout))

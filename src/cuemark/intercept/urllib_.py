@@ -9,7 +9,11 @@ from urllib.error import URLError
 from cuemark.engine.playback import Broken
 from cuemark.engine.recorder import Recorder
 from cuemark.intercept import active, http_client
-from cuemark.wire.messages import Request, fold_headers
+from cuemark.wire.messages import Ending, Request, fold_headers
+
+
+def _classify(error: BaseException) -> Ending:
+    return "unreachable" if isinstance(error, URLError) else http_client.classify(error)
 
 
 def install(module: Any) -> None:
@@ -19,17 +23,8 @@ def install(module: Any) -> None:
         __tracebackhide__ = True
 
         def send(recorder: Recorder | None) -> Any:
-            token = active.sending.set(True)
-            try:
+            with active.going_live(recorder, _classify):
                 return original(handler, http_class, req, **arguments)
-            except BaseException as error:
-                if recorder:
-                    recorder.end(
-                        "unreachable" if isinstance(error, URLError) else http_client.classify(error)
-                    )
-                raise
-            finally:
-                active.sending.reset(token)
 
         if not (cassette := active.current()):
             return original(handler, http_class, req, **arguments)

@@ -70,7 +70,7 @@ class _Watched(Calls):
         endpoint, steady = resolve(request.url, options.providers), uploads.steady(request)
         if hosts.role(request, endpoint, steady.json, options) != "capture":
             return
-        tenant = options.tenant if isinstance(options.tenant, str) else options.tenant(request)
+        tenant = options.tenant_of(request)
         key = keys.key_of(steady, steady.json, endpoint, tenant, options.key_headers)
         call = Call(key, endpoint, request, exchange.response, replayed, tenant, exchange.recorded_at)
         with self._lock:

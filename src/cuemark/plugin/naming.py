@@ -43,6 +43,11 @@ def name_of(node: pytest.Item | pytest.Collector) -> str:
     return ".".join(parent.name for parent in chain[inside + 1 :])
 
 
+def user_of(item: pytest.Item) -> str:
+    """The name under which a shared cassette lists a test."""
+    return f"{item.nodeid.partition('::')[0]}::{name_of(item)}"
+
+
 def shared_path(root: Path, name: str) -> Path:
     return root / FOLDER / (name if name.endswith(".json") else f"{name}.json")
 

@@ -50,7 +50,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
             ours = runner.path_of(item).relative_to(runner.root / naming.FOLDER)
         except (OptionError, ValueError):
             continue
-        user = f"{item.nodeid.partition('::')[0]}::{naming.name_of(item)}"
+        user = naming.user_of(item)
         extras = [str(path) for marker in item.iter_markers("vcr") for path in marker.args]
         tests.append(
             {

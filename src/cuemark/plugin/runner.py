@@ -119,7 +119,7 @@ class Runner:
             try:
                 shared, marked = configuration.from_markers(item.iter_markers("cassette"))
                 chosen = self.run.resolve(marked, self._configured(test))
-                owner = f"{item.nodeid.partition('::')[0]}::{naming.name_of(item)}" if shared else ""
+                owner = naming.user_of(item) if shared else ""
                 in_use = InUse(self._cassette(item, self.path_of(item), chosen, owner))
             except (CassetteError, OptionError) as error:
                 fail(error)

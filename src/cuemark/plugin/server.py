@@ -8,6 +8,7 @@ import pytest
 
 from cuemark.engine.cassette import Cassette
 from cuemark.errors import CassetteError, OptionError
+from cuemark.plugin.failing import fail
 from cuemark.proxy.server import CassetteServer
 
 _MAX_NOTES = 5
@@ -25,6 +26,6 @@ def serve_for(request: pytest.FixtureRequest, cassette: Cassette) -> Iterator[Ca
     try:
         server = CassetteServer(cassette, log=note)
     except (CassetteError, OptionError) as error:
-        raise pytest.fail.Exception(str(error), pytrace=False) from None
+        fail(error)
     with server:
         yield server

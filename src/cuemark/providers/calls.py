@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from cuemark.providers.base import Event, ToolCall, Usage
@@ -36,9 +36,7 @@ class Call:
     def of(cls, recording: Recording) -> Call:
         """The call that a stored recording describes."""
         request = recording.request or Request("POST", "", {})
-        endpoint = resolve(request.url)
-        if recording.provider and recording.provider != endpoint.provider:
-            endpoint = replace(endpoint, provider=recording.provider, site="", known=True)
+        endpoint = resolve(request.url).named(recording.provider)
         return cls(
             recording.key or None,
             endpoint,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
@@ -75,6 +75,12 @@ class Endpoint:
     plain: str  # the path and query of the same call without streaming
     model: str | None
     streamed: bool
+
+    def named(self, provider: str) -> Endpoint:
+        """The same endpoint under the name that a recording gives its provider, if it gives one."""
+        return (
+            self if provider in ("", self.provider) else replace(self, provider=provider, site="", known=True)
+        )
 
 
 def is_loopback(host: str) -> bool:

@@ -26,7 +26,7 @@ from cuemark.providers.endpoints import resolve
 from cuemark.proxy import access
 from cuemark.proxy.connection import Connection
 from cuemark.proxy.upstreams import Upstreams
-from cuemark.wire.headers import from_wire
+from cuemark.wire.headers import from_wire, to_wire
 from cuemark.wire.messages import Headers, Request
 from cuemark.wire.text import one_line
 
@@ -163,7 +163,7 @@ class Relay:
         outgoing = httpx2.Request(
             request.method,
             request.url,
-            headers=[(name.encode(), value.encode("latin-1")) for name, value in request.headers.items()],
+            headers=to_wire(list(request.headers.items())),
             content=request.body,
             # How long to wait for an answer is the child's choice.
             extensions={"timeout": httpx2.Timeout(None, connect=_CONNECT_TIMEOUT_S).as_dict()},

@@ -169,8 +169,9 @@ class CassetteFile(BothTiers):
         try:
             with disk.locked(self.path):
                 self._read()
-                before = [(id(row.entry), row.tests) for row in self._calls.rows()]
-                rows = change(self._calls.rows())
+                rows = self._calls.rows()
+                before = [(id(row.entry), row.tests) for row in rows]
+                rows = change(rows)
                 if [(id(row.entry), row.tests) for row in rows] == before:
                     return
                 if rows:

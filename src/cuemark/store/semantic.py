@@ -40,10 +40,7 @@ class Match:
 
 
 def _prompt(request: Request, provider: str, tenant: str) -> Prompt | None:
-    endpoint = resolve(request.url)
-    if provider not in ("", endpoint.provider):
-        endpoint = replace(endpoint, provider=provider, site="", known=True)
-    return prompt_of(request, endpoint, tenant)
+    return prompt_of(request, resolve(request.url).named(provider), tenant)
 
 
 def _as_stored(recording: Recording) -> Prompt | None:

@@ -7,8 +7,9 @@ body. Bytes after the last whole event are a last frame of their own.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 from cuemark.wire import eventstream, jsonio
@@ -71,6 +72,12 @@ def split(body: bytes, framing: Framing) -> list[bytes]:
     elif framing == "eventstream":
         ends = _message_ends(body)
     return [body[start:end] for start, end in pairwise([0, *ends, len(body)]) if start < end]
+
+
+def arrivals(pieces: Sequence[bytes], chunks: Sequence[bytes], offsets_ms: Sequence[float]) -> list[float]:
+    """The offsets of `pieces`, which cut `chunks` anew. A piece is there once its last byte is."""
+    ends = list(accumulate(map(len, chunks)))
+    return [offsets_ms[bisect_left(ends, end)] for end in accumulate(map(len, pieces))]
 
 
 def event(chunk: bytes, framing: Framing) -> Any:

@@ -71,6 +71,11 @@ class Response:
             return list(map(Frame, self.chunks))
         return list(map(Frame, self.chunks, self.offsets_ms))
 
+    @property
+    def is_broken(self) -> bool:
+        """Whether its connection failed."""
+        return self.ending in ("dropped", "timeout", "unreachable")
+
     def header(self, name: str) -> str:
         return next((value for key, value in self.headers if key == name), "")
 
