@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from cuemark.engine import hosts
+from cuemark.providers import llm_calls
 from cuemark.providers.calls import Call
 from cuemark.wire import jsonio, placeholders, secrets
 from cuemark.wire.messages import Headers
@@ -53,7 +53,7 @@ def _in_fields(document: object, rules: Rules, llm: bool) -> list[tuple[str, str
 
 def _by_name(call: Call, rules: Rules) -> Iterator[tuple[str, str]]:
     request, response = call.request, call.response
-    llm = hosts.has_model_content(request, call.endpoint)
+    llm = llm_calls.has_model_content(request, call.endpoint)
     yield from _in_headers("request", list(request.headers.items()), rules)
     yield from _in_headers("response", response.headers, rules)
     for value in secrets.scrub_url(request.url, rules.fields, llm=llm)[1]:

@@ -22,6 +22,7 @@ from cuemark.engine.stage import Stage
 from cuemark.errors import CassetteError, CassetteMiss
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import resolve
+from cuemark.store.access import is_semantic
 from cuemark.store.base import Nowhere, Stats
 from cuemark.wire import jsonio, text, uploads
 from cuemark.wire.messages import Request
@@ -89,6 +90,10 @@ class Cassette(Calls):
         self._lock = threading.RLock()
         self._uses: list[Use] = []
         self._lookup = Lookup(path, test, options, self.calls)
+        if options.semantic is not None or any(map(is_semantic, options.store)):
+            from cuemark.engine.similar import Fallback
+
+            self._lookup.fallback = Fallback(self._lookup, options, test, path).find
         self._lookup.since = None if live else since
         self._process = os.getpid()
         self.on_miss: Callable[[], None] | None = None

@@ -92,7 +92,7 @@ class Direction:
             return overrun and self.play(call, overrun)
 
     def alters(self, call: Call) -> bool:
-        virtual.hold_for(call)
+        virtual.hold_until(lambda: call.response.end_ms is not None)
         # A stopped clock must move by the same gaps now as on replay, or later prompts would differ.
         return call in self._claims or (self._is_virtual and self.moment is not None)
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from cuemark.engine.options import Options
 from cuemark.providers.endpoints import OTHER, Endpoint
+from cuemark.providers.llm_calls import is_llm_call
 from cuemark.wire.messages import Request
 
 # "capture": record or replay. "pass": always live. The others are live when recording and never
@@ -29,9 +30,6 @@ _TOKENS = re.compile(
     r"|169\.254\.1(69\.254|70\.2|70\.23)|(sts|oidc|portal\.sso)(\.[\w-]+)?\.amazonaws\.com|login\.microsoftonline\.com"
 )
 _GRANT = re.compile(rb'(?:^|&)grant_type=|^\s*\{[^{]*"grant_type"\s*:')
-_LLM_PATH = re.compile(r"/(chat/completions|v1/(completions|responses|embeddings|audio/(speech|trans\w+)))$")
-_API_PATH = re.compile(r"/(embed|embeddings|rerank|count_tokens|v1/(files|moderations|images/\w+))$")
-_LLM_SDK = re.compile(r"openai|anthropic|groq|ollama|mistral|cohere|google-genai|litellm", re.I)
 
 
 def _listed(host: str, port: int | None, globs: tuple[str, ...]) -> bool:
@@ -45,29 +43,6 @@ def chosen(host: str, port: int | None, options: Options) -> Role | None:
     if options.exclude_hosts and _listed(host, port, options.exclude_hosts):
         return "pass"
     return None
-
-
-def is_llm_call(request: Request, endpoint: Endpoint, document: Any) -> bool:
-    if endpoint.known or endpoint.model or _LLM_PATH.search(endpoint.path):
-        return True
-    # The test's own app may well have a route called /api/chat or /v1/files, but not these fields.
-    has_fields = isinstance(document, dict) and (
-        "model" in document or document.keys() >= {"purpose", "file"}
-    )
-    if has_fields and (endpoint.api is not OTHER or _API_PATH.search(endpoint.path)):
-        return True
-    headers = request.headers
-    return "anthropic-version" in headers or bool(_LLM_SDK.search(headers.get("user-agent", "")))
-
-
-def has_model_content(request: Request, endpoint: Endpoint) -> bool:
-    """Whether the bodies of this call hold prompts and answers, in which field names mean nothing."""
-    return endpoint.api is not OTHER or is_llm_call(request, endpoint, None)
-
-
-def may_be_llm_call(request: Request, endpoint: Endpoint) -> bool:
-    """Whether some body would make this an LLM call."""
-    return is_llm_call(request, endpoint, {"model": None})
 
 
 def role(request: Request, endpoint: Endpoint, document: Any, options: Options) -> Role:

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
 
-from cuemark.engine import hosts, volatile
+from cuemark.engine import volatile
 from cuemark.engine.faults import Fault
 from cuemark.engine.keying import Keyed
 from cuemark.engine.lookup import Lookup
-from cuemark.providers import keys
+from cuemark.providers import keys, llm_calls
 from cuemark.providers.calls import Call
 from cuemark.wire.messages import Response
 
@@ -33,7 +33,7 @@ class Pending:
             return False
         if fault.when:
             return bool(fault.when(call))
-        return endpoint.api.name != "other" or hosts.is_llm_call(request, endpoint, request.json)
+        return endpoint.api.name != "other" or llm_calls.is_llm_call(request, endpoint, request.json)
 
 
 @dataclass(eq=False)

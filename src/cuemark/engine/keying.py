@@ -7,10 +7,9 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from cuemark.engine import hosts
 from cuemark.engine.options import Options
 from cuemark.engine.volatile import Volatile
-from cuemark.providers import keys
+from cuemark.providers import keys, llm_calls
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import Endpoint, resolve
 from cuemark.wire import headers, jsonio, uploads
@@ -48,12 +47,14 @@ class Keying:
             call = self._calls[index]
             if index not in self._learned:
                 self._redactor.learn_headers(call.request.headers.items())
-                self._redactor.url(call.request.url, llm=hosts.has_model_content(call.request, call.endpoint))
+                self._redactor.url(
+                    call.request.url, llm=llm_calls.has_model_content(call.request, call.endpoint)
+                )
                 if call.replayed or call.response.end_ms is not None:
                     self._learned.add(index)
                     if not call.replayed:
                         self._redactor.learn_response(
-                            call.response, llm=hosts.has_model_content(call.request, call.endpoint)
+                            call.response, llm=llm_calls.has_model_content(call.request, call.endpoint)
                         )
                 else:
                     waiting = True
@@ -65,7 +66,9 @@ class Keying:
         """The same, once it also knows the secrets in the bodies of calls that matched as sent."""
         redactor = self.redactor()
         for call in self._calls[self._searched :]:
-            redactor.learn_body(call.request.body, llm=hosts.has_model_content(call.request, call.endpoint))
+            redactor.learn_body(
+                call.request.body, llm=llm_calls.has_model_content(call.request, call.endpoint)
+            )
             self._searched += 1
         return redactor
 
@@ -76,7 +79,7 @@ class Keying:
         return Keyed(request, where, tenant, key, masked, values)
 
     def _scrubbed(self, request: Request, endpoint: Endpoint, redactor: Redactor) -> Request:
-        clean = redactor.request(uploads.steady(request), llm=hosts.has_model_content(request, endpoint))
+        clean = redactor.request(uploads.steady(request), llm=llm_calls.has_model_content(request, endpoint))
         kept = keys.keyed_headers(endpoint, clean.headers, (*self._options.key_headers, "content-type"))
         return replace(clean, headers=kept)
 
@@ -109,7 +112,8 @@ class Keying:
                 call.response.headers, call.request.method, self._options.keep_headers
             )
             response = redactor.response(
-                replace(call.response, headers=kept), llm=hosts.has_model_content(call.request, call.endpoint)
+                replace(call.response, headers=kept),
+                llm=llm_calls.has_model_content(call.request, call.endpoint),
             )
             request = redactor.rescrubbed(keyed.request)
             made.append(

@@ -12,7 +12,7 @@ from cuemark.engine.cassette import Cassette
 from cuemark.engine.keying import Keying
 from cuemark.engine.options import Options
 from cuemark.errors import CassetteError
-from cuemark.providers import keys
+from cuemark.providers import keys, llm_calls
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import OTHER, resolve
 from cuemark.store import reading
@@ -68,7 +68,7 @@ def redactor_of(keying: Keying, calls: list[Call]) -> Redactor:
     """The redactor, once it also knows the secrets in the bodies of `calls`."""
     redactor = keying.redactor()
     for call in calls:
-        llm = hosts.has_model_content(call.request, call.endpoint)
+        llm = llm_calls.has_model_content(call.request, call.endpoint)
         redactor.request(call.request, llm=llm)
         redactor.learn_response(call.response, llm=llm)
     return redactor

@@ -7,12 +7,13 @@ Only then, and only if the user asks, may a similar prompt answer it.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property, partial
 from itertools import chain, count, islice, takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from cuemark.engine import realtime, settings, volatile
 from cuemark.engine.imported import Imported
@@ -25,9 +26,6 @@ from cuemark.store.base import slot
 from cuemark.store.file import CassetteFile
 from cuemark.store.tiers import Tiers
 from cuemark.wire.messages import Recording, Request, Response
-
-if TYPE_CHECKING:
-    from cuemark.engine.similar import Fallback
 
 _MAX_SAMPLE = 500
 
@@ -78,11 +76,7 @@ class Lookup:
         self._sent: dict[str, int] = {}
         self._rekeyed: dict[int, Keyed] | None = None
         self._samples: dict[int, list[tuple[Recording, Keyed]]] = {}
-        self._fallback: Fallback | None = None
-        if options.semantic is not None or (options.store and any(map(access.is_semantic, options.store))):
-            from cuemark.engine import similar
-
-            self._fallback = similar.Fallback(self, options, test, path)
+        self.fallback: Callable[[Keyed, int, list[str]], Recording | None] | None = None
 
     @cached_property
     def keying(self) -> Keying:
@@ -200,8 +194,8 @@ class Lookup:
         remarks = []
         if options.ttl and not expired and not isinstance(self.tiers.tier(key), CassetteFile):
             remarks.append(f"If it was recorded, it has expired: ttl is {options.ttl:g} s.")
-        fallback = None if expired or options.record == "all" else self._fallback
-        if fallback and (recording := fallback.find(keyed, occurrence, remarks)):
+        fallback = None if expired or options.record == "all" else self.fallback
+        if fallback and (recording := fallback(keyed, occurrence, remarks)):
             return replace(self._found(key, recording, keyed), origin="similar")
         self._sent[key] = occurrence
         return NotFound(keyed, occurrence, expired, tuple(remarks))

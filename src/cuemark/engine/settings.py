@@ -7,14 +7,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 from cuemark import clocks
 from cuemark.engine import options, runs
 from cuemark.errors import OptionError
-
-if TYPE_CHECKING:
-    from cuemark.engine.cassette import Cassette
 
 
 @lru_cache(maxsize=8)
@@ -41,7 +38,7 @@ class Run:
     disabled: bool = False
     started_at: float = field(default_factory=clocks.wall)
     test: Callable[[], str] = str  # the running test's id
-    on_close: Callable[[Cassette], None] | None = None
+    on_close: Callable[[Any], None] | None = None
 
     def resolve(self, given: Mapping[str, Any], fixture: Mapping[str, Any] | None = None) -> options.Options:
         """Options from checked layers: `given` wins, then the flags, the fixture, the file."""
@@ -53,4 +50,4 @@ _WITHOUT_PYTEST = Run()
 
 
 def current() -> Run:
-    return runs.started[-1]() if runs.started else _WITHOUT_PYTEST
+    return cast(Run, runs.started[-1]()) if runs.started else _WITHOUT_PYTEST

@@ -20,10 +20,10 @@ from cuemark.engine.keying import Keyed, Keying
 from cuemark.engine.lookup import Lookup
 from cuemark.engine.options import Options
 from cuemark.errors import CassetteError
-from cuemark.store import access, choosing
+from cuemark.store import access
 from cuemark.store.base import Kept
 from cuemark.store.prompts import Prompt, prompt_of
-from cuemark.store.semantic import Index
+from cuemark.store.semantic import Index, make_matcher
 from cuemark.wire import text
 from cuemark.wire.messages import Recording
 
@@ -65,7 +65,7 @@ class Fallback:
         self._caught_up: set[int] = set()
         if options.semantic is not None:
             # Made now, since an embedding matcher may have to download, and a replay refuses that.
-            self._matcher = choosing.make_matcher(options.matcher)
+            self._matcher = make_matcher(options.matcher)
             lookup.tiers.on_saved = self._saved
 
     def _index(self, store: Any) -> Index:

@@ -18,7 +18,6 @@ from types import SimpleNamespace
 
 from cuemark.engine import app_clocks, loops, realtime
 from cuemark.engine.threads import Threads
-from cuemark.providers.calls import Call
 
 _NAP_S = 0.002
 _BID_S = 0.1
@@ -36,7 +35,7 @@ _lock = threading.RLock()
 _order = itertools.count()
 _bids: dict[int, tuple[_Waiter, float]] = {}  # by thread, with the real time at which each was made
 _queues: dict[object, list[tuple[_Waiter, Callable[[], object]]]] = {}  # by loop: heaps, with ways to wake
-_live: list[Call] = []
+_live: list[Callable[[], bool]] = []  # for each live call, whether it has ended
 _elapsed_us = 0
 _read_at_us = round(realtime.now() * 10**6)
 _threads = Threads()
@@ -67,14 +66,14 @@ def begin_call() -> None:
         _threads.unsettle()
 
 
-def hold_for(call: Call) -> None:
+def hold_until(has_ended: Callable[[], bool]) -> None:
     """Skip nothing until this live call has ended, or its timeouts would fire."""
     with _lock:
-        _live[:] = [*_unfinished(), call]
+        _live[:] = [*_unfinished(), has_ended]
 
 
-def _unfinished() -> list[Call]:
-    return [call for call in _live if call.response.end_ms is None]
+def _unfinished() -> list[Callable[[], bool]]:
+    return [has_ended for has_ended in _live if not has_ended()]
 
 
 def _may_skip(waiter: _Waiter) -> bool:

@@ -15,6 +15,7 @@ from cuemark.engine import hosts
 from cuemark.engine.cassette import Cassette
 from cuemark.engine.read_ahead import Classify
 from cuemark.engine.recorder import Recorder
+from cuemark.providers import llm_calls
 from cuemark.providers.endpoints import resolve
 from cuemark.wire.messages import Request
 
@@ -88,5 +89,5 @@ def has_no_interest(cassette: Cassette, request: Request) -> bool:
     endpoint = resolve(request.url, cassette.options.providers)
     choice = hosts.chosen(endpoint.host, endpoint.port, cassette.options)
     return choice == "pass" or (
-        not choice and endpoint.loopback and not hosts.may_be_llm_call(request, endpoint)
+        not choice and endpoint.loopback and not llm_calls.may_be_llm_call(request, endpoint)
     )

@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 from cuemark.engine import hosts
 from cuemark.engine.cassette import Cassette
 from cuemark.intercept import active
+from cuemark.providers import llm_calls
 from cuemark.providers.endpoints import is_loopback, resolve
 from cuemark.wire import text
 from cuemark.wire.messages import Request
@@ -82,7 +83,7 @@ def _check_write(connection: Any, data: Any) -> None:
     choice = hosts.chosen(endpoint.host, endpoint.port, cassette.options)
     is_own_server = endpoint.loopback and (
         endpoint.port in cassette.own_ports
-        or (not choice and not hosts.has_model_content(Request("", target, {}), endpoint))
+        or (not choice and not llm_calls.has_model_content(Request("", target, {}), endpoint))
     )
     if (
         choice != "pass"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from cuemark.engine import runs
+from cuemark.plugin.marking import FIXTURES, uses_cassette
 
 if TYPE_CHECKING:
     from cuemark.engine.cassette import Cassette
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from cuemark.prompt_cache.ledger import CacheMarkLedger
     from cuemark.proxy.server import CassetteServer
 
-FIXTURES = frozenset({"cassette", "prompt_cache", "ledger", "cassette_server"})
 _RUNNER = "cuemark-runner"
 
 
@@ -75,24 +75,6 @@ def pytest_configure(config: pytest.Config) -> None:
         from cuemark.plugin.report import Reporter
 
         config.pluginmanager.register(Reporter(config, runner_of(config)))
-
-
-def uses_cassette(item: pytest.Item) -> bool:
-    if item.get_closest_marker("cassette"):
-        return True
-    asked = FIXTURES.intersection(getattr(item, "fixturenames", ()))
-    # A suite may have a `ledger` of its own, or be using another recorder's `cassette`.
-    return any(_is_ours(item, name) for name in asked) and not item.get_closest_marker("vcr")
-
-
-def _is_ours(item: Any, name: str) -> bool:
-    """Whether `name` is our fixture for this test. pytest has no public way to ask; tested with 9.2."""
-    for definition in reversed(item._fixtureinfo.name2fixturedefs.get(name, ())):
-        if definition.func.__module__ == __name__:
-            return True
-        if name not in definition.argnames:
-            break
-    return False
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:

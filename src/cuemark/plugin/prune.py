@@ -16,7 +16,8 @@ import pytest
 
 from cuemark.engine.cassette import Cassette
 from cuemark.errors import OptionError
-from cuemark.plugin import naming, uses_cassette
+from cuemark.plugin import naming
+from cuemark.plugin.marking import uses_cassette
 from cuemark.plugin.orphans import Facts, Judge, Verdict
 from cuemark.wire.text import printable
 

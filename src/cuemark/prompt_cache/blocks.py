@@ -14,6 +14,7 @@ from typing import Any
 from cuemark.providers.layout import HOUR_S
 from cuemark.wire import jsonio
 from cuemark.wire.jsonio import dig
+from cuemark.wire.text import common_ends
 
 _MARKERS = ("cache_control", "prompt_cache_breakpoint", "cachePoint")
 # Fields that hold the user's own JSON, which reaches the model as written.
@@ -172,3 +173,7 @@ def message_pieces(message: Any, role: str | None = None) -> list[Piece]:
     if others.block is None:  # a marker on the message, which means its end
         return [*pieces, others]
     return [others, *pieces] if others.block.value else pieces
+
+
+def common_bytes(old: Block, new: Block) -> int:
+    return common_ends(old.data.decode("latin-1"), new.data.decode("latin-1"))[0] if old.size else 0

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from cuemark.prompt_cache.blocks import Block, as_text
+from cuemark.prompt_cache.blocks import Block, as_text, common_bytes
 from cuemark.prompt_cache.findings import Finding, Kind
 from cuemark.prompt_cache.prompts import Prompt, shared
 from cuemark.wire import jsonio
@@ -56,10 +56,6 @@ def first_change(old: Prompt, new: Prompt) -> int | None:
         ):
             return None  # the last text goes on, and this cache matches tokens, not blocks
     return at if at < len(old.blocks) else None
-
-
-def common_bytes(old: Block, new: Block) -> int:
-    return common_ends(old.data.decode("latin-1"), new.data.decode("latin-1"))[0] if old.size else 0
 
 
 def is_respelt(old: Block, new: Block) -> bool:

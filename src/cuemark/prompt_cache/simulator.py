@@ -7,8 +7,7 @@ from bisect import bisect_left
 from dataclasses import dataclass, field
 from itertools import accumulate, islice
 
-from cuemark.prompt_cache.blocks import Block
-from cuemark.prompt_cache.causes import common_bytes
+from cuemark.prompt_cache.blocks import Block, common_bytes
 from cuemark.prompt_cache.prompts import Prompt
 from cuemark.prompt_cache.ruler import Ruler
 from cuemark.providers.base import Usage

@@ -78,15 +78,3 @@ def matcher(value: Any) -> Any:
     ):
         raise ValueError("it must be 'lexical', 'embedding', or an object with match, index and remove.")
     return value
-
-
-def make_matcher(value: Any) -> Any:
-    if value is None or value == "lexical":
-        from cuemark.store.matching import LexicalMatcher
-
-        return LexicalMatcher()
-    if isinstance(value, str):
-        from cuemark.store.embedding import MODEL, EmbeddingMatcher
-
-        return EmbeddingMatcher(value.partition(":")[2] or MODEL)
-    return value

@@ -47,6 +47,18 @@ def _as_stored(recording: Recording) -> Prompt | None:
     return _prompt(recording.request, recording.provider, recording.tenant) if recording.request else None
 
 
+def make_matcher(value: Any) -> Any:
+    if value is None or value == "lexical":
+        from cuemark.store.matching import LexicalMatcher
+
+        return LexicalMatcher()
+    if isinstance(value, str):
+        from cuemark.store.embedding import MODEL, EmbeddingMatcher
+
+        return EmbeddingMatcher(value.partition(":")[2] or MODEL)
+    return value
+
+
 class Index:
     """The prompts of one store, in a matcher. It does not hold the store, so it does not keep it alive."""
 
@@ -149,7 +161,7 @@ class SemanticCache:
             raise ValueError(f"Bad matcher: {error}") from None
         self.cache: Any = cache
         self.threshold = threshold
-        self.index = Index(choosing.make_matcher(matcher))
+        self.index = Index(make_matcher(matcher))
 
     def __repr__(self) -> str:
         return f"<SemanticCache over {type(self.cache).__name__}, threshold {self.threshold}>"
