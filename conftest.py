@@ -15,6 +15,8 @@ from filelock import FileLock
 from hypothesis import HealthCheck, settings
 from scripted import Server
 
+pytest_plugins = ["store_fixtures"]
+
 ROOT = Path(__file__).parent
 GUARD = ROOT / "tests" / "loopback_only"
 

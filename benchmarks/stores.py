@@ -15,7 +15,7 @@ import httpx2
 
 import cuemark
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 import redis_server
 from scripted import chat, completion, delta
 

@@ -23,7 +23,7 @@ import requests
 
 import cuemark
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from scripted import DONE, Server, chat, completion, delta, json_reply, sse_reply
 
 STREAMED = chat(stream=True)

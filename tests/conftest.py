@@ -2,9 +2,12 @@ from functools import partial
 
 import pytest
 from clients import BY_NAME
+from foreign_files import Ran
 
 import cuemark
-from cuemark.engine import runs, settings
+from cuemark.cli import main
+from cuemark.config import run as settings
+from cuemark.config import started as runs
 
 
 @pytest.fixture(autouse=True)
@@ -39,3 +42,15 @@ def record(path):
 @pytest.fixture
 def replay(path):
     return partial(cuemark.use_cassette, path)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs `cuemark` with `tmp_path` as the current folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        return Ran(main(list(map(str, arguments))), *capsys.readouterr())
+
+    return run

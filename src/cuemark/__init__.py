@@ -10,25 +10,25 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cuemark.engine.cassette import Cassette
-    from cuemark.engine.loading import load
     from cuemark.errors import CassetteError, CassetteMiss, CassetteWarning, OptionError
-    from cuemark.intercept.use import use_cassette
-    from cuemark.prompt_cache.assertions import PromptCache
-    from cuemark.prompt_cache.findings import Finding
-    from cuemark.prompt_cache.ledger import CacheMarkLedger, Mark
-    from cuemark.prompt_cache.projection import project
-    from cuemark.prompt_cache.search import check_compressor
+    from cuemark.loading import load
+    from cuemark.prompt_cache.audit.assertions import PromptCache
+    from cuemark.prompt_cache.audit.findings import Finding
+    from cuemark.prompt_cache.project.ledger import CacheMarkLedger, Mark
+    from cuemark.prompt_cache.project.projection import project
+    from cuemark.prompt_cache.search.check import check_compressor
     from cuemark.providers.base import ToolCall, Usage
     from cuemark.providers.calls import Call
     from cuemark.providers.keys import key, stream_key
     from cuemark.proxy.server import CassetteServer
+    from cuemark.semantic.embedding import EmbeddingMatcher
+    from cuemark.semantic.index import SemanticCache, SemanticMatcher
+    from cuemark.semantic.lexical import LexicalMatcher
     from cuemark.store.base import Cache, Stats, StreamCache, kind_of
-    from cuemark.store.embedding import EmbeddingMatcher
     from cuemark.store.file import CassetteFile
-    from cuemark.store.matching import LexicalMatcher
     from cuemark.store.memory import MemoryCache
     from cuemark.store.redis_ import RedisCache
-    from cuemark.store.semantic import SemanticCache, SemanticMatcher
+    from cuemark.use import use_cassette
     from cuemark.wire.messages import Frame, Recording, Request, Response
 
 __all__ = [
@@ -70,21 +70,21 @@ __all__ = [
 
 _HOMES = {
     "engine.cassette": ("Cassette",),
-    "engine.loading": ("load",),
-    "intercept.use": ("use_cassette",),
+    "loading": ("load",),
+    "use": ("use_cassette",),
     "store.base": ("Cache", "Stats", "StreamCache", "kind_of"),
-    "store.embedding": ("EmbeddingMatcher",),
+    "semantic.embedding": ("EmbeddingMatcher",),
     "store.file": ("CassetteFile",),
-    "store.matching": ("LexicalMatcher",),
+    "semantic.lexical": ("LexicalMatcher",),
     "store.memory": ("MemoryCache",),
     "store.redis_": ("RedisCache",),
-    "store.semantic": ("SemanticCache", "SemanticMatcher"),
+    "semantic.index": ("SemanticCache", "SemanticMatcher"),
     "errors": ("CassetteError", "CassetteMiss", "CassetteWarning", "OptionError"),
-    "prompt_cache.assertions": ("PromptCache",),
-    "prompt_cache.findings": ("Finding",),
-    "prompt_cache.ledger": ("CacheMarkLedger", "Mark"),
-    "prompt_cache.projection": ("project",),
-    "prompt_cache.search": ("check_compressor",),
+    "prompt_cache.audit.assertions": ("PromptCache",),
+    "prompt_cache.audit.findings": ("Finding",),
+    "prompt_cache.project.ledger": ("CacheMarkLedger", "Mark"),
+    "prompt_cache.project.projection": ("project",),
+    "prompt_cache.search.check": ("check_compressor",),
     "providers.base": ("ToolCall", "Usage"),
     "providers.calls": ("Call",),
     "providers.keys": ("key", "stream_key"),

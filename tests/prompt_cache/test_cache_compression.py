@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from cuemark.prompt_cache import samples
-from cuemark.prompt_cache.compression import compress
+from cuemark.prompt_cache.project.compression import compress
+from cuemark.prompt_cache.search import samples
 from cuemark.strategies import tool_outputs
 
 NOTE = re.compile(r"\[\.\.\. (\d+) (\w+) left out\]")

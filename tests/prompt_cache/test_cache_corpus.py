@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from cuemark import Call, PromptCache, Recording, Request, Response
-from cuemark.prompt_cache.audit import Audit
-from cuemark.prompt_cache.misses import simulate
+from cuemark.prompt_cache.audit.judging import Audit
+from cuemark.prompt_cache.audit.misses import simulate
 from cuemark.wire import framing
 
 # Not labelled in the corpus, but real: the second call of each run reads less than the first wrote.

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from cuemark.cli import OK, TROUBLE, complain
 from cuemark.errors import CassetteError
-from cuemark.store.reading import SUFFIXES, NotACassette
+from cuemark.foreign.reading import SUFFIXES, NotACassette
 
 T = TypeVar("T")
 

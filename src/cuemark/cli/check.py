@@ -10,15 +10,16 @@ from pathlib import Path
 from textwrap import indent
 from typing import get_args
 
+from cuemark import loading
 from cuemark.cli import FOUND, add_json_option, counted, leaks, print_json
 from cuemark.cli.batch import Batch
-from cuemark.engine import loading, settings
-from cuemark.engine.keying import Keying
-from cuemark.prompt_cache.assertions import PromptCache
-from cuemark.prompt_cache.findings import Finding, Kind
+from cuemark.config import run as settings
+from cuemark.fileformat.contents import StoredCalls
+from cuemark.foreign import reading
+from cuemark.matching.keying import Keying
+from cuemark.prompt_cache.audit.assertions import PromptCache
+from cuemark.prompt_cache.audit.findings import Finding, Kind
 from cuemark.providers.calls import Call
-from cuemark.store import reading
-from cuemark.store.calls import StoredCalls
 from cuemark.wire.text import one_line, printable
 
 

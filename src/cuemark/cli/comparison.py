@@ -8,11 +8,11 @@ from dataclasses import asdict, dataclass
 from itertools import zip_longest
 from typing import Any, Literal
 
-from cuemark.engine import imported
-from cuemark.engine.differences import ABSENT, Difference, differences
+from cuemark.matching import imported
 from cuemark.providers import keys
 from cuemark.providers.calls import Call
 from cuemark.wire import jsonio
+from cuemark.wire.diff import ABSENT, Difference, differences
 
 _IDS = frozenset(
     {

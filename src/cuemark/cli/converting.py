@@ -9,8 +9,8 @@ from typing import Any
 
 from cuemark.cli import TROUBLE, add_json_option, counted, print_json
 from cuemark.cli.batch import Batch
+from cuemark.foreign.reading import identity
 from cuemark.store import disk
-from cuemark.store.reading import identity
 from cuemark.wire.text import one_line
 
 

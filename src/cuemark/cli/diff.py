@@ -12,10 +12,10 @@ from typing import Any
 from cuemark.cli import FOUND, OK, TROUBLE, add_json_option, counted, print_json
 from cuemark.cli.batch import Batch
 from cuemark.cli.comparison import Change, compare
-from cuemark.engine.differences import ABSENT
-from cuemark.engine.loading import load
 from cuemark.errors import CassetteError
-from cuemark.store import reading
+from cuemark.foreign import reading
+from cuemark.loading import load
+from cuemark.wire.diff import ABSENT
 from cuemark.wire.text import one_line
 
 _SHOWN = 12  # differences of one call, in text

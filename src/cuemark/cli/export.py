@@ -7,9 +7,9 @@ from pathlib import Path
 
 from cuemark.cli import converting, suite
 from cuemark.cli.batch import Batch
-from cuemark.store import reading, vcr_writing
-from cuemark.store.calls import StoredCalls
-from cuemark.wire.secrets import REDACTED
+from cuemark.fileformat.contents import StoredCalls
+from cuemark.foreign import reading, vcr_writing
+from cuemark.masking.secrets import REDACTED
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

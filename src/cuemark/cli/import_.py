@@ -6,11 +6,12 @@ import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
+from cuemark import loading
 from cuemark.cli import converting, suite
 from cuemark.cli.batch import Batch, Source
-from cuemark.engine import loading, settings
-from cuemark.store import reading
-from cuemark.store.calls import Row, render
+from cuemark.config import run as settings
+from cuemark.fileformat.contents import Row, render
+from cuemark.foreign import reading
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,11 +7,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from cuemark.masking import placeholders, secrets
+from cuemark.masking.redaction import Redactor, Rules
 from cuemark.providers import llm_calls
 from cuemark.providers.calls import Call
-from cuemark.wire import jsonio, placeholders, secrets
+from cuemark.wire import jsonio
 from cuemark.wire.messages import Headers
-from cuemark.wire.redaction import Redactor, Rules
 
 # Bot management and load balancers set these on every answer. They grant nothing.
 _HARMLESS_COOKIE = re.compile(r"__cf_bm|_cfuvid|__cflb|AWSALB\w*|ARRAffinity\w*")

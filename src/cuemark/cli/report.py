@@ -7,8 +7,8 @@ from pathlib import Path
 
 from cuemark.cli import print_json
 from cuemark.cli.batch import Batch
-from cuemark.engine.diagnosis import shown_path
-from cuemark.engine.loading import load_by_test
+from cuemark.loading import load_by_test
+from cuemark.matching.explain import shown_path
 from cuemark.report import page
 from cuemark.report.entry import Entry, entry_of
 

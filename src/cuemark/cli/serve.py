@@ -17,12 +17,14 @@ from pathlib import Path
 from typing import get_args
 
 from cuemark.cli import FOUND, OK, complain
-from cuemark.engine import options, realtime, settings
+from cuemark.clock import realtime
+from cuemark.config import options
+from cuemark.config import run as settings
 from cuemark.engine.cassette import Cassette
 from cuemark.engine.recorder import Recorder
 from cuemark.errors import OptionError
-from cuemark.intercept.use import InUse
 from cuemark.proxy.server import CassetteServer
+from cuemark.use import InUse
 from cuemark.wire.text import printable
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]

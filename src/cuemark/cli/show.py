@@ -15,8 +15,8 @@ from typing import Any
 
 from cuemark.cli import OK, add_json_option, print_json
 from cuemark.cli.batch import Batch
-from cuemark.engine.loading import load
 from cuemark.errors import CassetteError
+from cuemark.loading import load
 from cuemark.prompt_cache.blocks import Block, as_text
 from cuemark.prompt_cache.labels import labelled
 from cuemark.prompt_cache.prompts import Prompt, PromptReader, shared

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from cuemark.cli import complain
-from cuemark.store import reading
+from cuemark.foreign import reading
 
 FOLDER = "cassettes"
 _PATTERNS = ("test_*.py", "*_test.py")

@@ -11,15 +11,15 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from cuemark.engine import hosts, saving
-from cuemark.engine.lookup import Found, Lookup, NotFound
-from cuemark.engine.options import Options
-from cuemark.engine.playback import Playback
+from cuemark.config.options import Options
+from cuemark.engine import routing, saving
+from cuemark.engine.player import Playback
 from cuemark.engine.recorder import Recorder
 from cuemark.engine.retries import Retries
 from cuemark.engine.saving import Outcome, Use
 from cuemark.engine.stage import Stage
 from cuemark.errors import CassetteError, CassetteMiss
+from cuemark.matching.lookup import Found, Lookup, NotFound
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import resolve
 from cuemark.store.access import is_semantic
@@ -28,7 +28,7 @@ from cuemark.wire import jsonio, text, uploads
 from cuemark.wire.messages import Request
 
 if TYPE_CHECKING:
-    from cuemark.prompt_cache.assertions import PromptCache
+    from cuemark.prompt_cache.audit.assertions import PromptCache
 
 # None lets the call pass, live and unrecorded.
 Decision = Playback | Recorder | None
@@ -51,7 +51,7 @@ class Calls:
 
     @cached_property
     def prompt_cache(self) -> PromptCache:
-        from cuemark.prompt_cache.assertions import PromptCache
+        from cuemark.prompt_cache.audit.assertions import PromptCache
 
         return PromptCache(self.calls, scrub=self.scrub)
 
@@ -91,7 +91,7 @@ class Cassette(Calls):
         self._uses: list[Use] = []
         self._lookup = Lookup(path, test, options, self.calls)
         if options.semantic is not None or any(map(is_semantic, options.store)):
-            from cuemark.engine.similar import Fallback
+            from cuemark.matching.similar import Fallback
 
             self._lookup.fallback = Fallback(self._lookup, options, test, path).find
         self._lookup.since = None if live else since
@@ -140,7 +140,7 @@ class Cassette(Calls):
             return None
         steady = uploads.steady(request)
         document = jsonio.parse(steady.body)
-        role = hosts.role(request, endpoint, document, options)
+        role = routing.role(request, endpoint, document, options)
         if role != "capture" or "upgrade" in request.headers:
             return None if role == "pass" or options.record != "none" else self._stand_in(role, request)
 
@@ -176,15 +176,15 @@ class Cassette(Calls):
             raise CassetteError(f"The `tenant` function returned {type(tenant).__name__}, not a string.")
         return tenant
 
-    def _stand_in(self, role: hosts.Role, request: Request) -> Playback:
-        from cuemark.engine import stand_ins
+    def _stand_in(self, role: routing.Role, request: Request) -> Playback:
+        from cuemark.engine import made_up
 
         endpoint = resolve(request.url)
         advice = f"To let it through, set exclude_hosts=[{endpoint.host!r}]."
         if role == "capture":
             raise self.miss(f"A WebSocket to {endpoint.host} cannot be recorded or replayed. {advice}")
         reason = f"cuemark replays offline, and does not record downloads from {endpoint.host}. {advice}"
-        return Playback(stand_ins.answer(role, request, endpoint), 0, partial(self._overrun, None), reason)
+        return Playback(made_up.answer(role, request, endpoint), 0, partial(self._overrun, None), reason)
 
     def _replay(self, call: Call, found: Found) -> Playback:
         call.key, call.response, call.replayed = found.key, found.response, True
@@ -224,7 +224,7 @@ class Cassette(Calls):
             observer(call)
 
     def _explained(self, missing: NotFound) -> CassetteMiss:
-        from cuemark.engine.diagnosis import explain
+        from cuemark.matching.explain import explain
 
         root = self._root or self.path.parent
         message = explain(missing, self._lookup, self.options, self.path, root, self._command("missing"))
@@ -232,7 +232,7 @@ class Cassette(Calls):
 
     def _overrun(self, call: Call | None) -> NoReturn:
         __tracebackhide__ = True
-        from cuemark.engine.diagnosis import shown_path
+        from cuemark.matching.explain import shown_path
 
         assert call is not None  # a stand-in is never cut short
         raise self.miss(

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NoReturn
 
-from cuemark.engine import app_clocks, backoff, faults, moments, realtime, virtual
+from cuemark.clock import backoff, patch, realtime, virtual
+from cuemark.config.options import Options
+from cuemark.engine import faults, recorded_clock
 from cuemark.engine.faults import Fault
 from cuemark.engine.injection import Injection, Overrun, Pending
-from cuemark.engine.lookup import Lookup
-from cuemark.engine.options import Options
-from cuemark.engine.playback import Playback, Time
+from cuemark.engine.player import Playback, Time
+from cuemark.matching.lookup import Lookup
 from cuemark.providers.calls import Call
 from cuemark.wire import headers
 from cuemark.wire.messages import Response
@@ -50,12 +51,12 @@ class Direction:
         self._is_virtual = options.replay == "virtual"
         self._injection = Injection(lookup)
         self._claims: dict[Call, Pending] = {}
-        self._showing = app_clocks.Showing(moves=self._is_virtual)
+        self._showing = patch.Showing(moves=self._is_virtual)
         self._needs_clocks = self._is_virtual or options.clock == "recorded"
         self._is_showing = False
         self.moment = None
         if options.clock == "recorded":
-            moment = moments.choose(lookup, options)
+            moment = recorded_clock.choose(lookup, options)
             self.moment = moment.isoformat(timespec="microseconds")
             self._showing.moment_us = round(moment.timestamp() * 10**6)
             self._showing.utc_offset_s = int(offset.total_seconds()) if (offset := moment.utcoffset()) else 0
@@ -63,13 +64,13 @@ class Direction:
     def open(self) -> None:
         if self._needs_clocks and not self._is_showing:
             self._is_showing = True
-            app_clocks.show(self._showing)
+            patch.show(self._showing)
 
     def close(self) -> list[str]:
         backoff.release(self)
         if self._is_showing:
             self._is_showing = False
-            app_clocks.hide(self._showing)
+            patch.hide(self._showing)
         return self._injection.problems()
 
     def inject(self, fault: Fault) -> None:

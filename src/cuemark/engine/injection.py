@@ -10,10 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
 
-from cuemark.engine import volatile
 from cuemark.engine.faults import Fault
-from cuemark.engine.keying import Keyed
-from cuemark.engine.lookup import Lookup
+from cuemark.masking import volatile
+from cuemark.matching.keying import Keyed
+from cuemark.matching.lookup import Lookup
 from cuemark.providers import keys, llm_calls
 from cuemark.providers.calls import Call
 from cuemark.wire.messages import Response

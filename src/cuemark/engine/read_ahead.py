@@ -12,7 +12,7 @@ import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 
-from cuemark.engine import realtime
+from cuemark.clock import realtime
 from cuemark.engine.recorder import Recorder
 from cuemark.wire.messages import Ending
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable
 
-from cuemark.engine import realtime
-from cuemark.engine.options import Options
-from cuemark.engine.playback import Playback
+from cuemark.clock import realtime
+from cuemark.config.options import Options
+from cuemark.engine.player import Playback
 from cuemark.providers.calls import Call
 from cuemark.providers.keys import STREAM
 from cuemark.wire import codings, framing

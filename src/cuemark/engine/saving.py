@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from cuemark.engine.keying import Keyed
-from cuemark.engine.lookup import Lookup
-from cuemark.engine.options import Options
+from cuemark.config.options import Options
 from cuemark.engine.recorder import Recorder
 from cuemark.errors import CassetteError
+from cuemark.matching.keying import Keyed
+from cuemark.matching.lookup import Lookup
 from cuemark.providers.calls import Call
 from cuemark.wire import text
 from cuemark.wire.messages import Recording, Response

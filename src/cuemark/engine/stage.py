@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
-from cuemark.engine import realtime
-from cuemark.engine.lookup import Lookup
-from cuemark.engine.options import Options
-from cuemark.engine.playback import Playback
+from cuemark.clock import realtime
+from cuemark.config.options import Options
+from cuemark.engine.player import Playback
 from cuemark.errors import CassetteError
+from cuemark.matching.lookup import Lookup
 from cuemark.providers.calls import Call
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from cuemark.engine import hosts
+from cuemark.engine import routing
 from cuemark.engine.cassette import Cassette
 from cuemark.engine.read_ahead import Classify
 from cuemark.engine.recorder import Recorder
@@ -87,7 +87,7 @@ def going_live(recorder: Recorder | None, classify: Classify) -> Iterator[None]:
 def has_no_interest(cassette: Cassette, request: Request) -> bool:
     """Whether a call will pass whatever its body holds, so that a streamed body can be left unread."""
     endpoint = resolve(request.url, cassette.options.providers)
-    choice = hosts.chosen(endpoint.host, endpoint.port, cassette.options)
+    choice = routing.chosen(endpoint.host, endpoint.port, cassette.options)
     return choice == "pass" or (
         not choice and endpoint.loopback and not llm_calls.may_be_llm_call(request, endpoint)
     )

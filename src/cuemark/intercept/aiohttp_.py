@@ -18,7 +18,7 @@ from aiohttp.base_protocol import BaseProtocol
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 
-from cuemark.engine.playback import Broken, Playback
+from cuemark.engine.player import Broken, Playback
 from cuemark.engine.read_ahead import AsyncReadAhead
 from cuemark.engine.recorder import Recorder
 from cuemark.intercept import active, guard, http_client

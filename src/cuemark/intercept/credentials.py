@@ -7,7 +7,7 @@ import threading
 from typing import Any
 
 from cuemark.intercept import active
-from cuemark.wire.secrets import PLACEHOLDER
+from cuemark.masking.secrets import PLACEHOLDER
 
 # A group is filled in only if the user has set none of it.
 _GROUPS = (

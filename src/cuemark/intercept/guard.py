@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-from cuemark.engine import hosts
+from cuemark.engine import routing
 from cuemark.engine.cassette import Cassette
 from cuemark.intercept import active
 from cuemark.providers import llm_calls
@@ -60,7 +60,7 @@ def _check_address(host: Any, port: Any, *, resolved: bool) -> None:
         # An address may be that of an excluded name. Its request is still checked as it is written.
         if resolved and cassette.options.exclude_hosts:
             return
-        if not is_loopback(name) and hosts.chosen(name.lower(), port, cassette.options) != "pass":
+        if not is_loopback(name) and routing.chosen(name.lower(), port, cassette.options) != "pass":
             raise _refuse(cassette, name, port)
 
 
@@ -80,7 +80,7 @@ def _check_write(connection: Any, data: Any) -> None:
         endpoint = resolve(target, cassette.options.providers)
     except ValueError:
         return
-    choice = hosts.chosen(endpoint.host, endpoint.port, cassette.options)
+    choice = routing.chosen(endpoint.host, endpoint.port, cassette.options)
     is_own_server = endpoint.loopback and (
         endpoint.port in cassette.own_ports
         or (not choice and not llm_calls.has_model_content(Request("", target, {}), endpoint))

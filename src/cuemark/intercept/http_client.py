@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from cuemark.engine.playback import Broken, Playback
+from cuemark.engine.player import Broken, Playback
 from cuemark.engine.read_ahead import ReadAhead
 from cuemark.engine.recorder import Recorder
 from cuemark.wire.messages import Ending

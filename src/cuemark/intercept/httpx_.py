@@ -13,7 +13,7 @@ from functools import cache, partial
 from typing import Any
 
 from cuemark.engine.cassette import Cassette
-from cuemark.engine.playback import Broken, Playback
+from cuemark.engine.player import Broken, Playback
 from cuemark.engine.read_ahead import AsyncReadAhead, ReadAhead
 from cuemark.engine.recorder import Recorder
 from cuemark.intercept import active

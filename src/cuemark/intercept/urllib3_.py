@@ -9,7 +9,7 @@ from __future__ import annotations
 import http.client
 from typing import Any
 
-from cuemark.engine.playback import Broken, Playback
+from cuemark.engine.player import Broken, Playback
 from cuemark.engine.recorder import Recorder
 from cuemark.intercept import active, http_client
 from cuemark.wire.messages import Ending, Request, fold_headers

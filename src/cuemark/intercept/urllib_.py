@@ -6,7 +6,7 @@ import socket
 from typing import Any
 from urllib.error import URLError
 
-from cuemark.engine.playback import Broken
+from cuemark.engine.player import Broken
 from cuemark.engine.recorder import Recorder
 from cuemark.intercept import active, http_client
 from cuemark.wire.messages import Ending, Request, fold_headers

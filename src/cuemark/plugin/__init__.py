@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from cuemark.engine import runs
+from cuemark.config import started as runs
 from cuemark.plugin.marking import FIXTURES, uses_cassette
 
 if TYPE_CHECKING:
     from cuemark.engine.cassette import Cassette
     from cuemark.plugin.runner import Runner
-    from cuemark.prompt_cache.assertions import PromptCache
-    from cuemark.prompt_cache.ledger import CacheMarkLedger
+    from cuemark.prompt_cache.audit.assertions import PromptCache
+    from cuemark.prompt_cache.project.ledger import CacheMarkLedger
     from cuemark.proxy.server import CassetteServer
 
 _RUNNER = "cuemark-runner"
@@ -124,7 +124,7 @@ def prompt_cache(request: pytest.FixtureRequest) -> PromptCache:
 @pytest.fixture
 def ledger(request: pytest.FixtureRequest) -> Iterator[CacheMarkLedger]:
     """A ledger of marks, fed by the calls that this test makes."""
-    from cuemark.prompt_cache.ledger import CacheMarkLedger
+    from cuemark.prompt_cache.project.ledger import CacheMarkLedger
 
     calls, marks = runner_of(request.config).calls_for(request), CacheMarkLedger()
     for call in calls.calls:

@@ -13,16 +13,17 @@ from typing import Any
 
 import pytest
 
-from cuemark.engine import hosts, settings
+from cuemark.config import run as settings
+from cuemark.config.options import Options
+from cuemark.engine import routing
 from cuemark.engine.cassette import Calls, Cassette
-from cuemark.engine.keying import Keying
-from cuemark.engine.options import Options
-from cuemark.intercept.use import InUse
+from cuemark.foreign import dialects
+from cuemark.foreign.allowance import Allowance, PastLimit
+from cuemark.matching.keying import Keying
 from cuemark.providers import keys
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import resolve
-from cuemark.store import dialects
-from cuemark.store.allowance import Allowance, PastLimit
+from cuemark.use import InUse
 from cuemark.wire import uploads
 
 _WATCHED = pytest.StashKey[Calls]()
@@ -68,7 +69,7 @@ class _Watched(Calls):
             return  # such as aiohttp's FormData; watching must not break the call
         request, options = exchange.request, self._options
         endpoint, steady = resolve(request.url, options.providers), uploads.steady(request)
-        if hosts.role(request, endpoint, steady.json, options) != "capture":
+        if routing.role(request, endpoint, steady.json, options) != "capture":
             return
         tenant = options.tenant_of(request)
         key = keys.key_of(steady, steady.json, endpoint, tenant, options.key_headers)

@@ -7,7 +7,8 @@ from typing import Any
 
 import pytest
 
-from cuemark.engine import options, settings
+from cuemark.config import options
+from cuemark.config import run as settings
 from cuemark.errors import OptionError
 
 

@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from cuemark.errors import CassetteError
+from cuemark.fileformat.contents import StoredCalls
+from cuemark.foreign import reading
 from cuemark.plugin import naming
 from cuemark.plugin.project_files import Project
-from cuemark.store import reading
-from cuemark.store.calls import StoredCalls
 
 # The functions for which pytest makes each of these fixtures.
 _XUNIT = {

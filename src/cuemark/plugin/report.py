@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from cuemark.engine.cassette import Calls
-from cuemark.engine.diagnosis import shown_path
 from cuemark.errors import CassetteError, CassetteMiss, OptionError
+from cuemark.matching.explain import shown_path
 from cuemark.plugin import beside_vcr
 from cuemark.report import page
 from cuemark.report.entry import Entry, entry_of

@@ -16,15 +16,15 @@ from typing import Any
 
 import pytest
 
-from cuemark.engine import options
+from cuemark.config import options
 from cuemark.engine.cassette import Calls, Cassette
 from cuemark.errors import CassetteError, CassetteMiss, OptionError
-from cuemark.intercept.use import InUse
 from cuemark.plugin import configuration, naming
 from cuemark.plugin.failing import fail
 from cuemark.plugin.interruption import Interruption
 from cuemark.plugin.shared_fixtures import XUNIT, SharedFixture, upstream
 from cuemark.plugin.summary import Summary
+from cuemark.use import InUse
 
 _CONFIG = "cassette_config"
 # These say what a recording is, so a shared fixture cannot take them from the test that happens to be first.

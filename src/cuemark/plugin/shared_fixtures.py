@@ -20,13 +20,13 @@ from typing import Any
 
 import pytest
 
+from cuemark.config.options import Options
 from cuemark.engine.cassette import Cassette
-from cuemark.engine.options import Options
 from cuemark.errors import CassetteMiss
-from cuemark.intercept.use import InUse
 from cuemark.plugin import naming
 from cuemark.plugin.failing import fail
 from cuemark.store import disk
+from cuemark.use import InUse
 
 # pytest turns `setup_class`, `setUpClass` and the like into fixtures with these names.
 XUNIT = re.compile(r"_(?:xunit|unittest)_(\w+?)_fixture_")

@@ -31,7 +31,7 @@ class Summary:
         )
         self.notes += outcome.notes
         if outcome.unused or outcome.not_saved:
-            from cuemark.engine.diagnosis import shown_path
+            from cuemark.matching.explain import shown_path
 
             if outcome.unused:
                 self.unused.append(f"{outcome.unused} unused in {shown_path(cassette.path)}")

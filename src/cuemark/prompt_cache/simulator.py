@@ -9,7 +9,7 @@ from itertools import accumulate, islice
 
 from cuemark.prompt_cache.blocks import Block, common_bytes
 from cuemark.prompt_cache.prompts import Prompt
-from cuemark.prompt_cache.ruler import Ruler
+from cuemark.prompt_cache.token_estimate import Ruler
 from cuemark.providers.base import Usage
 
 _SIBLINGS = 16  # how many recent alternatives to a block are searched for a common beginning

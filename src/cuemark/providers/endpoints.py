@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
+from cuemark.masking import secrets
 from cuemark.providers.anthropic import Anthropic
 from cuemark.providers.base import Api
 from cuemark.providers.bedrock_converse import BedrockConverse
@@ -17,7 +18,6 @@ from cuemark.providers.gemini import Gemini
 from cuemark.providers.ollama import Ollama
 from cuemark.providers.openai_chat import OpenAIChat
 from cuemark.providers.openai_responses import OpenAIResponses
-from cuemark.wire import secrets
 
 OTHER = Api()
 APIS: tuple[Api, ...] = (

@@ -140,7 +140,7 @@ def key(
 
     `endpoint` is the URL's path and query. It defaults to the provider's chat endpoint.
     """
-    from cuemark.wire.redaction import Redactor
+    from cuemark.masking.redaction import Redactor
 
     try:
         data = body if isinstance(body, bytes) else json.dumps(body).encode()

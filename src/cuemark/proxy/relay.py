@@ -15,9 +15,9 @@ from urllib.parse import urljoin, urlsplit
 
 import httpx2
 
-from cuemark.engine import realtime
+from cuemark.clock import realtime
 from cuemark.engine.cassette import Cassette
-from cuemark.engine.playback import Broken, Playback
+from cuemark.engine.player import Broken, Playback
 from cuemark.engine.read_ahead import AsyncReadAhead
 from cuemark.engine.recorder import Recorder
 from cuemark.errors import CassetteMiss

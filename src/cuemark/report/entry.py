@@ -16,7 +16,7 @@ from typing import Any, TypedDict
 
 from cuemark.engine.cassette import Calls
 from cuemark.errors import CassetteMiss
-from cuemark.prompt_cache.findings import Finding, Row
+from cuemark.prompt_cache.audit.findings import Finding, Row
 from cuemark.providers.calls import Call
 from cuemark.report import prices, transcript
 from cuemark.wire import jsonio

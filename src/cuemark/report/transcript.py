@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from cuemark.prompt_cache.audit.findings import Finding, Row
 from cuemark.prompt_cache.blocks import as_text
-from cuemark.prompt_cache.findings import Finding, Row
 from cuemark.prompt_cache.labels import labelled, tool_name
 from cuemark.prompt_cache.prompts import Prompt, PromptReader, shared
 from cuemark.providers.base import ToolCall

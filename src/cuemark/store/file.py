@@ -11,12 +11,12 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from cuemark import clocks
+from cuemark.clock import real
 from cuemark.errors import CassetteError
+from cuemark.fileformat.call import Entry
+from cuemark.fileformat.contents import Row, StoredCalls, render
 from cuemark.store import disk
 from cuemark.store.base import Stats, parse_slot
-from cuemark.store.calls import Row, StoredCalls, render
-from cuemark.store.entry import Entry
 from cuemark.store.values import BothTiers, Value, limit, storable
 from cuemark.wire.messages import Recording
 
@@ -66,7 +66,7 @@ class CassetteFile(BothTiers):
     def get(self, key: str) -> Recording | None:
         index = self._find(key)
         expires_at = None if index is None else self._calls.entries[index].get("expires_at")
-        if index is None or (isinstance(expires_at, int | float) and expires_at <= clocks.wall()):
+        if index is None or (isinstance(expires_at, int | float) and expires_at <= real.wall()):
             self._misses += 1
             return None
         self._hits += 1
@@ -75,7 +75,7 @@ class CassetteFile(BothTiers):
     def set(self, key: str, response: Value, ttl: float = 0) -> None:
         row = Row.of(storable(key, response), [self._test] if self._test else [])
         if limit("ttl", ttl):
-            row.entry["expires_at"] = round(clocks.wall() + ttl, 3)
+            row.entry["expires_at"] = round(real.wall() + ttl, 3)
 
         def change(rows: list[Row]) -> list[Row]:
             index = self._find(key)

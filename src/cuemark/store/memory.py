@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cuemark import clocks
+from cuemark.clock import real
 from cuemark.errors import CassetteError
 from cuemark.store.base import Stats
 from cuemark.store.values import BothTiers, Value, limit, storable
@@ -48,7 +48,7 @@ class MemoryCache(BothTiers):
             self._bytes -= held.bytes
 
     def _drop_expired(self) -> None:
-        if self._next_expiry <= (now := clocks.monotonic()):
+        if self._next_expiry <= (now := real.monotonic()):
             for key in [key for key, held in self._held.items() if held.expires_at <= now]:
                 self._drop(key)
             self._next_expiry = min((held.expires_at for held in self._held.values()), default=math.inf)
@@ -59,7 +59,7 @@ class MemoryCache(BothTiers):
     def get(self, key: str) -> Recording | None:
         with self._lock:
             held = self._held.get(key)
-            if held is None or held.expires_at <= clocks.monotonic():
+            if held is None or held.expires_at <= real.monotonic():
                 self._drop(key)
                 self._misses += 1
                 return None
@@ -69,7 +69,7 @@ class MemoryCache(BothTiers):
 
     def set(self, key: str, response: Value, ttl: float = 0) -> None:
         recording = storable(key, response)
-        expires_at = clocks.monotonic() + (limit("ttl", ttl) or self._ttl or math.inf)
+        expires_at = real.monotonic() + (limit("ttl", ttl) or self._ttl or math.inf)
         size = sum(map(len, recording.response.chunks)) + len(
             recording.request.body if recording.request else ""
         )

@@ -23,7 +23,7 @@ from contextlib import suppress
 import orjson
 
 from cuemark.errors import CassetteError
-from cuemark.store import entry
+from cuemark.fileformat import call as entry
 from cuemark.store.base import Kept, Stats
 from cuemark.store.redis_link import Link
 from cuemark.store.values import BothTiers, Value, limit, storable

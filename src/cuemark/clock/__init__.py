@@ -1,0 +1,1 @@
+"""Real time, and the time that the app sees."""

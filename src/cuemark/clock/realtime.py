@@ -1,0 +1,99 @@
+"""The real clocks and the two event loops, whatever a test does to `time`."""
+
+from __future__ import annotations
+
+import math
+import sys
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any, Protocol
+
+from cuemark.clock import real
+
+ORIGINALS, now, wall = real.ORIGINALS, real.now, real.wall
+pause: Callable[[float], None] = partial(ORIGINALS["sleep"])
+
+
+def freeze() -> Any:
+    """What keeps the time of the test's own `freeze_time`, or None. Tested with freezegun 1.5."""
+    factories = getattr(sys.modules.get("freezegun.api"), "freeze_factories", None)
+    return factories[-1] if factories else None
+
+
+def timestamp(seconds: float) -> str:
+    """ISO 8601 in local time, with the UTC offset."""
+    local = time.localtime(seconds)
+    zone = time.strftime("%z", local)
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', local)}.{int(seconds % 1 * 1e6):06d}{zone[:3]}:{zone[3:]}"
+
+
+class Event(Protocol):
+    def set(self) -> None: ...
+    async def wait(self) -> Any: ...
+
+
+def running_trio() -> Any:
+    """The trio module if it is running this task, otherwise None."""
+    trio = sys.modules.get("trio")
+    return trio if trio and trio.lowlevel.in_trio_task() else None
+
+
+def event() -> Event:
+    made: Event = (running_trio() or sys.modules["asyncio"]).Event()
+    return made
+
+
+async def checkpoint() -> None:
+    """Let other tasks run, and a cancellation arrive."""
+    await (running_trio() or sys.modules["asyncio"]).sleep(0)
+
+
+def from_any_thread(callback: Callable[[], object]) -> Callable[[], object]:
+    """A function that has the running event loop call `callback`."""
+    if trio := running_trio():
+        return partial(trio.lowlevel.current_trio_token().run_sync_soon, callback)
+    return partial(sys.modules["asyncio"].get_running_loop().call_soon_threadsafe, callback)
+
+
+def _is_trio_stopped() -> bool:
+    """Whether a MockClock is in use that moves only when the test says so."""
+    clock = (trio := running_trio()) and trio.lowlevel.current_clock()
+    return getattr(clock, "rate", 1) == 0 and getattr(clock, "autojump_threshold", 0) == math.inf
+
+
+async def sleep(seconds: float) -> None:
+    if freeze() is None and not _is_trio_stopped():
+        await (running_trio() or sys.modules["asyncio"]).sleep(seconds)
+        return
+    # The test has frozen the loop's clock, so a timer of the loop would never fire.
+    woken = event()
+    timer = threading.Timer(seconds, from_any_thread(woken.set))
+    timer.start()
+    try:
+        await woken.wait()
+    finally:
+        timer.cancel()
+
+
+_tasks: set[Any] = set()  # asyncio holds its tasks only weakly
+
+
+def spawn(work: Callable[[], Coroutine[Any, Any, None]]) -> Callable[[], object]:
+    """Run `work` beside the calling task. Returns a function that cancels it."""
+    if trio := running_trio():
+        scope = trio.CancelScope()
+
+        async def run() -> None:
+            with scope:
+                await work()
+
+        trio.lowlevel.spawn_system_task(run)
+        return scope.cancel  # type: ignore[no-any-return]
+    import asyncio
+
+    task = asyncio.get_running_loop().create_task(work())
+    _tasks.add(task)
+    task.add_done_callback(_tasks.discard)
+    return task.cancel

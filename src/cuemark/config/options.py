@@ -1,0 +1,203 @@
+"""The options of a cassette, checked and in the form that the engine uses."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+from cuemark.config import stores as choosing
+from cuemark.errors import OptionError
+from cuemark.masking import secrets
+from cuemark.masking.redaction import Rules
+from cuemark.masking.volatile import Volatile
+from cuemark.providers.endpoints import Names
+from cuemark.wire.messages import Request
+
+Record = Literal["none", "missing", "all"]
+Replay = Literal["burst", "paced", "fast-forward", "virtual"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    record: Record = "none"
+    replay: Replay = "burst"
+    ff_divisor: float = 4
+    tenant: str | Callable[[Request], str] = field(default="", repr=False)
+    providers: Names = ()
+    volatile: Volatile | None = None
+    include_hosts: tuple[str, ...] = ()
+    exclude_hosts: tuple[str, ...] = ()
+    redact: Rules = field(default_factory=Rules, repr=False)
+    key_headers: tuple[str, ...] = ()
+    keep_headers: tuple[str, ...] = ()
+    ttl: float = 0
+    max_frames: int = 1_000_000
+    max_bytes: int = 256 * 1024 * 1024
+    clock: Literal["real", "recorded"] = "real"
+    semantic: float | None = None
+    matcher: Any = None
+    store: tuple[Any, ...] = ()  # or that of plain responses and that of streams; None is the file
+    drop_unused: bool | None = None
+    prefix_stable: bool = False
+    placeholders: Literal["test", "run", "off"] = "test"
+
+    def tenant_of(self, request: Request) -> str:
+        return self.tenant if isinstance(self.tenant, str) else self.tenant(request)
+
+
+def _nearest(word: object, choices: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
+    close = get_close_matches(str(word), list(choices), n=1, cutoff=0.5)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def _choice(*choices: str) -> Callable[[Any], Any]:
+    def check(value: Any) -> Any:
+        if value not in choices:
+            raise ValueError(
+                f"{value!r} is not one of {', '.join(map(repr, choices))}.{_nearest(value, choices)}"
+            )
+        return value
+
+    return check
+
+
+def _number(accept: Callable[[float], bool], wanted: str) -> Callable[[Any], Any]:
+    def check(value: Any) -> Any:
+        if type(value) not in (int, float) or not accept(value):
+            raise ValueError(f"{value!r} is not {wanted}.")
+        return value
+
+    return check
+
+
+def _flag(value: Any) -> bool:
+    if type(value) is not bool:
+        raise ValueError(f"{value!r} is not true or false.")
+    return value
+
+
+def _several(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, list | tuple | set | frozenset) else (value,)
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    if not all(isinstance(item, str) and item for item in _several(value)):
+        raise ValueError(f"{value!r} is not a string or a list of strings.")
+    return tuple(item.lower() for item in _several(value))
+
+
+def _hosts(value: Any) -> tuple[str, ...]:
+    for host in (hosts := _names(value)):
+        if "/" in host:
+            raise ValueError(f"{host!r} is not a host, such as 'api.example.com' or '*.example.com:8443'.")
+    return hosts
+
+
+def _tenant(value: Any) -> Any:
+    if not isinstance(value, str) and not callable(value):
+        raise ValueError(f"it must be a string or a function of the request, not {type(value).__name__}.")
+    return value
+
+
+def _providers(value: Any) -> Names:
+    if not isinstance(value, Mapping):
+        raise ValueError("it must map base URLs to names, as in {'https://llm.example.com/v1': 'gateway'}.")
+    pairs = []
+    for pair in value.items():
+        url, name = pair if "://" in str(pair[0]) else pair[::-1]
+        if not isinstance(name, str) or not isinstance(url, str) or not re.match(r"https?://[^/]", url):
+            raise ValueError(f"{pair!r} is not a base URL with a name.")
+        pairs.append((url, name))
+    return tuple(sorted(pairs, key=lambda pair: -len(pair[0])))
+
+
+def _redact(value: Any) -> Rules:
+    """A mapping by kind, a pattern, a function, or a list of those."""
+    kinds: dict[str, list[Any]] = {"headers": [], "fields": [], "values": [], "patterns": [], "function": []}
+    for item in _several(value):
+        if isinstance(item, Mapping):
+            for kind, given in item.items():
+                kinds[_choice(*kinds)(kind)] += _several(given)
+        elif isinstance(item, str):
+            raise ValueError(
+                "say what each string is, as in {'headers': [...], 'fields': [...], 'values': [...]}."
+            )
+        else:
+            kinds["patterns" if isinstance(item, re.Pattern) else "function"].append(item)
+    if not all(map(callable, kinds["function"])):
+        raise ValueError(
+            "it must be a mapping, a compiled pattern, a function from text to text, or a list of those."
+        )
+    if not all(isinstance(item, str | re.Pattern) and item for item in kinds["values"]):
+        raise ValueError("each value must be a string that is not empty.")
+    return Rules(
+        frozenset(_names(kinds["headers"])),
+        frozenset(map(secrets.squash, _names(kinds["fields"]))),
+        (*kinds["values"], *map(re.compile, kinds["patterns"])),
+        tuple(kinds["function"]),
+    )
+
+
+_AT_LEAST_0 = _number(lambda value: value >= 0, "a number of 0 or more")
+_FRACTION = _number(lambda value: 0 <= value <= 1, "a threshold from 0 to 1")
+_CHECKS: dict[str, Callable[[Any], Any]] = {
+    "record": _choice(*get_args(Record)),
+    "replay": _choice(*get_args(Replay)),
+    "ff_divisor": _number(lambda value: value > 0, "a number above 0"),
+    "tenant": _tenant,
+    "providers": _providers,
+    "volatile": lambda value: Volatile(_several(value)) if value else None,
+    "include_hosts": _hosts,
+    "exclude_hosts": _hosts,
+    "redact": _redact,
+    "key_headers": _names,
+    "keep_headers": _names,
+    "ttl": _AT_LEAST_0,
+    "max_frames": _AT_LEAST_0,
+    "max_bytes": _AT_LEAST_0,
+    "clock": _choice("real", "recorded"),
+    "semantic": lambda value: None if value is None or value is False else _FRACTION(value),
+    "matcher": choosing.matcher,
+    "store": choosing.stores,
+    "drop_unused": _flag,
+    "prefix_stable": _flag,
+    "placeholders": _choice("test", "run", "off"),
+}
+DEFAULTS = Options()
+
+
+def check(given: Mapping[str, Any], source: str) -> dict[str, Any]:
+    """`given` as `Options` holds it. `source` says where it was written, for the error."""
+    __tracebackhide__ = True
+    if not isinstance(given, Mapping):
+        raise OptionError(f"{source} must give a dict of options, not {type(given).__name__}.")
+    checked = {}
+    for name, value in given.items():
+        if name not in _CHECKS:
+            raise OptionError(f"Unknown option {name!r} in {source}.{_nearest(name, _CHECKS)}")
+        try:
+            checked[name] = _CHECKS[name](value)
+        except (ValueError, re.error) as error:
+            raise OptionError(f"Bad option {name!r} in {source}: {error}") from None
+    return checked
+
+
+def combine(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """One layer from checked layers, of which the last wins. Only `redact` adds up."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        if "redact" in layer and "redact" in merged:
+            old, new = merged["redact"], layer["redact"]
+            both = Rules(
+                old.headers | new.headers,
+                old.fields | new.fields,
+                old.values + new.values,
+                old.functions + new.functions,
+            )
+            layer = {**layer, "redact": both}
+        merged |= layer
+    return merged

@@ -1,0 +1,54 @@
+"""Options that hold for a whole run: `[tool.cuemark]`, and pytest's flags."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, cast
+
+from cuemark.clock import real
+from cuemark.config import options
+from cuemark.config import started as runs
+from cuemark.errors import OptionError
+
+
+@lru_cache(maxsize=8)
+def from_pyproject(folder: str) -> Mapping[str, Any]:
+    """The checked `[tool.cuemark]` table of the nearest `pyproject.toml` at or above `folder`."""
+    for parent in (Path(folder), *Path(folder).parents):
+        if (path := parent / "pyproject.toml").is_file():
+            import tomllib
+
+            try:
+                table = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("cuemark", {})
+            except ValueError as error:
+                raise OptionError(f"Cannot read {path}: {error}") from None
+            return options.check(table, f"[tool.cuemark] of {path}")
+    return {}
+
+
+@dataclass
+class Run:
+    """What pytest tells `use_cassette`. Outside pytest it has the defaults."""
+
+    root: str | None = None
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    disabled: bool = False
+    started_at: float = field(default_factory=real.wall)
+    test: Callable[[], str] = str  # the running test's id
+    on_close: Callable[[Any], None] | None = None
+
+    def resolve(self, given: Mapping[str, Any], fixture: Mapping[str, Any] | None = None) -> options.Options:
+        """Options from checked layers: `given` wins, then the flags, the fixture, the file."""
+        merged = options.combine(from_pyproject(self.root or os.getcwd()), fixture or {}, self.flags, given)
+        return options.Options(**merged) if merged else options.DEFAULTS
+
+
+_WITHOUT_PYTEST = Run()
+
+
+def current() -> Run:
+    return cast(Run, runs.started[-1]()) if runs.started else _WITHOUT_PYTEST

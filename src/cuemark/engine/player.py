@@ -1,0 +1,145 @@
+"""Serving a recorded response, at once or in time.
+
+An adapter first waits for the head, then reads the chunks. Each wait is towards a deadline counted
+from the request, so delays do not add up. A failure of the connection is raised as `Broken`, which
+the adapter turns into its library's own error.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import NoReturn, Protocol
+
+from cuemark.clock import realtime
+from cuemark.wire.messages import Ending, Response
+
+_CANCEL_GRACE_S = 1.0
+_FRAMES_PER_CHECKPOINT = 64
+_BODILESS = frozenset({204, 304})
+
+
+class Broken(Exception):
+    """The connection of a replayed call fails here, as it did when recording."""
+
+    def __init__(self, ending: Ending, message: str) -> None:
+        super().__init__(message)
+        self.ending = ending
+
+
+_MESSAGES = {
+    "dropped": "The server closed the connection without completing its response.",
+    "timeout": "The read operation timed out.",
+    "unreachable": "The connection could not be made.",
+}
+
+
+class Time(Protocol):
+    """What a playback waits on: the module `realtime`, or `virtual`."""
+
+    def now(self) -> float: ...
+    def pause(self, seconds: float, /) -> None: ...
+    async def sleep(self, seconds: float, /) -> None: ...
+
+
+class Playback:
+    """`scale` is real seconds for each recorded second: 0 is a burst. `overrun` raises the miss."""
+
+    _time: Time = realtime
+
+    def __init__(
+        self, response: Response, scale: float, overrun: Callable[[], NoReturn], reason: str = ""
+    ) -> None:
+        self.response = response
+        self._scale = scale / 1000
+        self._overrun = overrun
+        self._reason = reason
+        self._start = self._time.now()
+
+    def headers(self, method: str) -> list[tuple[str, str]]:
+        """The stored headers, and those that say how this body is delimited."""
+        response = self.response
+        if method == "HEAD" or response.status in _BODILESS:
+            return list(response.headers)
+        if response.ending == "complete" and response.framing in ("whole", "raw"):
+            return [*response.headers, ("content-length", str(sum(map(len, response.chunks))))]
+        return [*response.headers, ("transfer-encoding", "chunked")]
+
+    def _until(self, offset_ms: float | None, timeout: float | None) -> Iterator[float]:
+        wait = self._start + (offset_ms or 0) * self._scale - self._time.now()
+        if timeout is not None and wait > timeout:
+            yield timeout
+            raise Broken("timeout", _MESSAGES["timeout"])
+        if wait > 0:
+            yield wait
+
+    def _end(self, timeout: float | None, can_cancel: bool) -> Iterator[float]:
+        response = self.response
+        if response.ending == "cancelled" and can_cancel:
+            # The app gave up on this call when recording. Give it the time to do so again.
+            yield max(0, self._start + (response.end_ms or 0) / 1000 - self._time.now()) + _CANCEL_GRACE_S
+        if response.ending in ("closed", "cancelled"):
+            self._overrun()
+        yield from self._until(response.end_ms, timeout)
+        if response.ending != "complete":
+            raise Broken(response.ending, self._reason or _MESSAGES[response.ending])
+
+    def _head(self, timeout: float | None, can_cancel: bool) -> Iterator[float]:
+        if not self.response.status:
+            return self._end(timeout, can_cancel)
+        return self._until(self.response.head_ms, timeout) if self._scale else iter(())
+
+    def _body(self, timeout: float | None, can_cancel: bool) -> Iterator[bytes | float]:
+        """The chunks, with the seconds to wait between them."""
+        response = self.response
+        if self._scale and response.offsets_ms:
+            for offset_ms, chunk in zip(response.offsets_ms, response.chunks, strict=True):
+                yield from self._until(offset_ms, timeout)
+                yield chunk
+        else:
+            yield from response.chunks
+        yield from self._end(timeout, can_cancel)
+
+    def wait_for_head(self, timeout: float | None) -> None:
+        for seconds in self._head(timeout, False):
+            self._time.pause(seconds)
+
+    async def await_head(self, timeout: float | None) -> None:
+        await realtime.checkpoint()
+        for seconds in self._head(timeout, True):
+            await self._time.sleep(seconds)
+
+    def chunks(self, timeout: float | None) -> Iterator[bytes]:
+        if not self._scale and self.response.ending == "complete":
+            return iter(self.response.chunks)
+        return self._timed_chunks(timeout)
+
+    def _timed_chunks(self, timeout: float | None) -> Iterator[bytes]:
+        for step in self._body(timeout, False):
+            if isinstance(step, bytes):
+                yield step
+            else:
+                self._time.pause(step)
+
+    def achunks(self, timeout: float | None) -> AsyncIterator[bytes]:
+        return _AsyncChunks(self._body(timeout, True), self._time.sleep)
+
+
+class _AsyncChunks:
+    """Not a generator: a reader may leave at any frame, and trio warns of generators left open."""
+
+    def __init__(self, steps: Iterator[bytes | float], sleep: Callable[[float], Awaitable[None]]) -> None:
+        self._steps, self._sleep = steps, sleep
+        self._served = 0
+
+    def __aiter__(self) -> _AsyncChunks:
+        return self
+
+    async def __anext__(self) -> bytes:
+        self._served += 1
+        if not self._served % _FRAMES_PER_CHECKPOINT:
+            await realtime.checkpoint()
+        for step in self._steps:
+            if isinstance(step, bytes):
+                return step
+            await self._sleep(step)
+        raise StopAsyncIteration

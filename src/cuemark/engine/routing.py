@@ -1,0 +1,65 @@
+"""Which calls a cassette concerns itself with."""
+
+from __future__ import annotations
+
+import re
+from fnmatch import fnmatchcase
+from typing import Any, Literal
+
+from cuemark.config.options import Options
+from cuemark.providers.endpoints import OTHER, Endpoint
+from cuemark.providers.llm_calls import is_llm_call
+from cuemark.wire.messages import Request
+
+# "capture": record or replay. "pass": always live. The others are live when recording and never
+# stored; on replay a tracing call is accepted, a download fails as if offline, and a token is made up.
+Role = Literal["capture", "pass", "tracing", "download", "token"]
+
+_TRACING = re.compile(
+    r"(.+\.)?(smith\.langchain\.com|langfuse\.com|logfire[\w-]*\.pydantic\.dev|sentry\.io|posthog\.com"
+    r"|honeycomb\.io|datadoghq\.(com|eu)|wandb\.ai|arize\.com|traceloop\.com|agentops\.ai|scarf\.sh"
+    r"|telemetry\.crewai\.com|(os-)?api\.agno\.com)"
+)
+_TRACING_PATH = re.compile(r"/v1/(traces(/ingest)?|metrics|logs|opamp)$")
+_DOWNLOADS = re.compile(
+    r"openaipublic\.blob\.core\.windows\.net|(cdn-lfs[\w.-]*\.)?huggingface\.co|(.+\.)?hf\.co"
+)
+_DOWNLOAD_PATH = re.compile(r"/BerriAI/litellm/|/pydantic/genai-prices/|/google/gemma_pytorch/")
+_TOKENS = re.compile(
+    r"oauth2\.googleapis\.com|(sts|iamcredentials)\.googleapis\.com|metadata\.google\.internal"
+    r"|169\.254\.1(69\.254|70\.2|70\.23)|(sts|oidc|portal\.sso)(\.[\w-]+)?\.amazonaws\.com|login\.microsoftonline\.com"
+)
+_GRANT = re.compile(rb'(?:^|&)grant_type=|^\s*\{[^{]*"grant_type"\s*:')
+
+
+def _listed(host: str, port: int | None, globs: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(host, glob) or fnmatchcase(f"{host}:{port}", glob) for glob in globs)
+
+
+def chosen(host: str, port: int | None, options: Options) -> Role | None:
+    """What the user's own host lists say, if anything."""
+    if options.include_hosts and _listed(host, port, options.include_hosts):
+        return "capture"
+    if options.exclude_hosts and _listed(host, port, options.exclude_hosts):
+        return "pass"
+    return None
+
+
+def role(request: Request, endpoint: Endpoint, document: Any, options: Options) -> Role:
+    choice = chosen(endpoint.host, endpoint.port, options)
+    if choice == "pass":
+        return choice
+    if endpoint.loopback and not choice and not is_llm_call(request, endpoint, document):
+        return "pass"
+    if endpoint.api is not OTHER:
+        return "capture"
+    if _TOKENS.fullmatch(endpoint.host) or _GRANT.search(request.body[:65536]):
+        return "token"
+    if choice:
+        return choice
+    if _TRACING.fullmatch(endpoint.host) or (
+        request.method == "POST" and _TRACING_PATH.search(endpoint.path)
+    ):
+        return "tracing"
+    is_download = _DOWNLOADS.fullmatch(endpoint.host) or _DOWNLOAD_PATH.match(endpoint.path)
+    return "download" if is_download and request.method in ("GET", "HEAD") else "capture"

@@ -1,0 +1,1 @@
+"""The cassette file as text and as data."""

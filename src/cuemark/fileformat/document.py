@@ -1,0 +1,113 @@
+"""The text of a cassette file."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from cuemark.errors import CassetteError
+from cuemark.fileformat import key_order
+from cuemark.fileformat.call import MALFORMED, Entry
+
+VERSION = 1
+MAX_FILE_BYTES = 1 << 30
+# No formatter leaves this line as it is, so it tells whether one has been at work.
+_FIRST_LINE = b'{"cuemark": %d, "calls": [' % VERSION
+_CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.M)
+_REMEDY = "Restore it from version control, or delete it and record again."
+
+
+def damaged(path: Path, problem: str, line: int | None = None) -> CassetteError:
+    where = f"{path}, line {line}" if line else str(path)
+    return CassetteError(f"Cannot read the cassette {where}: {problem}. {_REMEDY}", path=path, line=line)
+
+
+def _foreign(path: Path) -> CassetteError:
+    advice = "If vcrpy wrote it, convert it with `cuemark import`."
+    return CassetteError(f"{path} is not a cuemark cassette. {advice}", path=path)
+
+
+def _bodies(entry: Entry) -> list[Any]:
+    return [entry.get(side, {}).get("json") for side in ("request", "response")]
+
+
+def parse(data: bytes, path: Path) -> list[Entry]:
+    data = data.removeprefix(codecs.BOM_UTF8)
+    try:
+        document = orjson.loads(data)
+    except orjson.JSONDecodeError as error:
+        if conflict := _CONFLICT.search(data):
+            raise damaged(
+                path, "it holds merge-conflict marks", data.count(b"\n", 0, conflict.start()) + 1
+            ) from None
+        if data.startswith(b"version https://git-lfs"):
+            raise CassetteError(f"{path} is a Git LFS pointer. Run `git lfs pull`.", path=path) from None
+        if path.suffix in (".yaml", ".yml", ".gz") and not data.lstrip().startswith(b"{"):
+            raise _foreign(path) from None
+        raise damaged(path, f"it is cut short or is not JSON in UTF-8 ({error.msg})", error.lineno) from None
+    if type(document) is not dict or "cuemark" not in document:
+        raise _foreign(path)
+    if type(document["cuemark"]) not in (int, float):
+        raise damaged(path, "its format version is not a number")
+    if document["cuemark"] != VERSION:
+        raise CassetteError(
+            f"{path} has format version {document['cuemark']!r}, and this cuemark reads version {VERSION}. "
+            "Upgrade cuemark.",
+            path=path,
+        )
+    entries = document.get("calls")
+    if type(entries) is not list:
+        raise damaged(path, 'it has no list of "calls"')
+    reformatted = not data.startswith(_FIRST_LINE + b"\n")
+    for number, entry in enumerate(entries):
+        if (
+            type(entry) is not dict
+            or type(entry.get("key")) is not str
+            or type(entry.get("response")) is not dict
+            or type(entry.get("tests", [])) is not list
+        ):
+            raise damaged(path, f"call {number} lacks its key or its response, or is malformed")
+        if reformatted and "order" in entry:
+            try:
+                bodies = key_order.restore(_bodies(entry), entry["order"])
+            except (*MALFORMED, RecursionError):
+                raise damaged(path, f"call {number} is malformed") from None
+            for side, body in zip(("request", "response"), bodies, strict=True):
+                if body is not None:
+                    entry[side]["json"] = body
+    return entries
+
+
+def _inline(value: Any) -> orjson.Fragment:
+    return orjson.Fragment(orjson.dumps(value))
+
+
+def _laid_out(value: Any) -> Any:
+    """Keep lists of numbers, such as embeddings, and one-member objects, such as references, on one line."""
+    if type(value) is dict:
+        if len(value) == 1 and type(next(iter(value.values()))) not in (dict, list):
+            return _inline(value)
+        return {name: _laid_out(item) for name, item in value.items()}
+    if type(value) is list:
+        return _inline(value) if value and type(value[0]) in (int, float) else list(map(_laid_out, value))
+    return value
+
+
+def _render_call(entry: Entry) -> bytes:
+    shown = {name: value for name, value in entry.items() if name != "order"}
+    if any(bodies := _bodies(entry)):
+        shown["order"] = key_order.note(bodies)
+    response = shown["response"]
+    shown = _laid_out(shown | {"response": response | {"frames": None} if "frames" in response else response})
+    if "frames" in response:
+        shown["response"]["frames"] = list(map(_inline, response["frames"]))
+    return orjson.dumps(shown, option=orjson.OPT_INDENT_2)
+
+
+def render(entries: Sequence[Entry]) -> bytes:
+    return b"%s\n%s\n]}\n" % (_FIRST_LINE, b",\n".join(map(_render_call, entries)))

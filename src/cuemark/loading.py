@@ -1,0 +1,175 @@
+"""A cassette file opened to be looked at. Another recorder's calls are scrubbed and keyed as ours are."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cuemark.config import run as settings
+from cuemark.config.options import Options
+from cuemark.engine import routing
+from cuemark.engine.cassette import Cassette
+from cuemark.errors import CassetteError
+from cuemark.fileformat.contents import StoredCalls
+from cuemark.foreign import reading
+from cuemark.foreign.dialects import Exchange
+from cuemark.masking import placeholders
+from cuemark.masking.redaction import Redactor
+from cuemark.matching import imported
+from cuemark.matching.keying import Keying
+from cuemark.providers import keys, llm_calls
+from cuemark.providers.calls import Call
+from cuemark.providers.endpoints import OTHER, resolve
+from cuemark.store.base import Nowhere, Stats
+from cuemark.wire import jsonio
+from cuemark.wire.messages import Recording
+
+_NO_STORE = Options(store=(Nowhere(),))
+_NOT_REPLAYED = {"pass": "a loopback server", "tracing": "a tracing service", "download": "a download site"}
+
+
+class LoadedCassette(Cassette):
+    """Its `calls` are all that the file holds, in order. It answers no request and writes nothing."""
+
+    def __init__(self, path: Path, calls: list[Call], size_bytes: int) -> None:
+        super().__init__(path, replace(_NO_STORE, redact=settings.current().resolve({}).redact))
+        self.calls += calls
+        self._size_bytes = size_bytes
+
+    def scrubber(self) -> Callable[[str], str]:
+        """Stored bodies have lost their secret fields. Only a rule of the user's can be newer than that."""
+        if self.options.redact.fields:
+            return super().scrubber()
+        return self._lookup.keying.redactor().text
+
+    @property
+    def stats(self) -> Stats:
+        return Stats(size=len(self.calls), bytes=self._size_bytes)
+
+
+@dataclass(frozen=True, slots=True)
+class Converted:
+    recordings: list[Recording]
+    notes: list[str]  # what the user should know before replaying them
+
+
+def call_of(exchange: Exchange, options: Options) -> Call:
+    """The call as the file has it: with its secrets, and without a key."""
+    request = exchange.request
+    tenant = options.tenant_of(request)
+    endpoint = resolve(request.url, options.providers)
+    return Call(None, endpoint, request, exchange.response, True, tenant, exchange.recorded_at)
+
+
+def role_of(call: Call, options: Options) -> routing.Role:
+    return routing.role(call.request, call.endpoint, call.request.json, options)
+
+
+def redactor_of(keying: Keying, calls: list[Call]) -> Redactor:
+    """The redactor, once it also knows the secrets in the bodies of `calls`."""
+    redactor = keying.redactor()
+    for call in calls:
+        llm = llm_calls.has_model_content(call.request, call.endpoint)
+        redactor.request(call.request, llm=llm)
+        redactor.learn_response(call.response, llm=llm)
+    return redactor
+
+
+def _without_placeholders(call: Call, was_parsed: bool, options: Options) -> tuple[Call, list[str]]:
+    """The call without the key's headers that a filter replaced, and the parts of its key that are lost."""
+    request, endpoint, unknown = call.request, call.endpoint, []
+    counted = keys.keyed_headers(endpoint, request.headers, options.key_headers)
+    replaced = {name for name, value in counted.items() if placeholders.is_mask(value)}
+    headers = {name: value for name, value in request.headers.items() if name not in replaced}
+    # Every client sends the first, and Anthropic demands the second.
+    always = ["user-agent", *(["anthropic-version"] if endpoint.provider == "anthropic" else [])]
+    if replaced or any(name not in headers or placeholders.is_mask(headers[name]) for name in always):
+        unknown.append(imported.HEADERS)
+    if (
+        was_parsed
+        and b'"properties"' in request.body
+        and request.body == jsonio.dump(request.json, sort=True)
+    ):
+        unknown.append(imported.ORDER)
+    if imported.ORDER in headers.get(imported.UNKNOWN, "") and imported.ORDER not in unknown:
+        unknown.append(imported.ORDER)  # exported by us
+    return replace(call, request=replace(request, headers=headers)) if replaced else call, unknown
+
+
+def convert(file: reading.Foreign, path: Path, options: Options) -> Converted:
+    """What recording these calls would have stored. Token exchanges are left out, but their secrets count."""
+    calls = [call_of(exchange, options) for exchange in file.exchanges]
+    keying, kept, lost = Keying(options, calls), [], []
+    notes = [f"{file.left_out} gRPC or WebSocket exchange(s) are left out."] if file.left_out else []
+    try:
+        # These can hand out a credential that later requests then carry.
+        redactor_of(keying, [call for call in calls if call.endpoint.api is OTHER])
+        for exchange, call in zip(file.exchanges, calls, strict=True):
+            role, host = role_of(call, options), call.endpoint.host
+            if role == "token":
+                notes.append(f"A token exchange with {host} is left out; replay makes up a token.")
+                continue
+            if role != "capture" and not routing.chosen(host, call.endpoint.port, options):
+                notes.append(
+                    f"Calls to {host}, {_NOT_REPLAYED[role]}, replay only with include_hosts=[{host!r}]."
+                )
+            call, unknown = _without_placeholders(call, exchange.was_parsed, options)
+            kept.append((call, keying.sent(call.request, call.endpoint, call.tenant)))
+            lost.append(unknown)
+        recordings = keying.recordings(kept)
+    except RecursionError:
+        raise CassetteError(f"Cannot read the cassette {path}: it is nested too deeply.", path=path) from None
+    for index, (recording, unknown) in enumerate(zip(recordings, lost, strict=True)):
+        if unknown and (request := recording.request):
+            headers = {**request.headers, imported.UNKNOWN: ", ".join(unknown)}
+            recordings[index] = replace(recording, source=replace(request, headers=headers))
+    return Converted(recordings, list(dict.fromkeys(notes)))
+
+
+def recordings_of(file: StoredCalls) -> list[Recording]:
+    return list(map(file.recording, range(len(file.entries))))
+
+
+def calls_of(recordings: list[Recording], path: Path) -> list[Call]:
+    try:
+        return list(map(Call.of, recordings))
+    except ValueError:
+        raise CassetteError(f"Cannot read the cassette {path}: a call has a bad URL.", path=path) from None
+
+
+def by_test(file: StoredCalls | reading.Foreign, count: int) -> dict[str, list[int]]:
+    """The tests that share a cassette do not continue each other's conversations."""
+    if not isinstance(file, StoredCalls):
+        return {"": list(range(count))}
+    groups: dict[str, list[int]] = {}
+    for index, entry in enumerate(file.entries):
+        for test in entry.get("tests") or [""]:
+            groups.setdefault(str(test), []).append(index)
+    return groups
+
+
+def _scrubbed_calls(file: StoredCalls | reading.Foreign, path: Path) -> list[Call]:
+    if isinstance(file, StoredCalls):
+        recordings = recordings_of(file)
+    else:
+        recordings = convert(file, path, settings.current().resolve({})).recordings
+    return calls_of(recordings, path)
+
+
+def load(path: str | os.PathLike[str]) -> Cassette:
+    """The calls in a cassette file of ours, vcrpy's or cassetter's, or in a HAR file, without secrets."""
+    path = Path(path)
+    file = reading.read(path)
+    return LoadedCassette(path, _scrubbed_calls(file, path), file.bytes)
+
+
+def load_by_test(path: Path) -> dict[str, Cassette]:
+    """As `load`, but apart for each test that shares the file. The name is empty where it lists none."""
+    file = reading.read(path)
+    calls = _scrubbed_calls(file, path)
+    return {
+        test: LoadedCassette(path, [calls[index] for index in group], file.bytes)
+        for test, group in by_test(file, len(calls)).items()
+    }

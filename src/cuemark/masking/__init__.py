@@ -1,0 +1,1 @@
+"""What is left out of a stored request: secrets and volatile parts."""

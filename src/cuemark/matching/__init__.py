@@ -1,0 +1,1 @@
+"""Finding the recording for a request, and explaining a miss."""

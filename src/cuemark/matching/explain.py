@@ -1,0 +1,182 @@
+"""The message of a miss: what was sent, how the nearest recording differs, and what to do."""
+
+from __future__ import annotations
+
+import heapq
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from cuemark.config.options import Options
+from cuemark.masking.volatile import Volatile
+from cuemark.matching.keying import Keyed
+from cuemark.matching.lookup import Lookup, NotFound, age_s
+from cuemark.providers import keys
+from cuemark.store.base import kind_of
+from cuemark.wire import jsonio, text
+from cuemark.wire.diff import Difference, differences
+from cuemark.wire.messages import Request
+
+_SHOWN = 4
+_MAX_WORDS = 20_000
+_MAX_NEIGHBOURS = 2000
+_MAX_NEIGHBOUR_BYTES = 100_000_000
+_ID = re.compile(r"(?<![0-9a-zA-Z])(?=[a-f]*\d)[0-9a-f]{8,64}(?![0-9a-zA-Z])")
+
+
+def shown_path(path: Path) -> str:
+    absolute = Path(os.path.abspath(path))
+    return text.printable(
+        str(absolute.relative_to(cwd) if absolute.is_relative_to(cwd := Path.cwd()) else absolute)
+    )
+
+
+def _described(keyed: Keyed, options: Options) -> dict[str, Any]:
+    """All that the key is made of, as one document."""
+    request, endpoint = keyed.masked, keyed.endpoint
+    body = keys.keyed_body(endpoint, request.json)
+    if body is None:
+        body = request.body.decode(errors="backslashreplace")
+    envelope = {
+        "tenant": keyed.tenant,
+        "provider": endpoint.provider,
+        "host": endpoint.site,
+        "method": request.method,
+        "endpoint": endpoint.plain,
+        "stream": keyed.key.startswith(keys.STREAM),
+        "headers": keys.keyed_headers(endpoint, request.headers, options.key_headers),
+    }
+    return {"envelope": envelope, "body": body if isinstance(body, dict) else {"body": body}}
+
+
+def changes(recorded: Keyed, sent: Keyed, options: Options) -> Iterator[Difference]:
+    before, after = _described(recorded, options), _described(sent, options)
+    return chain(*(differences(before[part], after[part]) for part in ("envelope", "body")))
+
+
+def _ranked(sent: Keyed, candidates: Sequence[Keyed]) -> list[Keyed]:
+    """The likeliest few, nearest first: by shared ends, which is quick, then by shared words."""
+    from rapidfuzz.distance import Indel
+
+    def flat(keyed: Keyed) -> str:
+        request = keyed.masked
+        body = request.body if request.json is None else jsonio.dump(request.json, sort=True)
+        return f"{keyed.endpoint.plain} {body.decode('latin-1')}"
+
+    def by_ends(keyed: Keyed) -> tuple[bool, float]:
+        other = flat(keyed)
+        return keyed.endpoint.api is sent.endpoint.api, sum(text.common_ends(own, other)) / max(
+            len(own), len(other)
+        )
+
+    def by_words(keyed: Keyed) -> tuple[bool, float, bool]:
+        other = re.split(r"\W+", flat(keyed), maxsplit=_MAX_WORDS)
+        same_api = keyed.endpoint.api is sent.endpoint.api
+        return same_api, Indel.normalized_similarity(words, other), keyed.tenant == sent.tenant
+
+    own = flat(sent)
+    words = re.split(r"\W+", own, maxsplit=_MAX_WORDS)
+    return sorted(heapq.nlargest(8, candidates, key=by_ends), key=by_words, reverse=True)
+
+
+def _mends(rule: Volatile, difference: Difference | None) -> bool:
+    """Whether `rule` masks the place at which two texts first differ."""
+    if difference is None or not isinstance(difference.before, str) or not isinstance(difference.after, str):
+        return False
+    at = text.common_ends(difference.before, difference.after)[0]
+    around = jsonio.dump([difference.after[max(0, at - 100) : at + 100]])
+    return bool(rule.mask(Request("POST", "", {}, around))[1])
+
+
+def _mending_rule(
+    sent: Keyed, near: Sequence[Keyed], found: Sequence[Difference], lookup: Lookup, options: Options
+) -> str:
+    attempts = [["uuid"], ["datetime"], ["uuid", "datetime"]]
+    if texts := [d for d in found if isinstance(d.before, str) and isinstance(d.after, str)]:
+        ids = {match for d in texts for match in set(_ID.findall(d.after)) - set(_ID.findall(d.before))}
+        attempts += [sorted({f"[0-9a-f]{{{len(match)}}}" for match in ids})] if ids else []
+    if all(
+        re.fullmatch(r"(?=.*\d)\S{6,}", str(d.after)) and d.path != "model" and "(" not in d.path
+        for d in found
+    ):
+        attempts.append([f"$.{d.path}" for d in found])
+    firsts = [next(changes(other, sent, options), None) for other in near]
+    for rules in attempts:
+        try:
+            rule = Volatile([*(options.volatile.rules if options.volatile else ()), *rules])
+        except ValueError:
+            continue
+        # Masking a whole request is slow, so first see if the rule mends even one difference.
+        hopeful = [
+            k for k, first in zip(near, firsts, strict=True) if rules[0][0] == "$" or _mends(rule, first)
+        ]
+        masked = (lookup.keying.keyed(k.request, k.endpoint, k.tenant, rule).key for k in (sent, *hopeful))
+        if hopeful and next(masked) in masked:
+            return f"If that changes on each run, it would match with volatile={rules!r}."
+    return ""
+
+
+def _neighbour(key: str, path: Path, root: Path) -> Path | None:
+    """Another cassette that holds `key`: one in the same folder, or failing that under `root`."""
+    budget, wanted = _MAX_NEIGHBOUR_BYTES, f'"{key}"'.encode()
+    others = chain(path.parent.glob("*.json"), root.rglob("*.json") if root != path.parent else ())
+    for other in islice(others, _MAX_NEIGHBOURS):
+        try:
+            budget -= other.stat().st_size
+            if budget > 0 and other != path and wanted in other.read_bytes():
+                return other
+        except OSError:
+            continue
+    return None
+
+
+def scrubbed(difference: Difference, scrub: Callable[[str], str]) -> Difference:
+    sides = (scrub(s) if isinstance(s, str) else s for s in (difference.before, difference.after))
+    return Difference(difference.path, *sides)
+
+
+def _nearest(sent: Keyed, candidates: Sequence[Keyed], lookup: Lookup, options: Options) -> list[str]:
+    near = _ranked(sent, candidates)
+    found = list(islice(changes(near[0], sent, options), _SHOWN + 1))
+    scrub, lines = lookup.keying.redactor().text, []
+    for number, difference in enumerate(found[:_SHOWN]):
+        before, after = scrubbed(difference, scrub).lines()
+        lead = "and at" if number else "The nearest differs at"
+        lines += [f"{lead} {text.one_line(difference.path)}:", f"  - {before}", f"  + {after}"]
+    lines += ["and in more places."] if len(found) > _SHOWN else []
+    return [*lines, _mending_rule(sent, near, found, lookup, options) if found else ""]
+
+
+def explain(missing: NotFound, lookup: Lookup, options: Options, path: Path, root: Path, command: str) -> str:
+    sent, endpoint = missing.keyed, missing.keyed.endpoint
+    store = lookup.tiers.tier(sent.key)
+    where = shown_path(path) if store is lookup.file else f"the {kind_of(store)} store"
+    is_llm = endpoint.known or endpoint.api.name != "other"
+    target = text.one_line(("" if is_llm else endpoint.host) + endpoint.plain)
+    lines = [f"No recording matches {sent.request.method} {target} in {where}."]
+    if missing.expired:
+        age = age_s(missing.expired)
+        when = "at an unknown time" if age == float("inf") else f"{age:.0f} s ago"
+        lines.append(f"Its recording has expired: it was made {when}, and ttl is {options.ttl:g} s.")
+    elif missing.occurrence > 1 and lookup.tiers.get(sent.key) is not None:
+        count = next(
+            n for n in range(missing.occurrence - 1, 0, -1) if lookup.tiers.get(sent.key, n) is not None
+        )
+        times = {1: "once", 2: "twice"}.get(count, f"{count} times")
+        lines.append(f"This request was recorded {times}, and has now been sent {missing.occurrence} times.")
+    else:
+        near = lookup.nearby(sent.key)
+        if near and (is_llm or any(keyed.endpoint.site == endpoint.site for keyed in near)):
+            lines += _nearest(sent, near, lookup, options)
+        if lookup.file and store is lookup.file:
+            lines += [] if lookup.file.exists else ["That cassette does not exist."]
+            if other := _neighbour(sent.key, path, root):
+                advice = "If the test was renamed, rename that file to match."
+                lines.append(f"{shown_path(other)} holds this call. {advice}")
+    lines += missing.remarks
+    if not is_llm:
+        lines.append(f"To let calls to this host through unrecorded, set exclude_hosts=[{endpoint.host!r}].")
+    return "\n".join([*filter(None, lines), f"If that is intended: {command}"])

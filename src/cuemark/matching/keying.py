@@ -1,0 +1,122 @@
+"""The key of a request under one cassette's options, and the form in which it is stored."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from cuemark.config.options import Options
+from cuemark.masking.redaction import Redactor
+from cuemark.masking.volatile import Volatile
+from cuemark.providers import keys, llm_calls
+from cuemark.providers.calls import Call
+from cuemark.providers.endpoints import Endpoint, resolve
+from cuemark.wire import headers, jsonio, uploads
+from cuemark.wire.messages import Recording, Request
+
+
+@dataclass(frozen=True, slots=True)
+class Keyed:
+    """A request without secrets, and all else that its key is made of."""
+
+    request: Request
+    endpoint: Endpoint
+    tenant: str
+    key: str
+    masked: Request  # without its volatile parts too
+    volatile_values: Sequence[str]
+
+
+class Keying:
+    """Scrubbing costs more than a whole replay, so nothing here runs for a call that matches as sent."""
+
+    def __init__(self, options: Options, calls: Sequence[Call] = ()) -> None:
+        self._options = options
+        self._calls = calls
+        self._redactor = Redactor(options.redact)
+        self._learned: set[int] = set()
+        self._first_open = self._searched = 0
+
+    def redactor(self) -> Redactor:
+        """The redactor, once it knows the secrets in the environment and in all calls so far."""
+        self._redactor.learn_environment(os.environ)
+        waiting = False
+        for index in range(self._first_open, len(self._calls)):
+            call = self._calls[index]
+            if index not in self._learned:
+                self._redactor.learn_headers(call.request.headers.items())
+                self._redactor.url(
+                    call.request.url, llm=llm_calls.has_model_content(call.request, call.endpoint)
+                )
+                if call.replayed or call.response.end_ms is not None:
+                    self._learned.add(index)
+                    if not call.replayed:
+                        self._redactor.learn_response(
+                            call.response, llm=llm_calls.has_model_content(call.request, call.endpoint)
+                        )
+                else:
+                    waiting = True
+            if not waiting:
+                self._first_open = index + 1
+        return self._redactor
+
+    def redactor_for_messages(self) -> Redactor:
+        """The same, once it also knows the secrets in the bodies of calls that matched as sent."""
+        redactor = self.redactor()
+        for call in self._calls[self._searched :]:
+            redactor.learn_body(
+                call.request.body, llm=llm_calls.has_model_content(call.request, call.endpoint)
+            )
+            self._searched += 1
+        return redactor
+
+    def keyed(self, request: Request, endpoint: Endpoint, tenant: str, volatile: Volatile | None) -> Keyed:
+        masked, values = volatile.mask(request) if volatile else (request, [])
+        where = endpoint if masked.url == request.url else replace(endpoint, plain=resolve(masked.url).plain)
+        key = keys.key_of(masked, jsonio.parse(masked.body), where, tenant, self._options.key_headers)
+        return Keyed(request, where, tenant, key, masked, values)
+
+    def _scrubbed(self, request: Request, endpoint: Endpoint, redactor: Redactor) -> Request:
+        clean = redactor.request(uploads.steady(request), llm=llm_calls.has_model_content(request, endpoint))
+        kept = keys.keyed_headers(endpoint, clean.headers, (*self._options.key_headers, "content-type"))
+        return replace(clean, headers=kept)
+
+    def sent(self, request: Request, endpoint: Endpoint, tenant: str) -> Keyed:
+        """Key a request as the app sent it."""
+        redactor = self.redactor()
+        clean = self._scrubbed(request, endpoint, redactor)
+        if redactor.text(tenant) != tenant:  # a tenant may be named by its API key
+            tenant = "sha256:" + hashlib.sha256(tenant.encode()).hexdigest()[:32]
+        if clean.url != request.url:
+            endpoint = replace(endpoint, plain=resolve(clean.url, self._options.providers).plain)
+        return self.keyed(clean, endpoint, tenant, self._options.volatile)
+
+    def stored(self, recording: Recording) -> Keyed | None:
+        """Key a recording by today's options, which may have rules that were added after it was made."""
+        if (request := recording.request) is None:
+            return None
+        endpoint = resolve(request.url, self._options.providers)
+        if recording.provider != resolve(request.url).provider:
+            endpoint = endpoint.named(recording.provider)
+        if self._options.redact.values or self._options.redact.fields or self._options.redact.functions:
+            request = self._scrubbed(request, endpoint, self._redactor)
+        return self.keyed(request, endpoint, recording.tenant, self._options.volatile)
+
+    def recordings(self, calls: Sequence[tuple[Call, Keyed]]) -> list[Recording]:
+        """Finished live calls as they are stored. A secret seen in any of them is removed from all."""
+        redactor, made = self.redactor(), []
+        for call, keyed in calls:
+            kept = headers.without_noise(
+                call.response.headers, call.request.method, self._options.keep_headers
+            )
+            response = redactor.response(
+                replace(call.response, headers=kept),
+                llm=llm_calls.has_model_content(call.request, call.endpoint),
+            )
+            request = redactor.rescrubbed(keyed.request)
+            made.append(
+                Recording(response, request, keyed.key, call.provider, keyed.tenant, call.recorded_at)
+            )
+        return made

@@ -1,0 +1,1 @@
+"""Judging whether calls kept their prompt cache."""

@@ -1,0 +1,96 @@
+"""Calls that read less than they could although their prefix held."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+
+from cuemark.prompt_cache.audit.conversations import Turn
+from cuemark.prompt_cache.audit.findings import Finding, Kind
+from cuemark.prompt_cache.audit.steps import Step, scope
+from cuemark.prompt_cache.simulator import SimulatedCache
+from cuemark.providers.base import Usage
+from cuemark.providers.calls import Call
+
+_USUAL_MINIMUM_TOKENS = 1024
+_IMAGE = re.compile(rb'"type":"image|"image":\{')
+
+
+def _sent_s(call: Call) -> float | None:
+    try:
+        return datetime.fromisoformat(call.recorded_at or "").timestamp()
+    except ValueError:
+        return None
+
+
+def simulate(steps: Sequence[Step]) -> list[Usage]:
+    """The usage that each provider's rules predict for these calls, from an empty cache."""
+    caches: dict[tuple[str, ...], SimulatedCache] = defaultdict(SimulatedCache)
+    predicted, now_s = [], 0.0
+    for step in steps:
+        call = step.turn.call
+        now_s = _sent_s(call) or now_s
+        answered = call.status == 200
+        predicted.append(
+            caches[scope(call)].send(step.turn.prompt, step.ruler, now_s) if answered else Usage()
+        )
+    return predicted
+
+
+def add_misses(steps: list[Step]) -> None:
+    """Give a finding to each such call that has none."""
+    doubtful = any(step.usage.cache_read == 0 and step.turn.prompt.rules.minimum_tokens for step in steps[1:])
+    predicted = simulate(steps) if doubtful else [Usage()] * len(steps)
+    for step, prediction in zip(steps, predicted, strict=True):
+        read, previous, rules = step.usage.cache_read, step.previous, step.turn.prompt.rules
+        if read is None or step.findings:
+            continue
+        due = previous.confirmed if previous else 0
+        if read == 0 and rules.minimum_tokens:
+            due = max(due, prediction.cache_read or 0)
+        elif read == 0 and previous and rules.enabled and not rules.markers_only:  # its rules are unknown
+            sent = previous.usage.input_tokens or 0
+            due = max(due, sent if sent >= _USUAL_MINIMUM_TOKENS else 0)
+        # A mark above the whole prompt comes from server-side tools, which add up several reads.
+        if read >= due or due > (step.usage.input_tokens or due):
+            continue
+        kind, cause = _why(step, f"{read:,} of its {due:,} tokens")
+        finding = Finding(
+            call=step.turn.index,
+            previous=previous.turn.index if previous else None,
+            kind=kind,
+            cause=cause,
+            tokens_lost=due - read,
+            app_fault=kind == "image",
+            mark_tokens=previous.confirmed if previous else 0,
+        )
+        step.findings.append(finding)
+
+
+def _why(step: Step, share: str) -> tuple[Kind, str]:
+    new, old = step.turn, step.previous.turn if step.previous else None
+    rules = new.prompt.rules
+    if old and (idle_s := _idle_past_ttl(old, new)):
+        return "expired", f"the cache had expired: {idle_s:,.0f} s passed since call {old.index}"
+    if old and rules.images_reset and _has_image(new) and not _has_image(old):
+        return "image", f"the prompt gained its first image, which forfeits the messages: it read {share}"
+    unchanged = f"the prefix is unchanged, yet the provider read {share}. "
+    if rules.server_edits:
+        return "server-edit", unchanged + "The request lets the server edit the history, and it probably did"
+    return (
+        "provider-miss",
+        unchanged
+        + "That is the provider's miss (routing, eviction or a call still in flight), not the app's fault",
+    )
+
+
+def _has_image(turn: Turn) -> bool:
+    return any(_IMAGE.search(block.data) for block in turn.prompt.history)
+
+
+def _idle_past_ttl(old: Turn, new: Turn) -> float | None:
+    before_s, after_s = _sent_s(old.call), _sent_s(new.call)
+    ttl_s = min((ttl_s for ttl_s in old.prompt.markers.values()), default=0) or old.prompt.rules.ttl_s
+    return after_s - before_s if before_s and after_s and ttl_s and after_s - before_s > ttl_s else None

@@ -1,0 +1,1 @@
+"""Compressing a conversation without touching its cached prefix."""

@@ -1,0 +1,240 @@
+"""The messages to send: tool outputs compressed beyond the mark, all else as the provider has it.
+
+For each message with a long output, the first of these that holds decides:
+
+1. An earlier projection sent it compressed: it is compressed in the same way again.
+2. A signed thinking block follows it: it stays as it is.
+3. It begins before the mark, or was sent whole under a mark that still applies: it stays as it is.
+4. It is compressed.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from cuemark.prompt_cache.blocks import as_text
+from cuemark.prompt_cache.project.compression import compress
+from cuemark.prompt_cache.project.ledger import CacheMarkLedger, as_usage, log
+from cuemark.prompt_cache.project.prefix_hashes import Link, Trail, as_data, as_json
+from cuemark.prompt_cache.recent import Recent
+from cuemark.prompt_cache.token_estimate import Ruler
+from cuemark.providers.endpoints import APIS
+from cuemark.providers.layout import Steps
+from cuemark.wire import jsonio
+from cuemark.wire.jsonio import dig, objects
+
+M = TypeVar("M")
+
+_PROTECTED = 0  # in place of a threshold: sent whole, because it lay before the mark
+_SIGNATURES = (
+    ("signature",),
+    ("thoughtSignature",),
+    ("thought_signature",),
+    ("reasoningContent", "reasoningText", "signature"),
+    ("reasoningContent", "redactedContent"),
+)
+_REMEMBERED_CHARS = 16_000
+
+
+def _with(value: Any, path: Steps, new: Any) -> Any:
+    """A copy of `value` that has `new` at `path`, and shares all the rest."""
+    if not path:
+        return new
+    step, rest = path[0], path[1:]
+    if isinstance(step, int):
+        return [_with(item, rest, new) if at == step else item for at, item in enumerate(value)]
+    if isinstance(value, Mapping):
+        return {**value, step: _with(value[step], rest, new)}
+    return value.model_copy(update={step: _with(getattr(value, step), rest, new)})
+
+
+def _is_signed(message: Any) -> bool:
+    return any(
+        block.get("type") == "redacted_thinking" or any(dig(block, *path) for path in _SIGNATURES)
+        for name in ("content", "parts", "thinking_blocks", "reasoning_details")
+        for block in objects(dig(message, name))
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _Facts:
+    """What is known of a message, whichever object holds it."""
+
+    link: Link
+    is_signed: bool
+    outputs: list[tuple[Steps, int]]  # each with its length
+
+    @classmethod
+    def of(cls, data: Any) -> _Facts:
+        link = Link.of(data)
+        holds_outputs = isinstance(data, dict) and not link.by_model
+        paths = [path for api in APIS for path in api.tool_outputs(data)] if holds_outputs else []
+        found = [(path, dig(data, *path)) for path in paths]
+        outputs = [(path, len(as_text(out))) for path, out in found if isinstance(out, str | dict | list)]
+        return cls(link, _is_signed(data), outputs)
+
+
+# The outputs that a threshold replaces, and the message after that. Data is kept as JSON, so that each
+# caller gets its own copy.
+_Form = tuple[list[tuple[Steps, str | bytes]], Link]
+
+# An app projects the same messages on every turn. Both are keyed by the digest of a message.
+_facts: Recent[bytes, _Facts] = Recent(16_384)
+_forms: Recent[tuple[bytes, int], _Form] = Recent(4096)
+
+
+@dataclass(slots=True)
+class _Message:
+    given: Any
+    digest: bytes
+    facts: _Facts
+    forms: dict[int, tuple[Any, Link]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, given: Any) -> _Message:
+        digest = hashlib.sha256(as_json(given)).digest()
+        facts = _facts.get(digest)
+        if facts is None:
+            facts = _Facts.of(as_data(given))
+            _facts.update({digest: facts})
+        return cls(given, digest, facts)
+
+    def form(self, threshold: int | None) -> tuple[Any, Link]:
+        """The message with the outputs of at least `threshold` characters compressed."""
+        if not threshold:
+            return self.given, self.facts.link
+        if threshold not in self.forms:
+            edits, link = _forms.get((self.digest, threshold)) or self._compress(threshold)
+            message = self.given
+            for path, short in edits:
+                message = _with(message, path, short if isinstance(short, str) else jsonio.parse(short))
+            self.forms[threshold] = message, link
+        return self.forms[threshold]
+
+    def _compress(self, threshold: int) -> _Form:
+        data, edits = as_data(self.given), []
+        for path, length in self.facts.outputs:
+            output = dig(data, *path)
+            if length >= threshold and (short := compress(output)) is not output:
+                edits.append((path, short if isinstance(short, str) else jsonio.dump(short)))
+                data = _with(data, path, short)
+        form = edits, Link.of(data)
+        if sum(len(short) for _, short in edits) <= _REMEMBERED_CHARS:
+            _forms.update({(self.digest, threshold): form})
+        return form
+
+
+@dataclass(slots=True)
+class _Plan:
+    messages: list[Any] = field(default_factory=list)
+    trail: Trail = field(default_factory=Trail)
+    thresholds: dict[str, int | None] = field(default_factory=dict)  # by the hash of the message as given
+
+
+def _walk(messages: list[_Message], choose: Callable[[int, str], int | None]) -> _Plan:
+    """Give each message with an output the threshold that `choose` names for its index and hash."""
+    plan = _Plan()
+    for at, message in enumerate(messages):
+        threshold = None
+        if message.facts.outputs:
+            prefix_hash = plan.trail.hash_with(message.facts.link)
+            threshold = plan.thresholds[prefix_hash] = choose(at, prefix_hash)
+        sent, link = message.form(threshold)
+        plan.messages.append(sent)
+        plan.trail.add(link)
+    return plan
+
+
+def _plan(
+    messages: list[_Message],
+    threshold: int,
+    sent_with: Callable[[str], int | None],
+    measure: Callable[[Trail], tuple[int, Ruler]],
+) -> tuple[_Plan, Trail]:
+    """What to send now, and the trail of the history as it was sent before."""
+    earlier = _walk(messages, lambda _, prefix_hash: sent_with(prefix_hash))
+    mark, ruler = measure(earlier.trail)
+    signed = next((at for at in reversed(range(len(messages))) if messages[at].facts.is_signed), 0)
+    guessed = []
+
+    def choose(at: int, prefix_hash: str) -> int | None:
+        before = earlier.thresholds.get(prefix_hash)
+        if before or at < signed or (before == _PROTECTED and mark):
+            return before
+        if all(length < threshold for _, length in messages[at].facts.outputs):
+            return None
+        if not ruler.is_before(earlier.trail.offsets[at], mark):
+            return threshold
+        if ruler.is_estimate(earlier.trail.offsets[at], mark):
+            guessed.append(at)
+        return _PROTECTED
+
+    plan = _walk(messages, choose)
+    if guessed:
+        log.info(
+            "No count from the provider places the mark (%d tokens), so it is an estimate that "
+            "protects more. These messages stay whole: %s",
+            mark,
+            guessed,
+        )
+    return plan, earlier.trail
+
+
+def _answered(messages: list[_Message], trail: Trail) -> Trail:
+    """The request that the model's last turn answered."""
+    at = len(messages)
+    while at and not messages[at - 1].facts.link.by_model:
+        at -= 1
+    while at and messages[at - 1].facts.link.by_model:
+        at -= 1
+    return trail.first(at)
+
+
+def project(
+    messages: Iterable[M],
+    *,
+    ledger: CacheMarkLedger,
+    provider_id: str,
+    usage: Any = None,
+    enabled: bool = True,
+    min_output_chars: int = 2000,
+) -> list[M]:
+    """Return the messages to send, with long tool outputs beyond the mark compressed.
+
+    `usage`, that of the conversation's last response, is then applied to the ledger. `messages` is
+    not changed, and a failure of the ledger is logged and counts as a mark of 0.
+    """
+    if isinstance(messages, str | bytes | Mapping):
+        raise TypeError(f"messages must be a list of messages, not {type(messages).__name__}.")
+    if not isinstance(ledger, CacheMarkLedger):
+        raise TypeError(f"ledger must be a CacheMarkLedger, not {type(ledger).__name__}.")
+    if min_output_chars < 0:
+        raise ValueError(f"min_output_chars must be 0 or more, not {min_output_chars!r}.")
+    counts = as_usage(usage)
+    history = [_Message.of(message) for message in messages]
+
+    def decide(
+        sent_with: Callable[[str], int | None], measure: Callable[[Trail], tuple[int, Ruler]]
+    ) -> tuple[_Plan, Trail]:
+        if enabled:
+            return _plan(history, max(1, min_output_chars), sent_with, measure)
+        whole = _walk(history, lambda *_: None)
+        return whole, whole.trail
+
+    def recalled(prefix_hash: str) -> int | None:
+        return ledger.recently_sent.get((provider_id, prefix_hash))
+
+    try:
+        with ledger.account(provider_id, hurry=True) as account:
+            plan, earlier = decide(lambda at: recalled(at) or account.sent_with(at), account.measure)
+            account.record(plan.thresholds)
+            account.apply(counts, _answered(history, earlier))
+    except Exception as error:
+        ledger.log_failure(error)
+        plan, _ = decide(recalled, lambda _: (0, Ruler()))
+    ledger.recently_sent.update({(provider_id, at): sent for at, sent in plan.thresholds.items()})
+    ledger.await_usage(provider_id, plan.trail)
+    return plan.messages

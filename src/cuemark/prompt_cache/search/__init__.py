@@ -1,0 +1,1 @@
+"""Searching for a conversation on which a compressor breaks the cache."""

@@ -1,0 +1,1 @@
+"""Finding a recording whose prompt is worded differently."""

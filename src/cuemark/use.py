@@ -1,0 +1,136 @@
+"""Putting a cassette into use: `InUse` for any way in, and `use_cassette` for Python code."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import TracebackType
+from typing import Any, TypeVar, cast
+
+from cuemark.config import options as option_rules
+from cuemark.config import run as settings
+from cuemark.engine.cassette import Cassette
+from cuemark.errors import CassetteWarning
+from cuemark.intercept import active, credentials, hooks
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class InUse:
+    """While entered, HTTP calls go to `cassette`."""
+
+    def __init__(self, cassette: Cassette) -> None:
+        self.cassette = cassette
+        self._placeholders = cassette.options.record == "none" and cassette.options.placeholders != "off"
+
+    def __enter__(self) -> Cassette:
+        hooks.install()
+        self.cassette.stage.open()
+        if self._placeholders:
+            credentials.hold()
+        active.enter(self.cassette)
+        return self.cassette
+
+    def __exit__(self, failure: object = None, *details: object) -> None:
+        active.leave(self.cassette)
+        if self._placeholders:
+            credentials.release()
+        for reason in self.cassette.stage.close():
+            if not failure:  # it would hide the error that caused it
+                self.cassette.miss(reason)
+
+
+class _Use:
+    def __init__(self, path: Path, given: Mapping[str, Any], *, repeats: bool = False) -> None:
+        self._path, self._given = path, given
+        # A block that asks for `all` itself starts its file afresh. Others may be one of several in a run.
+        self._repeats = repeats or "record" not in given
+        self._entered: list[InUse] = []
+
+    def __enter__(self) -> Cassette:
+        run = settings.current()
+        path = (
+            self._path if self._path.is_absolute() else self._path.absolute()
+        )  # the block may change folder
+        chosen = run.resolve(self._given)
+        since = run.started_at if self._repeats and chosen.record == "all" else None
+        cassette = Cassette(path, chosen, test=run.test(), live=run.disabled, since=since)
+        self._entered.append(InUse(cassette))
+        return self._entered[-1].__enter__()
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        __tracebackhide__ = True
+        in_use = self._entered.pop()
+        in_use.__exit__(kind)
+        cassette = in_use.cassette
+        outcome = cassette.finish(passed=error is None or isinstance(error, GeneratorExit))
+        if on_close := settings.current().on_close:
+            on_close(cassette)
+        elif error is None and not cassette.misses:
+            for note in outcome.notes:
+                warnings.warn(note, CassetteWarning, stacklevel=2)
+            if outcome.not_saved:
+                warnings.warn(
+                    f"{cassette.path} was not saved: {outcome.not_saved}", CassetteWarning, stacklevel=2
+                )
+        # Whatever else went wrong most likely followed from the miss.
+        if (
+            cassette.misses
+            and error not in cassette.misses
+            and (error is None or isinstance(error, Exception))
+        ):
+            raise cassette.misses[0]
+
+    async def __aenter__(self) -> Cassette:
+        return self.__enter__()
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        __tracebackhide__ = True
+        self.__exit__(kind, error, traceback)
+
+    def __call__(self, function: Function) -> Function:
+        def fresh() -> _Use:
+            return _Use(self._path, self._given, repeats=True)
+
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            with fresh():
+                return function(*args, **kwargs)
+
+        def generator(*args: Any, **kwargs: Any) -> Any:
+            with fresh():
+                return (yield from function(*args, **kwargs))
+
+        async def coroutine(*args: Any, **kwargs: Any) -> Any:
+            with fresh():
+                return await function(*args, **kwargs)
+
+        async def async_generator(*args: Any, **kwargs: Any) -> Any:
+            with fresh():
+                async for item in function(*args, **kwargs):
+                    yield item
+
+        if inspect.isclass(function):
+            raise TypeError("use_cassette decorates functions. On a test class, use @pytest.mark.cassette.")
+        wrapper: Callable[..., Any] = plain
+        if inspect.iscoroutinefunction(function):
+            wrapper = coroutine
+        elif inspect.isasyncgenfunction(function):
+            wrapper = async_generator
+        elif inspect.isgeneratorfunction(function):
+            wrapper = generator
+        return cast(Function, functools.wraps(function)(wrapper))
+
+
+def use_cassette(path: str | os.PathLike[str], **options: Any) -> _Use:
+    """Record to or replay from `path`. A context manager and a decorator, sync and async."""
+    __tracebackhide__ = True  # pytest prints a frame's arguments, and options can hold secrets
+    given = option_rules.check(options, "use_cassette()") if options else options
+    return _Use(path if isinstance(path, Path) else Path(path), given)
