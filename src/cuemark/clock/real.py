@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Callable
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -18,3 +19,12 @@ ORIGINALS: dict[str, Any] = {
 now: Callable[[], float] = partial(ORIGINALS["perf_counter"])
 wall: Callable[[], float] = partial(ORIGINALS["time"])
 monotonic: Callable[[], float] = partial(ORIGINALS["monotonic"])
+
+
+def moment(text: str | None) -> datetime | None:
+    """A `recorded_at` as an aware datetime, or None if it is no date. With no offset it is local time."""
+    try:
+        parsed = datetime.fromisoformat(text or "")
+        return parsed if parsed.tzinfo else parsed.astimezone()
+    except (ValueError, OverflowError, OSError):
+        return None
