@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import queue
-import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,6 +16,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import get_args
 
+from cuemark import portable
 from cuemark.cli import FOUND, OK, complain
 from cuemark.clock import realtime
 from cuemark.config import options
@@ -27,7 +28,8 @@ from cuemark.proxy.server import CassetteServer
 from cuemark.use import InUse
 from cuemark.wire.text import printable
 
-_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_SIGNAL_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # Windows has SIGBREAK and no SIGHUP
+_SIGNALS = [getattr(signal, name) for name in _SIGNAL_NAMES if hasattr(signal, name)]
 _GRACE_S = 5  # under the 10 s after which Docker kills a process
 _POLL_S = 0.02
 
@@ -85,7 +87,7 @@ def _open(arguments: argparse.Namespace) -> Cassette:
     chosen = settings.current().resolve(options.check(given, "the command line"))
     if chosen.record == "none" and not chosen.store and not path.exists():
         raise OptionError(f"{path} does not exist. To record it, add --record=missing.")
-    command = f"cuemark serve {shlex.quote(str(path))} --record="
+    command = f"cuemark serve {portable.quoted(str(path))} --record="
     return Cassette(path.absolute(), chosen, command=lambda mode: command + mode)
 
 
@@ -107,15 +109,16 @@ def _announce(server: CassetteServer, arguments: argparse.Namespace) -> None:
     elif not arguments.command:
         for name, base in server.upstreams.items():
             _say(f"  /{name} stands for {base}")
-        print("\n".join(f"export {name}={url}" for name, url in server.variables.items()), flush=True)
+        print("\n".join(portable.assignment(name, url) for name, url in server.variables.items()), flush=True)
 
 
 @contextmanager
 def _running(
     command: Sequence[str], server: CassetteServer, stops: Stops
 ) -> Iterator[subprocess.Popen[bytes]]:
+    program = shutil.which(command[0]) or command[0]  # Popen alone does not find `npm.cmd` on Windows
     try:
-        child = subprocess.Popen(command, env=server.env)
+        child = subprocess.Popen([program, *command[1:]], env=server.env)
     except OSError as error:
         raise OptionError(f"Cannot run {command[0]}: {error.strerror}.") from None
 

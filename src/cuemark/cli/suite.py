@@ -80,15 +80,16 @@ def collect(files: Collection[Path], project: Path) -> Suite:
         return Suite(project)
     with tempfile.TemporaryDirectory() as scratch:
         answer, listed = Path(scratch, "owners.json"), Path(scratch, "files")
-        listed.write_text("\n".join(map(str, files)))
+        # argparse reads the list in the file system's encoding, and before 3.12 in the locale's.
+        encoding = sys.getfilesystemencoding() if sys.version_info >= (3, 12) else None
+        listed.write_text("\n".join(map(str, files)), encoding, errors="surrogateescape")
         command = [sys.executable, "-m", "pytest", "--collect-only", "-qqq", "-p", "cuemark.plugin.owners"]
         command += [f"--cassette-owners={answer}", "-o", f"cache_dir={scratch}", f"@{listed}"]
         done = subprocess.run(
             command, cwd=project, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
         )
-        found: Any = (
-            json.loads(answer.read_text()) if answer.exists() else {"root": project, "tests": [], "errors": 1}
-        )
+        nothing = {"root": project, "tests": [], "errors": 1}
+        found: Any = json.loads(answer.read_bytes()) if answer.exists() else nothing
     if found["errors"]:
         ending = "\n".join((done.stdout + done.stderr).strip().splitlines()[-15:])
         complain(
