@@ -175,6 +175,9 @@ def _on_trio(function):
     return lambda job: trio.run(function, job)
 
 
+# aiohttp 3.10 gave a timeout while reading a class of its own.
+_AIOHTTP_TIMEOUT = getattr(aiohttp, "SocketTimeoutError", aiohttp.ServerTimeoutError)
+
 CLIENTS = [
     *(
         Client(module.__name__ + suffix, run, module.RemoteProtocolError, module.ReadTimeout)
@@ -185,7 +188,7 @@ CLIENTS = [
             ("-trio", _on_trio(partial(_httpx_async, module))),
         )
     ),
-    Client("aiohttp", _on_asyncio(_aiohttp), aiohttp.ClientPayloadError, aiohttp.SocketTimeoutError),
+    Client("aiohttp", _on_asyncio(_aiohttp), aiohttp.ClientPayloadError, _AIOHTTP_TIMEOUT),
     Client(
         "requests",
         _requests,
