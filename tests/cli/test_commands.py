@@ -242,7 +242,16 @@ def test_check_finds_a_secret_that_an_import_removes(command, tmp_path, monkeypa
     assert command("check", "a.json").status == 0
 
 
-def test_check_passes_stand_ins_and_a_schema_with_a_password(command, tmp_path):
+@pytest.mark.parametrize("scheme", ["Bearer", "ApiKey", "DeepL-Auth-Key", "OAuth"])
+def test_check_judges_the_token_and_not_its_scheme(command, tmp_path, scheme):
+    write(tmp_path / "a.yaml", interaction(headers={"authorization": [f"{scheme} {SECRET}"]}))
+    [leak] = command("check", "a.yaml", "--json").json["files"][0]["secrets"]
+    assert leak["characters"] == len(SECRET)
+    write(tmp_path / "a.yaml", interaction(headers={"authorization": [f"{scheme} <TOKEN>"]}))
+    assert command("check", "a.yaml").status == 0
+
+
+def test_check_passes_placeholders_and_a_schema_with_a_password(command, tmp_path):
     headers = {
         "authorization": ["Bearer test-api-key"],
         "x-api-key": ["sk-" + "x" * 40],

@@ -8,7 +8,7 @@ _MASK = re.compile(
     r"(?i)redacted|filtered|scrubbed|censored|placeholder|^\W*(dummy|removed|hidden|masked)\W*$"
     r"|\*{3}|(?<![a-z0-9])x{3,}(?![a-z0-9])|^<[^<>]*>$|^\$?\{.*\}$"
 )
-_STAND_IN = re.compile(
+_MADE_UP = re.compile(
     r"(?i)(?<![a-z])(test(ing)?|dummy|fake|mock(ed)?|example|sample|invalid|wrong|bad|your|not|removed)(?![a-z])"
     r"|api[ _-]?key|(?<![a-z])(key|token|secret)$|123456|abcdef"
 )
@@ -20,8 +20,8 @@ def is_mask(value: str) -> bool:
     return bool(_MASK.search(value[:1000]))
 
 
-def is_stand_in(value: str) -> bool:
+def is_placeholder(value: str) -> bool:
     """Whether this is a mask or a made-up credential. A long random run makes it neither."""
     if any(len(set(run)) >= 10 and not run.isalpha() for run in _RUN.findall(value)):
         return False
-    return is_mask(value) or len(set(value)) < 6 or bool(_STAND_IN.search(value[:1000]))
+    return is_mask(value) or len(set(value)) < 6 or bool(_MADE_UP.search(value[:1000]))

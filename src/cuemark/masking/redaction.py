@@ -8,17 +8,18 @@ the shape of a well-known key. Nothing else in model content changes.
 from __future__ import annotations
 
 import base64
-import binascii
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 from cuemark.masking import secrets
+from cuemark.masking.finder import Finder, Part, without_scheme
 from cuemark.masking.secrets import REDACTED
-from cuemark.wire import edits, framing
-from cuemark.wire.messages import Framing, Request, Response
+from cuemark.wire import edits
+from cuemark.wire.messages import Request, Response
 from cuemark.wire.text import common_ends
 
 _URL_WITH_QUERY = re.compile(r"https?://[^\s\"'<>\\?]{1,2000}+\?(?:[^\s\"'<>\\]|\\u0026)++")
@@ -40,11 +41,12 @@ class Rules:
     functions: tuple[Callable[[str], str], ...] = ()
 
 
-class Redactor:
+class Redactor(Finder):
     """Remembers the secrets that it has seen, and removes them."""
 
     def __init__(self, rules: Rules | None = None, environ: Mapping[str, str] | None = None) -> None:
         self._rules = rules = rules or Rules()
+        super().__init__(rules.headers, rules.fields)
         self._patterns = [*secrets.SHAPES, *(v for v in rules.values if isinstance(v, re.Pattern))]
         self._values: frozenset[str] = frozenset()
         for value in rules.values:
@@ -60,16 +62,18 @@ class Redactor:
             self._values |= forms | {as_bytes.decode("latin-1")}
 
     def _learn(self, value: str) -> None:
-        scheme, _, token = value.partition(" ")
-        if re.fullmatch(r"bearer|basic|\S*(token|key|auth)", scheme, re.I):
-            value = token.strip()
-        if secrets.could_be_secret(value):
+        token = without_scheme(value)
+        if secrets.could_be_secret(token):
+            self._remember(token)
+        if value[:6].lower() == "basic ":
+            with suppress(ValueError):
+                self._learn(base64.b64decode(token).decode().partition(":")[2])
+
+    def found(self, part: Part, name: str, value: str) -> None:
+        if part == "header" and name in self._headers and len(value) >= 4:
             self._remember(value)
-        if scheme.lower() == "basic":
-            try:
-                self._learn(base64.b64decode(value).decode().partition(":")[2])
-            except (binascii.Error, ValueError):
-                return
+        if part != "header" or "cookie" not in name:  # each cookie is found by itself
+            self._learn(value)
 
     def learn_environment(self, environ: Mapping[str, str]) -> None:
         for name, value in environ.items():
@@ -78,38 +82,6 @@ class Redactor:
                     self._learn(line.partition(":")[2].strip())
             elif secrets.is_secret_variable(name, value):
                 self._learn(value)
-
-    def _is_secret_header(self, name: str) -> bool:
-        return name in self._rules.headers or secrets.is_secret_header(name)
-
-    def learn_headers(self, headers: Iterable[tuple[str, str]]) -> None:
-        for name, value in headers:
-            if name in self._rules.headers and len(value) >= 4:
-                self._remember(value)
-            if "cookie" in name:
-                for cookie in value.split(";")[: 1 if name == "set-cookie" else None]:
-                    if len(content := cookie.partition("=")[2]) >= 16:
-                        self._learn(content)
-            elif self._is_secret_header(name):
-                self._learn(value)
-
-    def _by_name(self, data: bytes, kind: Framing, llm: bool, *, is_data: bool = False) -> bytes:
-        """`is_data` is for an ordinary API's answer, where `"authorization": "approved"` is no secret."""
-        if not self._rules.fields and not secrets.may_have_fields(data):
-            return data
-        changes = {}
-
-        def link(name: str, url: str) -> None:
-            if secrets.scrub_url(url, self._rules.fields, llm=False)[1]:
-                changes[name, url] = self.url(url, llm=False)
-
-        for name, value in secrets.fields(framing.event(data, kind), self._rules.fields, llm=llm, links=link):
-            is_plain_word = value.isalpha() and not secrets.could_be_secret(value)
-            if not (is_data and is_plain_word and name.lower() in ("authorization", "secret")):
-                changes[name, value] = REDACTED
-            if name.lower() not in ("accept", "content-type", "user-agent"):
-                self._learn(value)
-        return edits.set_members(data, changes)
 
     def find(self, text: str) -> edits.Spans:
         """Where the secrets in `text` are."""
@@ -148,32 +120,13 @@ class Redactor:
             text = function(text)
         return text
 
-    def url(self, url: str, *, llm: bool) -> str:
-        """`url` without the secrets that a name gives away, which are remembered."""
-        url, found = secrets.scrub_url(url, self._rules.fields, llm=llm)
-        for value in found:
-            self._learn(value)
-        return url
-
-    def learn_body(self, body: bytes, *, llm: bool) -> bytes:
-        """A JSON `body` without the secrets that a name gives away, which are remembered."""
-        return self._by_name(body, "whole", llm)
-
     def request(self, request: Request, *, llm: bool) -> Request:
         """`request` without its secrets, which are remembered."""
-        self.learn_headers(request.headers.items())
-        url = self.url(request.url, llm=llm)
-        body = request.body
-        if request.headers.get("content-type", "").startswith("application/x-www-form-urlencoded"):
-            form, found = secrets.scrub_query(body.decode("latin-1"), self._rules.fields, llm=False)
-            body = form.encode("latin-1")
-            for value in found:
-                self._learn(value)
-        body = self.learn_body(body, llm=llm)
+        url, body = self.learn_request(request, llm=llm)
         headers = {
             name: self.text(value)
             for name, value in request.headers.items()
-            if not self._is_secret_header(name)
+            if not self.is_secret_header(name)
         }
         text = body.decode(errors="surrogateescape")
         if (clean := self.text(text)) != text:  # or else share the bytes, which can be large
@@ -187,32 +140,8 @@ class Redactor:
         text = edits.splice([request.body.decode(errors="surrogateescape")], self.find)[0]
         return replace(request, body=text.encode(errors="surrogateescape"))
 
-    def learn_response(self, response: Response, *, llm: bool) -> Response:
-        """`response` without the secrets that a name gives away, which are remembered."""
-        self.learn_headers(response.headers)
-        kind = response.framing
-        if kind == "eventstream":  # holds model output only
-            return response
-        if kind == "raw":
-            body = self._by_name(response.body, kind, llm, is_data=not llm)
-            if body == response.body:
-                return response
-            return replace(
-                response, chunks=[body], offsets_ms=response.offsets_ms and response.offsets_ms[-1:]
-            )
-        return replace(
-            response, chunks=[self._by_name(chunk, kind, llm, is_data=not llm) for chunk in response.chunks]
-        )
-
     def response(self, response: Response, *, llm: bool) -> Response:
         """`response` without its secrets."""
         response = self.learn_response(response, llm=llm)
-        headers = [
-            (
-                name,
-                self.text(self.url(value, llm=llm) if "?" in value else value),
-            )
-            for name, value in response.headers
-            if not self._is_secret_header(name)
-        ]
+        headers = [(name, self.text(value)) for name, value in self.learn_links(response, llm=llm)]
         return edits.replace_text(replace(response, headers=headers), self._find_all)

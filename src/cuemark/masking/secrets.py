@@ -102,7 +102,7 @@ def is_secret_variable(name: str, value: str) -> bool:
 
 
 def could_be_secret(value: str) -> bool:
-    """False for stand-ins such as "ollama" or "test-key", which also occur as ordinary words."""
+    """False for placeholders such as "ollama" or "test-key", which also occur as ordinary words."""
     if len(value) < 8 or value == PLACEHOLDER or REDACTED in value:
         return False
     return len(value) >= 16 or not re.fullmatch(r"[A-Za-z][a-z _-]*|\d+", value)
@@ -114,7 +114,7 @@ def may_have_fields(data: bytes) -> bool:
 
 
 def fields(
-    document: Any, more: Collection[str], *, llm: bool, links: Callable[[str, str], None] | None = None
+    document: Any, more: Collection[str], *, llm: bool, links: Callable[[str, str], None]
 ) -> Iterator[tuple[str, str]]:
     """The name and value of each credential in a JSON body. `more` holds squashed names.
 
@@ -136,7 +136,7 @@ def fields(
                     squash(name) in more or (not is_content and _is_field(name, item, parent, llm))
                 ):
                     yield name, item
-                elif links and not is_content and squash(name).endswith(("url", "uri", "endpoint")):
+                elif not is_content and squash(name).endswith(("url", "uri", "endpoint")):
                     links(name, item)
 
 
@@ -152,7 +152,7 @@ def _is_field(name: str, value: str, parent: str, llm: bool) -> bool:
     return bool(_FIELD.fullmatch(squash(name)))
 
 
-def scrub_query(text: str, more: Collection[str] = (), *, llm: bool = True) -> tuple[str, list[str]]:
+def scrub_query(text: str, more: Collection[str], *, llm: bool) -> tuple[str, list[str]]:
     """A URL or form body without its credentials, and those credentials.
 
     `key=` is an API key at a provider, but elsewhere it may name a record. Outside LLM calls it
