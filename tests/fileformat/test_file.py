@@ -208,7 +208,7 @@ def test_a_file_past_the_limit_is_refused_unread(replay, path):
 
 
 def test_an_exception_leaves_the_cassette_and_keeps_the_good_responses(send, server, record, path):
-    server.reply(json_reply(completion("good")), json_reply({}, 500), json_reply(completion("mended")))
+    server.reply(json_reply(completion("good")), json_reply({}, 500), json_reply(completion("fixed")))
     with pytest.raises(ZeroDivisionError), record():
         send(server.chat_url, chat("a"))
         send(server.chat_url, chat("b"))
@@ -217,7 +217,7 @@ def test_an_exception_leaves_the_cassette_and_keeps_the_good_responses(send, ser
     with record() as cassette:
         send(server.chat_url, chat("a"))
         send(server.chat_url, chat("b"))
-    assert [(call.text, call.replayed) for call in cassette.calls] == [("good", True), ("mended", False)]
+    assert [(call.text, call.replayed) for call in cassette.calls] == [("good", True), ("fixed", False)]
     path.unlink()
     server.reply(json_reply(completion("fresh")))
     with record():

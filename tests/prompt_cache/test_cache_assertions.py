@@ -47,7 +47,7 @@ def test_a_rewrite_fails_although_the_recorded_usage_looks_sound(name):
         assert part in str(failure.value)
 
 
-def test_the_hit_rate_does_not_count_reads_that_the_request_has_forfeited():
+def test_the_hit_rate_does_not_count_reads_that_the_request_has_lost():
     PromptCache(cleared()).assert_hit_rate(0.7)
     with pytest.raises(AssertionError, match=r"(?s)hit rate is 6.*under 70.0%.*Call 3"):
         PromptCache(cleared(3)).assert_hit_rate(0.7)

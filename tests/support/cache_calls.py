@@ -33,7 +33,7 @@ def tool(name):
 
 
 def tool_turn(number, output=None, api="openai-chat"):
-    use = samples.Use(f"call_{number}", {"path": f"{number}.log", "tail": 50}, output or log(number))
+    use = samples.ToolUse(f"call_{number}", {"path": f"{number}.log", "tail": 50}, output or log(number))
     return samples.SHAPES[api].tool_turn([use])
 
 

@@ -47,8 +47,8 @@ class _Failure:
 
 
 def _attempt(work: Callable[[Path], T], path: Path) -> T | _Failure:
-    # A file's objects live until its work is done. Looking for garbage meanwhile finds none, and ages
-    # them until each search covers the whole heap. One look afterwards frees them all.
+    # A file's objects live until its work is done, so a collection meanwhile frees nothing and only
+    # makes later ones slower. One collection afterwards frees them all.
     gc.disable()
     try:
         return work(path)
@@ -63,10 +63,6 @@ def _attempt(work: Callable[[Path], T], path: Path) -> T | _Failure:
     finally:
         gc.collect(0)
         gc.enable()
-
-
-def _start_worker() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends the pool
 
 
 class _Progress:
@@ -145,7 +141,8 @@ class Batch:
         from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
         sys.stdout.flush()
-        pool = ProcessPoolExecutor(workers, initializer=_start_worker)
+        # Workers ignore Ctrl-C, and the parent ends the pool.
+        pool = ProcessPoolExecutor(workers, initializer=partial(signal.signal, signal.SIGINT, signal.SIG_IGN))
         try:
             yield partial(pool.map, chunksize=max(1, min(32, len(self.sources) // (workers * 16))))
         except BrokenExecutor:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from textwrap import indent
 from typing import get_args
@@ -13,7 +14,7 @@ from typing import get_args
 from cuemark import loading
 from cuemark.cli import FOUND, add_json_option, counted, leaks, print_json
 from cuemark.cli.batch import Batch
-from cuemark.config import run as settings
+from cuemark.config.run import current
 from cuemark.fileformat.contents import StoredCalls
 from cuemark.foreign import reading
 from cuemark.matching.keying import Keying
@@ -51,27 +52,23 @@ def _findings(calls: list[Call], group: list[int], scrub: Callable[[str], str]) 
         yield replace(finding, call=group[finding.call], previous=previous)
 
 
-@dataclass(frozen=True, slots=True)
-class _Checker:
-    only: str | None
+def _check(path: Path, only: str | None) -> _Result:
+    file, options = reading.read(path), current().resolve({})
+    if isinstance(file, StoredCalls):
+        calls = loading.calls_of(loading.recordings_of(file), path)
+    else:
+        calls = [loading.call_of(exchange, options) for exchange in file.exchanges]
 
-    def __call__(self, path: Path) -> _Result:
-        file, options = reading.read(path), settings.current().resolve({})
-        if isinstance(file, StoredCalls):
-            calls = loading.calls_of(loading.recordings_of(file), path)
-        else:
-            calls = [loading.call_of(exchange, options) for exchange in file.exchanges]
+    # Learning a cassette's secrets is slow, and few cassettes have a finding that quotes text.
+    redactor = cache(lambda: loading.redactor_of(Keying(options, calls), calls))
 
-        # Learning a cassette's secrets is slow, and few cassettes have a finding that quotes text.
-        redactor = cache(lambda: loading.redactor_of(Keying(options, calls), calls))
+    def scrub(text: str) -> str:
+        return redactor().text(text)
 
-        def scrub(text: str) -> str:
-            return redactor().text(text)
-
-        groups = [] if self.only == "secrets" else loading.by_test(file, len(calls)).values()
-        findings = dict.fromkeys(finding for group in groups for finding in _findings(calls, group, scrub))
-        found = [] if self.only == "cache" else leaks.find(calls, options.redact)
-        return _Result(len(calls), sorted(findings, key=lambda finding: finding.call), found)
+    groups = [] if only == "secrets" else loading.by_test(file, len(calls)).values()
+    findings = dict.fromkeys(finding for group in groups for finding in _findings(calls, group, scrub))
+    found = [] if only == "cache" else leaks.find(calls, options.redact)
+    return _Result(len(calls), sorted(findings, key=lambda finding: finding.call), found)
 
 
 def _print(path: Path, findings: list[Finding], found: list[leaks.Leak]) -> None:
@@ -83,14 +80,14 @@ def _print(path: Path, findings: list[Finding], found: list[leaks.Leak]) -> None
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings.current().resolve({})  # a bad option is one error, not one for each file
+    current().resolve({})  # a bad option is one error, not one for each file
     batch, files = Batch(arguments.paths), []
-    totals = dict.fromkeys(("cassettes", "calls", "faults", "provider_misses", "secrets"), 0)
-    for source, result in batch.map(_Checker(arguments.only), "Checking"):
+    totals = Counter(cassettes=0, calls=0, faults=0, provider_misses=0, secrets=0)
+    for source, result in batch.map(partial(_check, only=arguments.only), "Checking"):
         findings = [finding for finding in result.findings if finding.kind not in arguments.ignore]
         faults = sum(finding.app_fault for finding in findings)
-        counts = (1, result.calls, faults, len(findings) - faults, len(result.leaks))
-        totals = {name: total + count for (name, total), count in zip(totals.items(), counts, strict=True)}
+        totals.update(cassettes=1, calls=result.calls, faults=faults)
+        totals.update(provider_misses=len(findings) - faults, secrets=len(result.leaks))
         if not findings and not result.leaks:
             continue
         if arguments.json:

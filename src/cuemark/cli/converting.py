@@ -1,9 +1,10 @@
-"""What `cuemark import` and `export` share: their options, writing without loss, and the account."""
+"""What `cuemark import` and `export` share: their options, writing without loss, and the summary."""
 
 from __future__ import annotations
 
 import argparse
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,15 @@ from cuemark.cli.batch import Batch
 from cuemark.foreign.reading import identity
 from cuemark.store import disk
 from cuemark.wire.text import one_line
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """A converted cassette. `notes` are what the user should know before replaying it."""
+
+    data: bytes
+    calls: int
+    notes: list[str]
 
 
 def configure(parser: argparse.ArgumentParser, destination: str) -> None:
@@ -43,13 +53,13 @@ class Writer:
             return "it exists with other content. Use --force to replace it"
         return ""
 
-    def write(self, sources: Sequence[Path], target: Path, data: bytes, calls: int, notes: list[str]) -> None:
+    def write(self, sources: Sequence[Path], target: Path, output: Output) -> None:
         target = target.relative_to(cwd) if target.is_relative_to(cwd := Path.cwd()) else target
         try:
-            refusal = self._refusal(target, data)
+            refusal = self._refusal(target, output.data)
             if not refusal and not self._arguments.dry_run:
                 with disk.locked(target):
-                    disk.replace(target, data)
+                    disk.replace(target, output.data)
         except OSError as error:
             refusal = error.strerror or str(error)
         if refusal:
@@ -57,11 +67,11 @@ class Writer:
             return
         self._sources[identity(target)] = sources[0]
         self._written.append(
-            {"from": list(map(str, sources)), "to": str(target), "calls": calls, "notes": notes}
+            {"from": list(map(str, sources)), "to": str(target), "calls": output.calls, "notes": output.notes}
         )
         if not self._arguments.json:
             print(one_line(f"{' + '.join(map(str, sources))} -> {target}", 8192))
-            for note in notes:
+            for note in output.notes:
                 print(f"  {one_line(note, 400)}")
 
     def finish(self, failed: bool) -> int:

@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     converting.configure(parser, "write here, under the same names (default: where pytest-recording looks)")
 
 
-def _convert(path: Path, user: str = "") -> tuple[bytes, int, list[str]]:
+def _convert(path: Path, user: str = "") -> converting.Output:
     """Of a shared cassette, only the calls of `user`: vcrpy would give it another test's answers."""
     file = reading.read(path)
     if not isinstance(file, StoredCalls):
@@ -38,7 +38,7 @@ def _convert(path: Path, user: str = "") -> tuple[bytes, int, list[str]]:
                 f"Call {index} has a scrubbed URL. vcrpy needs filter_sensitive_data for {REDACTED}."
             )
         calls.append((request, response))
-    return vcr_writing.render(calls), len(calls), notes
+    return converting.Output(vcr_writing.render(calls), len(calls), notes)
 
 
 def _root_and_module(path: Path) -> tuple[Path, Path] | None:
@@ -80,8 +80,8 @@ def run(arguments: argparse.Namespace) -> int:
         for test in tests:
             is_shared = test.ours.parent.name != test.source.stem or len(tests) > 1
             writer.write(
-                [source.path], test.theirs, *(_convert(source.path, test.user) if is_shared else converted)
+                [source.path], test.theirs, _convert(source.path, test.user) if is_shared else converted
             )
         if not tests:
-            writer.write([source.path], by_path.with_name(f"{reading.stem(source.path)}.yaml"), *converted)
+            writer.write([source.path], by_path.with_name(f"{reading.stem(source.path)}.yaml"), converted)
     return writer.finish(failed)

@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 import argparse
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from cuemark import loading
 from cuemark.cli import converting, suite
 from cuemark.cli.batch import Batch, Source
-from cuemark.config import run as settings
+from cuemark.config.run import current
 from cuemark.fileformat.contents import Row, render
 from cuemark.foreign import reading
-
-
-@dataclass(frozen=True, slots=True)
-class _Cassette:
-    data: bytes
-    calls: int
-    notes: list[str]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,21 +20,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tenant", help="key the calls for this tenant, as the option of that name does")
 
 
-@dataclass(frozen=True, slots=True)
-class _Converter:
-    tenant: str | None
-
-    def __call__(self, *paths: Path) -> _Cassette:
-        options = settings.current().resolve({} if self.tenant is None else {"tenant": self.tenant})
-        rows, notes = list[Row](), list[str]()
-        for path in paths:
-            file = reading.read(path)
-            if not isinstance(file, reading.Foreign):
-                raise reading.NotACassette(f"{path} is a cuemark cassette already.", path=path)
-            converted = loading.convert(file, path, options)
-            rows += map(Row.of, converted.recordings)
-            notes += converted.notes
-        return _Cassette(render(rows), len(rows), notes)
+def _convert(*paths: Path, tenant: str | None) -> converting.Output:
+    options = current().resolve({} if tenant is None else {"tenant": tenant})
+    rows, notes = list[Row](), list[str]()
+    for path in paths:
+        file = reading.read(path)
+        if not isinstance(file, reading.Foreign):
+            raise reading.NotACassette(f"{path} is a cuemark cassette already.", path=path)
+        converted = loading.convert(file, path, options)
+        rows += map(Row.of, converted.recordings)
+        notes += converted.notes
+    return converting.Output(render(rows), len(rows), notes)
 
 
 def _by_path(source: Source, root: Path) -> Path:
@@ -56,8 +46,8 @@ def _by_path(source: Source, root: Path) -> Path:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings.current().resolve({})  # a bad option is one error, not one for each file
-    batch, convert = Batch(arguments.paths), _Converter(arguments.tenant)
+    current().resolve({})  # a bad option is one error, not one for each file
+    batch, convert = Batch(arguments.paths), partial(_convert, tenant=arguments.tenant)
     done = {source.path: (source, cassette) for source, cassette in batch.map(convert, "Converting")}
     is_ours = arguments.to and suite.absolute(arguments.to).name == suite.FOLDER
     project = suite.absolute(arguments.to).parent if is_ours else Path.cwd()
@@ -71,11 +61,11 @@ def run(arguments: argparse.Namespace) -> int:
     for name, claimed in claims.items():
         paths = list(claimed)
         cassette = done[paths[0]][1] if len(paths) == 1 else convert(*paths)
-        writer.write(paths, folder / name, cassette.data, cassette.calls, cassette.notes)
+        writer.write(paths, folder / name, cassette)
     owned = {path for claimed in claims.values() for path in claimed}
     for path, (source, cassette) in done.items():
         if path not in owned:
             notes = ["No collected test is named like this file."] if found.tests else []
             target = folder / _by_path(source, found.root)
-            writer.write([path], target, cassette.data, cassette.calls, notes + cassette.notes)
+            writer.write([path], target, replace(cassette, notes=notes + cassette.notes))
     return writer.finish(found.failed)

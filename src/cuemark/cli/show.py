@@ -9,7 +9,8 @@ from __future__ import annotations
 import argparse
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,10 @@ from cuemark.cli.batch import Batch
 from cuemark.errors import CassetteError
 from cuemark.loading import load
 from cuemark.prompt_cache.blocks import Block, as_text
-from cuemark.prompt_cache.labels import labelled
+from cuemark.prompt_cache.labels import Shown, labelled, tool_call_text
 from cuemark.prompt_cache.prompts import Prompt, PromptReader, shared
 from cuemark.providers.calls import Call
-from cuemark.wire.text import one_line, printable
+from cuemark.wire.text import as_utf8, one_line, printable
 
 _RECENT = 16  # earlier calls that a call may continue
 _BODY_CHARS = 2000
@@ -40,9 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _body(data: bytes, full: bool) -> str:
-    try:
-        text = data.decode()
-    except UnicodeDecodeError:
+    if (text := as_utf8(data)) is None:
         return f"({len(data):,} bytes that are not text)"
     return text if full or len(text) <= _BODY_CHARS else f"{text[:_BODY_CHARS]}… ({len(data):,} bytes)"
 
@@ -63,14 +62,7 @@ def _settings(call: Call) -> dict[str, Any]:
     return {name: value for name, value in rest.items() if value != {}}
 
 
-@dataclass(frozen=True, slots=True)
-class _Earlier:
-    index: int
-    prompt: Prompt
-    answer: set[str | None]  # its text, and the ids of its tool calls
-
-
-def _news(prompt: Prompt, recent: deque[_Earlier]) -> tuple[dict[str, Any], list[Block]]:
+def _news(prompt: Prompt, recent: deque[Shown]) -> tuple[dict[str, Any], list[Block]]:
     """How a prompt relates to an earlier one, and the blocks that have not been shown."""
     blocks = prompt.blocks
     common, earlier = max(
@@ -86,12 +78,12 @@ def _news(prompt: Prompt, recent: deque[_Earlier]) -> tuple[dict[str, Any], list
         return {"repeats": earlier.index}, []
     rest = blocks[common:]
     echo = next((at for at, block in enumerate(rest) if block.role != "assistant"), len(rest))
-    fresh = [block for block in rest[:echo] if (block.tool_id or block.text) not in earlier.answer]
+    fresh = [block for block in rest[:echo] if not earlier.answered(block)]
     return {"continues": earlier.index}, fresh + rest[echo:]
 
 
 def transcript(calls: list[Call], full: bool) -> Iterator[dict[str, Any]]:
-    reader, recent = PromptReader(), deque[_Earlier](maxlen=0 if full else _RECENT)
+    reader, recent = PromptReader(), deque[Shown](maxlen=0 if full else _RECENT)
     for index, call in enumerate(calls):
         response, text, tool_calls = call.response, call.text, call.tool_calls
         shown: dict[str, Any] = {
@@ -106,7 +98,7 @@ def transcript(calls: list[Call], full: bool) -> Iterator[dict[str, Any]]:
             parts = [labelled(block) for block in blocks if block.role != "setting"]
             shown |= relation | {"settings": _settings(call)}
             shown["prompt"] = [{"role": role, "text": content} for role, content in parts]
-            recent.append(_Earlier(index, prompt, {text, *(tool.id for tool in tool_calls)}))
+            recent.append(Shown(index, prompt, text, tool_calls))
         elif call.request.body:
             shown["request_body"] = _body(call.request.body, full)
         shown |= {"status": call.status, "ending": call.ending, "text": text}
@@ -171,7 +163,7 @@ def _lines(calls: list[dict[str, Any]], timing: bool) -> Iterator[str]:
             ("request", call.get("request_body")),
             ("status", str(call["status"]) if call["status"] != 200 else ""),
             ("answer", call["text"]),
-            *(("tool call", f"{tool['name']}({as_text(tool['arguments'])})") for tool in call["tool_calls"]),
+            *(("tool call", tool_call_text(tool["name"], tool["arguments"])) for tool in call["tool_calls"]),
             ("response", call.get("response_body")),
             ("ending", call["ending"] if call["ending"] != "complete" else ""),
             ("tokens", _tokens(call["usage"])),
@@ -181,21 +173,18 @@ def _lines(calls: list[dict[str, Any]], timing: bool) -> Iterator[str]:
         yield ""
 
 
-@dataclass(frozen=True, slots=True)
-class _Shower:
-    full: bool
-    as_json: bool
-    timing: bool
-
-    def __call__(self, path: Path) -> Any:
-        calls = list(transcript(load(path).calls, self.full))
-        return calls if self.as_json else "\n".join(_lines(calls, self.timing))
+def _as_data(path: Path, full: bool) -> list[dict[str, Any]]:
+    return list(transcript(load(path).calls, full))
 
 
-def _textconv(path: Path, shower: _Shower) -> str:
+def _as_text(path: Path, full: bool, timing: bool = True) -> str:
+    return "\n".join(_lines(_as_data(path, full), timing))
+
+
+def _textconv(path: Path, full: bool) -> str:
     """git gives up on the whole diff if this fails, as it would for a file in mid-merge."""
     try:
-        return str(shower(path))
+        return _as_text(path, full, timing=False)
     except (CassetteError, RecursionError):
         if not path.is_file():
             raise
@@ -203,12 +192,12 @@ def _textconv(path: Path, shower: _Shower) -> str:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    shower = _Shower(arguments.full, arguments.json and not arguments.textconv, not arguments.textconv)
     if arguments.textconv:
-        print(*(_textconv(Path(path), shower) for path in arguments.paths), sep="\n", end="")
+        print(*(_textconv(Path(path), arguments.full) for path in arguments.paths), sep="\n", end="")
         return OK
     batch, files = Batch(arguments.paths), []
-    for source, shown in batch.map(shower, "Reading"):
+    show = partial(_as_data if arguments.json else _as_text, full=arguments.full)
+    for source, shown in batch.map(show, "Reading"):
         if arguments.json:
             files.append({"file": str(source.path), "calls": shown})
         elif source.folder or len(arguments.paths) > 1:

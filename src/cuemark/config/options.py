@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
-from cuemark.config import stores as choosing
+from cuemark.config import stores
 from cuemark.errors import OptionError
 from cuemark.masking import secrets
 from cuemark.masking.redaction import Rules
 from cuemark.masking.volatile import Volatile
 from cuemark.providers.endpoints import Names
 from cuemark.wire.messages import Request
+from cuemark.wire.text import did_you_mean
 
 Record = Literal["none", "missing", "all"]
 Replay = Literal["burst", "paced", "fast-forward", "virtual"]
@@ -47,18 +48,11 @@ class Options:
         return self.tenant if isinstance(self.tenant, str) else self.tenant(request)
 
 
-def _nearest(word: object, choices: Iterable[str]) -> str:
-    from difflib import get_close_matches
-
-    close = get_close_matches(str(word), list(choices), n=1, cutoff=0.5)
-    return f" Did you mean {close[0]!r}?" if close else ""
-
-
 def _choice(*choices: str) -> Callable[[Any], Any]:
     def check(value: Any) -> Any:
         if value not in choices:
             raise ValueError(
-                f"{value!r} is not one of {', '.join(map(repr, choices))}.{_nearest(value, choices)}"
+                f"{value!r} is not one of {', '.join(map(repr, choices))}.{did_you_mean(str(value), choices)}"
             )
         return value
 
@@ -161,8 +155,8 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "max_bytes": _AT_LEAST_0,
     "clock": _choice("real", "recorded"),
     "semantic": lambda value: None if value is None or value is False else _FRACTION(value),
-    "matcher": choosing.matcher,
-    "store": choosing.stores,
+    "matcher": stores.matcher,
+    "store": stores.stores,
     "drop_unused": _flag,
     "prefix_stable": _flag,
     "placeholders": _choice("test", "run", "off"),
@@ -178,7 +172,7 @@ def check(given: Mapping[str, Any], source: str) -> dict[str, Any]:
     checked = {}
     for name, value in given.items():
         if name not in _CHECKS:
-            raise OptionError(f"Unknown option {name!r} in {source}.{_nearest(name, _CHECKS)}")
+            raise OptionError(f"Unknown option {name!r} in {source}.{did_you_mean(str(name), _CHECKS)}")
         try:
             checked[name] = _CHECKS[name](value)
         except (ValueError, re.error) as error:

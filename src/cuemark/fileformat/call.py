@@ -10,8 +10,9 @@ from typing import Any, get_args
 import orjson
 
 from cuemark.wire import eventstream, jsonio
+from cuemark.wire.headers import grouped
 from cuemark.wire.messages import Ending, Framing, Recording, Request, Response
-from cuemark.wire.text import common_ends
+from cuemark.wire.text import as_utf8, common_ends
 
 Entry = dict[str, Any]
 # What reading an entry raises when someone has edited it into another shape.
@@ -30,13 +31,6 @@ _LAYOUTS: dict[str, Callable[[Any], bytes]] = {
 _MIN_SHARED = 32  # characters that frames must have in common for it to be stored once
 
 
-def _text(data: bytes) -> str | None:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return None
-
-
 def _document(data: bytes) -> Any:
     """The JSON object or array in `data`, if it can stand inside a cassette unharmed."""
     value = jsonio.parse(data)
@@ -48,7 +42,7 @@ def _document(data: bytes) -> Any:
 
 
 def _opaque(data: bytes) -> Entry:
-    text = _text(data)
+    text = as_utf8(data)
     if text is None:
         return {"base64": base64.b64encode(data).decode()}
     return {"text": text.splitlines(keepends=True)} if text else {}
@@ -93,7 +87,7 @@ def _shared_ends(texts: Sequence[str]) -> tuple[str, str]:
 
 def _frames(response: Response) -> Entry:
     readable = eventstream.to_text if response.framing == "eventstream" else bytes
-    texts = [None if (data := readable(chunk)) is None else _text(data) for chunk in response.chunks]
+    texts = [None if (data := readable(chunk)) is None else as_utf8(data) for chunk in response.chunks]
     start, end = _shared_ends([text for text in texts if text is not None])
 
     def content(text: str | None, chunk: bytes) -> Any:
@@ -138,9 +132,7 @@ def encode(recording: Recording) -> Entry:
         )
         entry["request"] |= body
     response = recording.response
-    headers: dict[str, list[str]] = {}
-    for name, value in response.headers:
-        headers.setdefault(name, []).append(value)
+    headers = grouped(response.headers)
     whole = response.framing == "whole" and len(response.chunks) <= 1
     entry["response"] = _given(
         status=response.status,
@@ -193,9 +185,7 @@ def decode_response(part: Entry) -> Response:
 
 def decode(entry: Entry, request: Callable[[], Request] | None = None) -> Recording:
     """The recording in `entry`. `request` rebuilds a request that the entry does not hold whole."""
-    source: Any = None
-    if "request" in entry:
-        source = request or decode_request(entry["request"])
+    source = (request or decode_request(entry["request"])) if "request" in entry else None
     recorded_at = entry.get("recorded_at")
     return Recording(
         decode_response(entry["response"]),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,10 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
-from cuemark.errors import CassetteError
-from cuemark.fileformat import call as entry
 from cuemark.fileformat import document, repeats
-from cuemark.fileformat.call import MALFORMED, Entry
+from cuemark.fileformat.call import MALFORMED, Entry, decode, decode_request, encode
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Recording, Request
 
@@ -29,12 +26,12 @@ class Row:
 
     @classmethod
     def of(cls, recording: Recording, tests: Iterable[str] = ()) -> Row:
-        encoded = entry.encode(recording)
+        encoded = encode(recording)
         return cls(encoded, encoded.pop("request", None), list(tests))
 
 
 class _Requests:
-    """Apart from the recordings that refer to it, so that a closed cassette is freed without a collection."""
+    """Separate from `StoredCalls` to avoid a reference cycle, so that a closed cassette is freed at once."""
 
     def __init__(self, path: Path, entries: list[Entry]) -> None:
         self._path, self._entries = path, entries
@@ -57,24 +54,17 @@ class _Requests:
 
     def decoded(self, index: int) -> Request:
         try:
-            return entry.decode_request(self.whole(index) or {})
+            return decode_request(self.whole(index) or {})
         except MALFORMED as error:
             raise document.damaged(self._path, f"request {index} is malformed ({error!r})") from None
 
 
 class StoredCalls:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, data: bytes | None = None) -> None:
+        """`data` is the file's content, if the caller has read it already."""
         self.path = path
-        try:
-            with open(path, "rb", buffering=0) as file:
-                self.bytes = os.fstat(file.fileno()).st_size
-                if self.bytes > document.MAX_FILE_BYTES:
-                    raise CassetteError(f"{path} is over the limit of 1 GiB for a cassette.", path=path)
-                data: bytes | None = file.read()
-        except FileNotFoundError:
-            data, self.bytes = None, 0
-        except OSError as error:
-            raise CassetteError(f"Cannot read the cassette {path}: {error.strerror}.", path=path) from error
+        data = data or document.read(path)
+        self.bytes = len(data or b"")
         self.exists = data is not None
         self.entries = [] if data is None else document.parse(data, path)
         self._recordings: dict[int, Recording] = {}
@@ -83,7 +73,7 @@ class StoredCalls:
     def recording(self, index: int) -> Recording:
         if index not in self._recordings:
             try:
-                decoded = entry.decode(self.entries[index], partial(self._requests.decoded, index))
+                decoded = decode(self.entries[index], partial(self._requests.decoded, index))
             except MALFORMED as error:
                 raise document.damaged(self.path, f"call {index} is malformed ({error!r})") from None
             self._recordings.setdefault(index, decoded)

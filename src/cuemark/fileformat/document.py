@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import codecs
+import os
 import re
+import stat
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,15 +18,42 @@ from cuemark.fileformat.call import MALFORMED, Entry
 
 VERSION = 1
 MAX_FILE_BYTES = 1 << 30
-# No formatter leaves this line as it is, so it tells whether one has been at work.
+# Every JSON formatter changes this line, so it shows whether the file was reformatted.
 _FIRST_LINE = b'{"cuemark": %d, "calls": [' % VERSION
 _CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.M)
-_REMEDY = "Restore it from version control, or delete it and record again."
+_REMEDY = " Restore it from version control, or delete it and record again."
+
+
+def unreadable(path: Path, problem: object, line: int | None = None, remedy: str = "") -> CassetteError:
+    where = f"{path}, line {line}" if line else path
+    return CassetteError(f"Cannot read the cassette {where}: {problem}.{remedy}", path=path, line=line)
 
 
 def damaged(path: Path, problem: str, line: int | None = None) -> CassetteError:
-    where = f"{path}, line {line}" if line else str(path)
-    return CassetteError(f"Cannot read the cassette {where}: {problem}. {_REMEDY}", path=path, line=line)
+    return unreadable(path, problem, line, _REMEDY)
+
+
+def read(path: Path) -> bytes | None:
+    """The bytes of a cassette of any format, or None if there is no such file."""
+    try:
+        found = os.stat(path)
+        if not stat.S_ISREG(found.st_mode):
+            raise unreadable(path, "it is not a regular file")
+        if found.st_size > MAX_FILE_BYTES:
+            raise unreadable(path, "it is over the limit of 1 GiB")
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise unreadable(path, error.strerror) from error
+
+
+def refuse_conflict(data: bytes, path: Path, remedy: str = "") -> None:
+    """For a file that does not parse: raise if a merge is the reason."""
+    if conflict := _CONFLICT.search(data):
+        line = data.count(b"\n", 0, conflict.start()) + 1
+        raise unreadable(path, "it holds merge-conflict marks", line, remedy) from None
 
 
 def _foreign(path: Path) -> CassetteError:
@@ -41,10 +70,7 @@ def parse(data: bytes, path: Path) -> list[Entry]:
     try:
         document = orjson.loads(data)
     except orjson.JSONDecodeError as error:
-        if conflict := _CONFLICT.search(data):
-            raise damaged(
-                path, "it holds merge-conflict marks", data.count(b"\n", 0, conflict.start()) + 1
-            ) from None
+        refuse_conflict(data, path, _REMEDY)
         if data.startswith(b"version https://git-lfs"):
             raise CassetteError(f"{path} is a Git LFS pointer. Run `git lfs pull`.", path=path) from None
         if path.suffix in (".yaml", ".yml", ".gz") and not data.lstrip().startswith(b"{"):

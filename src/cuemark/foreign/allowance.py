@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from cuemark.wire import codings
+from cuemark.wire.text import as_utf8
 
 GZIP = b"\x1f\x8b"
 VALUE_BYTES = 32  # what one parsed value or one frame counts as
@@ -74,8 +75,4 @@ class Allowance:
 
 
 def _is_text(data: bytes) -> bool:
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return False
-    return min(data[:4096], default=9) >= 9
+    return as_utf8(data) is not None and min(data[:4096], default=9) >= 9

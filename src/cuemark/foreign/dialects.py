@@ -16,14 +16,14 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import urlencode
 
-from cuemark.fileformat import call as entry
 from cuemark.foreign.allowance import GZIP, Allowance
 from cuemark.providers.endpoints import resolve
 from cuemark.providers.keys import is_streamed
 from cuemark.wire import framing, jsonio
 from cuemark.wire.messages import Request, Response, fold_headers
 
-MALFORMED = (*entry.MALFORMED, OverflowError, RecursionError)
+# What reading a call raises when it has another shape.
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 
 _MEDIA_TYPE = re.compile(r"\s*[\w.+-]+/[\w.+-]+\s*(;|$)")
 _MEDIA_TYPES = {

@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import os
 import re
-import stat
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 from cuemark.errors import CassetteError
 from cuemark.fileformat import document
 from cuemark.fileformat.contents import StoredCalls
+from cuemark.fileformat.document import unreadable
 from cuemark.foreign import dialects
 from cuemark.foreign.allowance import GZIP, Allowance, PastLimit
 from cuemark.foreign.dialects import Exchange
@@ -25,7 +25,6 @@ _OURS = re.compile(rb'"cuemark"\s*:\s*\d')
 _JSON = re.compile(rb"\s*(?:\[|\{(?!\w))")  # a bare name starts YAML in flow style
 _JSON_MARK = re.compile(rb'"(?:interactions|entries|responses?)"\s*:\s*[\[{]')
 _YAML_MARK = re.compile(rb"""^(?:\{?["']?(?:interactions|requests|responses)["']?|- request):""", re.M)
-_CONFLICT = re.compile(rb"^<{7} ", re.M)
 
 
 class NotACassette(CassetteError):
@@ -52,23 +51,6 @@ def identity(path: Path) -> str:
     return os.path.realpath(path).casefold()
 
 
-def _unreadable(path: Path, problem: object, line: int | None = None) -> CassetteError:
-    where = f"{path}, line {line}" if line else path
-    return CassetteError(f"Cannot read the cassette {where}: {problem}.", path=path, line=line)
-
-
-def _bytes_of(path: Path) -> bytes:
-    try:
-        found = path.stat()
-        if not stat.S_ISREG(found.st_mode):
-            raise _unreadable(path, "it is not a regular file")
-        if found.st_size > document.MAX_FILE_BYTES:
-            raise _unreadable(path, "it is over the limit of 1 GiB")
-        return path.read_bytes()
-    except OSError as error:
-        raise _unreadable(path, error.strerror) from None
-
-
 def _parse(data: bytes, path: Path, allowance: Allowance) -> Any:
     """The document in a file that may be another recorder's, or None."""
     is_json = bool(_JSON.match(data))
@@ -80,16 +62,14 @@ def _parse(data: bytes, path: Path, allowance: Allowance) -> Any:
         return None
     if is_json or not marked:
         document.parse(data, path)  # it says what is wrong with the JSON
-        raise _unreadable(path, "it is nested too deeply")
+        raise unreadable(path, "it is nested too deeply")
     from cuemark.foreign import yaml_data
 
     try:
         return yaml_data.parse(data, allowance)
     except yaml_data.BadYaml as error:
-        if conflict := _CONFLICT.search(data):
-            line = data.count(b"\n", 0, conflict.start()) + 1
-            raise _unreadable(path, "it holds merge-conflict marks", line) from None
-        raise _unreadable(path, one_line(str(error), 300), error.line) from None
+        document.refuse_conflict(data, path)
+        raise unreadable(path, one_line(str(error), 300), error.line) from None
 
 
 def _foreign(parsed: Any, path: Path, size_bytes: int, allowance: Allowance) -> Foreign:
@@ -104,24 +84,26 @@ def _foreign(parsed: Any, path: Path, size_bytes: int, allowance: Allowance) -> 
             # Other errors quote the value, which may be a secret.
             is_ours = type(error) is ValueError and str(error).startswith(("its ", "reading a "))
             why = f"it lacks {error}" if type(error) is KeyError else error if is_ours else "it is malformed"
-            raise _unreadable(path, f"call {number} cannot be used, as {why}") from None
+            raise unreadable(path, f"call {number} cannot be used, as {why}") from None
     others = [jsonio.dig(parsed, name) for name in ("grpc_interactions", "ws_interactions")]
     return Foreign(exchanges, size_bytes, sum(len(other) for other in others if type(other) is list))
 
 
 def read(path: Path) -> StoredCalls | Foreign:
     """Nothing in the file is ever run. Raises `CassetteError`; `NotACassette` for other files."""
-    data = _bytes_of(path)
-    size_bytes, allowance = len(data), Allowance(len(data))
-    if data.startswith((b'{"cuemark":', b"version https://git-lfs")):
-        return StoredCalls(path)
+    raw = document.read(path)
+    if raw is None:
+        raise unreadable(path, "No such file or directory")
+    if raw.startswith((b'{"cuemark":', b"version https://git-lfs")):
+        return StoredCalls(path, raw)
+    allowance = Allowance(len(raw))
     try:
-        data = allowance.gunzip(data) if data.startswith(GZIP) else data
+        data = allowance.gunzip(raw) if raw.startswith(GZIP) else raw
         if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             data = data.decode("utf-16").encode()
         data = data.removeprefix(codecs.BOM_UTF8)
         if _OURS.search(data, 0, 200) or _OURS.search(data, max(0, len(data) - 200)):
-            return StoredCalls(path)  # a formatter may have moved the version to the end
-        return _foreign(_parse(data, path, allowance), path, size_bytes, allowance)
+            return StoredCalls(path, raw)  # a formatter may have moved the version to the end
+        return _foreign(_parse(data, path, allowance), path, len(raw), allowance)
     except (PastLimit, ValueError) as error:
-        raise _unreadable(path, error) from None
+        raise unreadable(path, error) from None

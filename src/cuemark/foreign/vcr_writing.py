@@ -9,21 +9,9 @@ from typing import Any
 import yaml
 
 from cuemark.masking.secrets import REDACTED
-from cuemark.wire.messages import Headers, Request, Response
-
-
-def _body(data: bytes) -> str | bytes:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data
-
-
-def _headers(pairs: Headers) -> dict[str, list[str]]:
-    grouped: dict[str, list[str]] = {}
-    for name, value in pairs:
-        grouped.setdefault(name, []).append(value)
-    return grouped
+from cuemark.wire.headers import grouped
+from cuemark.wire.messages import Request, Response
+from cuemark.wire.text import as_utf8
 
 
 def _url(url: str) -> str:
@@ -34,17 +22,17 @@ def _url(url: str) -> str:
 
 
 def _interaction(request: Request, response: Response) -> dict[str, Any]:
-    body, headers = response.body, _headers(response.headers)
+    body, headers = response.body, grouped(response.headers)
     headers.setdefault("content-length", [str(len(body))])
     return {
         "request": {
-            "body": _body(request.body) or None,
-            "headers": _headers(list(request.headers.items())),
+            "body": as_utf8(request.body) or request.body or None,
+            "headers": grouped(request.headers.items()),
             "method": request.method,
             "uri": _url(request.url),
         },
         "response": {
-            "body": {"string": _body(body)},
+            "body": {"string": body if (text := as_utf8(body)) is None else text},
             "headers": headers,
             "status": {"code": response.status, "message": reasons.get(response.status, "")},
         },

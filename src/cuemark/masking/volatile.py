@@ -10,6 +10,7 @@ from typing import Any
 
 from cuemark.wire import edits, jsonio
 from cuemark.wire.messages import Request, Response
+from cuemark.wire.text import did_you_mean
 
 _MONTH = (
     r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?"
@@ -33,7 +34,7 @@ NAMED = {
     ),
 }
 _STEP = re.compile(r"""\.([^.\[\]]+)|\[(-?\d+|\*)\]|\[['"](.+?)['"]\]""")
-# These often hold a date, and choose who answers.
+# These often hold a date, but they select the model, so they must stay in the key.
 _NEVER_MASKED = frozenset({"model", "modelId", "anthropic_version"})
 _BLANK = "<volatile>"
 # A value that would need escaping cannot be put into JSON that is nested in a string.
@@ -66,11 +67,7 @@ class Volatile:
             if isinstance(rule, str) and rule.startswith("$"):
                 self._paths.append(_steps(rule))
             elif isinstance(rule, str) and rule.isalpha() and rule not in NAMED:
-                from difflib import get_close_matches
-
-                hint = "".join(
-                    f" Did you mean {name!r}?" for name in get_close_matches(rule.lower(), NAMED, 1, 0.5)
-                )
+                hint = did_you_mean(rule.lower(), NAMED)
                 raise ValueError(
                     f"{rule!r} is not 'uuid' or 'datetime', and as a pattern it matches only itself.{hint}"
                 )
@@ -164,6 +161,6 @@ def echo(response: Response, recorded: Sequence[str], sent: Sequence[str]) -> Re
         return response
     if not any(old in now for now in new.values() for old in new):
         return _replaced(response, new)
-    # Today is the recording's tomorrow, and an edit looks twice at what it has written.
+    # A new value can equal another old one, so replace through placeholders.
     marks = {old: f"~cuemark~{'x' * index}~" for index, old in enumerate(new)}
     return _replaced(_replaced(response, marks), {marks[old]: now for old, now in new.items()})

@@ -33,7 +33,7 @@ _PAYLOADS = frozenset(
         "schema",
     ]
 )
-# Fields whose length says nothing of their tokens: media, and thinking in sealed form.
+# Fields whose length says nothing of their tokens: media and encrypted thinking.
 _OPAQUE = frozenset(
     [
         "bytes",
@@ -50,8 +50,8 @@ _OPAQUE = frozenset(
 _OPAQUE_CHARS = 200
 _ROLES = {"model": "assistant", "chatbot": "assistant", "developer": "system", "function": "tool"}
 _TEXT_TYPES = (None, "text", "input_text", "output_text")
-_RESULT_FIELDS = ("toolResult", "functionResponse", "function_response")
-_CALL_FIELDS = ("toolUse", "functionCall", "function_call", "function")
+RESULT_FIELDS = ("toolResult", "functionResponse", "function_response")
+CALL_FIELDS = ("toolUse", "functionCall", "function_call", "function")
 
 
 @dataclass(eq=False, slots=True)
@@ -116,11 +116,11 @@ def _digest(text: str) -> str:
 
 
 def _tool_id(value: Any, role: str) -> tuple[str | None, str]:
-    """The tool call that a block makes or answers, and the block's role in that light."""
+    """The tool call that a block makes or answers, and its role: "tool" if it is a result."""
     if not isinstance(value, dict):
         return None, role
-    field = next((name for name in _RESULT_FIELDS + _CALL_FIELDS if name in value), None)
-    if field in _RESULT_FIELDS or value.get("type") == "tool_result":
+    field = next((name for name in RESULT_FIELDS + CALL_FIELDS if name in value), None)
+    if field in RESULT_FIELDS or value.get("type") == "tool_result":
         role = "tool"
     for name in ("tool_call_id", "tool_use_id", "call_id", "toolUseId", "id"):
         if isinstance(found := value.get(name) or dig(value, field or "", name), str):
@@ -173,6 +173,10 @@ def message_pieces(message: Any, role: str | None = None) -> list[Piece]:
     if others.block is None:  # a marker on the message, which means its end
         return [*pieces, others]
     return [others, *pieces] if others.block.value else pieces
+
+
+def message_blocks(message: Any) -> list[Block]:
+    return [piece.block for piece in message_pieces(message) if piece.block]
 
 
 def common_bytes(old: Block, new: Block) -> int:

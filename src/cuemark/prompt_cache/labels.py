@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from cuemark.prompt_cache.blocks import Block, as_text
+from cuemark.prompt_cache.blocks import CALL_FIELDS, RESULT_FIELDS, Block, as_text
+from cuemark.prompt_cache.prompts import Prompt
+from cuemark.providers.base import ToolCall
 from cuemark.wire.jsonio import dig
 
-_CALL_FIELDS = ("function", "toolUse", "functionCall", "function_call")
-_RESULT_FIELDS = ("toolResult", "functionResponse", "function_response")
 _THINKING: tuple[tuple[str | int, ...], ...] = (
     ("thinking",),
     ("reasoning",),
@@ -23,13 +23,38 @@ def _first(value: Any, *names: str) -> Any:
     return next((found for name in names if (found := dig(value, name)) is not None), None)
 
 
+def _definition(block: Block) -> Any:
+    return _first(block.value, "function", "toolSpec") or block.value
+
+
+def tool_name(block: Block) -> str:
+    return str(_first(_definition(block), "name", "type") or "built-in")
+
+
+def tool_call_text(name: str, arguments: Any) -> str:
+    return f"{name}({as_text(arguments)})"
+
+
+class Shown:
+    """A call that a transcript has shown, with its answer."""
+
+    def __init__(self, index: int, prompt: Prompt, text: str, tool_calls: list[ToolCall]) -> None:
+        self.index = index
+        self.prompt = prompt
+        self._answer = {text.strip(), *(tool.id for tool in tool_calls if isinstance(tool.id, str))}
+
+    def answered(self, block: Block) -> bool:
+        """Whether `block` is this call's answer, sent back in a later prompt."""
+        return block.role == "assistant" and (block.tool_id or block.text.strip()) in self._answer
+
+
 def labelled(block: Block) -> tuple[str, str]:
     """A label for a block of any API, and its text."""
     value = block.value
     if isinstance(value, str):
         return block.role, value
     if block.role == "tools":
-        tool = _first(value, "function", "toolSpec") or value
+        tool = _definition(block)
         if not isinstance(name := dig(tool, "name"), str):
             return "tool", as_text(tool)
         rest = {field: item for field, item in tool.items() if field not in ("name", "description")}
@@ -37,20 +62,14 @@ def labelled(block: Block) -> tuple[str, str]:
             f"\n{as_text(rest)}" if rest else ""
         )
     if block.role == "tool":
-        result = _first(_first(value, *_RESULT_FIELDS) or value, "content", "output", "response")
+        result = _first(_first(value, *RESULT_FIELDS) or value, "content", "output", "response")
         return "tool result", as_text(value if result is None else result)
-    called = _first(value, *_CALL_FIELDS) or value
+    called = _first(value, *CALL_FIELDS) or value
     if (arguments := _first(called, "arguments", "input", "args")) is not None and dig(called, "name"):
-        return "tool call", f"{called['name']}({as_text(arguments)})"
+        return "tool call", tool_call_text(called["name"], arguments)
     for path in _THINKING:
         if isinstance(thought := dig(value, *path), str):
             return "thinking", thought
     if dig(value, "thought") is True and isinstance(value.get("text"), str):
         return "thinking", value["text"]
     return block.role, as_text(value)
-
-
-def tool_name(block: Block) -> str:
-    return str(
-        _first(_first(block.value, "function", "toolSpec") or block.value, "name", "type") or "built-in"
-    )

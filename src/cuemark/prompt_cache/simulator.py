@@ -9,7 +9,7 @@ from itertools import accumulate, islice
 
 from cuemark.prompt_cache.blocks import Block, common_bytes
 from cuemark.prompt_cache.prompts import Prompt
-from cuemark.prompt_cache.token_estimate import Ruler
+from cuemark.prompt_cache.token_estimate import TokenEstimate
 from cuemark.providers.base import Usage
 
 _SIBLINGS = 16  # how many recent alternatives to a block are searched for a common beginning
@@ -43,10 +43,10 @@ class SimulatedCache:
     def __init__(self) -> None:
         self._root = _Node()
 
-    def send(self, prompt: Prompt, ruler: Ruler, now_s: float = 0) -> Usage:
+    def send(self, prompt: Prompt, estimate: TokenEstimate, now_s: float = 0) -> Usage:
         """Read and write as the provider would for `prompt`, and return the usage that it would report."""
         rules, offsets = prompt.rules, prompt.offsets
-        total = ruler.tokens(offsets[-1])
+        total = estimate.tokens(offsets[-1])
         if not rules.enabled:
             return Usage(total, cache_read=0)
         nodes = [self._root]
@@ -56,13 +56,13 @@ class SimulatedCache:
         if rules.markers_only:
             counted = distances(prompt)
             hit = next((at for at in reversed(alive) if within_lookback(prompt, at, counted)), 0)
-            read = ruler.tokens(offsets[hit])
-            written = [at for at in prompt.writes if ruler.tokens(offsets[at]) >= rules.minimum_tokens]
+            read = estimate.tokens(offsets[hit])
+            written = [at for at in prompt.writes if estimate.tokens(offsets[at]) >= rules.minimum_tokens]
             stored = [hit, *written] if hit else written
-            write = max(0, ruler.tokens(offsets[written[-1]]) - read) if written else 0
+            write = max(0, estimate.tokens(offsets[written[-1]]) - read) if written else 0
         else:
             hit = alive[-1] if alive else 0
-            read = ruler.tokens(offsets[hit] + _partial(nodes[hit], prompt.blocks[hit:], now_s))
+            read = estimate.tokens(offsets[hit] + _partial(nodes[hit], prompt.blocks[hit:], now_s))
             read -= read % rules.step_tokens
             read = read if read >= rules.minimum_tokens else 0
             stored, write = list(range(len(nodes))) if total >= rules.minimum_tokens else [], None

@@ -10,7 +10,7 @@ BYTES_PER_TOKEN = 4
 _CAUTION = 0.8
 
 
-class Ruler:
+class TokenEstimate:
     """`counts` pairs a length in bytes with the tokens that the provider counted in it."""
 
     def __init__(self, counts: Iterable[tuple[int, int]] = ()) -> None:

@@ -47,10 +47,11 @@ class Api:
     # Top-level fields that cannot change the answer.
     inert: ClassVar[frozenset[str]] = frozenset()
     streams_by_default: ClassVar[bool] = False
+    stream_suffix: ClassVar[str] = ""  # what the path of a streamed call adds
 
     def plain_endpoint(self, path: str, query: list[tuple[str, str]]) -> tuple[str, list[tuple[str, str]]]:
         """The path and query of the same call without streaming."""
-        return path, query
+        return path.removesuffix(self.stream_suffix), query
 
     def normalise(self, body: Body) -> None:
         """Give the top-level fields that have several spellings a single one."""
@@ -113,17 +114,19 @@ class ToolCallParts:
     """Assembles tool calls from the pieces that a stream delivers."""
 
     def __init__(self) -> None:
-        self._calls: dict[str, tuple[Any, Any, list[Any]]] = {}
+        self._calls: dict[str, ToolCall] = {}  # `arguments` lists the pieces
 
     def add(self, slot: Any, *, name: Any = None, id: Any = None, arguments: Any = None) -> None:
         """Add to the call in `slot`. A piece with a name starts it."""
         if name:
-            self._calls.setdefault(str(slot), (name, id, []))
+            self._calls.setdefault(str(slot), ToolCall(name, [], id))
         if arguments and str(slot) in self._calls:
-            self._calls[str(slot)][2].append(arguments)
+            self._calls[str(slot)].arguments.append(arguments)
 
     def calls(self) -> list[ToolCall]:
-        return [tool_call(name, joined(parts) or last(parts), id) for name, id, parts in self._calls.values()]
+        return [
+            tool_call(c.name, joined(c.arguments) or last(c.arguments), c.id) for c in self._calls.values()
+        ]
 
 
 def tool_call(name: Any, arguments: Any, id: Any = None) -> ToolCall:

@@ -32,9 +32,7 @@ class BedrockConverse(Api):
     name = "bedrock-converse"
     path = re.compile(r"/model/(?P<model>.+)/converse(?P<stream>-stream)?$")
     inert = frozenset({"requestMetadata"})
-
-    def plain_endpoint(self, path: str, query: list[tuple[str, str]]) -> tuple[str, list[tuple[str, str]]]:
-        return path.removesuffix("-stream"), query
+    stream_suffix = "-stream"
 
     def normalise(self, body: Body) -> None:
         if dig(body, "toolConfig", "toolChoice") == {"auto": {}}:

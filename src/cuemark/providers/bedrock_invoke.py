@@ -27,9 +27,7 @@ def _native(events: Sequence[Event]) -> tuple[Api, list[Event]]:
 class BedrockInvoke(Api):
     name = "bedrock-invoke"
     path = re.compile(r"/model/(?P<model>.+)/invoke(?P<stream>-with-response-stream)?$")
-
-    def plain_endpoint(self, path: str, query: list[tuple[str, str]]) -> tuple[str, list[tuple[str, str]]]:
-        return path.removesuffix("-with-response-stream"), query
+    stream_suffix = "-with-response-stream"
 
     def usage(self, events: Sequence[Event]) -> Usage:
         api, inner = _native(events)

@@ -14,8 +14,8 @@ from typing import Any
 
 from cuemark.errors import CassetteError
 from cuemark.providers.endpoints import OTHER, Endpoint, resolve
-from cuemark.wire import headers as header_rules
 from cuemark.wire import jsonio
+from cuemark.wire.headers import keyed
 from cuemark.wire.messages import Request, fold_headers
 
 STREAM = "stream:"
@@ -53,7 +53,7 @@ def keyed_body(endpoint: Endpoint, document: Any) -> Any:
 def keyed_headers(
     endpoint: Endpoint, headers: Mapping[str, str], more: Collection[str] = ()
 ) -> dict[str, str]:
-    found = header_rules.keyed(headers, more)
+    found = keyed(headers, more)
     if endpoint.api is OTHER and not endpoint.known and headers.get("accept", "*/*") != "*/*":
         found["accept"] = headers["accept"]
     if "anthropic-beta" in found:  # SDKs build this list from a set

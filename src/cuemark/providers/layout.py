@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple
 
+from cuemark.wire.jsonio import dig
+
+SectionKind = Literal["setting", "tools", "system", "history"]
 Steps = tuple[str | int, ...]  # a path into a message
 
 MINUTE_S = 60
@@ -22,13 +25,13 @@ class CacheRules(NamedTuple):
     ttl_s: float | None = None
     enabled: bool = True
     server_edits: bool = False  # the request lets the server shorten the history
-    images_reset: bool = False  # the first image, or the loss of the last, forfeits the messages
+    images_reset: bool = False  # adding the first image or removing the last loses the cached messages
 
 
 class Section(NamedTuple):
-    """A part of the body. A change to a setting forfeits every section after it."""
+    """A part of the body. Changing a setting loses the cache of every section after it."""
 
-    kind: Literal["setting", "tools", "system", "history"]
+    kind: SectionKind
     path: str
     value: Any
 
@@ -43,15 +46,9 @@ class Layout(NamedTuple):
     thread: Any = None
 
 
-def sections(body: dict[str, Any], kind: Any, *paths: str) -> list[Section]:
+def sections(body: dict[str, Any], kind: SectionKind, *paths: str) -> list[Section]:
     """One section for each dotted path."""
-    found = []
-    for path in paths:
-        value: Any = body
-        for name in path.split("."):
-            value = value.get(name) if isinstance(value, dict) else None
-        found.append(Section(kind, path, value))
-    return found
+    return [Section(kind, path, dig(body, *path.split("."))) for path in paths]
 
 
 def text_paths(value: Any, *path: str | int) -> list[Steps]:

@@ -16,6 +16,7 @@ from typing import Any, TypedDict
 
 from cuemark.engine.cassette import Calls
 from cuemark.errors import CassetteMiss
+from cuemark.prompt_cache.audit.assertions import steps_of
 from cuemark.prompt_cache.audit.findings import Finding, Row
 from cuemark.providers.calls import Call
 from cuemark.report import prices, transcript
@@ -123,7 +124,7 @@ def _paid(cassette: Calls, costs: list[float | None]) -> dict[str, float]:
 def entry_of(cassette: Calls, name: str, file: str = "", misses: Sequence[CassetteMiss] = ()) -> Entry:
     clean, audit = _cleaner(cassette), cassette.prompt_cache
     rows, found = {row.call: row for row in audit.rows}, audit.findings
-    lines = list(transcript.of_calls(cassette.calls, rows, found))
+    lines = list(transcript.of_calls(cassette.calls, steps_of(audit)))
     calls = [
         _call(index, call, rows.get(index), lines[index], clean) for index, call in enumerate(cassette.calls)
     ]

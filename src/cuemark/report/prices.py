@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC
 from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from cuemark.clock.real import moment
 from cuemark.providers.base import Usage
 from cuemark.providers.calls import Call
 
@@ -30,13 +31,6 @@ def _bundled() -> DataSnapshot:
     return DataSnapshot(providers=providers, from_auto_update=False)
 
 
-def _recorded(call: Call) -> datetime | None:
-    try:
-        return datetime.fromisoformat(call.recorded_at or "").astimezone(UTC)
-    except (ValueError, OverflowError):
-        return None
-
-
 def cost(call: Call, model: str | None, usage: Usage) -> float | None:
     """The price of `usage` when `call` was recorded. A model's name alone does not say who charges."""
     endpoint = call.endpoint
@@ -47,15 +41,19 @@ def cost(call: Call, model: str | None, usage: Usage) -> float | None:
         return None
     import genai_prices
 
+    sent = moment(call.recorded_at)
     for provider, url in sellers:
-        with suppress(LookupError, ValueError):  # an unknown model, or counts that contradict each other
+        # An unknown model, counts that contradict each other, or a date out of range.
+        with suppress(LookupError, ValueError, OverflowError):
             counts = genai_prices.Usage(
                 input_tokens=usage.input_tokens,
                 output_tokens=usage.output_tokens,
                 cache_read_tokens=usage.cache_read,
                 cache_write_tokens=usage.cache_write,
             )
-            return float(_bundled().calc(counts, model, provider, url, _recorded(call)).total_price)
+            return float(
+                _bundled().calc(counts, model, provider, url, sent and sent.astimezone(UTC)).total_price
+            )
     return None
 
 
@@ -63,6 +61,6 @@ def waste(call: Call, model: str | None, usage: Usage, tokens_lost: int) -> floa
     """How much less the call would have cost, had it read `tokens_lost` more from the cache."""
     read, written = usage.cache_read or 0, usage.cache_write or 0
     regained = max(0, min(tokens_lost, (usage.input_tokens or 0) - read))
-    mended = replace(usage, cache_read=read + regained, cache_write=max(0, written - regained))
-    paid, due = cost(call, model, usage), cost(call, model, mended)
+    fixed = replace(usage, cache_read=read + regained, cache_write=max(0, written - regained))
+    paid, due = cost(call, model, usage), cost(call, model, fixed)
     return None if paid is None or due is None else max(0, paid - due)

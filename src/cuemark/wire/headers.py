@@ -38,6 +38,13 @@ def keyed(headers: Mapping[str, str], more: Collection[str] = ()) -> dict[str, s
     return {name: headers[name] for name in (*names, *more) if name in headers}
 
 
+def grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for name, value in pairs:
+        values.setdefault(name, []).append(value)
+    return values
+
+
 def from_wire(pairs: Iterable[tuple[bytes, bytes]]) -> list[tuple[str, str]]:
     """Latin-1, as in `http.client`, so that any bytes come back the same."""
     return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in pairs]

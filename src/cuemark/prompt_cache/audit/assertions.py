@@ -187,6 +187,11 @@ class PromptCache:
                 _fail(f"A break was expected ({expected.reason}), but the prefix held.")
 
 
+def steps_of(cache: PromptCache) -> dict[int, Step]:
+    """The calls that carried a prompt, by index. A function, so that it stays out of the user's view."""
+    return {step.turn.index: step for step in cache._steps()}
+
+
 def _share_a_head(steps: list[Step]) -> bool:
     """Whether separate conversations were sent under the same tools and system prompt."""
     heads = [step.turn.head for step in steps if any(block.size for block in step.turn.head)]

@@ -9,9 +9,9 @@ from typing import Any
 
 from cuemark.prompt_cache.audit.findings import Finding, Kind
 from cuemark.prompt_cache.blocks import Block, as_text, common_bytes
+from cuemark.prompt_cache.labels import tool_name
 from cuemark.prompt_cache.prompts import Prompt, shared
 from cuemark.wire import jsonio
-from cuemark.wire.jsonio import dig
 from cuemark.wire.text import common_ends, excerpts, one_line
 
 TIME = re.compile(r"(?:\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?|\b1\d{9}(?:\d{3}|\.\d+)?\b")
@@ -88,27 +88,8 @@ def _covers(pattern: re.Pattern[str], text: str, at: int) -> bool:
     return any(match.start() <= at <= match.end() for match in found)
 
 
-def _tool_name(block: Block) -> str:
-    found = (
-        dig(block.value, *path) for path in (["name"], ["function", "name"], ["toolSpec", "name"], ["type"])
-    )
-    return str(next(filter(None, found), "unnamed"))
-
-
-def _tools(old: Prompt, new: Prompt) -> tuple[Kind, str, str, str] | None:
-    """A change to the list of tools, as opposed to one inside a tool."""
-    before, after = ([block for block in p.blocks[: p.head] if block.role == "tools"] for p in (old, new))
-    names = [", ".join(map(_tool_name, tools)) or _ABSENT for tools in (before, after)]
-    if names[0] == names[1]:
-        return None
-    if sorted(map(_tool_name, before)) == sorted(map(_tool_name, after)):
-        return (
-            "tool-order",
-            "the same tools in another order, as when they come from a set",
-            names[0],
-            names[1],
-        )
-    return "tools", "tools were added or removed, which forfeits all that follows them", names[0], names[1]
+def _tool_names(prompt: Prompt) -> list[str]:
+    return [tool_name(block) for block in prompt.blocks[: prompt.head] if block.role == "tools"]
 
 
 def _rearranged(old: Prompt, new: Prompt, at: int) -> tuple[Kind, str] | None:
@@ -155,7 +136,7 @@ def _edited(role: str, old: Any, new: Any, later: list[Block]) -> tuple[Kind, st
     if _covers(_ID, before, start) and _covers(_ID, after, start):
         return "random-id", f"the text differs from character {start:,} on, at what looks like a random id"
     if role == "tools":
-        return "tools", "the definition of a tool changed, which forfeits all that follows it"
+        return "tools", "the definition of a tool changed, which loses the cache of all that follows"
     if role == "system":
         return "system", "the system prompt changed"
     what = "tool result" if role == "tool" else f"{role} message"
@@ -171,8 +152,12 @@ def explain(old: Prompt, new: Prompt, at: int, scrub: Callable[[str], str]) -> C
     before, after = was.text, now.text if now else _ABSENT
     roles = {was.role, now.role if now else None}
     kind: Kind
-    if "tools" in roles and (listed := _tools(old, new)):
-        kind, cause, before, after = listed
+    if "tools" in roles and (old_tools := _tool_names(old)) != (new_tools := _tool_names(new)):
+        if sorted(old_tools) == sorted(new_tools):
+            kind, cause = "tool-order", "the same tools in another order, as when they come from a set"
+        else:
+            kind, cause = "tools", "tools were added or removed, which loses the cache of all that follows"
+        before, after = ", ".join(old_tools) or _ABSENT, ", ".join(new_tools) or _ABSENT
         path = path if was.role == "tools" else new.path(at)
     elif roles == {"setting"}:
         kind, cause = "parameter", f"the parameter {path} changed, and the cache depends on it"

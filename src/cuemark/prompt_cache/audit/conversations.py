@@ -5,8 +5,8 @@ The evidence, strongest first:
 
 1. The server holds the history, and the request names it.
 2. The request repeats the whole history of an earlier call, whatever its settings and tools.
-3. A later call of that conversation shows through an edit: its last message, or the answer that it
-   got, lies further on in this history.
+3. The history was edited, but it still holds an earlier call's last message, or the answer that
+   call got.
 
 A call with none of these starts a conversation, as a sub-agent or another user does.
 """
@@ -45,7 +45,8 @@ class Turn:
 
     index: int
     call: Call
-    prompt: Prompt
+    sent: Prompt
+    prompt: Prompt  # `sent`, with the history that the server holds put in
     head: tuple[Block, ...]
     node: _Node | None = None
     parent: Turn | None = None
@@ -123,7 +124,8 @@ class _Reach:
         self.floor = len(ancestor.prompt.history) if ancestor else 0  # where that beginning ends
         self.places = {block: at for at, block in enumerate(history)}
         self.clues = {_clue(block): at for at, block in enumerate(history) if block.role == "assistant"}
-        # An answer right after the beginning tells of a later call, unless the beginning itself got it.
+        # An answer right after the shared beginning points to a later call, unless a call that sent
+        # only that beginning got it.
         twins = ancestor.node.turns[-_RIVALS:] if ancestor and ancestor.node else []
         first = _clue(history[self.floor])
         if self.clues.get(first) == self.floor and not any(first in twin.answer for twin in twins):
@@ -170,7 +172,7 @@ class Conversations:
         self._unread: list[Turn] = []
 
     def add(self, index: int, call: Call, prompt: Prompt) -> Turn:
-        turn = Turn(index, call, prompt, tuple(prompt.blocks[: prompt.head]))
+        turn = Turn(index, call, prompt, prompt, tuple(prompt.blocks[: prompt.head]))
         if prompt.follows or prompt.thread:
             self._read_answers()
             turn.parent = self._held.get(str(prompt.follows or prompt.thread))

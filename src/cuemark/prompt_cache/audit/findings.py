@@ -20,7 +20,7 @@ Kind = Literal[
     "dropped",
     "inserted",
     "rewrite",
-    # The prefix holds, but the request forfeits it by another rule.
+    # The prefix holds, but the request loses the cache by another rule.
     "missing-marker",
     "lookback",
     "too-many-markers",

@@ -13,7 +13,6 @@ from dataclasses import replace
 from cuemark.prompt_cache.audit import markers
 from cuemark.prompt_cache.audit.causes import explain
 from cuemark.prompt_cache.audit.conversations import Conversations, Turn
-from cuemark.prompt_cache.audit.findings import Finding
 from cuemark.prompt_cache.audit.misses import add_misses
 from cuemark.prompt_cache.audit.steps import Step, scope
 from cuemark.prompt_cache.prompts import PromptReader
@@ -31,7 +30,7 @@ class Audit:
         self._scopes: dict[tuple[str, ...], Conversations] = defaultdict(Conversations)
         self._turns: list[Turn] = []
         self._seen = 0
-        self._usage: dict[Turn, Usage] = {}
+        self._ended = 0
         self._steps: list[Step] = []
 
     def steps(self) -> list[Step]:
@@ -39,12 +38,9 @@ class Audit:
             if prompt := self._reader.of_call(call):
                 self._turns.append(self._scopes[scope(call)].add(self._seen, call, prompt))
             self._seen += 1
-        ended = [
-            turn for turn in self._turns if turn not in self._usage and turn.call.response is not PENDING
-        ]
-        self._usage |= {turn: turn.call.usage for turn in ended}
-        if ended or len(self._steps) < len(self._turns):
-            self._steps = self._judge()
+        ended = sum(turn.call.response is not PENDING for turn in self._turns)
+        if ended != self._ended or len(self._steps) < len(self._turns):
+            self._steps, self._ended = self._judge(), ended
         return self._steps
 
     def _judge(self) -> list[Step]:
@@ -55,10 +51,11 @@ class Audit:
             previous = steps[earlier] if (earlier := turn.previous) else None
             joins = previous and latest[previous.conversation] is previous and not turn.borrowed
             number = previous.conversation if previous and joins else len(latest)
-            step = steps[turn] = Step(turn, self._usage.get(turn, Usage()), previous, number)
+            usage = Usage() if turn.call.response is PENDING else turn.call.usage
+            step = steps[turn] = Step(turn, usage, previous, number)
             latest[number : number + 1] = [step]
             self._advance(step)
-            for finding in markers.check(turn.prompt, step.usage, step.tokens, turn.index):
+            for finding in markers.check(step):
                 if (number, finding.kind) not in told:
                     told.add((number, finding.kind))
                     step.findings.append(finding)
@@ -76,7 +73,7 @@ class Audit:
             step.counts = [*dict.fromkeys(previous.counts)]  # a repeated request repeats its count
             if turn.change is None:
                 step.counts += _after_answer(previous, turn)
-                step.findings += _lost_markers(previous, turn)
+                step.findings += markers.compare(previous, step)
             else:
                 self._add_break(step, previous, turn.change)
         if prompt.rules.markers_only:
@@ -106,10 +103,10 @@ class Audit:
                 change.finding,
                 call=step.turn.index,
                 previous=previous.turn.index,
-                tokens_lost=max(0, stored - previous.ruler.tokens(kept)) if was_stored else 0,
+                tokens_lost=max(0, stored - previous.estimate.tokens(kept)) if was_stored else 0,
                 mark_tokens=mark,
-                before_mark=previous.ruler.is_before(change.offset, mark),
-                estimated=previous.ruler.is_estimate(change.offset, mark),
+                before_mark=previous.estimate.is_before(change.offset, mark),
+                estimated=previous.estimate.is_estimate(change.offset, mark),
             )
         )
         step.counts = [count for count in step.counts if count[0] <= change.offset]
@@ -128,9 +125,3 @@ def _after_answer(previous: Step, turn: Turn) -> list[tuple[int, int]]:
     if usage.input_tokens and usage.output_tokens and 2 * usage.output_tokens <= size:
         return [(prompt.offsets[end], usage.input_tokens + usage.output_tokens)]
     return []
-
-
-def _lost_markers(previous: Step, turn: Turn) -> list[Finding]:
-    earlier = previous.previous.turn.prompt if previous.previous else None
-    found = markers.compare(earlier, previous.turn.prompt, turn.prompt, previous.tokens, turn.index)
-    return [replace(finding, previous=previous.turn.index) for finding in found]

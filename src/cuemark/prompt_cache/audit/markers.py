@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 
 from cuemark.prompt_cache.audit.findings import Finding
-from cuemark.prompt_cache.prompts import Prompt
+from cuemark.prompt_cache.audit.steps import Step
 from cuemark.prompt_cache.simulator import distances, within_lookback
-from cuemark.providers.base import Usage
-
-Tokens = Callable[[int], int]  # the tokens before a position
 
 
-def check(prompt: Prompt, usage: Usage, tokens: Tokens, call: int) -> Iterator[Finding]:
+def check(step: Step) -> Iterator[Finding]:
     """What is wrong with the markers of one request."""
+    prompt, usage, call = step.turn.prompt, step.usage, step.turn.index
     rules = prompt.rules
     count = prompt.marker_count + (rules.auto_marker and len(prompt.blocks) not in prompt.markers)
     if rules.max_markers and count > rules.max_markers:
@@ -25,7 +24,7 @@ def check(prompt: Prompt, usage: Usage, tokens: Tokens, call: int) -> Iterator[F
         )
     asked = prompt.markers or (rules.auto_marker and rules.max_markers)
     if asked and rules.markers_only and not usage.cache_read and not usage.cache_write:
-        marked = tokens(prompt.writes[-1])
+        marked = step.tokens(prompt.writes[-1])
         if marked < rules.minimum_tokens:
             yield Finding(
                 call=call,
@@ -36,16 +35,18 @@ def check(prompt: Prompt, usage: Usage, tokens: Tokens, call: int) -> Iterator[F
             )
 
 
-def compare(earlier: Prompt | None, old: Prompt, new: Prompt, tokens: Tokens, call: int) -> Iterator[Finding]:
-    """Why `new`, which extends `old`, cannot read all that `old` stored. `earlier` came before `old`."""
+def compare(previous: Step, step: Step) -> Iterator[Finding]:
+    """Why `step`, which extends `previous`, cannot read all that it stored."""
+    old, new, tokens = previous.turn.prompt, step.turn.prompt, previous.tokens
+    finding = partial(Finding, call=step.turn.index, previous=previous.turn.index)
     if not new.rules.markers_only or not old.writes:
         return
     stored, counted = old.writes[-1], distances(new)
     if within_lookback(new, stored, counted):
-        was_moving = earlier is not None and earlier.writes and earlier.writes[-1] < stored
+        earlier = previous.previous.turn.prompt.writes if previous.previous else []
+        was_moving = earlier and earlier[-1] < stored
         if was_moving and new.writes[-1] == stored < len(new.blocks) and new.blocks[-1].role == "tool":
-            yield Finding(
-                call=call,
+            yield finding(
                 kind="missing-marker",
                 path=new.path(len(new.blocks) - 1),
                 cause="this tool-only turn has no cache marker, so what it adds is not stored",
@@ -55,8 +56,7 @@ def compare(earlier: Prompt | None, old: Prompt, new: Prompt, tokens: Tokens, ca
     lost = tokens(stored) - tokens(reached) if tokens(stored) >= old.rules.minimum_tokens else 0
     later = [at for at in new.writes if at > stored]
     if later and new.rules.lookback != 1:
-        yield Finding(
-            call=call,
+        yield finding(
             kind="lookback",
             path=new.path(later[0] - 1),
             cause=f"this cache marker is {counted[later[0]] - counted[stored]} blocks past the one before, "
@@ -65,8 +65,7 @@ def compare(earlier: Prompt | None, old: Prompt, new: Prompt, tokens: Tokens, ca
         )
         return
     what = "this tool-only turn" if new.blocks[-1].role == "tool" else "this turn"
-    yield Finding(
-        call=call,
+    yield finding(
         kind="missing-marker",
         path=new.path(stored - 1 if later else len(new.blocks) - 1),
         cause="the cache marker here was removed, and this model reads only at a request's own markers"

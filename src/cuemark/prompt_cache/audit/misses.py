@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime
 
+from cuemark.clock.real import moment
 from cuemark.prompt_cache.audit.conversations import Turn
 from cuemark.prompt_cache.audit.findings import Finding, Kind
 from cuemark.prompt_cache.audit.steps import Step, scope
@@ -19,10 +19,7 @@ _IMAGE = re.compile(rb'"type":"image|"image":\{')
 
 
 def _sent_s(call: Call) -> float | None:
-    try:
-        return datetime.fromisoformat(call.recorded_at or "").timestamp()
-    except ValueError:
-        return None
+    return sent.timestamp() if (sent := moment(call.recorded_at)) else None
 
 
 def simulate(steps: Sequence[Step]) -> list[Usage]:
@@ -34,7 +31,7 @@ def simulate(steps: Sequence[Step]) -> list[Usage]:
         now_s = _sent_s(call) or now_s
         answered = call.status == 200
         predicted.append(
-            caches[scope(call)].send(step.turn.prompt, step.ruler, now_s) if answered else Usage()
+            caches[scope(call)].send(step.turn.prompt, step.estimate, now_s) if answered else Usage()
         )
     return predicted
 
@@ -75,7 +72,7 @@ def _why(step: Step, share: str) -> tuple[Kind, str]:
     if old and (idle_s := _idle_past_ttl(old, new)):
         return "expired", f"the cache had expired: {idle_s:,.0f} s passed since call {old.index}"
     if old and rules.images_reset and _has_image(new) and not _has_image(old):
-        return "image", f"the prompt gained its first image, which forfeits the messages: it read {share}"
+        return "image", f"the prompt gained its first image, which loses the cached messages: it read {share}"
     unchanged = f"the prefix is unchanged, yet the provider read {share}. "
     if rules.server_edits:
         return "server-edit", unchanged + "The request lets the server edit the history, and it probably did"

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from cuemark.prompt_cache.audit.conversations import Turn
 from cuemark.prompt_cache.audit.findings import Finding, Row
-from cuemark.prompt_cache.token_estimate import Ruler
+from cuemark.prompt_cache.token_estimate import TokenEstimate
 from cuemark.providers.base import Usage
 from cuemark.providers.calls import Call
 
@@ -27,11 +27,11 @@ class Step:
     findings: list[Finding] = field(default_factory=list)
 
     @cached_property
-    def ruler(self) -> Ruler:
-        return Ruler(self.counts)
+    def estimate(self) -> TokenEstimate:
+        return TokenEstimate(self.counts)
 
     def tokens(self, position: int) -> int:
-        return self.ruler.tokens(self.turn.prompt.offsets[position])
+        return self.estimate.tokens(self.turn.prompt.offsets[position])
 
     @property
     def row(self) -> Row:

@@ -21,9 +21,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from cuemark.prompt_cache.project.prefix_hashes import Link, Trail
+from cuemark.prompt_cache.project.prefix_hashes import Link, PrefixHashes
 from cuemark.prompt_cache.recent import Recent
-from cuemark.prompt_cache.token_estimate import Ruler
+from cuemark.prompt_cache.token_estimate import TokenEstimate
 from cuemark.providers.base import Usage, count
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import APIS
@@ -48,15 +48,16 @@ _MIGRATION = (
     "CREATE INDEX IF NOT EXISTS provider_cache_prefix_last_used_at ON provider_cache_prefix (last_used_at)",
 )
 _DAY_MS = 86_400_000
-# Long past any cache: a signed thinking block needs its history as sent whenever the talk resumes.
+# Far longer than any cache lives: a signed thinking block needs its history as it was sent, however
+# late the conversation resumes.
 _KEEP_PREFIXES_MS = 90 * _DAY_MS
 _PROJECTION_WAIT_S = 1.0  # a request is waiting
 _UPDATE_WAIT_S = 30.0
 _BATCH = 500
 _SNAKE = re.compile(r"_(\w)")
-# The request that this thread or task last projected: its ledger's id, its provider, and its trail until
-# it is answered. Conversations that run at once must not take each other's usage.
-_sent_here: ContextVar[tuple[int, str, list[Trail]] | None] = ContextVar("cuemark_sent", default=None)
+# The request that this thread or task last projected: its ledger's id, its provider, and its hashes
+# until it is answered. Conversations that run at once must not take each other's usage.
+_sent_here: ContextVar[tuple[int, str, list[PrefixHashes]] | None] = ContextVar("cuemark_sent", default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,12 +99,12 @@ class Account:
         mark = Mark(*self._db.execute(query, (self._id,)).fetchone() or ())
         return mark if mark.last_used_at >= self._fresh_ms else Mark(last_used_at=mark.last_used_at)
 
-    def measure(self, trail: Trail) -> tuple[int, Ruler]:
-        """The mark that applies to `trail`, and the provider's counts along it."""
-        offsets = dict(zip(trail.hashes, trail.offsets, strict=True))
+    def measure(self, prefixes: PrefixHashes) -> tuple[int, TokenEstimate]:
+        """The mark that applies to a request, and the provider's counts for its prefixes."""
+        offsets = dict(zip(prefixes.hashes, prefixes.offsets, strict=True))
         rows: list[Any] = []
-        for start in range(1, len(trail.hashes), _BATCH):
-            batch = trail.hashes[start : start + _BATCH]
+        for start in range(1, len(prefixes.hashes), _BATCH):
+            batch = prefixes.hashes[start : start + _BATCH]
             rows += self._db.execute(
                 "SELECT prefix_hash, input_tokens, cache_read, last_used_at FROM provider_cache_prefix "
                 f"WHERE provider_id = ? AND prefix_hash IN ({','.join('?' * len(batch))})",
@@ -114,12 +115,12 @@ class Account:
         reads = [read for _, _, read, used_ms in rows if read and used_ms >= self._fresh_ms]
         if mark.prefix_hash is None or mark.prefix_hash in offsets:
             reads.append(mark.mark_tokens)
-        return max(reads, default=0), Ruler((offsets[row[0]], row[1]) for row in rows if row[1])
+        return max(reads, default=0), TokenEstimate((offsets[row[0]], row[1]) for row in rows if row[1])
 
-    def apply(self, usage: Usage, trail: Trail | None, prefix_hash: str | None = None) -> None:
-        """Take in the usage that answered the request `trail`."""
+    def apply(self, usage: Usage, prefixes: PrefixHashes | None, prefix_hash: str | None = None) -> None:
+        """Take in the usage that answered the request with these prefixes."""
         read = None if usage.cache_read is None else max(0, usage.cache_read)
-        if trail and len(trail.hashes) > 1 and (usage.input_tokens or read):
+        if prefixes and len(prefixes.hashes) > 1 and (usage.input_tokens or read):
             self._db.execute(
                 "INSERT INTO provider_cache_prefix VALUES (?, ?, ?, ?, NULL, ?) "
                 "ON CONFLICT (provider_id, prefix_hash) DO UPDATE SET "
@@ -127,15 +128,15 @@ class Account:
                 "last_used_at = excluded.last_used_at",
                 (
                     self._id,
-                    trail.hashes[-1],
-                    usage.input_tokens or _at_least(trail, read),
+                    prefixes.hashes[-1],
+                    usage.input_tokens or _at_least(prefixes, read),
                     read,
                     self._now_ms,
                 ),
             )
             if read and prefix_hash is None:
-                covered = bisect_right(trail.offsets, read, key=self.measure(trail)[1].tokens) - 1
-                prefix_hash = trail.hashes[max(1, covered)]
+                covered = bisect_right(prefixes.offsets, read, key=self.measure(prefixes)[1].tokens) - 1
+                prefix_hash = prefixes.hashes[max(1, covered)]
         if read is None:
             return
         mark = self.mark()
@@ -165,9 +166,9 @@ class Account:
         self._db.execute(query, (min(self._fresh_ms, self._now_ms - _KEEP_PREFIXES_MS),))
 
 
-def _at_least(trail: Trail, read: int | None) -> int:
-    """A stand-in for a missing input count: the request held all that was read."""
-    return max(read or 0, Ruler().tokens(trail.offsets[-1]))
+def _at_least(prefixes: PrefixHashes, read: int | None) -> int:
+    """An estimate for a missing input count. The request held at least what was read."""
+    return max(read or 0, TokenEstimate().tokens(prefixes.offsets[-1]))
 
 
 class CacheMarkLedger:
@@ -192,7 +193,7 @@ class CacheMarkLedger:
         self._db: sqlite3.Connection | None = None
         self._closed = False
         # For `project`: its last request to each provider, and what it sent in case the file fails.
-        self._last_sent: Recent[str, list[Trail]] = Recent(256)
+        self._last_sent: Recent[str, list[PrefixHashes]] = Recent(256)
         self.recently_sent: Recent[tuple[str, str], int | None] = Recent(65_536)
         try:
             with self.account("", write=False, hurry=True):
@@ -244,11 +245,11 @@ class CacheMarkLedger:
         if counts == Usage():
             return self.get_mark(provider_id)
         with self.account(provider_id) as account:
-            trail = self._take_sent(provider_id)
+            prefixes = self._take_sent(provider_id)
             # Without an input count, only a read that the last projection could hold is taken to answer it.
-            if trail and not counts.input_tokens and 2 * (counts.cache_read or 0) > trail.offsets[-1]:
-                trail = None
-            account.apply(counts, trail, prefix_hash)
+            if prefixes and not counts.input_tokens and 2 * (counts.cache_read or 0) > prefixes.offsets[-1]:
+                prefixes = None
+            account.apply(counts, prefixes, prefix_hash)
             return account.mark()
 
     def observe(self, call: Call) -> None:
@@ -262,20 +263,20 @@ class CacheMarkLedger:
             histories = (
                 s.value for s in layout.sections if s.kind == "history" and isinstance(s.value, list)
             )
-            trail = Trail.of(Link.of(message) for history in histories for message in history)
+            prefixes = PrefixHashes.of(Link.of(message) for history in histories for message in history)
             with self.account(call.provider) as account:
                 self._take_sent(call.provider)
-                account.apply(usage, trail)
+                account.apply(usage, prefixes)
         except Exception as error:
             self.log_failure(error)
 
-    def await_usage(self, provider_id: str, trail: Trail) -> None:
-        """Note that `trail` is being sent, so that `apply_usage` knows which request it answers."""
-        waiting = [trail]
+    def await_usage(self, provider_id: str, prefixes: PrefixHashes) -> None:
+        """Note the request that is being sent, so that `apply_usage` knows which one it answers."""
+        waiting = [prefixes]
         self._last_sent.update({provider_id: waiting})
         _sent_here.set((id(self), provider_id, waiting))
 
-    def _take_sent(self, provider_id: str) -> Trail | None:
+    def _take_sent(self, provider_id: str) -> PrefixHashes | None:
         here = _sent_here.get()
         waiting = self._last_sent.get(provider_id)
         if waiting is not None and here and here[:2] == (id(self), provider_id):

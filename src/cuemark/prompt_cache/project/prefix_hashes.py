@@ -13,7 +13,7 @@ from typing import Any
 
 import orjson
 
-from cuemark.prompt_cache.blocks import message_pieces
+from cuemark.prompt_cache.blocks import message_blocks
 from cuemark.prompt_cache.recent import Recent
 from cuemark.wire import jsonio
 
@@ -55,7 +55,7 @@ class Link:
         key = hashlib.sha256(jsonio.dump(message)).digest()
         if known := _links.get(key):
             return known
-        blocks = [piece.block for piece in message_pieces(message) if piece.block]
+        blocks = message_blocks(message)
         digest = hashlib.sha256()
         for block in blocks:
             digest.update(block.role.encode(errors="replace") + block.data)
@@ -69,18 +69,18 @@ _links: Recent[bytes, Link] = Recent(16_384)  # an agent sends the same messages
 
 
 @dataclass(slots=True)
-class Trail:
+class PrefixHashes:
     """`hashes[n]` and `offsets[n]` describe the first `n` messages."""
 
     hashes: list[str] = field(default_factory=lambda: [""])
     offsets: list[int] = field(default_factory=lambda: [0])
 
     @classmethod
-    def of(cls, links: Iterable[Link]) -> Trail:
-        trail = cls()
+    def of(cls, links: Iterable[Link]) -> PrefixHashes:
+        prefixes = cls()
         for link in links:
-            trail.add(link)
-        return trail
+            prefixes.add(link)
+        return prefixes
 
     def hash_with(self, link: Link) -> str:
         return hashlib.sha256(self.hashes[-1].encode() + link.digest).hexdigest()
@@ -89,5 +89,5 @@ class Trail:
         self.hashes.append(self.hash_with(link))
         self.offsets.append(self.offsets[-1] + link.size)
 
-    def first(self, count: int) -> Trail:
-        return Trail(self.hashes[: count + 1], self.offsets[: count + 1])
+    def first(self, count: int) -> PrefixHashes:
+        return PrefixHashes(self.hashes[: count + 1], self.offsets[: count + 1])

@@ -18,9 +18,9 @@ from typing import Any, TypeVar
 from cuemark.prompt_cache.blocks import as_text
 from cuemark.prompt_cache.project.compression import compress
 from cuemark.prompt_cache.project.ledger import CacheMarkLedger, as_usage, log
-from cuemark.prompt_cache.project.prefix_hashes import Link, Trail, as_data, as_json
+from cuemark.prompt_cache.project.prefix_hashes import Link, PrefixHashes, as_data, as_json
 from cuemark.prompt_cache.recent import Recent
-from cuemark.prompt_cache.token_estimate import Ruler
+from cuemark.prompt_cache.token_estimate import TokenEstimate
 from cuemark.providers.endpoints import APIS
 from cuemark.providers.layout import Steps
 from cuemark.wire import jsonio
@@ -130,7 +130,7 @@ class _Message:
 @dataclass(slots=True)
 class _Plan:
     messages: list[Any] = field(default_factory=list)
-    trail: Trail = field(default_factory=Trail)
+    prefixes: PrefixHashes = field(default_factory=PrefixHashes)
     thresholds: dict[str, int | None] = field(default_factory=dict)  # by the hash of the message as given
 
 
@@ -140,11 +140,11 @@ def _walk(messages: list[_Message], choose: Callable[[int, str], int | None]) ->
     for at, message in enumerate(messages):
         threshold = None
         if message.facts.outputs:
-            prefix_hash = plan.trail.hash_with(message.facts.link)
+            prefix_hash = plan.prefixes.hash_with(message.facts.link)
             threshold = plan.thresholds[prefix_hash] = choose(at, prefix_hash)
         sent, link = message.form(threshold)
         plan.messages.append(sent)
-        plan.trail.add(link)
+        plan.prefixes.add(link)
     return plan
 
 
@@ -152,11 +152,11 @@ def _plan(
     messages: list[_Message],
     threshold: int,
     sent_with: Callable[[str], int | None],
-    measure: Callable[[Trail], tuple[int, Ruler]],
-) -> tuple[_Plan, Trail]:
-    """What to send now, and the trail of the history as it was sent before."""
+    measure: Callable[[PrefixHashes], tuple[int, TokenEstimate]],
+) -> tuple[_Plan, PrefixHashes]:
+    """What to send now, and the prefixes of the history as it was sent before."""
     earlier = _walk(messages, lambda _, prefix_hash: sent_with(prefix_hash))
-    mark, ruler = measure(earlier.trail)
+    mark, estimate = measure(earlier.prefixes)
     signed = next((at for at in reversed(range(len(messages))) if messages[at].facts.is_signed), 0)
     guessed = []
 
@@ -166,9 +166,9 @@ def _plan(
             return before
         if all(length < threshold for _, length in messages[at].facts.outputs):
             return None
-        if not ruler.is_before(earlier.trail.offsets[at], mark):
+        if not estimate.is_before(earlier.prefixes.offsets[at], mark):
             return threshold
-        if ruler.is_estimate(earlier.trail.offsets[at], mark):
+        if estimate.is_estimate(earlier.prefixes.offsets[at], mark):
             guessed.append(at)
         return _PROTECTED
 
@@ -180,17 +180,17 @@ def _plan(
             mark,
             guessed,
         )
-    return plan, earlier.trail
+    return plan, earlier.prefixes
 
 
-def _answered(messages: list[_Message], trail: Trail) -> Trail:
+def _answered(messages: list[_Message], prefixes: PrefixHashes) -> PrefixHashes:
     """The request that the model's last turn answered."""
     at = len(messages)
     while at and not messages[at - 1].facts.link.by_model:
         at -= 1
     while at and messages[at - 1].facts.link.by_model:
         at -= 1
-    return trail.first(at)
+    return prefixes.first(at)
 
 
 def project(
@@ -217,12 +217,12 @@ def project(
     history = [_Message.of(message) for message in messages]
 
     def decide(
-        sent_with: Callable[[str], int | None], measure: Callable[[Trail], tuple[int, Ruler]]
-    ) -> tuple[_Plan, Trail]:
+        sent_with: Callable[[str], int | None], measure: Callable[[PrefixHashes], tuple[int, TokenEstimate]]
+    ) -> tuple[_Plan, PrefixHashes]:
         if enabled:
             return _plan(history, max(1, min_output_chars), sent_with, measure)
         whole = _walk(history, lambda *_: None)
-        return whole, whole.trail
+        return whole, whole.prefixes
 
     def recalled(prefix_hash: str) -> int | None:
         return ledger.recently_sent.get((provider_id, prefix_hash))
@@ -234,7 +234,7 @@ def project(
             account.apply(counts, _answered(history, earlier))
     except Exception as error:
         ledger.log_failure(error)
-        plan, _ = decide(recalled, lambda _: (0, Ruler()))
+        plan, _ = decide(recalled, lambda _: (0, TokenEstimate()))
     ledger.recently_sent.update({(provider_id, at): sent for at, sent in plan.thresholds.items()})
-    ledger.await_usage(provider_id, plan.trail)
+    ledger.await_usage(provider_id, plan.prefixes)
     return plan.messages

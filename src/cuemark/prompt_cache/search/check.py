@@ -16,14 +16,14 @@ from hypothesis.errors import Flaky, NoSuchExample
 
 from cuemark.prompt_cache.audit.causes import explain, first_change
 from cuemark.prompt_cache.audit.findings import Finding
-from cuemark.prompt_cache.blocks import as_text, message_pieces
+from cuemark.prompt_cache.blocks import as_text, message_blocks
 from cuemark.prompt_cache.project.ledger import CacheMarkLedger
 from cuemark.prompt_cache.project.prefix_hashes import as_data
 from cuemark.prompt_cache.prompts import Prompt, PromptReader
 from cuemark.prompt_cache.search import generation
 from cuemark.prompt_cache.search.samples import Message, shape_of
 from cuemark.prompt_cache.simulator import SimulatedCache
-from cuemark.prompt_cache.token_estimate import Ruler
+from cuemark.prompt_cache.token_estimate import TokenEstimate
 from cuemark.providers.base import Usage
 from cuemark.providers.endpoints import APIS
 from cuemark.wire import jsonio
@@ -65,7 +65,7 @@ class SimulatedProvider:
         self._counted: dict[int, tuple[int, int]] = {}
         self._reader = PromptReader()
         self._cache = SimulatedCache()
-        self.last: tuple[Prompt, Ruler] | None = None
+        self.last: tuple[Prompt, TokenEstimate] | None = None
 
     def send(self, messages: Sequence[Any], *, now_s: float = 0) -> Usage:
         """A model that needs cache markers gets one on the last block, unless `messages` hold their own."""
@@ -84,7 +84,7 @@ class SimulatedProvider:
             size, count = self._counted[id(pieces)]
             offset, tokens = offset + size, tokens + count
             counts.append((offset, tokens))
-        self.last = prompt, Ruler(counts)
+        self.last = prompt, TokenEstimate(counts)
         return self._cache.send(*self.last, now_s)
 
 
@@ -160,21 +160,21 @@ def _with_fewer_turns(case: _Case) -> Iterator[_Case]:
             yield replace(case, conversation=rest, warm=warm)
 
 
-def _break(old: Prompt, ruler: Ruler, new: Prompt, mark: int) -> Finding | None:
+def _break(old: Prompt, estimate: TokenEstimate, new: Prompt, mark: int) -> Finding | None:
     at = first_change(old, new)
-    if at is None or ruler.tokens(old.offsets[at]) >= mark:
+    if at is None or estimate.tokens(old.offsets[at]) >= mark:
         return None
     change = explain(old, new, at, str)
-    if ruler.tokens(change.offset) >= mark:
+    if estimate.tokens(change.offset) >= mark:
         return None
-    lost = ruler.tokens(old.offsets[-1]) - ruler.tokens(change.offset)
+    lost = estimate.tokens(old.offsets[-1]) - estimate.tokens(change.offset)
     return replace(change.finding, tokens_lost=lost, mark_tokens=mark, before_mark=True)
 
 
 def _describe(case: _Case, messages: list[Message], finding: Finding) -> str:
     lines = []
     for at, message in enumerate(messages):
-        blocks = [piece.block for piece in message_pieces(message) if piece.block]
+        blocks = message_blocks(message)
         text = " ".join(block.text for block in blocks)
         role = blocks[0].role if blocks else ""
         lines.append(f"  [{at}] {role}, {len(as_text(message)):,} characters: {one_line(text, 60)}")
@@ -233,7 +233,7 @@ def check_compressor(
         phases=(Phase.generate, Phase.shrink),
         suppress_health_check=list(HealthCheck),
     )
-    # A compressor that breaks only at times has still broken.
+    # Flaky means that a break did not recur. It is still reported.
     with suppress(NoSuchExample, Flaky), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Generating overly large repr")  # which is never shown
         case: _Case | None = find(cases, is_broken, settings=limits, random=random.Random(seed))

@@ -76,7 +76,7 @@ def text(kind: str, chars: int, seed: int = 0) -> str:
     return f"[{''.join(parts)}]" if kind == "json" else "".join(parts)
 
 
-class Use(NamedTuple):
+class ToolUse(NamedTuple):
     """A call of the tool `read`, and its output."""
 
     id: str
@@ -84,7 +84,7 @@ class Use(NamedTuple):
     output: str
 
 
-def _chat(uses: list[Use]) -> list[Message]:
+def _chat(uses: list[ToolUse]) -> list[Message]:
     calls = [
         {"id": u.id, "type": "function", "function": {"name": "read", "arguments": json.dumps(u.arguments)}}
         for u in uses
@@ -93,7 +93,7 @@ def _chat(uses: list[Use]) -> list[Message]:
     return [{"role": "assistant", "content": None, "tool_calls": calls}, *results]
 
 
-def _responses(uses: list[Use]) -> list[Message]:
+def _responses(uses: list[ToolUse]) -> list[Message]:
     calls = [
         {"type": "function_call", "call_id": u.id, "name": "read", "arguments": json.dumps(u.arguments)}
         for u in uses
@@ -101,13 +101,13 @@ def _responses(uses: list[Use]) -> list[Message]:
     return calls + [{"type": "function_call_output", "call_id": u.id, "output": u.output} for u in uses]
 
 
-def _anthropic(uses: list[Use]) -> list[Message]:
+def _anthropic(uses: list[ToolUse]) -> list[Message]:
     calls = [{"type": "tool_use", "id": u.id, "name": "read", "input": u.arguments} for u in uses]
     results = [{"type": "tool_result", "tool_use_id": u.id, "content": u.output} for u in uses]
     return [{"role": "assistant", "content": calls}, {"role": "user", "content": results}]
 
 
-def _gemini(uses: list[Use]) -> list[Message]:
+def _gemini(uses: list[ToolUse]) -> list[Message]:
     calls = [{"functionCall": {"id": u.id, "name": "read", "args": u.arguments}} for u in uses]
     results = [
         {"functionResponse": {"id": u.id, "name": "read", "response": {"output": u.output}}} for u in uses
@@ -115,7 +115,7 @@ def _gemini(uses: list[Use]) -> list[Message]:
     return [{"role": "model", "parts": calls}, {"role": "user", "parts": results}]
 
 
-def _converse(uses: list[Use]) -> list[Message]:
+def _converse(uses: list[ToolUse]) -> list[Message]:
     calls = [{"toolUse": {"toolUseId": u.id, "name": "read", "input": u.arguments}} for u in uses]
     results = [{"toolResult": {"toolUseId": u.id, "content": [{"text": u.output}]}} for u in uses]
     return [{"role": "assistant", "content": calls}, {"role": "user", "content": results}]
@@ -139,7 +139,7 @@ class Shape:
 
     field: str
     model: str
-    tool_turn: Callable[[list[Use]], list[Message]]
+    tool_turn: Callable[[list[ToolUse]], list[Message]]
     say: Callable[[str, str], Message] = _plain_message
     has_system_role: bool = False
 
@@ -169,7 +169,7 @@ def conversation(api: str, brief_chars: int, turns: Sequence[Sequence[tuple[str,
         messages = [shape.say("user", f"{brief}\n\n{task}")]
     for number, outputs in enumerate(turns, 1):
         uses = [
-            Use(
+            ToolUse(
                 f"call_{number}_{at}",
                 {"path": f"{kind}/{number}", "limit": chars},
                 text(kind, chars, 4 * number + at),
