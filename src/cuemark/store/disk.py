@@ -4,17 +4,28 @@ from __future__ import annotations
 
 import hashlib
 import os
+import shutil
 import tempfile
+import threading
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any
+
+# Windows refuses to replace a file while an editor, a virus scanner or another worker has it open.
+_RETRY_WAITS_S = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
+
+
+def cache_folder() -> Path:
+    """Where we keep the files that belong to the user and not to a repository."""
+    from platformdirs import user_cache_dir
+
+    return Path(os.environ.get("CUEMARK_CACHE_DIR") or user_cache_dir("cuemark"))
 
 
 def path_digest(path: Path) -> str:
     return hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
 
 
-def locked(path: Path, timeout_s: float = 120) -> AbstractContextManager[Any]:
+def locked(path: Path, timeout_s: float = 120) -> AbstractContextManager[object]:
     """A lock on `path` among processes and threads. Its file stays out of the repository."""
     from filelock import FileLock
 
@@ -31,12 +42,24 @@ def replace(path: Path, data: bytes) -> None:
     # One name for each file, so that the next save clears up after a process that was killed.
     partial = path.with_name(f".{path_digest(path)[:12]}.partial")
     try:
+        partial.unlink(missing_ok=True)  # it may be read-only
         with open(partial, "wb") as file:
+            if os.name != "nt":  # its only mode is read-only, and such a file cannot be cleared up
+                with suppress(OSError):  # the file is new, or its file system has no modes
+                    shutil.copymode(path, partial)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(partial, path)
+        _rename(partial, path)
     except BaseException:
         with suppress(OSError):
             partial.unlink()
         raise
+
+
+def _rename(source: Path, target: Path) -> None:
+    for wait_s in _RETRY_WAITS_S:
+        with suppress(PermissionError):
+            return os.replace(source, target)
+        threading.Event().wait(wait_s)  # the test may have mocked `time.sleep`
+    os.replace(source, target)
