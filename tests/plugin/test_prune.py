@@ -1,6 +1,7 @@
 """`pytest --cassette-prune`."""
 
 import json
+from pathlib import Path
 
 import pytest
 from foreign_files import write
@@ -8,7 +9,6 @@ from foreign_files import write
 import cuemark
 
 SUITE = """
-import sys
 import pytest
 import cuemark
 
@@ -27,9 +27,6 @@ def test_skipped(): pass
 @pytest.mark.parametrize("model", MODELS)
 def test_cases(model): pass
 
-@pytest.mark.parametrize("device", ["cpu"] + sys.argv[99:])
-def test_computed(device): pass
-
 def setUpModule(): pass
 
 class TestGroup:
@@ -42,8 +39,15 @@ def test_shared(): pass
 def test_explicit():
     with cuemark.use_cassette("cassettes/tests/test_app/by-" + "hand.json"): pass
 
-if sys.platform == "another":
-    def test_conditional(): pass
+def test_switched_off(): pass
+test_switched_off.__test__ = False
+"""
+NO_CASES_HERE = """
+import pytest
+
+@pytest.mark.cassette
+@pytest.mark.parametrize("device", [])
+def test_computed(device): pass
 """
 APP = "tests/test_app"
 OWNED = [
@@ -53,11 +57,11 @@ OWNED = [
     ),
     *(f"{APP}/{name}" for name in ("TestGroup.test_method", "fixture.corpus")),
     *(f"{APP}/fixture.{name}" for name in ("setup_module", "TestGroup.setup_class")),
-    *(f"{APP}/{name}" for name in ("test_computed[cpu]", "test_explicit")),
+    f"{APP}/test_explicit",
     "tests/test_optional/test_any",
     "team",
 ]
-DOUBTFUL = [f"{APP}/test_conditional", f"{APP}/test_computed[gpu]", "from-the-proxy"]
+DOUBTFUL = [f"{APP}/test_switched_off", "tests/test_devices/test_computed[gpu]", "from-the-proxy"]
 FIXTURE = f"{APP}/fixture.retired"
 ORPHANS = [
     *(f"{APP}/{name}" for name in ("test_old", "test_cases[c]", "TestGroup.test_old")),
@@ -93,6 +97,7 @@ def project(pytester, monkeypatch):
     pytester.makepyfile(
         **{APP: SUITE, "tests/test_optional": "import pytest\npytest.importorskip('not_installed')"}
     )
+    pytester.makepyfile(**{"tests/test_devices": NO_CASES_HERE})
     made = Project()
     for name in OWNED + DOUBTFUL + ORPHANS:
         made.add(name)
@@ -119,7 +124,7 @@ def test_listing_removes_nothing_and_gives_each_reason(project):
         f"Unowned cassettes/{APP}/test_old.json: its test is gone.",
         "Unowned cassettes/tests/test_deleted/test_any.json: tests/test_deleted.py is gone.",
         f"Kept cassettes/{APP}/test_conflicted.json: it cannot be read.",
-        f"Kept cassettes/{APP}/test_computed[gpu].json: its test's cases are computed, "
+        "Kept cassettes/tests/test_devices/test_computed[gpu].json: its test's cases are computed, "
         "so another run may have this one.",
         "5 unowned, 4 kept in doubt",
     ]
@@ -154,8 +159,46 @@ def test_a_shared_cassette_goes_only_when_all_its_tests_are_done_with_it(project
     project.add("left", [f"{APP}.py::TestGroup::test_method"])
     project.add("skipped", [f"{APP}.py::test_skipped", f"{APP}.py::test_old"])
     project.add("failed", [f"{APP}.py::test_fails"])
-    assert project.prune("-k", "nothing") == sorted({*ORPHANS, "gone"} - {FIXTURE})
-    assert project.prune() == ["left", FIXTURE]
+    assert project.prune("-k", "nothing") == sorted(set(ORPHANS) - {FIXTURE})
+    assert project.prune(f"{APP}.py") == [FIXTURE]
+    assert project.prune() == ["gone", "left"]
+
+
+@pytest.mark.parametrize("mark", ["", "@pytest.mark.skip"], ids=["deselected", "skipped"])
+def test_a_renamed_test_that_did_not_run_keeps_the_file_that_it_opens_by_hand(project, pytester, mark):
+    pytester.makepyfile(**{APP: SUITE.replace("def test_explicit", f"{mark}\ndef test_by_hand")})
+    assert f"{APP}/by-hand" not in project.prune(*([] if mark else ["-k", "not by_hand"]))
+    project.result.stdout.fnmatch_lines([f"Kept */by-hand.json: it may be for {APP}.py::test_by_hand,*"])
+
+
+def test_a_removed_file_can_be_restored_and_a_later_run_does_not_overwrite_it(project, monkeypatch, tmp_path):
+    monkeypatch.setenv("CUEMARK_CACHE_DIR", str(tmp_path))
+    copies = {}
+    for key in ("1" * 64, "2" * 64):
+        project.add(f"{APP}/test_old", key=key)
+        content = (project.folder / APP / "test_old.json").read_bytes()
+        assert f"{APP}/test_old" in project.prune("--collect-only")
+        [line] = [line for line in project.result.outlines if line.startswith("To restore a file")]
+        copies[Path(line.partition(" from ")[2], "cassettes", APP, "test_old.json")] = content
+    assert [path.is_relative_to(tmp_path) for path in copies] == [True, True]
+    assert {path: path.read_bytes() for path in copies} == copies
+
+
+def test_a_file_stays_if_the_cache_folder_cannot_take_it(project, monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("CUEMARK_CACHE_DIR", str(tmp_path / "file"))
+    assert project.prune("--collect-only") == []
+    project.result.stdout.fnmatch_lines(["Kept */test_old.json: it cannot be moved (*)."])
+
+
+def test_a_session_fixtures_cassette_goes_only_if_its_folder_was_collected_without_it(project, pytester):
+    conftest = "import pytest\n@pytest.fixture(scope='session')\ndef index(): pass"
+    pytester.makepyfile(**{"slow/conftest": conftest, "slow/test_far": "def test_far(): pass"})
+    gone = ["fixture.retired", "slow/fixture.retired"]
+    for name in [*gone, "slow/fixture.index"]:
+        project.add(name)
+    assert project.prune("--ignore=slow") == sorted([*ORPHANS, gone[0]])
+    assert project.prune() == gone[1:]
 
 
 def test_a_cassette_that_a_moved_or_renamed_test_wants_is_kept(project, pytester):
@@ -172,11 +215,9 @@ def test_any(): pass
     assert project.prune() == sorted(ORPHANS[1:-1])
 
 
-def test_a_cassette_is_kept_while_code_names_it_or_its_test_has_no_marker(project, pytester):
-    pytester.makepyfile(
-        helper=f"PATH = 'cassettes/{APP}/test_old.json'", **{"tests/test_deleted": "def test_any(): pass"}
-    )
-    assert project.prune() == sorted(ORPHANS[1:-1])
+def test_a_cassette_is_kept_while_its_test_has_no_marker(project, pytester):
+    pytester.makepyfile(**{"tests/test_deleted": "def test_any(): pass"})
+    assert project.prune() == sorted(ORPHANS[:-1])
 
 
 @pytest.mark.parametrize("arguments", PARTIAL_RUNS[1:], ids=" ".join)
@@ -191,6 +232,8 @@ def test_a_renamed_test_case_or_file_keeps_its_cassette_though_it_did_not_run(pr
 def test_a_test_that_moved_out_of_the_folder_given_to_pytest_keeps_its_cassette(project, pytester):
     pytester.makepyfile(**{"slow/test_far": "def test_any(): pass\ndef test_old(): pass"})
     assert project.prune("tests") == [FIXTURE, f"{APP}/test_cases[c]"]
+    pytester.makeini("[pytest]\naddopts = -p cuemark\ntestpaths = tests")  # `slow` leaves the suite
+    assert f"{APP}/test_old" in project.prune()
 
 
 def test_cases_that_a_hook_adds_under_a_flag_are_kept(project, pytester):
@@ -202,6 +245,13 @@ def pytest_generate_tests(metafunc):
 """)
     project.add(f"{APP}/test_passes[large]")
     assert f"{APP}/test_passes[large]" not in project.prune()
+
+
+def test_a_modules_own_hook_keeps_the_cases_of_that_module_alone(project, pytester):
+    hooked = "def pytest_generate_tests(metafunc): pass\ndef test_one(): pass"
+    pytester.makepyfile(**{"tests/test_hooked": hooked})
+    project.add("tests/test_hooked/test_one[large]")
+    assert project.prune() == sorted(ORPHANS)
 
 
 def test_a_file_that_is_not_named_like_a_test_is_not_taken_for_a_tests_own(project):

@@ -1,57 +1,55 @@
-"""Which cassettes no test owns.
+"""Which cassettes no test owns, judged by what pytest collected and ran.
 
-A file is an orphan only on evidence that its owner is gone. That a test did not run is never such
-evidence. Where something else could still read the file, it is kept, with the reason.
+A file is an orphan only if collection shows that its owner is gone. That a test did not run is never
+such evidence. Where something else could still want the file, it is kept, with the reason.
 """
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
+import pytest
+
+from cuemark import portable
 from cuemark.errors import CassetteError
 from cuemark.fileformat.contents import StoredCalls
 from cuemark.foreign import reading
 from cuemark.plugin import naming
-from cuemark.plugin.project_files import Project
 
-# The functions for which pytest makes each of these fixtures.
-_XUNIT = {
-    "setup_module": ["setup_module", "teardown_module", "setUpModule", "tearDownModule"],
-    "setup_class": ["setup_class", "teardown_class"],
-    "setUpClass": ["setUpClass", "tearDownClass"],
-}
 _HASH = re.compile(r"-[0-9a-f]{8}$")
-_CASE_HOOK = "def pytest_generate_tests"
 _IDLE = "its test did not use it, but a hook may give it the marker in another run"
+
+Exported = dict[str, list[str] | dict[str, str]]
 
 
 @dataclass
 class Facts:
     """What a run saw. Paths are relative to pytest's root, and a test is `file::Class.name[id]`."""
 
-    modules: set[str] = field(default_factory=set)  # collected to their last test
+    collected: set[str] = field(default_factory=set)  # folders, and files to their last test
     tests: dict[str, str] = field(default_factory=dict)  # with the cassette that each would use
     marked: set[str] = field(default_factory=set)  # the tests with a marker or a fixture of a recorder
-    parameters: dict[str, list[str]] = field(default_factory=dict)  # of each test function
+    open_ended: set[str] = field(default_factory=set)  # the functions that may have other cases elsewhere
+    defined: set[str] = field(default_factory=set)  # `file::name` of all that each module holds
+    fixtures: set[str] = field(default_factory=set)  # registered or asked for
     started: set[str] = field(default_factory=set)  # with cassettes on, as is `passed`
     passed: set[str] = field(default_factory=set)
     opened: set[str] = field(default_factory=set)
     missed: set[str] = field(default_factory=set)  # keys
     troubles: set[str] = field(default_factory=set)  # why nothing can be judged
 
-    def export(self) -> dict[str, Any]:
+    def export(self) -> Exported:
         return {name: list(value) if isinstance(value, set) else value for name, value in vars(self).items()}
 
-    def merge(self, exported: dict[str, Any]) -> None:
-        for part in fields(self):
-            getattr(self, part.name).update(exported[part.name])
+    def merge(self, exported: Exported) -> None:
+        for name, value in exported.items():
+            getattr(self, name).update(value)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,13 +66,11 @@ def _unless_renamed(path: Path, reason: str, heirs: Iterable[str]) -> Verdict:
 
 
 class Judge:
-    """`scope` is the files and folders that pytest was asked to collect; `ini` gives its settings."""
+    """`scope` is the files and folders that pytest was asked to collect."""
 
-    def __init__(self, facts: Facts, root: Path, scope: Sequence[Path], ini: Callable[[str], Any]) -> None:
-        self._facts, self._root, self._scope = facts, root, scope
-        self._patterns, self._prefixes = ini("python_files"), ini("python_functions")
-        self._folder = root / naming.FOLDER
-        self._project = Project(root)
+    def __init__(self, facts: Facts, config: pytest.Config, scope: Sequence[Path]) -> None:
+        self._facts, self._root, self._ini, self._scope = facts, config.rootpath, config.getini, scope
+        self._folder = self._root / naming.FOLDER
 
     def verdicts(self) -> Iterator[Verdict]:
         """One for each cassette in scope that this run saw no owner of."""
@@ -90,67 +86,61 @@ class Judge:
                     yield Verdict(path, False, _IDLE) if identity in unused else verdict
 
     def _relative(self, path: Path) -> str:
-        return Path(os.path.relpath(path, self._root)).as_posix()
+        return portable.relative(path, self._root)
 
     def _is_test_file(self, path: Path) -> bool:
-        return any(fnmatch(path.name, pattern) or path.match(pattern) for pattern in self._patterns)
+        return any(map(path.match, self._ini("python_files")))
 
     def _in_scope(self, path: Path) -> bool:
         return any(map(path.is_relative_to, self._scope))
 
     @cached_property
-    def _uncollected(self) -> list[Path]:
-        files = filter(self._is_test_file, self._project.files)
-        return [path for path in files if self._relative(path) not in self._facts.modules]
+    def _left_out(self) -> list[Path]:
+        """The suite's test files that pytest was not asked to collect whole."""
+        found: list[Path] = []
+        skipped = self._ini("norecursedirs")
+        for parent, folders, names in os.walk(self._root):
+            if self._in_scope(Path(parent)) or "pyvenv.cfg" in names or "conda-meta" in folders:
+                folders.clear()
+                continue
+            folders[:] = [name for name in folders if not any(fnmatch(name, each) for each in skipped)]
+            found += filter(self._is_test_file, (Path(parent, name) for name in names))
+        suite = [Path(os.path.abspath(self._root / place)) for place in self._ini("testpaths") or ["."]]
+        return sorted(
+            path
+            for path in found
+            if not self._in_scope(path)
+            and any(fnmatch(str(part), str(place)) for part in (path, *path.parents) for place in suite)
+        )
 
     @cached_property
-    def _is_whole_suite(self) -> bool:
-        return not any("cassette" in self._project.module(path).text for path in self._uncollected)
-
-    @cached_property
-    def _lacking(self) -> dict[str, Path]:
+    def _unproven(self) -> dict[str, Path]:
         """The tests that have no cassette and have not shown that they need none, with where it would be."""
         facts = self._facts
-        paths = {test: self._root / facts.tests[test] for test in sorted(facts.marked - facts.passed)}
+        paths = {test: self._root / facts.tests[test] for test in sorted(facts.tests.keys() - facts.passed)}
         return {test: path for test, path in paths.items() if not path.exists()}
 
     @cached_property
-    def _lacking_names(self) -> set[str]:
-        return {path.name for path in self._lacking.values()}
-
-    @cached_property
-    def _in_new_files(self) -> list[str]:
-        return [test for test, path in self._lacking.items() if not path.parent.exists()]
-
-    @cached_property
-    def _case_hooks(self) -> list[Path]:
-        return [path for path in self._project.files if _CASE_HOOK in self._project.module(path).text]
+    def _lacking(self) -> dict[str, Path]:
+        return {test: path for test, path in self._unproven.items() if test in self._facts.marked}
 
     @cached_property
     def _functions(self) -> dict[tuple[str, str], str]:
         """Each test function, by its module and the name that its cassettes start with."""
         found = {}
-        for function in self._facts.parameters:
+        for function in {test.partition("[")[0] for test in self._facts.tests}:
             module, _, name = function.partition("::")
-            found[module, _HASH.sub("", naming.file_name(name).removesuffix(".json"))] = name
+            found[module, _HASH.sub("", naming.file_name(name).removesuffix(".json"))] = function
         return found
-
-    @cached_property
-    def _classes(self) -> set[tuple[str, str]]:
-        return {
-            (module, name) for (module, _), test in self._functions.items() for name in test.split(".")[:-1]
-        }
 
     def _judge(self, path: Path) -> Verdict | None:
         place = self._root / path.parent.relative_to(self._folder)
         module = Path(f"{place}.py")
         is_modules = path.parent != self._folder and (
-            self._is_test_file(module) or self._relative(module) in self._facts.modules
+            self._is_test_file(module) or self._relative(module) in self._facts.collected
         )
-        if is_modules and not self._in_scope(module):
+        if is_modules and not self._was_seen(module):
             return None
-        if is_modules and module.exists() and self._relative(module) not in self._facts.modules:
-            return None  # ignored, skipped whole, or narrowed to some of its tests
         try:
             file = reading.read(path)
         except reading.NotACassette:
@@ -161,62 +151,60 @@ class Judge:
             return None
         users = {str(test) for entry in file.entries for test in entry.get("tests", ())}
         if path.name.startswith(naming.FIXTURE_PREFIX) and not users:
-            verdict = self._of_fixture(path) if is_modules or self._in_scope(place) else None
+            verdict = self._of_fixture(path) if is_modules or self._was_seen(place) else None
         elif users or not is_modules:
-            verdict = self._of_named(path, users) if self._is_whole_suite else None
+            verdict = None if self._left_out else self._of_named(path, users)
         else:
             verdict = self._of_test(path, module)
-        if verdict and verdict.is_orphan and (doubt := self._doubt(path, file)):
-            return Verdict(path, False, doubt)
+        if verdict and verdict.is_orphan and self._seems_wanted(path, file):
+            return Verdict(path, False, "a test without its recording seems to want it, as after a rename")
         return verdict
 
-    def _doubt(self, path: Path, file: StoredCalls) -> str:
-        keys = (entry["key"] for entry in file.entries)
-        if path.name in self._lacking_names or not self._facts.missed.isdisjoint(keys):
-            return "a test without its recording seems to want it, as after a rename"
-        if source := self._project.quoted.get(path.stem):
-            return f"{self._relative(source)} names it"
-        return ""
+    def _was_seen(self, place: Path) -> bool:
+        """Whether a file or folder in scope is gone or was collected, and so not ignored or skipped whole."""
+        is_collected = self._relative(place) in self._facts.collected
+        return self._in_scope(place) and (is_collected or not place.exists())
+
+    def _seems_wanted(self, path: Path, file: StoredCalls) -> bool:
+        is_missed = any(entry["key"] in self._facts.missed for entry in file.entries)
+        return is_missed or any(path.name == wanted.name for wanted in self._lacking.values())
 
     def _of_test(self, path: Path, module: Path) -> Verdict:
         source = self._relative(module)
         start, has_id, _ = _HASH.sub("", path.stem).partition("[")
         if function := self._functions.get((source, start)):
-            return self._of_case(path, module, function, bool(has_id))
-        name = start.rpartition(".")[2]
-        if not any(fnmatch(name, f"{prefix}*") for prefix in self._prefixes):
+            return self._of_case(path, function, has_id=bool(has_id))
+        name, outermost = start.rpartition(".")[2], start.partition(".")[0]
+        if not any(fnmatch(name, f"{prefix}*") for prefix in self._ini("python_functions")):
             return Verdict(path, False, "it is not named like a test, and does not say which tests use it")
-        for other in self._uncollected:
-            if name in self._project.module(other).words:
-                return Verdict(path, False, f"its test may have moved to {self._relative(other)}")
+        for other in self._left_out:
+            if not naming.folder_of(self._root, other).exists():
+                moved = f"its test may have moved to {self._relative(other)}, which this run left out"
+                return Verdict(path, False, moved)
         if not module.exists():
             if module.with_suffix("").exists() or any(module.parent.glob(f"{module.stem}.*")):
                 return Verdict(path, False, f"it may belong to another file named like {source}")
-            return _unless_renamed(path, f"{source} is gone", self._in_new_files)
-        gone = next((name for name in start.split(".") if (source, name) not in self._classes), "")
-        if gone in self._project.module(module).words or "import *" in self._project.module(module).text:
-            return Verdict(path, False, f"{source} may still define {gone}, though it was not collected")
+            heirs = (test for test, wanted in self._lacking.items() if not wanted.parent.exists())
+            return _unless_renamed(path, f"{source} is gone", heirs)
+        owner = f"{source}::{outermost}"
+        has_tests = any(test.startswith(f"{owner}.") for test in self._facts.tests)
+        if owner in self._facts.defined and not has_tests:
+            return Verdict(path, False, f"{source} still defines {outermost}, though it was not collected")
         heirs = (test for test in self._lacking if test.startswith(f"{source}::"))
         return _unless_renamed(path, "its test is gone", heirs)
 
-    def _of_case(self, path: Path, module: Path, function: str, has_id: bool) -> Verdict:
-        test = f"{self._relative(module)}::{function}"
-        parameters = self._facts.parameters[test]
-        if not has_id and not parameters:
+    def _of_case(self, path: Path, function: str, *, has_id: bool) -> Verdict:
+        if not has_id and function in self._facts.tests:
             return Verdict(path, False, _IDLE)
-        is_hooked = any(hook == module or not self._is_test_file(hook) for hook in self._case_hooks)
-        if is_hooked or (has_id and not self._project.module(module).fixes_parameters(function, parameters)):
+        if function in self._facts.open_ended:
             return Verdict(path, False, "its test's cases are computed, so another run may have this one")
-        heirs = (case for case in self._lacking if case.partition("[")[0] == test)
+        heirs = (case for case in self._lacking if case.partition("[")[0] == function)
         return _unless_renamed(path, "its test no longer has this case", heirs)
 
     def _of_fixture(self, path: Path) -> Verdict | None:
         name = _HASH.sub("", path.stem).partition("[")[0].rpartition(".")[2]
-        if name in self._project.quoted or not self._project.functions.isdisjoint(_XUNIT.get(name, [name])):
+        if name in self._facts.fixtures:
             return None
-        # An installed plugin may define it.
-        if any(name in self._project.module(source).words for source in self._project.files):
-            return Verdict(path, False, f"the fixture {name} is still asked for")
         waiting = (self._root / self._facts.tests[test] for test in self._facts.marked - self._facts.started)
         if any(cassette.is_relative_to(path.parent) for cassette in waiting):
             return Verdict(path, False, "its fixture may be renamed, and not all tests near it ran")
@@ -226,21 +214,19 @@ class Judge:
         """Whether a test that a cassette lists is gone, or has passed without it."""
         source, _, name = user.partition("::")
         function, bracket, case = name.partition("[")
-        test = f"{source}::{function.replace('::', '.')}{bracket}{case}"
-        if test in self._facts.tests:
+        function = f"{source}::{function.replace('::', '.').partition('@')[0]}"  # xdist appends `@group`
+        case = re.sub(r"\]@[^\]]*$", "]", case)
+        if (test := f"{function}{bracket}{case}") in self._facts.tests:
             return test in self._facts.passed
-        module = self._root / source
-        if not module.exists():
-            return bool(name)
-        gone = re.split(r"::|\.|@", function)[-1] not in self._project.module(module).words
-        return source in self._facts.modules and gone
+        return bool(name) and function not in self._facts.open_ended and self._was_seen(self._root / source)
 
-    def _of_named(self, path: Path, users: set[str]) -> Verdict | None:
-        """A shared cassette, or one that `use_cassette` opens."""
-        if path.stem in self._project.quoted:
-            return None
+    def _of_named(self, path: Path, users: set[str]) -> Verdict:
+        """A shared cassette, or one that `use_cassette` opens, which any test may do as it runs."""
         if not users:
             return Verdict(path, False, "it does not say which tests use it")
         if not all(map(self._is_done_with, users)):
             return Verdict(path, False, "a test that used it did not run, or did not pass")
-        return Verdict(path, True, "no test uses it any more")
+        sources = {user.partition("::")[0] for user in users}
+        started = self._facts.started
+        heirs = (test for test in self._unproven if test not in started or test.partition("::")[0] in sources)
+        return _unless_renamed(path, "no test uses it any more", heirs)

@@ -1,31 +1,65 @@
 """`pytest --cassette-prune`: noting what a run collects and opens, then removing the orphans.
 
 xdist's workers do the noting and its controller the removing. If any part of the picture is
-missing, nothing is removed.
+missing, nothing is removed. Collection cannot see a test that only another machine defines, so a
+removed file goes to the user's cache folder.
 """
 
 from __future__ import annotations
 
 import os
+import shutil
+import tempfile
 from collections.abc import Generator
 from contextlib import suppress
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from cuemark.engine.cassette import Cassette
+from cuemark import portable
 from cuemark.errors import OptionError
 from cuemark.plugin import naming
 from cuemark.plugin.marking import uses_cassette
 from cuemark.plugin.orphans import Facts, Judge, Verdict
+from cuemark.plugin.shared_fixtures import XUNIT
+from cuemark.store import disk
 from cuemark.wire.text import printable
 
 if TYPE_CHECKING:
+    from cuemark.engine.cassette import Cassette
     from cuemark.plugin.runner import Runner
 
 _OUTPUT = "cuemark-prune"
 _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
+# The `pytest_generate_tests` hooks of these packages apply to every test, and follow only its source.
+_STEADY_HOOKS = ("_pytest.", "anyio.", "pytest_asyncio.")
+
+
+def _is_open_ended(item: pytest.Item) -> bool:
+    """Whether a flag or another machine may well give this test's function other cases."""
+    hooks = item.ihook.pytest_generate_tests.get_hookimpls()
+    return (
+        any(not hook.function.__module__.startswith(_STEADY_HOOKS) for hook in hooks)
+        or any(hasattr(getattr(item, part, None), "pytest_generate_tests") for part in ("module", "cls"))
+        or any("empty parameter set" in str(mark.kwargs.get("reason")) for mark in item.own_markers)
+    )
+
+
+def _registered_fixtures(session: pytest.Session) -> set[str]:
+    """pytest has no public list of them. Tested with 8.2 and 9.2."""
+    manager: Any = session._fixturemanager
+    if hasattr(manager, "_arg2fixturedefs"):
+        return set(manager._arg2fixturedefs)
+    return {definition.argname for definition in manager._get_all_fixture_defs()}
+
+
+def _new_pruned_folder(root: Path) -> Path:
+    """Each run has its own, so that no pruned file overwrites another."""
+    parent = disk.cache_folder() / "pruned"
+    parent.mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=f"{root.name}-{date.today()}-", dir=parent))
 
 
 class Pruner:
@@ -35,10 +69,11 @@ class Pruner:
         self._items: list[pytest.Item] = []
         self._partial: set[str] = set()  # modules with a part that was not collected
         self._lines: list[str] = []
+        self._pruned_folder: Path | None = None
         runner.on_finish.append(self._note_opened)
 
     def _relative(self, path: Path) -> str:
-        return Path(os.path.relpath(path, self._runner.root)).as_posix()
+        return portable.relative(path, self._runner.root)
 
     def _name(self, item: pytest.Item) -> str:
         return f"{self._relative(item.path)}::{naming.name_of(item)}"
@@ -54,10 +89,13 @@ class Pruner:
         report = yield
         if report.failed:
             self._facts.troubles.add("there were errors in collection")
+        source = self._relative(collector.path)
         if not report.passed:
-            self._partial.add(self._relative(collector.path))
-        elif isinstance(collector, pytest.File):
-            self._facts.modules.add(self._relative(collector.path))
+            self._partial.add(source)
+        elif isinstance(collector, pytest.File | pytest.Directory):
+            self._facts.collected.add(source)
+            if type(collector) is pytest.Module:
+                self._facts.defined.update(f"{source}::{name}" for name in dir(collector.obj))
         return report
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
@@ -82,8 +120,10 @@ class Pruner:
         here = self._config.invocation_params.dir
         return [Path(os.path.abspath(here / given)) for given in self._config.args if "::" not in given]
 
-    def _note_items(self) -> None:
-        facts, scope = self._facts, self._scope()
+    def _note_collection(self, session: pytest.Session) -> None:
+        facts = self._facts
+        for fixture in _registered_fixtures(session):
+            facts.fixtures.add(xunit[1] if (xunit := XUNIT.match(fixture)) else fixture)
         for item in self._items:
             name = self._name(item)
             try:
@@ -93,14 +133,10 @@ class Pruner:
                 continue
             if uses_cassette(item) or item.get_closest_marker("vcr"):
                 facts.marked.add(name)
-            function = f"{self._relative(item.path)}::{naming.name_of(item).partition('[')[0]}"
-            facts.parameters[function] = list(getattr(getattr(item, "callspec", None), "params", ()))
-        root = self._runner.root
-        facts.modules = {
-            module
-            for module in facts.modules - self._partial
-            if any(map(Path(os.path.abspath(root / module)).is_relative_to, scope))
-        }
+            if _is_open_ended(item):
+                facts.open_ended.add(name.partition("[")[0])
+            facts.fixtures.update(getattr(item, "fixturenames", ()))
+        facts.collected -= self._partial
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
@@ -113,7 +149,7 @@ class Pruner:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         config, facts = self._config, self._facts
         if self._items or not config.pluginmanager.has_plugin("dsession"):
-            self._note_items()
+            self._note_collection(session)
         if hasattr(config, "workeroutput"):
             config.workeroutput[_OUTPUT] = facts.export()
             return
@@ -124,8 +160,7 @@ class Pruner:
         if facts.troubles:
             self._lines = [f"No cassette was pruned: {' and '.join(sorted(facts.troubles))}."]
         else:
-            judge = Judge(facts, self._runner.root, self._scope(), config.getini)
-            self._act(list(judge.verdicts()))
+            self._act(list(Judge(facts, config, self._scope()).verdicts()))
 
     def _act(self, verdicts: list[Verdict]) -> None:
         removing, count = self._config.option.cassette_prune == "delete", 0
@@ -137,13 +172,18 @@ class Pruner:
                         self._remove(verdict.path)
                     action, count = "Removed" if removing else "Unowned", count + 1
                 except OSError as error:
-                    reason = f"it cannot be removed ({error.strerror})"
+                    reason = f"it cannot be moved ({error.strerror})"
             self._lines.append(f"{action} {self._relative(verdict.path)}: {reason}.")
         kept = f", {len(verdicts) - count} kept in doubt" if len(verdicts) > count else ""
         self._lines.append(f"{count} {'removed' if removing else 'unowned'}{kept}")
+        if removing and count:
+            self._lines.append(f"To restore a file, copy it back from {self._pruned_folder}")
 
     def _remove(self, path: Path) -> None:
-        path.unlink()
+        self._pruned_folder = self._pruned_folder or _new_pruned_folder(self._runner.root)
+        target = self._pruned_folder / path.relative_to(self._runner.root)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(path, target)
         with suppress(OSError):  # at the first folder that is not empty
             for folder in path.parents:
                 if folder == self._runner.root / naming.FOLDER:
