@@ -7,15 +7,19 @@ from scripted import completion, json_reply
 
 SUITE = """
 import asyncio, os
-import aiohttp, httpx2, pytest, requests
+from json import dumps
+import aiohttp, httpx, httpx2, pytest, requests, vcr
 
 URL = os.environ["CHAT_URL"]
+IS_OLD = int(vcr.__version__.partition(".")[0]) < 9  # it sees neither httpx2 nor aiohttp's `json=`
 
 async def with_aiohttp(url, json):
-    async with aiohttp.ClientSession() as session, session.post(url, json=json) as response:
+    as_text = {"data": dumps(json), "headers": {"content-type": "application/json"}}
+    body = as_text if IS_OLD else {"json": json}
+    async with aiohttp.ClientSession() as session, session.post(url, **body) as response:
         await response.read()
 
-POSTS = {"httpx2": httpx2.post, "requests": requests.post}
+POSTS = {"httpx": (httpx if IS_OLD else httpx2).post, "requests": requests.post}
 POSTS["aiohttp"] = lambda url, json: asyncio.run(with_aiohttp(url, json))
 
 def turn(post, number):
@@ -87,5 +91,5 @@ def test_the_checks_watch_live_calls_when_vcrpy_is_switched_off(run, pytester):
 
 
 def test_the_marker_without_its_plugin_is_explained(run, pytester):
-    result = pytester.runpytest_subprocess("-p", "cuemark", "-k", "theirs_first and httpx2")
+    result = pytester.runpytest_subprocess("-p", "cuemark", "-k", "theirs_first and httpx")
     result.stdout.fnmatch_lines(["*neither pytest-recording nor pytest-vcr has opened a cassette*"])

@@ -37,7 +37,7 @@ class _Watched(Calls):
         self._keying = Keying(options, self.calls)
         self._lock = threading.RLock()
         # vcrpy has no hook for a replayed call. Every call that it records passes through
-        # `_append_filtered_request` in version 10, and through `append` in version 8.
+        # `_append_filtered_request` in version 10, and through `append` in versions 6 to 9.
         adding = "_append_filtered_request" if hasattr(theirs, "_append_filtered_request") else "append"
         play, add = theirs.play_response, getattr(theirs, adding)
 

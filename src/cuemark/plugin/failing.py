@@ -15,7 +15,9 @@ def fail(error: BaseException, fixture_request: Any = None) -> NoReturn:
         f"CassetteMiss: {error}" if isinstance(error, CassetteMiss) else str(error), False
     )
     if fixture_request:
-        # pytest remembers only what a fixture itself raised, and no BaseException. Tested with 9.2.
+        # pytest remembers only what a fixture itself raised, and no BaseException.
+        # Tested with 8.2 and 9.2.
         definition = fixture_request._fixturedef
-        definition.cached_result = (None, definition.cache_key(fixture_request), (failure, None))
+        raised = (failure, None) if pytest.version_tuple >= (8, 3) else failure  # 8.3 added the traceback
+        definition.cached_result = (None, definition.cache_key(fixture_request), raised)
     raise failure from None

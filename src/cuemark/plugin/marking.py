@@ -16,7 +16,7 @@ def uses_cassette(item: pytest.Item) -> bool:
 
 
 def _is_ours(item: Any, name: str) -> bool:
-    """Whether `name` is our fixture for this test. pytest has no public way to ask; tested with 9.2."""
+    """Whether `name` is our fixture for `item`. No public API tells; tested with pytest 8.2 and 9.2."""
     for definition in reversed(item._fixtureinfo.name2fixturedefs.get(name, ())):
         if definition.func.__module__ == __package__:
             return True
