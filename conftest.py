@@ -18,6 +18,7 @@ from scripted import Server
 pytest_plugins = ["store_fixtures"]
 
 ROOT = Path(__file__).parent
+SHARED = ROOT.parent / "shared"  # not in the repository: the corpus, and what starts the LLM server
 GUARD = ROOT / "tests" / "loopback_only"
 
 runpy.run_path(str(GUARD / "sitecustomize.py"))
@@ -61,18 +62,26 @@ def server():
         yield running
 
 
+def _not_in_the_repository(what):
+    """Even CI goes without it in a clone that has no ../shared."""
+    if not SHARED.is_dir():
+        pytest.skip(f"needs {what}, and there is no ../shared")
+    needs.missing(what)
+
+
 @pytest.fixture
 def local_provider():
     """The base URL of a real LLM server. Tests take turns, or they would evict each other's prompt cache."""
-    url = os.environ.get("CUEMARK_TEST_PROVIDER") or needs.missing("an LLM server in CUEMARK_TEST_PROVIDER")
+    if not (url := os.environ.get("CUEMARK_TEST_PROVIDER")):
+        _not_in_the_repository("an LLM server in CUEMARK_TEST_PROVIDER")
     with FileLock(Path(tempfile.gettempdir(), f"cuemark-provider-{urlsplit(url).port}.lock")):
         yield url
 
 
 @pytest.fixture(scope="session")
 def corpus():
-    folder = ROOT.parent / "shared" / "corpus"
-    return folder if folder.is_dir() else needs.missing("the cassette corpus in ../shared/corpus")
+    folder = SHARED / "corpus"
+    return folder if folder.is_dir() else _not_in_the_repository("the cassette corpus")
 
 
 @pytest.fixture(scope="session")
