@@ -157,6 +157,13 @@ def test_a_cassette_may_open_inside_a_running_loop(aged, replay):
     assert asyncio.run(main()) == 2021
 
 
+def test_a_clock_captured_before_the_cassette_shows_the_moment(aged, replay):
+    captured = datetime.now
+    aged()
+    with replay(clock="recorded"):
+        assert captured().year == 2021
+
+
 def test_dates_stay_real_dates(aged, server, record):
     aged()
     model = {"type": "model", "id": "m", "display_name": "M", "created_at": "2020-01-02T03:04:05Z"}

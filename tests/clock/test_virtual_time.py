@@ -401,5 +401,6 @@ def test_a_plain_replay_loads_nothing_for_time_or_faults(path):
 import sys, cuemark
 with cuemark.use_cassette({str(path)!r}):
     pass
-assert not {{"freezegun", "hypothesis", "ctypes", "cuemark.engine.direction"}} & set(sys.modules)
+unwanted = {{"freezegun", "hypothesis", "time_machine", "ctypes", "cuemark.engine.direction"}}
+assert not unwanted & set(sys.modules)
 """)

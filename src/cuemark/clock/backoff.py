@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import lru_cache, wraps
 from typing import Any
 
-from cuemark.clock import realtime, virtual
+from cuemark.clock import real, realtime, virtual
 from cuemark.clock.rebinding import Rebinding
 
 
@@ -59,16 +59,15 @@ class _Pause:
     __name__ = "sleep"
 
     def __call__(self, seconds: float, /) -> None:
-        (virtual.unrepeated.pause if _is_backoff(seconds) else realtime.pause)(seconds)
+        (virtual.unrepeated.pause if _is_backoff(seconds) else real.pause)(seconds)
 
 
-def _sleep_for(real: Any) -> Any:
-    @wraps(real)
+def _sleep_for(original: Any) -> Any:
+    @wraps(original)
     async def sleep(*arguments: Any, **keywords: Any) -> Any:
         seconds: Any = arguments[0] if arguments else keywords.get("delay", keywords.get("seconds"))
-        # Our own waits call this too, and are no back-off.
-        if sys._getframe(1).f_globals is vars(realtime) or not _is_backoff(seconds):
-            return await real(*arguments, **keywords)
+        if not _is_backoff(seconds):
+            return await original(*arguments, **keywords)
         await virtual.unrepeated.sleep(seconds)
         return arguments[1] if len(arguments) > 1 else keywords.get("result")
 
@@ -76,12 +75,14 @@ def _sleep_for(real: Any) -> Any:
 
 
 @lru_cache(maxsize=4)
-def _rebinding(*reals: Any) -> Rebinding:
-    return Rebinding([(realtime.ORIGINALS["sleep"], _Pause()), *((real, _sleep_for(real)) for real in reals)])
+def _rebinding(blocking: Any, *awaited: Any) -> Rebinding:
+    pairs = [(original, _sleep_for(original)) for original in awaited]
+    return Rebinding([*pairs, (blocking, _Pause())] if blocking else pairs)
 
 
 def _sleeps() -> Rebinding:
-    return _rebinding(*(sys.modules[name].sleep for name in ("asyncio", "trio") if name in sys.modules))
+    awaited = (sys.modules[name].sleep for name in ("asyncio", "trio") if name in sys.modules)
+    return _rebinding(real.builtins().get("sleep"), *awaited)
 
 
 _sleeps()  # so that the first search, for the clocks, finds these too

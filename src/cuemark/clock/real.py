@@ -6,19 +6,48 @@ import sys
 import time
 from collections.abc import Callable
 from datetime import datetime
-from functools import partial
+from importlib.util import module_from_spec
+from types import BuiltinFunctionType
 from typing import Any
 
-# Taken on import, before a test can mock them. Under a freeze, freezegun has put the real ones aside.
-ORIGINALS: dict[str, Any] = {
-    name: getattr(sys.modules.get("freezegun.api"), f"real_{name}", function)
-    for name, function in vars(time).items()
-    if callable(function)
-}
-# freezegun, and our own virtual time, swap any module attribute that is a real clock. A partial hides each.
-now: Callable[[], float] = partial(ORIGINALS["perf_counter"])
-wall: Callable[[], float] = partial(ORIGINALS["time"])
-monotonic: Callable[[], float] = partial(ORIGINALS["monotonic"])
+# A second copy of the module, which mocks and freezegun do not know of.
+TIME: Any = module_from_spec(time.__spec__)
+TIME.__spec__.loader.exec_module(TIME)
+_builtins: dict[str, Any] = {}
+
+
+def builtins() -> dict[str, Any]:
+    """The function objects of `time` itself. One is missing until it has been seen without a mock."""
+    for name, value in vars(time).copy().items():
+        if type(value) is BuiltinFunctionType and value.__self__ is time:
+            _builtins.setdefault(name, value)
+    return _builtins
+
+
+builtins()
+
+
+def escape_hatch() -> Any:
+    """time-machine's way to the real `time`, or None unless it travels."""
+    hatch = getattr(sys.modules.get("time_machine"), "escape_hatch", None)
+    return hatch.time if hatch and hatch.is_travelling() else None
+
+
+def wall_ns() -> int:
+    """time-machine reaches every copy of the module."""
+    try:
+        return int((escape_hatch() or TIME).time_ns())
+    except ValueError:  # another thread has just stopped travelling
+        return int(TIME.time_ns())
+
+
+def wall() -> float:
+    return wall_ns() / 10**9
+
+
+now: Callable[[], float] = TIME.perf_counter
+monotonic = now  # time-machine 2 turns `time.monotonic` into the wall clock
+pause: Callable[[float], None] = TIME.sleep
 
 
 def moment(text: str | None) -> datetime | None:

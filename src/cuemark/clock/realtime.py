@@ -1,4 +1,4 @@
-"""The real clocks and the two event loops, whatever a test does to `time`."""
+"""Waiting in real time on asyncio or trio, whatever a test does to `time`."""
 
 from __future__ import annotations
 
@@ -10,16 +10,9 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, Protocol
 
-from cuemark.clock import real
+from cuemark.clock import real, travel
 
-ORIGINALS, now, wall = real.ORIGINALS, real.now, real.wall
-pause: Callable[[float], None] = partial(ORIGINALS["sleep"])
-
-
-def freeze() -> Any:
-    """What keeps the time of the test's own `freeze_time`, or None. Tested with freezegun 1.5."""
-    factories = getattr(sys.modules.get("freezegun.api"), "freeze_factories", None)
-    return factories[-1] if factories else None
+now, wall, pause = real.now, real.wall, real.pause
 
 
 def timestamp(seconds: float) -> str:
@@ -64,8 +57,9 @@ def _is_trio_stopped() -> bool:
 
 
 async def sleep(seconds: float) -> None:
-    if freeze() is None and not _is_trio_stopped():
-        await (running_trio() or sys.modules["asyncio"]).sleep(seconds)
+    if not travel.holds_monotonic() and not _is_trio_stopped():
+        loop_sleep = (running_trio() or sys.modules["asyncio"]).sleep
+        await getattr(loop_sleep, "__wrapped__", loop_sleep)(seconds)  # unwrapped, since this is no back-off
         return
     # The test has frozen the loop's clock, so a timer of the loop would never fire.
     woken = event()

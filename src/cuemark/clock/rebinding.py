@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -20,8 +20,8 @@ class _Sites:
         self._sizes: dict[str, int] = {}
         self._sites: dict[str, list[str]] = {}
 
-    def watch(self, real: Any, stand_in: Any) -> None:
-        self._watched |= {id(real), id(stand_in)}
+    def watch(self, real: Any, replacement: Any) -> None:
+        self._watched |= {id(real), id(replacement)}
         self._homes.add(getattr(real, "__module__", ""))
         self._sizes = {}
 
@@ -51,16 +51,16 @@ _sites = _Sites()
 
 
 class Rebinding:
-    """`pairs` are real functions with their stand-ins. Packages in `spared` keep the real ones.
+    """`pairs` are originals with their replacements. `applies` chooses the modules, by name.
 
-    A stand-in can outlive its use in a closure or a default value, so it must then act as the real one.
+    A replacement can outlive its use in a closure or a default value, so it must then act as the original.
     """
 
-    def __init__(self, pairs: Iterable[tuple[Any, Any]], spared: frozenset[str] = frozenset()) -> None:
+    def __init__(self, pairs: Iterable[tuple[Any, Any]], applies: Callable[[str], bool] = bool) -> None:
         pairs = list(pairs)
-        self._stand_ins = {id(real): stand_in for real, stand_in in pairs}
-        self._reals = {id(stand_in): real for real, stand_in in pairs}
-        self._spared = spared
+        self.replacements = {id(original): replacement for original, replacement in pairs}
+        self.originals = {id(replacement): original for original, replacement in pairs}
+        self._applies = applies
         self.is_on = False
         with _lock:
             for pair in pairs:
@@ -70,10 +70,10 @@ class Rebinding:
         if on == self.is_on:
             return
         self.is_on = on
-        swaps = self._stand_ins if on else self._reals
+        swaps = self.replacements if on else self.originals
         with _lock:
             for name, space, sites in _sites.search():
-                if not (on and name.partition(".")[0] in self._spared):
+                if not on or self._applies(name):
                     for bound in sites:
                         if (swap := swaps.get(id(space.get(bound)))) is not None:
                             space[bound] = swap

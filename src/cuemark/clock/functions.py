@@ -1,0 +1,155 @@
+"""The functions that modules find in `time` and `datetime` while a cassette moves the clocks.
+
+- The app gets replacements for what time-machine leaves alone, such as `monotonic`.
+- A spared package gets the real time, since it signs requests, times tests or waits on the system.
+  time-machine moves the clock for every caller, so the package's own imports are replaced.
+"""
+
+from __future__ import annotations
+
+import datetime
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from types import ModuleType
+from typing import Any
+
+from wrapt import CallableObjectProxy
+
+from cuemark.clock import real, travel
+from cuemark.clock.rebinding import Rebinding
+
+# Only these get a proxy for `datetime` too. Hypothesis, for one, compares the classes by identity.
+_SIGNERS = ("aiobotocore", "azure", "botocore", "google.auth", "google.oauth2", "msal", "urllib3")
+_TIMERS = (
+    *("asyncio", "concurrent", "multiprocessing", "queue", "selectors", "socket", "ssl", "subprocess"),
+    *("threading", "trio", "filelock", "redis", "cuemark.store", "cuemark.plugin", "cuemark.cli"),
+    *("_pytest", "execnet", "hypothesis", "pytest_benchmark", "pytest_timeout", "xdist"),
+)
+_STOPWATCHES = ("monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns")
+skipped_us = 0  # since the first of the open cassettes began to move the clocks
+_monotonic_lead_ns = 0
+
+
+@cache
+def _is_in(packages: tuple[str, ...], module: str) -> bool:
+    return any(f"{module}.".startswith(f"{package}.") for package in packages)
+
+
+is_spared = partial(_is_in, _SIGNERS + _TIMERS)
+
+
+def _is_app(module: str) -> bool:
+    return not _is_in((*_SIGNERS, *_TIMERS, "freezegun", "time_machine"), module)
+
+
+def _stopwatch(name: str, ahead_us: int) -> float:
+    """time-machine 2 turns `monotonic` into the wall clock, so there it runs on from the last switch."""
+    if name.startswith("perf_counter"):
+        ns = real.TIME.perf_counter_ns()
+    elif hasattr(travel.time_machine().escape_hatch.time, "monotonic"):
+        ns = real.TIME.perf_counter_ns() + _monotonic_lead_ns
+    else:
+        ns = real.TIME.monotonic_ns()
+    shown: int = ns + ahead_us * 1000
+    return shown if name.endswith("_ns") else shown / 10**9
+
+
+def _moved(name: str, original: Any, *given: Any) -> Any:
+    if name in _STOPWATCHES:
+        return _stopwatch(name, skipped_us)
+    if given and given[0] is not None:
+        return original(*given)
+    return original(time.time() if name == "ctime" else time.localtime())
+
+
+def _unmoved(name: str, original: Any, *given: Any) -> Any:
+    """Only our own trip is hidden. The test's `travel` reaches a spared package as it always does."""
+    if not travel.is_on_trip():
+        return original(*given)
+    if name == "strftime":
+        return original(*given, time.localtime(real.wall())) if len(given) == 1 else original(*given)
+    if name in ("gmtime", "localtime"):
+        return original(given[0] if given and given[0] is not None else real.wall())
+    if name in _STOPWATCHES:
+        return _stopwatch(name, 0)
+    return real.wall() if name == "time" else real.wall_ns()
+
+
+class _Function:
+    """It is an object since, like a built-in, it must not bind as a method."""
+
+    def __init__(self, original: Any, behaviour: Callable[..., Any]) -> None:
+        self.__name__, self.__wrapped__, self._behaviour = original.__name__, original, behaviour
+
+    def __call__(self, *given: Any) -> Any:
+        if _active:
+            return self._behaviour(self.__name__, self.__wrapped__, *given)
+        return (getattr(time, self.__name__) if travel.is_frozen() else self.__wrapped__)(*given)
+
+
+class _SparedModule(CallableObjectProxy):  # type: ignore[type-arg]
+    def __getattr__(self, name: str) -> Any:
+        return _spare(getattr(self.__wrapped__, name), _active)
+
+
+class _SparedClass(CallableObjectProxy):  # type: ignore[type-arg]
+    def __instancecheck__(self, instance: object) -> bool:
+        return isinstance(instance, self.__wrapped__)
+
+    def __subclasscheck__(self, subclass: type) -> bool:
+        return issubclass(subclass, self.__wrapped__)
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self.__wrapped__, name)
+        return partial(self._read, name) if name in ("now", "today", "utcnow") else value
+
+    def _read(self, name: str, tz: datetime.tzinfo | None = None) -> Any:
+        seconds = real.wall() if travel.is_on_trip() and not travel.is_frozen() else time.time()
+        if name == "utcnow":
+            return self.fromtimestamp(seconds, datetime.UTC).replace(tzinfo=None)
+        return self.fromtimestamp(seconds, tz) if tz else self.fromtimestamp(seconds)
+
+
+@cache
+def _rebindings(*builtins: Any) -> list[Rebinding]:
+    """For the app, for every spared package, and for signers."""
+
+    def pairs(behaviour: Callable[..., Any], *names: str) -> list[tuple[Any, Any]]:
+        return [(each, _Function(each, behaviour)) for each in builtins if each.__name__ in names]
+
+    unmoved = pairs(_unmoved, *_STOPWATCHES, "time", "time_ns", "gmtime", "localtime", "strftime")
+    classes = [(travel.CLASSES[name], _SparedClass(travel.CLASSES[name])) for name in ("date", "datetime")]
+    return [
+        Rebinding(pairs(_moved, *_STOPWATCHES, "ctime", "asctime"), _is_app),
+        Rebinding([*unmoved, (time, _SparedModule(time))], is_spared),
+        Rebinding([*classes, (datetime, _SparedModule(datetime))], partial(_is_in, _SIGNERS)),
+    ]
+
+
+_active: list[Rebinding] = []
+
+
+def _spare(value: object, rebindings: list[Rebinding]) -> Any:
+    """What a spared package gets in place of `value`."""
+    if rebindings:
+        value = rebindings[0].originals.get(id(value), value)
+    for rebinding in rebindings[1:]:
+        value = rebinding.replacements.get(id(value), value)
+    return value
+
+
+def spare(module: ModuleType) -> None:
+    """For a module that has been imported since the switch."""
+    rebindings = _active if _is_in(_SIGNERS, module.__name__) else _active[:2]
+    vars(module).update({name: _spare(value, rebindings) for name, value in vars(module).copy().items()})
+
+
+def switch(on: bool) -> None:
+    global _monotonic_lead_ns
+    if on != bool(_active):
+        _monotonic_lead_ns = real.TIME.monotonic_ns() - real.TIME.perf_counter_ns()
+        rebindings = _rebindings(*real.builtins().values()) if on else _active.copy()
+        _active[:] = rebindings if on else []
+        for rebinding in rebindings:
+            rebinding.switch(on)
