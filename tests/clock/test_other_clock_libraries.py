@@ -124,6 +124,16 @@ assert time.time() > 5
     run_python(code, tmp_path)
 
 
+def test_a_cassette_may_first_open_under_a_mock_of_datetime(tmp_path):
+    code = """
+import datetime, cuemark
+from unittest import mock
+with mock.patch("datetime.datetime") as mocked, cuemark.use_cassette("c.json", replay="virtual"):
+    assert datetime.datetime is mocked
+"""
+    run_python(code, tmp_path)
+
+
 def test_signers_keep_the_real_time_and_real_dates(minute, replay):
     with replay(replay="virtual"):
         minute()

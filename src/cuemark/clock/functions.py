@@ -85,7 +85,9 @@ class _Function:
     def __call__(self, *given: Any) -> Any:
         if _active:
             return self._behaviour(self.__name__, self.__wrapped__, *given)
-        return (getattr(time, self.__name__) if travel.is_frozen() else self.__wrapped__)(*given)
+        if travel.is_frozen() and (frozen := getattr(time, self.__name__)) is not self:
+            return frozen(*given)
+        return self.__wrapped__(*given)
 
 
 class _SparedModule(CallableObjectProxy):  # type: ignore[type-arg]

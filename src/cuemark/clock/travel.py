@@ -18,8 +18,8 @@ from typing import Any
 from cuemark.clock import real
 from cuemark.patching import Patches
 
-# The classes themselves, also if this is imported under a freeze.
-CLASSES: dict[str, Any] = {base.__name__: base for base in datetime.datetime.__mro__}
+# The classes themselves, also if this is imported under a freeze or a mock of `datetime.datetime`.
+CLASSES: dict[str, Any] = {base.__name__: base for base in import_module("_datetime").datetime.__mro__}
 _trip: Any = None
 
 
