@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import lru_cache, wraps
 from typing import Any
 
-from cuemark.clock import real, realtime, virtual
+from cuemark.clock import real, realtime, rebinding, virtual
 from cuemark.clock.rebinding import Rebinding
 
 
@@ -93,7 +93,7 @@ def expect(owner: object, has_happened: Callable[[], bool]) -> None:
     with _lock:
         if not _switched:
             _switched.append(_sleeps())
-            _switched[0].switch(True)
+            rebinding.switch(True, *_switched)
         _owners.add(owner)
         _failures.setdefault(threading.get_ident(), []).append(_Failure(owner, has_happened, _task()))
 
@@ -111,4 +111,4 @@ def release(owner: object) -> None:
             failures[:] = [failure for failure in failures if failure.owner is not owner]
         if _switched and not _owners:
             _failures.clear()
-            _switched.pop().switch(False)
+            rebinding.switch(False, _switched.pop())

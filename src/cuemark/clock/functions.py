@@ -16,7 +16,7 @@ from typing import Any
 
 from wrapt import CallableObjectProxy
 
-from cuemark.clock import real, travel
+from cuemark.clock import real, rebinding, travel
 from cuemark.clock.rebinding import Rebinding
 
 # Only these get a proxy for `datetime` too. Hypothesis, for one, compares the classes by identity.
@@ -31,14 +31,15 @@ skipped_us = 0  # since the first of the open cassettes began to move the clocks
 _monotonic_lead_ns = 0
 
 
-@cache
 def _is_in(packages: tuple[str, ...], module: str) -> bool:
     return any(f"{module}.".startswith(f"{package}.") for package in packages)
 
 
-is_spared = partial(_is_in, _SIGNERS + _TIMERS)
+is_spared = cache(partial(_is_in, _SIGNERS + _TIMERS))
+_is_signer = cache(partial(_is_in, _SIGNERS))
 
 
+@cache
 def _is_app(module: str) -> bool:
     return not _is_in((*_SIGNERS, *_TIMERS, "freezegun", "time_machine"), module)
 
@@ -125,7 +126,7 @@ def _rebindings(*builtins: Any) -> list[Rebinding]:
     return [
         Rebinding(pairs(_moved, *_STOPWATCHES, "ctime", "asctime"), _is_app),
         Rebinding([*unmoved, (time, _SparedModule(time))], is_spared),
-        Rebinding([*classes, (datetime, _SparedModule(datetime))], partial(_is_in, _SIGNERS)),
+        Rebinding([*classes, (datetime, _SparedModule(datetime))], _is_signer),
     ]
 
 
@@ -136,14 +137,14 @@ def _spare(value: object, rebindings: list[Rebinding]) -> Any:
     """What a spared package gets in place of `value`."""
     if rebindings:
         value = rebindings[0].originals.get(id(value), value)
-    for rebinding in rebindings[1:]:
-        value = rebinding.replacements.get(id(value), value)
+    for sparing in rebindings[1:]:
+        value = sparing.replacements.get(id(value), value)
     return value
 
 
 def spare(module: ModuleType) -> None:
     """For a module that has been imported since the switch."""
-    rebindings = _active if _is_in(_SIGNERS, module.__name__) else _active[:2]
+    rebindings = _active if _is_signer(module.__name__) else _active[:2]
     vars(module).update({name: _spare(value, rebindings) for name, value in vars(module).copy().items()})
 
 
@@ -153,5 +154,4 @@ def switch(on: bool) -> None:
         _monotonic_lead_ns = real.TIME.monotonic_ns() - real.TIME.perf_counter_ns()
         rebindings = _rebindings(*real.builtins().values()) if on else _active.copy()
         _active[:] = rebindings if on else []
-        for rebinding in rebindings:
-            rebinding.switch(on)
+        rebinding.switch(on, *rebindings)

@@ -60,20 +60,20 @@ class Rebinding:
         pairs = list(pairs)
         self.replacements = {id(original): replacement for original, replacement in pairs}
         self.originals = {id(replacement): original for original, replacement in pairs}
-        self._applies = applies
-        self.is_on = False
+        self.applies = applies
         with _lock:
             for pair in pairs:
                 _sites.watch(*pair)
 
-    def switch(self, on: bool) -> None:
-        if on == self.is_on:
-            return
-        self.is_on = on
-        swaps = self.replacements if on else self.originals
-        with _lock:
-            for name, space, sites in _sites.search():
-                if not on or self._applies(name):
+
+def switch(on: bool, *rebindings: Rebinding) -> None:
+    """Put the replacements in place, or the originals back."""
+    with _lock:
+        found = list(_sites.search())
+        for rebinding in rebindings:
+            swaps = rebinding.replacements if on else rebinding.originals
+            for name, space, sites in found:
+                if not on or rebinding.applies(name):
                     for bound in sites:
                         if (swap := swaps.get(id(space.get(bound)))) is not None:
                             space[bound] = swap
