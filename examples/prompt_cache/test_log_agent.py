@@ -1,4 +1,4 @@
-"""The prompt-cache guide's agent: first with the bug, then mended."""
+"""The prompt-cache guide's agent: first with the bug, then fixed."""
 
 import pytest
 from log_agent import investigate

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cuemark.config import run as settings
 from cuemark.config.options import Options
+from cuemark.config.run import current
 from cuemark.engine import routing
+from cuemark.engine.call_log import CallLog
 from cuemark.engine.cassette import Cassette
 from cuemark.errors import CassetteError
 from cuemark.fileformat.contents import StoredCalls
@@ -22,27 +23,24 @@ from cuemark.matching.keying import Keying
 from cuemark.providers import keys, llm_calls
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import OTHER, resolve
-from cuemark.store.base import Nowhere, Stats
+from cuemark.store.base import Stats
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Recording
 
-_NO_STORE = Options(store=(Nowhere(),))
 _NOT_REPLAYED = {"pass": "a loopback server", "tracing": "a tracing service", "download": "a download site"}
 
 
-class LoadedCassette(Cassette):
-    """Its `calls` are all that the file holds, in order. It answers no request and writes nothing."""
+class _Loaded(CallLog):
+    """Its `calls` are all that the file holds, in order."""
 
     def __init__(self, path: Path, calls: list[Call], size_bytes: int) -> None:
-        super().__init__(path, replace(_NO_STORE, redact=settings.current().resolve({}).redact))
+        super().__init__(path, Options(redact=current().resolve({}).redact))
         self.calls += calls
         self._size_bytes = size_bytes
 
     def scrubber(self) -> Callable[[str], str]:
         """Stored bodies have lost their secret fields. Only a rule of the user's can be newer than that."""
-        if self.options.redact.fields:
-            return super().scrubber()
-        return self._lookup.keying.redactor().text
+        return super().scrubber() if self.options.redact.fields else self._keying.redactor().text
 
     @property
     def stats(self) -> Stats:
@@ -116,7 +114,7 @@ def convert(file: reading.Foreign, path: Path, options: Options) -> Converted:
                     f"Calls to {host}, {_NOT_REPLAYED[role]}, replay only with include_hosts=[{host!r}]."
                 )
             call, unknown = _without_placeholders(call, exchange.was_parsed, options)
-            kept.append((call, keying.sent(call.request, call.endpoint, call.tenant)))
+            kept.append((call, keying.sent(call)))
             lost.append(unknown)
         recordings = keying.recordings(kept)
     except RecursionError:
@@ -154,7 +152,7 @@ def _scrubbed_calls(file: StoredCalls | reading.Foreign, path: Path) -> list[Cal
     if isinstance(file, StoredCalls):
         recordings = recordings_of(file)
     else:
-        recordings = convert(file, path, settings.current().resolve({})).recordings
+        recordings = convert(file, path, current().resolve({})).recordings
     return calls_of(recordings, path)
 
 
@@ -162,14 +160,14 @@ def load(path: str | os.PathLike[str]) -> Cassette:
     """The calls in a cassette file of ours, vcrpy's or cassetter's, or in a HAR file, without secrets."""
     path = Path(path)
     file = reading.read(path)
-    return LoadedCassette(path, _scrubbed_calls(file, path), file.bytes)
+    return Cassette(_Loaded(path, _scrubbed_calls(file, path), file.bytes))
 
 
-def load_by_test(path: Path) -> dict[str, Cassette]:
+def load_by_test(path: Path) -> dict[str, CallLog]:
     """As `load`, but apart for each test that shares the file. The name is empty where it lists none."""
     file = reading.read(path)
     calls = _scrubbed_calls(file, path)
     return {
-        test: LoadedCassette(path, [calls[index] for index in group], file.bytes)
+        test: _Loaded(path, [calls[index] for index in group], file.bytes)
         for test, group in by_test(file, len(calls)).items()
     }

@@ -16,7 +16,7 @@ Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
 class _Patch:
     owner: object
     name: str
-    below: object  # None if the owner only inherited the name
+    below: Any  # None if the owner only inherited the name
     is_on: bool = True
     layer: object = None
 
@@ -24,6 +24,27 @@ class _Patch:
 class Patches:
     def __init__(self) -> None:
         self._applied: list[_Patch] = []
+        self._layers: dict[tuple[object, str], object] = {}
+        self._waiting: list[tuple[type, str, Wrapper]] = []
+
+    def wrap_below_others(self, owner: type, name: str, wrapper: Wrapper) -> None:
+        """As `wrap`, but while another library's patch is there, leave it to a later `retry`."""
+        method = getattr(owner, name)
+        home = getattr(method, "__module__", "").partition(".")[0]
+        if home == owner.__module__.partition(".")[0] and not hasattr(method, "__wrapped__"):
+            self.wrap(owner, name, wrapper)
+        else:
+            self._waiting.append((owner, name, wrapper))
+
+    def is_on_top(self, owner: type, name: str) -> bool:
+        """Whether our patch is the first to get calls of this method."""
+        layer = self._layers.get((owner, name))
+        return layer is not None and vars(owner).get(name) is layer
+
+    def retry(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for owner, name, wrapper in waiting:
+            self.wrap_below_others(owner, name, wrapper)
 
     def wrap(self, owner: object, name: str, wrapper: Wrapper) -> None:
         """Send calls of a function in a class or a module through `wrapper`."""
@@ -31,9 +52,12 @@ class Patches:
         patch.layer = FunctionWrapper(patch.below or getattr(owner, name), wrapper, lambda: patch.is_on)
         setattr(owner, name, patch.layer)
         self._applied.append(patch)
+        self._layers[owner, name] = patch.layer
 
     def undo(self) -> None:
         """A patch that lies under another library's stays there, and only passes calls on."""
+        self._waiting.clear()
+        self._layers.clear()
         while self._applied:
             patch = self._applied.pop()
             patch.is_on = False

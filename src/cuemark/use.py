@@ -11,37 +11,37 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
-from cuemark.config import options as option_rules
-from cuemark.config import run as settings
+from cuemark.config.options import check
+from cuemark.config.run import current
 from cuemark.engine.cassette import Cassette
+from cuemark.engine.session import Session
 from cuemark.errors import CassetteWarning
-from cuemark.intercept import active, credentials, hooks
+from cuemark.intercept import credentials, hooks, ownership
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class InUse:
-    """While entered, HTTP calls go to `cassette`."""
+    """While entered, HTTP calls go to `session`."""
 
-    def __init__(self, cassette: Cassette) -> None:
-        self.cassette = cassette
-        self._placeholders = cassette.options.record == "none" and cassette.options.placeholders != "off"
+    def __init__(self, session: Session) -> None:
+        self.session, self.cassette = session, Cassette(session)
+        self._placeholders = session.options.record == "none" and session.options.placeholders != "off"
 
     def __enter__(self) -> Cassette:
         hooks.install()
-        self.cassette.stage.open()
+        hooks.check()
+        self.session.open()
         if self._placeholders:
             credentials.hold()
-        active.enter(self.cassette)
+        ownership.enter(self.session)
         return self.cassette
 
     def __exit__(self, failure: object = None, *details: object) -> None:
-        active.leave(self.cassette)
+        ownership.leave(self.session)
         if self._placeholders:
             credentials.release()
-        for reason in self.cassette.stage.close():
-            if not failure:  # it would hide the error that caused it
-                self.cassette.miss(reason)
+        self.session.close(failed=bool(failure))
 
 
 class _Use:
@@ -52,14 +52,14 @@ class _Use:
         self._entered: list[InUse] = []
 
     def __enter__(self) -> Cassette:
-        run = settings.current()
+        run = current()
         path = (
             self._path if self._path.is_absolute() else self._path.absolute()
         )  # the block may change folder
         chosen = run.resolve(self._given)
         since = run.started_at if self._repeats and chosen.record == "all" else None
-        cassette = Cassette(path, chosen, test=run.test(), live=run.disabled, since=since)
-        self._entered.append(InUse(cassette))
+        session = Session(path, chosen, test=run.test(), live=run.disabled, since=since)
+        self._entered.append(InUse(session))
         return self._entered[-1].__enter__()
 
     def __exit__(
@@ -68,24 +68,20 @@ class _Use:
         __tracebackhide__ = True
         in_use = self._entered.pop()
         in_use.__exit__(kind)
-        cassette = in_use.cassette
-        outcome = cassette.finish(passed=error is None or isinstance(error, GeneratorExit))
-        if on_close := settings.current().on_close:
-            on_close(cassette)
-        elif error is None and not cassette.misses:
+        session = in_use.session
+        outcome = session.finish(passed=error is None or isinstance(error, GeneratorExit))
+        if on_close := current().on_close:
+            on_close(session)
+        elif error is None and not session.misses:
             for note in outcome.notes:
                 warnings.warn(note, CassetteWarning, stacklevel=2)
             if outcome.not_saved:
                 warnings.warn(
-                    f"{cassette.path} was not saved: {outcome.not_saved}", CassetteWarning, stacklevel=2
+                    f"{session.path} was not saved: {outcome.not_saved}", CassetteWarning, stacklevel=2
                 )
         # Whatever else went wrong most likely followed from the miss.
-        if (
-            cassette.misses
-            and error not in cassette.misses
-            and (error is None or isinstance(error, Exception))
-        ):
-            raise cassette.misses[0]
+        if session.misses and error not in session.misses and (error is None or isinstance(error, Exception)):
+            raise session.misses[0]
 
     async def __aenter__(self) -> Cassette:
         return self.__enter__()
@@ -132,5 +128,5 @@ class _Use:
 def use_cassette(path: str | os.PathLike[str], **options: Any) -> _Use:
     """Record to or replay from `path`. A context manager and a decorator, sync and async."""
     __tracebackhide__ = True  # pytest prints a frame's arguments, and options can hold secrets
-    given = option_rules.check(options, "use_cassette()") if options else options
+    given = check(options, "use_cassette()") if options else options
     return _Use(path if isinstance(path, Path) else Path(path), given)

@@ -14,6 +14,7 @@ from timed import FRAMES, STREAMED, record_streams, stopwatch
 
 import cuemark
 from cuemark import CassetteError, CassetteMiss, faults
+from cuemark.engine.cassette import log_of
 from cuemark.strategies import chunkings
 
 BODY = b"".join(FRAMES)
@@ -249,7 +250,7 @@ def test_a_held_answer_goes_to_no_other_request_or_tenant(send, server, record):
 def test_observers_hear_of_the_retry(send, url, replay):
     heard = []
     with replay() as cassette:
-        cassette.observers.append(lambda call: heard.append(call.ending))
+        log_of(cassette).observers.append(lambda call: heard.append(call.ending))
         cassette.inject(faults.disconnect(1))
         send(url, STREAMED, catch=True)
         send(url, STREAMED)

@@ -34,11 +34,6 @@ def converted(corpus, manifest, corpus_reader, tmp_path_factory):
     return files
 
 
-class Offline(httpx2.BaseTransport):
-    def handle_request(self, request):
-        raise AssertionError("a call was not answered from its cassette")
-
-
 def sent(client, call):
     framing = ("content-length", "content-encoding", "transfer-encoding", "host")
     headers = {name: value for name, value in call.request_headers.items() if name not in framing}
@@ -64,7 +59,7 @@ def test_every_call_replays_with_its_recorded_body(converted):
     for calls, ours, _ in converted:
         with (
             cuemark.use_cassette(ours, include_hosts=HOSTS) as cassette,
-            httpx2.Client(transport=Offline()) as client,
+            httpx2.Client(proxy="http://127.0.0.1:9") as client,
         ):
             for call in calls:
                 response = sent(client, call)

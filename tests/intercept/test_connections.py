@@ -104,26 +104,43 @@ def test_a_client_built_in_a_replay_verifies_certificates_when_it_goes_live(secu
             second.get(stranger.url)
 
 
-def test_a_deferred_store_is_the_one_of_its_moment_on_an_event_loop_too(secure, bundle, replay):
+@pytest.mark.parametrize("cafile", [certifi.where(), None], ids=["certifi", "system"])
+def test_a_stock_store_is_loaded_on_first_use_with_no_temporary_file(cafile, replay, monkeypatch):
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    usual = ssl.create_default_context(cafile=cafile).cert_store_stats()
+    with replay():
+        context = ssl.create_default_context(cafile=cafile)
+    assert ssl._SSLContext.cert_store_stats(context)["x509"] == 0
+    monkeypatch.setattr("tempfile.tempdir", "/absent")
+    context.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_hostname="localhost")
+    assert ssl._SSLContext.cert_store_stats(context) == usual
+
+
+def test_a_deferred_store_verifies_on_an_event_loop_too(authority, secure, replay):
     async def get(url):
         async with aiohttp.ClientSession() as session, session.get(url, ssl=context) as response:
             return await response.json()
 
-    usual = ssl.create_default_context(cafile=bundle).cert_store_stats()
     with replay():
-        context, other = (ssl.create_default_context(cafile=bundle) for _ in range(2))
-        assert ssl._SSLContext.cert_store_stats(context)["x509"] == 0
-        with pytest.raises(FileNotFoundError):
-            ssl.create_default_context(cafile=bundle.with_name("absent.pem"))
-    bundle.unlink()
+        context = ssl.create_default_context(cafile=certifi.where())
+        authority.configure_trust(context)
     secure.reply(json_reply("trusted"))
     assert asyncio.run(get(secure.url)) == "trusted"
-    assert other.cert_store_stats() == usual
     with (
         Server(server_context(trustme.CA())) as stranger,
         pytest.raises(aiohttp.ClientConnectorCertificateError),
     ):
         asyncio.run(get(stranger.url))
+
+
+def test_the_users_own_bundle_is_loaded_at_once_and_so_are_its_errors(bundle, replay):
+    with replay():
+        assert ssl._SSLContext.cert_store_stats(ssl.create_default_context())["x509"] > 0
+        with pytest.raises(FileNotFoundError):
+            ssl.create_default_context(cafile=bundle.with_name("absent.pem"))
+        bundle.write_text(bundle.read_text() + "-----BEGIN CERTIFICATE-----\nAA\n-----END CERTIFICATE-----\n")
+        with pytest.raises(ssl.SSLError):
+            ssl.create_default_context(cafile=bundle)
 
 
 def test_https_that_escapes_the_interceptors_is_stopped(secure, replay):

@@ -194,38 +194,35 @@ def test_the_role_of_a_host(method, url, role):
     assert routing.role(Request(method, url, {}), resolve(url), None, options.DEFAULTS) == role
 
 
-class Internet(httpx2.BaseTransport):
-    """Answers for any host, inside the process."""
-
-    def __init__(self):
-        self.hosts = []
-
-    def handle_request(self, request):
-        self.hosts.append(request.url.host)
-        return httpx2.Response(200, text="live")
+@pytest.fixture
+def anywhere(server):
+    """A client for which the scripted server, as its proxy, is every host."""
+    server.respond = lambda request: json_reply("live")
+    with httpx2.Client(proxy=server.url) as client:
+        yield client
 
 
-def test_tracing_and_downloads_are_never_recorded_and_never_live_on_replay(record, replay, path):
-    client = httpx2.Client(transport=(internet := Internet()))
+def test_tracing_and_downloads_are_never_recorded_and_never_live_on_replay(
+    anywhere, server, record, replay, path
+):
     trace, download = (
-        "https://cloud.langfuse.com/api/public/ingestion",
-        "https://huggingface.co/gpt2/vocab.json",
+        "http://cloud.langfuse.com/api/public/ingestion",
+        "http://huggingface.co/gpt2/vocab.json",
     )
     with record():
-        assert (client.post(trace).text, client.get(download).text) == ("live", "live")
+        assert (anywhere.post(trace).json(), anywhere.get(download).json()) == ("live", "live")
     assert not path.exists()
     with replay():
-        assert client.post(trace).status_code == 200
+        assert anywhere.post(trace).status_code == 200
         with pytest.raises(httpx2.ConnectError, match="exclude_hosts"):
-            client.get(download)
-    assert len(internet.hosts) == 2
+            anywhere.get(download)
+    assert len(server.requests) == 2
 
 
-def test_include_hosts_beats_exclude_hosts(record):
-    client = httpx2.Client(transport=Internet())
+def test_include_hosts_beats_exclude_hosts(anywhere, record):
     with record(exclude_hosts="*", include_hosts=["*.kept.example"]) as cassette:
-        client.get("https://a.kept.example/")
-        client.get("https://other.example/")
+        anywhere.get("http://a.kept.example/")
+        anywhere.get("http://other.example/")
     assert [call.provider for call in cassette.calls] == ["a.kept.example"]
 
 

@@ -18,6 +18,7 @@ import pytest
 from google import genai
 from mistralai.client import Mistral
 from scripted import Reply, completion, json_reply
+from timed import stopwatch
 
 from cuemark import CassetteMiss, ToolCall
 
@@ -205,10 +206,9 @@ def test_a_miss_passes_through_an_sdk_unwrapped_and_unretried(server, replay, ca
         (openai_chat, shapes.openai_chat),
         (anthropic_messages, shapes.anthropic),
         (converse, shapes.converse),
-        (cohere_chat, shapes.cohere),
     ],
 )
-def test_a_retry_that_mended_a_429_is_not_replayed(server, with_keys, replay, monkeypatch, call, shape):
+def test_a_retry_that_fixed_a_429_is_not_replayed(server, with_keys, replay, monkeypatch, call, shape):
     waits = []
     monkeypatch.setattr(time, "sleep", waits.append)
     server.reply(
@@ -220,6 +220,17 @@ def test_a_retry_that_mended_a_429_is_not_replayed(server, with_keys, replay, mo
     with replay() as cassette:
         assert run(call, server.url, "sync", False) == live
     assert ([made.status for made in cassette.calls], waits) == ([200], [])
+
+
+def test_a_retry_that_an_sdk_does_not_announce_is_replayed_without_its_wait(server, with_keys, replay):
+    server.reply(json_reply({}, 429, {"retry-after": "1"}), shapes.cohere(False))
+    live = with_keys(lambda: run(cohere_chat, server.url, "sync", False))
+    with stopwatch() as watch, replay() as cassette:
+        start = time.monotonic()
+        assert run(cohere_chat, server.url, "sync", False) == live
+        seen = time.monotonic() - start
+    assert [made.status for made in cassette.calls] == [429, 200]
+    assert seen - watch.seconds > 0.5  # the app's clock passed a wait that took no real time
 
 
 def test_an_error_that_the_app_saw_is_replayed_before_the_success(server, with_keys, replay):

@@ -18,6 +18,7 @@ from cuemark import (
     RedisCache,
     SemanticCache,
 )
+from cuemark.engine.cassette import log_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Similar match:cuemark.CassetteWarning")
 
@@ -72,7 +73,7 @@ def test_an_exact_match_wins_and_is_not_told(similar, ask, record, replay):
         live = ask(RECORDED), ask(REWORDED)
     with replay(**similar()) as cassette:
         assert (ask(RECORDED), ask(REWORDED)) == live and live[0] != live[1]
-    assert not cassette.outcome.notes
+    assert not log_of(cassette).outcome.notes
 
 
 def test_a_similar_hit_takes_no_answer_from_the_recorded_request(similar, ask, server, record, replay):
@@ -111,7 +112,7 @@ def test_missing_mode_neither_drops_nor_copies_the_recording_it_used(ask, record
     before = path.read_bytes()
     with record(semantic=0.8, drop_unused=True) as cassette:
         ask(REWORDED), ask(RECORDED + " Thanks.")
-    assert path.read_bytes() == before and cassette.outcome.unused == 0
+    assert path.read_bytes() == before and log_of(cassette).outcome.unused == 0
     with record(semantic=0.8, drop_unused=True):
         ask(REWORDED), ask("Bake some bread")
     assert prompts_in() == [RECORDED, "Bake some bread"]
@@ -173,7 +174,7 @@ def test_secrets_stay_out_of_the_diff(ask, record, replay, monkeypatch):
         ask(RECORDED)
     with replay(semantic=0, matcher=Anything()) as cassette:
         ask(f"{RECORDED} {secret}")
-    [note] = cassette.outcome.notes
+    [note] = log_of(cassette).outcome.notes
     assert RECORDED in note and secret[:20] not in note
 
 

@@ -88,16 +88,18 @@ def test_unmarked_tests_are_untouched_and_a_fixture_marks_a_test(project, server
     assert project.cassettes() == ["test_app/test_marked_by_fixture.json"]
 
 
-def test_a_run_without_cassettes_imports_nothing_heavy(project):
+def test_a_run_without_cassettes_imports_nothing_heavy(project, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     project.makepyfile("""
         import sys
         def test_it():
             ours = {name for name in sys.modules if name.startswith('cuemark')}
-            assert len(ours) == 5 and not any('engine.cassette' in name for name in ours)
+            light = ('', '.plugin', '.plugin.marking', '.config', '.config.started')
+            assert ours == {'cuemark' + name for name in light}
             heavy = {'httpx', 'httpx2', 'urllib3', 'vcr', 'freezegun', 'hypothesis', 'orjson'}
             assert not heavy & set(sys.modules)
     """)
-    result = project.go("-p", "no:recording")
+    result = project.go("-p", "cuemark")
     result.assert_outcomes(passed=1)
     result.stdout.no_fnmatch_line("*= cuemark =*")
 
@@ -276,7 +278,7 @@ def test_each_variant_of_a_shared_fixture_has_its_own_cassette(project, server):
     project.write("""
         @pytest.fixture(scope='module')
         def summary(summary): return ask(summary)
-        def test_it(summary, cassette, request): request.getfixturevalue('late')
+        def test_it(summary, model, cassette, request): request.getfixturevalue('late')
     """)
     for _ in range(2):
         project.go(RECORD).assert_outcomes(passed=2)
@@ -310,15 +312,28 @@ def test_a_shared_fixture_stays_in_step_with_its_tests(project):
     project.go(everything, "test_app.py").stdout.fnmatch_lines(["0 replayed, 5 recorded*"])
 
 
-def test_a_test_that_waits_for_a_worker_killed_by_a_miss_is_ended(project):
-    project.write(
-        one_test(
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [
             "import queue, threading",
             "answers = queue.Queue()",
             "threading.Thread(target=lambda: answers.put(ask('a'))).start()",
             "answers.get()",
-        )
-    )
+        ],
+        [
+            "import asyncio",
+            "async def work(answers): answers.put_nowait(ask('a'))",
+            "async def main():",
+            "    task = asyncio.create_task(work(answers := asyncio.Queue()))",
+            "    await answers.get()",
+            "asyncio.run(main())",
+        ],
+    ],
+    ids=["thread", "task"],
+)
+def test_a_test_that_waits_for_a_worker_killed_by_a_miss_is_ended(project, lines):
+    project.write(one_test(*lines))
     result = project.go(timeout=60)
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["CassetteMiss: No recording matches*"])

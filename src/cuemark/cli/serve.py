@@ -21,8 +21,8 @@ from cuemark.cli import FOUND, OK, complain
 from cuemark.clock import realtime
 from cuemark.config import options
 from cuemark.config import run as settings
-from cuemark.engine.cassette import Cassette
 from cuemark.engine.recorder import Recorder
+from cuemark.engine.session import Session
 from cuemark.errors import OptionError
 from cuemark.proxy.server import CassetteServer
 from cuemark.use import InUse
@@ -81,14 +81,14 @@ def _next_stop(stops: Stops) -> int:
             return stops.get(timeout=0.2)
 
 
-def _open(arguments: argparse.Namespace) -> Cassette:
+def _open(arguments: argparse.Namespace) -> Session:
     path: Path = arguments.cassette
     given = {name: value for name in ("record", "replay") if (value := getattr(arguments, name))}
     chosen = settings.current().resolve(options.check(given, "the command line"))
     if chosen.record == "none" and not chosen.store and not path.exists():
         raise OptionError(f"{path} does not exist. To record it, add --record=missing.")
     command = f"cuemark serve {portable.quoted(str(path))} --record="
-    return Cassette(path.absolute(), chosen, command=lambda mode: command + mode)
+    return Session(path.absolute(), chosen, command=lambda mode: command + mode)
 
 
 def _set_up(server: CassetteServer, arguments: argparse.Namespace) -> None:
@@ -159,8 +159,8 @@ def _serve(
         return None, _let_recordings_end(server, stops)
 
 
-def _sum_up(cassette: Cassette, arguments: argparse.Namespace) -> None:
-    outcome = cassette.outcome
+def _sum_up(session: Session, arguments: argparse.Namespace) -> None:
+    outcome = session.outcome
     for note in outcome.notes:
         _say(note)
     _say(
@@ -169,31 +169,31 @@ def _sum_up(cassette: Cassette, arguments: argparse.Namespace) -> None:
     if outcome.not_saved:
         complain(f"{arguments.cassette} was not saved: {outcome.not_saved}")
     if arguments.json:
-        print(json.dumps({**asdict(outcome), "misses": list(map(str, cassette.misses))}))
+        print(json.dumps({**asdict(outcome), "misses": list(map(str, session.misses))}))
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.command == []:
         raise OptionError("--run needs a command after it.")
-    cassette = _open(arguments)
+    session = _open(arguments)
 
     def log(did: str, details: str) -> None:
         _say(f"{did:9} {details}")
 
     with _signals() as stops:  # held until the cassette is saved
-        with InUse(cassette), CassetteServer(cassette, port=arguments.port, log=log) as server:
+        with InUse(session) as cassette, CassetteServer(cassette, port=arguments.port, log=log) as server:
             _set_up(server, arguments)
             _announce(server, arguments)
             status, interrupted = _serve(server, arguments.command, stops)
         cut_short = [recorder for recorder in interrupted if recorder.call.ending != "complete"]
         for recorder in cut_short:
-            cassette.forget(recorder)
+            session.forget(recorder)
         would_drop = (
-            cassette.options.record == "all" or cassette.options.drop_unused
-        ) and cassette.path.exists()
+            session.options.record == "all" or session.options.drop_unused
+        ) and session.path.exists()
         if arguments.command and status is None and would_drop:
             status = 130  # it has not made all its calls, and saving would drop the rest
         # With record=all, a run in which nothing was answered would empty the cassette.
-        cassette.finish(passed=not status and len(cassette.calls) > len(cut_short))
-    _sum_up(cassette, arguments)
-    return status or (FOUND if cassette.misses or cassette.outcome.not_saved else OK)
+        session.finish(passed=not status and len(session.calls) > len(cut_short))
+    _sum_up(session, arguments)
+    return status or (FOUND if session.misses or session.outcome.not_saved else OK)

@@ -100,7 +100,7 @@ def shift(microseconds: int) -> None:
         factory, shown = _read_freeze()
         factory.move_to(shown + delta)  # `tick` would rewind a ticking one
     else:
-        # No documented name gives a block that has begun already. Tested with 2.16 and 3.6.
+        # No documented name gives a block that has begun already. Tested with 2.19 and 3.6.
         names = vars(time_machine())
         (names.get("traveller_stack") or names["coordinates_stack"])[-1].shift(delta)
 

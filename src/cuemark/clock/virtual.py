@@ -16,8 +16,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from types import SimpleNamespace
 
-from cuemark.clock import loops, patch, realtime
-from cuemark.clock.threads import Threads
+from cuemark.clock import loops, patch, realtime, threads
 
 _NAP_S = 0.002
 _BID_S = 0.1
@@ -38,7 +37,6 @@ _queues: dict[object, list[tuple[_Waiter, Callable[[], object]]]] = {}  # by loo
 _live: list[Callable[[], bool]] = []  # for each live call, whether it has ended
 _elapsed_us = 0
 _read_at_us = round(realtime.now() * 10**6)
-_threads = Threads()
 
 
 def _now_us() -> int:
@@ -61,11 +59,6 @@ def _skip(is_gap: bool, microseconds: int) -> None:
         patch.skip(microseconds, is_gap)
 
 
-def begin_call() -> None:
-    with _lock:
-        _threads.unsettle()
-
-
 def hold_until(has_ended: Callable[[], bool]) -> None:
     """Skip nothing until this live call has ended, or its timeouts would fire."""
     with _lock:
@@ -81,10 +74,11 @@ def _may_skip(waiter: _Waiter) -> bool:
     thread, at = threading.get_ident(), realtime.now()
     with _lock:
         _bids[thread] = waiter, at
+        threads.rest()
         if any(other < waiter and at - made < _BID_S for other, made in _bids.values()):
             return False
         _live[:] = _unfinished()
-        return not _live and not _threads.are_busy()
+        return not _live and not threads.are_busy()
 
 
 @contextmanager
@@ -95,13 +89,14 @@ def _waiting(seconds: float, wake: Callable[[], object]) -> Iterator[_Waiter]:
         yield waiter
     finally:
         with _lock:
+            threads.resume()
             if thread in _bids and _bids[thread][0] is waiter:
                 del _bids[thread]
 
 
 def pause(seconds: float, is_gap: bool = True) -> None:
     turn = threading.Event()
-    with _waiting(seconds, turn.set) as waiter, _threads.paused():
+    with _waiting(seconds, turn.set) as waiter:
         while True:
             with _lock:
                 if (left_us := waiter.deadline_us - _now_us()) <= 0:
@@ -143,5 +138,5 @@ async def sleep(seconds: float, is_gap: bool = True) -> None:
                 _queues.pop(loop.identity, None)
 
 
-# For waits that another run may not repeat: a back-off is random, and a mended attempt is not saved.
+# For waits that another run may not repeat: a back-off is random, and a retried attempt is not saved.
 unrepeated = SimpleNamespace(now=now, pause=partial(pause, is_gap=False), sleep=partial(sleep, is_gap=False))

@@ -39,7 +39,7 @@ class Run:
     disabled: bool = False
     started_at: float = field(default_factory=real.wall)
     test: Callable[[], str] = str  # the running test's id
-    on_close: Callable[[Any], None] | None = None
+    on_close: Callable[[Any], None] | None = None  # is given each `Session` that `use_cassette` ends
 
     def resolve(self, given: Mapping[str, Any], fixture: Mapping[str, Any] | None = None) -> options.Options:
         """Options from checked layers: `given` wins, then the flags, the fixture, the file."""

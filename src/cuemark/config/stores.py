@@ -6,8 +6,7 @@ from functools import cache
 from typing import Any
 
 from cuemark.errors import CassetteError
-from cuemark.store.access import is_semantic
-from cuemark.store.base import Cache, StreamCache
+from cuemark.store.base import Cache, StreamCache, Wrapping
 
 _STORES = "'file', 'memory', a Redis URL such as 'redis://localhost:6379/0', a Cache or a StreamCache"
 
@@ -34,7 +33,7 @@ def _tiers_of(store: Any) -> tuple[bool, bool]:
     """Whether `store` can hold plain responses, and whether streams."""
     if store is None:
         return True, True
-    if is_semantic(store):
+    if isinstance(store, Wrapping):
         return _tiers_of(store.cache)
     if isinstance(store, type):
         raise ValueError(f"{store.__name__} is a class. Give an instance of it.")

@@ -12,8 +12,7 @@ from typing import NoReturn
 
 from cuemark.engine.faults import Fault
 from cuemark.masking import volatile
-from cuemark.matching.keying import Keyed
-from cuemark.matching.lookup import Lookup
+from cuemark.matching.keying import Keyed, Keying
 from cuemark.providers import keys, llm_calls
 from cuemark.providers.calls import Call
 from cuemark.wire.messages import Response
@@ -42,12 +41,12 @@ class _Held:
     response: Response
     overrun: Overrun
     was_delivered: Callable[[], bool]
-    keyed: Keyed | None = None  # made on first need, when the cassette's lock is held
+    keyed: Keyed | None = None  # made on first need, when the session's lock is held
 
 
 class Injection:
-    def __init__(self, lookup: Lookup) -> None:
-        self._lookup = lookup
+    def __init__(self, keying: Keying) -> None:
+        self._keying = keying
         self._pending: list[Pending] = []
         self._held: list[_Held] = []
         self._problems: list[str] = []
@@ -70,9 +69,6 @@ class Injection:
                     pending.fired += 1
         return claimed
 
-    def keyed(self, call: Call) -> Keyed:
-        return self._lookup.keying.sent(call.request, call.endpoint, call.tenant)
-
     def hold(self, call: Call, good: Response, overrun: Overrun, was_delivered: Callable[[], bool]) -> None:
         self._held.append(_Held(call, good, overrun, was_delivered))
 
@@ -81,10 +77,10 @@ class Injection:
         self._held = [held for held in self._held if not held.was_delivered()]
         if not self._held:
             return None
-        keyed = self.keyed(call)
+        keyed = self._keying.sent(call)
         for held in self._held:
             if held.keyed is None:
-                held.keyed = self.keyed(held.call)
+                held.keyed = self._keying.sent(held.call)
             if held.keyed.key == keyed.key:
                 self._held.remove(held)
                 call.response = volatile.echo(

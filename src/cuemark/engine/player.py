@@ -34,20 +34,24 @@ _MESSAGES = {
 
 
 class Time(Protocol):
-    """What a playback waits on: the module `realtime`, or `virtual`."""
+    """What a player waits on: the module `realtime`, or `virtual`."""
 
     def now(self) -> float: ...
     def pause(self, seconds: float, /) -> None: ...
     async def sleep(self, seconds: float, /) -> None: ...
 
 
-class Playback:
+class Player:
     """`scale` is real seconds for each recorded second: 0 is a burst. `overrun` raises the miss."""
 
     _time: Time = realtime
 
     def __init__(
-        self, response: Response, scale: float, overrun: Callable[[], NoReturn], reason: str = ""
+        self,
+        response: Response,
+        scale: float = 0,
+        overrun: Callable[[], NoReturn] | None = None,
+        reason: str = "",
     ) -> None:
         self.response = response
         self._scale = scale / 1000
@@ -77,7 +81,7 @@ class Playback:
         if response.ending == "cancelled" and can_cancel:
             # The app gave up on this call when recording. Give it the time to do so again.
             yield max(0, self._start + (response.end_ms or 0) / 1000 - self._time.now()) + _CANCEL_GRACE_S
-        if response.ending in ("closed", "cancelled"):
+        if self._overrun and response.ending in ("closed", "cancelled"):
             self._overrun()
         yield from self._until(response.end_ms, timeout)
         if response.ending != "complete":

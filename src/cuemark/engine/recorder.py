@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 
 from cuemark.clock import realtime
 from cuemark.config.options import Options
-from cuemark.engine.player import Playback
 from cuemark.providers.calls import Call
 from cuemark.providers.keys import STREAM
 from cuemark.wire import codings, framing
@@ -18,8 +17,6 @@ class Recorder:
     def __init__(self, call: Call, options: Options, on_end: Callable[[Call], None]) -> None:
         self.call = call
         self.abandoned = ""  # why, if nothing is being kept
-        # If set, the adapter reads the live response to its end and serves the app this instead.
-        self.instead: Callable[[], Playback] | None = None
         self._options = options
         self._on_end = on_end
         self._lock = threading.RLock()

@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 from cuemark.config.options import Options
-from cuemark.providers.endpoints import OTHER, Endpoint
-from cuemark.providers.llm_calls import is_llm_call
+from cuemark.providers.endpoints import OTHER, Endpoint, resolve
+from cuemark.providers.llm_calls import is_llm_call, may_be_llm_call
 from cuemark.wire.messages import Request
 
 # "capture": record or replay. "pass": always live. The others are live when recording and never
@@ -43,6 +43,13 @@ def chosen(host: str, port: int | None, options: Options) -> Role | None:
     if options.exclude_hosts and _listed(host, port, options.exclude_hosts):
         return "pass"
     return None
+
+
+def passes_any_body(request: Request, options: Options) -> bool:
+    """Whether a call will pass whatever its body holds, so that a streamed body can be left unread."""
+    endpoint = resolve(request.url, options.providers)
+    choice = chosen(endpoint.host, endpoint.port, options)
+    return choice == "pass" or (not choice and endpoint.loopback and not may_be_llm_call(request, endpoint))
 
 
 def role(request: Request, endpoint: Endpoint, document: Any, options: Options) -> Role:

@@ -1,37 +1,47 @@
 """aiohttp. This module is imported only after aiohttp is.
 
-A replay gets an in-memory connection from `BaseConnector.connect`, so aiohttp's own parser and
+aiohttp connects, sends, and starts the response in three steps. Here all three happen in the second,
+so that one flow decides them. A replay gets an in-memory connection, so aiohttp's own parser and
 response are kept. Replayed or recorded, the body is a `StreamReader` that pulls each chunk when the
 app wants it: aiohttp's would hide unread frames behind an error that came after them. No public
-hook allows either. Tested with aiohttp 3.14.
+hook allows either. Tested with aiohttp 3.9 and 3.14.
 """
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 import aiohttp
+from aiohttp import compression_utils
 from aiohttp.base_protocol import BaseProtocol
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 
-from cuemark.engine.player import Broken, Playback
+from cuemark.engine.player import Broken, Player
 from cuemark.engine.read_ahead import AsyncReadAhead
 from cuemark.engine.recorder import Recorder
-from cuemark.intercept import active, guard, http_client
+from cuemark.engine.session import Session
+from cuemark.intercept import flow, http_client, ownership
+from cuemark.patching import Patches
 from cuemark.wire.headers import from_wire
 from cuemark.wire.messages import Ending, Request, fold_headers
 
 _BUFFER_BYTES = 2**18
+_DECODED = ("gzip", "deflate", "br", *["zstd"] * hasattr(compression_utils, "ZSTDDecompressor"))
+# aiohttp 3.9 has one class for both.
+_ReadTimeout = getattr(aiohttp, "SocketTimeoutError", aiohttp.ServerTimeoutError)
+_ConnectTimeout = getattr(aiohttp, "ConnectionTimeoutError", aiohttp.ServerTimeoutError)
 
 
 def _classify(error: BaseException) -> Ending:
     if isinstance(error, aiohttp.ClientConnectorError):
         return "unreachable"
-    if isinstance(error, aiohttp.SocketTimeoutError):
+    if isinstance(error, _ReadTimeout):
         return "timeout"
     # A total timeout is the app giving up, which it does again on replay.
     return "cancelled" if isinstance(error, TimeoutError | asyncio.CancelledError) else "dropped"
@@ -57,7 +67,7 @@ class _PulledBody(aiohttp.StreamReader):
                 chunk = await anext(self._chunks, None)
         except Broken as broken:
             if broken.ending == "timeout":
-                raise aiohttp.SocketTimeoutError("Timeout on reading data from socket") from None
+                raise _ReadTimeout("Timeout on reading data from socket") from None
             raise aiohttp.ClientPayloadError(f"Response payload is not completed: {broken}") from None
         if chunk is None:
             self.feed_eof()
@@ -88,31 +98,31 @@ class _Nowhere(asyncio.Transport):
 
 
 class _Replay(ResponseHandler):
-    def __init__(self, playback: Playback, method: str, timeout: float | None, timer: Any) -> None:
+    def __init__(self, player: Player, method: str, timeout: float | None, timer: Any) -> None:
         super().__init__(asyncio.get_running_loop())
-        self._playback, self._method, self._timeout, self._body_timer = playback, method, timeout, timer
+        self._playback, self._method, self._timeout, self._body_timer = player, method, timeout, timer
         self.connection_made(_Nowhere())
         self.force_close()
 
     def _reschedule_timeout(self) -> None:
-        """The playback keeps the read timeout."""
+        """The player keeps the read timeout."""
 
     def close(self) -> None:
         super().close()
         self.connection_lost(None)
 
     async def read(self) -> Any:
-        playback = self._playback
+        player = self._playback
         try:
-            await playback.await_head(self._timeout)
+            await player.await_head(self._timeout)
         except Broken as broken:
             if broken.ending == "timeout":
-                raise aiohttp.SocketTimeoutError("Timeout on reading data from socket") from None
+                raise _ReadTimeout("Timeout on reading data from socket") from None
             # Not ServerDisconnectedError, on which aiohttp would send the request again by itself.
             raise aiohttp.ClientConnectionError(str(broken)) from None
-        self.data_received(http_client.head_bytes(playback.response.status, playback.headers(self._method)))
+        self.data_received(http_client.head_bytes(player.response.status, player.headers(self._method)))
         message, _ = await super().read()
-        return message, _PulledBody(playback.achunks(self._timeout), self._body_timer)
+        return message, _PulledBody(player.achunks(self._timeout), self._body_timer)
 
 
 async def _arrivals(live: aiohttp.StreamReader) -> AsyncIterator[bytes]:
@@ -125,68 +135,114 @@ async def _arrivals(live: aiohttp.StreamReader) -> AsyncIterator[bytes]:
         raise
 
 
-def install(module: Any) -> None:
-    connect, start = aiohttp.BaseConnector.connect, aiohttp.ClientResponse.start
+class _Written(bytearray):
+    """Takes what a payload writes."""
 
-    def replay(connector: Any, req: Any, playback: Playback, timeout: Any) -> Connection:
-        if playback.response.ending == "unreachable":
-            try:
-                playback.wait_for_head(0)
-            except Broken as broken:
-                raise aiohttp.ClientConnectorError(req.connection_key, OSError(0, str(broken))) from None
-        req._continue = None  # nothing will say "100 Continue"
-        protocol = _Replay(playback, req.method, timeout.sock_read, req._timer)
-        return Connection(connector, req.connection_key, protocol, asyncio.get_running_loop())
+    async def write(self, data: bytes, **options: object) -> None:
+        self.extend(data)
 
-    async def _connect(connector: Any, req: Any, traces: Any, timeout: Any) -> Any:
-        __tracebackhide__ = True
-        if not (cassette := active.current()):
-            return await connect(connector, req, traces, timeout)
-        url, headers = str(req.url), fold_headers(req.headers.items())
-        decision = None
-        is_streamed = not isinstance(req.body, bytes | aiohttp.BytesPayload)
-        if not (is_streamed and active.has_no_interest(cassette, Request(req.method, url, headers))):
-            body = await req.body.as_bytes() if req.body else b""
-            if req.compress:  # it is compressed later, as it is written
-                headers.pop("content-encoding", None)
-            decision = cassette.decide(Request(req.method, url, headers, body))
-        if isinstance(decision, Playback):
-            return replay(connector, req, decision, timeout)
-        if decision is None:
-            guard.passed.add((req.url.raw_host, req.url.explicit_port, req.url.raw_path))
-        with active.going_live(decision, _classify):
-            connection: Any = await connect(connector, req, traces, timeout)
-        connection.cuemark = decision and (
-            decision,
-            lambda playback: replay(connector, req, playback, timeout),
-        )
-        return connection
 
-    async def _start(response: Any, connection: Any) -> Any:
-        if not getattr(connection, "cuemark", None):
-            return await start(response, connection)
-        recorder: Recorder = connection.cuemark[0]
+class _Exchange(flow.AsyncExchange[Any]):
+    """To aiohttp it is a connection, until the request is sent."""
+
+    send_request: Callable[[Connection], Any]  # aiohttp's own
+
+    def __init__(self, session: Session, connect: Callable[[], Any], connector: Any, req: Any) -> None:
+        self.session, self._connect, self._connector, self._req = session, connect, connector, req
+        self._params: dict[str, Any] = {}
+        headers = fold_headers(req.headers.items())
+        if req.compress:  # it is compressed later, as it is written
+            headers.pop("content-encoding", None)
+        self.is_unread = bool(req.body) and not isinstance(req.body, aiohttp.BytesPayload)
+        body = b"" if self.is_unread or not req.body else bytes(req.body._value)
+        self.request = Request(req.method, str(req.url), headers, body)
+
+    protocol = transport = property(lambda self: self)
+
+    def set_response_params(self, **params: Any) -> None:
+        self._params = params
+
+    def close(self) -> None: ...
+
+    def ending(self, error: BaseException) -> Ending:
+        return _classify(error)
+
+    async def read(self) -> bytes:
+        req = self._req
+        if hasattr(req.body, "as_bytes"):  # from aiohttp 3.12, and it keeps them
+            return bytes(await req.body.as_bytes())
+        await req.body.write(written := _Written())
+        req.body = aiohttp.BytesPayload(bytes(written))
+        return bytes(written)
+
+    async def _over(self, connection: Connection) -> Any:
+        assert connection.protocol is not None
+        connection.protocol.set_response_params(**self._params)
+        with ExitStack() as on_failure:
+            on_failure.callback(connection.close)
+            response = await self.send_request(connection)
+            on_failure.callback(response.close)
+            await response.start(connection)
+            on_failure.pop_all()
+        return response
+
+    async def send(self) -> Any:
         try:
-            await start(response, connection)
-        except BaseException as error:
-            recorder.end(_classify(error))
-            raise
-        live = response.content
-        decoded = getattr(live, "total_compressed_bytes", None) is not None
+            connection = await self._connect()
+        except TimeoutError as error:
+            raise _ConnectTimeout(f"Connection timeout to host {self._req.url}") from error
+        return await self._over(connection)
+
+    async def record(self, recorder: Recorder) -> Any:
+        response = await self.send()
+        live, coding = response.content, response.headers.get("content-encoding", "").lower()
+        decoded = self._params["auto_decompress"] and coding in _DECODED
         recorder.head(response.status, from_wire(response.raw_headers), decoded=decoded)
         reader = AsyncReadAhead(_arrivals(live), recorder, _classify)
         response.content = _PulledBody(reader, None, reader.stop)
         if live.at_eof():
             recorder.end("complete")
-        if recorder.instead:
-            with suppress(aiohttp.ClientError):
-                await response.content.wait_eof()
-            await response._wait_released()
-            again = connection.cuemark[1](recorder.instead())
-            again.protocol.set_response_params(skip_payload=response.method == "HEAD")
-            response._cache.clear()  # it holds the live headers
-            await start(response, again)
         return response
 
-    module.BaseConnector.connect = _connect
-    module.ClientResponse.start = _start
+    async def drain(self, response: Any) -> None:
+        with suppress(aiohttp.ClientError):
+            await response.content.wait_eof()
+        response.release()
+
+    async def play(self, player: Player) -> Any:
+        __tracebackhide__ = True
+        req = self._req
+        if player.response.ending == "unreachable":
+            try:
+                player.wait_for_head(0)
+            except Broken as broken:
+                raise aiohttp.ClientConnectorError(req.connection_key, OSError(0, str(broken))) from None
+        req._continue = None  # nothing will say "100 Continue"
+        protocol = _Replay(player, req.method, self._params["read_timeout"], req._timer)
+        return await self._over(
+            Connection(self._connector, req.connection_key, protocol, asyncio.get_running_loop())
+        )
+
+
+async def _connect(original: Any, connector: Any, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if session := ownership.current():
+        return _Exchange(session, partial(original, *args, **kwargs), connector, args[0])
+    return await original(*args, **kwargs)
+
+
+def _send(original: Any, req: Any, args: Any, kwargs: Any) -> Any:
+    if not isinstance(exchange := args[0], _Exchange):
+        return original(*args, **kwargs)
+    exchange.send_request = original
+    return flow.run_async(exchange.session, exchange)
+
+
+async def _start(original: Any, response: Any, args: Any, kwargs: Any) -> Any:
+    return response if isinstance(args[0], _Exchange) else await original(*args, **kwargs)
+
+
+def install(module: ModuleType, patches: Patches) -> None:
+    patches.wrap(module.BaseConnector, "connect", _connect)
+    patches.wrap(module.ClientRequest, "send", _send)
+    patches.wrap(module.ClientResponse, "start", _start)

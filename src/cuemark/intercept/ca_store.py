@@ -1,86 +1,89 @@
 """Not loading the CA store for a client that may never connect.
 
 Parsing it takes tens of milliseconds for each new client, which is most of a replayed test. During
-a replay, a large bundle is read but parsed only when its context is first used, so a client that
-later goes live trusts just what it would have. Were that step ever missed, it would trust nothing.
+a replay, the bundle of the system, of certifi or of botocore is loaded only when its context is
+first used. Were that step ever missed, the client would trust nothing. Any other file loads at once.
 """
 
 from __future__ import annotations
 
 import os
-import tempfile
+import ssl
+import sys
 import threading
-from collections.abc import Callable
-from functools import lru_cache
-from pathlib import Path
+import weakref
+from functools import cache, partial
+from types import ModuleType
 from typing import Any
 
-from cuemark.intercept import active
+from cuemark.intercept import ownership
+from cuemark.patching import Patches
 
-_LARGE_BYTES = 50_000  # a smaller file is quick, and is the user's own, whose errors should show at once
+# The first two are below every public way to start a handshake. Tested with Python 3.11 and 3.15.
+_USES = ("_wrap_socket", "_wrap_bio", "get_ca_certs", "cert_store_stats")
 _PENDING = "cuemark_pending_bundles"
+_OpenSSL: Any = next(kind for kind in ssl.SSLContext.__mro__ if kind.__module__ == "_ssl")
 _lock = threading.Lock()
+_SYSTEM = ssl.get_default_verify_paths()
 
 
-@lru_cache(maxsize=8)
-def _snapshot(path: str, identity: tuple[int, ...]) -> bytes:
-    return Path(path).read_bytes()
+@cache
+def _stock_bundles(*package_files: str) -> frozenset[str]:
+    """Each under the name that its owner gives it, and under its real path."""
+    paths = [os.path.join(os.path.dirname(file), "cacert.pem") for file in package_files]
+    return frozenset(
+        name
+        for path in (*paths, _SYSTEM.openssl_cafile)
+        if os.path.isfile(path)
+        for name in (path, os.path.realpath(path))
+    )
 
 
-def _large_bundle(cafile: Any) -> bytes | None:
-    if not cafile or not any(cassette.options.record != "all" for cassette in active.innermost()):
-        return None
-    try:
-        stat = os.stat(cafile)
-        if stat.st_size < _LARGE_BYTES:
-            return None
-        return _snapshot(os.fsdecode(cafile), (stat.st_ino, stat.st_size, stat.st_mtime_ns))
-    except OSError:
-        return None
+def _can_wait(cafile: object) -> bool:
+    if not isinstance(cafile, str | os.PathLike):
+        return False
+    if not any(session.options.record != "all" for session in ownership.innermost()):
+        return False
+    packages = (sys.modules.get(name) for name in ("certifi", "botocore"))
+    return os.fspath(cafile) in _stock_bundles(*(p.__file__ for p in packages if p and p.__file__))
 
 
-def install(ssl: Any) -> None:
+def _use(reference: weakref.ref[ssl.SSLContext], name: str, *args: Any, **kwargs: Any) -> Any:
+    context = reference()
+    with _lock:
+        for load in vars(context).get(_PENDING, ()):
+            load(context)
+        for attribute in (_PENDING, *_USES):
+            vars(context).pop(attribute, None)
+    return getattr(context, name)(*args, **kwargs)
+
+
+def _defer(context: ssl.SSLContext, load: object) -> None:
+    """The context itself holds what is left to do, so that outlasts our patches."""
+    vars(context).setdefault(_PENDING, []).append(load)
+    vars(context).update({name: partial(_use, weakref.ref(context), name) for name in _USES})
+
+
+def _load_locations(original: Any, context: ssl.SSLContext, args: Any, kwargs: Any) -> None:
+    given = dict(zip(("cafile", "capath", "cadata"), args, strict=False)) | kwargs
+    cafile = given.pop("cafile", None)
+    if not any(given.values()) and _can_wait(cafile):
+        _defer(context, partial(_OpenSSL.load_verify_locations, cafile=cafile))
+    else:
+        original(*args, **kwargs)
+
+
+def _load_defaults(original: Any, context: ssl.SSLContext, args: Any, kwargs: Any) -> None:
+    cafile = os.environ.get(_SYSTEM.openssl_cafile_env, _SYSTEM.openssl_cafile)
+    capath = os.environ.get(_SYSTEM.openssl_capath_env, _SYSTEM.openssl_capath)
+    if _can_wait(cafile):
+        _defer(context, partial(_OpenSSL.load_verify_locations, cafile=cafile, capath=capath or None))
+    else:
+        original(*args, **kwargs)
+
+
+def install(module: ModuleType, patches: Patches) -> None:
     # truststore and the like put a subclass under the name `ssl.SSLContext`.
-    context_class = next(cls for cls in ssl.SSLContext.__mro__ if cls.__module__ == "ssl")
-    load, load_defaults = context_class.load_verify_locations, context_class.set_default_verify_paths
-
-    def load_verify_locations(self: Any, cafile: Any = None, capath: Any = None, cadata: Any = None) -> None:
-        if bundle := _large_bundle(cafile):
-            vars(self).setdefault(_PENDING, []).append(bundle)
-            cafile = None
-        if not bundle or capath or cadata:
-            load(self, cafile, capath, cadata)
-
-    def set_default_verify_paths(self: Any) -> None:
-        paths = ssl.get_default_verify_paths() if active.innermost() else None
-        # A list of folders in SSL_CERT_DIR is something only OpenSSL's own call understands.
-        if (
-            paths
-            and os.pathsep not in os.environ.get(paths.openssl_capath_env, "")
-            and _large_bundle(paths.cafile)
-        ):
-            load_verify_locations(self, paths.cafile, paths.capath)
-        else:
-            load_defaults(self)
-
-    def settle(context: Any) -> None:
-        with _lock:
-            for bundle in vars(context).get(_PENDING, ()):
-                with tempfile.TemporaryDirectory() as folder:  # only a file may hold comments and CRLs
-                    Path(folder, "bundle.pem").write_bytes(bundle)
-                    load(context, Path(folder, "bundle.pem"))
-            vars(context).pop(_PENDING, None)
-
-    def settling(original: Callable[..., Any]) -> Callable[..., Any]:
-        def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if _PENDING in vars(self):
-                settle(self)
-            return original(self, *args, **kwargs)
-
-        return method
-
-    # `_wrap_socket` and `_wrap_bio` are below every public way to start a handshake.
-    for name in ("_wrap_socket", "_wrap_bio", "get_ca_certs", "cert_store_stats"):
-        setattr(context_class, name, settling(getattr(context_class, name)))
-    context_class.load_verify_locations = load_verify_locations
-    context_class.set_default_verify_paths = set_default_verify_paths
+    context_class = next(kind for kind in module.SSLContext.__mro__ if kind.__module__ == "ssl")
+    patches.wrap(context_class, "load_verify_locations", _load_locations)
+    patches.wrap(context_class, "set_default_verify_paths", _load_defaults)

@@ -1,13 +1,16 @@
-"""Stand-ins for credentials during a replay, so that SDKs start and do not go looking for any."""
+"""Placeholders for credentials during a replay, so that SDKs start and do not go looking for any."""
 
 from __future__ import annotations
 
 import os
 import threading
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
-from cuemark.intercept import active
+from cuemark.intercept import ownership
 from cuemark.masking.secrets import PLACEHOLDER
+from cuemark.patching import Patches
 
 # A group is filled in only if the user has set none of it.
 _GROUPS = (
@@ -63,16 +66,13 @@ def release() -> None:
         _replaced.clear()
 
 
-def install_google(auth: Any) -> None:
-    original = auth.default
+def _google_default(original: Any, module: None, args: Any, kwargs: Any) -> Any:
+    if not _holders or any(session.options.record != "none" for session in ownership.innermost()):
+        return original(*args, **kwargs)
+    credentials = import_module("google.oauth2.credentials").Credentials(PLACEHOLDER)
+    credentials.refresh = lambda request: None
+    return credentials, os.environ.get("GOOGLE_CLOUD_PROJECT", PLACEHOLDER)
 
-    def default(*args: Any, **kwargs: Any) -> Any:
-        if not _holders or any(cassette.options.record != "none" for cassette in active.innermost()):
-            return original(*args, **kwargs)
-        from importlib import import_module
 
-        credentials = import_module("google.oauth2.credentials").Credentials(PLACEHOLDER)
-        credentials.refresh = lambda request: None
-        return credentials, os.environ.get("GOOGLE_CLOUD_PROJECT", PLACEHOLDER)
-
-    auth.default = default
+def install_google(auth: ModuleType, patches: Patches) -> None:
+    patches.wrap(auth, "default", _google_default)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from cuemark.engine.player import Broken, Playback
+from cuemark.engine.player import Broken, Player
 from cuemark.engine.read_ahead import ReadAhead
 from cuemark.engine.recorder import Recorder
 from cuemark.wire.messages import Ending
@@ -25,6 +25,11 @@ def body_bytes(body: Any, encoding: str) -> bytes:
         body = body.read()
     parts = body if is_streamed(body) else [body or b""]
     return b"".join(part.encode(encoding) if isinstance(part, str) else part for part in parts)
+
+
+def timeout_s(given: object) -> float | None:
+    """Anything but a number or None stands for the default."""
+    return given if given is None or isinstance(given, int | float) else socket.getdefaulttimeout()
 
 
 def head_bytes(status: int, headers: Iterable[tuple[str, str]], reason: str = "") -> bytes:
@@ -44,7 +49,7 @@ def os_error(broken: Broken) -> OSError:
 
 
 class _Wire(io.RawIOBase):
-    """Stands in for both a socket and its file."""
+    """Acts as both a socket and its file."""
 
     def __init__(self, data: Iterator[bytes], on_close: Callable[[], None] | None) -> None:
         self._data, self._on_close = data, on_close
@@ -92,13 +97,13 @@ def _parsed(
     return response
 
 
-def replayed(playback: Playback, method: str, timeout: float | None) -> http.client.HTTPResponse:
+def replayed(player: Player, method: str, timeout: float | None) -> http.client.HTTPResponse:
     """Raises `Broken` if the call fails before its head."""
-    playback.wait_for_head(timeout)
-    headers = playback.headers(method)
+    player.wait_for_head(timeout)
+    headers = player.headers(method)
     chunked = ("transfer-encoding", "chunked") in headers
     return _parsed(
-        _on_the_wire(head_bytes(playback.response.status, headers), playback.chunks(timeout), chunked), method
+        _on_the_wire(head_bytes(player.response.status, headers), player.chunks(timeout), chunked), method
     )
 
 

@@ -1,210 +1,254 @@
-"""httpx and httpx2, sync and async.
+"""httpx and httpx2, sync and async, below the app's own transports and below mocks.
 
-The seam is the private `_transport_for_url`: no public hook sees clients that were built earlier
-or have transports of their own. Tested with httpx 0.29 and httpx2 2.18.
+The lowest seam is the connection pool of httpcore, which is where respx mocks. A transport whose pool
+nobody has mocked answers at once, which spares a call its translation to httpcore and back. That
+check reads the private `HTTPTransport._pool`. Tested with httpx 0.27 and 0.28, and httpx2 2.18.
 """
 
 from __future__ import annotations
 
 import socket
+import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from functools import cache, partial
+from types import ModuleType
 from typing import Any
 
-from cuemark.engine.cassette import Cassette
-from cuemark.engine.player import Broken, Playback
+from cuemark.engine.player import Broken, Player
 from cuemark.engine.read_ahead import AsyncReadAhead, ReadAhead
 from cuemark.engine.recorder import Recorder
-from cuemark.intercept import active
+from cuemark.intercept import flow, ownership
+from cuemark.patching import Patches
 from cuemark.wire.headers import from_wire, to_wire
 from cuemark.wire.messages import Ending, Request, fold_headers
 
-# These answer inside the process. An LLM call that such an app makes has a client of its own.
-_IN_PROCESS = frozenset(
-    {"MockTransport", "ASGITransport", "WSGITransport", "_TestClientTransport", "MockOpenAITransport"}
-)
 _ERRORS = {"dropped": "RemoteProtocolError", "timeout": "ReadTimeout", "unreachable": "ConnectError"}
+_SYNC, _ASYNC = "handle_request", "handle_async_request"
 
 
-@cache
-def _answers_in_process(kind: type) -> bool:
-    return any(base.__name__ in _IN_PROCESS for base in kind.__mro__)
+def classify(library: ModuleType, error: BaseException) -> Ending:
+    if isinstance(error, library.ConnectError | library.ConnectTimeout | library.ProxyError):
+        return "unreachable"
+    if isinstance(error, library.TimeoutException):
+        return "timeout"
+    return "dropped" if isinstance(error, Exception) else "cancelled"
 
 
-def _is_in_process(transport: Any) -> bool:
-    """Also through wrappers, such as one that retries, so long as each holds a single transport."""
-    for _ in range(8):
-        if _answers_in_process(transport.__class__):
-            return True
-        held = getattr(transport, "__dict__", {}).values()
-        inner = [
-            item for item in held if hasattr(item, "handle_request") or hasattr(item, "handle_async_request")
-        ]
-        if len(inner) != 1 or type(inner[0]).__module__.startswith("httpcore"):
-            break
-        transport = inner[0]
-    return False
-
-
-def _request(request: Any, body: bytes) -> Request:
-    return Request(request.method, str(request.url), fold_headers(request.headers.raw), body)
-
-
-def _timeout(request: Any) -> float | None:
-    return request.extensions.get("timeout", {}).get("read")  # type: ignore[no-any-return]
+def _error(library: ModuleType, broken: Broken) -> BaseException:
+    error: BaseException = getattr(library, _ERRORS[broken.ending])(str(broken))
+    return error
 
 
 def _interrupt(response: Any) -> bool:
     """Wake the thread that reads `response`. An HTTP/2 connection is shared, so it is left alone."""
-    stream = response.extensions.get("network_stream")
-    connection = stream and response.http_version != "HTTP/2" and stream.get_extra_info("socket")
+    stream, version = response.extensions.get("network_stream"), response.extensions.get("http_version")
+    connection = stream and version != b"HTTP/2" and stream.get_extra_info("socket")
     if connection:
         with suppress(OSError):
             socket.socket.shutdown(connection, socket.SHUT_RDWR)  # below TLS, which the reader is inside
     return bool(connection)
 
 
-def classify(httpx: Any, error: BaseException) -> Ending:
-    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
-        return "unreachable"
-    if isinstance(error, httpx.TimeoutException):
-        return "timeout"
-    return "dropped" if isinstance(error, Exception) else "cancelled"
+class _Body:
+    def __init__(self, library: ModuleType, chunks: Iterator[bytes]) -> None:
+        self._library, self._chunks = library, chunks
+
+    def __iter__(self) -> Iterator[bytes]:
+        __tracebackhide__ = True
+        try:
+            for chunk in self._chunks:  # noqa: UP028 (`yield from` would close the source with this generator)
+                yield chunk
+        except Broken as broken:
+            raise _error(self._library, broken) from None
+
+    def close(self) -> None:
+        if isinstance(self._chunks, ReadAhead):
+            self._chunks.close()
 
 
-def install(httpx: Any) -> None:
-    if hasattr(httpx.Client._transport_for_url, "__wrapped__"):  # both names can be one module
-        return
+class _AsyncBody:
+    def __init__(self, library: ModuleType, chunks: AsyncIterator[bytes], live: Any = None) -> None:
+        self._library, self._chunks, self._live = library, chunks, live
 
-    ending_of = partial(classify, httpx)
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        __tracebackhide__ = True
+        try:
+            async for chunk in self._chunks:
+                yield chunk
+        except Broken as broken:
+            raise _error(self._library, broken) from None
 
-    def translated(broken: Broken) -> Exception:
-        return getattr(httpx, _ERRORS[broken.ending])(str(broken))  # type: ignore[no-any-return]
-
-    class Stream(httpx.SyncByteStream):  # type: ignore[misc]
-        def __init__(self, chunks: Iterator[bytes], close: Callable[[], None] | None = None) -> None:
-            self._chunks, self._close = chunks, close
-
-        def __iter__(self) -> Iterator[bytes]:
-            __tracebackhide__ = True
+    async def aclose(self) -> None:
+        if isinstance(self._chunks, AsyncReadAhead):
             try:
-                for chunk in self._chunks:  # noqa: UP028 (`yield from` would close the source with this generator)
-                    yield chunk
-            except Broken as broken:
-                raise translated(broken) from None
+                await self._chunks.aclose()
+            finally:
+                await self._live.aclose()
 
-        def close(self) -> None:
-            if self._close:
-                self._close()
 
-    class AsyncStream(httpx.AsyncByteStream):  # type: ignore[misc]
-        def __init__(self, chunks: AsyncIterator[bytes], live: Any = None) -> None:
-            self._chunks, self._live = chunks, live
+class _Httpx:
+    """The types of httpx or httpx2."""
 
-        async def __aiter__(self) -> AsyncIterator[bytes]:
-            __tracebackhide__ = True
-            try:
-                async for chunk in self._chunks:
-                    yield chunk
-            except Broken as broken:
-                raise translated(broken) from None
+    def __init__(self, library: ModuleType) -> None:
+        self.library = library
+        self.body = partial(type("Body", (_Body, library.SyncByteStream), {}), library)
+        self.async_body = partial(type("AsyncBody", (_AsyncBody, library.AsyncByteStream), {}), library)
 
-        async def aclose(self) -> None:
-            if isinstance(self._chunks, AsyncReadAhead):
-                try:
-                    await self._chunks.aclose()
-                finally:
-                    await self._live.aclose()
+    def request(self, native: Any, body: bytes) -> Request:
+        return Request(native.method, str(native.url), fold_headers(native.headers.raw), body)
 
-    def replayed(playback: Playback, request: Any, stream: Any) -> Any:
-        return httpx.Response(
-            playback.response.status, headers=to_wire(playback.headers(request.method)), stream=stream
+    def response(self, status: int, headers: list[tuple[bytes, bytes]], body: object) -> Any:
+        return self.library.Response(status, headers=headers, stream=body)
+
+    def note_head(self, response: Any, recorder: Recorder) -> None:
+        recorder.head(response.status_code, from_wire(response.headers.raw))
+
+    def keep(self, native: Any, body: bytes) -> bytes:
+        native.stream = self.library.ByteStream(body)
+        return body
+
+
+class _Httpcore(_Httpx):
+    def __init__(self, library: ModuleType) -> None:
+        self.library, self.body, self.async_body = (
+            library,
+            partial(_Body, library),
+            partial(_AsyncBody, library),
         )
 
-    def was_read(response: Any, recorder: Recorder) -> bool:
-        """Note the head. A transport of the user's may have read, and so decoded, the body already."""
-        recorder.head(
-            response.status_code, from_wire(response.headers.raw), decoded=response.is_stream_consumed
+    def request(self, native: Any, body: bytes) -> Request:
+        url, host = native.url, native.url.host.decode()
+        place = (f"[{host}]" if ":" in host else host) + (f":{url.port}" if url.port else "")
+        address = f"{url.scheme.decode()}://{place}{url.target.decode('latin-1')}"
+        return Request(native.method.decode(), address, fold_headers(native.headers), body)
+
+    def response(self, status: int, headers: list[tuple[bytes, bytes]], body: object) -> Any:
+        return self.library.Response(status, headers=headers, content=body)
+
+    def note_head(self, response: Any, recorder: Recorder) -> None:
+        recorder.head(response.status, from_wire(response.headers))
+
+    def keep(self, native: Any, body: bytes) -> bytes:
+        native.stream = self.library.Request("", "", content=body).stream
+        return body
+
+
+class _Call:
+    def __init__(self, types: _Httpx, handle: Callable[[Any], Any], native: Any) -> None:
+        self._types, self._handle, self._native = types, handle, native
+        self._timeout = native.extensions.get("timeout", {}).get("read")
+        self.is_unread = type(native.stream).__name__ != "ByteStream"
+        self.request = types.request(native, b"" if self.is_unread else b"".join(native.stream))
+
+    def ending(self, error: BaseException) -> Ending:
+        return classify(self._types.library, error)
+
+    def _replayed(self, player: Player, body: object) -> Any:
+        return self._types.response(
+            player.response.status, to_wire(player.headers(self.request.method)), body
         )
-        if response.is_stream_consumed:
-            recorder.feed(response.content)
-            recorder.end("complete")
-        return bool(response.is_stream_consumed)
 
-    class Transport:
-        def __init__(self, inner: Any, cassette: Cassette) -> None:
-            self._inner, self._cassette = inner, cassette
 
-        def __getattr__(self, name: str) -> Any:
-            return getattr(self._inner, name)
+class _Exchange(_Call, flow.Exchange[Any]):
+    def read(self) -> bytes:
+        return self._types.keep(self._native, b"".join(self._native.stream))
 
-        def _passes_unread(self, request: Any) -> bool:
-            is_streamed = not isinstance(request.stream, httpx.ByteStream)
-            return is_streamed and active.has_no_interest(self._cassette, _request(request, b""))
+    def send(self) -> Any:
+        return self._handle(self._native)
 
-        def handle_request(self, request: Any) -> Any:
-            __tracebackhide__ = True
-            decision = (
-                None
-                if self._passes_unread(request)
-                else self._cassette.decide(_request(request, request.read()))
+    def record(self, recorder: Recorder) -> Any:
+        response = self.send()
+        self._types.note_head(response, recorder)
+        live, interrupt = response.stream, partial(_interrupt, response)
+        response.stream = self._types.body(
+            ReadAhead(iter(live), recorder, self.ending, live.close, interrupt)
+        )
+        return response
+
+    def drain(self, response: Any) -> None:
+        try:
+            response.read()
+        finally:
+            response.close()
+
+    def play(self, player: Player) -> Any:
+        __tracebackhide__ = True
+        try:
+            player.wait_for_head(self._timeout)
+        except Broken as broken:
+            raise _error(self._types.library, broken) from None
+        return self._replayed(player, self._types.body(player.chunks(self._timeout)))
+
+
+class _AsyncExchange(_Call, flow.AsyncExchange[Any]):
+    async def read(self) -> bytes:
+        return self._types.keep(self._native, b"".join([part async for part in self._native.stream]))
+
+    async def send(self) -> Any:
+        return await self._handle(self._native)
+
+    async def record(self, recorder: Recorder) -> Any:
+        response = await self.send()
+        self._types.note_head(response, recorder)
+        live = response.stream
+        response.stream = self._types.async_body(AsyncReadAhead(aiter(live), recorder, self.ending), live)
+        return response
+
+    async def drain(self, response: Any) -> None:
+        try:
+            await response.aread()
+        finally:
+            await response.aclose()
+
+    async def play(self, player: Player) -> Any:
+        __tracebackhide__ = True
+        try:
+            await player.await_head(self._timeout)
+        except Broken as broken:
+            raise _error(self._types.library, broken) from None
+        return self._replayed(player, self._types.async_body(player.achunks(self._timeout)))
+
+
+_httpx_types = cache(_Httpx)
+
+
+def _patch(patches: Patches, owner: type, types_for: Callable[[Any], _Httpx]) -> None:
+    name = _SYNC if hasattr(owner, _SYNC) else _ASYNC
+
+    def handle(original: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        pool = getattr(instance, "_pool", None)
+        is_mocked_below = pool and not patches.is_on_top(type(pool), name)
+        if is_mocked_below or not (session := ownership.current()):
+            return original(*args, **kwargs)
+        request = args[0] if args else kwargs["request"]
+        if name == _SYNC:
+            return flow.run(session, _Exchange(types_for(request), original, request))
+        return flow.run_async(session, _AsyncExchange(types_for(request), original, request))
+
+    patches.wrap_below_others(owner, name, handle)
+
+
+def install_pools(httpcore: ModuleType, patches: Patches) -> None:
+    types = _Httpcore(httpcore)
+    for pool in (httpcore.ConnectionPool, httpcore.AsyncConnectionPool):
+        _patch(patches, pool, lambda request: types)
+
+
+def install(httpx: ModuleType, patches: Patches) -> None:
+    types = _httpx_types(httpx)
+    for transport in (httpx.HTTPTransport, httpx.AsyncHTTPTransport):
+        _patch(patches, transport, lambda request: types)
+
+
+def install_native(module: ModuleType, patches: Patches) -> None:
+    """A library's transports that reach the network through C or Rust."""
+    for kind in vars(module).values():
+        is_its_own = isinstance(kind, type) and kind.__module__.startswith(module.__name__)
+        if is_its_own and (_SYNC in vars(kind) or _ASYNC in vars(kind)):
+            _patch(
+                patches,
+                kind,
+                lambda request: _httpx_types(sys.modules[type(request).__module__.split(".")[0]]),
             )
-            if not isinstance(decision, Playback):
-                with active.going_live(decision, ending_of):
-                    response = self._inner.handle_request(request)
-                if decision and not was_read(response, decision):
-                    source = response.stream
-                    reader = ReadAhead(
-                        iter(source), decision, ending_of, source.close, lambda: _interrupt(response)
-                    )
-                    response.stream = Stream(reader, reader.close)
-                if not decision or not decision.instead:
-                    return response
-                response.read()
-                decision = decision.instead()
-            timeout = _timeout(request)
-            try:
-                decision.wait_for_head(timeout)
-            except Broken as broken:
-                raise translated(broken) from None
-            return replayed(decision, request, Stream(decision.chunks(timeout)))
-
-        async def handle_async_request(self, request: Any) -> Any:
-            __tracebackhide__ = True
-            decision = None
-            if not self._passes_unread(request):
-                decision = self._cassette.decide(_request(request, await request.aread()))
-            if not isinstance(decision, Playback):
-                with active.going_live(decision, ending_of):
-                    response = await self._inner.handle_async_request(request)
-                if decision and not was_read(response, decision):
-                    source = response.stream
-                    response.stream = AsyncStream(AsyncReadAhead(aiter(source), decision, ending_of), source)
-                if not decision or not decision.instead:
-                    return response
-                await response.aread()
-                decision = decision.instead()
-            timeout = _timeout(request)
-            try:
-                await decision.await_head(timeout)
-            except Broken as broken:
-                raise translated(broken) from None
-            return replayed(decision, request, AsyncStream(decision.achunks(timeout)))
-
-    usual = (httpx.HTTPTransport, httpx.AsyncHTTPTransport)
-
-    def patch(client: Any) -> None:
-        original = client._transport_for_url
-
-        def _transport_for_url(self: Any, url: Any) -> Any:
-            transport = original(self, url)
-            if type(transport) not in usual and (not active.innermost() or _is_in_process(transport)):
-                return transport
-            return Transport(transport, cassette) if (cassette := active.current()) else transport
-
-        _transport_for_url.__wrapped__ = original  # type: ignore[attr-defined]
-        client._transport_for_url = _transport_for_url
-
-    patch(httpx.Client)
-    patch(httpx.AsyncClient)

@@ -1,18 +1,28 @@
 """urllib3, and so requests and botocore.
 
 The seam is the private `_make_request`, the only one below retries and redirects that all three
-share. Tested with urllib3 2.8.
+share. In urllib3 1 it returns the response of `http.client`, and in 2 its own. Tested with 1.26 and 2.8.
 """
 
 from __future__ import annotations
 
 import http.client
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
 from typing import Any
 
-from cuemark.engine.player import Broken, Playback
+import urllib3
+from urllib3 import exceptions as errors
+
+from cuemark.engine.player import Broken, Player
 from cuemark.engine.recorder import Recorder
-from cuemark.intercept import active, http_client
+from cuemark.intercept import flow, http_client, ownership
+from cuemark.patching import Patches
 from cuemark.wire.messages import Ending, Request, fold_headers
+
+_IS_VERSION_1 = hasattr(urllib3.HTTPResponse, "from_httplib")
+_TUNNEL = "cuemark_dig_tunnel"
 
 
 def _url(pool: Any, target: str) -> str:
@@ -23,96 +33,100 @@ def _url(pool: Any, target: str) -> str:
     return f"{pool.scheme}://{host}{port}{target}"
 
 
-def install(urllib3: Any) -> None:
-    errors = urllib3.exceptions
-    make_request = urllib3.HTTPConnectionPool._make_request
-    prepare_proxy = urllib3.HTTPSConnectionPool._prepare_proxy
+class _Exchange(flow.Exchange[Any]):
+    def __init__(
+        self, send: Callable[..., Any], pool: Any, conn: Any, method: str, url: str, **given: Any
+    ) -> None:
+        self._send, self._given = partial(send, conn, method, url), given
+        self._pool, self._conn, self._target = pool, conn, url
+        self.is_unread = http_client.is_streamed(given.get("body"))
+        self.is_retry = bool(getattr(given.get("retries"), "history", ()))
+        body = b"" if self.is_unread else http_client.body_bytes(given.get("body"), "utf-8")
+        self.request = Request(
+            method, _url(pool, url), fold_headers((given.get("headers") or {}).items()), body
+        )
 
-    def classify(error: BaseException) -> Ending:
+    def ending(self, error: BaseException) -> Ending:
         if isinstance(error, errors.ConnectTimeoutError | errors.ProxyError | errors.SSLError):
             return "unreachable"
         return "timeout" if isinstance(error, errors.ReadTimeoutError) else http_client.classify(error)
 
-    def wrapped(
-        pool: Any, inner: http.client.HTTPResponse, method: str, url: str, given: dict[str, Any]
-    ) -> Any:
+    def read(self) -> bytes:
+        body = http_client.body_bytes(self._given["body"], "utf-8")
+        self._given["body"] = [body]  # without a length, urllib3 sends a file chunked, and a list keeps it so
+        return body
+
+    def send(self, **changes: Any) -> Any:
+        vars(self._conn).pop(_TUNNEL, bool)()
+        return self._send(**self._given | changes)
+
+    def record(self, recorder: Recorder) -> Any:
+        if _IS_VERSION_1:
+            live = self.send()
+        else:
+            # The unread wrapper would close the response under the recorder when it is collected.
+            wrapper = self.send(preload_content=False, response_conn=None)
+            live, wrapper._fp = wrapper._fp, None
+        return self._wrapped(http_client.recorded(live, recorder, self.request.method))
+
+    def drain(self, response: Any) -> None:
+        if not _IS_VERSION_1:
+            response._connection = None  # the replayed response gives it back to the pool
+        response.read()
+
+    def play(self, player: Player) -> Any:
+        __tracebackhide__ = True
+        timeout = self._pool._get_timeout(self._given.get("timeout", self._pool.timeout))
+        timeout.start_connect()
+        seconds = http_client.timeout_s(timeout.read_timeout)
+        try:
+            return self._wrapped(http_client.replayed(player, self.request.method, seconds))
+        except Broken as broken:
+            if broken.ending == "timeout":
+                message = f"Read timed out. (read timeout={seconds})"
+                raise errors.ReadTimeoutError(self._pool, self._target, message) from None
+            if broken.ending == "unreachable":
+                raise errors.NewConnectionError(self._conn, str(broken)) from None
+            raise http_client.os_error(broken) from None
+
+    def _wrapped(self, inner: http.client.HTTPResponse) -> Any:
+        if _IS_VERSION_1:
+            return inner
+        given = self._given
         response = urllib3.HTTPResponse(
             body=inner,
             headers=urllib3.HTTPHeaderDict(inner.getheaders()),
             status=inner.status,
             version=inner.version,
-            version_string="HTTP/1.1",
             reason=inner.reason,
             original_response=inner,
-            request_method=method,
-            request_url=url,
+            request_method=self.request.method,
+            request_url=self._target,
             retries=given.get("retries"),
-            **{
-                name: given.get(name, True)
-                for name in ("preload_content", "decode_content", "enforce_content_length")
-            },
+            preload_content=given.get("preload_content", True),
+            decode_content=given.get("decode_content", True),
+            enforce_content_length=given.get("enforce_content_length", True),
         )
-        response._connection, response._pool = given.get("response_conn"), pool
+        response.version_string = "HTTP/1.1"
+        response._connection, response._pool = given.get("response_conn"), self._pool
         return response
 
-    def send(
-        pool: Any, conn: Any, method: str, url: str, given: dict[str, Any], recorder: Recorder | None
-    ) -> Any:
-        with active.going_live(recorder, classify):
-            if vars(conn).pop("cuemark_tunnel_pending", False):
-                prepare_proxy(pool, conn)
-            return make_request(pool, conn, method, url, **given)
 
-    def replay(pool: Any, conn: Any, method: str, url: str, given: dict[str, Any], playback: Playback) -> Any:
-        timeout = pool._get_timeout(given.get("timeout", pool.timeout))
-        timeout.start_connect()
-        try:
-            return wrapped(
-                pool, http_client.replayed(playback, method, timeout.read_timeout), method, url, given
-            )
-        except Broken as broken:
-            if broken.ending == "timeout":
-                message = f"Read timed out. (read timeout={timeout.read_timeout})"
-                raise errors.ReadTimeoutError(pool, url, message) from None
-            if broken.ending == "unreachable":
-                raise errors.NewConnectionError(conn, str(broken)) from None
-            raise http_client.os_error(broken) from None
+def _make_request(original: Any, pool: Any, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if session := ownership.current():
+        return flow.run(session, _Exchange(original, pool, *args, **kwargs))
+    return original(*args, **kwargs)
 
-    def _make_request(pool: Any, conn: Any, method: str, url: str, **given: Any) -> Any:
-        __tracebackhide__ = True
-        if not (cassette := active.current()):
-            return make_request(pool, conn, method, url, **given)
-        address, headers = _url(pool, url), fold_headers((given.get("headers") or {}).items())
-        decision = None
-        is_streamed = http_client.is_streamed(given.get("body"))
-        if not (is_streamed and active.has_no_interest(cassette, Request(method, address, headers))):
-            body = http_client.body_bytes(given.get("body"), "utf-8")
-            if is_streamed:  # without a length, urllib3 sends a file chunked, and a list keeps it so
-                given["body"] = [body]
-            history = getattr(given.get("retries"), "history", ())
-            decision = cassette.decide(Request(method, address, headers, body), is_retry=bool(history))
-        if decision is None:
-            return send(pool, conn, method, url, given, None)
-        if isinstance(decision, Recorder):
-            live = send(
-                pool, conn, method, url, given | {"preload_content": False, "response_conn": None}, decision
-            )
-            # The unread wrapper would close the response under the recorder when it is collected.
-            inner, live._fp = live._fp, None
-            response = http_client.recorded(inner, decision, method)
-            if not decision.instead:
-                return wrapped(pool, response, method, url, given)
-            response.read()
-            decision = decision.instead()
-        return replay(pool, conn, method, url, given, decision)
 
-    def _prepare_proxy(pool: Any, conn: Any) -> None:
-        # The tunnel is dug before `_make_request`, and a replay must not dig it.
-        if active.innermost():
-            conn.cuemark_tunnel_pending = True
-        else:
-            vars(conn).pop("cuemark_tunnel_pending", None)
-            prepare_proxy(pool, conn)
+def _prepare_proxy(original: Any, pool: Any, args: Any, kwargs: Any) -> None:
+    """The tunnel is dug before `_make_request`, and a replay must not dig it."""
+    [conn] = args
+    vars(conn)[_TUNNEL] = partial(original, conn)
+    if not ownership.innermost():
+        vars(conn).pop(_TUNNEL)()
 
-    urllib3.HTTPConnectionPool._make_request = _make_request
-    urllib3.HTTPSConnectionPool._prepare_proxy = _prepare_proxy
+
+def install(module: ModuleType, patches: Patches) -> None:
+    patches.wrap(module.HTTPConnectionPool, "_make_request", _make_request)
+    patches.wrap(module.HTTPSConnectionPool, "_prepare_proxy", _prepare_proxy)

@@ -2,59 +2,65 @@
 
 from __future__ import annotations
 
-import socket
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
 from typing import Any
 from urllib.error import URLError
 
-from cuemark.engine.player import Broken
+from cuemark.engine.player import Broken, Player
 from cuemark.engine.recorder import Recorder
-from cuemark.intercept import active, http_client
+from cuemark.intercept import flow, http_client, ownership
+from cuemark.patching import Patches
 from cuemark.wire.messages import Ending, Request, fold_headers
 
 
-def _classify(error: BaseException) -> Ending:
-    return "unreachable" if isinstance(error, URLError) else http_client.classify(error)
+class _Exchange(flow.Exchange[Any]):
+    def __init__(self, send: Callable[[], Any], req: Any) -> None:
+        self._send, self._req = send, req
+        self.is_unread = http_client.is_streamed(req.data)
+        body = b"" if self.is_unread else http_client.body_bytes(req.data, "latin-1")
+        self.request = Request(req.get_method(), req.full_url, fold_headers(req.header_items()), body)
 
+    def ending(self, error: BaseException) -> Ending:
+        return "unreachable" if isinstance(error, URLError) else http_client.classify(error)
 
-def install(module: Any) -> None:
-    original = module.AbstractHTTPHandler.do_open
+    def read(self) -> bytes:
+        # The public setter would drop Content-Length.
+        self._req._data = body = http_client.body_bytes(self._req.data, "latin-1")
+        return body
 
-    def do_open(handler: Any, http_class: Any, req: Any, **arguments: Any) -> Any:
+    def send(self) -> Any:
+        return self._send()
+
+    def record(self, recorder: Recorder) -> Any:
+        live = self.send()
+        live.msg = live.headers  # urllib has put the reason there
+        return self._as_urllibs(http_client.recorded(live, recorder, self.request.method))
+
+    def drain(self, response: Any) -> None:
+        response.read()
+
+    def play(self, player: Player) -> Any:
         __tracebackhide__ = True
+        timeout = http_client.timeout_s(self._req.timeout)
+        try:
+            return self._as_urllibs(http_client.replayed(player, self.request.method, timeout))
+        except Broken as broken:
+            error = http_client.os_error(broken)
+            raise (URLError(error) if broken.ending == "unreachable" else error) from None
 
-        def send(recorder: Recorder | None) -> Any:
-            with active.going_live(recorder, _classify):
-                return original(handler, http_class, req, **arguments)
-
-        if not (cassette := active.current()):
-            return original(handler, http_class, req, **arguments)
-        method, headers = req.get_method(), fold_headers(req.header_items())
-        is_streamed = http_client.is_streamed(req.data)
-        if is_streamed and active.has_no_interest(cassette, Request(method, req.full_url, headers)):
-            return send(None)
-        body = http_client.body_bytes(req.data, "latin-1")
-        if is_streamed:
-            req._data = body  # the public setter would drop Content-Length
-        decision = cassette.decide(Request(method, req.full_url, headers, body))
-        if decision is None:
-            return send(None)
-        if isinstance(decision, Recorder):
-            live = send(decision)
-            live.msg = live.headers  # urllib has put the reason there
-            response = http_client.recorded(live, decision, method)
-            if decision.instead:
-                response.read()
-                decision = decision.instead()
-        if not isinstance(decision, Recorder):
-            is_given = req.timeout is None or isinstance(req.timeout, int | float)
-            try:
-                response = http_client.replayed(
-                    decision, method, req.timeout if is_given else socket.getdefaulttimeout()
-                )
-            except Broken as broken:
-                error = http_client.os_error(broken)
-                raise (URLError(error) if broken.ending == "unreachable" else error) from None
-        response.url, response.msg = req.get_full_url(), response.reason  # type: ignore[assignment]
+    def _as_urllibs(self, response: Any) -> Any:
+        response.url, response.msg = self._req.get_full_url(), response.reason
         return response
 
-    module.AbstractHTTPHandler.do_open = do_open
+
+def _do_open(original: Any, handler: object, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if session := ownership.current():
+        return flow.run(session, _Exchange(partial(original, *args, **kwargs), args[1]))
+    return original(*args, **kwargs)
+
+
+def install(module: ModuleType, patches: Patches) -> None:
+    patches.wrap(module.AbstractHTTPHandler, "do_open", _do_open)

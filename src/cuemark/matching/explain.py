@@ -13,7 +13,8 @@ from typing import Any
 from cuemark.config.options import Options
 from cuemark.masking.volatile import Volatile
 from cuemark.matching.keying import Keyed
-from cuemark.matching.lookup import Lookup, NotFound, age_s
+from cuemark.matching.recordings import Recordings, age_s
+from cuemark.matching.sources import Query
 from cuemark.providers import keys
 from cuemark.store.base import kind_of
 from cuemark.wire import jsonio, text
@@ -82,7 +83,7 @@ def _ranked(sent: Keyed, candidates: Sequence[Keyed]) -> list[Keyed]:
     return sorted(heapq.nlargest(8, candidates, key=by_ends), key=by_words, reverse=True)
 
 
-def _mends(rule: Volatile, difference: Difference | None) -> bool:
+def _covers(rule: Volatile, difference: Difference | None) -> bool:
     """Whether `rule` masks the place at which two texts first differ."""
     if difference is None or not isinstance(difference.before, str) or not isinstance(difference.after, str):
         return False
@@ -91,9 +92,10 @@ def _mends(rule: Volatile, difference: Difference | None) -> bool:
     return bool(rule.mask(Request("POST", "", {}, around))[1])
 
 
-def _mending_rule(
-    sent: Keyed, near: Sequence[Keyed], found: Sequence[Difference], lookup: Lookup, options: Options
+def _matching_rule(
+    sent: Keyed, near: Sequence[Keyed], found: Sequence[Difference], recordings: Recordings
 ) -> str:
+    options = recordings.options
     attempts = [["uuid"], ["datetime"], ["uuid", "datetime"]]
     if texts := [d for d in found if isinstance(d.before, str) and isinstance(d.after, str)]:
         ids = {match for d in texts for match in set(_ID.findall(d.after)) - set(_ID.findall(d.before))}
@@ -109,11 +111,13 @@ def _mending_rule(
             rule = Volatile([*(options.volatile.rules if options.volatile else ()), *rules])
         except ValueError:
             continue
-        # Masking a whole request is slow, so first see if the rule mends even one difference.
+        # Masking a whole request is slow, so first see if the rule covers even one difference.
         hopeful = [
-            k for k, first in zip(near, firsts, strict=True) if rules[0][0] == "$" or _mends(rule, first)
+            k for k, first in zip(near, firsts, strict=True) if rules[0][0] == "$" or _covers(rule, first)
         ]
-        masked = (lookup.keying.keyed(k.request, k.endpoint, k.tenant, rule).key for k in (sent, *hopeful))
+        masked = (
+            recordings.keying.keyed(k.request, k.endpoint, k.tenant, rule).key for k in (sent, *hopeful)
+        )
         if hopeful and next(masked) in masked:
             return f"If that changes on each run, it would match with volatile={rules!r}."
     return ""
@@ -138,45 +142,45 @@ def scrubbed(difference: Difference, scrub: Callable[[str], str]) -> Difference:
     return Difference(difference.path, *sides)
 
 
-def _nearest(sent: Keyed, candidates: Sequence[Keyed], lookup: Lookup, options: Options) -> list[str]:
+def _nearest(sent: Keyed, candidates: Sequence[Keyed], recordings: Recordings) -> list[str]:
     near = _ranked(sent, candidates)
-    found = list(islice(changes(near[0], sent, options), _SHOWN + 1))
-    scrub, lines = lookup.keying.redactor().text, []
+    found = list(islice(changes(near[0], sent, recordings.options), _SHOWN + 1))
+    scrub, lines = recordings.keying.redactor().text, []
     for number, difference in enumerate(found[:_SHOWN]):
         before, after = scrubbed(difference, scrub).lines()
         lead = "and at" if number else "The nearest differs at"
         lines += [f"{lead} {text.one_line(difference.path)}:", f"  - {before}", f"  + {after}"]
     lines += ["and in more places."] if len(found) > _SHOWN else []
-    return [*lines, _mending_rule(sent, near, found, lookup, options) if found else ""]
+    return [*lines, _matching_rule(sent, near, found, recordings) if found else ""]
 
 
-def explain(missing: NotFound, lookup: Lookup, options: Options, path: Path, root: Path, command: str) -> str:
-    sent, endpoint = missing.keyed, missing.keyed.endpoint
-    store = lookup.tiers.tier(sent.key)
-    where = shown_path(path) if store is lookup.file else f"the {kind_of(store)} store"
+def explain(query: Query, root: Path, command: str) -> str:
+    recordings, sent, endpoint = query.recordings, query.keyed, query.keyed.endpoint
+    store, in_file = recordings.store_for(sent.key), recordings.is_in_file(sent.key)
+    where = shown_path(recordings.path) if in_file else f"the {kind_of(store.cache)} store"
     is_llm = endpoint.known or endpoint.api.name != "other"
     target = text.one_line(("" if is_llm else endpoint.host) + endpoint.plain)
-    lines = [f"No recording matches {sent.request.method} {target} in {where}."]
-    if missing.expired:
-        age = age_s(missing.expired)
+    lines, ttl = [f"No recording matches {sent.request.method} {target} in {where}."], recordings.options.ttl
+    if query.expired:
+        age = age_s(query.expired)
         when = "at an unknown time" if age == float("inf") else f"{age:.0f} s ago"
-        lines.append(f"Its recording has expired: it was made {when}, and ttl is {options.ttl:g} s.")
-    elif missing.occurrence > 1 and lookup.tiers.get(sent.key) is not None:
-        count = next(
-            n for n in range(missing.occurrence - 1, 0, -1) if lookup.tiers.get(sent.key, n) is not None
-        )
+        lines.append(f"Its recording has expired: it was made {when}, and ttl is {ttl:g} s.")
+    elif query.occurrence > 1 and store.get(sent.key):
+        count = next(n for n in range(query.occurrence - 1, 0, -1) if store.get(sent.key, n))
         times = {1: "once", 2: "twice"}.get(count, f"{count} times")
-        lines.append(f"This request was recorded {times}, and has now been sent {missing.occurrence} times.")
+        lines.append(f"This request was recorded {times}, and has now been sent {query.occurrence} times.")
     else:
-        near = lookup.nearby(sent.key)
+        near = [one.keyed for one in recordings.candidates(store)]
         if near and (is_llm or any(keyed.endpoint.site == endpoint.site for keyed in near)):
-            lines += _nearest(sent, near, lookup, options)
-        if lookup.file and store is lookup.file:
-            lines += [] if lookup.file.exists else ["That cassette does not exist."]
-            if other := _neighbour(sent.key, path, root):
+            lines += _nearest(sent, near, recordings)
+        if in_file:
+            lines += [] if store.cache.exists else ["That cassette does not exist."]
+            if other := _neighbour(sent.key, recordings.path, root):
                 advice = "If the test was renamed, rename that file to match."
                 lines.append(f"{shown_path(other)} holds this call. {advice}")
-    lines += missing.remarks
+    if ttl and not query.expired and kind_of(store.cache) != "file":
+        lines.append(f"If it was recorded, it has expired: ttl is {ttl:g} s.")
+    lines += query.remarks
     if not is_llm:
         lines.append(f"To let calls to this host through unrecorded, set exclude_hosts=[{endpoint.host!r}].")
     return "\n".join([*filter(None, lines), f"If that is intended: {command}"])

@@ -7,38 +7,50 @@ if it is the same once it has lost the same things. Everything that the file did
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
-from cuemark.matching.keying import Keyed
+from cuemark.matching.recordings import Candidate
+from cuemark.matching.sources import Found, Query
 from cuemark.providers import keys
 from cuemark.wire import jsonio
-from cuemark.wire.messages import Recording
 
 UNKNOWN = "cuemark-unknown"
 HEADERS = "other-headers"
 ORDER = "property-order"
 
 
-class Imported:
-    def __init__(self, candidates: Iterable[tuple[Recording, Keyed]], key_headers: Collection[str]) -> None:
-        self._key_headers = key_headers
-        # By the headers that were kept, if not all were, and by whether names were sorted.
-        self._keys: dict[tuple[frozenset[str] | None, bool], set[str]] = {}
-        for recording, keyed in candidates:
-            if recording.request and (unknown := recording.request.headers.get(UNKNOWN)):
-                kept = frozenset(keyed.masked.headers) if HEADERS in unknown else None
-                self._keys.setdefault((kept, ORDER in unknown), set()).add(keyed.key)
+@dataclass(frozen=True, slots=True)
+class _Loss:
+    kept_headers: frozenset[str] | None  # None if all were kept
+    is_sorted: bool
 
-    def key_for(self, sent: Keyed) -> str | None:
-        """The key of the imported call that `sent` matches, if there is one."""
-        for (kept, is_sorted), held in self._keys.items():
+
+class Imported:
+    @staticmethod
+    def _keys_by_loss(candidates: Iterable[Candidate]) -> dict[_Loss, set[str]]:
+        found: dict[_Loss, set[str]] = {}
+        for one in candidates:
+            if one.recording.request and (unknown := one.recording.request.headers.get(UNKNOWN)):
+                kept = frozenset(one.keyed.masked.headers) if HEADERS in unknown else None
+                found.setdefault(_Loss(kept, ORDER in unknown), set()).add(one.keyed.key)
+        return found
+
+    _keys: dict[_Loss, set[str]] | None = None
+
+    def __call__(self, query: Query) -> Found | None:
+        recordings, sent = query.recordings, query.keyed
+        if not recordings.is_in_file(sent.key):
+            return None
+        if self._keys is None:
+            self._keys = self._keys_by_loss(recordings.candidates(recordings.store_for(sent.key)))
+        for loss, held in self._keys.items():
             request, document = sent.masked, sent.masked.json
-            if kept is not None:
+            if (kept := loss.kept_headers) is not None:
                 request = replace(request, headers={n: v for n, v in request.headers.items() if n in kept})
-            if is_sorted:
+            if loss.is_sorted:
                 document = jsonio.parse(jsonio.dump(document, sort=True))
-            key = keys.key_of(request, document, sent.endpoint, sent.tenant, self._key_headers)
+            key = keys.key_of(request, document, sent.endpoint, sent.tenant, recordings.options.key_headers)
             if key in held:
-                return key
+                return query.take(recordings.due(key), key, sent)
         return None

@@ -6,6 +6,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from cuemark.config.options import Options
 from cuemark.masking.redaction import Redactor
@@ -35,9 +36,12 @@ class Keying:
     def __init__(self, options: Options, calls: Sequence[Call] = ()) -> None:
         self._options = options
         self._calls = calls
-        self._redactor = Redactor(options.redact)
         self._learned: set[int] = set()
         self._first_open = self._searched = 0
+
+    @cached_property
+    def _redactor(self) -> Redactor:
+        return Redactor(self._options.redact)
 
     def redactor(self) -> Redactor:
         """The redactor, once it knows the secrets in the environment and in all calls so far."""
@@ -83,8 +87,9 @@ class Keying:
         kept = keys.keyed_headers(endpoint, clean.headers, (*self._options.key_headers, "content-type"))
         return replace(clean, headers=kept)
 
-    def sent(self, request: Request, endpoint: Endpoint, tenant: str) -> Keyed:
+    def sent(self, call: Call) -> Keyed:
         """Key a request as the app sent it."""
+        request, endpoint, tenant = call.request, call.endpoint, call.tenant
         redactor = self.redactor()
         clean = self._scrubbed(request, endpoint, redactor)
         if redactor.text(tenant) != tenant:  # a tenant may be named by its API key

@@ -1,6 +1,6 @@
 """The fallback to a similar prompt, after an exact miss.
 
-It never takes an answer from the request that was recorded, and never stands in for a request that
+It never takes an answer from the request that was recorded, and never answers a request that
 has a recording of its own, however stale or used up. A reworded request keeps to the recording
 that it first matched, and its repeats get that recording's repeats.
 """
@@ -9,20 +9,21 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from pathlib import Path
-from typing import Any
 
 from cuemark.config.options import Options
 from cuemark.errors import CassetteError
-from cuemark.matching import explain as diagnosis
+from cuemark.matching.explain import changes, scrubbed, shown_path
 from cuemark.matching.keying import Keyed, Keying
-from cuemark.matching.lookup import Lookup
-from cuemark.semantic.index import Index, make_matcher
+from cuemark.matching.recordings import Recordings
+from cuemark.matching.sources import Found, Query
+from cuemark.providers.keys import STREAM
+from cuemark.semantic.index import Index, SemanticCache, make_matcher
 from cuemark.semantic.prompts import Prompt, prompt_of
-from cuemark.store import access
 from cuemark.store.base import Kept
 from cuemark.wire import text
 from cuemark.wire.messages import Recording
@@ -30,10 +31,16 @@ from cuemark.wire.messages import Recording
 _SHOWN = 4
 
 # The indexes of each store, by matcher. They last as long as the store, so it is read only once.
-_indexes: dict[int, dict[Any, Index]] = {}
+_indexes: dict[int, dict[object, Index]] = {}
 
 
-def _indexes_of(store: Any) -> dict[Any, Index]:
+@dataclass(frozen=True, slots=True)
+class _Match:
+    key: str  # of the recording that answers
+    note: str
+
+
+def _indexes_of(store: object) -> dict[object, Index]:
     with suppress(TypeError):  # no weak reference can be made to it
         if id(store) not in _indexes:
             weakref.finalize(store, _indexes.pop, id(store), None)
@@ -55,32 +62,39 @@ def _shown(score: float) -> str:
     return f"{math.floor(score * 100 + 1e-9) / 100:.2f}"
 
 
-class Fallback:
-    """`test`, or without it `path`, names the cassette in the summary."""
+class Similar:
+    """A source. `notes` is told of each match, for the summary of the run."""
 
-    def __init__(self, lookup: Lookup, options: Options, test: str, path: Path) -> None:
-        self._lookup, self._options, self._test, self._path = lookup, options, test, path
-        self._matched: dict[str, tuple[str, str]] = {}  # by the key sent: the key that answers, and a note
-        self._ready: dict[int, Index] = {}
+    def __init__(self, recordings: Recordings, notes: list[str]) -> None:
+        self._recordings, self._options, self._notes = recordings, recordings.options, notes
+        self._matched: dict[str, _Match] = {}  # by the key sent
+        self._indexes: dict[int, Index] = {}
         self._caught_up: set[int] = set()
-        if options.semantic is not None:
+        if self._options.semantic is not None:
             # Made now, since an embedding matcher may have to download, and a replay refuses that.
-            self._matcher = make_matcher(options.matcher)
-            lookup.tiers.on_saved = self._saved
+            self._matcher = make_matcher(self._options.matcher)
 
-    def _index(self, store: Any) -> Index:
-        """The index of a store that is no `SemanticCache`."""
-        if id(store) not in self._ready:
+    def _semantic_cache(self, key: str) -> SemanticCache | None:
+        given = self._options.store[key.startswith(STREAM)] if self._options.store else None
+        return given if isinstance(given, SemanticCache) else None
+
+    def _index(self, key: str) -> Index:
+        if semantic := self._semantic_cache(key):
+            return semantic.index
+        store = self._recordings.store_for(key)
+        if id(store) not in self._indexes:
             index = Index(self._matcher)
-            if store is self._lookup.file:
+            if self._recordings.is_in_file(key):
                 self._read_by_options(index)
-                for recording, keyed in self._lookup.candidates:
-                    index.add(keyed.key, recording)
+                for one in self._recordings.candidates(store):
+                    index.add(one.keyed.key, one.recording)
             else:
-                given, indexes = self._options.matcher or "lexical", _indexes_of(store)
-                index = indexes.setdefault(given if isinstance(given, str) else type(given), index)
-            self._ready[id(store)] = index
-        return self._ready[id(store)]
+                given = self._options.matcher or "lexical"
+                index = _indexes_of(store.cache).setdefault(
+                    given if isinstance(given, str) else type(given), index
+                )
+            self._indexes[id(store)] = index
+        return self._indexes[id(store)]
 
     def _read_by_options(self, index: Index) -> None:
         options = self._options
@@ -92,19 +106,23 @@ class Fallback:
         )
         index.read_by(partial(_stored_prompt, Keying(options), options), rules)
 
-    def _saved(self, kept: Kept) -> None:
-        store = self._lookup.tiers.tier(kept.slot)
-        if not access.can_list(store):  # any other is read when needed
-            self._index(store).add(kept.slot, kept.recording)
+    def saved(self, new: Sequence[Kept]) -> None:
+        """A store that cannot list its keys is known only by what was saved to it."""
+        for one in new:
+            if self._semantic_cache(one.slot) or (
+                self._options.semantic is not None and not self._recordings.store_for(one.slot).can_list
+            ):
+                self._index(one.slot).add(one.slot, one.recording)
 
-    def find(self, sent: Keyed, occurrence: int, remarks: list[str]) -> Recording | None:
-        """The recording that stands in for `sent`. If there is none, `remarks` is told why."""
-        tiers = self._lookup.tiers
+    def __call__(self, query: Query) -> Found | None:
+        sent, occurrence = query.keyed, query.occurrence
+        if query.expired:
+            return None
         if occurrence == 1:
-            recording = self._first(sent, remarks)
-        elif sent.key in self._matched:
-            recording = tiers.get(self._matched[sent.key][0], occurrence)
-            if recording is None or not self._lookup.is_fresh(recording):
+            recording = self._first(sent, query.remarks)
+        elif match := self._matched.get(sent.key):
+            recording = self._recordings.store_for(match.key).get(match.key, occurrence)
+            if recording is None or not self._recordings.is_fresh(recording):
                 # Recording only this answer would not do: on replay it would be given first.
                 raise CassetteError(
                     f"This request has now been sent {occurrence} times, and the similar one that answers it "
@@ -112,23 +130,22 @@ class Fallback:
                 )
         else:
             return None
-        if recording is None:
-            return None
-        self._lookup.notes.append(self._matched[sent.key][1])
-        return tiers.borrow(recording)
+        if recording:
+            self._notes.append(self._matched[sent.key].note)
+        return query.take(recording, sent.key, sent, "similar")
 
     def _first(self, sent: Keyed, remarks: list[str]) -> Recording | None:
-        lookup = self._lookup
-        store, semantic = lookup.tiers.tier(sent.key), lookup.tiers.semantic(sent.key)
+        recordings = self._recordings
+        store, semantic = recordings.store_for(sent.key), self._semantic_cache(sent.key)
         threshold = semantic.threshold if semantic else self._options.semantic
         if threshold is None or (prompt := _prompt(sent, self._options)) is None:
             return None
-        index = semantic.index if semantic else self._index(store)
+        index = self._index(sent.key)
         with index.lock:
             if not semantic and self._matcher is self._options.matcher:
                 index.use(self._matcher)  # a fixture may make a new one for each test
             self._read_by_options(index)
-            if store is not lookup.file and id(index) not in self._caught_up:
+            if not recordings.is_in_file(sent.key) and id(index) not in self._caught_up:
                 self._caught_up.add(id(index))
                 index.catch_up(store)
             for key, score in index.ranked(prompt):
@@ -137,27 +154,27 @@ class Fallback:
                         f"The most similar prompt scores {_shown(score)}, under the threshold {threshold}."
                     )
                     return None
-                if (recording := lookup.tiers.get(key)) is None:
+                if (recording := store.get(key)) is None:
                     index.remove(key)
-                elif lookup.is_fresh(recording):
-                    self._matched[sent.key] = key, self._note(sent, index.calls[key], score)
+                elif recordings.is_fresh(recording):
+                    self._matched[sent.key] = _Match(key, self._note(sent, index.calls[key], score))
                     return recording
         remarks.append(
             "No recording is similar: only message text may differ, and for the shipped matchers "
             "not its numbers, names or negations."
         )
-        if not access.can_list(store):
+        if not store.can_list:
             remarks.append(
-                f"{type(store).__name__} has no keys(), so only what this process saved is compared."
+                f"{type(store.cache).__name__} has no keys(), so only what this process saved is compared."
             )
         return None
 
     def _note(self, sent: Keyed, recording: Recording, score: float) -> str:
-        keying = self._lookup.keying
-        stored = keying.stored(recording)
-        found = list(islice(diagnosis.changes(stored, sent, self._options), _SHOWN + 1)) if stored else []
-        lines = [f"Similar match, score {_shown(score)}, in {self._test or diagnosis.shown_path(self._path)}"]
+        recordings = self._recordings
+        stored = recordings.keying.stored(recording)
+        found = list(islice(changes(stored, sent, self._options), _SHOWN + 1)) if stored else []
+        lines = [f"Similar match, score {_shown(score)}, in {recordings.test or shown_path(recordings.path)}"]
         for difference in found[:_SHOWN]:
-            before, after = diagnosis.scrubbed(difference, keying.redactor().text).lines()
+            before, after = scrubbed(difference, recordings.keying.redactor().text).lines()
             lines += [f"  {text.one_line(difference.path)}:", f"    - {before}", f"    + {after}"]
         return "\n".join(lines + ["  and in more places."] * (len(found) > _SHOWN))

@@ -6,8 +6,7 @@ the URL by default, so the request in its file may be another.
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -16,26 +15,23 @@ import pytest
 from cuemark.config import run as settings
 from cuemark.config.options import Options
 from cuemark.engine import routing
-from cuemark.engine.cassette import Calls, Cassette
+from cuemark.engine.call_log import CallLog
+from cuemark.engine.session import Session
 from cuemark.foreign import dialects
 from cuemark.foreign.allowance import Allowance, PastLimit
-from cuemark.matching.keying import Keying
 from cuemark.providers import keys
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import resolve
 from cuemark.use import InUse
 from cuemark.wire import uploads
 
-_WATCHED = pytest.StashKey[Calls]()
+_WATCHED = pytest.StashKey[CallLog]()
 _PLUGIN = "cuemark-beside-vcr"
 
 
-class _Watched(Calls):
+class _Watched(CallLog):
     def __init__(self, theirs: Any, options: Options) -> None:
-        super().__init__(Path(theirs._path), [])
-        self._options = options
-        self._keying = Keying(options, self.calls)
-        self._lock = threading.RLock()
+        super().__init__(Path(theirs._path), options)
         # vcrpy has no hook for a replayed call. Every call that it records passes through
         # `_append_filtered_request` in version 10, and through `append` in versions 6 to 9.
         adding = "_append_filtered_request" if hasattr(theirs, "_append_filtered_request") else "append"
@@ -53,10 +49,6 @@ class _Watched(Calls):
         theirs.play_response = played
         setattr(theirs, adding, added)
 
-    def scrubber(self) -> Callable[[str], str]:
-        with self._lock:
-            return self._keying.redactor_for_messages().text
-
     def _note(self, sent: Any, answer: Any, *, replayed: bool) -> None:
         body = sent.body
         parts = {"method": sent.method, "uri": sent.uri, "headers": dict(sent.headers)}
@@ -67,7 +59,7 @@ class _Watched(Calls):
             exchange = dialects.exchange({"request": parts, "response": answer}, Allowance(0))
         except (*dialects.MALFORMED, PastLimit):
             return  # such as aiohttp's FormData; watching must not break the call
-        request, options = exchange.request, self._options
+        request, options = exchange.request, self.options
         endpoint, steady = resolve(request.url, options.providers), uploads.steady(request)
         if routing.role(request, endpoint, steady.json, options) != "capture":
             return
@@ -76,11 +68,10 @@ class _Watched(Calls):
         call = Call(key, endpoint, request, exchange.response, replayed, tenant, exchange.recorded_at)
         with self._lock:
             self.calls.append(call)
-        for observer in self.observers:
-            observer(call)
+        self._observe(call)
 
 
-def _keep(node: pytest.Item, calls: Calls) -> Calls:
+def _keep(node: pytest.Item, calls: CallLog) -> CallLog:
     node.stash[_WATCHED] = calls
     node.addfinalizer(lambda: node.stash.__delitem__(_WATCHED))  # a plugin may run the test again
     return calls
@@ -113,12 +104,12 @@ def prepare(config: pytest.Config) -> None:
         config.pluginmanager.register(_Early(), _PLUGIN)
 
 
-def watched(item: pytest.Item) -> Calls | None:
+def watched(item: pytest.Item) -> CallLog | None:
     """The calls of a running test, if it has asked for them."""
     return item.stash.get(_WATCHED, None)
 
 
-def watch(request: pytest.FixtureRequest) -> Calls:
+def watch(request: pytest.FixtureRequest) -> CallLog:
     """The calls of the running test."""
     __tracebackhide__ = True
     node = request.node
@@ -129,9 +120,10 @@ def watch(request: pytest.FixtureRequest) -> Calls:
         return found
     options = settings.current().resolve({})
     if theirs is None:  # --disable-recording: the calls are live
-        in_use = InUse(Cassette(node.path, options, live=True))
+        in_use = InUse(Session(node.path, options, live=True))
         request.addfinalizer(in_use.__exit__)
-        return _keep(node, in_use.__enter__())
+        in_use.__enter__()
+        return _keep(node, in_use.session)
     if not _is_vcrpys(theirs):
         pytest.fail(
             "This test has @pytest.mark.vcr, but neither pytest-recording nor pytest-vcr has opened a "

@@ -1,48 +1,77 @@
-"""Ending a test that waits for a thread or a task which a miss has killed."""
+"""Ending a test that waits for a thread or a task which a miss has killed.
+
+Queues, events, futures and semaphores all wait on a `threading.Condition`. So the test's thread notes
+which one it waits on, and is woken through that. An event loop has its tasks cancelled.
+"""
 
 from __future__ import annotations
 
-import signal
+import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 from cuemark.errors import CassetteMiss
+from cuemark.patching import Patches
 
 _GRACE_S = 5  # for a test that expects the miss, or is about to end anyway
 
 
 class Interruption:
-    """Raises `pending()` in the main thread, if there still is one a while after `arm`."""
+    """Raises `pending()` in the tests' thread, if there still is one a while after `arm`."""
 
     def __init__(self, pending: Callable[[], CassetteMiss | None]) -> None:
         self._pending = pending
+        self._thread = threading.get_ident()
         self._timer: threading.Timer | None = None
-        # Hardly anything uses SIGURG, and by default it is ignored.
-        self._is_ours = (
-            hasattr(signal, "SIGURG")
-            and threading.current_thread() is threading.main_thread()
-            and signal.getsignal(signal.SIGURG) == signal.SIG_DFL
-        )
-        if self._is_ours:
-            signal.signal(signal.SIGURG, self._raise)
+        self._is_due = False
+        self._waits_on: threading.Condition | None = None
+        self._patches = Patches()
+        self._patches.wrap(threading.Condition, "wait", self._wait)
 
-    def _raise(self, *signal_and_frame: object) -> None:
-        if self._timer and (miss := self._pending()):
+    def _wait(self, wait: Any, condition: threading.Condition, args: Any, kwargs: Any) -> Any:
+        if threading.get_ident() != self._thread:
+            return wait(*args, **kwargs)
+        self._waits_on = condition
+        try:
+            self._raise_if_due()
+            return wait(*args, **kwargs)
+        finally:
+            self._waits_on = None
+            self._raise_if_due()
+
+    def _raise_if_due(self) -> None:
+        if self._is_due and (miss := self._pending()):
+            self._is_due = False  # the test's cleanup may wait too
             raise miss
 
+    def _interrupt(self, loop: Any) -> None:
+        if not self._pending():
+            return
+        self._is_due = True
+        if condition := self._waits_on:
+            with condition:
+                condition.notify_all()
+        if loop:
+            with suppress(RuntimeError):  # it has been closed
+                for task in sys.modules["asyncio"].all_tasks(loop):
+                    loop.call_soon_threadsafe(task.cancel)
+
     def arm(self) -> None:
-        if self._is_ours and not (self._timer and self._timer.is_alive()):
-            self._timer = threading.Timer(
-                _GRACE_S, signal.pthread_kill, [threading.main_thread().ident, signal.SIGURG]
-            )
-            self._timer.daemon = True
-            self._timer.start()
+        if self._timer and self._timer.is_alive():
+            return
+        loop = None
+        with suppress(KeyError, RuntimeError):
+            loop = sys.modules["asyncio"].get_running_loop()
+        self._timer = threading.Timer(_GRACE_S, self._interrupt, [loop])
+        self._timer.daemon = True
+        self._timer.start()
 
     def disarm(self) -> None:
-        timer, self._timer = self._timer, None
+        timer, self._timer, self._is_due = self._timer, None, False
         if timer:
             timer.cancel()
 
     def close(self) -> None:
-        if self._is_ours:
-            signal.signal(signal.SIGURG, signal.SIG_DFL)
+        self._patches.undo()

@@ -28,7 +28,7 @@ from cuemark.store import disk
 from cuemark.wire.text import printable
 
 if TYPE_CHECKING:
-    from cuemark.engine.cassette import Cassette
+    from cuemark.engine.call_log import CallLog
     from cuemark.plugin.runner import Runner
 
 _OUTPUT = "cuemark-prune"
@@ -78,7 +78,7 @@ class Pruner:
     def _name(self, item: pytest.Item) -> str:
         return f"{self._relative(item.path)}::{naming.name_of(item)}"
 
-    def _note_opened(self, owner: str, cassette: Cassette) -> None:
+    def _note_opened(self, owner: str, cassette: CallLog) -> None:
         self._facts.opened.add(self._relative(cassette.path))
         self._facts.missed.update(miss.key for miss in cassette.misses if miss.key)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from cuemark.engine.cassette import Calls
+from cuemark.engine.call_log import CallLog
 from cuemark.errors import CassetteError, CassetteMiss, OptionError
 from cuemark.matching.explain import shown_path
 from cuemark.plugin import beside_vcr
@@ -34,7 +34,7 @@ class Reporter:
             raise pytest.UsageError(str(error)) from None
         runner.on_finish.append(lambda owner, cassette: self._add(owner, cassette, cassette.misses))
 
-    def _add(self, owner: str, cassette: Calls, misses: Sequence[CassetteMiss] = ()) -> None:
+    def _add(self, owner: str, cassette: CallLog, misses: Sequence[CassetteMiss] = ()) -> None:
         if not cassette.calls and not misses:
             return
         file = shown_path(cassette.path)

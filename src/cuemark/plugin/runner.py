@@ -7,18 +7,22 @@ teardown. It is saved only if all three phases passed. A miss fails the phase in
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from cuemark import portable
 from cuemark.config import options
-from cuemark.engine.cassette import Calls, Cassette
+from cuemark.config.started import started
+from cuemark.engine.call_log import CallLog
+from cuemark.engine.cassette import Cassette, log_of
+from cuemark.engine.session import Kind, Session
 from cuemark.errors import CassetteError, CassetteMiss, OptionError
+from cuemark.intercept import hooks
 from cuemark.plugin import configuration, naming
 from cuemark.plugin.failing import fail
 from cuemark.plugin.interruption import Interruption
@@ -49,28 +53,31 @@ class Runner:
         self.root = config.rootpath
         self.collected: list[pytest.Item] = []  # every cassette test, selected or not
         self.summary = Summary()
-        self.on_finish: list[Callable[[str, Cassette], None]] = []  # told the owner of each finished cassette
+        self.on_finish: list[Callable[[str, Session], None]] = []  # told the owner of each finished cassette
         self.run = configuration.from_flags(config.option, str(self.root))
         self.run.test, self.run.on_close = self._test_id, self._report
         self._config = config
         self._test: _Test | None = None
         self._fixtures: list[SharedFixture] = []  # those that are set up
+        # Not cached properties, which pytest 8.2 reads when it registers a plugin.
+        self._twins, self._users = cache(self._find_twins), cache(self._find_users)
         self._interruption = Interruption(self._unreported_miss)
         config.add_cleanup(self._interruption.close)
+        if len(started) == 1:  # not inside another pytest run
+            config.add_cleanup(hooks.uninstall)
 
     def _test_id(self) -> str:
         return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
 
-    def _report(self, cassette: Cassette, owner: str = "") -> None:
-        self.summary.add(cassette)
+    def _report(self, session: Session, owner: str = "") -> None:
+        self.summary.add(session)
         for listener in self.on_finish:
-            listener(owner or self._test_id(), cassette)
+            listener(owner or self._test_id(), session)
 
     def begin(self, item: pytest.Item) -> None:
         self._test = _Test(item)
 
-    @cached_property
-    def _twins(self) -> set[tuple[Path, str]]:
+    def _find_twins(self) -> set[tuple[Path, str]]:
         return naming.case_twins(self.collected)
 
     def path_of(self, item: pytest.Item) -> Path:
@@ -79,25 +86,33 @@ class Runner:
         if shared:
             return naming.shared_path(self.root, shared)
         name = naming.name_of(item)
-        ambiguous = (item.path, name.partition("[")[0]) in self._twins
+        ambiguous = (item.path, name.partition("[")[0]) in self._twins()
         return naming.folder_of(self.root, item.path) / naming.file_name(name, ambiguous=ambiguous)
 
     def _command(self, item: pytest.Item, mode: str) -> str:
-        source = os.path.relpath(item.path, self._config.invocation_params.dir)
+        source = portable.relative(item.path, self._config.invocation_params.dir)
         target = f"{source}::{item.nodeid.partition('::')[2]}"
-        return f"pytest {shlex.quote(target)} --cassette-record={mode}"
+        return f"pytest {portable.quoted(target)} --cassette-record={mode}"
 
-    def _cassette(
+    def _session(
         self,
         item: pytest.Item,
         path: Path,
         chosen: options.Options,
+        kind: Kind,
         test: str = "",
-        since: float | None = None,
-    ) -> Cassette:
+    ) -> Session:
         command, root = partial(self._command, item), self.root / naming.FOLDER
-        return Cassette(
-            path, chosen, test=test, command=command, root=root, live=self.run.disabled, since=since
+        since = self.run.started_at if kind == "fixture" else None
+        return Session(
+            path,
+            chosen,
+            kind=kind,
+            test=test,
+            command=command,
+            root=root,
+            live=self.run.disabled,
+            since=since,
         )
 
     def _configured(self, test: _Test) -> Mapping[str, Any]:
@@ -120,10 +135,11 @@ class Runner:
                 shared, marked = configuration.from_markers(item.iter_markers("cassette"))
                 chosen = self.run.resolve(marked, self._configured(test))
                 owner = naming.user_of(item) if shared else ""
-                in_use = InUse(self._cassette(item, self.path_of(item), chosen, owner))
+                in_use = InUse(self._session(item, self.path_of(item), chosen, "test", owner))
+                in_use.__enter__()
             except (CassetteError, OptionError) as error:
                 fail(error)
-            in_use.__enter__().on_miss = self._interruption.arm
+            in_use.session.on_miss = self._interruption.arm
             test.in_use = in_use
         return test.in_use.cassette
 
@@ -137,16 +153,15 @@ class Runner:
             self._test = _Test(request.node)
         return self._open(self._test)
 
-    def calls_for(self, request: pytest.FixtureRequest) -> Calls:
+    def calls_for(self, request: pytest.FixtureRequest) -> CallLog:
         """The calls of the running test, whether we or vcrpy answer them."""
         if request.node.get_closest_marker("vcr") and not request.node.get_closest_marker("cassette"):
             from cuemark.plugin.beside_vcr import watch
 
             return watch(request)
-        return self.cassette_for(request)
+        return log_of(self.cassette_for(request))
 
-    @cached_property
-    def _users(self) -> dict[str, list[pytest.Item]]:
+    def _find_users(self) -> dict[str, list[pytest.Item]]:
         users: dict[str, list[pytest.Item]] = {}
         for item in self.collected:
             for name in getattr(item, "fixturenames", ()):
@@ -168,7 +183,7 @@ class Runner:
             ):
                 self._open(test)
             return (yield)
-        users = [user for user in self._users.get(name, ()) if request.node in user.listchain()]
+        users = [user for user in self._users().get(name, ()) if request.node in user.listchain()]
         if not test and not users:
             return (yield)
 
@@ -180,7 +195,7 @@ class Runner:
             own = configuration.from_markers(item.iter_markers("cassette"))[1]
             scope = configuration.from_markers(request.node.iter_markers("cassette"))[1]
             marked = {**scope, **{option: own[option] for option in own.keys() - _NOT_INHERITED}}
-            make = partial(self._cassette, item, since=self.run.started_at)
+            make = partial(self._session, item, kind="fixture")
             report = partial(self._report, owner=f"fixture {name}")
             return (yield from fixture.set_up(self.root, self.run.resolve(marked, config), make, report))
         except (CassetteError, OptionError) as error:
@@ -263,16 +278,16 @@ class Runner:
             return
         self._test = _Test(test.item)  # a plugin may run the same test again
         if test.in_use:
-            cassette = test.in_use.cassette
+            session = test.in_use.session
             test.in_use.__exit__(not test.passed)
             self._interruption.disarm()
-            late = cassette.misses[test.reported :] if test.passed else []
+            late = session.misses[test.reported :] if test.passed else []
             try:
-                cassette.finish(passed=test.passed and test.ran, drop_unused=True)
+                session.finish(passed=test.passed and test.ran)
             except CassetteError as error:
                 fail(error)
             finally:
-                self._report(cassette, test.item.nodeid)
+                self._report(session, test.item.nodeid)
             if late:
                 fail(late[0])
 

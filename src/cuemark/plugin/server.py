@@ -9,7 +9,7 @@ import pytest
 from cuemark.engine.cassette import Cassette
 from cuemark.errors import CassetteError, OptionError
 from cuemark.plugin.failing import fail
-from cuemark.proxy.server import CassetteServer
+from cuemark.proxy.server import CassetteServer, session_of
 
 _MAX_NOTES = 5
 
@@ -21,7 +21,9 @@ def serve_for(request: pytest.FixtureRequest, cassette: Cassette) -> Iterator[Ca
     def note(did: str, details: str) -> None:
         if did in ("refused", "failed") and details not in noted and len(noted) < _MAX_NOTES:
             noted.add(details)
-            cassette.outcome.notes.append(f"The proxy of {request.node.nodeid} {did} a request: {details}")
+            session_of(cassette).outcome.notes.append(
+                f"The proxy of {request.node.nodeid} {did} a request: {details}"
+            )
 
     try:
         server = CassetteServer(cassette, log=note)

@@ -21,7 +21,7 @@ from typing import Any
 import pytest
 
 from cuemark.config.options import Options
-from cuemark.engine.cassette import Cassette
+from cuemark.engine.session import Session
 from cuemark.errors import CassetteMiss
 from cuemark.plugin import naming
 from cuemark.plugin.failing import fail
@@ -100,8 +100,8 @@ class SharedFixture:
         self,
         root: Path,
         options: Options,
-        make: Callable[[Path, Options], Cassette],
-        report: Callable[[Cassette], None],
+        make: Callable[[Path, Options], Session],
+        report: Callable[[Session], None],
     ) -> Generator[None, object, object]:
         """Wrap the setup of the fixture, and arrange the same for its teardown."""
         __tracebackhide__ = True
@@ -115,32 +115,32 @@ class SharedFixture:
             __tracebackhide__ = True
             if is_set_up:
                 in_use.__exit__()
-            if is_spared and any(call.replayed for call in cassette.calls):
-                cassette.outcome.notes.append(
+            if is_spared and any(call.replayed for call in session.calls):
+                session.outcome.notes.append(
                     f"{path.name} was replayed, as not all tests of its fixture were run."
                 )
             try:
                 with self._turn(path, options):
-                    cassette.finish(passed=is_set_up and self.has_passing_test, drop_unused=True)
+                    session.finish(passed=is_set_up and self.has_passing_test)
             finally:
-                report(cassette)
-            if is_set_up and cassette.misses:
-                fail(cassette.misses[0])
+                report(session)
+            if is_set_up and session.misses:
+                fail(session.misses[0])
 
         with self._turn(path, options) as is_shared:
-            cassette = make(path, options)
-            in_use = InUse(cassette)
+            session = make(path, options)
+            in_use = InUse(session)
             request.addfinalizer(finish)  # finalizers run last to first, so this follows the fixture's own
             try:
                 with in_use:
                     value = yield
             except (Exception, CassetteMiss):
-                if not cassette.misses:
+                if not session.misses:
                     raise
             if is_shared:
-                cassette.share()
-        if cassette.misses:
-            fail(cassette.misses[0], request)
+                session.share()
+        if session.misses:
+            fail(session.misses[0], request)
         is_set_up = True
         request.addfinalizer(in_use.__enter__)
         return value

@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from cuemark.engine.cassette import Cassette
+from cuemark.engine.session import Session
 from cuemark.wire.text import printable
 
 _MAX_UNUSED = 10
@@ -19,8 +19,8 @@ class Summary:
         self.unused: list[str] = []
         self.notes: list[str] = []
 
-    def add(self, cassette: Cassette) -> None:
-        outcome = cassette.outcome
+    def add(self, session: Session) -> None:
+        outcome = session.outcome
         self.counts.update(
             cassettes=1,
             replayed=outcome.replayed,
@@ -34,9 +34,9 @@ class Summary:
             from cuemark.matching.explain import shown_path
 
             if outcome.unused:
-                self.unused.append(f"{outcome.unused} unused in {shown_path(cassette.path)}")
+                self.unused.append(f"{outcome.unused} unused in {shown_path(session.path)}")
             if outcome.not_saved:
-                self.notes.append(f"Not saved: {shown_path(cassette.path)}: {outcome.not_saved}")
+                self.notes.append(f"Not saved: {shown_path(session.path)}: {outcome.not_saved}")
 
     def export(self) -> dict[str, Any]:
         return {"counts": dict(self.counts), "unused": self.unused, "notes": self.notes}

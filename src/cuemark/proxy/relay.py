@@ -16,10 +16,11 @@ from urllib.parse import urljoin, urlsplit
 import httpx2
 
 from cuemark.clock import realtime
-from cuemark.engine.cassette import Cassette
-from cuemark.engine.player import Broken, Playback
+from cuemark.engine.decisions import Pass, Play, Record, RecordThenPlay
+from cuemark.engine.player import Broken, Player
 from cuemark.engine.read_ahead import AsyncReadAhead
 from cuemark.engine.recorder import Recorder
+from cuemark.engine.session import Session
 from cuemark.errors import CassetteMiss
 from cuemark.intercept.httpx_ import classify
 from cuemark.providers.endpoints import resolve
@@ -55,12 +56,12 @@ def _client() -> httpx2.AsyncClient:
 class Relay:
     """`log` is told what became of each request: a word, and details that hold no secret."""
 
-    def __init__(self, cassette: Cassette, upstreams: Upstreams, log: Callable[[str, str], None]) -> None:
+    def __init__(self, session: Session, upstreams: Upstreams, log: Callable[[str, str], None]) -> None:
         self.access = access.Access()
         self.live: set[Recorder] = set()  # the calls being recorded now
-        self._cassette, self._upstreams, self._log = cassette, upstreams, log
+        self._session, self._upstreams, self._log = session, upstreams, log
         # Making one is slow: a replay seldom needs it, and a recorded offset must not include it.
-        self._client = None if cassette.options.record == "none" else _client()
+        self._client = None if session.options.record == "none" else _client()
 
     async def close(self) -> None:
         if self._client:
@@ -76,23 +77,23 @@ class Relay:
         url = self._upstreams.outward(incoming.url)
         if url is None:
             names = ", ".join(f"/{name}" for name in self._upstreams.bases)
-            path = one_line(self._cassette.scrub(incoming.url.partition("?")[0]))
+            path = one_line(self._session.scrub(incoming.url.partition("?")[0]))
             return self._refuse(child, 404, f"{path} is under no upstream. There are: {names}.")
         try:
             if incoming.headers.get("upgrade", "").lower() == "websocket":
-                raise self._cassette.miss("The proxy cannot record or replay a WebSocket.")
+                raise self._session.miss("The proxy cannot record or replay a WebSocket.")
             request = Request(incoming.method, url, _forwarded(incoming.headers), incoming.body)
             await self._serve(request, child)
         except CassetteMiss as miss:
             self._missed(child, miss)
         except Broken as broken:  # otherwise the unfinished reply drops the connection
             if broken.ending == "unreachable" and not child.has_head:
-                message = self._cassette.scrub(f"cuemark could not reach {urlsplit(url).netloc}: {broken}")
+                message = self._session.scrub(f"cuemark could not reach {urlsplit(url).netloc}: {broken}")
                 self._log("failed", message)
                 child.error(502, "unreachable", message)
         except Exception as error:  # in this thread it would go unseen
-            message = self._cassette.scrub(f"The proxy could not answer {incoming.method} {url}: {error!r}")
-            self._missed(child, self._cassette.miss(message))
+            message = self._session.scrub(f"The proxy could not answer {incoming.method} {url}: {error!r}")
+            self._missed(child, self._session.miss(message))
 
     def _refuse(self, child: Connection, status: int, message: str) -> None:
         self._log("refused", message)
@@ -104,32 +105,31 @@ class Relay:
             child.error(400, "miss", f"CassetteMiss: {miss}")
 
     async def _serve(self, request: Request, child: Connection) -> None:
-        decision = self._cassette.decide(request)
-        did = "replayed" if isinstance(decision, Playback) else "recording" if decision else "passing"
-        endpoint = resolve(request.url, self._cassette.options.providers)
+        decision = self._session.decide(request)
+        endpoint = resolve(request.url, self._session.options.providers)
+        did = {Play: "replayed", Pass: "passing"}.get(type(decision), "recording")
         self._log(did, f"{request.method} {endpoint.provider} {endpoint.path}")
-        if isinstance(decision, Playback):
-            return await self._play(decision, request, child)
-        if decision is None:
-            return await self._forward(None, request, child)
-        self.live.add(decision)
-        try:
-            await self._forward(decision, request, child)
-        finally:
-            self.live.remove(decision)
-        if decision.instead:
-            await self._play(decision.instead(), request, child)
+        match decision:
+            case Play(player):
+                await self._play(player, request, child)
+            case Pass():
+                await self._forward(None, request, child)
+            case Record(recorder):
+                await self._forward(recorder, request, child)
+            case RecordThenPlay(recorder, make_player):
+                await self._forward(recorder, request, None)
+                await self._play(make_player(), request, child)
 
-    async def _play(self, playback: Playback, request: Request, child: Connection) -> None:
-        response = playback.response
+    async def _play(self, player: Player, request: Request, child: Connection) -> None:
+        response = player.response
         was_left = response.ending in ("closed", "cancelled")
         if was_left:
-            playback.response = replace(response, ending="closed")  # so reading on is a miss at once
+            player.response = replace(response, ending="closed")  # so reading on is a miss at once
         leaves_at = realtime.now() + (response.end_ms or 0) / 1000 + _HANG_UP_GRACE_S
-        chunks = playback.achunks(None)
+        chunks = player.achunks(None)
         if response.status or not was_left:
-            await playback.await_head(None)
-            self._head(response.status, playback.headers(request.method), request, child)
+            await player.await_head(None)
+            self._head(response.status, player.headers(request.method), request, child)
             for _ in response.chunks:
                 await child.write(await anext(chunks, b""))
         if was_left:
@@ -152,8 +152,8 @@ class Relay:
         """Left as it is, a redirect would take the child past the cassette."""
         if path := self._upstreams.inward(url):
             return path
-        place = one_line(self._cassette.scrub(url.partition("?")[0]))
-        raise self._cassette.miss(
+        place = one_line(self._session.scrub(url.partition("?")[0]))
+        raise self._session.miss(
             f"The upstream redirects to {place}, which is under no upstream. "
             "Add one with --upstream or cassette_server.forward()."
         )
@@ -170,9 +170,10 @@ class Relay:
         )
         return await self._client.send(outgoing, stream=True)
 
-    async def _forward(self, recorder: Recorder | None, request: Request, child: Connection) -> None:
+    async def _forward(self, recorder: Recorder | None, request: Request, child: Connection | None) -> None:
+        """Without `child`, the response is only recorded."""
         response = reader = None
-        is_served = not (recorder and recorder.instead)
+        self.live.update([recorder] if recorder else [])
         try:
             response = await self._send(request)
             headers = [(name.lower(), value) for name, value in from_wire(response.headers.raw)]
@@ -181,12 +182,12 @@ class Relay:
             if recorder:
                 recorder.head(response.status_code, headers)
                 chunks = reader = AsyncReadAhead(chunks, recorder, partial(classify, httpx2))
-            if is_served:
+            if child:
                 self._head(response.status_code, headers, request, child)
             async for chunk in chunks:
-                if is_served:
+                if child:
                     await child.write(chunk)
-            if is_served:
+            if child:
                 child.end()
         except BaseException as error:
             if recorder:
@@ -195,6 +196,7 @@ class Relay:
                 raise Broken(classify(httpx2, error), str(error) or type(error).__name__) from None
             raise
         finally:
+            self.live.difference_update([recorder])
             with suppress(asyncio.CancelledError):  # a child that has its answer may hang up during this
                 if reader:
                     await reader.aclose()

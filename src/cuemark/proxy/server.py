@@ -10,11 +10,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
-from cuemark.engine.cassette import Cassette
+from cuemark.engine.cassette import Cassette, log_of
 from cuemark.engine.recorder import Recorder
+from cuemark.engine.session import Session
 from cuemark.errors import CassetteError, OptionError
-from cuemark.intercept import active
+from cuemark.intercept import ownership
 from cuemark.proxy.upstreams import Upstreams
+
+
+def session_of(cassette: Cassette) -> Session:
+    if not isinstance(log := log_of(cassette), Session):
+        raise CassetteError("A cassette from `load` answers no request. Open it with `use_cassette`.")
+    return log
 
 
 class CassetteServer:
@@ -27,7 +34,7 @@ class CassetteServer:
             from cuemark.proxy.relay import Relay
         except ImportError as error:
             raise CassetteError(f"The proxy needs {error.name}. Install cuemark's `serve` extra.") from None
-        self.cassette = cassette
+        self.cassette, self._session = cassette, session_of(cassette)
         if not 0 <= port <= 65535:
             raise OptionError(f"Cannot listen on port {port}: a port is from 0 to 65535.")
         try:
@@ -43,7 +50,7 @@ class CassetteServer:
             self._socket.close()
             raise
         self.url = self._upstreams.url
-        self._relay = Relay(cassette, self._upstreams, log)
+        self._relay = Relay(self._session, self._upstreams, log)
 
     def __repr__(self) -> str:
         return f"<CassetteServer {self.url} for {self.cassette.path}>"
@@ -80,7 +87,7 @@ class CassetteServer:
         self._relay.access.allow(origin)
 
     def __enter__(self) -> Self:
-        self.cassette.own_ports.add(self.port)
+        self._session.own_ports.add(self.port)
         self._loop, self._stopping = asyncio.SelectorEventLoop(), asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="cuemark-proxy", daemon=True)
         self._thread.start()  # the socket listens already, so there is nothing to wait for
@@ -89,10 +96,10 @@ class CassetteServer:
     def __exit__(self, *exception: object) -> None:
         self._loop.call_soon_threadsafe(self._stopping.set)
         self._thread.join()
-        self.cassette.own_ports.discard(self.port)
+        self._session.own_ports.discard(self.port)
 
     def _run(self) -> None:
-        active.sending.set(True)  # all that this thread sends has been decided on
+        ownership.sending.set(True)  # all that this thread sends has been decided on
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._serve())
 

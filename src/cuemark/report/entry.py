@@ -14,7 +14,7 @@ from functools import cache
 from itertools import pairwise
 from typing import Any, TypedDict
 
-from cuemark.engine.cassette import Calls
+from cuemark.engine.call_log import CallLog
 from cuemark.errors import CassetteMiss
 from cuemark.prompt_cache.audit.assertions import steps_of
 from cuemark.prompt_cache.audit.findings import Finding, Row
@@ -62,7 +62,7 @@ def dollars(amounts: Iterable[float | None]) -> float | None:
     return sum(known) if known else None
 
 
-def _cleaner(cassette: Calls) -> Clean:
+def _cleaner(cassette: CallLog) -> Clean:
     scrub = cassette.scrubber()
 
     @cache
@@ -112,7 +112,7 @@ def _finding(finding: Finding, call: Call, row: Row, clean: Clean) -> dict[str, 
     }
 
 
-def _paid(cassette: Calls, costs: list[float | None]) -> dict[str, float]:
+def _paid(cassette: CallLog, costs: list[float | None]) -> dict[str, float]:
     paid, seen = {}, Counter[str]()
     for call, cost in zip(cassette.calls, costs, strict=True):
         if cost is not None:
@@ -121,7 +121,7 @@ def _paid(cassette: Calls, costs: list[float | None]) -> dict[str, float]:
     return paid
 
 
-def entry_of(cassette: Calls, name: str, file: str = "", misses: Sequence[CassetteMiss] = ()) -> Entry:
+def entry_of(cassette: CallLog, name: str, file: str = "", misses: Sequence[CassetteMiss] = ()) -> Entry:
     clean, audit = _cleaner(cassette), cassette.prompt_cache
     rows, found = {row.call: row for row in audit.rows}, audit.findings
     lines = list(transcript.of_calls(cassette.calls, steps_of(audit)))

@@ -15,8 +15,8 @@ from cuemark.config import stores as choosing
 from cuemark.errors import CassetteError
 from cuemark.providers.endpoints import resolve
 from cuemark.semantic.prompts import Prompt, prompt_of
-from cuemark.store import access
-from cuemark.store.base import Cache, Stats, StreamCache, parse_slot
+from cuemark.store.adapters import adapt, set_plain
+from cuemark.store.base import Cache, Stats, Store, StreamCache, Wrapping, parse_slot, stats_of
 from cuemark.store.values import Value, storable
 from cuemark.wire.messages import Frame, Recording, Request, Response
 
@@ -119,15 +119,14 @@ class Index:
                 self._start_again(self.matcher)
                 self._rules = rules
 
-    def catch_up(self, store: Any) -> None:
+    def catch_up(self, store: Store) -> None:
         """Follow what others have added to `store` and what has gone from it, if it can list its keys."""
         with self.lock:
-            if (keys := access.first_slots(store)) is not None:
+            if store.can_list:
+                keys = store.first_slots()
                 for key in self._scope_of.keys() - set(keys):
                     self.remove(key)
-                for key, recording in access.peek(
-                    store, [k for k in keys if k not in self._scope_of]
-                ).items():
+                for key, recording in store.peek([k for k in keys if k not in self._scope_of]).items():
                     self.add(key, recording)
 
     def ranked(self, prompt: Prompt) -> Iterator[tuple[str, float]]:
@@ -143,7 +142,7 @@ class Index:
             yield best
 
 
-class SemanticCache:
+class SemanticCache(Wrapping):
     """`cache`, falling back after an exact miss to the most similar prompt that scores `threshold` or more.
 
     `matcher` is a `SemanticMatcher`, "lexical" or "embedding".
@@ -160,7 +159,7 @@ class SemanticCache:
             choosing.matcher(matcher)
         except ValueError as error:
             raise ValueError(f"Bad matcher: {error}") from None
-        self.cache: Any = cache
+        self.cache = cache
         self.threshold = threshold
         self.index = Index(make_matcher(matcher))
 
@@ -173,11 +172,11 @@ class SemanticCache:
             return None
         with self.index.lock:
             self.index.read_by(_as_stored, None)
-            self.index.catch_up(self.cache)
+            self.index.catch_up(store := adapt(self.cache))
             for key, score in self.index.ranked(prompt):
                 if not score >= self.threshold:
                     break
-                if recording := access.peek(self.cache, [key]).get(key):
+                if recording := store.peek([key]).get(key):
                     return Match(key, score, recording)
                 self.index.remove(key)
         return None
@@ -198,7 +197,7 @@ class SemanticCache:
 
     def set(self, key: str, response: Value, ttl: float = 0) -> None:
         recording = storable(key, response)
-        access.set_plain(self.cache, key, recording, ttl)
+        set_plain(self.cache, key, recording, ttl)
         self.index.add(key, recording)
 
     def set_stream(self, key: str, frames: Iterable[Frame], ttl: float = 0) -> None:
@@ -221,4 +220,4 @@ class SemanticCache:
     @property
     def stats(self) -> Stats:
         """Those of the wrapped store."""
-        return stats if isinstance(stats := getattr(self.cache, "stats", None), Stats) else Stats()
+        return stats_of(self.cache)

@@ -6,9 +6,9 @@ when a test sends the same request again, the later answers are in `key#2`, `key
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from cuemark.wire.messages import Frame, Recording
 
@@ -27,7 +27,8 @@ class Stats:
         return self.hits / (self.hits + self.misses) if self.hits else 0.0
 
 
-class Kept(NamedTuple):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Kept:
     """A recording that a run used, and its place in the store."""
 
     slot: str
@@ -54,16 +55,40 @@ class StreamCache(Protocol):
     def delete_stream(self, key: str) -> None: ...
 
 
-class Nowhere:
-    """The store of a run without cassettes. It never holds anything."""
+class Store(Protocol):
+    """A store as one cassette uses it. `adapters.adapt` makes one of whatever the user gave."""
 
-    def get(self, key: str) -> None: ...
-    def set(self, key: str, response: Recording) -> None: ...
-    def delete(self, key: str) -> None: ...
-    def clear(self) -> None: ...
-    def get_stream(self, key: str) -> None: ...
-    def set_stream(self, key: str, frames: Iterable[Frame], ttl: float = 0) -> None: ...
-    def delete_stream(self, key: str) -> None: ...
+    cache: Any  # what the user gave
+    can_list: bool
+
+    def get(self, key: str, occurrence: int = 1) -> Recording | None: ...
+
+    def save(self, kept: Sequence[Kept], dropped: Sequence[Recording], ttl: float) -> None: ...
+
+    def applies_ttl(self, key: str) -> bool:
+        """Whether it keeps no date for this key, and so lets the recording expire by itself."""
+
+    def ping(self) -> None:
+        """Fail now if it can tell that it is out of reach."""
+
+    def first_slots(self) -> list[str]:
+        """The keys that it holds, if it can list them."""
+
+    def own_keys(self, keys: Sequence[str]) -> list[str]:
+        """Those of `keys` that it knows to be this cassette's."""
+
+    def peek(self, keys: Iterable[str]) -> Mapping[str, Recording]:
+        """The first answers to `keys`, without counting them as look-ups."""
+
+
+class Wrapping:
+    """A cache that keeps its recordings in another one."""
+
+    cache: Any
+
+
+def stats_of(cache: object) -> Stats:
+    return stats if isinstance(stats := getattr(cache, "stats", None), Stats) else Stats()
 
 
 def kind_of(cache: object) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
 from cuemark.errors import CassetteError
@@ -11,10 +10,7 @@ from cuemark.store.file import CassetteFile
 
 
 def path_for(cassette: Path) -> Path:
-    from platformdirs import user_cache_dir
-
-    folder = os.environ.get("CUEMARK_CACHE_DIR") or user_cache_dir("cuemark")
-    return Path(folder, "unsaved", f"{disk.path_digest(cassette)}.json")
+    return disk.cache_folder() / "unsaved" / f"{disk.path_digest(cassette)}.json"
 
 
 def open_for(cassette: Path, test: str) -> CassetteFile:

@@ -1,34 +1,28 @@
-"""Playing a cassette that has faults, virtual time or a recorded clock."""
+"""Playing a cassette that has faults, virtual time, a recorded clock, or a retry to wait for."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NoReturn
 
 from cuemark.clock import backoff, patch, realtime, virtual
-from cuemark.config.options import Options
 from cuemark.engine import faults, recorded_clock
 from cuemark.engine.faults import Fault
 from cuemark.engine.injection import Injection, Overrun, Pending
-from cuemark.engine.player import Playback, Time
-from cuemark.matching.lookup import Lookup
+from cuemark.engine.player import Player, Time
+from cuemark.matching.recordings import Recordings
 from cuemark.providers.calls import Call
 from cuemark.wire import headers
 from cuemark.wire.messages import Response
-
-
-def _never_cut_short() -> NoReturn:
-    raise AssertionError("a made-up answer is whole")
 
 
 def _is_failure(response: Response) -> bool:
     return response.status >= 400 or response.is_broken
 
 
-class _Counted(Playback):
-    """A playback on either kind of time, which knows how far the app has read."""
+class _Counted(Player):
+    """A player on either kind of time, which knows how far the app has read."""
 
     def __init__(self, response: Response, scale: float, overrun: Overrun, time: Time) -> None:
         self._time, self.served = time, 0
@@ -43,20 +37,21 @@ class _Counted(Playback):
             yield step
 
 
-class Direction:
+class TimeAndFaults:
     """`scale` is real seconds for each recorded second, and 1 in virtual time."""
 
-    def __init__(self, options: Options, lookup: Lookup, scale: float) -> None:
+    def __init__(self, recordings: Recordings, scale: float) -> None:
+        options, self._keying = recordings.options, recordings.keying
         self._options, self._scale, self._lock = options, scale, threading.RLock()
         self._is_virtual = options.replay == "virtual"
-        self._injection = Injection(lookup)
+        self._injection = Injection(self._keying)
         self._claims: dict[Call, Pending] = {}
         self._showing = patch.Showing(moves=self._is_virtual)
         self._needs_clocks = self._is_virtual or options.clock == "recorded"
         self._is_showing = False
         self.moment = None
         if options.clock == "recorded":
-            moment = recorded_clock.choose(lookup, options)
+            moment = recorded_clock.choose(recordings)
             self.moment = moment.isoformat(timespec="microseconds")
             self._showing.moment_us = round(moment.timestamp() * 10**6)
             self._showing.utc_offset_s = int(offset.total_seconds()) if (offset := moment.utcoffset()) else 0
@@ -67,6 +62,7 @@ class Direction:
             patch.show(self._showing)
 
     def close(self) -> list[str]:
+        """Returns the reasons, if any, for which the test must fail."""
         backoff.release(self)
         if self._is_showing:
             self._is_showing = False
@@ -77,22 +73,33 @@ class Direction:
         with self._lock:
             self._injection.add(fault)
         if fault.kind != "rechunk" and self._options.replay != "paced":
-            self._needs_clocks = True  # for the stall or the back-off
-            self.open()
+            self._show_clocks()  # for the stall or the back-off
 
-    def preempt(self, call: Call) -> Playback | None:
+    def _show_clocks(self) -> None:
+        self._needs_clocks = True
+        self.open()
+
+    def expect_retry(self) -> None:
+        """The call that is being replayed failed, and was sent again."""
+        if self._options.replay == "burst":
+            self._show_clocks()
+            self._expect_backoff(lambda: True)
+
+    def preempt(self, call: Call) -> Player | None:
+        """An answer that takes the place of `call`'s own, which is then neither used up nor recorded."""
         backoff.moved_on()
         with self._lock:
             if pending := self._injection.claim(call):
                 if (answer := pending.fault.answer(call.endpoint)) is not None:
-                    call.key, call.response, call.replayed = self._injection.keyed(call).key, answer, True
+                    call.key, call.response, call.replayed = self._keying.sent(call).key, answer, True
                     self._expect_backoff(lambda: True)
-                    return Playback(answer, 0, _never_cut_short)
+                    return Player(answer)
                 self._claims[call] = pending
             overrun = self._injection.answer_again(call)
             return overrun and self.play(call, overrun)
 
     def alters(self, call: Call) -> bool:
+        """Whether a live `call` must be recorded whole first, and then be given to `play`."""
         virtual.hold_until(lambda: call.response.end_ms is not None)
         # A stopped clock must move by the same gaps now as on replay, or later prompts would differ.
         return call in self._claims or (self._is_virtual and self.moment is not None)
@@ -103,11 +110,10 @@ class Direction:
 
     def _playback(self, response: Response, overrun: Overrun, *, stalls: bool = False) -> _Counted:
         if self._is_virtual or (stalls and self._options.replay != "paced"):
-            virtual.begin_call()
             return _Counted(response, 1, overrun, virtual.unrepeated if _is_failure(response) else virtual)
         return _Counted(response, self._scale, overrun, realtime)
 
-    def play(self, call: Call, overrun: Overrun) -> Playback:
+    def play(self, call: Call, overrun: Overrun) -> Player:
         with self._lock:
             good = call.response
             if not call.replayed:  # its headers still describe the live connection
@@ -121,20 +127,20 @@ class Direction:
                     return self._spoiled(call, good, pending.fault, overrun)
                 except faults.Misfit as misfit:
                     self._injection.misfired(pending.fault, str(misfit))
-            playback = self._playback(good, overrun)
+            player = self._playback(good, overrun)
             if self._is_virtual and _is_failure(good):
-                self._expect_backoff(lambda: good.status >= 400 or playback.served == len(good.chunks))
-            return playback
+                self._expect_backoff(lambda: good.status >= 400 or player.served == len(good.chunks))
+            return player
 
-    def _spoiled(self, call: Call, good: Response, fault: Fault, overrun: Overrun) -> Playback:
+    def _spoiled(self, call: Call, good: Response, fault: Fault, overrun: Overrun) -> Player:
         at, stalls = fault.position(call.endpoint, good), fault.kind == "stall"
         spoiled = fault.applied(call.endpoint, faults.retimed(good, self._scale) if stalls else good, at)
-        playback = self._playback(spoiled, overrun, stalls=stalls)
+        player = self._playback(spoiled, overrun, stalls=stalls)
         if fault.kind != "rechunk":
             # The app learns of an error event by reading it, and of any other fault by asking for more.
             last = (at or 0) + (fault.kind == "stream_error")
-            self._expect_backoff(lambda: playback.served == last if stalls else playback.served >= last)
+            self._expect_backoff(lambda: player.served == last if stalls else player.served >= last)
             call.response = spoiled
         # An app that waits a stall out has had its answer.
-        self._injection.hold(call, good, overrun, lambda: stalls and playback.served > (at or 0))
-        return playback
+        self._injection.hold(call, good, overrun, lambda: stalls and player.served > (at or 0))
+        return player

@@ -1,0 +1,56 @@
+"""The calls of a test or a file, whoever answered them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cuemark.config.options import Options
+from cuemark.errors import CassetteError, CassetteMiss
+from cuemark.matching.keying import Keying
+from cuemark.providers.calls import Call
+from cuemark.store.base import Stats
+
+if TYPE_CHECKING:
+    from cuemark.engine.faults import Fault
+    from cuemark.prompt_cache.audit.assertions import PromptCache
+
+
+class CallLog:
+    def __init__(self, path: Path, options: Options) -> None:
+        self.path, self.options = path, options
+        self.calls: list[Call] = []
+        self.misses: list[CassetteMiss] = []
+        self.observers: list[Callable[[Call], None]] = []  # told of each call once its answer is known
+        self._keying = Keying(options, self.calls)
+        self._lock = threading.RLock()
+        self._prompt_cache: PromptCache | None = None
+
+    @property
+    def stats(self) -> Stats:
+        return Stats(size=len(self.calls))
+
+    def inject(self, fault: Fault) -> None:
+        raise CassetteError("This cassette is not in use, so no call will meet the fault.")
+
+    def scrubber(self) -> Callable[[str], str]:
+        """A function that takes out of a text the secrets of the calls so far."""
+        with self._lock:
+            return self._keying.redactor_for_messages().text
+
+    def scrub(self, message: str) -> str:
+        return self.scrubber()(message)
+
+    def _observe(self, call: Call) -> None:
+        for observer in self.observers:
+            observer(call)
+
+    @property
+    def prompt_cache(self) -> PromptCache:
+        from cuemark.prompt_cache.audit.assertions import PromptCache
+
+        if self._prompt_cache is None:
+            self._prompt_cache = PromptCache(self.calls, scrub=self.scrub)
+        return self._prompt_cache

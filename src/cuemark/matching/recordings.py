@@ -1,0 +1,126 @@
+"""The recordings that one cassette can reach, and how many of each it has used.
+
+Streams go to one store and plain responses to another. Either may be the cassette's own file.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+from cuemark.clock import real
+from cuemark.config.options import Options
+from cuemark.config.run import current
+from cuemark.matching.keying import Keyed, Keying
+from cuemark.providers.keys import STREAM
+from cuemark.store import unsaved
+from cuemark.store.adapters import FileStore, adapt
+from cuemark.store.base import Kept, Store, Wrapping
+from cuemark.store.file import CassetteFile
+from cuemark.wire.messages import Recording
+
+_MAX_SAMPLE = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """A stored recording, with its request keyed by today's options."""
+
+    recording: Recording
+    keyed: Keyed
+
+
+def age_s(recording: Recording) -> float:
+    """Infinite if the recording does not say when it was made."""
+    moment = real.moment(recording.recorded_at)
+    return real.wall() - moment.timestamp() if moment else float("inf")
+
+
+def _user(path: Path, test: str) -> str:
+    """A name for a cassette that is the same in every checkout."""
+    if test:
+        return f"{test} {path.name}"
+    root = current().root or Path.cwd()
+    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+
+class Recordings:
+    """What was recorded after `since` belongs to the same run, so `all` neither repeats nor drops it."""
+
+    def __init__(self, path: Path, test: str, options: Options, keying: Keying, since: float | None) -> None:
+        self.path, self.test, self.options, self.keying, self.since = path, test, options, keying, since
+        self.used: dict[str, int] = {}  # how often each key has been sent
+        self.file: CassetteFile | None = None
+        self._candidates: dict[int, list[Candidate]] = {}
+        self._rekeyed: dict[int, Keyed] | None = None
+        plain, streams = options.store or (None, None)
+        self._plain = self._open(plain)
+        self._streams = self._plain if streams is plain else self._open(streams)
+
+    def _open(self, given: object) -> Store:
+        if given is not None:
+            cache = given.cache if isinstance(given, Wrapping) else given
+            return adapt(cache, partial(_user, self.path, self.test))
+        self.file = CassetteFile(self.path, test=self.test)
+        return FileStore(self.file, is_own=True)
+
+    @property
+    def stores(self) -> list[Store]:
+        return [self._plain] if self._plain is self._streams else [self._plain, self._streams]
+
+    @cached_property
+    def unsaved(self) -> CassetteFile:
+        return unsaved.open_for(self.path, self.test)
+
+    def store_for(self, key: str) -> Store:
+        return self._streams if key.startswith(STREAM) else self._plain
+
+    def is_in_file(self, key: str) -> bool:
+        return self.store_for(key).cache is self.file
+
+    def occurrence(self, key: str) -> int:
+        """Which answer to `key` is due: the nth time that a request is sent, it gets the nth."""
+        return self.used.get(key, 0) + 1
+
+    def due(self, key: str) -> Recording | None:
+        return self.store_for(key).get(key, self.occurrence(key))
+
+    def is_fresh(self, recording: Recording) -> bool:
+        ttl, key = self.options.ttl, recording.key
+        return not ttl or age_s(recording) <= ttl or self.store_for(key).applies_ttl(key)
+
+    def is_of_this_run(self, recording: Recording) -> bool:
+        return self.since is not None and age_s(recording) <= real.wall() - self.since
+
+    def candidates(self, store: Store) -> list[Candidate]:
+        """All of the file. Of another store, the cassette's own recordings, or else all if they are few."""
+        if id(store) not in self._candidates:
+            if self.file and store.cache is self.file:
+                held = self.file.recordings()
+            else:
+                names = store.first_slots()
+                names = store.own_keys(names) or (names if len(names) <= _MAX_SAMPLE else [])
+                held = sorted(store.peek(names).values(), key=lambda recording: recording.recorded_at or "")
+            self._candidates[id(store)] = [
+                Candidate(recording, keyed) for recording in held if (keyed := self.keying.stored(recording))
+            ]
+        return self._candidates[id(store)]
+
+    def rekey(self) -> None:
+        """Find the file's calls also by the keys that today's options give them."""
+        if self.file and self._rekeyed is None:
+            store = next(store for store in self.stores if store.cache is self.file)
+            self._rekeyed = fresh = {id(one.recording): one.keyed for one in self.candidates(store)}
+            self.file.rekey(lambda recording: fresh.get(id(recording), recording).key)
+
+    def keyed(self, recording: Recording) -> Keyed | None:
+        return (self._rekeyed or {}).get(id(recording)) or self.keying.stored(recording)
+
+    def save(self, kept: Sequence[Kept], dropped: Sequence[Recording]) -> None:
+        for store in self.stores:
+            share = [one for one in kept if self.store_for(one.slot) is store]
+            gone = [recording for recording in dropped if self.store_for(recording.key) is store]
+            if share or gone:
+                store.save(share, gone, self.options.ttl)

@@ -1,0 +1,111 @@
+"""The places in which the answer to a request may be found. Each is a function of a `Query`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, count, islice, takewhile
+from typing import Literal
+
+from cuemark.masking import volatile
+from cuemark.matching.keying import Keyed
+from cuemark.matching.recordings import Recordings
+from cuemark.providers import keys
+from cuemark.providers.calls import Call
+from cuemark.store.base import slot
+from cuemark.wire.messages import Recording, Request, Response
+
+# "unsaved": the store does not have it under this key yet. "similar": it was made for another request.
+Origin = Literal["store", "unsaved", "similar"]
+
+
+@dataclass(slots=True)
+class Found:
+    key: str
+    recording: Recording
+    response: Response  # the recording's, with this run's volatile values
+    origin: Origin
+
+
+class Query:
+    """One request on its way through the sources. `steady` is the request without upload boundaries."""
+
+    def __init__(self, recordings: Recordings, call: Call, steady: Request, document: object) -> None:
+        self.recordings, self.call, self.steady, self.document = recordings, call, steady, document
+        self.expired: Recording | None = None
+        self.remarks: list[str] = []  # lines for the message of a miss
+        self._keyed: Keyed | None = None
+
+    @property
+    def keyed(self) -> Keyed:
+        """The request without its secrets. That costs more than a whole replay, so it is done on demand."""
+        if self._keyed is None:
+            self._keyed = self.recordings.keying.sent(self.call)
+        return self._keyed
+
+    @property
+    def occurrence(self) -> int:
+        return self.recordings.occurrence(self.keyed.key)
+
+    def take(
+        self, recording: Recording | None, key: str, keyed: Keyed | None, origin: Origin = "store"
+    ) -> Found | None:
+        """`recording` as the answer, unless it is missing or too old."""
+        recordings = self.recordings
+        if recording is None:
+            return None
+        if not recordings.is_fresh(recording):
+            self.expired = recording if origin == "store" else self.expired
+            return None
+        response = recording.response
+        if keyed and keyed.volatile_values and (stored := recordings.keyed(recording)):
+            response = volatile.echo(response, stored.volatile_values, keyed.volatile_values)
+        return Found(key, recording, response, origin)
+
+
+Source = Callable[[Query], Found | None]
+
+
+def as_sent(query: Query) -> Found | None:
+    """Most requests have no secret in what counts, and so match with no scrubbing."""
+    recordings, call, keyed = query.recordings, query.call, None
+    options = recordings.options
+    if options.volatile:
+        recordings.rekey()
+        keyed = recordings.keying.keyed(query.steady, call.endpoint, call.tenant, options.volatile)
+        key = keyed.key
+    else:
+        key = keys.key_of(query.steady, query.document, call.endpoint, call.tenant, options.key_headers)
+    return query.take(recordings.due(key), key, keyed)
+
+
+def scrubbed(query: Query) -> Found | None:
+    query.recordings.rekey()
+    return query.take(query.recordings.due(query.keyed.key), query.keyed.key, query.keyed)
+
+
+def before_the_rules(query: Query) -> Found | None:
+    """A store's answer under a key from before today's `volatile` rules. A recording run saves it anew."""
+    recordings, key = query.recordings, query.keyed.key
+    store = recordings.store_for(key)
+    if recordings.is_in_file(key) or store.get(key):
+        return None
+    old_keys = [one.recording.key for one in recordings.candidates(store) if one.keyed.key == key]
+    answers = chain.from_iterable(takewhile(bool, map(partial(store.get, old), count(1))) for old in old_keys)
+    found = next(islice(answers, query.occurrence - 1, None), None)
+    return query.take(found and replace(found, key=key), key, query.keyed, "unsaved")
+
+
+def unsaved(query: Query) -> Found | None:
+    key = query.keyed.key
+    return query.take(query.recordings.unsaved.get(slot(key, query.occurrence)), key, query.keyed, "unsaved")
+
+
+def of_this_run(query: Query) -> Found | None:
+    """`all` asks the provider again, but once for each run."""
+    recordings, key = query.recordings, query.keyed.key
+    if (recording := recordings.due(key)) and recordings.is_of_this_run(recording):
+        return query.take(recording, key, query.keyed)
+    found = unsaved(query)
+    return found if found and recordings.is_of_this_run(found.recording) else None

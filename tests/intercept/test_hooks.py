@@ -1,0 +1,72 @@
+"""Our patches beside other libraries', and libraries that we cannot patch."""
+
+import subprocess
+import sys
+from textwrap import dedent
+
+import pytest
+
+from cuemark.patching import Patches
+
+
+def run_python(folder, source):
+    done = subprocess.run([sys.executable, "-c", dedent(source)], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_undoing_leaves_a_later_patch_in_place():
+    class Client:
+        def send(self):
+            return "real"
+
+    patches = Patches()
+    patches.wrap(Client, "send", lambda original, instance, args, kwargs: f"ours {original()}")
+    below = Client.send
+    Client.send = lambda self: f"theirs {below(self)}"
+    assert Client().send() == "theirs ours real"
+    patches.undo()
+    assert Client().send() == "theirs real"
+
+
+def test_a_pytest_run_leaves_every_library_as_it_was(tmp_path):
+    (tmp_path / "test_it.py").write_text("def test_it(cassette): pass")
+    run_python(
+        tmp_path,
+        """
+        import aiohttp, asyncio, concurrent.futures, httpcore, httpx, os, pytest, socket, ssl, threading
+        import urllib.request, urllib3
+        owners = [
+            aiohttp.BaseConnector, aiohttp.ClientRequest, aiohttp.ClientResponse, asyncio.BaseEventLoop,
+            concurrent.futures.ThreadPoolExecutor, httpcore.ConnectionPool, httpx.HTTPTransport,
+            type(os.environ), socket, socket.socket, ssl.SSLContext, ssl.SSLSocket, threading.Condition,
+            threading.Thread, urllib.request.AbstractHTTPHandler, urllib3.HTTPConnectionPool,
+        ]
+        def state():
+            return [{n: id(v) for n, v in vars(owner).items() if callable(v)} for owner in owners]
+        before = state()
+        os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+        assert pytest.main(["-p", "cuemark"]) == 0
+        assert state() == before
+        """,
+    )
+
+
+@pytest.mark.parametrize("first", [True, False], ids=["imported-before", "imported-inside"])
+@pytest.mark.parametrize(
+    ("version", "said"), [("1.25.11", "needs urllib3 1.26 or later"), ("9.0", "not as cuemark expects")]
+)
+def test_an_unsupported_version_is_an_error(tmp_path, first, version, said):
+    (tmp_path / "urllib3.py").write_text(f"__version__ = {version!r}")
+    printed = run_python(
+        tmp_path,
+        f"""
+        import cuemark{", urllib3" * first}
+        try:
+            with cuemark.use_cassette("c.json"):
+                import urllib3
+        except cuemark.CassetteError as error:
+            print(error)
+        """,
+    )
+    assert f"cannot intercept urllib3 {version}" in printed and said in printed
