@@ -40,7 +40,7 @@ class _Loaded(CallLog):
 
     def scrubber(self) -> Callable[[str], str]:
         """Stored bodies have lost their secret fields. Only a rule of the user's can be newer than that."""
-        return super().scrubber() if self.options.redact.fields else self._keying.redactor().text
+        return super().scrubber() if self.options.redact.fields else self._keying.secrets.redactor().text
 
     @property
     def stats(self) -> Stats:
@@ -67,7 +67,7 @@ def role_of(call: Call, options: Options) -> routing.Role:
 
 def redactor_of(keying: Keying, calls: list[Call]) -> Redactor:
     """The redactor, once it also knows the secrets in the bodies of `calls`."""
-    redactor = keying.redactor()
+    redactor = keying.secrets.redactor()
     for call in calls:
         llm = llm_calls.has_model_content(call.request, call.endpoint)
         redactor.request(call.request, llm=llm)

@@ -38,7 +38,7 @@ class CallLog:
     def scrubber(self) -> Callable[[str], str]:
         """A function that takes out of a text the secrets of the calls so far."""
         with self._lock:
-            return self._keying.redactor_for_messages().text
+            return self._keying.secrets.redactor_for_messages().text
 
     def scrub(self, message: str) -> str:
         return self.scrubber()(message)

@@ -183,7 +183,7 @@ class Session(CallLog):
 
     def _replay(self, call: Call, found: Found) -> Play:
         call.key, call.response, call.replayed = found.key, found.response, True
-        call.recorded_at = found.recording.recorded_at
+        call.recorded_at, call.context = found.recording.recorded_at, found.recording.context
         self.calls.append(call)
         self._uses.append(Use(call=call, origin=found.origin, recording=found.recording))
         self.outcome.replayed += 1

@@ -5,13 +5,14 @@ from __future__ import annotations
 import base64
 import json
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, get_args
 
 import orjson
 
 from cuemark.wire import eventstream, jsonio
 from cuemark.wire.headers import grouped
-from cuemark.wire.messages import Ending, Framing, Recording, Request, Response
+from cuemark.wire.messages import USUAL, Context, Ending, Framing, Recording, Request, Response
 from cuemark.wire.text import as_utf8, common_ends
 
 Entry = dict[str, Any]
@@ -120,10 +121,41 @@ def _chunks(part: Entry, framing: str) -> list[bytes]:
     ]
 
 
+def _encode_context(context: Context) -> Entry:
+    given = _given(sender=context.sender, delay_ms=context.delay_ms or None, via=context.via)
+    if context.credentials is not None:
+        given["credentials"] = " ".join(context.credentials)
+    return given | ({} if context.format == USUAL.format else {"format": context.format})
+
+
+def context_of(entry: Entry) -> Context:
+    names = entry.get("credentials")
+    return _context(
+        entry.get("format", USUAL.format),
+        entry.get("sender", ""),
+        entry.get("delay_ms", 0),
+        entry.get("via", ""),
+        names,
+    )
+
+
+@lru_cache(maxsize=256)  # most calls of a suite have the same
+def _context(format: int, sender: str, delay_ms: float, via: str, names: str | None) -> Context:
+    credentials = None if names is None else tuple(names.split())
+    return Context(
+        format=int(format),
+        sender=str(sender),
+        delay_ms=float(delay_ms),
+        via=str(via),
+        credentials=credentials,
+    )
+
+
 def encode(recording: Recording) -> Entry:
     entry: Entry = {"key": recording.key} | _given(
         provider=recording.provider, tenant=recording.tenant, recorded_at=recording.recorded_at
     )
+    entry |= _encode_context(recording.context)
     if request := recording.request:
         value = _document(request.body)
         body = _opaque(request.body) if value is None else {"json": value}
@@ -194,4 +226,5 @@ def decode(entry: Entry, request: Callable[[], Request] | None = None) -> Record
         str(entry.get("provider", "")),
         str(entry.get("tenant", "")),
         recorded_at and str(recorded_at),
+        context_of(entry),
     )

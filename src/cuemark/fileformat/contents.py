@@ -117,9 +117,7 @@ def render(rows: Iterable[Row]) -> bytes:
     history, entries = repeats.History(), []
     for row in rows:
         head = {
-            name: row.entry[name]
-            for name in ("key", "provider", "tenant", "recorded_at", "expires_at")
-            if name in row.entry
+            name: value for name, value in row.entry.items() if name not in ("tests", "request", "response")
         }
         tail = {"tests": row.tests, "request": _written(row, history)}
         entries.append(

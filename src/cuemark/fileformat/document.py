@@ -16,10 +16,10 @@ from cuemark.errors import CassetteError
 from cuemark.fileformat import key_order
 from cuemark.fileformat.call import MALFORMED, Entry
 
-VERSION = 1
+VERSION = 2
 MAX_FILE_BYTES = 1 << 30
 # Every JSON formatter changes this line, so it shows whether the file was reformatted.
-_FIRST_LINE = b'{"cuemark": %d, "calls": [' % VERSION
+_FIRST_LINE = b'{"cuemark": %d, "calls": ['
 _CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.M)
 _REMEDY = " Restore it from version control, or delete it and record again."
 
@@ -80,16 +80,16 @@ def parse(data: bytes, path: Path) -> list[Entry]:
         raise _foreign(path)
     if type(document["cuemark"]) not in (int, float):
         raise damaged(path, "its format version is not a number")
-    if document["cuemark"] != VERSION:
+    if document["cuemark"] not in (1, VERSION):
         raise CassetteError(
-            f"{path} has format version {document['cuemark']!r}, and this cuemark reads version {VERSION}. "
+            f"{path} has format version {document['cuemark']!r}, and this cuemark reads up to {VERSION}. "
             "Upgrade cuemark.",
             path=path,
         )
     entries = document.get("calls")
     if type(entries) is not list:
         raise damaged(path, 'it has no list of "calls"')
-    reformatted = not data.startswith(_FIRST_LINE + b"\n")
+    reformatted = not data.startswith(_FIRST_LINE % document["cuemark"] + b"\n")
     for number, entry in enumerate(entries):
         if (
             type(entry) is not dict
@@ -98,6 +98,8 @@ def parse(data: bytes, path: Path) -> list[Entry]:
             or type(entry.get("tests", [])) is not list
         ):
             raise damaged(path, f"call {number} lacks its key or its response, or is malformed")
+        if document["cuemark"] == 1:
+            entry["format"] = 1
         if reformatted and "order" in entry:
             try:
                 bodies = key_order.restore(_bodies(entry), entry["order"])
@@ -136,4 +138,4 @@ def _render_call(entry: Entry) -> bytes:
 
 
 def render(entries: Sequence[Entry]) -> bytes:
-    return b"%s\n%s\n]}\n" % (_FIRST_LINE, b",\n".join(map(_render_call, entries)))
+    return b"%s\n%s\n]}\n" % (_FIRST_LINE % VERSION, b",\n".join(map(_render_call, entries)))

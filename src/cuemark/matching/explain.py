@@ -145,7 +145,7 @@ def scrubbed(difference: Difference, scrub: Callable[[str], str]) -> Difference:
 def _nearest(sent: Keyed, candidates: Sequence[Keyed], recordings: Recordings) -> list[str]:
     near = _ranked(sent, candidates)
     found = list(islice(changes(near[0], sent, recordings.options), _SHOWN + 1))
-    scrub, lines = recordings.keying.redactor().text, []
+    scrub, lines = recordings.keying.secrets.redactor().text, []
     for number, difference in enumerate(found[:_SHOWN]):
         before, after = scrubbed(difference, scrub).lines()
         lead = "and at" if number else "The nearest differs at"

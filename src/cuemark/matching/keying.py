@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from cuemark.config.options import Options
 from cuemark.masking.redaction import Redactor
 from cuemark.masking.volatile import Volatile
+from cuemark.matching.call_secrets import CallSecrets
 from cuemark.providers import keys, llm_calls
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import Endpoint, resolve
@@ -35,46 +34,7 @@ class Keying:
 
     def __init__(self, options: Options, calls: Sequence[Call] = ()) -> None:
         self._options = options
-        self._calls = calls
-        self._learned: set[int] = set()
-        self._first_open = self._searched = 0
-
-    @cached_property
-    def _redactor(self) -> Redactor:
-        return Redactor(self._options.redact)
-
-    def redactor(self) -> Redactor:
-        """The redactor, once it knows the secrets in the environment and in all calls so far."""
-        self._redactor.learn_environment(os.environ)
-        waiting = False
-        for index in range(self._first_open, len(self._calls)):
-            call = self._calls[index]
-            if index not in self._learned:
-                self._redactor.learn_headers(call.request.headers.items())
-                self._redactor.url(
-                    call.request.url, llm=llm_calls.has_model_content(call.request, call.endpoint)
-                )
-                if call.replayed or call.response.end_ms is not None:
-                    self._learned.add(index)
-                    if not call.replayed:
-                        self._redactor.learn_response(
-                            call.response, llm=llm_calls.has_model_content(call.request, call.endpoint)
-                        )
-                else:
-                    waiting = True
-            if not waiting:
-                self._first_open = index + 1
-        return self._redactor
-
-    def redactor_for_messages(self) -> Redactor:
-        """The same, once it also knows the secrets in the bodies of calls that matched as sent."""
-        redactor = self.redactor()
-        for call in self._calls[self._searched :]:
-            redactor.learn_body(
-                call.request.body, llm=llm_calls.has_model_content(call.request, call.endpoint)
-            )
-            self._searched += 1
-        return redactor
+        self.secrets = CallSecrets(options, calls)
 
     def keyed(self, request: Request, endpoint: Endpoint, tenant: str, volatile: Volatile | None) -> Keyed:
         masked, values = volatile.mask(request) if volatile else (request, [])
@@ -90,7 +50,7 @@ class Keying:
     def sent(self, call: Call) -> Keyed:
         """Key a request as the app sent it."""
         request, endpoint, tenant = call.request, call.endpoint, call.tenant
-        redactor = self.redactor()
+        redactor = self.secrets.redactor()
         clean = self._scrubbed(request, endpoint, redactor)
         if redactor.text(tenant) != tenant:  # a tenant may be named by its API key
             tenant = "sha256:" + hashlib.sha256(tenant.encode()).hexdigest()[:32]
@@ -106,22 +66,22 @@ class Keying:
         if recording.provider != resolve(request.url).provider:
             endpoint = endpoint.named(recording.provider)
         if self._options.redact.values or self._options.redact.fields or self._options.redact.functions:
-            request = self._scrubbed(request, endpoint, self._redactor)
+            request = self._scrubbed(request, endpoint, self.secrets.known)
         return self.keyed(request, endpoint, recording.tenant, self._options.volatile)
 
     def recordings(self, calls: Sequence[tuple[Call, Keyed]]) -> list[Recording]:
         """Finished live calls as they are stored. A secret seen in any of them is removed from all."""
-        redactor, made = self.redactor(), []
+        redactor, made = self.secrets.redactor(), []
         for call, keyed in calls:
             kept = headers.without_noise(
                 call.response.headers, call.request.method, self._options.keep_headers
             )
-            response = redactor.response(
-                replace(call.response, headers=kept),
-                llm=llm_calls.has_model_content(call.request, call.endpoint),
-            )
+            is_llm = llm_calls.has_model_content(call.request, call.endpoint)
+            response = redactor.response(replace(call.response, headers=kept), llm=is_llm)
             request = redactor.rescrubbed(keyed.request)
             made.append(
-                Recording(response, request, keyed.key, call.provider, keyed.tenant, call.recorded_at)
+                Recording(
+                    response, request, keyed.key, call.provider, keyed.tenant, call.recorded_at, call.context
+                )
             )
         return made

@@ -175,6 +175,6 @@ class Similar:
         found = list(islice(changes(stored, sent, self._options), _SHOWN + 1)) if stored else []
         lines = [f"Similar match, score {_shown(score)}, in {recordings.test or shown_path(recordings.path)}"]
         for difference in found[:_SHOWN]:
-            before, after = scrubbed(difference, recordings.keying.redactor().text).lines()
+            before, after = scrubbed(difference, recordings.keying.secrets.redactor().text).lines()
             lines += [f"  {text.one_line(difference.path)}:", f"    - {before}", f"    + {after}"]
         return "\n".join(lines + ["  and in more places."] * (len(found) > _SHOWN))

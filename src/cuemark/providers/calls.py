@@ -9,7 +9,7 @@ from cuemark.providers.base import Event, ToolCall, Usage
 from cuemark.providers.endpoints import Endpoint, resolve
 from cuemark.wire import framing, uploads
 from cuemark.wire.jsonio import dig
-from cuemark.wire.messages import Ending, Frame, Recording, Request, Response
+from cuemark.wire.messages import USUAL, Context, Ending, Frame, Recording, Request, Response
 
 PENDING = Response(status=0, ending="cancelled")
 
@@ -28,6 +28,7 @@ class Call:
     replayed: bool = False
     tenant: str = ""
     recorded_at: str | None = None
+    context: Context = USUAL
     # Each is kept with the response that it was read from.
     _parsed: tuple[Response, list[Event]] | None = None
     _usage: tuple[Response, Usage] | None = None
@@ -45,6 +46,7 @@ class Call:
             True,
             recording.tenant,
             recording.recorded_at,
+            recording.context,
         )
 
     @property

@@ -24,12 +24,12 @@ import orjson
 
 from cuemark.errors import CassetteError
 from cuemark.fileformat import call as entry
+from cuemark.fileformat.document import VERSION
 from cuemark.store.base import Kept, Stats
 from cuemark.store.redis_link import Link
 from cuemark.store.values import BothTiers, Value, limit, storable
 from cuemark.wire.messages import Recording
 
-VERSION = 1
 _BATCH = 2000
 
 _SAVE = """
@@ -107,12 +107,12 @@ class RedisCache(BothTiers):
         where = f"{self._start}{key} in the Redis store at {self._link.place}"
         try:
             stored = orjson.loads(data)
-            if stored["cuemark"] != VERSION:
+            if stored["cuemark"] not in (1, VERSION):
                 raise CassetteError(
-                    f"{where} has format version {stored['cuemark']!r}, and this cuemark reads version "
+                    f"{where} has format version {stored['cuemark']!r}, and this cuemark reads up to "
                     f"{VERSION}. Upgrade cuemark."
                 )
-            return entry.decode(stored)
+            return entry.decode({"format": stored["cuemark"]} | stored)
         except entry.MALFORMED:
             raise CassetteError(
                 f'{where} is damaged. Delete it, or record it again with record="all".'

@@ -83,6 +83,20 @@ class Response:
         return f"<Response {self.status}, {len(self.chunks)} frames, {self.ending}>"
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Context:
+    """How a call came to be made, as far as a replay needs to know."""
+
+    format: int = 2  # the format version whose rules scrubbed and keyed it
+    sender: str = ""  # the thread, job or task; empty for the test itself
+    delay_ms: float = 0  # from `recorded_at` to the request, where that is a stopped clock's moment
+    via: str = ""  # the key of the request to the app's own server that led to this call
+    credentials: tuple[str, ...] | None = None  # the variables that held them; None if unknown
+
+
+USUAL, VERSION_1 = Context(), Context(format=1)
+
+
 @dataclass(frozen=True, eq=False)
 class Recording(Sequence[Frame]):
     """What a store holds: a scrubbed response, and the call that it answered.
@@ -97,6 +111,10 @@ class Recording(Sequence[Frame]):
     provider: str = ""
     tenant: str = ""
     recorded_at: str | None = None  # ISO 8601, with the UTC offset of the machine that recorded
+    context: Context = USUAL
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"context": VERSION_1} | state)  # a user's store may hold pickles of version 1
 
     @cached_property
     def request(self) -> Request | None:
