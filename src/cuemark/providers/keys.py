@@ -14,8 +14,8 @@ from typing import Any
 
 from cuemark.errors import CassetteError
 from cuemark.providers.endpoints import OTHER, Endpoint, resolve
+from cuemark.providers.request_headers import keyed
 from cuemark.wire import jsonio
-from cuemark.wire.headers import keyed
 from cuemark.wire.messages import Request, fold_headers
 
 STREAM = "stream:"

@@ -3,16 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Mapping
-from functools import lru_cache
+from collections.abc import Collection, Iterable
 
 from cuemark.wire.messages import Headers
 
-# Request headers are kept only when named here: any other may be a gateway's credential.
-_CHANGES_ANSWER = re.compile(
-    r"anthropic-version|extra-parameters|range|prefer|if-(none-)?match|x-amz-target|x-amzn-bedrock-.*"
-    r"|x-goog-upload-(command|offset)|x-vertex-ai-llm-.*|(.*-)?(beta|model|provider|deployment|api-version)(-id)?"
-)
 _TRANSPORT = frozenset({"content-length", "content-encoding", "transfer-encoding", "connection"})
 _NOISE = re.compile(
     r"date|server|via|vary|age|expires|pragma|cache-control|keep-alive|alt-svc|nel|p3p|report-to|set-cookie2?"
@@ -23,19 +17,6 @@ _NOISE = re.compile(
     r"|x-(powered-by|served-by|cache|cache-hits|accel-buffering|openai-proxy-wasm|guploader-uploadid)"
     r"|openai-version"
 )
-
-
-@lru_cache(maxsize=256)
-def _answer_changing(names: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(sorted(name for name in names if _CHANGES_ANSWER.fullmatch(name)))
-
-
-def keyed(headers: Mapping[str, str], more: Collection[str] = ()) -> dict[str, str]:
-    """The request headers that can change the answer."""
-    names = _answer_changing(tuple(headers))
-    if not names and not more:
-        return {}
-    return {name: headers[name] for name in (*names, *more) if name in headers}
 
 
 def grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
