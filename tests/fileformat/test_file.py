@@ -2,6 +2,9 @@
 
 import codecs
 import json
+import pickle
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,12 +13,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scripted import DONE, Reply, chat, completion, delta, json_reply, sse_reply
 
+import cuemark
 from cuemark import CassetteError, CassetteFile, CassetteMiss, CassetteWarning, Recording, Request, Response
 from cuemark.fileformat import call as entry
 from cuemark.fileformat import contents, document
 from cuemark.wire import eventstream, framing
+from cuemark.wire.messages import Context
 
-GOLDEN = Path(__file__).parents[1] / "golden" / "version-1.json"
+GOLDEN = Path(__file__).parents[1] / "golden" / "version-2.json"
+VERSION_1 = GOLDEN.with_name("version-1.json")
+CONTEXTS = [
+    Context(),
+    Context(sender="job 2", delay_ms=1.5),
+    Context(via="key0", credentials=("A_API_KEY", "B_TOKEN")),
+    Context(credentials=()),
+]
 SYSTEM = "You are a careful assistant who answers in one line, and never makes up a source. " * 2
 SCHEMA = {"type": "object", "properties": {"zone": {"type": "string"}, "city": {"type": "string"}}}
 
@@ -24,7 +36,7 @@ def echo(request):
     return json_reply(completion(str(len(request.body))))
 
 
-def golden_recordings():
+def golden_recordings(contexts=CONTEXTS):
     def request(*turns):
         messages = [{"role": "user", "content": turn} for turn in (SYSTEM, *turns)]
         body = json.dumps({"model": "m", "system": SYSTEM, "messages": messages}, separators=(",", ":"))
@@ -46,25 +58,70 @@ def golden_recordings():
         Response(200, [], [binary, b"\xff\x00"], "eventstream", "dropped"),
         Response(502, [], [b"<h1>Bad\ngateway</h1>"]),
     ]
+    moment = "2027-01-01T00:00:00.000000+00:00"
     return [
-        Recording(
-            response, request(*"abc"[:number]), f"key{number}", "p", "t", "2027-01-01T00:00:00.000000+00:00"
-        )
+        Recording(response, request(*"abc"[:number]), f"key{number}", "p", "t", moment, contexts[number])
         for number, response in enumerate(responses)
     ]
 
 
 def same(first, second):
-    return [(r.response, r.request, r.key, r.tenant, r.recorded_at) for r in first] == [
-        (r.response, r.request, r.key, r.tenant, r.recorded_at) for r in second
+    return [(r.response, r.request, r.key, r.tenant, r.recorded_at, r.context) for r in first] == [
+        (r.response, r.request, r.key, r.tenant, r.recorded_at, r.context) for r in second
     ]
 
 
-def test_format_version_1_is_pinned(path):
+def test_format_version_2_is_pinned(path):
     """Every later release must open this file whole."""
     assert same(CassetteFile(GOLDEN).recordings(), golden_recordings())
     CassetteFile(path).save(golden_recordings())
     assert path.read_bytes() == GOLDEN.read_bytes()
+
+
+def test_version_1_opens_whole_and_marked():
+    assert same(CassetteFile(VERSION_1).recordings(), golden_recordings([Context(format=1)] * 4))
+
+
+def test_a_version_1_file_that_gains_a_call_keeps_its_old_ones_as_version_1(path):
+    path.write_bytes(VERSION_1.read_bytes())
+    CassetteFile(path).save([new := replace(golden_recordings()[0], key="new")])
+    old, saved = json.loads(VERSION_1.read_bytes()), json.loads(path.read_bytes())
+    assert saved["cuemark"] == 2
+    assert saved["calls"][:4] == [call | {"format": 1} for call in old["calls"]]
+    assert same(CassetteFile(path).recordings(), [*golden_recordings([Context(format=1)] * 4), new])
+
+
+def test_a_version_1_file_replays_and_is_not_rewritten_while_nothing_changes(send, record, replay, path):
+    path.write_bytes(data := GOLDEN.with_name("version-1-chat.json").read_bytes())
+    for cassette in (replay(), record(drop_unused=True)):
+        with cassette:
+            assert json.loads(send("http://127.0.0.1:9/v1/chat/completions", chat()).body) == {"id": "old"}
+    assert path.read_bytes() == data
+
+
+def test_a_recording_that_was_pickled_in_version_1_loads():
+    loaded = pickle.loads(GOLDEN.with_name("version-1.pickle").read_bytes())
+    assert (loaded.key, loaded.context) == ("k", Context(format=1))
+    assert loaded.request == Request("POST", "https://llm.example/v1/messages", {"a": "b"}, b'{"model":"m"}')
+    assert loaded.response == Response(200, [("a", "1")], [b"data: one\n\n"], "sse", offsets_ms=[5.0])
+
+
+def test_a_ledger_of_version_1_opens(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "marks.db")) as db:
+        db.executescript(GOLDEN.with_name("ledger-1.sql").read_text())
+    with cuemark.CacheMarkLedger(tmp_path / "marks.db", clock=lambda: 1001) as ledger:
+        assert ledger.get_projection_mark("anthropic", "abc") == 4096
+        assert ledger.apply_usage("anthropic", cuemark.Usage(cache_read=5000)).mark_tokens == 5000
+
+
+def test_a_tests_answers_and_contexts_are_its_own(path):
+    first, second, third, _ = (replace(recording, key="k") for recording in golden_recordings())
+    CassetteFile(path, test="a").save([first])
+    CassetteFile(path, test="b").save([second, third])
+    file = CassetteFile(path, test="b")
+    assert same(file.answers("k"), [second, third])
+    assert file.answers("other") == []
+    assert file.contexts() == CONTEXTS[1:3]
 
 
 def test_a_person_can_read_it(send, server, record, path):
@@ -180,7 +237,7 @@ def test_an_edited_answer_replays_as_edited(send, server, record, replay, path):
         (lambda data: data[:300], r"line \d+: it is cut short"),
         (lambda data: b"", "line 1: it is cut short"),
         (lambda data: data.decode().encode("utf-16"), "not JSON in UTF-8"),
-        (lambda data: data.replace(b'"cuemark": 1', b'"cuemark": 2'), "Upgrade cuemark"),
+        (lambda data: data.replace(b'"cuemark": 2', b'"cuemark": 3'), "Upgrade cuemark"),
         (lambda data: b'{"interactions": []}', "cuemark import"),
         (lambda data: b"version https://git-lfs.example/spec/v1\n", "git lfs pull"),
         (lambda data: b"[" * 100_000, "not JSON"),

@@ -4,6 +4,7 @@ import json
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import anthropic
 import pytest
@@ -13,6 +14,7 @@ from scripted import chat, completion, json_reply
 
 import cuemark
 from cuemark import CassetteError, CassetteMiss, Frame, RedisCache
+from cuemark.wire.messages import Context
 
 FRAMES = [Frame(b"data: one\n\n", 5.0)]
 PASSWORD = "hunter2hunter2"
@@ -118,19 +120,29 @@ VERSION_1 = {
 }
 
 
-def test_version_1_is_what_is_written_and_still_opens(redis_url, raw_redis):
+def test_version_2_is_what_is_written(redis_url, raw_redis):
     cache = RedisCache(redis_url)
     cache.set("k", FRAMES)
+    context = Context(sender="job 2", delay_ms=1.5, via="outer", credentials=("A_KEY", "B_KEY"))
+    cache.set("k", replace(cache.get("k"), context=context))
     written = raw_redis.hgetall("cuemark:call:k")
-    assert json.loads(written[b"answer:" + written[b"latest"]]) == VERSION_1
+    added = {"cuemark": 2, "sender": "job 2", "delay_ms": 1.5, "via": "outer", "credentials": "A_KEY B_KEY"}
+    assert json.loads(written[b"answer:" + written[b"latest"]]) == VERSION_1 | added
+    assert cache.get("k").context == context
+
+
+def test_version_1_opens_and_stays_marked_when_it_is_saved_again(redis_url, raw_redis):
+    cache = RedisCache(redis_url)
     fields = {"latest": "gone", "test:t": "1", "answer:1": json.dumps(VERSION_1)}
     raw_redis.hset("cuemark:call:old", mapping=fields)
-    assert list(cache.get_for("t", "old")) == FRAMES
+    cache.set("again", old := cache.get_for("t", "old"))
+    for recording in (old, cache.get("again")):
+        assert (list(recording), recording.context) == (FRAMES, Context(format=1))
 
 
 @pytest.mark.parametrize(
     ("entry", "said"),
-    [(json.dumps(VERSION_1 | {"cuemark": 2}), "version 2.*Upgrade"), ("{", "damaged"), ("[]", "damaged")],
+    [(json.dumps(VERSION_1 | {"cuemark": 3}), "version 3.*Upgrade"), ("{", "damaged"), ("[]", "damaged")],
 )
 def test_an_entry_that_cannot_be_read_is_an_error_and_no_live_call(entry, said, use, ask, server, raw_redis):
     with use("a", record="missing"):

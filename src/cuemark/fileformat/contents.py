@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import cast
 
 from cuemark.fileformat import document, repeats
-from cuemark.fileformat.call import MALFORMED, Entry, decode, decode_request, encode
+from cuemark.fileformat.call import MALFORMED, Entry, context_of, decode, decode_request, encode
 from cuemark.wire import jsonio
-from cuemark.wire.messages import Recording, Request
+from cuemark.wire.messages import Context, Recording, Request
 
 
 @dataclass
@@ -78,6 +78,12 @@ class StoredCalls:
                 raise document.damaged(self.path, f"call {index} is malformed ({error!r})") from None
             self._recordings.setdefault(index, decoded)
         return self._recordings[index]
+
+    def context(self, index: int) -> Context:
+        try:
+            return context_of(self.entries[index])
+        except MALFORMED as error:
+            raise document.damaged(self.path, f"call {index} is malformed ({error!r})") from None
 
     def decoded(self) -> list[tuple[int, Recording]]:
         """The recordings that have been asked for, with their positions."""

@@ -18,7 +18,7 @@ from cuemark.fileformat.contents import Row, StoredCalls, render
 from cuemark.store import disk
 from cuemark.store.base import Stats, parse_slot
 from cuemark.store.values import BothTiers, Value, limit, storable
-from cuemark.wire.messages import Recording
+from cuemark.wire.messages import Context, Recording
 
 
 def _identity(entry: Entry) -> tuple[str, str]:
@@ -92,6 +92,14 @@ class CassetteFile(BothTiers):
     def recordings(self) -> list[Recording]:
         """Every call in the file, in order."""
         return [self._calls.recording(index) for index in range(len(self._calls.entries))]
+
+    def answers(self, key: str) -> list[Recording]:
+        """This test's answers to `key`, in order."""
+        return list(map(self._calls.recording, self._answers(self._index.get(key, []))))
+
+    def contexts(self) -> list[Context]:
+        """The context of each of `own()`. It decodes no response."""
+        return list(map(self._calls.context, self._own()))
 
     def _own(self) -> list[int]:
         return [i for i, e in enumerate(self._calls.entries) if "tests" not in e or self._test in e["tests"]]
