@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from cuemark.engine.routing import Role
+from cuemark.engine.side_calls import is_protobuf
 from cuemark.masking.secrets import PLACEHOLDER
 from cuemark.providers.endpoints import Endpoint
 from cuemark.wire import jsonio
@@ -43,7 +44,7 @@ def answer(role: Role, request: Request, endpoint: Endpoint) -> Response:
     if role == "download":
         return Response(status=0, ending="unreachable")
     if role == "tracing":
-        return _ok("application/json", b"{}")
+        return _ok("application/x-protobuf", b"") if is_protobuf(request) else _ok("application/json", b"{}")
     action = next((f[7:] for f in request.body.decode("latin-1").split("&") if f.startswith("Action=")), "")
     if action.isalpha():  # AWS STS answers in XML
         fields = "".join(f"<{name}>{value}</{name}>" for name, value in _AWS.items())

@@ -7,29 +7,19 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 from cuemark.config.options import Options
+from cuemark.engine import side_calls
 from cuemark.providers.endpoints import OTHER, Endpoint, resolve
 from cuemark.providers.llm_calls import is_llm_call, may_be_llm_call
 from cuemark.wire.messages import Request
 
 # "capture": record or replay. "pass": always live. The others are live when recording and never
-# stored; on replay a tracing call is accepted, a download fails as if offline, and a token is made up.
+# stored; on replay a trace upload is accepted, a download fails as if offline, and a token is made up.
 Role = Literal["capture", "pass", "tracing", "download", "token"]
 
-_TRACING = re.compile(
-    r"(.+\.)?(smith\.langchain\.com|langfuse\.com|logfire[\w-]*\.pydantic\.dev|sentry\.io|posthog\.com"
-    r"|honeycomb\.io|datadoghq\.(com|eu)|wandb\.ai|arize\.com|traceloop\.com|agentops\.ai|scarf\.sh"
-    r"|telemetry\.crewai\.com|(os-)?api\.agno\.com)"
-)
-_TRACING_PATH = re.compile(r"/v1/(traces(/ingest)?|metrics|logs|opamp)$")
 _DOWNLOADS = re.compile(
     r"openaipublic\.blob\.core\.windows\.net|(cdn-lfs[\w.-]*\.)?huggingface\.co|(.+\.)?hf\.co"
 )
 _DOWNLOAD_PATH = re.compile(r"/BerriAI/litellm/|/pydantic/genai-prices/|/google/gemma_pytorch/")
-_TOKENS = re.compile(
-    r"oauth2\.googleapis\.com|(sts|iamcredentials)\.googleapis\.com|metadata\.google\.internal"
-    r"|169\.254\.1(69\.254|70\.2|70\.23)|(sts|oidc|portal\.sso)(\.[\w-]+)?\.amazonaws\.com|login\.microsoftonline\.com"
-)
-_GRANT = re.compile(rb'(?:^|&)grant_type=|^\s*\{[^{]*"grant_type"\s*:')
 
 
 def _listed(host: str, port: int | None, globs: tuple[str, ...]) -> bool:
@@ -60,13 +50,11 @@ def role(request: Request, endpoint: Endpoint, document: Any, options: Options) 
         return "pass"
     if endpoint.api is not OTHER:
         return "capture"
-    if _TOKENS.fullmatch(endpoint.host) or _GRANT.search(request.body[:65536]):
+    if side_calls.is_token_exchange(request, endpoint, document):
         return "token"
     if choice:
         return choice
-    if _TRACING.fullmatch(endpoint.host) or (
-        request.method == "POST" and _TRACING_PATH.search(endpoint.path)
-    ):
+    if side_calls.is_trace_upload(request, endpoint, document):
         return "tracing"
     is_download = _DOWNLOADS.fullmatch(endpoint.host) or _DOWNLOAD_PATH.match(endpoint.path)
     return "download" if is_download and request.method in ("GET", "HEAD") else "capture"

@@ -5,32 +5,50 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from cuemark.providers import model_servers
 from cuemark.providers.endpoints import OTHER, Endpoint
 from cuemark.wire.messages import Request
 
 _LLM_PATH = re.compile(r"/(chat/completions|v1/(completions|responses|embeddings|audio/(speech|trans\w+)))$")
 _API_PATH = re.compile(r"/(embed|embeddings|rerank|count_tokens|v1/(files|moderations|images/\w+))$")
-_LLM_SDK = re.compile(r"openai|anthropic|groq|ollama|mistral|cohere|google-genai|litellm", re.I)
+_LLM_SDK = re.compile(
+    r"(openai|anthropic|groq|ollama|mistral(ai)?|cohere|google-genai|litellm)(?![a-z])"
+    r"|anthropic(bedrock|vertex|foundry)",
+    re.I,
+)
+
+
+def is_from_llm_sdk(request: Request) -> bool:
+    return bool(_LLM_SDK.search(request.headers.get("user-agent", "")))
+
+
+def _has_llm_fields(request: Request, endpoint: Endpoint, body: dict[str, Any]) -> bool:
+    # The test's own app may well have a route called /api/chat or /v1/files, but not these fields.
+    if ("model" in body or body.keys() >= {"purpose", "file"}) and (
+        endpoint.api is not OTHER or _API_PATH.search(endpoint.path)
+    ):
+        return True
+    is_gateway = not endpoint.loopback and body.keys() >= {"model", "messages"}
+    return request.method == "POST" and (is_gateway or model_servers.takes(endpoint, body))
 
 
 def is_llm_call(request: Request, endpoint: Endpoint, document: Any) -> bool:
     if endpoint.known or endpoint.model or _LLM_PATH.search(endpoint.path):
         return True
-    # The test's own app may well have a route called /api/chat or /v1/files, but not these fields.
-    has_fields = isinstance(document, dict) and (
-        "model" in document or document.keys() >= {"purpose", "file"}
-    )
-    if has_fields and (endpoint.api is not OTHER or _API_PATH.search(endpoint.path)):
+    if isinstance(document, dict) and _has_llm_fields(request, endpoint, document):
         return True
-    headers = request.headers
-    return "anthropic-version" in headers or bool(_LLM_SDK.search(headers.get("user-agent", "")))
+    return "anthropic-version" in request.headers or is_from_llm_sdk(request)
 
 
 def has_model_content(request: Request, endpoint: Endpoint) -> bool:
     """Whether the bodies of this call hold prompts and answers, in which field names mean nothing."""
-    return endpoint.api is not OTHER or is_llm_call(request, endpoint, None)
+    if endpoint.api is not OTHER or is_llm_call(request, endpoint, None):
+        return True
+    return model_servers.has_path(endpoint) and is_llm_call(request, endpoint, request.json)
 
 
 def may_be_llm_call(request: Request, endpoint: Endpoint) -> bool:
-    """Whether some body would make this an LLM call."""
-    return is_llm_call(request, endpoint, {"model": None})
+    """Whether a body that has not been read yet could make this an LLM call."""
+    is_json = request.headers.get("content-type", "").startswith("application/json")
+    is_likely = is_json or (endpoint.path != "/" and model_servers.has_path(endpoint))
+    return (request.method == "POST" and is_likely) or is_llm_call(request, endpoint, {"model": None})
