@@ -151,18 +151,19 @@ def _context(format: int, sender: str, delay_ms: float, via: str, names: str | N
     )
 
 
+def encode_request(request: Request) -> Entry:
+    value = _document(request.body)
+    body = _opaque(request.body) if value is None else {"json": value}
+    return {"method": request.method, "url": request.url} | _given(headers=dict(request.headers)) | body
+
+
 def encode(recording: Recording) -> Entry:
     entry: Entry = {"key": recording.key} | _given(
         provider=recording.provider, tenant=recording.tenant, recorded_at=recording.recorded_at
     )
     entry |= _encode_context(recording.context)
     if request := recording.request:
-        value = _document(request.body)
-        body = _opaque(request.body) if value is None else {"json": value}
-        entry["request"] = {"method": request.method, "url": request.url} | _given(
-            headers=dict(request.headers)
-        )
-        entry["request"] |= body
+        entry["request"] = encode_request(request)
     response = recording.response
     headers = grouped(response.headers)
     whole = response.framing == "whole" and len(response.chunks) <= 1

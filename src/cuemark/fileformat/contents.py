@@ -1,132 +1,179 @@
-"""The calls of one cassette file as it was read. Each is decoded only when it is asked for."""
+"""The calls of a cassette file at one moment. Each is decoded only when it is asked for.
+
+A change makes a new `StoredCalls`, which takes over the rows that stay. So the work on a call
+(parsing, decoding, rendering, keying) is done once, however often the file around it changes.
+"""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import cast
+from typing import Any, TypeVar
 
-from cuemark.fileformat import document, repeats
-from cuemark.fileformat.call import MALFORMED, Entry, context_of, decode, decode_request, encode
-from cuemark.wire import jsonio
-from cuemark.wire.messages import Context, Recording, Request
+from cuemark.errors import CassetteError
+from cuemark.fileformat import document
+from cuemark.fileformat.call import MALFORMED, Entry, context_of, decode, encode
+from cuemark.fileformat.requests import Requests, StoredRequest
+from cuemark.wire.messages import Context, Recording
+
+T = TypeVar("T")
+Groups = Mapping[Hashable, Sequence[int]]
+
+# orjson reserves twelve times the size of its input, so a larger file is parsed call by call.
+_MAX_PARSED_AT_ONCE = 1 << 20
+_MAX_MEMOS = 16
 
 
-@dataclass
+@dataclass(slots=True, eq=False)
 class Row:
-    """A call to write."""
+    """One call. Its entry never changes."""
 
     entry: Entry
-    request: Entry | None  # whole, where the entry's own may be shortened
-    tests: list[str]
+    request: StoredRequest
+    text: bytes | None = None
+    recording: Recording | None = None
+    memo: dict[Hashable, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, recording: Recording, tests: Iterable[str] = ()) -> Row:
-        encoded = encode(recording)
-        return cls(encoded, encoded.pop("request", None), list(tests))
+    def of(cls, recording: Recording, tests: Sequence[str] = (), **more: Any) -> Row:
+        """A call that no file has yet. Its request is encoded when it is written, one at a time."""
+        entry = encode(replace(recording, source=None)) | more | {"tests": list(tests)}
+        return cls(entry, StoredRequest(new=recording.request))
+
+    @classmethod
+    def read(cls, entry: Entry, text: bytes | None = None) -> Row:
+        return cls(entry, StoredRequest(entry.get("request")), text)
+
+    @property
+    def tests(self) -> list[str]:
+        return list(map(str, self.entry.get("tests", ())))
+
+    def with_tests(self, tests: list[str]) -> Row:
+        return Row(self.entry | {"tests": tests}, self.request)
+
+    def written(self, request: StoredRequest) -> Row:
+        head = {name: v for name, v in self.entry.items() if name not in ("tests", "request", "response")}
+        tail = {"tests": self.tests, "request": request.part}
+        entry = head | {name: v for name, v in tail.items() if v} | {"response": self.entry["response"]}
+        return Row(entry, request, document.render_call(entry), self.recording, self.memo)
 
 
-class _Requests:
-    """Separate from `StoredCalls` to avoid a reference cycle, so that a closed cassette is freed at once."""
+def _remember(memo: dict[Hashable, T], name: Hashable, value: T) -> T:
+    if len(memo) >= _MAX_MEMOS:
+        memo.clear()
+    memo[name] = value
+    return value
 
-    def __init__(self, path: Path, entries: list[Entry]) -> None:
-        self._path, self._entries = path, entries
-        self._whole: list[Entry | None] = []
-        self._history = repeats.History()
-        self._lock = threading.Lock()
 
-    def whole(self, index: int) -> Entry | None:
-        """The request part of an entry, with its repeats filled in."""
-        with self._lock:
-            while (number := len(self._whole)) <= index:
-                try:
-                    self._whole.append(_expanded(self._entries[number].get("request"), self._history))
-                except MALFORMED:
-                    problem = (
-                        f"call {number} repeats text that no earlier call holds, as after an edit by hand"
-                    )
-                    raise document.damaged(self._path, problem) from None
-        return self._whole[index]
-
-    def decoded(self, index: int) -> Request:
-        try:
-            return decode_request(self.whole(index) or {})
-        except MALFORMED as error:
-            raise document.damaged(self._path, f"request {index} is malformed ({error!r})") from None
+def _parse(data: bytes, path: Path) -> list[Row]:
+    if len(data) > _MAX_PARSED_AT_ONCE:
+        with suppress(ValueError):
+            return [Row.read(document.parse_call(text), text) for text in document.split(data)]
+    return list(map(Row.read, document.parse(data, path)))
 
 
 class StoredCalls:
-    def __init__(self, path: Path, data: bytes | None = None) -> None:
-        """`data` is the file's content, if the caller has read it already."""
-        self.path = path
-        data = data or document.read(path)
-        self.bytes = len(data or b"")
-        self.exists = data is not None
-        self.entries = [] if data is None else document.parse(data, path)
-        self._recordings: dict[int, Recording] = {}
-        self._requests = _Requests(path, self.entries)
+    """`data` is the file's content, or None if there is no file. Threads can share one."""
+
+    def __init__(
+        self,
+        path: Path,
+        data: bytes | None,
+        rows: list[Row] | None = None,
+        earlier: StoredCalls | None = None,
+    ) -> None:
+        self.path, self.data = path, data
+        self.rows = rows if rows is not None else [] if data is None else _parse(data, path)
+        self._requests: Requests = (
+            earlier._requests if earlier else Requests(path, [row.request for row in self.rows])
+        )
+        self._derived: dict[Hashable, list[Any]] = {}
+        self._groups: dict[Hashable, tuple[int, Groups]] = {}  # each with how many rows it covers
+        if earlier and self.rows[: len(earlier.rows)] == earlier.rows:
+            self._derived, self._groups = earlier._derived.copy(), earlier._groups.copy()
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        return [row.entry for row in self.rows]
 
     def recording(self, index: int) -> Recording:
-        if index not in self._recordings:
+        row = self.rows[index]
+        if row.recording is None:
             try:
-                decoded = decode(self.entries[index], partial(self._requests.decoded, index))
+                decoded = decode(row.entry, partial(self._requests.decoded, row.request, index))
             except MALFORMED as error:
                 raise document.damaged(self.path, f"call {index} is malformed ({error!r})") from None
-            self._recordings.setdefault(index, decoded)
-        return self._recordings[index]
+            row.recording = decoded if row.recording is None else row.recording  # another thread's
+        return row.recording
 
     def context(self, index: int) -> Context:
         try:
-            return context_of(self.entries[index])
+            return context_of(self.rows[index].entry)
         except MALFORMED as error:
             raise document.damaged(self.path, f"call {index} is malformed ({error!r})") from None
 
-    def decoded(self) -> list[tuple[int, Recording]]:
-        """The recordings that have been asked for, with their positions."""
-        return list(self._recordings.items())
+    def derived(self, name: Hashable, derive: Callable[[Recording], T]) -> Sequence[T]:
+        """`derive` of each call. `name` stands for the function and all that its result depends on."""
+        values = self._derived.get(name, [])
+        if len(values) < len(self.rows):
+            values = values.copy()
+            for index in range(len(values), len(self.rows)):
+                memo = self.rows[index].memo
+                try:
+                    values.append(memo[name])
+                except KeyError:
+                    values.append(_remember(memo, name, derive(self.recording(index))))
+            _remember(self._derived, name, values)
+        return values
 
-    def rows(self) -> list[Row]:
-        return [
-            Row(stored, self._requests.whole(index), list(map(str, stored.get("tests", ()))))
-            for index, stored in enumerate(self.entries)
+    def groups(self, name: Hashable, labels: Callable[[int], Iterable[Hashable]]) -> Groups:
+        """The positions of the calls that have each label, in order."""
+        covered, groups = self._groups.get(name, (0, {}))
+        if covered < len(self.rows):
+            added: dict[Hashable, list[int]] = {}
+            for index in range(covered, len(self.rows)):
+                for label in labels(index):
+                    added.setdefault(label, []).append(index)
+            for label in added.keys() & groups.keys():
+                added[label][:0] = groups[label]
+            groups = {**groups, **added}
+            _remember(self._groups, name, (len(self.rows), groups))
+        return groups
+
+    def changed_to(self, data: bytes | None) -> StoredCalls:
+        """The calls after somebody else has changed the file. Only the new ones are parsed."""
+        if data and self.data:
+            with suppress(ValueError, CassetteError), self._requests.lock:
+                rows = self._rows_in(data, self.data)
+                self._requests.follow([row.request for row in rows])
+                return StoredCalls(self.path, data, rows, self)
+        return StoredCalls(self.path, data)
+
+    def _rows_in(self, data: bytes, earlier: bytes) -> list[Row]:
+        start = document.appended_at(data, earlier)
+        rows, known = (self.rows.copy(), {}) if start else ([], {row.text: row for row in self.rows})
+        for text in document.split(data, start):
+            rows.append(known.pop(text) if text in known else Row.read(document.parse_call(text), text))
+        return rows
+
+    def with_rows(self, rows: Sequence[Row]) -> StoredCalls:
+        """The file that has these calls. Only the new and the changed ones are rendered."""
+        with self._requests.lock:
+            rewritten = self._requests.rewrite([row.request for row in rows])
+        rows = [
+            row if row.text and index not in rewritten else row.written(rewritten.get(index, row.request))
+            for index, row in enumerate(rows)
         ]
+        return StoredCalls(self.path, document.join([row.text for row in rows if row.text]), rows, self)
 
-
-def _expanded(request: Entry | None, history: repeats.History) -> Entry | None:
-    if request is None or type(request.get("json")) is not dict:
-        return request
-    return {**request, "json": history.expand(request["json"])}
-
-
-def _shortened(request: Entry, history: repeats.History) -> Entry:
-    body = request.get("json")
-    if repeats.is_ambiguous(body):
-        rest = {name: value for name, value in request.items() if name != "json"}
-        return rest | {"text": [jsonio.dump(body).decode()]}
-    return request | {"json": history.shorten(body)} if type(body) is dict else request
-
-
-def _written(row: Row, history: repeats.History) -> Entry | None:
-    if "request" in row.entry:
-        with suppress(LookupError):  # a stored call keeps its text while its references hold
-            _expanded(row.entry["request"], history)
-            return cast(Entry, row.entry["request"])
-    return row.request and _shortened(row.request, history)
+    @property
+    def bytes(self) -> int:
+        return len(self.data or b"")
 
 
 def render(rows: Iterable[Row]) -> bytes:
     """The text of a cassette with these calls."""
-    history, entries = repeats.History(), []
-    for row in rows:
-        head = {
-            name: value for name, value in row.entry.items() if name not in ("tests", "request", "response")
-        }
-        tail = {"tests": row.tests, "request": _written(row, history)}
-        entries.append(
-            head | {name: v for name, v in tail.items() if v} | {"response": row.entry["response"]}
-        )
-    return document.render(entries)
+    return StoredCalls(Path(), None).with_rows(list(rows)).data or b""

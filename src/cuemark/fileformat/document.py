@@ -7,6 +7,7 @@ import os
 import re
 import stat
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,9 @@ VERSION = 2
 MAX_FILE_BYTES = 1 << 30
 # Every JSON formatter changes this line, so it shows whether the file was reformatted.
 _FIRST_LINE = b'{"cuemark": %d, "calls": ['
+_END = b"\n]}\n"
+# Only a call's own braces stand at the start of a line.
+_BETWEEN_CALLS = b"\n},\n{\n"
 _CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.M)
 _REMEDY = " Restore it from version control, or delete it and record again."
 
@@ -49,6 +53,18 @@ def read(path: Path) -> bytes | None:
         raise unreadable(path, error.strerror) from error
 
 
+def holds(path: Path, data: bytes) -> bool:
+    """Whether the file has just these bytes. It reads in blocks, which is quicker than `read`."""
+    with suppress(OSError):
+        if os.stat(path).st_size == len(data):
+            with open(path, "rb", buffering=0) as file:
+                at = 0
+                while (block := file.read(1 << 16)) and data.startswith(block, at):
+                    at += len(block)
+                return at == len(data) and not block
+    return False
+
+
 def refuse_conflict(data: bytes, path: Path, remedy: str = "") -> None:
     """For a file that does not parse: raise if a merge is the reason."""
     if conflict := _CONFLICT.search(data):
@@ -63,6 +79,43 @@ def _foreign(path: Path) -> CassetteError:
 
 def _bodies(entry: Entry) -> list[Any]:
     return [entry.get(side, {}).get("json") for side in ("request", "response")]
+
+
+def _is_call(entry: Any) -> bool:
+    return (
+        type(entry) is dict
+        and type(entry.get("key")) is str
+        and type(entry.get("response")) is dict
+        and type(entry.get("tests", [])) is list
+    )
+
+
+def split(data: bytes, start: int = 0) -> list[bytes]:
+    """The text of each call from the one at `start` on. Raises ValueError unless `join` laid it out."""
+    head = _FIRST_LINE % VERSION + b"\n"
+    if not data.startswith(head) or not data.endswith(_END):
+        raise ValueError("another layout")
+    texts, start = [], start or len(head)
+    while (found := data.find(_BETWEEN_CALLS, start)) >= 0:
+        texts.append(data[start : found + len(b"\n}")])
+        start = found + len(b"\n},\n")
+    return [*texts, data[start : -len(_END)]]
+
+
+def appended_at(data: bytes, earlier: bytes) -> int:
+    """Where the new calls start, if `data` is `earlier` with calls added at its end. Otherwise 0."""
+    kept = memoryview(earlier)[: -len(_END)]
+    if earlier.endswith(b"\n}" + _END) and data.startswith(b",\n", len(kept)) and data.startswith(kept):
+        return len(kept) + len(b",\n")
+    return 0
+
+
+def parse_call(text: bytes) -> Entry:
+    """One of the texts that `split` gives. Raises ValueError if it is not a call."""
+    entry: Entry = orjson.loads(text)
+    if not _is_call(entry):
+        raise ValueError("not a call")
+    return entry
 
 
 def parse(data: bytes, path: Path) -> list[Entry]:
@@ -91,12 +144,7 @@ def parse(data: bytes, path: Path) -> list[Entry]:
         raise damaged(path, 'it has no list of "calls"')
     reformatted = not data.startswith(_FIRST_LINE % document["cuemark"] + b"\n")
     for number, entry in enumerate(entries):
-        if (
-            type(entry) is not dict
-            or type(entry.get("key")) is not str
-            or type(entry.get("response")) is not dict
-            or type(entry.get("tests", [])) is not list
-        ):
+        if not _is_call(entry):
             raise damaged(path, f"call {number} lacks its key or its response, or is malformed")
         if document["cuemark"] == 1:
             entry["format"] = 1
@@ -126,7 +174,7 @@ def _laid_out(value: Any) -> Any:
     return value
 
 
-def _render_call(entry: Entry) -> bytes:
+def render_call(entry: Entry) -> bytes:
     shown = {name: value for name, value in entry.items() if name != "order"}
     if any(bodies := _bodies(entry)):
         shown["order"] = key_order.note(bodies)
@@ -137,5 +185,8 @@ def _render_call(entry: Entry) -> bytes:
     return orjson.dumps(shown, option=orjson.OPT_INDENT_2)
 
 
-def render(entries: Sequence[Entry]) -> bytes:
-    return b"%s\n%s\n]}\n" % (_FIRST_LINE % VERSION, b",\n".join(map(_render_call, entries)))
+def join(texts: Sequence[bytes]) -> bytes:
+    """A file of these calls. They are copied once, since they may be many megabytes."""
+    pieces = [b",\n"] * (2 * len(texts) - 1)
+    pieces[::2] = texts
+    return b"".join([_FIRST_LINE % VERSION, b"\n", *pieces, _END])

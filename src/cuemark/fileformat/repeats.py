@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
@@ -37,36 +38,48 @@ def is_ambiguous(body: Any) -> bool:
     )
 
 
+@dataclass(slots=True)
+class Expanded:
+    """A whole body, with all that a history needs to take it in again without hashing it."""
+
+    body: dict[str, Any] = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)  # by digest; those that it spells out
+    lists: list[list[str]] = field(default_factory=list)  # the digests of each list's items
+    fields: list[str] = field(default_factory=list)  # its references to fields
+    runs: list[str] = field(default_factory=list)  # and to runs of items
+
+
 class History:
-    """The requests so far. Both methods add the body that they are given."""
+    """The requests so far."""
 
     def __init__(self) -> None:
         self._values: dict[str, Any] = {}
         self._places: dict[str, list[tuple[list[str], int]]] = {}  # each list that an item is in, and where
 
-    def _add(self, value: Any, data: bytes | None = None) -> str:
-        digest = _digest(data or orjson.dumps(value))
-        self._values.setdefault(digest, value)
-        return digest
+    def add(self, request: Expanded) -> None:
+        """Raises LookupError, and adds nothing, if no earlier request holds what it refers to."""
+        for digest in request.fields:
+            if digest not in self._values:
+                raise LookupError(digest)
+        for reference in request.runs:
+            self._run(reference)
+        self._take(request)
 
-    def _add_list(self, digests: list[str]) -> None:
-        for position, digest in enumerate(digests):
-            self._places.setdefault(digest, []).append((digests, position))
+    def _take(self, request: Expanded) -> None:
+        self._values |= request.values
+        for digests in request.lists:
+            for position, digest in enumerate(digests):
+                self._places.setdefault(digest, []).append((digests, position))
 
     def shorten(self, body: dict[str, Any]) -> dict[str, Any]:
-        known = set(self._values)  # a request does not refer to itself
         short: dict[str, Any] = {}
-        lists = []
         for name, value in body.items():
             if type(value) is list:
                 dumps = [orjson.dumps(item) for item in value]
-                lists.append(list(map(self._add, value, dumps)))
-                short[name] = self._shorten_list(value, lists[-1], dumps)
+                short[name] = self._shorten_list(value, list(map(_digest, dumps)), dumps)
             else:
-                digest = self._add(value, data := orjson.dumps(value))
-                short[name] = {MARK: digest} if digest in known and len(data) >= _MIN_BYTES else value
-        for digests in lists:
-            self._add_list(digests)
+                digest = _digest(data := orjson.dumps(value))
+                short[name] = {MARK: digest} if digest in self._values and len(data) >= _MIN_BYTES else value
         return short
 
     def _shorten_list(self, items: list[Any], digests: list[str], dumps: list[bytes]) -> list[Any]:
@@ -86,21 +99,35 @@ class History:
             at = end
         return short
 
-    def expand(self, short: dict[str, Any]) -> dict[str, Any]:
-        """The whole body. Raises LookupError if no earlier request holds what it refers to."""
-        body, lists = {}, []
+    def expand(self, short: dict[str, Any]) -> Expanded:
+        """Fill in the references, and add the result. Raises LookupError if one cannot be filled in."""
+        whole = Expanded()
+
+        def spelled(value: Any) -> str:
+            whole.values.setdefault(digest := _digest(orjson.dumps(value)), value)
+            return digest
+
+        def value_of(digest: str) -> Any:
+            return whole.values[digest] if digest in whole.values else self._values[digest]
+
         for name, value in short.items():
             if type(value) is list:
                 digests: list[str] = []
                 for item in value:
-                    digests += self._run(item[MARK]) if _is_reference(item) else [self._add(item)]
-                lists.append(digests)
-                body[name] = [self._values[digest] for digest in digests]
+                    if _is_reference(item):
+                        digests += self._run(item[MARK])
+                        whole.runs.append(item[MARK])
+                    else:
+                        digests.append(spelled(item))
+                whole.lists.append(digests)
+                whole.body[name] = list(map(value_of, digests))
+            elif _is_reference(value):
+                whole.body[name] = self._values[value[MARK]]
+                whole.fields.append(value[MARK])
             else:
-                body[name] = self._values[value[MARK] if _is_reference(value) else self._add(value)]
-        for digests in lists:
-            self._add_list(digests)
-        return body
+                whole.body[name] = value_of(spelled(value))
+        self._take(whole)
+        return whole
 
     def _run(self, reference: str) -> list[str]:
         count, _, first, _, checksum = reference.split()

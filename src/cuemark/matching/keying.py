@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from cuemark.config.options import Options
 from cuemark.masking.redaction import Redactor
@@ -35,6 +36,18 @@ class Keying:
     def __init__(self, options: Options, calls: Sequence[Call] = ()) -> None:
         self._options = options
         self.secrets = CallSecrets(options, calls)
+
+    @cached_property
+    def rules(self) -> Hashable:
+        """All that `stored` depends on besides the recording. Equal rules share its results."""
+        options = self._options
+        volatile = options.volatile.rules if options.volatile else ()
+        rules = options.providers, options.key_headers, options.redact, volatile
+        try:
+            hash(rules)
+        except TypeError:  # a user's `redact` function may be any object
+            return object()
+        return rules
 
     def keyed(self, request: Request, endpoint: Endpoint, tenant: str, volatile: Volatile | None) -> Keyed:
         masked, values = volatile.mask(request) if volatile else (request, [])

@@ -54,7 +54,7 @@ class Recordings:
         self.used: dict[str, int] = {}  # how often each key has been sent
         self.file: CassetteFile | None = None
         self._candidates: dict[int, list[Candidate]] = {}
-        self._rekeyed: dict[int, Keyed] | None = None
+        self._is_rekeyed = False
         plain, streams = options.store or (None, None)
         self._plain = self._open(plain)
         self._streams = self._plain if streams is plain else self._open(streams)
@@ -98,25 +98,34 @@ class Recordings:
         """All of the file. Of another store, the cassette's own recordings, or else all if they are few."""
         if id(store) not in self._candidates:
             if self.file and store.cache is self.file:
-                held = self.file.recordings()
+                found = self._of_file(self.file)
             else:
                 names = store.first_slots()
                 names = store.own_keys(names) or (names if len(names) <= _MAX_SAMPLE else [])
                 held = sorted(store.peek(names).values(), key=lambda recording: recording.recorded_at or "")
-            self._candidates[id(store)] = [
-                Candidate(recording, keyed) for recording in held if (keyed := self.keying.stored(recording))
-            ]
+                found = list(map(self._candidate, held))
+            self._candidates[id(store)] = list(filter(None, found))
         return self._candidates[id(store)]
+
+    def _candidate(self, recording: Recording) -> Candidate | None:
+        keyed = self.keying.stored(recording)
+        return Candidate(recording, keyed) if keyed else None
+
+    def _of_file(self, file: CassetteFile) -> Sequence[Candidate | None]:
+        """Tests that share a file and their rules key each of its calls once between them."""
+        return file.derived(("candidate", self.keying.rules), self._candidate)
 
     def rekey(self) -> None:
         """Find the file's calls also by the keys that today's options give them."""
-        if self.file and self._rekeyed is None:
-            store = next(store for store in self.stores if store.cache is self.file)
-            self._rekeyed = fresh = {id(one.recording): one.keyed for one in self.candidates(store)}
-            self.file.rekey(lambda recording: fresh.get(id(recording), recording).key)
+        if self.file and not self._is_rekeyed:
+            found = self._of_file(self.file)
+            self.file.rekey(self.keying.rules, lambda at: one.keyed.key if (one := found[at]) else None)
+            self._is_rekeyed = True
 
     def keyed(self, recording: Recording) -> Keyed | None:
-        return (self._rekeyed or {}).get(id(recording)) or self.keying.stored(recording)
+        if self.file and self._is_rekeyed and (index := self.file.position(recording)) is not None:
+            return one.keyed if (one := self._of_file(self.file)[index]) else None
+        return self.keying.stored(recording)
 
     def save(self, kept: Sequence[Kept], dropped: Sequence[Recording]) -> None:
         for store in self.stores:

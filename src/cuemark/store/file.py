@@ -8,21 +8,49 @@ Every change reads the file again under a lock, and so keeps what other processe
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from cuemark.clock import real
 from cuemark.errors import CassetteError
-from cuemark.fileformat.call import Entry
-from cuemark.fileformat.contents import Row, StoredCalls, render
-from cuemark.store import disk
+from cuemark.fileformat.contents import Groups, Row, StoredCalls
+from cuemark.store import disk, parsed
 from cuemark.store.base import Stats, parse_slot
 from cuemark.store.values import BothTiers, Value, limit, storable
 from cuemark.wire.messages import Context, Recording
 
+T = TypeVar("T")
 
-def _identity(entry: Entry) -> tuple[str, str]:
-    return entry["key"], str(entry.get("recorded_at"))
+
+@dataclass(slots=True)
+class _Edit:
+    """What changes, by position in the file."""
+
+    replaced: dict[int, Row | None] = field(default_factory=dict)  # None deletes
+    inserted: dict[int, list[Row]] = field(default_factory=dict)  # before this position
+
+    def applied(self, rows: list[Row]) -> list[Row]:
+        result, start = [], 0
+        for at in sorted({*self.replaced, *self.inserted}):
+            result += rows[start:at] + self.inserted.get(at, [])
+            start = at + (at in self.replaced)
+            result += filter(None, [self.replaced.get(at)])
+        return result + rows[start:]
+
+
+def _by_moment(calls: StoredCalls) -> Groups:
+    """By key and `recorded_at`, which tell nearly all calls apart."""
+    rows = calls.rows
+    return calls.groups("moment", lambda i: [(rows[i].entry["key"], str(rows[i].entry.get("recorded_at")))])
+
+
+def _in_both(first: Sequence[int], second: Sequence[int]) -> list[int]:
+    """Of two sorted lists, in the time that the shorter takes."""
+    few, many = sorted((first, second), key=len)
+    return [one for one in few if (at := bisect_left(many, one)) < len(many) and many[at] == one]
 
 
 class CassetteFile(BothTiers):
@@ -34,38 +62,48 @@ class CassetteFile(BothTiers):
         self.path = path if isinstance(path, Path) else Path(path)
         self._test = test
         self._hits = self._misses = 0
-        self._read()
+        self._use(parsed.read(self.path))
 
-    def _read(self) -> None:
-        self._calls = StoredCalls(self.path)
-        self._index: dict[str, list[int]] = {}
-        for index, entry in enumerate(self._calls.entries):
-            self._index.setdefault(entry["key"], []).append(index)
+    def _use(self, calls: StoredCalls) -> None:
+        self._calls = calls
+        self._index = calls.groups("key", lambda index: (calls.rows[index].entry["key"],))
+        self._chosen: dict[str, Sequence[int]] = {}
+
+    def _of_test(self, test: str) -> Sequence[int]:
+        """The calls that list `test`. The empty name has those that list none."""
+        rows = self._calls.rows
+        by_test = self._calls.groups(
+            "test", lambda index: {*rows[index].tests} if rows[index].entry.get("tests") else ("",)
+        )
+        return by_test.get(test, ())
 
     @property
     def exists(self) -> bool:
-        return self._calls.exists
+        return self._calls.data is not None
 
     @property
     def stats(self) -> Stats:
-        return Stats(self._hits, self._misses, len(self._calls.entries), self._calls.bytes)
+        return Stats(self._hits, self._misses, len(self._calls.rows), self._calls.bytes)
 
-    def _answers(self, indexes: list[int]) -> list[int]:
+    def _answers(self, key: str) -> Sequence[int]:
         """Of the calls with one key, this test's own; failing that, those of one other test."""
+        indexes = self._index.get(key, ())
         if len(indexes) < 2:
             return indexes
-        tests = [self._calls.entries[index].get("tests") or [""] for index in indexes]
-        user = self._test if any(self._test in names for names in tests) else tests[0][0]
-        return [index for index, names in zip(indexes, tests, strict=True) if user in names]
+        if key not in self._chosen:
+            own = _in_both(indexes, self._of_test(self._test))
+            other = next(iter(self._calls.rows[indexes[0]].tests), "")
+            self._chosen[key] = own or _in_both(indexes, self._of_test(other))
+        return self._chosen[key]
 
     def _find(self, key: str) -> int | None:
         key, occurrence = parse_slot(key) if "#" in key else (key, 1)
-        answers = self._answers(self._index.get(key, []))
+        answers = self._answers(key)
         return answers[occurrence - 1] if 0 < occurrence <= len(answers) else None
 
     def get(self, key: str) -> Recording | None:
         index = self._find(key)
-        expires_at = None if index is None else self._calls.entries[index].get("expires_at")
+        expires_at = None if index is None else self._calls.rows[index].entry.get("expires_at")
         if index is None or (isinstance(expires_at, int | float) and expires_at <= real.wall()):
             self._misses += 1
             return None
@@ -73,36 +111,36 @@ class CassetteFile(BothTiers):
         return self._calls.recording(index)
 
     def set(self, key: str, response: Value, ttl: float = 0) -> None:
-        row = Row.of(storable(key, response), [self._test] if self._test else [])
-        if limit("ttl", ttl):
-            row.entry["expires_at"] = round(real.wall() + ttl, 3)
+        expiry = {"expires_at": round(real.wall() + ttl, 3)} if limit("ttl", ttl) else {}
+        row = Row.of(storable(key, response), [self._test] if self._test else [], **expiry)
 
-        def change(rows: list[Row]) -> list[Row]:
+        def edit() -> _Edit:
             index = self._find(key)
-            return [*rows, row] if index is None else [*rows[:index], row, *rows[index + 1 :]]
+            return _Edit(inserted={len(self._calls.rows): [row]}) if index is None else _Edit({index: row})
 
-        self._change(change)
+        self._change(edit)
 
     def delete(self, key: str) -> None:
-        self._change(lambda rows: [row for index, row in enumerate(rows) if index != self._find(key)])
+        self._change(lambda: _Edit() if (index := self._find(key)) is None else _Edit({index: None}))
 
     def clear(self) -> None:
-        self._change(lambda rows: [])
+        self._change(lambda: _Edit(dict.fromkeys(range(len(self._calls.rows)))))
 
     def recordings(self) -> list[Recording]:
         """Every call in the file, in order."""
-        return [self._calls.recording(index) for index in range(len(self._calls.entries))]
+        return list(self.derived("recording", lambda recording: recording))
 
     def answers(self, key: str) -> list[Recording]:
         """This test's answers to `key`, in order."""
-        return list(map(self._calls.recording, self._answers(self._index.get(key, []))))
+        return list(map(self._calls.recording, self._answers(key)))
 
     def contexts(self) -> list[Context]:
         """The context of each of `own()`. It decodes no response."""
         return list(map(self._calls.context, self._own()))
 
-    def _own(self) -> list[int]:
-        return [i for i, e in enumerate(self._calls.entries) if "tests" not in e or self._test in e["tests"]]
+    def _own(self) -> Sequence[int]:
+        unlisted = self._of_test("")
+        return sorted({*unlisted, *self._of_test(self._test)}) if self._test else unlisted
 
     def own(self) -> list[Recording]:
         """The calls that list this test, or list none."""
@@ -110,83 +148,90 @@ class CassetteFile(BothTiers):
 
     def own_alone(self) -> list[Recording]:
         """The calls that list this test and no other."""
-        entries = self._calls.entries
-        return [self._calls.recording(i) for i in self._own() if entries[i].get("tests") == [self._test]]
+        rows = self._calls.rows
+        return [self._calls.recording(i) for i in self._own() if rows[i].entry.get("tests") == [self._test]]
 
     def count_unused(self, used: Iterable[Recording | None]) -> int:
         """How many of `own()` are not among `used`. It decodes nothing."""
-        identities = set(map(id, used))
-        return len(
-            set(self._own()) - {i for i, recording in self._calls.decoded() if id(recording) in identities}
-        )
+        identities, rows = set(map(id, used)) - {id(None)}, self._calls.rows
+        return len([index for index in self._own() if id(rows[index].recording) not in identities])
 
-    def rekey(self, key_of: Callable[[Recording], str]) -> None:
-        """Find calls by these keys too. The file does not change."""
-        index: dict[str, list[int]] = {}
-        for position, recording in enumerate(self.recordings()):
-            for key in {recording.key, key_of(recording)}:
-                index.setdefault(key, []).append(position)
-        self._index = index
+    def position(self, recording: Recording) -> int | None:
+        """Where `recordings()` has this very object."""
+        found = self._calls.groups("recording", lambda index: (self._calls.recording(index),)).get(recording)
+        return found[0] if found else None
+
+    def derived(self, name: Hashable, derive: Callable[[Recording], T]) -> Sequence[T]:
+        """`derive` of every call, in order. A result is kept for later tests, while its call is in the file.
+
+        `name` stands for the function and for all that its result depends on.
+        """
+        return self._calls.derived(name, derive)
+
+    def rekey(self, name: Hashable, key_at: Callable[[int], str | None]) -> None:
+        """Find calls also by the key for each position. The file does not change. `name` is as above."""
+        rows = self._calls.rows
+        self._index = self._calls.groups(("key", name), lambda i: {rows[i].entry["key"], key_at(i)} - {None})
+        self._chosen = {}
 
     def save(self, used: Sequence[Recording], dropped: Sequence[Recording] = ()) -> None:
         """In one change, hold all of `used`, in this order where they are new, and give up `dropped`."""
-        before = {id(recording): self._calls.entries[i] for i, recording in self._calls.decoded()}
+        seen = self._calls
+        self._change(lambda: self._saving(used, dropped, seen))
+
+    def _saving(self, used: Sequence[Recording], dropped: Sequence[Recording], seen: StoredCalls) -> _Edit:
+        """`seen` is the file from which the stored ones of these recordings came."""
+        rows, edit = self._calls.rows, _Edit()
         tests = [self._test] if self._test else []
+        moments = {(one.key, str(one.recorded_at)) for one in (*used, *dropped)}
+        then, now = _by_moment(seen), _by_moment(self._calls)
+        source = {id(seen.rows[i].recording): seen.rows[i] for one in moments for i in then.get(one, ())}
+        untaken = {one: list(now.get(one, ())) for one in moments}
 
-        def change(rows: list[Row]) -> list[Row]:
-            same: dict[tuple[str, str], list[Row]] = {}
-            for row in rows:
-                same.setdefault(_identity(row.entry), []).append(row)
+        def take(recording: Recording) -> int | None:
+            """Where the file holds this recording, if it does."""
+            row, candidates = source.get(id(recording)), untaken[recording.key, str(recording.recorded_at)]
+            for position, index in enumerate(candidates):
+                row = row or Row.of(recording)  # another worker may have saved this very answer
+                if rows[index].entry["response"] == row.entry["response"]:
+                    return candidates.pop(position)
+            return None
 
-            def take(recording: Recording) -> Row | None:
-                """The row that holds this recording, if the file has one."""
-                entry = before.get(id(recording))
-                identity = _identity(entry) if entry else (recording.key, str(recording.recorded_at))
-                candidates = same.get(identity, [])
-                for position, row in enumerate(candidates):
-                    entry = entry or Row.of(recording).entry  # another worker may have saved this very answer
-                    if row.entry["response"] == entry["response"]:
-                        return candidates.pop(position)
-                return None
+        # New calls follow the stored call that the test made before them.
+        leading: list[Recording] = []
+        following: dict[int, list[Recording]] = {}
+        found: list[int] = []
+        for recording in used:
+            if (at := take(recording)) is None:
+                (following.setdefault(found[-1] + 1, []) if found else leading).append(recording)
+                continue
+            found.append(at)
+            if (listed := rows[at].tests) and self._test and self._test not in listed:
+                edit.replaced[at] = rows[at].with_tests(sorted([*listed, self._test]))
+        for at in map(take, dropped):
+            if at is not None:
+                found.append(at)
+                others = [test for test in rows[at].tests if test != self._test]
+                if not others or others != rows[at].tests:
+                    edit.replaced[at] = rows[at].with_tests(others) if others else None
+        if leading:
+            following.setdefault(found[0] if found else len(rows), []).extend(leading)
+        edit.inserted = {at: [Row.of(one, tests) for one in new] for at, new in following.items()}
+        return edit
 
-            # New calls follow the stored call that the test made before them.
-            following: dict[int, list[Row]] = {}
-            anchor = first = None
-            for recording in used:
-                if found := take(recording):
-                    found.tests = sorted({*found.tests, *tests}) if found.tests else []
-                    anchor, first = found, first or found
-                else:
-                    following.setdefault(id(anchor), []).append(Row.of(recording, tests))
-            gone = set()
-            for found in filter(None, map(take, dropped)):
-                found.tests = [test for test in found.tests if test != self._test]
-                first = first or found
-                if not found.tests:
-                    gone.add(id(found))
-            result = []
-            for row in rows:
-                result += following.pop(id(None), []) if row is first else []
-                result += [] if id(row) in gone else [row]
-                result += following.pop(id(row), [])
-            return result + following.pop(id(None), [])
-
-        self._change(change)
-
-    def _change(self, change: Callable[[list[Row]], list[Row]]) -> None:
+    def _change(self, plan: Callable[[], _Edit]) -> None:
         try:
             with disk.locked(self.path):
-                self._read()
-                rows = self._calls.rows()
-                before = [(id(row.entry), row.tests) for row in rows]
-                rows = change(rows)
-                if [(id(row.entry), row.tests) for row in rows] == before:
+                self._use(parsed.read(self.path))
+                if (edit := plan()) == _Edit():
                     return
-                if rows:
-                    disk.replace(self.path, render(rows))
+                if rows := edit.applied(self._calls.rows):
+                    changed = self._calls.with_rows(rows)
+                    disk.replace(self.path, changed.data or b"")
                 else:
+                    changed = StoredCalls(self.path, None)
                     self.path.unlink()
-                self._read()
+                self._use(parsed.keep(changed))
         except OSError as error:
             raise CassetteError(
                 f"Cannot save the cassette {self.path}: {error.strerror or error}. The file is as it was.",
