@@ -125,7 +125,11 @@ def test_headers_that_a_file_kept_still_count(command, tmp_path, server, ask):
 
 
 def test_import_says_which_calls_will_not_replay(command, tmp_path):
-    token = interaction("grant_type=x", {"access_token": "x"}, url="https://auth.example.com/token")
+    token = interaction(
+        "grant_type=refresh_token&refresh_token=a",
+        {"access_token": "x"},
+        url="https://auth.example.com/token",
+    )
     write(
         tmp_path / "a.yaml",
         token,

@@ -156,7 +156,11 @@ def test_parsed_values_keep_their_types_and_aliases_work(file):
 
 def test_load_takes_secrets_out_and_leaves_token_exchanges_out(file):
     token = "ya0-Zk83hVq91LpWm27"
-    exchange = interaction("grant_type=x", {"access_token": token}, url="https://auth.example.com/token")
+    exchange = interaction(
+        "grant_type=client_credentials&client_id=a",
+        {"access_token": token},
+        url="https://auth.example.com/token",
+    )
     call = interaction(
         chat(f"{KEY} {token}"), url=f"{URL}?key=Hs72kLq0Zm4X", headers={"x-gateway": ["Jd83nW0q"]}
     )

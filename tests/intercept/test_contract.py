@@ -14,6 +14,7 @@ import zstandard
 from scripted import DONE, DROP, Reply, chat, completion, delta, json_reply, sse_reply
 
 from cuemark import CassetteMiss, CassetteWarning
+from cuemark.wire import codings
 
 STREAMED = chat(stream=True)
 EVENTS = [delta(word) for word in ("one ", "two ", "three ", "four ", "five")]
@@ -149,7 +150,7 @@ def test_frames_are_whole_events_however_the_network_cut_them(client, server, re
         ("zstd", zstandard.compress),
     ],
 )
-def test_a_compressed_body_is_stored_and_replayed_decoded(
+def test_a_compressed_body_is_stored_decoded_and_replays_as_it_came(
     client, server, record, replay, path, coding, compress
 ):
     body = json.dumps(completion("Paris " * 50)).encode()
@@ -165,8 +166,9 @@ def test_a_compressed_body_is_stored_and_replayed_decoded(
     assert "Paris Paris" in path.read_text()
     with replay():
         again = client.send(server.chat_url, chat())
-    assert (again.body, again.headers["content-length"]) == (body, str(len(body)))
-    assert "content-encoding" not in again.headers
+    assert again.headers["content-encoding"] == coding
+    is_decoded = without_us.body == body
+    assert (again.body if is_decoded else codings.decoder(coding)(again.body)) == body
 
 
 @pytest.mark.parametrize("raw", ["中.txt".encode(), b"caf\xe9"], ids=["utf-8", "latin-1"])

@@ -172,7 +172,7 @@ def test_an_upstreams_certificate_is_verified(record, tmp_path, monkeypatch, is_
     assert len(secure.requests) == is_trusted
 
 
-def test_a_compressed_answer_is_relayed_as_sent_and_replayed_decoded(server, record, replay):
+def test_a_compressed_answer_is_relayed_and_replayed_as_sent(server, record, replay):
     body = json.dumps(completion("Paris")).encode()
     headers = {"content-type": "application/json", "content-encoding": "gzip"}
     server.reply(Reply(body=gzip.compress(body), headers=headers))
@@ -180,7 +180,7 @@ def test_a_compressed_answer_is_relayed_as_sent_and_replayed_decoded(server, rec
         assert gzip.decompress(ask(proxy.port).body) == body
     with serving(replay(), server) as proxy:
         response = ask(proxy.port)
-    assert (response.body, response.headers["content-encoding"]) == (body, None)
+    assert (gzip.decompress(response.body), response.headers["content-encoding"]) == (body, "gzip")
 
 
 def test_calls_side_by_side_each_get_their_own_answer(server, record, replay):

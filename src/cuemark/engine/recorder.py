@@ -26,6 +26,7 @@ class Recorder:
         self._headers: list[tuple[str, str]] = []
         self._head_ms: float | None = None
         self._decode: codings.Decode = bytes
+        self._is_gzip_file = False  # until its first bytes have come
         self._missing: int | None = None  # bytes still to come, where the head says
         self._chunks: list[bytes] = []
         self._arrivals_ms: list[float] = []
@@ -41,7 +42,9 @@ class Recorder:
         self._headers = [(name.lower(), value) for name, value in headers]
         named = dict(self._headers)
         if not decoded:
-            self._decode = codings.decoder(named.get("content-encoding", ""))
+            coding = codings.of(Response(status, self._headers))
+            self._decode = codings.decoder(coding)
+            self._is_gzip_file = coding == "gzip" and "content-length" in named
             self._missing = int(length) if (length := named.get("content-length", "")).isdecimal() else None
         if self.call.request.method == "HEAD" or status in (204, 304):
             self._missing = 0
@@ -54,6 +57,9 @@ class Recorder:
             arrival_ms = self._elapsed_ms()
             if self._missing is not None:
                 self._missing -= len(data)
+            if self._is_gzip_file and (start := codings.gzip_start(data)):
+                self._headers.append((codings.GZIP_HEADER, start))
+            self._is_gzip_file = False
             try:
                 data = self._decode(data)
             except ValueError as error:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, NoReturn
 
 from cuemark.clock import realtime
 from cuemark.config.options import Options
-from cuemark.engine import routing, saving
+from cuemark.engine import as_live, routing, saving
 from cuemark.engine.call_log import CallLog
 from cuemark.engine.decisions import Decision, Pass, Play, Record, RecordThenPlay
 from cuemark.engine.player import Player
@@ -179,10 +179,10 @@ class Session(CallLog):
         overrun = partial(self._overrun, call)
         if self._time_and_faults:
             return self._time_and_faults.play(call, overrun)
-        return Player(call.response, self._scale, overrun)
+        return Player(as_live.encoded(call.response), self._scale, overrun)
 
     def _replay(self, call: Call, found: Found) -> Play:
-        call.key, call.response, call.replayed = found.key, found.response, True
+        call.key, call.response, call.replayed = found.key, as_live.refreshed(found, call.request), True
         call.recorded_at, call.context = found.recording.recorded_at, found.recording.context
         self.calls.append(call)
         self._uses.append(Use(call=call, origin=found.origin, recording=found.recording))

@@ -17,7 +17,7 @@ _OTLP = r"POST .*/v1/(traces|metrics|logs)"
 # For each domain, what its tracing client sends by itself. These hosts also serve prompts, datasets and
 # feature flags, which an app reads.
 _UPLOADS = {
-    r"smith\.langchain\.com": r"(GET .*/info|POST .*/(runs(/batch|/multipart)?|feedback)|PATCH .*/runs/[^/]+)",
+    r"smith\.langchain\.com": r"GET .*/info|POST .*/(runs(/batch|/multipart)?|feedback)|PATCH .*/runs/[^/]+",
     r"langfuse\.com": r"POST /api/public/(ingestion|scores)",
     r"logfire[\w-]*\.pydantic\.dev": r"GET /v1/info",
     r"sentry\.io": r"POST /api/\d+/\w+",

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from cuemark.clock import backoff, patch, realtime, virtual
-from cuemark.engine import faults, recorded_clock
+from cuemark.engine import as_live, faults, recorded_clock
 from cuemark.engine.faults import Fault
 from cuemark.engine.injection import Injection, Overrun, Pending
 from cuemark.engine.player import Player, Time
 from cuemark.matching.recordings import Recordings
+from cuemark.providers import response_headers
 from cuemark.providers.calls import Call
-from cuemark.wire import headers
 from cuemark.wire.messages import Response
 
 
@@ -109,6 +108,7 @@ class TimeAndFaults:
             backoff.expect(self, has_failed)
 
     def _playback(self, response: Response, overrun: Overrun, *, stalls: bool = False) -> _Counted:
+        response = as_live.encoded(response)
         if self._is_virtual or (stalls and self._options.replay != "paced"):
             return _Counted(response, 1, overrun, virtual.unrepeated if _is_failure(response) else virtual)
         return _Counted(response, self._scale, overrun, realtime)
@@ -117,8 +117,7 @@ class TimeAndFaults:
         with self._lock:
             good = call.response
             if not call.replayed:  # its headers still describe the live connection
-                kept = headers.without_noise(good.headers, call.request.method, self._options.keep_headers)
-                good = replace(good, headers=kept)
+                good = response_headers.kept(call, self._options.keep_headers)
             pending = self._claims.pop(call, None)
             if pending and not 200 <= good.status < 300:
                 pending.fired -= 1  # it waits for a good answer to spoil

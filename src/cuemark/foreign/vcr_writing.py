@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from cuemark.masking.secrets import REDACTED
+from cuemark.wire import codings
 from cuemark.wire.headers import grouped
 from cuemark.wire.messages import Request, Response
 from cuemark.wire.text import as_utf8
@@ -23,6 +24,9 @@ def _url(url: str) -> str:
 
 def _interaction(request: Request, response: Response) -> dict[str, Any]:
     body, headers = response.body, grouped(response.headers)
+    if codings.of(response):  # the body is decoded
+        headers.pop("content-encoding")
+        headers.pop(codings.GZIP_HEADER, None)
     headers.setdefault("content-length", [str(len(body))])
     return {
         "request": {

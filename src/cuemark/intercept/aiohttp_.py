@@ -28,6 +28,7 @@ from cuemark.engine.recorder import Recorder
 from cuemark.engine.session import Session
 from cuemark.intercept import flow, http_client, ownership
 from cuemark.patching import Patches
+from cuemark.wire import codings
 from cuemark.wire.headers import from_wire
 from cuemark.wire.messages import Ending, Request, fold_headers
 
@@ -217,6 +218,8 @@ class _Exchange(flow.AsyncExchange[Any]):
                 player.wait_for_head(0)
             except Broken as broken:
                 raise aiohttp.ClientConnectorError(req.connection_key, OSError(0, str(broken))) from None
+        if self._params["auto_decompress"] and codings.of(player.response) in _DECODED:
+            player.response = codings.decoded(player.response)  # the body does not pass aiohttp's parser
         req._continue = None  # nothing will say "100 Continue"
         protocol = _Replay(player, req.method, self._params["read_timeout"], req._timer)
         return await self._over(

@@ -5,16 +5,16 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from cuemark.config.options import Options
 from cuemark.masking.redaction import Redactor
 from cuemark.masking.volatile import Volatile
 from cuemark.matching.call_secrets import CallSecrets
-from cuemark.providers import keys, llm_calls
+from cuemark.providers import keys, llm_calls, response_headers
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import Endpoint, resolve
-from cuemark.wire import headers, jsonio, uploads
+from cuemark.wire import jsonio, uploads
 from cuemark.wire.messages import Recording, Request
 
 
@@ -86,11 +86,10 @@ class Keying:
         """Finished live calls as they are stored. A secret seen in any of them is removed from all."""
         redactor, made = self.secrets.redactor(), []
         for call, keyed in calls:
-            kept = headers.without_noise(
-                call.response.headers, call.request.method, self._options.keep_headers
-            )
             is_llm = llm_calls.has_model_content(call.request, call.endpoint)
-            response = redactor.response(replace(call.response, headers=kept), llm=is_llm)
+            response = response_headers.stored(
+                call, self._options.keep_headers, partial(redactor.response, llm=is_llm)
+            )
             request = redactor.rescrubbed(keyed.request)
             made.append(
                 Recording(

@@ -1,16 +1,41 @@
-"""Undoing `Content-Encoding`, a chunk at a time."""
+"""Undoing `Content-Encoding` a chunk at a time, and doing it again."""
 
 from __future__ import annotations
 
 import importlib
+import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
+
+from cuemark.wire.messages import Response
 
 Decode = Callable[[bytes], bytes]
 
 # A client asks only for the codings that it can read, so one module of each row is installed.
 _MODULES = {"br": ("brotli", "brotlicffi"), "zstd": ("compression.zstd", "backports.zstd", "zstandard")}
+
+# A header of our own, in recordings only: the start of a gzip file, which has its date, name and level.
+GZIP_HEADER = "cuemark-gzip-header"
+_GZIP_START = re.compile(rb"\x1f\x8b\x08(\x00.{6}|\x08.{6}[^\x00]{0,255}\x00)", re.S)
+_GZIP_LEVELS = {b"\x02": 9, b"\x04": 1}
+_RANGE = re.compile(r"bytes 0-(\d+)/(\d+)")
+
+
+def of(response: Response) -> str:
+    """The encoding that a recording undoes. A part of an encoded body cannot be decoded, so it has none."""
+    if response.status == 206:
+        span = _RANGE.fullmatch(response.header("content-range"))
+        if not span or int(span[1]) + 1 != int(span[2]):
+            return ""
+    return response.header("content-encoding").lower()
+
+
+def gzip_start(data: bytes) -> str:
+    """The value for `GZIP_HEADER`, if `data` has one."""
+    return match[0].hex() if (match := _GZIP_START.match(data)) else ""
 
 
 def _module(coding: str) -> Any:
@@ -68,3 +93,56 @@ def decoder(content_encoding: str) -> Decode:
         return data
 
     return decode
+
+
+def decoded(response: Response) -> Response:
+    """An encoded response as a client that decodes hands it over."""
+    return replace(response, chunks=list(map(decoder(of(response)), response.chunks)))
+
+
+def _deflated(chunks: Sequence[bytes], window: int, is_complete: bool) -> list[bytes]:
+    packer = zlib.compressobj(wbits=window)
+    *first, last = chunks
+    parts = [packer.compress(chunk) + packer.flush(zlib.Z_SYNC_FLUSH) for chunk in first]
+    return [*parts, packer.compress(last) + packer.flush(zlib.Z_FINISH if is_complete else zlib.Z_SYNC_FLUSH)]
+
+
+def _gzip_file(chunks: Sequence[bytes], start: bytes) -> list[bytes]:
+    """The very bytes that were sent, if zlib packed them at one of its usual levels."""
+    packed = (
+        start + zlib.compress(b"".join(chunks), _GZIP_LEVELS.get(start[8:9], 6), zlib.MAX_WBITS | 16)[10:]
+    )
+    cuts = (len(packed) * index // len(chunks) for index in range(len(chunks) + 1))
+    return [packed[begin:end] for begin, end in pairwise(cuts)]
+
+
+def _brotli(chunks: Sequence[bytes], is_complete: bool) -> list[bytes]:
+    packer = _module("br").Compressor(quality=4)
+    parts = [packer.process(chunk) + packer.flush() for chunk in chunks]
+    return [*parts[:-1], parts[-1] + (packer.finish() if is_complete else b"")]
+
+
+def _zstd(chunks: Sequence[bytes], is_complete: bool) -> list[bytes]:
+    zstd = _module("zstd")
+    if zstd.__name__ == "zstandard":
+        packer = zstd.ZstdCompressor().compressobj()
+        block = zstd.COMPRESSOBJ_FLUSH_BLOCK
+    else:
+        packer = zstd.ZstdCompressor()
+        block = packer.FLUSH_BLOCK
+    *first, last = chunks
+    parts = [packer.compress(chunk) + packer.flush(block) for chunk in first]
+    return [*parts, packer.compress(last) + (packer.flush() if is_complete else packer.flush(block))]
+
+
+def encoded(response: Response) -> Sequence[bytes]:
+    """Its chunks in its encoding, one for one. Raises ValueError if a package for that is missing."""
+    chunks, is_complete = response.chunks, response.ending == "complete"
+    for coding in map(str.strip, of(response).split(",") if chunks else ()):
+        if coding == "gzip" and is_complete and (start := response.header(GZIP_HEADER)):
+            chunks = _gzip_file(chunks, bytes.fromhex(start))
+        elif coding in ("gzip", "x-gzip", "deflate"):
+            chunks = _deflated(chunks, zlib.MAX_WBITS | (0 if coding == "deflate" else 16), is_complete)
+        elif coding in _MODULES:
+            chunks = (_brotli if coding == "br" else _zstd)(chunks, is_complete)
+    return chunks
