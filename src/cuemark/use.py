@@ -16,7 +16,8 @@ from cuemark.config.run import current
 from cuemark.engine.cassette import Cassette
 from cuemark.engine.session import Session
 from cuemark.errors import CassetteWarning
-from cuemark.intercept import credentials, hooks, ownership
+from cuemark.intercept import hooks, ownership
+from cuemark.intercept.credentials import Credentials
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,21 +27,20 @@ class InUse:
 
     def __init__(self, session: Session) -> None:
         self.session, self.cassette = session, Cassette(session)
-        self._placeholders = session.options.record == "none" and session.options.placeholders != "off"
+        self.credentials = Credentials(session)
 
     def __enter__(self) -> Cassette:
         hooks.install()
         hooks.check()
+        self.credentials.open()
         self.session.open()
-        if self._placeholders:
-            credentials.hold()
         ownership.enter(self.session)
         return self.cassette
 
-    def __exit__(self, failure: object = None, *details: object) -> None:
+    def __exit__(self, failure: object = None, error: object = None, *details: object) -> None:
         ownership.leave(self.session)
-        if self._placeholders:
-            credentials.release()
+        self.credentials.close()
+        self.credentials.explain(error)
         self.session.close(failed=bool(failure))
 
 
@@ -67,7 +67,7 @@ class _Use:
     ) -> None:
         __tracebackhide__ = True
         in_use = self._entered.pop()
-        in_use.__exit__(kind)
+        in_use.__exit__(kind, error)
         session = in_use.session
         outcome = session.finish(passed=error is None or isinstance(error, GeneratorExit))
         if on_close := current().on_close:

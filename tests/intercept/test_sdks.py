@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import io
 import json
-import os
 import time
 
 import anthropic
@@ -194,7 +193,9 @@ def test_an_sdk_returns_the_same_on_replay(server, with_keys, replay, path, call
 
 
 @each_sdk
-def test_a_miss_passes_through_an_sdk_unwrapped_and_unretried(server, replay, call, shape, mode):
+def test_a_miss_passes_through_an_sdk_unwrapped_and_unretried(monkeypatch, server, replay, call, shape, mode):
+    for name in VARIABLES:
+        monkeypatch.setenv(name, SECRET)
     with pytest.raises(CassetteMiss, match="No recording matches"), replay() as cassette:
         run(call, server.url, mode, False)
     assert (len(cassette.misses), server.requests) == (1, [])
@@ -313,18 +314,6 @@ def test_vertex_looks_for_no_credentials_and_its_project_stays_out(server, recor
     assert "secret-project-7" not in path.read_text()
     with replay():
         assert work(project="another") == "Hello"
-
-
-def test_placeholders_go_and_real_keys_stay(replay, monkeypatch):
-    monkeypatch.setenv("GROQ_API_KEY", "real")
-    monkeypatch.setenv("MISTRAL_API_KEY", "")
-    before = dict(os.environ)
-    with replay():
-        with replay():
-            pass
-        assert os.environ["GROQ_API_KEY"] == "real"
-        assert os.environ["OPENAI_API_KEY"] == os.environ["MISTRAL_API_KEY"] != ""
-    assert dict(os.environ) == before
 
 
 @pytest.mark.parametrize("call", [openai_chat, openai_responses, anthropic_messages])

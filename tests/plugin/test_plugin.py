@@ -1,6 +1,8 @@
 """The plugin, through whole pytest runs."""
 
 import json
+import shutil
+from pathlib import Path
 from textwrap import dedent
 
 import pytest
@@ -436,6 +438,8 @@ def test_placeholders_last_for_the_test_or_by_option_for_the_run(project):
         def test_inside(cassette): assert os.environ['OPENAI_API_KEY']
         def test_at_import(): assert os.environ['AT_IMPORT']
     """)
+    (project.path / "cassettes").mkdir()
+    shutil.copy(Path(__file__).parents[1] / "golden/version-1-chat.json", project.path / "cassettes")
     project.go().assert_outcomes(passed=1, failed=1)
     project.makepyprojecttoml('[tool.cuemark]\nplaceholders = "run"')
     project.go().assert_outcomes(passed=2)

@@ -39,6 +39,7 @@ class Run:
     disabled: bool = False
     started_at: float = field(default_factory=real.wall)
     test: Callable[[], str] = str  # the running test's id
+    keys_read: set[str] = field(default_factory=set)  # variables that shared setup read while recording
     on_close: Callable[[Any], None] | None = None  # is given each `Session` that `use_cassette` ends
 
     def resolve(self, given: Mapping[str, Any], fixture: Mapping[str, Any] | None = None) -> options.Options:

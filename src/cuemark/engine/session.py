@@ -22,9 +22,11 @@ from cuemark.errors import CassetteError, CassetteMiss
 from cuemark.matching.lookup import Lookup
 from cuemark.matching.recordings import Recordings
 from cuemark.matching.sources import Found, Query
+from cuemark.providers import credential_variables
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import resolve
 from cuemark.store.base import Stats, stats_of
+from cuemark.store.file import CassetteFile
 from cuemark.wire import jsonio, text, uploads
 from cuemark.wire.messages import Request
 
@@ -99,6 +101,10 @@ class Session(CallLog):
         for reason in self._time_and_faults.close() if self._time_and_faults else ():
             if not failed:  # it would hide the error that caused it
                 self.miss(reason)
+
+    @property
+    def file(self) -> CassetteFile | None:
+        return self._recordings.file
 
     @property
     def stats(self) -> Stats:
@@ -200,6 +206,7 @@ class Session(CallLog):
         if self.options.record == "all":  # before paying for an answer that could not be saved
             self._recordings.store_for(keyed.key).ping()
         call.key = keyed.key
+        credential_variables.note(call)
         call.recorded_at = (timing and timing.moment) or realtime.timestamp(realtime.wall())
         self.calls.append(call)
         recorder = Recorder(call, self.options, self._observe)

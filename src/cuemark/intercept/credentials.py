@@ -1,18 +1,26 @@
-"""Placeholders for credentials during a replay, so that SDKs start and do not go looking for any."""
+"""Which credentials get a placeholder during a replay, so that SDKs start and do not go looking for any.
+
+Only those that the recording used: one more could make the app choose another provider.
+"""
 
 from __future__ import annotations
 
 import os
-import threading
-from importlib import import_module
-from types import ModuleType
-from typing import Any
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import lru_cache, partial
+from pathlib import Path
 
-from cuemark.intercept import ownership
-from cuemark.masking.secrets import PLACEHOLDER
-from cuemark.patching import Patches
+from cuemark.config.run import Run, current
+from cuemark.engine.session import Session
+from cuemark.errors import CassetteError
+from cuemark.intercept import environment
+from cuemark.providers import credential_variables
+from cuemark.store.file import CassetteFile
+from cuemark.wire.messages import Context
 
-# A group is filled in only if the user has set none of it.
+# For a recording that does not say what it used. A group is filled in only if the user has set none of it.
 _GROUPS = (
     ("OPENAI_API_KEY",),
     ("AZURE_OPENAI_API_KEY",),
@@ -23,56 +31,102 @@ _GROUPS = (
     ("CO_API_KEY", "COHERE_API_KEY"),
     ("DEEPSEEK_API_KEY",),
     ("OPENROUTER_API_KEY",),
-    ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"),
+    credential_variables.AWS,
 )
-# This is a third of the time of a small replay, and the bytes form of the environment takes a third less.
-_environ: Any = os.environb if os.supports_bytes_environ else os.environ
-_native: Any = os.fsencode if os.supports_bytes_environ else str
-_NATIVE_GROUPS = [tuple(map(_native, group)) for group in _GROUPS]
-_VALUE = _native(PLACEHOLDER)
+_NAME = re.compile(r"[^=\0]+")
+_ABOUT_CREDENTIALS = re.compile(r"api.?key|credential|authenticat|_TOKEN\b", re.I)
 
-_lock = threading.Lock()
-_holders = 0
-_replaced: dict[Any, Any] = {}  # each variable that we set, and what it was
+_Used = set[tuple[str, ...] | None]  # each distinct `Context.credentials`
 
 
-def hold() -> None:
-    """Set placeholders until a matching `release`."""
-    global _holders
-    with _lock:
-        _holders += 1
-        for group in _NATIVE_GROUPS:
-            # CI systems pass a secret that a fork may not see as an empty string.
-            values = tuple(map(_environ.get, group))
-            if not any(values):
-                for index, name in enumerate(group):
-                    _replaced.setdefault(name, values[index])
-                    _environ[name] = _VALUE
+def _used(contexts: Iterable[Context]) -> _Used:
+    return {context.credentials for context in contexts}
 
 
-def release() -> None:
-    global _holders
-    with _lock:
-        _holders -= 1
-        if _holders:
+def _names(used: _Used) -> list[str]:
+    names = {name for some in used for name in some or () if _NAME.fullmatch(name)}
+    if None in used:
+        for group in _GROUPS:
+            if not any(map(environment.is_users, group)):
+                names.update(group)
+    return list(names)
+
+
+@lru_cache(maxsize=1024)
+def _used_in(folder: Path, pattern: str, version: float) -> _Used:
+    """`version` changes when the folder has to be read again."""
+    used: _Used = set()
+    for path in folder.glob(pattern):
+        with suppress(CassetteError):  # its own test reports it
+            used |= _used(CassetteFile(path).all_contexts())
+    return used
+
+
+def _used_nearby(session: Session, run: Run) -> _Used:
+    """What the recordings in the nearest folder that has any used."""
+    path, top = session.path, Path(run.root or "", "cassettes").absolute()
+    if session.kind != "block" and path.is_relative_to(top):
+        folders = (folder for folder in path.parents if folder.is_relative_to(top))
+        return next(filter(None, (_used_in(one, "**/*.json", run.started_at) for one in folders)), set())
+    with suppress(OSError):  # any folder at all, so those below it are not searched
+        return _used_in(path.parent, "*.json", os.stat(path.parent).st_mtime_ns)
+    return set()
+
+
+def for_the_run(run: Run, root: Path) -> Callable[[], None]:
+    """Set what any recording under `root` used, or see what a recording run reads. Returns the undoing."""
+    options = run.resolve({})
+    if options.record != "none":
+        return environment.watch_whole_run()
+    # With nothing recorded, the app must still import, so that its tests can say what is missing.
+    used = _used_in(root, "**/*.json", run.started_at)
+    names = _names(used | {None} if options.store or not used else used)
+    environment.hold(names)
+    return partial(environment.release, names)
+
+
+class Credentials:
+    """The environment of one cassette. A fixture's is opened again for its teardown."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._held: list[str] | None = None
+        self._read: set[str] | None = None
+
+    def open(self) -> None:
+        session = self._session
+        if session.options.record != "none":
+            self._read = set()
+            environment.watch(self._read)
+        elif session.options.placeholders != "off":
+            used = _used(session.file.contexts()) if session.file else set()
+            if session.options.store:
+                used.add(None)
+            self._held = _names(used or _used_nearby(session, current()))
+            environment.hold(self._held)
+
+    def close(self) -> None:
+        if self._held is not None:
+            environment.release(self._held)
+        if self._read is not None:
+            # An app may build a client that it never calls, also in a fixture that has no cassette file.
+            environment.unwatch(self._read)
+            run = current()
+            if self._session.kind == "fixture":
+                run.keys_read |= self._read
+            for call in self._session.calls:
+                if not call.replayed:
+                    credential_variables.add(call, self._read | run.keys_read | environment.read_in_run)
+
+    def explain(self, error: object) -> None:
+        """Say how to record, if `error` may be an SDK that found no key because nothing is recorded."""
+        session = self._session
+        if self._held is None or not session.file or session.file.exists or not isinstance(error, Exception):
             return
-        for name, value in _replaced.items():
-            if _environ.get(name) != _VALUE:  # the test has changed it
-                continue
-            if value is None:
-                del _environ[name]
-            else:
-                _environ[name] = value
-        _replaced.clear()
-
-
-def _google_default(original: Any, module: None, args: Any, kwargs: Any) -> Any:
-    if not _holders or any(session.options.record != "none" for session in ownership.innermost()):
-        return original(*args, **kwargs)
-    credentials = import_module("google.oauth2.credentials").Credentials(PLACEHOLDER)
-    credentials.refresh = lambda request: None
-    return credentials, os.environ.get("GOOGLE_CLOUD_PROJECT", PLACEHOLDER)
-
-
-def install_google(auth: ModuleType, patches: Patches) -> None:
-    patches.wrap(auth, "default", _google_default)
+        how = 'record="missing"' if session.kind == "block" else "pytest --cassette-record=missing"
+        note = (
+            f"cuemark: {session.path.name} is not recorded, so it cannot say which keys need a placeholder. "
+            f"Set the real key and record it with {how}."
+        )
+        if _ABOUT_CREDENTIALS.search(str(error)) and note not in getattr(error, "__notes__", ()):
+            error.add_note(note)

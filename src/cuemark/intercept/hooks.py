@@ -39,7 +39,8 @@ _TARGETS = (
     _Target("asyncio.proactor_events", "guard.install_proactor"),
     _Target("ssl", "guard.install_ssl"),
     _Target("ssl", "ca_store.install"),
-    _Target("google.auth", "credentials.install_google"),
+    _Target("os", "environment.install"),
+    _Target("google.auth", "environment.install_google"),
 )
 _lock = threading.RLock()
 _patches: Patches | None = None

@@ -10,6 +10,7 @@ import pytest
 from cuemark.config import options
 from cuemark.config import run as settings
 from cuemark.errors import OptionError
+from cuemark.plugin import naming
 
 
 def from_flags(arguments: Any, root: str) -> settings.Run:
@@ -28,11 +29,9 @@ def hold_placeholders(config: pytest.Config) -> None:
     from cuemark.intercept import credentials, hooks
 
     run = from_flags(config.known_args_namespace, str(config.rootpath))
-    chosen = run.resolve({})
-    if chosen.placeholders == "run" and chosen.record == "none" and not run.disabled:
+    if run.resolve({}).placeholders == "run" and not run.disabled:
         hooks.install()
-        credentials.hold()
-        config.add_cleanup(credentials.release)
+        config.add_cleanup(credentials.for_the_run(run, config.rootpath / naming.FOLDER))
 
 
 def from_markers(markers: Iterable[pytest.Mark]) -> tuple[str | None, Mapping[str, Any]]:

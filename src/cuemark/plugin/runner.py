@@ -217,6 +217,8 @@ class Runner:
             if self._test:
                 self._test.passed = False
             self._raise_miss(error)
+            if self._test and self._test.in_use:
+                self._test.in_use.credentials.explain(error)
             raise
         self._raise_miss(None)
 

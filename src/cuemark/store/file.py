@@ -138,6 +138,9 @@ class CassetteFile(BothTiers):
         """The context of each of `own()`. It decodes no response."""
         return list(map(self._calls.context, self._own()))
 
+    def all_contexts(self) -> list[Context]:
+        return list(map(self._calls.context, range(len(self._calls.entries))))
+
     def _own(self) -> Sequence[int]:
         unlisted = self._of_test("")
         return sorted({*unlisted, *self._of_test(self._test)}) if self._test else unlisted

@@ -1,0 +1,88 @@
+"""The environment variables that a call's credentials came from, and that a replay must therefore set."""
+
+from __future__ import annotations
+
+import base64
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from urllib.parse import parse_qsl, urlsplit
+
+from cuemark.providers.calls import Call
+from cuemark.wire import jsonio
+from cuemark.wire.messages import Request
+
+AWS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+_USUAL = {
+    "azure": "AZURE_OPENAI_API_KEY",
+    "google": "GEMINI_API_KEY",
+    "cohere": "CO_API_KEY",
+    "huggingface": "HF_TOKEN",
+    **{
+        provider: f"{provider.upper()}_API_KEY"
+        for provider in (
+            *("openai", "anthropic", "mistral", "groq", "deepseek", "xai"),
+            *("cerebras", "fireworks", "openrouter", "together"),
+        )
+    },
+}
+_OTHER_KEYS = frozenset({*AWS, "ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN", "AWS_BEARER_TOKEN_BEDROCK"})
+_CREDENTIAL = re.compile(r"(key|token|secret|password|credentials?|auth|authorization|(?<![a-z])pat)$", re.I)
+_SIGNED = re.compile(r"AWS4-\S+ Credential=")
+_MIN_DISTINCT = 16  # a shorter value can equal an unrelated variable by chance
+_MAX_FORM_BYTES = 65536
+
+
+def is_api_key(name: str) -> bool:
+    """Whether a client is likely to refuse to start without this variable."""
+    return name.endswith("_API_KEY") or name in _OTHER_KEYS
+
+
+def _in_headers(request: Request) -> Iterator[str]:
+    for name, value in request.headers.items():
+        if _CREDENTIAL.search(name):
+            scheme, _, token = value.partition(" ")
+            yield from (value, token)
+            if scheme.lower() == "basic":
+                with suppress(ValueError):
+                    yield from base64.b64decode(token).decode().split(":", 1)
+
+
+def _in_fields(request: Request) -> Iterator[str]:
+    fields = parse_qsl(urlsplit(request.url).query)
+    if len(request.body) <= _MAX_FORM_BYTES:
+        document = jsonio.parse(request.body)
+        fields += (
+            document.items() if isinstance(document, dict) else parse_qsl(request.body.decode("latin-1"))
+        )
+    return (value for name, value in fields if isinstance(value, str) and _CREDENTIAL.search(name))
+
+
+def _sources(call: Call) -> Iterable[str]:
+    request = call.request
+    if _SIGNED.match(request.headers.get("authorization", "")):
+        return AWS
+    in_headers = set(_in_headers(request)) - {""}
+    sent = in_headers | set(_in_fields(request)) - {""}
+
+    def is_source(name: str, value: str) -> bool:
+        if not _CREDENTIAL.search(name):
+            return len(value) >= _MIN_DISTINCT and value in in_headers
+        return value in sent or (len(value) >= _MIN_DISTINCT and value in request.url)
+
+    names = [name for name, value in os.environ.items() if is_source(name, value.strip())]
+    # The key came from a profile, a login or a literal, and CI may have none of them.
+    return [_USUAL[call.provider]] if sent and not names and call.provider in _USUAL else names
+
+
+def add(call: Call, names: Iterable[str]) -> None:
+    call.context = replace(
+        call.context, credentials=tuple(sorted({*(call.context.credentials or ()), *names}))
+    )
+
+
+def note(call: Call) -> None:
+    """Name in a live call's context the variables that hold its credentials now."""
+    add(call, _sources(call))
