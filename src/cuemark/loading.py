@@ -100,6 +100,7 @@ def convert(file: reading.Foreign, path: Path, options: Options) -> Converted:
     """What recording these calls would have stored. Token exchanges are left out, but their secrets count."""
     calls = [call_of(exchange, options) for exchange in file.exchanges]
     keying, kept, lost = Keying(options, calls), [], []
+    keying.secrets.known.reads_filtered = True
     notes = [f"{file.left_out} gRPC or WebSocket exchange(s) are left out."] if file.left_out else []
     try:
         # These can hand out a credential that later requests then carry.

@@ -17,6 +17,7 @@ from foreign_files import JSON, KEY, URL, as_yaml, interaction, write
 from scripted import DONE, chat, completion, delta, json_reply
 
 import cuemark
+from cuemark.masking import markers
 
 ANSWER = json.dumps(completion("Hello")).encode()
 
@@ -165,7 +166,7 @@ def test_load_takes_secrets_out_and_leaves_token_exchanges_out(file):
         chat(f"{KEY} {token}"), url=f"{URL}?key=Hs72kLq0Zm4X", headers={"x-gateway": ["Jd83nW0q"]}
     )
     [loaded] = cuemark.load(write(file, exchange, call)).calls
-    assert loaded.request.json == chat("REDACTED REDACTED")
+    assert loaded.request.json == chat(f"{markers.counted(KEY)} {markers.counted(token)}")
     assert (loaded.request.url, set(loaded.request.headers)) == (f"{URL}?key=REDACTED", {"content-type"})
 
 
@@ -204,6 +205,6 @@ def test_a_bad_file_gets_an_error_that_names_it_and_the_cause(file, text, proble
 def test_a_credential_that_one_answer_hands_out_is_removed_from_later_urls(file):
     login = interaction({}, {"session_token": "Zk83hVq91LpWm27"}, url="https://app.example.com/login")
     later = interaction(url="https://app.example.com/s/Zk83hVq91LpWm27")
-    assert (
-        cuemark.load(write(file, login, later)).calls[1].request.url == "https://app.example.com/s/REDACTED"
-    )
+    first, second = cuemark.load(write(file, login, later)).calls
+    marker = json.loads(first.response.body)["session_token"]
+    assert marker.startswith("REDACTED-") and second.request.url == f"https://app.example.com/s/{marker}"

@@ -9,7 +9,7 @@ from cuemark.cli import converting, suite
 from cuemark.cli.batch import Batch
 from cuemark.fileformat.contents import StoredCalls
 from cuemark.foreign import reading, vcr_writing
-from cuemark.masking.secrets import REDACTED
+from cuemark.masking.markers import REDACTED
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

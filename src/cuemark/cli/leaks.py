@@ -7,16 +7,16 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from cuemark.masking import placeholders, secrets
-from cuemark.masking.finder import Finder, Part, without_scheme
+from cuemark.masking import encodings, looks, placeholders
+from cuemark.masking.finder import Finder, Part
 from cuemark.masking.redaction import Redactor, Rules
+from cuemark.masking.secrets import Secret
 from cuemark.providers import llm_calls
 from cuemark.providers.calls import Call
 from cuemark.wire import jsonio
 
 # The cookies of bot management and load balancers, and CORS headers. They grant nothing.
 _HARMLESS = re.compile(r"__cf_bm|_cfuvid|__cflb|AWSALB\w*|ARRAffinity\w*|access-control-.*")
-_AWS_KEY_ID = re.compile(r"(?i)AWS4-\S+ +Credential=([^/,]*)")
 _PLACES: dict[Part, str] = {
     "header": "the {side} header {name}",
     "cookie": "a cookie in the {side}",
@@ -36,26 +36,33 @@ class Leak:
 
 
 class _NamedSecrets(Finder):
-    """The secrets in one call that a name gives away, each with its first place."""
+    """The secrets that a name gives away."""
 
-    def __init__(self, call: Call, rules: Rules) -> None:
+    def __init__(self, rules: Rules) -> None:
         super().__init__(rules.headers, rules.fields)
-        self.places: dict[str, str] = {}
-        llm = llm_calls.has_model_content(call.request, call.endpoint)
-        self._side = "request"
-        self.learn_request(call.request, llm=llm)
-        self._side = "response"
-        self.learn_response(call.response, llm=llm)
-        self.learn_links(call.response, llm=llm)
+        self._places: dict[str, str] = {}
+        self._ids: set[str] = set()
 
-    def found(self, part: Part, name: str, value: str) -> None:
-        if part in ("header", "cookie") and name not in self._headers and _HARMLESS.fullmatch(name):
-            return
-        if part == "header" and name in ("cookie", "set-cookie"):  # each cookie is found by itself
-            return
-        value = signed[1] if (signed := _AWS_KEY_ID.match(value)) else without_scheme(value) or value
-        if secrets.could_be_secret(value) and not placeholders.is_placeholder(value):
-            self.places.setdefault(value, _PLACES[part].format(side=self._side, name=name))
+    def places(self, call: Call) -> dict[str, str]:
+        """Each secret in `call`, with its first place."""
+        self._places = {}
+        llm = llm_calls.has_model_content(call.request, call.endpoint)
+        self.learn_request(call.request, llm=llm)
+        self.learn_response(call.response, llm=llm)
+        return self._places
+
+    def found_id(self, value: str) -> None:
+        self._ids.add(value)
+
+    def found(self, part: Part, secret: Secret, *, is_sent: bool) -> str:
+        name, value = secret.name, looks.credential_in(secret.value)
+        is_harmless = part in ("header", "cookie") and name not in self._headers and _HARMLESS.fullmatch(name)
+        is_id = secret.role == "doubtful" and (value in self._ids or looks.UUID.fullmatch(value))
+        is_secret = looks.is_distinctive(value) and not placeholders.is_placeholder(value)
+        if part in _PLACES and is_secret and not is_harmless and not is_id:
+            place = _PLACES[part].format(side="request" if is_sent else "response", name=name)
+            self._places.setdefault(value, place)
+        return secret.value
 
 
 def _texts(call: Call) -> Iterator[tuple[str, str]]:
@@ -72,17 +79,17 @@ def _texts(call: Call) -> Iterator[tuple[str, str]]:
 
 def find(calls: Sequence[Call], rules: Rules) -> list[Leak]:
     """Each secret once. The values of this environment's secret variables count as secrets."""
-    redactor = Redactor(rules, os.environ)
+    redactor, finder = Redactor(rules, os.environ), _NamedSecrets(rules)
     seen: dict[str, Leak] = {}
     for index, call in enumerate(calls):
-        named = _NamedSecrets(call, rules).places
+        named = finder.places(call)
         for value, place in named.items():
             seen.setdefault(value, Leak(index, place, len(value)))
         told = "\n".join(named)
         for place, text in _texts(call):
             for start, end, _ in redactor.find(text):
                 value = text[start:end]
-                is_new = value not in seen and value not in told
+                is_new = not any(one in seen or one in told for one in encodings.readings(value))
                 if is_new and (value in rules.values or not placeholders.is_placeholder(value)):
                     seen[value] = Leak(index, place, len(value))
     return list(seen.values())

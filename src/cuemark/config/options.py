@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 
 from cuemark.config import stores
 from cuemark.errors import OptionError
-from cuemark.masking import secrets
+from cuemark.masking.names import squash
 from cuemark.masking.redaction import Rules
 from cuemark.masking.volatile import Volatile
 from cuemark.providers.endpoints import Names
@@ -130,7 +130,7 @@ def _redact(value: Any) -> Rules:
         raise ValueError("each value must be a string that is not empty.")
     return Rules(
         frozenset(_names(kinds["headers"])),
-        frozenset(map(secrets.squash, _names(kinds["fields"]))),
+        frozenset(map(squash, _names(kinds["fields"]))),
         (*kinds["values"], *map(re.compile, kinds["patterns"])),
         tuple(kinds["function"]),
     )

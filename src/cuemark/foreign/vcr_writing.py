@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from cuemark.masking.secrets import REDACTED
+from cuemark.masking import markers
 from cuemark.wire import codings
 from cuemark.wire.headers import grouped
 from cuemark.wire.messages import Request, Response
@@ -18,7 +18,7 @@ from cuemark.wire.text import as_utf8
 def _url(url: str) -> str:
     """Without its scrubbed parameters, as vcrpy's `filter_query_parameters` leaves a URL."""
     base, _, query = url.partition("?")
-    kept = "&".join(pair for pair in query.split("&") if not pair.endswith(f"={REDACTED}"))
+    kept = "&".join(pair for pair in query.split("&") if not markers.ANY.fullmatch(pair.partition("=")[2]))
     return f"{base}?{kept}" if kept else base
 
 

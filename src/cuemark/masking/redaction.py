@@ -1,34 +1,34 @@
 """Taking secrets out of requests, responses and messages.
 
-A credential is first found by name: in a header, a URL, a body field or an environment variable.
-From then on its value is replaced wherever it stands, model content included. So is anything in
-the shape of a well-known key. Nothing else in model content changes.
+A secret is first found by name: in a header, a URL, a body or an environment variable. From then on
+its value is replaced wherever it stands, model content included. So is anything in the shape of a
+well-known key. Nothing else in model content changes, and to scrub twice is to scrub once.
+
+A value keeps the marker that it got first, so that a token which a response hands out is the same
+text in the request that sends it back.
 """
 
 from __future__ import annotations
 
 import base64
-import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from urllib.parse import quote
+from functools import partial
 
-from cuemark.masking import secrets
-from cuemark.masking.finder import Finder, Part, without_scheme
-from cuemark.masking.secrets import REDACTED
+from cuemark.masking import encodings, environment, looks, markers, placeholders, shapes
+from cuemark.masking.finder import Finder, Part
+from cuemark.masking.known import KnownValues
+from cuemark.masking.markers import COUNTED, CREDENTIAL, REDACTED
+from cuemark.masking.secrets import PLACEHOLDER, Secret
 from cuemark.wire import edits
 from cuemark.wire.messages import Request, Response
 from cuemark.wire.text import common_ends
 
-_URL_WITH_QUERY = re.compile(r"https?://[^\s\"'<>\\?]{1,2000}+\?(?:[^\s\"'<>\\]|\\u0026)++")
-_SIGNED = re.compile(
-    r"(?:[?&]|\\u0026)(?:X-(?:Amz|Goog)-(?:Signature|Credential|Security-Token)|Signature|sig)=([^&\\]{16,})",
-    re.I,
-)
 # OpenAI's 401 shows both ends of the key.
 _MASKED_KEY = re.compile(r"(?<![\w-])[\w-]{3,12}\*{8,}\w{4}\b")
+_MAX_NESTED_BASE64 = 2
 
 
 @dataclass(frozen=True)
@@ -41,70 +41,174 @@ class Rules:
     functions: tuple[Callable[[str], str], ...] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class _Markers:
+    sent: str  # in a request
+    received: str  # in a response or a message
+
+
+_BARE = _Markers(REDACTED, REDACTED)
+
+
+def _merged(spans: list[tuple[int, int, str]]) -> edits.Spans:
+    """Spans that overlap become one, with the marker of the first and longest."""
+    merged: list[tuple[int, int, str]] = []
+    for start, end, marker in sorted(spans, key=lambda span: (span[0], -span[1], span[2] != REDACTED)):
+        if merged and start < merged[-1][1]:
+            first, last, kept = merged[-1]
+            # Base64 that was written anew still holds the rest of its text, and so the other secret.
+            merged[-1] = first, max(end, last), kept if kept.startswith(REDACTED) else REDACTED
+        else:
+            merged.append((start, end, marker))
+    return merged
+
+
+def _edited(request: Request, edit: Callable[[str], str]) -> Request:
+    """`request` itself if nothing changes, and else with the same bytes if they do not: they can be large."""
+    url, headers = edit(request.url), {name: edit(value) for name, value in request.headers.items()}
+    text = request.body.decode(errors="surrogateescape")
+    body = request.body if (new := edit(text)) == text else new.encode(errors="surrogateescape")
+    is_same = url == request.url and headers == request.headers and body is request.body
+    return request if is_same else Request(request.method, url, headers, body)
+
+
 class Redactor(Finder):
     """Remembers the secrets that it has seen, and removes them."""
 
     def __init__(self, rules: Rules | None = None, environ: Mapping[str, str] | None = None) -> None:
         self._rules = rules = rules or Rules()
         super().__init__(rules.headers, rules.fields)
-        self._patterns = [*secrets.SHAPES, *(v for v in rules.values if isinstance(v, re.Pattern))]
-        self._values: frozenset[str] = frozenset()
+        self._patterns = [value for value in rules.values if isinstance(value, re.Pattern)]
+        self._markers = {PLACEHOLDER: _Markers(markers.credential(PLACEHOLDER), PLACEHOLDER)}
+        self._searched = KnownValues()
+        self._ids: set[str] = set()
+        self.reads_filtered = False  # whether a mask in a request stands where a filter found a credential
+        self.held: dict[str, set[str]] = {}  # for each counted marker, the values that requests had there
         for value in rules.values:
             if isinstance(value, str):
-                self._remember(value)
+                self._remember(value, _BARE, search=True)
         self.learn_environment(environ or {})
 
-    def _remember(self, value: str) -> None:
-        if value not in self._values:
-            escaped = json.dumps(value)[1:-1]
-            as_bytes = value.encode(errors="replace")
-            forms = {value, escaped, escaped.replace("/", "\\/"), quote(as_bytes, safe="")}
-            self._values |= forms | {as_bytes.decode("latin-1")}
+    def _remember(self, value: str, new: _Markers, *, search: bool) -> None:
+        if value not in self._markers or (new is _BARE and self._markers[value] is not _BARE):
+            self._markers[value] = new
+            if search:
+                # A quote or a backslash at either end could be taken from the JSON around it.
+                core = value.strip('"\\\r\n') or value
+                self._markers.setdefault(core, new)
+                self._searched.add(core)
 
-    def _learn(self, value: str) -> None:
-        token = without_scheme(value)
-        if secrets.could_be_secret(token):
-            self._remember(token)
-        if value[:6].lower() == "basic ":
-            with suppress(ValueError):
-                self._learn(base64.b64decode(token).decode().partition(":")[2])
-
-    def found(self, part: Part, name: str, value: str) -> None:
-        if part == "header" and name in self._headers and len(value) >= 4:
-            self._remember(value)
-        if part != "header" or "cookie" not in name:  # each cookie is found by itself
-            self._learn(value)
+    def _learn_credential(self, value: str, *, may_be_id: bool = False) -> None:
+        token = looks.credential_in(value)
+        if token and token not in self._markers and REDACTED not in token:
+            new = _Markers(markers.credential(token), markers.counted(token) if may_be_id else REDACTED)
+            self._remember(token, new, search=looks.is_distinctive(token))
+            if value[:6].lower() == "basic ":
+                with suppress(ValueError):
+                    user, _, password = base64.b64decode(token).decode().partition(":")
+                    self._learn_credential(password or user)
 
     def learn_environment(self, environ: Mapping[str, str]) -> None:
         for name, value in environ.items():
-            if name.endswith("_CUSTOM_HEADERS"):
-                for line in value.splitlines():
-                    self._learn(line.partition(":")[2].strip())
-            elif secrets.is_secret_variable(name, value):
-                self._learn(value)
+            for secret in environment.credentials(name, value):
+                self._learn_credential(secret.value, may_be_id=secret.role == "doubtful")
 
-    def find(self, text: str) -> edits.Spans:
-        """Where the secrets in `text` are."""
-        spans = [match.span() for pattern in self._patterns for match in pattern.finditer(text) if match[0]]
-        for value in self._values:
-            at = text.find(value)
-            while at >= 0:
-                spans.append((at, at + len(value)))
-                at = text.find(value, at + len(value))
-        if "://" in text:
-            for url in _URL_WITH_QUERY.finditer(text):
-                spans += [match.span(1) for match in _SIGNED.finditer(text, *url.span())]
+    def learn_marker(self, value: str, marker: str) -> None:
+        """A recording has `marker` where this run sends `value`."""
+        counted = markers.counted(value)
+        if marker.startswith(CREDENTIAL):
+            self._remember(value, _Markers(marker, counted), search=looks.is_distinctive(value))
+        elif marker == counted:
+            self._remember(value, _Markers(marker, marker), search=looks.is_distinctive(value))
+        self.held.setdefault(counted, set()).add(value)
+
+    def is_hidden(self, value: str) -> bool:
+        return value in self._markers
+
+    def is_credential(self, value: str) -> bool:
+        return value in self._markers and not self._markers[value].sent.startswith(COUNTED)
+
+    def _marker(self, value: str, *, is_sent: bool) -> str:
+        known = self._markers[value]
+        if is_sent and known.received.startswith(COUNTED):
+            self.held.setdefault(known.received, set()).add(value)
+        return known.sent if is_sent else known.received
+
+    def found_id(self, value: str) -> None:
+        self._ids.add(value)
+
+    def found(self, part: Part, secret: Secret, *, is_sent: bool) -> str:
+        value, token = secret.value, looks.without_scheme(secret.value)
+        if secret.role == "named":
+            is_users_header = part == "header" and len(token) >= 4
+            if token != PLACEHOLDER and (is_users_header or looks.is_distinctive(token)):
+                self._remember(token, _BARE, search=True)
+            return REDACTED
+        if secret.role == "slot":
+            self._learn_credential(value)
+            return REDACTED
+        if self.reads_filtered and is_sent and placeholders.is_mask(token):
+            return markers.credential(token)
+        if token not in self._markers:
+            if (ruled := self._by_rules(token)) != token:
+                return value.replace(token, REDACTED if REDACTED in ruled else ruled)
+            if any(self.is_credential(inside) for _, _, inside in self._searched.find(token)):
+                return value  # the search for that credential hides it
+            marker = markers.counted(token)
+            if secret.role == "doubtful" and token in self._ids:
+                return value.replace(token, marker) if is_sent else value
+            is_searched = looks.is_random(token) if part == "other header" else looks.is_distinctive(token)
+            self._remember(token, _Markers(marker, marker), search=is_searched)
+        return value.replace(token, self._marker(token, is_sent=is_sent))
+
+    def _known(self, text: str, *, is_sent: bool, depth: int = 0) -> list[tuple[int, int, str]]:
+        if not self._searched:
+            return []
+        spans = [
+            (start, end, self._marker(value, is_sent=is_sent))
+            for start, end, value in self._searched.find(text)
+        ]
+        for run in encodings.base64_in(text) if depth < _MAX_NESTED_BASE64 else ():
+            if inside := self._known(run.plain, is_sent=is_sent, depth=depth + 1):
+                spans.append((run.start, run.end, run.encode(edits.spliced(run.plain, _merged(inside)))))
+        return spans
+
+    def _named(self, text: str) -> list[tuple[int, int, str]]:
+        return [(*m.span(), REDACTED) for pattern in self._patterns for m in pattern.finditer(text) if m[0]]
+
+    def find(self, text: str, *, is_sent: bool = False) -> edits.Spans:
+        """Where the secrets in `text` are, and their markers."""
+        spans = self._named(text)
+        for start, end, secret in shapes.find(text, is_sent=is_sent):
+            if (marker := self.found("field", secret, is_sent=is_sent)) != secret.value:
+                spans.append((start, end, marker))
+        spans += self._known(text, is_sent=is_sent)
         if "********" in text:
             for match in _MASKED_KEY.finditer(text):
-                start, end = match[0].partition("*")[0], match[0][-4:]
-                if any(value.startswith(start) and value.endswith(end) for value in self._values):
-                    spans.append(match.span())
-        merged: list[tuple[int, int, str]] = []
-        for start_at, end_at in sorted(spans):
-            if merged and start_at < merged[-1][1]:
-                start_at, end_at = merged[-1][0], max(end_at, merged.pop()[1])
-            merged.append((start_at, end_at, REDACTED))
-        return merged
+                head, tail = match[0].partition("*")[0], match[0][-4:]
+                if any(value.startswith(head) and value.endswith(tail) for value in list(self._markers)):
+                    spans.append((*match.span(), REDACTED))
+        if spans and REDACTED in text:
+            marked = {at for match in markers.ANY.finditer(text) for at in range(*match.span())}
+            spans = [span for span in spans if not {span[0], span[1] - 1} <= marked]
+        return _merged(spans)
+
+    def _with_functions(self, text: str) -> str:
+        for function in self._rules.functions:
+            text = function(text)
+        return text
+
+    def _by_rules(self, text: str) -> str:
+        bare = [
+            (start, end, REDACTED)
+            for start, end, value in self._searched.find(text)
+            if self._markers[value] is _BARE
+        ]
+        return self._with_functions(edits.spliced(text, _merged(self._named(text) + bare)))
+
+    def by_rules(self, request: Request) -> Request:
+        """`request` without what the user's rules remove, and otherwise as it was sent."""
+        return request if self._rules == Rules() else _edited(request, self._by_rules)
 
     def _find_all(self, text: str) -> edits.Spans:
         if not self._rules.functions:
@@ -114,34 +218,45 @@ class Redactor(Finder):
         start = min(start, len(text) - 1)
         return [] if new == text or not text else [(start, len(text) - tail, new[start : len(new) - tail])]
 
-    def text(self, text: str) -> str:
-        text = edits.splice([text], self.find)[0]
-        for function in self._rules.functions:
-            text = function(text)
-        return text
+    def text(self, text: str, *, is_sent: bool = False) -> str:
+        return self._with_functions(edits.spliced(text, self.find(text, is_sent=is_sent)))
 
     def request(self, request: Request, *, llm: bool) -> Request:
         """`request` without its secrets, which are remembered."""
-        url, body = self.learn_request(request, llm=llm)
-        headers = {
-            name: self.text(value)
-            for name, value in request.headers.items()
-            if not self.is_secret_header(name)
-        }
-        text = body.decode(errors="surrogateescape")
-        if (clean := self.text(text)) != text:  # or else share the bytes, which can be large
-            body = clean.encode(errors="surrogateescape")
-        return Request(request.method, self.text(url), headers, body)
+        return _edited(self.learn_request(request, llm=llm), partial(self.text, is_sent=True))
 
     def rescrubbed(self, request: Request) -> Request:
         """A scrubbed request, without the values that were found to be secret since."""
-        if not any(value.encode(errors="replace") in request.body for value in self._values):
-            return request
-        text = edits.splice([request.body.decode(errors="surrogateescape")], self.find)[0]
-        return replace(request, body=text.encode(errors="surrogateescape"))
+        return _edited(request, lambda text: edits.spliced(text, self.find(text, is_sent=True)))
+
+    def uncounted(self, request: Request, volatile_values: Sequence[str]) -> Request:
+        """A scrubbed request, in which what a `volatile` rule covers does not count though it is hidden."""
+        covered = "\n".join(volatile_values)
+
+        def marker(match: re.Match[str]) -> str:
+            return REDACTED if any(value in covered for value in self.held.get(match[0], ())) else match[0]
+
+        return _edited(request, partial(markers.ANY.sub, marker))
 
     def response(self, response: Response, *, llm: bool) -> Response:
         """`response` without its secrets."""
         response = self.learn_response(response, llm=llm)
-        headers = [(name, self.text(value)) for name, value in self.learn_links(response, llm=llm)]
-        return edits.replace_text(replace(response, headers=headers), self._find_all)
+        response = edits.replace_text(response, self._find_all)
+        return replace(response, headers=[(name, self.text(value)) for name, value in response.headers])
+
+    def _held_values(self, text: str) -> edits.Spans:
+        """A value that would need escaping is left out, since it is not known how deep it stands."""
+        return [
+            (*match.span(), value)
+            for match in markers.ANY.finditer(text)
+            if len(values := self.held.get(match[0], ())) == 1
+            for value in values
+            if re.fullmatch(r"[ !#-\[\]-~]+", value)
+        ]
+
+    def restored(self, response: Response) -> Response:
+        """A recorded response, with the hidden values that this run's own requests hold."""
+        if COUNTED.encode() in response.body:
+            response = edits.replace_text(response, self._held_values)
+        headers = [(name, edits.spliced(value, self._held_values(value))) for name, value in response.headers]
+        return replace(response, headers=headers)

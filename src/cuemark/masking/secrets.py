@@ -1,59 +1,22 @@
-"""What counts as a secret: by its name, by its place in a body, or by its shape."""
+"""What counts as a secret: by its name and its look together, by its place, or by its shape."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Literal
 from urllib.parse import unquote_plus
 
-REDACTED = "REDACTED"
+from cuemark.masking import looks, markers, names, placeholders
+from cuemark.masking.markers import REDACTED
+from cuemark.masking.names import Kind
+
 PLACEHOLDER = "cuemark-placeholder"
 
-_HEADER = re.compile(
-    r"auth\b|authori[sz]|authentication|cookie|secret|passw|credential|signature|jwt|key$|\bkey-|token$"
-)
-_NOT_SECRET_HEADER = re.compile(
-    r"idempotency|cache-key|websocket|(page|next|continuation|partition)-?(token|key)"
-)
-# Letters mixed with digits, or a UUID.
-_RANDOM = re.compile(
-    r"\b(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{12}|[\da-f]{8}(-[\da-f]{4}){3}-|_[A-Za-z\d]{20}"
-)
-_VARIABLE = re.compile(r"(^|_)(API_?KEY|KEY|KEY_ID|TOKEN|SECRET|PASSWORD|PAT)$|_BEARER_TOKEN_")
-_SURE_VARIABLE = re.compile(r"API|ACCESS|SECRET|PASSWORD")
-_FIELD = re.compile(
-    r"\w*(apikey|apikeystring|password|secretkey|secretaccesskey|privatekey|clientsecret)"
-    r"|\w*(access|refresh|id|session|security|auth|authorization|bearer|api)token|authorization|secret"
-)
-# Every name that `fields` looks for ends in one of these.
-_FIELD_ENDS = (
-    b'url"',
-    b'uri"',
-    b'endpoint"',
-    b'ication"',
-    b'key"',
-    b'string"',
-    b'password"',
-    b'token"',
-    b'secret"',
-    b'secrets"',
-    b'ization"',
-    b'headers"',
-)
-_PARAMETER = re.compile(r"key|token|sig|\w*signature|\w*credential|uploadid|subscriptionkey|\w*accesskeyid")
-
-# What a model reads or writes, and the schemas that describe it. Names mean nothing in there.
-_MODEL_CONTENT = frozenset(
-    {
-        *("messages", "contents", "input", "system", "systemInstruction", "instructions", "chat_history"),
-        *("prompt", "promptVariables"),
-        *("choices", "content", "output", "candidates", "message", "delta", "item", "content_block"),
-        *("parameters", "parametersJsonSchema", "input_schema", "inputSchema", "input_examples", "schema"),
-        *("responseSchema", "responseJsonSchema", "format", "documents", "tool_results", "tool_calls"),
-    }
-)
+# "named": by `redact`, or a signature. "slot": where a provider takes a credential. These two leave the
+# key. The others only look like secrets, and the last may well be the id of a record.
+Role = Literal["named", "slot", "likely", "doubtful"]
 
 # Each starts with a literal, which keeps the search fast; the look-behinds are the start of a word,
 # also after an escaped line end, and keep a shape from matching inside base64.
@@ -61,6 +24,7 @@ SHAPES = tuple(
     re.compile(rf"{prefix}(?:(?<![\w-]{prefix})|(?<=\\[nrt]{prefix})){rest}", re.ASCII)
     for prefix, rest in (
         ("sk-", r"(?:(?:ant|proj|svcacct|admin|or)-[\w-]{32,}|[A-Za-z0-9]{32,})"),
+        ("sk_live_", r"[A-Za-z0-9]{24,}"),
         ("gsk_", r"[A-Za-z0-9]{48,}"),
         ("xai-", r"[A-Za-z0-9]{60,}"),
         ("hf_", r"[A-Za-z]{34}\b"),
@@ -73,108 +37,112 @@ SHAPES = tuple(
         ("xox[abp]-", r"\d[\w-]{30,}"),
     )
 )
+WEBHOOK = re.compile(
+    r"(?:hooks\.slack\.com/services/\w++/\w++/|discord(?:app)?\.com/api/webhooks/\d++/|api\.telegram\.org/bot)"
+    r"([\w:-]{20,})"
+)
 
-_PAIR = re.compile(r"((?:^|[?&])([^=&?#]+)=)([^&#]+)")
-_USER = re.compile(r"(?<=://)([^/?#]*)@")
+_PAIR = re.compile(r"((?:^|[?&#])([^=&?#]++)=)([^&#]+)")
+_USER = re.compile(r"^([\w+.-]+://)([^/?#]*)@")
+_CLOUD_HOST = re.compile(
+    r"\w+://([\w.-]*aiplatform[\w.-]*\.googleapis\.com|bedrock[\w.-]*\.(amazonaws\.com|api\.aws))[:/]"
+)
+_CLOUD_PATH = re.compile(
+    r"/locations/[^/]+/(publishers|endpoints|cachedContents)\b"
+    r"|arn(:|%3A)aws[\w-]*(:|%3A)(bedrock|sagemaker)"
+)
 _ACCOUNT = re.compile(
     r"(?<=/projects/)[^/]+(?=/locations/)|(?:(?<=:)|(?<=%3A))\d{12}(?=(?::|%3A)[a-z-]+(?:/|%2F))"
 )
+_SWITCH = re.compile(r"(?i)true|false|null|none|yes|no|on|off|[01]")
+_SIGNATURE = re.compile(r"[\w+/=:.~ -]{8,}")
+_VERDICT = re.compile(
+    r"(?i)required|invalid|missing|incorrect|wrong|weak|blank|empty|string|password|\D+[_.]\D+"
+)
+_RECORD_ID = re.compile(rf"{looks.UUID.pattern}|0x[0-9a-fA-F]{{40}}|[0-9a-f]{{24}}|.{{,19}}")
 
 
-@lru_cache(maxsize=4096)
-def squash(name: str) -> str:
-    """`apiKey`, `api_key` and `API-Key` are one name."""
-    return name.lower().replace("_", "").replace("-", "")
+@dataclass(frozen=True, slots=True)
+class Secret:
+    name: str
+    value: str  # as it was sent, so it may have a scheme or be a placeholder
+    role: Role
 
 
-@lru_cache(maxsize=4096)
-def is_secret_header(name: str) -> bool:
-    return bool(_HEADER.search(name)) and not _NOT_SECRET_HEADER.search(name)
+def _role(kind: Kind) -> Role:
+    return "doubtful" if kind in ("key", "id") else "likely"
 
 
-@lru_cache(maxsize=4096)
-def is_secret_variable(name: str, value: str) -> bool:
-    """Under a name that could be anything, such as `S3_KEY`, the value must look the part too."""
-    if not _VARIABLE.search(name) or len(value) < 12 or value.startswith("/"):
-        return False
-    is_token = name.endswith("TOKEN") and re.search(r"\d", value)
-    return bool(_SURE_VARIABLE.search(name) or is_token or _RANDOM.search(value))
+def role_when_sent(kind: Kind | None, value: str) -> Role | None:
+    """Hiding a part of a request changes nothing for the app, so a sure name is enough."""
+    if kind is None or _SWITCH.fullmatch(value) or value.startswith(("http://", "https://")):
+        return None
+    is_sure = kind in ("password", "credential")
+    return _role(kind) if is_sure or looks.is_random(looks.without_scheme(value)) else None
 
 
-def could_be_secret(value: str) -> bool:
-    """False for placeholders such as "ollama" or "test-key", which also occur as ordinary words."""
-    if len(value) < 8 or value == PLACEHOLDER or REDACTED in value:
-        return False
-    return len(value) >= 16 or not re.fullmatch(r"[A-Za-z][a-z _-]*|\d+", value)
+def role_when_received(kind: Kind | None, value: str) -> Role | None:
+    """The app reads what it receives, so labels, error messages and the ids of records must stay."""
+    if kind in (None, "id", "signature") or not role_when_sent(kind, value):
+        return None
+    token = looks.without_scheme(value)
+    if kind == "key":
+        return None if _RECORD_ID.fullmatch(token) else "doubtful"
+    if kind == "token":
+        return None if token.startswith("0x") and len(token) == 42 else "likely"
+    if looks.is_random(token) or token.startswith("-----BEGIN"):
+        return "likely"
+    if " " in token or not token.isascii() or placeholders.is_mask(token) or _VERDICT.fullmatch(token):
+        return None
+    is_word = token.isalpha() and not looks.is_distinctive(token)
+    return None if is_word and (kind == "credential" or token.istitle()) else "likely"
 
 
-def may_have_fields(data: bytes) -> bool:
-    """A quick look, which spares most bodies and frames the parsing."""
-    return any(map(data.lower().__contains__, _FIELD_ENDS))
+def role_in_query(name: str, value: str, more: Collection[str], *, llm: bool) -> Role | None:
+    """`key=` is an API key at a provider, but elsewhere it may name a record."""
+    kind = names.kind_of(name)
+    if names.squash(name) in more or (kind == "signature" and _SIGNATURE.fullmatch(value)):
+        return "named"
+    if llm and (kind == "credential" or names.squash(name) in ("key", "token", "uploadid")):
+        return "slot"
+    return role_when_sent(kind, value)
 
 
-def fields(
-    document: Any, more: Collection[str], *, llm: bool, links: Callable[[str, str], None]
-) -> Iterator[tuple[str, str]]:
-    """The name and value of each credential in a JSON body. `more` holds squashed names.
-
-    `links` is told of each field that is a URL, which may have credentials in it.
-    """
-    stack = [(document, "", False)]
-    while stack:
-        value, parent, is_content = stack.pop()
-        if isinstance(value, list):
-            stack += [(item, parent, is_content) for item in value if isinstance(item, dict | list)]
-        elif isinstance(value, dict):
-            for name, item in value.items():
-                if not isinstance(item, str):
-                    # The `parameters` of an Azure data source are its settings, not a tool's schema.
-                    inside = is_content or (llm and name in _MODEL_CONTENT and parent != "data_sources")
-                    if more or not inside:
-                        stack.append((item, name, inside))
-                elif item and (
-                    squash(name) in more or (not is_content and _is_field(name, item, parent, llm))
-                ):
-                    yield name, item
-                elif not is_content and squash(name).endswith(("url", "uri", "endpoint")):
-                    links(name, item)
+def marker_for(secret: Secret) -> str:
+    """What hides a secret when nothing else is known about it."""
+    return REDACTED if secret.role in ("named", "slot") else markers.counted(secret.value)
 
 
-def _is_field(name: str, value: str, parent: str, llm: bool) -> bool:
-    if parent == "headers":  # an MCP server's headers are all credentials, whatever their names
-        return llm or is_secret_header(name.lower())
-    if parent == "authentication":
-        return name != "type"
-    if name == "token":
-        return bool(_RANDOM.search(value))
-    if name == "value":
-        return parent in ("domain_secrets", "client_secret")
-    return bool(_FIELD.fullmatch(squash(name)))
-
-
-def scrub_query(text: str, more: Collection[str], *, llm: bool) -> tuple[str, list[str]]:
-    """A URL or form body without its credentials, and those credentials.
-
-    `key=` is an API key at a provider, but elsewhere it may name a record. Outside LLM calls it
-    counts only when its value looks random.
-    """
-    found = []
+def scrub_query(text: str, more: Collection[str], hide: Callable[[Secret], str], *, llm: bool = False) -> str:
+    """A query or a form, with what `hide` gives in place of each secret."""
 
     def pair(match: re.Match[str]) -> str:
-        name, value = squash(match[2]), unquote_plus(match[3])
-        if name in ("key", "token") and not llm and name not in more and not _RANDOM.search(value):
+        name, value = unquote_plus(match[2]), unquote_plus(match[3])
+        role = role_in_query(name, value, more, llm=llm)
+        if role is None or (role != "named" and REDACTED in value):
             return match[0]
-        if name not in more and not _FIELD.fullmatch(name) and not _PARAMETER.fullmatch(name):
-            return match[0]
-        found.append(value)
-        return match[1] + REDACTED
+        new = hide(Secret(name, value, role))
+        return match[0] if new == value else match[1] + new.replace(" ", "+")
 
-    return _PAIR.sub(pair, text), found
+    return _PAIR.sub(pair, text)
 
 
-def scrub_url(url: str, more: Collection[str] = (), *, llm: bool = True) -> tuple[str, list[str]]:
-    """`url` without credentials, Vertex projects and AWS accounts, and the credentials."""
-    passwords = [unquote_plus(user.rpartition(":")[2]) for user in _USER.findall(url)[:1]]
-    base, mark, query = (_USER.sub("", url, 1) if passwords else url).partition("?")
-    query, found = scrub_query(query, more, llm=llm)
-    return _ACCOUNT.sub(REDACTED, base) + mark + query, passwords + found
+def scrub_url(
+    url: str, more: Collection[str] = (), *, llm: bool = True, hide: Callable[[Secret], str] = marker_for
+) -> tuple[str, list[str]]:
+    """`url` without secrets, Vertex projects and AWS accounts, and the secrets."""
+    found = []
+
+    def note(secret: Secret) -> str:
+        found.append(secret.value)
+        return hide(secret)
+
+    if user := _USER.match(url):  # clients send it as an Authorization header
+        note(Secret("", unquote_plus(user[2].rpartition(":")[2]), "slot"))
+        url = user[1] + url[user.end() :]
+    base, mark, query = url.partition("?" if "?" in url else "#")
+    if _CLOUD_HOST.match(base) or (llm and _CLOUD_PATH.search(base)):
+        base = _ACCOUNT.sub(REDACTED, base)
+    if (hook := WEBHOOK.search(base)) and REDACTED not in hook[1]:
+        base = base.replace(hook[1], note(Secret("", hook[1], "likely")))
+    return base + mark + scrub_query(query, more, note, llm=llm), found

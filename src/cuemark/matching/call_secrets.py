@@ -2,53 +2,66 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Sequence
 from functools import cached_property
 
 from cuemark.config.options import Options
+from cuemark.masking import looks, markers
 from cuemark.masking.redaction import Redactor
 from cuemark.providers import llm_calls
 from cuemark.providers.calls import Call
 
 
+def tenant_digest(tenant: str) -> str:
+    return "sha256:" + hashlib.sha256(tenant.encode()).hexdigest()[:32]
+
+
+def hidden_tenant(tenant: str) -> str:
+    """The stored name of a tenant that is named by its API key. A weak key gets no full digest."""
+    return tenant_digest(tenant) if looks.is_strong(tenant) else markers.counted(tenant)
+
+
 class CallSecrets:
     def __init__(self, options: Options, calls: Sequence[Call]) -> None:
         self._options, self._calls = options, calls
-        self._learned: set[int] = set()
-        self._first_open = self._searched = 0
+        self._unfinished: list[Call] = []
+        self._seen = self._searched = 0
+        self.held: dict[str, set[str]] = {}  # the redactor's; a plain replay reads it without making one
 
     @cached_property
     def known(self) -> Redactor:
-        return Redactor(self._options.redact)
+        redactor = Redactor(self._options.redact)
+        self.held = redactor.held
+        return redactor
 
     def redactor(self) -> Redactor:
         """The redactor, once it knows the secrets in the environment and in all calls so far."""
-        self.known.learn_environment(os.environ)
-        waiting = False
-        for index in range(self._first_open, len(self._calls)):
-            call = self._calls[index]
-            if index not in self._learned:
-                self.known.learn_headers(call.request.headers.items())
-                self.known.url(call.request.url, llm=llm_calls.has_model_content(call.request, call.endpoint))
-                if call.replayed or call.response.end_ms is not None:
-                    self._learned.add(index)
-                    if not call.replayed:
-                        self.known.learn_response(
-                            call.response, llm=llm_calls.has_model_content(call.request, call.endpoint)
-                        )
-                else:
-                    waiting = True
-            if not waiting:
-                self._first_open = index + 1
-        return self.known
+        redactor = self.known
+        redactor.learn_environment(os.environ)
+        new = self._calls[self._seen :]
+        self._seen += len(new)
+        waiting, self._unfinished = len(self._unfinished), [*self._unfinished, *new]
+        unfinished = []
+        for index, call in enumerate(self._unfinished):
+            llm = llm_calls.has_model_content(call.request, call.endpoint)
+            if index >= waiting:
+                redactor.learn_credentials(call.request.headers)
+                redactor.url(call.request.url, llm=llm)
+            if call.replayed:
+                continue
+            if call.response.end_ms is None:
+                unfinished.append(call)
+            else:
+                redactor.learn_response(call.response, llm=llm)
+        self._unfinished = unfinished
+        return redactor
 
     def redactor_for_messages(self) -> Redactor:
         """The same, once it also knows the secrets in the bodies of calls that matched as sent."""
         redactor = self.redactor()
         for call in self._calls[self._searched :]:
-            redactor.learn_body(
-                call.request.body, llm=llm_calls.has_model_content(call.request, call.endpoint)
-            )
+            redactor.learn_request(call.request, llm=llm_calls.has_model_content(call.request, call.endpoint))
             self._searched += 1
         return redactor

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -10,7 +9,7 @@ from functools import cached_property, partial
 from cuemark.config.options import Options
 from cuemark.masking.redaction import Redactor
 from cuemark.masking.volatile import Volatile
-from cuemark.matching.call_secrets import CallSecrets
+from cuemark.matching.call_secrets import CallSecrets, hidden_tenant
 from cuemark.providers import keys, llm_calls, response_headers
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import Endpoint, resolve
@@ -66,8 +65,14 @@ class Keying:
         redactor = self.secrets.redactor()
         clean = self._scrubbed(request, endpoint, redactor)
         if redactor.text(tenant) != tenant:  # a tenant may be named by its API key
-            tenant = "sha256:" + hashlib.sha256(tenant.encode()).hexdigest()[:32]
-        if clean.url != request.url:
+            tenant = hidden_tenant(tenant)
+        if redactor.held and (volatile := self._options.volatile):
+            clean = redactor.uncounted(clean, volatile.mask(uploads.steady(request))[1])
+        return self._rekeyed(clean, call, tenant)
+
+    def _rekeyed(self, clean: Request, call: Call, tenant: str) -> Keyed:
+        endpoint = call.endpoint
+        if clean.url != call.request.url:
             endpoint = replace(endpoint, plain=resolve(clean.url, self._options.providers).plain)
         return self.keyed(clean, endpoint, tenant, self._options.volatile)
 
@@ -79,7 +84,7 @@ class Keying:
         if recording.provider != resolve(request.url).provider:
             endpoint = endpoint.named(recording.provider)
         if self._options.redact.values or self._options.redact.fields or self._options.redact.functions:
-            request = self._scrubbed(request, endpoint, self.secrets.known)
+            request = self._scrubbed(request, endpoint, Redactor(self._options.redact))
         return self.keyed(request, endpoint, recording.tenant, self._options.volatile)
 
     def recordings(self, calls: Sequence[tuple[Call, Keyed]]) -> list[Recording]:
@@ -90,7 +95,8 @@ class Keying:
             response = response_headers.stored(
                 call, self._options.keep_headers, partial(redactor.response, llm=is_llm)
             )
-            request = redactor.rescrubbed(keyed.request)
+            if (request := redactor.rescrubbed(keyed.request)) is not keyed.request:
+                keyed = self._rekeyed(request, call, keyed.tenant)
             made.append(
                 Recording(
                     response, request, keyed.key, call.provider, keyed.tenant, call.recorded_at, call.context

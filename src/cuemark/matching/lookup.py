@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from cuemark.matching import sources
+from cuemark.matching.hidden import Hidden
 from cuemark.matching.imported import Imported
 from cuemark.matching.recordings import Recordings
 from cuemark.matching.sources import Found, Query, Source
@@ -32,7 +33,7 @@ class Lookup:
         options = self.recordings.options
         if options.record == "all":
             return [] if self.recordings.since is None else [sources.of_this_run]
-        chosen: list[Source] = [sources.as_sent, sources.scrubbed, Imported()]
+        chosen: list[Source] = [sources.as_sent, sources.scrubbed, Hidden(), Imported()]
         if options.volatile:
             chosen.append(sources.before_the_rules)
         if options.record == "missing":

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain, count, islice, takewhile
 from typing import Literal
 
-from cuemark.masking import volatile
+from cuemark.masking import markers, volatile
 from cuemark.matching.keying import Keyed
 from cuemark.matching.recordings import Recordings
 from cuemark.providers import keys
@@ -61,6 +61,8 @@ class Query:
         response = recording.response
         if keyed and keyed.volatile_values and (stored := recordings.keyed(recording)):
             response = volatile.echo(response, stored.volatile_values, keyed.volatile_values)
+        if recordings.keying.secrets.held:
+            response = recordings.keying.secrets.known.restored(response)
         return Found(key, recording, response, origin)
 
 
@@ -71,6 +73,8 @@ def as_sent(query: Query) -> Found | None:
     """Most requests have no secret in what counts, and so match with no scrubbing."""
     recordings, call, keyed = query.recordings, query.call, None
     options = recordings.options
+    if markers.COUNTED in call.endpoint.plain:  # the answer may need that value put back
+        return None
     if options.volatile:
         recordings.rekey()
         keyed = recordings.keying.keyed(query.steady, call.endpoint, call.tenant, options.volatile)

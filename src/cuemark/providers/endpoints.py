@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
-from cuemark.masking import secrets
+from cuemark.masking import markers, secrets
 from cuemark.providers.anthropic import Anthropic
 from cuemark.providers.base import Api
 from cuemark.providers.bedrock_converse import BedrockConverse
@@ -119,12 +119,13 @@ def resolve(url: str, names: Names = ()) -> Endpoint:
         provider = next((name for name, family in _HOST_FAMILIES.items() if family.fullmatch(host)), None)
 
     api, route = next(((a, m) for a in APIS if (m := a.path.search(unquote(parts.path)))), (OTHER, None))
-    clean = urlsplit(secrets.scrub_url(url, llm=bool(provider or route))[0])
+    scrubbed = secrets.scrub_url(url, llm=bool(provider or route))[0]
+    clean = urlsplit(markers.ANY_CREDENTIAL.sub(markers.REDACTED, scrubbed))
     # botocore escapes the colon of a model id and other SDKs do not.
     path = (unquote(clean.path) if route else clean.path) or "/"
     found = match.groupdict() if (match := api.path.search(path)) else {}
     pairs = parse_qsl(clean.query, keep_blank_values=True, encoding="latin-1")
-    plain, query = api.plain_endpoint(path, [pair for pair in pairs if pair[1] != secrets.REDACTED])
+    plain, query = api.plain_endpoint(path, [pair for pair in pairs if pair[1] != markers.REDACTED])
     if query:
         plain += "?" + urlencode(sorted(query, key=lambda pair: pair[0]))
     return Endpoint(

@@ -13,6 +13,7 @@ from functools import lru_cache
 from typing import Any
 
 from cuemark.errors import CassetteError
+from cuemark.masking import markers
 from cuemark.providers.endpoints import OTHER, Endpoint, resolve
 from cuemark.providers.request_headers import keyed
 from cuemark.wire import jsonio
@@ -97,6 +98,8 @@ def key_of(
     request: Request, document: Any, endpoint: Endpoint, tenant: str = "", more_headers: Collection[str] = ()
 ) -> str:
     """The key of a scrubbed request whose parsed body is `document`."""
+    if (counted := markers.as_keyed(request)) is not request:
+        request, document = counted, jsonio.parse(markers.without_fingerprints(jsonio.dump(document)))
     if document is None:
         orders, canonical = [], b'"%s"' % hashlib.sha256(request.body).hexdigest().encode()
     else:

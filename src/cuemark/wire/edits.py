@@ -38,6 +38,10 @@ def splice(pieces: Sequence[str], find: Finder) -> list[str]:
     return edited
 
 
+def spliced(text: str, spans: Spans) -> str:
+    return splice([text], lambda _: spans)[0]
+
+
 def splice_bytes(pieces: Sequence[bytes], find: Finder) -> list[bytes]:
     # Latin-1 keeps positions the same in bytes and text, whatever the bytes are.
     return [piece.encode("latin-1") for piece in splice([p.decode("latin-1") for p in pieces], find)]

@@ -1,0 +1,106 @@
+"""The other ways in which a text may be written: escaped, percent-encoded, or in base64."""
+
+from __future__ import annotations
+
+import base64
+import html
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from urllib.parse import quote, unquote, unquote_plus
+
+PLAIN = re.compile(r"[A-Za-z0-9_.-]+")  # no encoder changes these
+_BACKSLASHES = r"(?:\\|%(?:25)*5[Cc])*+"
+_LETTER_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", " ": r"\+"}
+_ENTITIES = {"&": "amp", "<": "lt", ">": "gt", '"': "quot", "'": "apos"}
+
+_DIGIT = r"[A-Za-z0-9+/_-]"
+_LINE_END = r"(?:\\++[rn]|[\r\n]){1,2}"
+_BASE64 = re.compile(
+    rf"(?<!\\){_DIGIT}{{11,}}+(?:(?:(?<={_DIGIT}{{60}}){_LINE_END}|\\++/|%2[BF]){_DIGIT}++)*+(?:=|%3D){{,2}}"
+)
+_STANDARD = bytes.maketrans(b"-_", b"+/")
+_MAX_SHIFTED = 4096  # a longer run is an attachment, which starts where its run does
+
+
+def _character(character: str) -> str:
+    if PLAIN.match(character):
+        return re.escape(character)
+    if character == "\\":
+        return _BACKSLASHES
+    data, code = character.encode(errors="replace"), ord(character)
+    units = character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
+    escapes = [
+        _BACKSLASHES.join(f"u{unit}" for unit in units),
+        _BACKSLASHES.join(f"x{byte:02x}" for byte in data),
+        "".join(f"%(?:25)*{byte:02x}" for byte in data),
+        f"&(?:amp;)*(?:#0*{code}|#x0*{code:x}|{_ENTITIES.get(character, '#')});",
+    ]
+    forms = [f"(?i:{'|'.join(escapes)})", re.escape(character), re.escape(data.decode("latin-1"))]
+    forms += [_LETTER_ESCAPES[character]] if character in _LETTER_ESCAPES else []
+    return f"{_BACKSLASHES}(?:{'|'.join(dict.fromkeys(forms))})"
+
+
+def escaped(value: str) -> re.Pattern[str]:
+    """A pattern for `value` however often it was escaped for JSON, Python, a URL or XML."""
+    start = "" if PLAIN.match(value) else r"(?<!\\)(?<!%5[Cc])"  # try each run of backslashes once
+    return re.compile(start + "".join(map(_character, value)))
+
+
+def _unescaped(text: str) -> str:
+    with suppress(ValueError):
+        return str(json.loads(f'"{text}"'))
+    return text
+
+
+def _from_bytes(text: str) -> str:
+    with suppress(UnicodeError):
+        return text.encode("latin-1").decode()
+    return text
+
+
+def readings(text: str) -> set[str]:
+    """`text`, and all that it may be the escaped form of."""
+    ways = (_unescaped, _from_bytes, unquote, unquote_plus, html.unescape)
+    found = newest = {text}
+    for _ in range(6):
+        undone = {undo(one) for one in newest for undo in ways}
+        newest = undone - found
+        found = found | newest
+    return found
+
+
+@dataclass(frozen=True, slots=True)
+class Base64:
+    """A stretch of text that decodes to `plain`, whose characters stand for bytes."""
+
+    start: int
+    end: int
+    written: str
+    plain: str
+
+    def encode(self, plain: str) -> str:
+        """Another text, written as this one was."""
+        is_urlsafe = "-" in self.written or "_" in self.written
+        new = (base64.urlsafe_b64encode if is_urlsafe else base64.b64encode)(plain.encode("latin-1")).decode()
+        if len(self.plain) % 3 and not self.written.endswith(("=", "%3D")):
+            new = new.rstrip("=")
+        return quote(new, safe="") if "%" in self.written else new
+
+
+def _decoded(written: str) -> str:
+    if "\\" in written or "%" in written:
+        written = unquote(re.sub(r"\\++[rn]?", "", written))
+    digits = written.encode().translate(_STANDARD, b"\r\n=")
+    return base64.b64decode((digits[:-1] if len(digits) % 4 == 1 else digits) + b"==").decode("latin-1")
+
+
+def base64_in(text: str) -> Iterator[Base64]:
+    """All that may be base64. A short run is read from four starts, since a path may lead up to it."""
+    for match in _BASE64.finditer(text):
+        run, (start, end) = match[0], match.span()
+        if not run[1:].islower():
+            for shift in range(4 if len(run) <= _MAX_SHIFTED else 1):
+                yield Base64(start + shift, end, run[shift:], _decoded(run[shift:]))

@@ -1,0 +1,75 @@
+"""What a value looks like: random, made up, or a word."""
+
+from __future__ import annotations
+
+import base64
+import re
+from contextlib import suppress
+
+UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+_ENOUGH = 400  # characters to judge by
+_RUN = re.compile(r"[A-Za-z0-9]+")
+_PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
+_SCHEME = re.compile(r"bearer|basic|\S*(token|key|auth)", re.I)
+_AWS_KEY_ID = re.compile(r"(?i)AWS4-\S+ +Credential=([^/,]*)")
+_WORDS = re.compile(r"[A-Za-z][a-z _-]*|\d+")
+
+
+def without_scheme(value: str) -> str:
+    """The token in a value such as `Bearer <token>`."""
+    scheme, _, token = value.partition(" ")
+    token = token.strip()
+    return token if token and " " not in token and _SCHEME.fullmatch(scheme) else value
+
+
+def credential_in(value: str) -> str:
+    """The same, but the key's id for an AWS signature."""
+    return signed[1] if (signed := _AWS_KEY_ID.match(value)) else without_scheme(value)
+
+
+def _switches(run: str) -> int:
+    """How often letters and digits go from one word or number to the next."""
+    return len(_PIECE.findall(run)) - 1
+
+
+def _is_random_run(run: str) -> bool:
+    if len(run) < 12:
+        return False
+    if run.isdigit():
+        return len(run) >= 24
+    if not run.isalpha():
+        return _switches(run) >= 3 or len(run) >= 20
+    vowels = sum(map(run.lower().count, "aeiou"))
+    return len(run) >= 20 and (vowels < len(run) / 4 or _switches(run) > len(run) / 3.5)
+
+
+def is_random(value: str) -> bool:
+    """Whether this is one token that no person would have chosen."""
+    value = value[:_ENOUGH]
+    if len(value) < 12 or len(value.split()) > 1:
+        return False
+    runs = _RUN.findall(value)
+    return any(map(_is_random_run, runs)) or sum(map(_switches, runs)) >= 6 or bool(UUID.search(value))
+
+
+def is_mixed(value: str) -> bool:
+    """A wider test than `is_random`: one long token with digits and both cases."""
+    is_token = len(value) >= 16 and not re.search(r"\s|://|%2F%2F", value)
+    return is_random(value) or (
+        is_token and all(re.search(kind, value) for kind in (r"\d", "[a-z]", "[A-Z]"))
+    )
+
+
+def is_strong(value: str) -> bool:
+    """Whether this is beyond guessing. Base64 of a text, as in Basic auth, is as strong as that text."""
+    value = value[:_ENOUGH]
+    with suppress(ValueError):
+        if (plain := base64.b64decode(value, validate=True).decode("ascii")) and plain.isprintable():
+            return is_strong(plain)
+    switches = sum(_switches(run) for run in _RUN.findall(value) if len(run) >= 8)
+    return (len(value) >= 14 and switches >= 7) or bool(UUID.search(value))
+
+
+def is_distinctive(value: str) -> bool:
+    """Whether to search for a secret. Values such as "ollama" or "test-key" are also ordinary words."""
+    return len(value) >= 16 or (len(value) >= 8 and not _WORDS.fullmatch(value))

@@ -1,0 +1,50 @@
+"""The secrets that give themselves away in any text, model content included."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from urllib.parse import unquote
+
+from cuemark.masking import looks, names, placeholders, secrets
+from cuemark.masking.markers import REDACTED
+from cuemark.masking.secrets import Secret
+
+_URL_WITH_QUERY = re.compile(r"https?://[^\s\"'<>\\?]{1,2000}+\?(?:[^\s\"'<>\\]|\\u0026)++")
+_PARAMETER = re.compile(r"(?:[?&]|\\u0026|&amp;)([\w-]++)=([\w%+/=~.:-]{15,}[\w=])")
+_URL_PASSWORD = re.compile(r"://[\w.%+-]*+:([^\s\"'<>\\/@{}$]++)@")
+_PRIVATE_KEY = re.compile(
+    r"PRIVATE KEY-----(?:\s|\\++[rn])++([A-Za-z0-9+/][A-Za-z0-9+/=\s\\]{60,}?)"
+    r"(?:\s|\\++[rn]){1,4}-----END"
+)
+
+
+def _in_urls(text: str, *, is_sent: bool) -> Iterator[tuple[int, int, Secret]]:
+    for url in _URL_WITH_QUERY.finditer(text):
+        for match in _PARAMETER.finditer(text, *url.span()):
+            kind, value = names.kind_of(match[1]), unquote(match[2])
+            if kind == "signature":
+                yield *match.span(2), Secret(match[1], value, "named")
+            elif kind in ("password", "credential") and looks.is_random(value):
+                yield *match.span(2), Secret(match[1], value, "likely")
+    for match in secrets.WEBHOOK.finditer(text):
+        yield *match.span(1), Secret("", match[1], "likely")
+    for match in _URL_PASSWORD.finditer(text):
+        value = unquote(match[1])
+        if looks.is_random(value) or (is_sent and not placeholders.is_mask(value) and value != "password"):
+            yield *match.span(1), Secret("", value, "likely")
+
+
+def find(text: str, *, is_sent: bool) -> Iterator[tuple[int, int, Secret]]:
+    """An example is left in a response, which the app reads. In a request, hiding one costs nothing."""
+    found = [
+        (*m.span(), Secret("", m[0], "likely")) for shape in secrets.SHAPES for m in shape.finditer(text)
+    ]
+    if "://" in text:
+        found += _in_urls(text, is_sent=is_sent)
+    for match in _PRIVATE_KEY.finditer(text):
+        found.append((*match.span(1), Secret("", re.sub(r"\\++n", "\n", match[1]), "likely")))
+    for start, end, secret in found:
+        is_example = not is_sent and secret.role != "named" and placeholders.is_example(secret.value)
+        if REDACTED not in secret.value and not is_example:
+            yield start, end, secret

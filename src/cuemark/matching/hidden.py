@@ -1,0 +1,134 @@
+"""Matching a call that was recorded with other values hidden than this run hides.
+
+What is hidden depends on the environment, on the calls that follow, and on the version that recorded.
+What matches must not. So the request as it was sent is given the markers of a recording, wherever
+its values fit them, and then must have that recording's key.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from cuemark.masking import encodings, looks, markers, placeholders
+from cuemark.masking.markers import COUNTED, CREDENTIAL, REDACTED
+from cuemark.masking.redaction import Redactor
+from cuemark.masking.secrets import PLACEHOLDER
+from cuemark.masking.template import Hole, Template, parts_of
+from cuemark.matching.call_secrets import hidden_tenant, tenant_digest
+from cuemark.matching.keying import Keyed
+from cuemark.matching.recordings import Candidate
+from cuemark.matching.sources import Found, Query
+from cuemark.providers.endpoints import resolve
+from cuemark.wire.messages import Recording
+
+# Version 1 hid whatever stood in these places.
+_HIDDEN_BY_VERSION_1 = re.compile(
+    r"(?i)(key|token|secret|password|authorization|sig|signature|credential|id|type|accept|agent|string)=$"
+    r"|/projects/$|arn(:|%3A)\S+$"
+)
+_ADVICE = (
+    f"A value shown as {COUNTED}… is hidden, but counts. If it is a credential that differs between runs, "
+    "take it from the environment or name it in `redact`."
+)
+_MAX_VALUE = 16_384
+
+
+@dataclass(frozen=True, slots=True)
+class _Form:
+    """How a recording's request was hidden."""
+
+    template: Template
+    tenant: str
+    is_version_1: bool  # which wrote no fingerprints
+
+
+# For each form, the keys by today's options, each with the key that it is stored under.
+Index = dict[_Form, dict[str, str]]
+
+_forms = WeakKeyDictionary[Recording, tuple[Keyed, _Form]]()  # for the tests that share a file
+
+
+def _reading_that_fits(hole: Hole) -> str | None:
+    fingerprint = hole.marker[len(COUNTED) :]
+    return next(
+        (one for one in encodings.readings(hole.value) if markers.fingerprint(one) == fingerprint), None
+    )
+
+
+def _accepts(redactor: Redactor, is_version_1: bool, hole: Hole) -> bool:
+    marker, value = hole.marker, hole.value
+    if len(value) > _MAX_VALUE:
+        return False
+    if value in (PLACEHOLDER, marker, marker.replace(CREDENTIAL, COUNTED)) or (
+        marker != REDACTED and _reading_that_fits(hole)
+    ):
+        return True
+    if marker.startswith(COUNTED):
+        return False
+    readings = {looks.without_scheme(one) for one in encodings.readings(value)}
+    if any(map(redactor.is_hidden if is_version_1 else redactor.is_credential, readings)):
+        return True
+    if marker.startswith(CREDENTIAL):
+        return value == REDACTED or placeholders.stands_for_a_good_key(value)
+    # A bare marker says nothing of its value, so its place must.
+    is_whole = not re.search(r"[&/]", value) or hole.before.endswith("=")
+    return is_version_1 and is_whole and bool(_HIDDEN_BY_VERSION_1.search(hole.before))
+
+
+def _form(candidate: Candidate) -> _Form:
+    recording, keyed = candidate.recording, candidate.keyed
+    if (known := _forms.get(recording)) is None or known[0] is not keyed:
+        form = _Form(Template.of(keyed.masked), keyed.tenant, recording.context.format == 1)
+        known = _forms[recording] = keyed, form
+    return known[1]
+
+
+def _index(candidates: Iterable[Candidate]) -> Index:
+    index: Index = {}
+    for one in candidates:
+        index.setdefault(_form(one), {})[one.keyed.key] = one.recording.key
+    return index
+
+
+def _fitting(query: Query, forms: Sequence[_Form]) -> Iterator[tuple[_Form, str, list[Hole]]]:
+    """Each form that the request fits, the key that it has in that form, and what the markers hide."""
+    keying, options, call = query.recordings.keying, query.recordings.options, query.call
+    redactor = keying.secrets.known
+    sent = keying.keyed(redactor.by_rules(query.steady), call.endpoint, call.tenant, options.volatile)
+    parts = parts_of(sent.masked)
+    tenants = (call.tenant, hidden_tenant(call.tenant), tenant_digest(call.tenant))
+    for form in forms:
+        accepts = partial(_accepts, redactor, form.is_version_1)
+        if form.tenant in tenants and (fit := form.template.fit(call.request.method, parts, accepts)):
+            request, holes = fit
+            endpoint = replace(call.endpoint, plain=resolve(request.url, options.providers).plain)
+            yield form, keying.keyed(request, endpoint, form.tenant, None).key, holes
+
+
+class Hidden:
+    def __init__(self) -> None:
+        self._indexes: dict[int, Index] = {}
+
+    def __call__(self, query: Query) -> Found | None:
+        recordings, scrubbed = query.recordings, query.keyed
+        store = recordings.store_for(scrubbed.key)
+        if id(store) not in self._indexes:
+            self._indexes[id(store)] = _index(recordings.candidates(store))
+        index = self._indexes[id(store)]
+        tried = _Form(Template.of(scrubbed.masked), scrubbed.tenant, False)  # by the source before this one
+        forms = [form for form in index if form != tried]
+        for form, key, holes in _fitting(query, forms) if forms else ():
+            if key in index[form]:
+                key = key if recordings.is_in_file(key) else index[form][key]
+                if (recording := recordings.due(key)) is not None:
+                    for hole in holes:
+                        if hole.marker != REDACTED and (value := _reading_that_fits(hole)):
+                            recordings.keying.secrets.known.learn_marker(value, hole.marker)
+                    return query.take(recording, key, scrubbed)
+        if any(COUNTED in text for _, text in tried.template.texts):
+            query.remarks.append(_ADVICE)
+        return None
