@@ -15,6 +15,7 @@ from cuemark.config.options import check
 from cuemark.config.run import current
 from cuemark.engine.cassette import Cassette
 from cuemark.engine.session import Session
+from cuemark.engine.uses import Verdict
 from cuemark.errors import CassetteWarning
 from cuemark.intercept import hooks, ownership
 from cuemark.intercept.credentials import Credentials
@@ -44,6 +45,12 @@ class InUse:
         self.session.close(failed=bool(failure))
 
 
+def _verdict(error: BaseException | None) -> Verdict:
+    if error is None or isinstance(error, GeneratorExit):
+        return "passed"
+    return "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
+
+
 class _Use:
     def __init__(self, path: Path, given: Mapping[str, Any], *, repeats: bool = False) -> None:
         self._path, self._given = path, given
@@ -69,7 +76,7 @@ class _Use:
         in_use = self._entered.pop()
         in_use.__exit__(kind, error)
         session = in_use.session
-        outcome = session.finish(passed=error is None or isinstance(error, GeneratorExit))
+        outcome = session.finish(_verdict(error))
         if on_close := current().on_close:
             on_close(session)
         elif error is None and not session.misses:

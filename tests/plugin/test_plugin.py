@@ -161,9 +161,7 @@ def test_missing_keeps_what_is_used_and_drops_the_rest(project, server):
     assert prompts(project.path / "cassettes/test_app/test_it.json") == ["a", "x", "c"]
 
 
-@pytest.mark.parametrize(
-    "ending", ["assert False", "pytest.skip()", "pytest.xfail()", "raise KeyboardInterrupt"]
-)
+@pytest.mark.parametrize("ending", ["assert False", "pytest.skip()", "raise KeyboardInterrupt"])
 def test_a_test_that_does_not_pass_saves_nothing_but_its_responses_are_reused(project, server, ending):
     project.write(one_test("ask('old')"))
     project.go(RECORD)

@@ -194,6 +194,7 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.command and status is None and would_drop:
             status = 130  # it has not made all its calls, and saving would drop the rest
         # With record=all, a run in which nothing was answered would empty the cassette.
-        session.finish(passed=not status and len(session.calls) > len(cut_short))
+        is_done = not status and len(session.calls) > len(cut_short)
+        session.finish("passed" if is_done else "stopped" if status == 130 else "failed")
     _sum_up(session, arguments)
     return status or (FOUND if session.misses or session.outcome.not_saved else OK)

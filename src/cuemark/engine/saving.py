@@ -1,189 +1,265 @@
-"""What a run leaves in its cassette.
+"""What a recording run leaves in its cassette, and in the journal.
 
-A run that failed changes nothing. Nor does one that would put a refusal or an outage where there
-was none: that is a wrong key or a bad day, not the app's behaviour. In both cases the good responses
-are kept outside the repository for the next `missing` run.
+- A good answer goes to the journal as it arrives, and leaves it once the cassette has it.
+- A run that failed, or that meets an objection, does not change the cassette.
+- A recording is dropped only if the test has shown that it does without it. A test that made no call has
+  not, and neither has one that may have taken the answer from the app's own cache.
 """
 
 from __future__ import annotations
 
-import re
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 
-from cuemark.engine.recorder import Recorder
+from cuemark.clock import real
+from cuemark.engine.objections import objection
+from cuemark.engine.uses import Outcome, Use, Verdict, without_retried_attempts
 from cuemark.errors import CassetteError
-from cuemark.matching.keying import Keyed
 from cuemark.matching.lookup import Lookup
-from cuemark.matching.recordings import Recordings
-from cuemark.matching.sources import Origin
-from cuemark.providers.calls import Call
+from cuemark.providers import llm_calls
+from cuemark.providers.failures import failure_of
+from cuemark.store import journal
 from cuemark.store.base import Kept, kind_of, slot
-from cuemark.wire import text
-from cuemark.wire.messages import Recording, Request, Response
+from cuemark.store.file import CassetteFile
+from cuemark.store.values import storable
+from cuemark.wire.messages import Recording
+
+# The cassettes in which this process has sent each key. The app may have cached those answers.
+_senders: dict[str, set[tuple[Path, str]]] = {}
 
 
-@dataclass(slots=True, kw_only=True)
-class Use:
-    """A call that was answered: by `recording`, or live through `recorder`."""
+@dataclass(kw_only=True)
+class Save:
+    """A change to a cassette that has not been made yet. It must not be if there is an `objection`."""
 
-    call: Call
-    origin: Origin | Literal["live"]
-    recording: Recording | None = None
-    recorder: Recorder | None = None
-    keyed: Keyed | None = None
-    replaces: Recording | None = None
-    is_retry: bool = False
+    path: Path
+    outcome: Outcome
+    objection: str
+    is_overwriting: bool  # it takes the place of answers that would still replay
+    live: int
+    dropped: int
+    write: Callable[[], None] | None  # None in a process that cannot reach the store
+    journal: Path
+    spent: set[str]  # what the journal need not hold afterwards
+    journalled: int = 0
 
-    @property
-    def is_new(self) -> bool:
-        """Whether the store does not have it yet."""
-        return self.origin in ("live", "unsaved")
+    def commit(self) -> None:
+        if self.write:
+            self.write()
+        self.outcome.recorded = self.live
+        self.outcome.unused -= self.dropped
+        if self.spent:
+            journal.rewrite(self.journal, self.spent)
 
-
-@dataclass
-class Outcome:
-    replayed: int = 0
-    recorded: int = 0
-    missed: int = 0
-    unused: int = 0
-    reused: int = 0  # of those replayed, how many an unsaved run had paid for
-    not_saved: str = ""  # why, where the user might have expected otherwise
-    notes: list[str] = field(default_factory=list)
-
-
-def is_transient(response: Response) -> bool:
-    return response.status in (408, 409, 429) or response.status >= 500 or response.is_broken
+    def give_up(self, reason: str) -> None:
+        if self.live:
+            kept = f" {self.journalled} good response(s) are kept for the next `missing` run."
+            self.outcome.not_saved = f"{reason}.{kept if self.journalled else ''}"
 
 
-def _trouble(response: Response) -> str:
-    if response.status in (401, 402, 403) or (response.status == 400 and b"API_KEY_INVALID" in response.body):
-        return f"was refused with status {response.status}"
-    if is_transient(response) and response.status != 409:
-        return (
-            f"failed with status {response.status}"
-            if response.status >= 400
-            else f"failed ({response.ending})"
+def _write_file(path: Path, test: str, used: Sequence[Recording], dropped: Sequence[Recording]) -> None:
+    """Save recordings that another process has read from the file, or made."""
+
+    def identity(recording: Recording) -> tuple[str, str | None, bytes]:
+        return recording.key, recording.recorded_at, recording.response.body
+
+    file = CassetteFile(path, test=test)
+    held: dict[tuple[str, str | None, bytes], list[Recording]] = {}
+    for recording in file.recordings():
+        held.setdefault(identity(recording), []).append(recording)
+
+    def own(recording: Recording) -> Recording:
+        return same.pop(0) if (same := held.get(identity(recording))) else recording
+
+    file.save(list(map(own, used)), list(map(own, dropped)))
+
+
+def _is_worth_keeping(use: Use) -> bool:
+    """An ordinary page is kept whatever it says, since the prompts that follow may quote it."""
+    call = use.call
+    if (use.recorder and use.recorder.abandoned) or not 0 < call.status < 400:
+        return False
+    if llm_calls.has_model_content(call.request, call.endpoint):
+        return failure_of(call) is None
+    return call.ending in ("complete", "closed")
+
+
+class Saver:
+    """`lock` is the session's. A recorder's lock is taken before it, never after."""
+
+    def __init__(
+        self, lookup: Lookup, outcome: Outcome, lock: AbstractContextManager[object], *, is_block: bool
+    ) -> None:
+        self._lookup, self._recordings, self._outcome, self._lock = lookup, lookup.recordings, outcome, lock
+        self._is_block = is_block
+        self._journal = self._recordings.unsaved  # read now, and not later on an event loop
+        self._uses: list[Use] = []
+        self._dropped: list[Recording] = []
+        self._verdict: Verdict = "stopped"
+
+    def arrived(self, use: Use) -> None:
+        # What fails here, such as the user's `redact` function, fails again on saving and is reported there.
+        with suppress(Exception):
+            if use.keyed and _is_worth_keeping(use):
+                with self._lock:
+                    if use.is_forgotten:
+                        return
+                    [recording] = self._recordings.keying.recordings([(use.call, use.keyed)])
+                    self._journal.supersede(recording.key)
+                    use.journalled = self._journal.add(self._for_journal(use, recording))
+                self._journal.write()
+
+    @staticmethod
+    def _for_journal(use: Use, recording: Recording) -> Recording:
+        """A conversation repeats itself in each request, and the call that gets the answer has it too."""
+        return recording if use.keyed and use.keyed.volatile_values else replace(recording, source=None)
+
+    def forget(self, use: Use) -> None:
+        use.is_forgotten = True
+        if use.journalled:
+            self._journal.remove(use.journalled)
+            self._journal.write()
+
+    def share(self, uses: Sequence[Use]) -> None:
+        """Let the rest of the run know of the answers so far."""
+        self._journal.flush()
+        for use in uses:
+            _senders.setdefault(use.call.key or "", set()).add((self._recordings.path, self._recordings.test))
+
+    def prepare(self, uses: Sequence[Use], verdict: Verdict) -> Save:
+        """All recorders have ended."""
+        recordings, outcome = self._recordings, self._outcome
+        self.share(uses)
+        self._uses = uses = without_retried_attempts(uses)
+        live = [(use, use.keyed) for use in uses if use.recorder and use.keyed]
+        made = recordings.keying.recordings([(use.call, keyed) for use, keyed in live]) if live else []
+        for (use, _), recording in zip(live, made, strict=True):
+            use.recording = recording
+        reused = [use.recording for use in uses if use.is_new and not use.recorder and use.recording]
+        outcome.reused = sum(not recordings.is_of_this_run(recording) for recording in reused)
+
+        self._verdict = verdict
+        is_passed = verdict in ("passed", "xfailed")
+        self._dropped = dropped = self._to_drop(verdict) if is_passed else []
+        reason = objection(uses, dropped, recordings, verdict) if is_passed else "the test did not pass"
+        spent = {answer.id for answer in self._answers().values()}
+        return Save(
+            path=recordings.path,
+            outcome=outcome,
+            objection=reason,
+            is_overwriting=self._is_overwriting(),
+            live=len(live),
+            dropped=len(dropped),
+            write=partial(self._lookup.save, self._kept(), dropped),
+            journal=self._journal.path,
+            spent=self._journal.ids if spent and not self._is_block else spent,
         )
-    return ""
 
+    def save(self, save: Save) -> None:
+        if save.objection:
+            self.postpone(save)
+            return save.give_up(save.objection)
+        try:
+            save.commit()
+        except CassetteError:
+            self.postpone(save)
+            raise
 
-def says_retry(request: Request) -> bool:
-    """Whether an SDK marks this request as its own retry."""
-    headers = request.headers
-    is_first_to_aws = re.search(r"attempt=1\b", headers.get("amz-sdk-request", "attempt=1"))
-    return headers.get("x-stainless-retry-count", "0") != "0" or not is_first_to_aws
+    def discard(self) -> None:
+        """For a cassette that nothing turned out to need."""
+        if self._journal.flush() and self._journal.ids:
+            journal.rewrite(self._journal.path, self._journal.ids)
 
+    def portable(self, save: Save) -> Save:
+        """`save` in a form that can be pickled, for another process to commit."""
+        recordings = self._recordings
+        if any(store.cache is not recordings.file for store in recordings.stores):
+            reason = "an xdist worker cannot pass on a change to a `store`, so record it without -n"
+            return replace(save, write=None, objection=save.objection or reason)
+        used = dict.fromkeys(one.recording for one in self._kept())
+        parts = ([storable(one.key, one) for one in part] for part in (used, self._dropped))
+        return replace(save, write=partial(_write_file, recordings.path, recordings.test, *parts))
 
-def _without_retried_attempts(uses: Sequence[Use]) -> list[Use]:
-    """Leave out failed attempts that an SDK's retry fixed, so that replay does not wait to retry."""
-    kept: list[Use] = []
-    retried: set[str | None] = set()
-    for use in reversed(uses):
-        key, transient = use.call.key, is_transient(use.call.response)
-        is_fixed = key in retried and transient and use.recorder is not None
-        if not is_fixed:
-            kept.append(use)
-        if use.is_retry and (is_fixed or not transient):
-            retried.add(key)
-        else:
-            retried.discard(key)
-    return kept[::-1]
+    def _answers(self) -> dict[int, journal.Answer]:
+        """What the journal holds of this run's calls, by the identity of the use."""
+        found = {id(use): use.journalled or self._journal.served_as(use.recording) for use in self._uses}
+        return {use: answer for use, answer in found.items() if answer}
 
+    def postpone(self, save: Save) -> None:
+        """Bring the journal up to date, for a save that is not made now and may never be.
 
-def _objection(uses: Sequence[Use], stored: Sequence[Recording], recordings: Recordings) -> str:
-    for use in uses:
-        if use.recorder and use.recorder.abandoned:
-            return f"{text.one_line(use.call.endpoint.path)}: {use.recorder.abandoned}"
-    known = {recording.key for recording in stored if _trouble(recording.response)}
-    for key, use in {use.call.key: use for use in uses}.items():
-        if key and use.recorder and key not in known and (trouble := _trouble(use.call.response)):
-            in_file = recordings.is_in_file(key)
-            old = None if in_file else recordings.store_for(key).get(key)
-            if stored if in_file else old is None or not _trouble(old.response):
-                advice = " To record that failure on purpose, delete the cassette first" if in_file else ""
-                return f"a call to {text.one_line(use.call.provider)} {trouble}.{advice}".rstrip(".")
-    return ""
+        Later calls may have shown that a value in an answer is secret.
+        """
+        verdict = self._verdict
+        answers, changed, gone = self._answers(), {}, set()
+        for use in self._uses:
+            if not (answer := answers.get(id(use))) or not use.recording:
+                continue
+            if use.recorder:
+                answer = replace(answer, recording=self._for_journal(use, use.recording))
+            if verdict == "failed":
+                answer = self._journal.failed(answer, real.wall())
+            changed[answer.id] = answer
+            # A test that did not get to its end may have left a stream that it meant to read on.
+            if self._journal.is_spent(answer) or (
+                verdict in ("failed", "stopped") and use.call.ending != "complete"
+            ):
+                gone.add(answer.id)
+                use.journalled = None
+        if changed:
+            journal.rewrite(self._journal.path, gone, changed)
+        if not self._journal.error:
+            save.journalled = sum(bool(use.journalled) for use in self._uses)
 
+    def _to_drop(self, verdict: Verdict) -> list[Recording]:
+        recordings, options = self._recordings, self._recordings.options
+        if not self._uses or not recordings.file:
+            return []
+        used = {use.recording for use in self._uses}
+        sent = {use.call.key for use in self._uses}
+        outdated = {use.replaces for use in self._uses}
+        is_whole_test = not self._is_block and verdict == "passed"
+        drops = options.record == "all" or (
+            is_whole_test if options.drop_unused is None else options.drop_unused
+        )
 
-def _keep_for_later(uses: Sequence[Use], recordings: Recordings) -> int:
-    def is_good(use: Use) -> bool:
-        abandoned = use.recorder and use.recorder.abandoned
-        return not abandoned and 0 < use.call.status < 400 and use.call.ending == "complete"
+        def may_be_cached(old: Recording) -> bool:
+            keys = {old.key, (recordings.keyed(old) or old).key}
+            senders = {sender for key in keys for sender in _senders.get(key, ())}
+            return (
+                not self._is_block
+                and not keys & sent
+                and bool(senders - {(recordings.path, recordings.test)})
+            )
 
-    paid = {use.call.key for use in uses if use.recorder and is_good(use)}
-    # Earlier answers to the same request go too, so that each keeps its place in the order.
-    good = [use.recording for use in uses if use.recording and use.call.key in paid and is_good(use)]
-    if good:
-        later = recordings.unsaved
-        later.save(list(map(replace, good)), [old for old in later.own() if old.key in paid])
-    return sum(1 for use in uses if use.recorder and is_good(use))
+        return [
+            old
+            for old in recordings.file.own()
+            if old not in used
+            and (old in outdated or (drops and not recordings.is_of_this_run(old) and not may_be_cached(old)))
+        ]
 
+    def _is_overwriting(self) -> bool:
+        recordings = self._recordings
+        keys = {use.call.key or "" for use in self._uses if use.is_new}
+        if recordings.options.record != "all" or not keys:
+            return False
+        return bool(recordings.file and recordings.file.own()) or any(
+            not recordings.is_in_file(key) and recordings.store_for(key).peek([key]) for key in keys
+        )
 
-def _with_recordings(uses: Sequence[Use], recordings: Recordings) -> list[Use]:
-    """The uses to store, each live one with its recording made."""
-    kept = _without_retried_attempts(uses)
-    live = [(use, use.keyed) for use in kept if use.recorder and use.keyed]
-    made = recordings.keying.recordings([(use.call, keyed) for use, keyed in live]) if live else []
-    for (use, _), recording in zip(live, made, strict=True):
-        use.recording = recording
-    return kept
-
-
-def _kept(uses: Sequence[Use], recordings: Recordings) -> list[Kept]:
-    """Each recording with its slot. In a store that others share, a similar request gets none."""
-    counts, kept = Counter[str](), []
-    for use in uses:
-        if (recording := use.recording) and (
-            use.origin != "similar" or kind_of(recordings.store_for(recording.key).cache) == "file"
-        ):
-            counts[recording.key] += 1
-            name = slot(recording.key, counts[recording.key])
-            kept.append(Kept(slot=name, recording=recording, is_new=use.is_new))
-    return kept
-
-
-def share(uses: Sequence[Use], recordings: Recordings) -> None:
-    """Let other processes of this run use the answers so far, before it is known if they will be saved."""
-    _keep_for_later(_with_recordings(uses, recordings), recordings)
-
-
-def finish(uses: Sequence[Use], lookup: Lookup, outcome: Outcome, *, passed: bool, drop: bool) -> None:
-    """Save a recording run if it should be, and say what happened in `outcome`."""
-    recordings = lookup.recordings
-    uses = _with_recordings(uses, recordings)
-    live = [use for use in uses if use.recorder]
-    outcome.reused = sum(
-        1
-        for use in uses
-        if use.is_new and not use.recorder and use.recording and not recordings.is_of_this_run(use.recording)
-    )
-    stored = recordings.file.own() if recordings.file else []
-    objection = _objection(uses, stored, recordings) if passed else "the test did not pass"
-    if objection:
-        if live:
-            kept = _keep_for_later(uses, recordings)
-            later = f" {kept} good response(s) are kept for the next `missing` run." if kept else ""
-            outcome.not_saved = f"{objection}.{later}"
-        return
-
-    used = {id(use.recording) for use in uses}
-    outdated = {id(use.replaces) for use in uses}
-    drop = drop or recordings.options.record == "all"
-    dropped = [
-        old
-        for old in stored
-        if id(old) not in used and (id(old) in outdated or (drop and not recordings.is_of_this_run(old)))
-    ]
-    try:
-        lookup.save(_kept(uses, recordings), dropped)
-    except CassetteError:
-        with suppress(CassetteError):
-            _keep_for_later(uses, recordings)
-        raise
-    outcome.recorded, outcome.unused = len(live), outcome.unused - len(dropped)
-    if any(use.is_new for use in uses) and recordings.unsaved.exists:
-        recordings.unsaved.save([], recordings.unsaved.own())
+    def _kept(self) -> list[Kept]:
+        """Each recording with its slot. In a store that others share, a similar request gets none."""
+        counts, kept = Counter[str](), []
+        for use in self._uses:
+            if (recording := use.recording) and (
+                use.origin != "similar" or kind_of(self._recordings.store_for(recording.key).cache) == "file"
+            ):
+                counts[recording.key] += 1
+                name = slot(recording.key, counts[recording.key])
+                kept.append(Kept(slot=name, recording=recording, is_new=use.is_new))
+        return kept

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Literal, NoReturn
 
 from cuemark.clock import realtime
 from cuemark.config.options import Options
-from cuemark.engine import as_live, routing, saving
+from cuemark.engine import as_live, routing
 from cuemark.engine.call_log import CallLog
 from cuemark.engine.decisions import Decision, Pass, Play, Record, RecordThenPlay
 from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
-from cuemark.engine.saving import Outcome, Use
+from cuemark.engine.uses import Outcome, Use, Verdict, is_transient, says_retry
 from cuemark.errors import CassetteError, CassetteMiss
 from cuemark.matching.lookup import Lookup
 from cuemark.matching.recordings import Recordings
@@ -32,6 +32,7 @@ from cuemark.wire.messages import Request
 
 if TYPE_CHECKING:
     from cuemark.engine.faults import Fault
+    from cuemark.engine.saving import Save, Saver
     from cuemark.engine.time_and_faults import TimeAndFaults
 
 # Who opened the cassette: `use_cassette` or a command, pytest for a test, or pytest for a wider fixture.
@@ -76,6 +77,11 @@ class Session(CallLog):
         self._uses: list[Use] = []
         self._recordings = Recordings(path, test, options, self._keying, None if live else since)
         self._lookup = Lookup(self._recordings, self.outcome.notes)
+        self.saver: Saver | None = None
+        if options.record != "none" and not live:
+            from cuemark.engine import saving
+
+            self.saver = saving.Saver(self._lookup, self.outcome, self._lock, is_block=kind == "block")
         self._process = os.getpid()
         self._scale = _SCALES.get(options.replay, 1 / options.ff_divisor)
         self._time_and_faults: TimeAndFaults | None = None
@@ -193,7 +199,7 @@ class Session(CallLog):
         self.calls.append(call)
         self._uses.append(Use(call=call, origin=found.origin, recording=found.recording))
         self.outcome.replayed += 1
-        if self.is_open and saving.is_transient(call.response) and self._recordings.due(found.key):
+        if self.is_open and is_transient(call.response) and self._recordings.due(found.key):
             self._with_time_and_faults().expect_retry()
         return Play(self._player(call))
 
@@ -209,15 +215,14 @@ class Session(CallLog):
         credential_variables.note(call)
         call.recorded_at = (timing and timing.moment) or realtime.timestamp(realtime.wall())
         self.calls.append(call)
-        recorder = Recorder(call, self.options, self._observe)
         use = Use(
             call=call,
             origin="live",
-            recorder=recorder,
             keyed=keyed,
             replaces=query.expired,
-            is_retry=is_retry or saving.says_retry(call.request),
+            is_retry=is_retry or says_retry(call.request),
         )
+        use.recorder = recorder = Recorder(call, self.options, partial(self._arrived, use))
         self._uses.append(use)
 
         def player() -> Player:
@@ -226,10 +231,18 @@ class Session(CallLog):
 
         return RecordThenPlay(recorder, player) if timing and timing.alters(call) else Record(recorder)
 
+    def _arrived(self, use: Use, call: Call) -> None:
+        if self.saver:
+            self.saver.arrived(use)
+        self._observe(call)
+
     def forget(self, recorder: Recorder) -> None:
         """Leave a live call out of what is saved, because it was we who cut it short."""
         with self._lock:
-            self._uses = [use for use in self._uses if use.recorder is not recorder]
+            for index in reversed(range(len(self._uses))):
+                if self._uses[index].recorder is recorder:
+                    use = self._uses.pop(index)
+                    return self.saver.forget(use) if self.saver else None
 
     def _explained(self, query: Query) -> CassetteMiss:
         from cuemark.matching.explain import explain
@@ -250,25 +263,33 @@ class Session(CallLog):
             call.key,
         )
 
+    @property
+    def has_new_answers(self) -> bool:
+        return any(use.is_new for use in self._uses)
+
     def share(self) -> None:
         """Give the answers recorded so far to the other processes of this run."""
         with self._lock:
-            if not self._live:
-                saving.share(self._uses, self._recordings)
+            if self.saver:
+                self.saver.share(self._uses)
 
-    def finish(self, *, passed: bool) -> Outcome:
-        """End the run, and save what it recorded unless it failed."""
-        options, outcome, file = self.options, self.outcome, self._recordings.file
+    def conclude(self, verdict: Verdict) -> Save | None:
+        """End the run. Returns what there is to save, if it is a recording run."""
         for use in self._uses:
             if use.recorder:
                 use.recorder.end("closed")
         with self._lock:
-            passed = passed and not self.misses
-            if passed and file:
-                outcome.unused = file.count_unused([use.recording for use in self._uses])
-            if options.record != "none" and not self._live:
-                drop = self.kind != "block" if options.drop_unused is None else options.drop_unused
-                saving.finish(self._uses, self._lookup, outcome, passed=passed, drop=drop)
-            if options.volatile:
-                options.volatile.forget()
-        return outcome
+            verdict = "failed" if self.misses else verdict
+            if verdict in ("passed", "xfailed") and (file := self._recordings.file):
+                self.outcome.unused = file.count_unused([use.recording for use in self._uses])
+            save = self.saver.prepare(self._uses, verdict) if self.saver else None
+            if self.options.volatile:
+                self.options.volatile.forget()
+        return save
+
+    def finish(self, verdict: Verdict) -> Outcome:
+        """End the run, and save what it recorded unless it failed."""
+        if (save := self.conclude(verdict)) and self.saver:
+            with self._lock:
+                self.saver.save(save)
+        return self.outcome

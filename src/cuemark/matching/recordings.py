@@ -5,21 +5,25 @@ Streams go to one store and plain responses to another. Either may be the casset
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cuemark.clock import real
 from cuemark.config.options import Options
 from cuemark.config.run import current
 from cuemark.matching.keying import Keyed, Keying
 from cuemark.providers.keys import STREAM
-from cuemark.store import unsaved
 from cuemark.store.adapters import FileStore, adapt
 from cuemark.store.base import Kept, Store, Wrapping
 from cuemark.store.file import CassetteFile
 from cuemark.wire.messages import Recording
+
+if TYPE_CHECKING:
+    from cuemark.store.journal import Journal
 
 _MAX_SAMPLE = 500
 
@@ -71,8 +75,13 @@ class Recordings:
         return [self._plain] if self._plain is self._streams else [self._plain, self._streams]
 
     @cached_property
-    def unsaved(self) -> CassetteFile:
-        return unsaved.open_for(self.path, self.test)
+    def unsaved(self) -> Journal:
+        from cuemark.store.journal import Journal
+
+        is_worker = "PYTEST_XDIST_WORKER" in os.environ
+        journal = Journal(self.path, self.test, self.since if is_worker else None)
+        journal.take_over_version_1(lambda recording: (self.keying.stored(recording) or recording).key)
+        return journal
 
     def store_for(self, key: str) -> Store:
         return self._streams if key.startswith(STREAM) else self._plain

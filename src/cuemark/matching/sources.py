@@ -13,7 +13,6 @@ from cuemark.matching.keying import Keyed
 from cuemark.matching.recordings import Recordings
 from cuemark.providers import keys
 from cuemark.providers.calls import Call
-from cuemark.store.base import slot
 from cuemark.wire.messages import Recording, Request, Response
 
 # "unsaved": the store does not have it under this key yet. "similar": it was made for another request.
@@ -102,8 +101,15 @@ def before_the_rules(query: Query) -> Found | None:
 
 
 def unsaved(query: Query) -> Found | None:
-    key = query.keyed.key
-    return query.take(query.recordings.unsaved.get(slot(key, query.occurrence)), key, query.keyed, "unsaved")
+    """An answer in the journal, which holds the request only where the answer may echo it."""
+    journal, keyed = query.recordings.unsaved, query.keyed
+    if (held := journal.next_for(keyed.key)) is None:
+        return None
+    context = replace(held.context, sender=query.call.context.sender)
+    recording = replace(held, source=held.source or keyed.request, context=context)
+    if found := query.take(recording, keyed.key, keyed, "unsaved"):
+        journal.serve(recording)
+    return found
 
 
 def of_this_run(query: Query) -> Found | None:
@@ -111,5 +117,5 @@ def of_this_run(query: Query) -> Found | None:
     recordings, key = query.recordings, query.keyed.key
     if (recording := recordings.due(key)) and recordings.is_of_this_run(recording):
         return query.take(recording, key, query.keyed)
-    found = unsaved(query)
-    return found if found and recordings.is_of_this_run(found.recording) else None
+    held = recordings.unsaved.next_for(key)
+    return unsaved(query) if held and recordings.is_of_this_run(held) else None

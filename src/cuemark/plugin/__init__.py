@@ -100,7 +100,7 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
 @pytest.hookimpl(optionalhook=True)
 def pytest_testnodedown(node: Any) -> None:
     if "cuemark" in getattr(node, "workeroutput", ()):
-        runner_of(node.config).summary.merge(node.workeroutput["cuemark"])
+        runner_of(node.config).merge(node.workeroutput["cuemark"])
 
 
 @pytest.fixture(scope="session")

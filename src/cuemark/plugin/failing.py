@@ -8,12 +8,15 @@ import pytest
 
 from cuemark.errors import CassetteMiss
 
+_OURS = "is_from_cuemark"  # a subclass would change the name that pytest prints
+
 
 def fail(error: BaseException, fixture_request: Any = None) -> NoReturn:
     """With `fixture_request`, the fixture's other tests fail in the same way."""
     failure = pytest.fail.Exception(
         f"CassetteMiss: {error}" if isinstance(error, CassetteMiss) else str(error), False
     )
+    vars(failure)[_OURS] = True
     if fixture_request:
         # pytest remembers only what a fixture itself raised, and no BaseException.
         # Tested with 8.2 and 9.2.
@@ -21,3 +24,10 @@ def fail(error: BaseException, fixture_request: Any = None) -> NoReturn:
         raised = (failure, None) if pytest.version_tuple >= (8, 3) else failure  # 8.3 added the traceback
         definition.cached_result = (None, definition.cache_key(fixture_request), raised)
     raise failure from None
+
+
+def insist(report: pytest.TestReport, error: BaseException | None) -> None:
+    """A miss is not the failure that an xfail test expects, and a skip does not excuse it."""
+    if getattr(error, _OURS, False) and not report.failed:
+        report.outcome, report.longrepr = "failed", str(error)
+        vars(report).pop("wasxfail", None)

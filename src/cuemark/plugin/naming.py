@@ -1,20 +1,30 @@
-"""Where the cassettes of tests and fixtures live."""
+"""Where the cassettes of tests and fixtures live.
+
+Two owners never get one file. Where version 1 had a name that two could share, a file of that name is
+still replayed, and is still recorded to if nothing suggests a second owner.
+"""
 
 from __future__ import annotations
 
 import hashlib
+import os
 import re
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
 import pytest
+
+from cuemark import portable
 
 FOLDER = "cassettes"
 FIXTURE_PREFIX = "fixture."
 _MAX_LENGTH = 100
 _UNPORTABLE = re.compile(r"[^A-Za-z0-9_.,=+\[\]-]+")
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.I)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:8]
 
 
 def file_name(name: str, *, ambiguous: bool = False) -> str:
@@ -25,15 +35,41 @@ def file_name(name: str, *, ambiguous: bool = False) -> str:
     safe = _UNPORTABLE.sub("_", name)[:_MAX_LENGTH]
     parameters = name.partition("[")[2]
     if safe != name or ambiguous or parameters != parameters.lower() or _RESERVED.match(name):
-        digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:8]
-        safe = f"{'_' if _RESERVED.match(name) else ''}{safe}-{digest}"
+        safe = f"{'_' if _RESERVED.match(name) else ''}{safe}-{_digest(name)}"
     return f"{safe}.json"
 
 
 def folder_of(root: Path, source: Path) -> Path:
     """The folder for the cassettes of a test file."""
+    name = source.name.removesuffix(".py")
+    if source.is_relative_to(root):
+        return root / FOLDER / source.relative_to(root).with_name(name)
+    return root / FOLDER / f"{name}-{_digest(portable.relative(source, root))}"
+
+
+def _earlier_folder(root: Path, source: Path) -> Path:
     relative = source.relative_to(root) if source.is_relative_to(root) else Path(source.name)
     return root / FOLDER / relative.with_suffix("")
+
+
+def _has_namesake(root: Path, source: Path) -> bool:
+    """Whether a Python file owns the folder that version 1 gave to `source`."""
+    owner = (source if source.is_relative_to(root) else root / source.name).with_suffix(".py")
+    return owner != source and owner.exists()
+
+
+def existing(path: Path, earlier: Path) -> Path:
+    return earlier if earlier != path and not path.exists() and earlier.exists() else path
+
+
+def in_folder_of(root: Path, source: Path, name: str, *, is_recording: bool) -> Path:
+    """The file `name` among the cassettes of `source`."""
+    path = folder_of(root, source) / name
+    if (source.suffix == ".py" and source.is_relative_to(root)) or (
+        is_recording and _has_namesake(root, source)
+    ):
+        return path
+    return existing(path, _earlier_folder(root, source) / name)
 
 
 def name_of(node: pytest.Item | pytest.Collector) -> str:
@@ -44,18 +80,60 @@ def name_of(node: pytest.Item | pytest.Collector) -> str:
 
 
 def user_of(item: pytest.Item) -> str:
-    """The name under which a shared cassette lists a test."""
-    return f"{item.nodeid.partition('::')[0]}::{name_of(item)}"
+    """The name under which a shared cassette lists a test. Outside the root, node ids are not distinct."""
+    root = item.config.rootpath
+    source = (
+        item.nodeid.partition("::")[0]
+        if item.path.is_relative_to(root)
+        else portable.relative(item.path, root)
+    )
+    return f"{source}::{name_of(item)}"
 
 
 def shared_path(root: Path, name: str) -> Path:
     return root / FOLDER / (name if name.endswith(".json") else f"{name}.json")
 
 
-def case_twins(items: Iterable[pytest.Item]) -> set[tuple[Path, str]]:
-    """The tests, by file and function, whose function differs from another's only in case."""
-    functions = {(item.path, name_of(item).partition("[")[0]) for item in items}
-    counts = Counter((path, name.lower()) for path, name in functions)
-    return {
-        (path, name) for path, name in functions if counts[path, name.lower()] > 1 and name != name.lower()
-    }
+def _has_other_case(path: Path) -> bool:
+    names = os.listdir(path.parent) if path.parent.is_dir() else []
+    return path.name not in names and path.name.lower() in map(str.lower, names)
+
+
+class Names:
+    """The cassettes of tests. A test keeps its file whether or not its namesakes are collected."""
+
+    def __init__(self, root: Path, collected: Iterable[pytest.Item]) -> None:
+        self._root = root
+        self._alike: dict[tuple[Path, str], list[pytest.Item]] = {}
+        self._spellings: dict[tuple[Path, str], set[str]] = {}
+        self._sources: dict[tuple[str, str], set[Path]] = {}
+        for item in collected:
+            name = name_of(item)
+            function = name.partition("[")[0]
+            self._alike.setdefault((item.path, name), []).append(item)
+            self._spellings.setdefault((item.path, function.lower()), set()).add(function)
+            self._sources.setdefault((item.path.stem, name), set()).add(item.path)
+
+    def _distinct_name(self, item: pytest.Item) -> str:
+        """A plugin may collect several tests of one name. A file that is given twice has two parents."""
+        name = name_of(item)
+        alike = self._alike.get((item.path, name), ())
+        rivals = [one for one in alike if one.parent is item.parent or one.nodeid != item.nodeid]
+        return f"{name}#{rivals.index(item) + 1}" if item in rivals[1:] else name
+
+    def path_of(self, item: pytest.Item, *, is_recording: bool) -> Path:
+        root, source, name = self._root, item.path, self._distinct_name(item)
+
+        def place(file: str) -> Path:
+            if is_recording and len(self._sources.get((source.stem, name), ())) > 1:
+                return folder_of(root, source) / file
+            return in_folder_of(root, source, file, is_recording=is_recording)
+
+        plain, function = place(file_name(name)), name.partition("[")[0]
+        is_like_a_fixture = name.startswith(FIXTURE_PREFIX)  # a doctest in fixture.py
+        if function == function.lower() and not is_like_a_fixture:
+            return plain
+        hashed = place(file_name(name, ambiguous=True))
+        if is_like_a_fixture or len(self._spellings.get((source, function.lower()), ())) > 1:
+            return hashed if is_recording else existing(hashed, plain)
+        return hashed if hashed.exists() or (is_recording and _has_other_case(plain)) else plain

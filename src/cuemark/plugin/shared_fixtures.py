@@ -5,16 +5,18 @@ It is open during the fixture's setup and again during its teardown. The tests' 
 fixture's answers, so the two must stay in step:
 
 - All xdist workers of a run get the same answers.
-- It is saved only if one of its tests passed.
+- New answers are saved together with its tests; see `together`.
 - `all` records it again only if all of its tests are run.
 """
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ import pytest
 
 from cuemark.config.options import Options
 from cuemark.engine.session import Session
+from cuemark.engine.uses import Verdict
 from cuemark.errors import CassetteMiss
 from cuemark.plugin import naming
 from cuemark.plugin.failing import fail
@@ -43,6 +46,17 @@ def upstream(item: Any, names: Sequence[str]) -> set[str]:
     return found
 
 
+def may_ask_later(item: Any) -> bool:
+    """Whether the test, or one of the project's fixtures that it uses, may call `getfixturevalue`."""
+    if (info := getattr(item, "_fixtureinfo", None)) is None:
+        return False
+    functions = (inspect.unwrap(one.func) for chain in info.name2fixturedefs.values() for one in chain)
+    codes = filter(None, (getattr(function, "__code__", None) for function in functions))
+    return "request" in info.argnames or any(
+        "getfixturevalue" in code.co_names and "-packages" not in code.co_filename for code in codes
+    )
+
+
 def _variant(definition: pytest.FixtureDef[Any], item: Any) -> Iterator[str]:
     """What tells this setup of the fixture from its others."""
     if definition.argname in definition.argnames:  # it builds on the fixture that it overrides
@@ -54,18 +68,41 @@ def _variant(definition: pytest.FixtureDef[Any], item: Any) -> Iterator[str]:
             yield str(value if isinstance(value, str | int | float | None) else case.indices[name])
 
 
-def path_of(definition: pytest.FixtureDef[Any], request: Any, root: Path) -> Path:
+def path_of(definition: pytest.FixtureDef[Any], request: Any, root: Path, *, is_recording: bool) -> Path:
     name = xunit[1] if (xunit := XUNIT.match(definition.argname)) else definition.argname
     if variant := list(_variant(definition, request._pyfuncitem)):
         name += f"[{','.join(variant)}]"
-    node = request.node
+
+    def file(owner: str) -> str:
+        return naming.file_name(naming.FIXTURE_PREFIX + (f"{owner}.{name}" if owner else name))
+
     if definition.scope in ("module", "class"):
-        owner = naming.name_of(node)
-        folder, name = naming.folder_of(root, node.path), f"{owner}.{name}" if owner else name
-    else:  # named by where it is defined, since two conftests may use one name
-        place = definition.baseid.partition("::")[0]
-        folder = root / naming.FOLDER / place.removesuffix(".py")
-    return folder / naming.file_name(naming.FIXTURE_PREFIX + name)
+        node = request.node
+        return naming.in_folder_of(root, node.path, file(naming.name_of(node)), is_recording=is_recording)
+    # It is named by where it is defined, since two conftests or classes may use one name.
+    place, _, classes = definition.baseid.partition("::")
+    folder = plain = root / naming.FOLDER / place.removesuffix(".py")
+    code = getattr(inspect.unwrap(definition.func), "__code__", None)
+    source = Path(code.co_filename) if code else root
+    if not source.is_relative_to(root) and (
+        source.name == "conftest.py" or source == request._pyfuncitem.path
+    ):
+        folder = naming.folder_of(root, source)
+    return naming.existing(folder / file(classes.replace("::", ".")), plain / file(""))
+
+
+def _has_unnamed_variants(definition: pytest.FixtureDef[Any], users: Sequence[Any]) -> bool:
+    """Whether two values of a parameter give one name, as the first items of two lists of objects do."""
+    first: dict[tuple[str, ...], list[object]] = {}
+    for user in users:
+        if case := getattr(user, "callspec", None):
+            values = [
+                case.params[name]
+                for name in sorted(upstream(user, [definition.argname]) & case.params.keys())
+            ]
+            if repr(first.setdefault(tuple(_variant(definition, user)), values)) != repr(values):
+                return True
+    return False
 
 
 def _all_run(definition: pytest.FixtureDef[Any], request: Any, users: Sequence[pytest.Item]) -> bool:
@@ -75,21 +112,43 @@ def _all_run(definition: pytest.FixtureDef[Any], request: Any, users: Sequence[p
         given = (config.invocation_params.dir / argument for argument in config.args if "::" not in argument)
         if not any(home.is_relative_to(path.resolve()) for path in given):
             return False
+    ignored = (config.invocation_params.dir / path for path in config.option.ignore or ())
+    if not is_local and any(
+        path.is_relative_to(home) and naming.folder_of(config.rootpath, path).exists() for path in ignored
+    ):
+        return False
     return not getattr(config.option, "lf", False) and set(users) <= set(request.session.items)
 
 
 class SharedFixture:
-    """One setup of such a fixture. `users` are the cassette tests that were collected for it."""
+    """One setup of such a fixture.
+
+    `users` are the cassette tests that were collected for it, and those that may ask for it as they run.
+    Without `is_needed`, it gets a cassette only if one of them does.
+    """
+
+    session: Session
 
     def __init__(
-        self, definition: pytest.FixtureDef[Any], request: Any, users: Sequence[pytest.Item]
+        self,
+        definition: pytest.FixtureDef[Any],
+        request: Any,
+        users: Sequence[pytest.Item],
+        *,
+        is_needed: bool,
     ) -> None:
-        self._definition, self._request, self._users = definition, request, users
-        self.has_passing_test = False
+        self._definition, self._request, self.users = definition, request, users
+        self.is_needed = is_needed
+        self.owner = f"fixture {definition.argname}"
+        self.results: dict[str, Verdict] = {}  # of the tests that have used it
 
     def is_used_by(self, item: Any) -> bool:
         """The request, unlike the item, also knows what was asked for by `getfixturevalue`."""
         return self._definition.argname in getattr(getattr(item, "_request", None), "fixturenames", ())
+
+    def _verdict(self) -> Verdict:
+        results = self.results.values()
+        return "passed" if "passed" in results else "failed" if "failed" in results else "stopped"
 
     def _turn(self, path: Path, options: Options) -> AbstractContextManager[Any]:
         if options.record == "none" or not hasattr(self._request.config, "workerinput"):
@@ -98,49 +157,47 @@ class SharedFixture:
 
     def set_up(
         self,
-        root: Path,
+        path: Path,
         options: Options,
         make: Callable[[Path, Options], Session],
-        report: Callable[[Session], None],
+        end: Callable[[SharedFixture, Verdict], None],
     ) -> Generator[None, object, object]:
         """Wrap the setup of the fixture, and arrange the same for its teardown."""
         __tracebackhide__ = True
         definition, request = self._definition, self._request
-        path = path_of(definition, request, root)
-        is_spared = options.record == "all" and not _all_run(definition, request, self._users)
+        is_spared = options.record == "all" and not _all_run(definition, request, self.users)
         options = replace(options, record="missing") if is_spared else options
-        is_set_up = False
+        if options.record == "missing" and _has_unnamed_variants(definition, self.users):
+            options = replace(options, drop_unused=False)
+        self.turn = partial(self._turn, path, options)
+        failure: Verdict | None = "stopped"  # of the setup
 
         def finish() -> None:
             __tracebackhide__ = True
-            if is_set_up:
+            if not failure:
                 in_use.__exit__()
             if is_spared and any(call.replayed for call in session.calls):
                 session.outcome.notes.append(
                     f"{path.name} was replayed, as not all tests of its fixture were run."
                 )
-            try:
-                with self._turn(path, options):
-                    session.finish(passed=is_set_up and self.has_passing_test)
-            finally:
-                report(session)
-            if is_set_up and session.misses:
+            end(self, failure or self._verdict())
+            if not failure and session.misses:
                 fail(session.misses[0])
 
-        with self._turn(path, options) as is_shared:
-            session = make(path, options)
+        with self.turn():
+            self.session = session = make(path, options)
             in_use = InUse(session)
             request.addfinalizer(finish)  # finalizers run last to first, so this follows the fixture's own
             try:
                 with in_use:
                     value = yield
-            except (Exception, CassetteMiss):
+            except (Exception, CassetteMiss, pytest.fail.Exception, pytest.skip.Exception):
+                failure = "failed"
                 if not session.misses:
                     raise
-            if is_shared:
-                session.share()
+            session.share()
         if session.misses:
             fail(session.misses[0], request)
-        is_set_up = True
+        failure = None
         request.addfinalizer(in_use.__enter__)
         return value

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from cuemark.engine.session import Session
+from cuemark.engine.uses import Outcome
 from cuemark.wire.text import printable
 
 _MAX_UNUSED = 10
@@ -19,8 +20,7 @@ class Summary:
         self.unused: list[str] = []
         self.notes: list[str] = []
 
-    def add(self, session: Session) -> None:
-        outcome = session.outcome
+    def add(self, path: Path, outcome: Outcome) -> None:
         self.counts.update(
             cassettes=1,
             replayed=outcome.replayed,
@@ -34,9 +34,9 @@ class Summary:
             from cuemark.matching.explain import shown_path
 
             if outcome.unused:
-                self.unused.append(f"{outcome.unused} unused in {shown_path(session.path)}")
+                self.unused.append(f"{outcome.unused} unused in {shown_path(path)}")
             if outcome.not_saved:
-                self.notes.append(f"Not saved: {shown_path(session.path)}: {outcome.not_saved}")
+                self.notes.append(f"Not saved: {shown_path(path)}: {outcome.not_saved}")
 
     def export(self) -> dict[str, Any]:
         return {"counts": dict(self.counts), "unused": self.unused, "notes": self.notes}

@@ -1,0 +1,86 @@
+"""Why a run that passed is not saved: it would put a failure where a good answer was.
+
+That is a wrong key or a bad day, which the app survived. A failure is recorded where there is no
+cassette yet, or in the place of the same failure.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from cuemark.engine.uses import Use, Verdict
+from cuemark.matching.recordings import Recordings
+from cuemark.providers.calls import Call
+from cuemark.providers.failures import Failure, failure_of
+from cuemark.wire import text
+from cuemark.wire.messages import Recording
+
+
+def _failure_in(recording: Recording, call: Call) -> Failure | None:
+    """A store may hold no request. Then `call` stands for it."""
+    own = (
+        Call.of(recording)
+        if recording.request
+        else Call(None, call.endpoint, call.request, recording.response)
+    )
+    return failure_of(own)
+
+
+def _unfixed(uses: Sequence[Use], recordings: Recordings) -> list[tuple[Call, Failure]]:
+    """For each request, the live failure that the app did not make up for by asking again."""
+    by_key: dict[str, list[Use]] = {}
+    for use in uses:
+        by_key.setdefault(use.call.key or "", []).append(use)
+    found = []
+    for key, attempts in by_key.items():
+        failures = [
+            (use.call, failure) for use in attempts if use.recorder and (failure := failure_of(use.call))
+        ]
+        if failures and (
+            failures[-1][0] is attempts[-1].call
+            or _good_answers(failures[-1][0], key, recordings) > len(attempts) - len(failures)
+        ):
+            found.append(failures[-1])
+    return found
+
+
+def _held(key: str, recordings: Recordings) -> list[Recording]:
+    recordings.rekey()
+    held: list[Recording] = []
+    while recording := recordings.store_for(key).get(key, len(held) + 1):
+        held.append(recording)
+    return held
+
+
+def _good_answers(call: Call, key: str, recordings: Recordings) -> int:
+    return sum(not _failure_in(old, call) for old in _held(key, recordings))
+
+
+def objection(
+    uses: Sequence[Use], dropped: Sequence[Recording], recordings: Recordings, verdict: Verdict
+) -> str:
+    """Empty if saving `uses`, and giving up `dropped`, loses nothing."""
+    for use in uses:
+        if use.recorder and use.recorder.abandoned:
+            return f"{text.one_line(use.call.endpoint.path)}: {use.recorder.abandoned}"
+    if not (unfixed := _unfixed(uses, recordings)):
+        return ""
+    has_cassette = bool(recordings.file and recordings.file.own())
+    before = [(old, failure_of(Call.of(old))) for old in dropped]
+    losing = {old.provider for old, failure in before if not failure}
+    # A test of a failure keeps it when its request changes.
+    expected = Counter(failure for failure, _ in {(failure, old.key) for old, failure in before if failure})
+    for call, failure in unfixed:
+        key = call.key or ""
+        held = [_failure_in(old, call) for old in _held(key, recordings)]
+        in_file = recordings.is_in_file(key)
+        if failure in held or (not held and expected[failure] > 0):
+            expected[failure] -= 1
+            continue
+        is_unwanted = failure.is_outage and (has_cassette or not in_file or verdict == "xfailed")
+        if is_unwanted or None in held or call.provider in losing:
+            advice = ". To record that failure on purpose, delete the cassette first"
+            advice = advice if in_file and verdict == "passed" else ""
+            return f"a call to {text.one_line(call.provider)} {failure.what}{advice}"
+    return ""

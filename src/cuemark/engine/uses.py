@@ -1,0 +1,78 @@
+"""The calls that a cassette answered, and what came of its run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from cuemark.engine.recorder import Recorder
+from cuemark.matching.keying import Keyed
+from cuemark.matching.sources import Origin
+from cuemark.providers.calls import Call
+from cuemark.wire.messages import Recording, Request, Response
+
+if TYPE_CHECKING:
+    from cuemark.store.journal import Answer
+
+# "xfailed": it failed as expected. "stopped": it was interrupted, which says nothing about its answers.
+Verdict = Literal["passed", "xfailed", "failed", "stopped"]
+
+
+@dataclass(slots=True, kw_only=True)
+class Use:
+    """A call that was answered: by `recording`, or live through `recorder`."""
+
+    call: Call
+    origin: Origin | Literal["live"]
+    recording: Recording | None = None
+    recorder: Recorder | None = None
+    keyed: Keyed | None = None
+    replaces: Recording | None = None
+    is_retry: bool = False
+    journalled: Answer | None = None
+    is_forgotten: bool = False
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the store does not have it yet."""
+        return self.origin in ("live", "unsaved")
+
+
+@dataclass
+class Outcome:
+    replayed: int = 0
+    recorded: int = 0
+    missed: int = 0
+    unused: int = 0
+    reused: int = 0  # of those replayed, how many an unsaved run had paid for
+    not_saved: str = ""  # why, where the user might have expected otherwise
+    notes: list[str] = field(default_factory=list)
+
+
+def is_transient(response: Response) -> bool:
+    return response.status in (408, 409, 429) or response.status >= 500 or response.is_broken
+
+
+def says_retry(request: Request) -> bool:
+    """Whether an SDK marks this request as its own retry."""
+    headers = request.headers
+    is_first_to_aws = re.search(r"attempt=1\b", headers.get("amz-sdk-request", "attempt=1"))
+    return headers.get("x-stainless-retry-count", "0") != "0" or not is_first_to_aws
+
+
+def without_retried_attempts(uses: Sequence[Use]) -> list[Use]:
+    """Leave out failed attempts that an SDK's retry fixed, so that replay does not wait to retry."""
+    kept: list[Use] = []
+    retried: set[str | None] = set()
+    for use in reversed(uses):
+        key, transient = use.call.key, is_transient(use.call.response)
+        is_fixed = key in retried and transient and use.recorder is not None
+        if not is_fixed:
+            kept.append(use)
+        if use.is_retry and (is_fixed or not transient):
+            retried.add(key)
+        else:
+            retried.discard(key)
+    return kept[::-1]

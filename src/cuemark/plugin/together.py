@@ -1,0 +1,151 @@
+"""Saving a shared fixture's new answers together with the tests whose prompts may quote them.
+
+These saves wait for the end of the run. Fixtures that one test links, and their tests, form a group.
+
+- If a group overwrites answers that still replay, every test that could be broken by it must have
+  passed. Then all of it is saved, and otherwise none. Under xdist the controller does this.
+- Any other group can break no test. A test is saved if its fixtures can be, and a fixture if one of its
+  tests is.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import pytest
+
+from cuemark.engine.saving import Save, Saver
+from cuemark.engine.session import Session
+from cuemark.engine.uses import Verdict
+from cuemark.errors import CassetteError
+from cuemark.plugin import naming
+from cuemark.plugin.shared_fixtures import SharedFixture
+from cuemark.plugin.summary import Summary
+
+
+@dataclass(kw_only=True)
+class Waiting:
+    """The save of a test or of a fixture."""
+
+    save: Save
+    owner: str
+    fixtures: set[Path]  # the cassettes with new answers that it used; for a fixture, its own
+    is_fixture: bool = False
+    needs: set[str] = field(default_factory=set)  # the tests that may have recordings which quote it
+    users: set[str] = field(default_factory=set)  # the tests that used it in this run
+    saver: Saver | None = None  # None once it has left its process
+    turn: Callable[[], AbstractContextManager[object]] = nullcontext
+
+
+def _groups(waiting: Sequence[Waiting]) -> Iterator[list[Waiting]]:
+    """Fixtures come first in each, so that after a kill `missing` finishes the rest from the journal."""
+    linked: dict[Path, set[Path]] = {}
+    for one in waiting:
+        merged = one.fixtures.union(*(linked.get(path, ()) for path in one.fixtures))
+        linked.update(dict.fromkeys(merged, merged))
+    groups: dict[Path, list[Waiting]] = {}
+    for one in sorted(waiting, key=lambda one: not one.is_fixture):
+        groups.setdefault(min(linked[min(one.fixtures)]), []).append(one)
+    yield from groups.values()
+
+
+def _is_overwriting(group: Sequence[Waiting]) -> bool:
+    return any(one.is_fixture and one.save.is_overwriting for one in group)
+
+
+class Together:
+    """`passed` says of each test that has run, unless it was skipped, whether it passed."""
+
+    def __init__(self, summary: Summary, passed: Mapping[str, bool]) -> None:
+        self.has_error = False
+        self._summary, self._passed = summary, passed
+        self._waiting: list[Waiting] = []
+
+    def _add(self, session: Session, verdict: Verdict, owner: str, fixtures: set[Path]) -> Waiting:
+        save = session.conclude(verdict)
+        assert save and session.saver
+        session.saver.postpone(save)
+        self._waiting.append(Waiting(save=save, owner=owner, fixtures=fixtures, saver=session.saver))
+        return self._waiting[-1]
+
+    def add_test(self, session: Session, verdict: Verdict, name: str, fixtures: set[Path]) -> None:
+        self._add(session, verdict, name, fixtures)
+
+    def add_fixture(
+        self, fixture: SharedFixture, verdict: Verdict, has_recording: Callable[[pytest.Item], bool]
+    ) -> None:
+        one = self._add(fixture.session, verdict, fixture.owner, {fixture.session.path})
+        one.is_fixture, one.users, one.turn = True, set(fixture.results), fixture.turn
+        if one.save.is_overwriting:
+            one.needs = {naming.user_of(user) for user in fixture.users if has_recording(user)}
+
+    def hand_over(self) -> bytes:
+        """In a worker: settle what it can, and give the rest for the controller to `merge`."""
+        handed = []
+        for group in _groups(self._waiting):
+            if _is_overwriting(group):
+                handed += [
+                    replace(one, save=one.saver.portable(one.save), saver=None, turn=nullcontext)
+                    for one in group
+                    if one.saver
+                ]
+            else:
+                self._save_what_passed(group)
+        return pickle.dumps((handed, self.has_error))
+
+    def merge(self, handed: bytes) -> None:
+        waiting, has_error = pickle.loads(handed)
+        self._waiting += waiting
+        self.has_error |= has_error
+
+    def settle(self) -> None:
+        for group in _groups(self._waiting):
+            if _is_overwriting(group):
+                reason = self._obstacle(group)
+                for one in group:
+                    self._settle(one, reason)
+                    reason = reason or ("another cassette could not be saved" if self.has_error else "")
+            else:
+                self._save_what_passed(group)
+        self._waiting = []
+
+    def _obstacle(self, group: Sequence[Waiting]) -> str:
+        unproven = {test for one in group for test in one.needs if not self._passed.get(test)}
+        unproven |= {test for one in group for test in one.users if self._passed.get(test) is False}
+        rule = "a shared fixture is recorded again only together with all of its tests"
+        if unproven:
+            return f"{rule}, and {min(unproven)} did not pass"
+        unsaved = next((one for one in group if one.save.objection), None)
+        return f"{rule}, and {unsaved.owner} cannot be saved" if unsaved else ""
+
+    def _save_what_passed(self, group: Sequence[Waiting]) -> None:
+        fixtures = [one for one in group if one.is_fixture]
+        tests = [one for one in group if not one.is_fixture]
+        sound = {one.save.path for one in fixtures if not one.save.objection}
+        held_back = {one.owner for one in tests if not one.fixtures <= sound}
+        saved = set()
+        for one in fixtures:
+            is_unproven = one.users and one.users <= held_back
+            if not self._settle(one, "none of its tests could be saved" if is_unproven else ""):
+                saved.add(one.save.path)
+        for one in tests:
+            self._settle(one, "" if one.fixtures <= saved else "a shared fixture that it uses was not saved")
+
+    def _settle(self, one: Waiting, reason: str) -> str:
+        """Save it, unless there is a reason not to. Returns the reason."""
+        reason = one.save.objection or reason
+        if reason:
+            one.save.give_up(reason)
+        else:
+            try:
+                with one.turn():
+                    one.save.commit()
+            except CassetteError as error:
+                self.has_error = True
+                one.save.outcome.not_saved, reason = str(error), f"{one.owner} could not be saved"
+        self._summary.add(one.save.path, one.save.outcome)
+        return reason
