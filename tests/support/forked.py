@@ -1,0 +1,127 @@
+"""Whole pytest runs that start fast: each is forked from a process that has done the imports.
+
+Run as a script, this is that process. It reads one run on each line, and answers with its exit code.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import dataclass
+from textwrap import dedent
+
+import pytest
+from scripted import completion, json_reply
+
+APP = """
+import json, os, signal, urllib.request
+
+def ask(text):
+    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": text}]}).encode()
+    try:
+        with urllib.request.urlopen(os.environ["CHAT_URL"], body) as response:
+            return json.load(response)["choices"][0]["message"]["content"]
+    except (OSError, ValueError, KeyError):
+        return "fallback"
+
+def end(name):
+    '''Ends the test in the way that the variable `name` says.'''
+    import pytest
+    match os.environ.get(name):
+        case "fail": raise AssertionError
+        case "skip": pytest.skip()
+        case "ctrl-c": raise KeyboardInterrupt
+        case "kill": os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+@dataclass
+class Ran:
+    code: int
+    output: str
+
+
+@contextmanager
+def forker():
+    if not hasattr(os, "fork"):
+        pytest.skip("needs fork")
+    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with subprocess.Popen([sys.executable, __file__], env=environment, **pipes) as process:
+        yield process
+
+
+class Project:
+    """A folder of tests whose `ask` gets its prompt back from `server`, with a serial number."""
+
+    def __init__(self, process, folder, server):
+        self._process, self.server = process, server
+        self.path, self.cache, self._output = folder / "project", folder / "cache", folder / "output"
+        self.write("", "pytest.ini")
+        self.write(APP, "app.py")
+        server.respond = self.answer
+
+    def answer(self, request):
+        return json_reply(
+            completion(f"{request.json['messages'][0]['content']} #{len(self.server.requests)}")
+        )
+
+    def write(self, source, name="test_app.py"):
+        head = (
+            "import os, pytest\nfrom app import ask, end\n"
+            if name.endswith(".py") and name != "app.py"
+            else ""
+        )
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).write_text(head + dedent(source))
+
+    def run(self, *arguments, **variables):
+        variables |= {
+            "CHAT_URL": self.server.chat_url,
+            "CUEMARK_CACHE_DIR": str(self.cache),
+            "PYTHONDONTWRITEBYTECODE": "1",
+        }
+        run = [str(self.path), str(self._output), arguments, variables]
+        self._process.stdin.write(json.dumps(run) + "\n")
+        return Ran(int(self._process.stdout.readline()), self._output.read_text())
+
+    def passes(self, *arguments, **variables):
+        ran = self.run(*arguments, **variables)
+        assert ran.code == 0, ran.output
+        return ran.output
+
+    def cassettes(self):
+        """The text of each, by its name."""
+        files = self.path.glob("**/cassettes/**/*.json")
+        return {file.as_posix().partition("cassettes/")[2]: file.read_text() for file in files}
+
+
+def _run(folder, output, arguments, variables):
+    os.chdir(folder)
+    os.environ.update(variables)
+    os.environ.pop("PYTEST_XDIST_WORKER", None)
+    sys.dont_write_bytecode = True
+    sys.path.insert(0, folder)
+    os.environ["PYTHONPATH"] = os.pathsep.join([folder, os.environ.get("PYTHONPATH", "")])
+    signal.alarm(240)
+    with open(output, "w") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    plugins = ("-p", "cuemark", "-p", "no:cacheprovider", "--assert=plain", "--tb=short")
+    code = pytest.main([*plugins, *arguments])
+    sys.stdout.flush()
+    return code
+
+
+if __name__ == "__main__":
+    import importlib
+
+    for name in ("cuemark.plugin.runner", "cuemark.plugin.together", "cuemark.matching.explain", "filelock"):
+        importlib.import_module(name)
+    importlib.import_module("urllib.request")
+    for line in sys.stdin:
+        if not (child := os.fork()):
+            os._exit(_run(*json.loads(line)))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
