@@ -240,7 +240,7 @@ def test_an_edited_answer_replays_as_edited(send, server, record, replay, path):
         (lambda data: data.replace(b'"cuemark": 2', b'"cuemark": 3'), "Upgrade cuemark"),
         (lambda data: b'{"interactions": []}', "cuemark import"),
         (lambda data: b"version https://git-lfs.example/spec/v1\n", "git lfs pull"),
-        (lambda data: b"[" * 100_000, "not JSON"),
+        (lambda data: b"[" * 100_000, "not JSON|limit of 250 levels"),
         (lambda data: data.replace(b'"key": "key1",', b""), "call 1 lacks its key"),
     ],
 )

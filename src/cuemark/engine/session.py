@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, NoReturn
 
 from cuemark.clock import realtime
 from cuemark.config.options import Options
-from cuemark.engine import as_live, routing
+from cuemark.engine import as_live, garbage, routing
 from cuemark.engine.call_log import CallLog
 from cuemark.engine.decisions import Decision, Pass, Play, Record, RecordThenPlay
 from cuemark.engine.player import Player
@@ -139,6 +139,8 @@ class Session(CallLog):
         endpoint = resolve(request.url, options.providers)
         if endpoint.port in self.own_ports and endpoint.loopback:
             return Pass()
+        if (size := len(request.body)) >= garbage.HUGE_BYTES:
+            garbage.note_huge_body(size)
         steady = uploads.steady(request)
         document = jsonio.parse(steady.body)
         role = routing.role(request, endpoint, document, options)
@@ -155,6 +157,8 @@ class Session(CallLog):
             with self._lock:
                 decision = self._answer(Query(self._recordings, call, steady, document), is_retry)
         except Exception as error:  # an SDK would retry it, and call it a connection error
+            if isinstance(error, RecursionError) and jsonio.is_too_deep(document):
+                raise self.miss(f"A JSON body is {jsonio.PAST_THE_LIMIT}.") from None
             is_ours = isinstance(error, CassetteError)
             raise self.miss(
                 str(error) if is_ours else f"cuemark could not look up this call: {error!r}"

@@ -17,7 +17,7 @@ from cuemark.wire.text import as_utf8, common_ends
 
 Entry = dict[str, Any]
 # What reading an entry raises when someone has edited it into another shape.
-MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
 
 _FRAMINGS = frozenset(get_args(Framing))
 _ENDINGS = frozenset(get_args(Ending))

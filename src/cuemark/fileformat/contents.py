@@ -71,7 +71,7 @@ def _remember(memo: dict[Hashable, T], name: Hashable, value: T) -> T:
 def _parse(data: bytes, path: Path) -> list[Row]:
     if len(data) > _MAX_PARSED_AT_ONCE:
         with suppress(ValueError):
-            return [Row.read(document.parse_call(text), text) for text in document.split(data)]
+            return [Row.read(document.parse_call(text)) for text in document.split(data)]
     return list(map(Row.read, document.parse(data, path)))
 
 
@@ -99,13 +99,16 @@ class StoredCalls:
     def entries(self) -> list[Entry]:
         return [row.entry for row in self.rows]
 
+    def _malformed(self, index: int, error: Exception) -> CassetteError:
+        return document.malformed(self.path, f"call {index} is malformed ({error!r})", error)
+
     def recording(self, index: int) -> Recording:
         row = self.rows[index]
         if row.recording is None:
             try:
                 decoded = decode(row.entry, partial(self._requests.decoded, row.request, index))
             except MALFORMED as error:
-                raise document.damaged(self.path, f"call {index} is malformed ({error!r})") from None
+                raise self._malformed(index, error) from None
             row.recording = decoded if row.recording is None else row.recording  # another thread's
         return row.recording
 
@@ -113,7 +116,7 @@ class StoredCalls:
         try:
             return context_of(self.rows[index].entry)
         except MALFORMED as error:
-            raise document.damaged(self.path, f"call {index} is malformed ({error!r})") from None
+            raise self._malformed(index, error) from None
 
     def derived(self, name: Hashable, derive: Callable[[Recording], T]) -> Sequence[T]:
         """`derive` of each call. `name` stands for the function and all that its result depends on."""
@@ -163,10 +166,12 @@ class StoredCalls:
         """The file that has these calls. Only the new and the changed ones are rendered."""
         with self._requests.lock:
             rewritten = self._requests.rewrite([row.request for row in rows])
-        rows = [
-            row if row.text and index not in rewritten else row.written(rewritten.get(index, row.request))
-            for index, row in enumerate(rows)
-        ]
+        rows = list(rows)
+        for index in [at for at, row in enumerate(rows) if not row.text or at in rewritten]:
+            try:
+                rows[index] = rows[index].written(rewritten.get(index, rows[index].request))
+            except MALFORMED as error:
+                raise self._malformed(index, error) from None
         return StoredCalls(self.path, document.join([row.text for row in rows if row.text]), rows, self)
 
     @property

@@ -6,7 +6,7 @@ import codecs
 import os
 import re
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ import orjson
 from cuemark.errors import CassetteError
 from cuemark.fileformat import key_order
 from cuemark.fileformat.call import MALFORMED, Entry
+from cuemark.wire import jsonio
 
 VERSION = 2
 MAX_FILE_BYTES = 1 << 30
@@ -25,6 +26,7 @@ _END = b"\n]}\n"
 # Only a call's own braces stand at the start of a line.
 _BETWEEN_CALLS = b"\n},\n{\n"
 _CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.M)
+_TOO_DEEP = re.compile("Recursion limit|depth (limit )?exceeded")  # orjson has no types for these errors
 _REMEDY = " Restore it from version control, or delete it and record again."
 
 
@@ -35,6 +37,12 @@ def unreadable(path: Path, problem: object, line: int | None = None, remedy: str
 
 def damaged(path: Path, problem: str, line: int | None = None) -> CassetteError:
     return unreadable(path, problem, line, _REMEDY)
+
+
+def malformed(path: Path, problem: str, error: Exception, line: int | None = None) -> CassetteError:
+    """`problem` is what `error` means, unless nesting caused it."""
+    is_too_deep = isinstance(error, RecursionError) or _TOO_DEEP.search(str(error))
+    return damaged(path, f"it holds JSON that is {jsonio.PAST_THE_LIMIT}" if is_too_deep else problem, line)
 
 
 def read(path: Path) -> bytes | None:
@@ -90,16 +98,16 @@ def _is_call(entry: Any) -> bool:
     )
 
 
-def split(data: bytes, start: int = 0) -> list[bytes]:
+def split(data: bytes, start: int = 0) -> Iterator[bytes]:
     """The text of each call from the one at `start` on. Raises ValueError unless `join` laid it out."""
     head = _FIRST_LINE % VERSION + b"\n"
     if not data.startswith(head) or not data.endswith(_END):
         raise ValueError("another layout")
-    texts, start = [], start or len(head)
+    start = start or len(head)
     while (found := data.find(_BETWEEN_CALLS, start)) >= 0:
-        texts.append(data[start : found + len(b"\n}")])
+        yield data[start : found + len(b"\n}")]
         start = found + len(b"\n},\n")
-    return [*texts, data[start : -len(_END)]]
+    yield data[start : -len(_END)]
 
 
 def appended_at(data: bytes, earlier: bytes) -> int:
@@ -128,7 +136,8 @@ def parse(data: bytes, path: Path) -> list[Entry]:
             raise CassetteError(f"{path} is a Git LFS pointer. Run `git lfs pull`.", path=path) from None
         if path.suffix in (".yaml", ".yml", ".gz") and not data.lstrip().startswith(b"{"):
             raise _foreign(path) from None
-        raise damaged(path, f"it is cut short or is not JSON in UTF-8 ({error.msg})", error.lineno) from None
+        problem = f"it is cut short or is not JSON in UTF-8 ({error.msg})"
+        raise malformed(path, problem, error, error.lineno) from None
     if type(document) is not dict or "cuemark" not in document:
         raise _foreign(path)
     if type(document["cuemark"]) not in (int, float):
@@ -151,8 +160,8 @@ def parse(data: bytes, path: Path) -> list[Entry]:
         if reformatted and "order" in entry:
             try:
                 bodies = key_order.restore(_bodies(entry), entry["order"])
-            except (*MALFORMED, RecursionError):
-                raise damaged(path, f"call {number} is malformed") from None
+            except MALFORMED as error:
+                raise malformed(path, f"call {number} is malformed", error) from None
             for side, body in zip(("request", "response"), bodies, strict=True):
                 if body is not None:
                     entry[side]["json"] = body
@@ -182,7 +191,8 @@ def render_call(entry: Entry) -> bytes:
     shown = _laid_out(shown | {"response": response | {"frames": None} if "frames" in response else response})
     if "frames" in response:
         shown["response"]["frames"] = list(map(_inline, response["frames"]))
-    return orjson.dumps(shown, option=orjson.OPT_INDENT_2)
+    # The text is kept, and what orjson gives may hold ten times as much spare room.
+    return bytes(memoryview(orjson.dumps(shown, option=orjson.OPT_INDENT_2)))
 
 
 def join(texts: Sequence[bytes]) -> bytes:

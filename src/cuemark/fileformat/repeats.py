@@ -75,14 +75,17 @@ class History:
         short: dict[str, Any] = {}
         for name, value in body.items():
             if type(value) is list:
-                dumps = [orjson.dumps(item) for item in value]
-                short[name] = self._shorten_list(value, list(map(_digest, dumps)), dumps)
+                short[name] = self._shorten_list(value)
             else:
                 digest = _digest(data := orjson.dumps(value))
                 short[name] = {MARK: digest} if digest in self._values and len(data) >= _MIN_BYTES else value
         return short
 
-    def _shorten_list(self, items: list[Any], digests: list[str], dumps: list[bytes]) -> list[Any]:
+    def _shorten_list(self, items: list[Any]) -> list[Any]:
+        digests, sizes = [], []
+        for data in map(orjson.dumps, items):  # one at a time, since each holds much spare room
+            digests.append(_digest(data))
+            sizes.append(len(data))
         short, at = [], 0
         while at < len(items):
             count = 0
@@ -92,7 +95,7 @@ class History:
                     length += 1
                 count = max(count, length)
             end = at + max(count, 1)
-            if count and sum(map(len, dumps[at:end])) >= _MIN_BYTES:
+            if count and sum(sizes[at:end]) >= _MIN_BYTES:
                 short.append({MARK: f"{count} from {digests[at]} sum {_run_digest(digests[at:end])}"})
             else:
                 short += items[at:end]

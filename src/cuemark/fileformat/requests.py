@@ -53,9 +53,9 @@ class Requests:
         while self._added < len(self._requests) and not (last and last.expanded):
             try:
                 self._add(self._requests[self._added])
-            except MALFORMED:
+            except MALFORMED as error:
                 problem = "repeats text that no earlier call holds, as after an edit by hand"
-                raise document.damaged(self._path, f"call {self._added} {problem}") from None
+                raise document.malformed(self._path, f"call {self._added} {problem}", error) from None
 
     def decoded(self, request: StoredRequest, number: int) -> Request:
         try:
@@ -64,7 +64,9 @@ class Requests:
                     self._add_until(request)
             return decode_request(request.whole())
         except MALFORMED as error:
-            raise document.damaged(self._path, f"request {number} is malformed ({error!r})") from None
+            raise document.malformed(
+                self._path, f"request {number} is malformed ({error!r})", error
+            ) from None
 
     def _switch_to(self, requests: list[StoredRequest]) -> None:
         self._add_until(None)  # so that those which leave the file can still be decoded

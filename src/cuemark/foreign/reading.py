@@ -54,15 +54,17 @@ def identity(path: Path) -> str:
 def _parse(data: bytes, path: Path, allowance: Allowance) -> Any:
     """The document in a file that may be another recorder's, or None."""
     is_json = bool(_JSON.match(data))
-    if is_json and (parsed := jsonio.parse(data)) is not None:
+    parsed = jsonio.parse(data) if is_json else None
+    if parsed is not None and not jsonio.is_too_deep(parsed):
         return parsed
     # A project has JSON and YAML of all kinds, some with comments or templates. Those are not ours to judge.
     marked = (_JSON_MARK if is_json else _YAML_MARK).search(data)
     if not marked and (data.strip() or "cassettes" not in path.parts):
         return None
     if is_json or not marked:
-        document.parse(data, path)  # it says what is wrong with the JSON
-        raise unreadable(path, "it is nested too deeply")
+        if parsed is None:
+            document.parse(data, path)  # it says what is wrong with the JSON
+        raise unreadable(path, f"it is {jsonio.PAST_THE_LIMIT}")
     from cuemark.foreign import yaml_data
 
     try:

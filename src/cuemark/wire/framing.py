@@ -26,7 +26,6 @@ _SSE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:data|event|id|retry|):")
 _SSE_END = re.compile(rb"\n(?:\r\n?|\n)|\r(?:\n(?:\r\n?|\n)|\r\n?)")  # two line ends of any kind
 _SSE_DATA = re.compile(rb"(?:^|[\r\n])data: ?([^\r\n]*)")
 _LINE_END = re.compile(rb"\n")
-_ARRAY_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.S)
 
 
 def detect(content_type: str, body: bytes, *, streamed: bool) -> Framing:
@@ -47,7 +46,7 @@ def detect(content_type: str, body: bytes, *, streamed: bool) -> Framing:
 
 def _array_ends(body: bytes) -> Iterator[int]:
     depth = 0
-    for token in _ARRAY_TOKEN.finditer(body):
+    for token in jsonio.TOKEN.finditer(body):
         if token[0] in (b"[", b"{"):
             depth += 1
         elif token[0] in (b"]", b"}"):

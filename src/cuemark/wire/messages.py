@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, overload
+from typing import Any, Literal, cast, overload
 
-from cuemark.wire import jsonio
+from cuemark.wire import bodies, jsonio
 
 Headers = Sequence[tuple[str, str]]
 Framing = Literal["whole", "sse", "ndjson", "array", "eventstream", "raw"]
@@ -32,7 +32,14 @@ class Request:
     method: str
     url: str
     headers: Mapping[str, str]
-    body: bytes = b""
+    body: bytes = cast(bytes, bodies.Joined())
+
+    def __post_init__(self) -> None:
+        if len(self.body) >= bodies.LARGE_BYTES:
+            bodies.note_whole(self, len(self.body))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"method": self.method, "url": self.url, "headers": self.headers, "body": self.body}
 
     @cached_property
     def json(self) -> Any:
