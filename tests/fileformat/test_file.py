@@ -126,7 +126,7 @@ def test_a_tests_answers_and_contexts_are_its_own(path):
 
 def test_a_person_can_read_it(send, server, record, path):
     server.reply(
-        json_reply(completion("Zürich"), headers={"set-cookie": "a=b"}),
+        json_reply(completion("Zürich"), headers={"server": "any"}),
         sse_reply(delta("a"), delta("b"), DONE),
     )
     with record():
