@@ -109,6 +109,20 @@ def test_a_secret_is_removed_even_if_a_later_call_gives_it_away(send, server, re
     assert b"Use " in journalled(cache) and later.encode() not in journalled(cache)
 
 
+def test_an_answer_from_it_reaches_the_cassette_without_a_secret_learned_later(send, server, record, path):
+    secret = "l4t3rS3cr3tV4lu3987654321"
+    server.reply(json_reply(completion(f"I will use {secret}"), headers={"x-request-id": "r1"}))
+    with suppress(KeyboardInterrupt), record():
+        send(server.chat_url, chat(f"Use {secret}"), headers={"x-request-id": "r1"})
+        raise KeyboardInterrupt
+    for block in (record(), cuemark.use_cassette(path)):
+        with block:
+            answer = send(server.chat_url, chat(f"Use {secret}"), headers={"x-request-id": "r2"})
+            send(server.chat_url, chat("b"), headers={"authorization": f"Bearer {secret}"})
+    assert secret not in path.read_text() and len(server.requests) == 2
+    assert answer.headers["x-request-id"] == "r2"
+
+
 def test_a_stream_that_a_failure_cut_short_is_asked_for_again(server, record, send):
     server.reply(sse_reply(delta("a"), 30), sse_reply(delta("b"), DONE))
     body = chat(stream=True)

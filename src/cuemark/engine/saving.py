@@ -109,14 +109,11 @@ class Saver:
                     if use.is_forgotten:
                         return
                     [recording] = self._recordings.keying.recordings([(use.call, use.keyed)])
-                    self._journal.supersede(recording.key)
-                    use.journalled = self._journal.add(self._for_journal(use, recording))
+                    self._journal.supersede(use.keyed.key)
+                    # A conversation repeats itself in each request, and the call that gets the answer has it.
+                    source = recording.source if use.keyed.volatile_values else None
+                    use.journalled = self._journal.add(replace(recording, source=source, key=use.keyed.key))
                 self._journal.write()
-
-    @staticmethod
-    def _for_journal(use: Use, recording: Recording) -> Recording:
-        """A conversation repeats itself in each request, and the call that gets the answer has it too."""
-        return recording if use.keyed and use.keyed.volatile_values else replace(recording, source=None)
 
     def forget(self, use: Use) -> None:
         use.is_forgotten = True
@@ -139,6 +136,7 @@ class Saver:
         made = recordings.keying.recordings([(use.call, keyed) for use, keyed in live]) if live else []
         for (use, _), recording in zip(live, made, strict=True):
             use.recording = recording
+        self._scrub_again([use for use in uses if not use.recorder])
         reused = [use.recording for use in uses if use.is_new and not use.recorder and use.recording]
         outcome.reused = sum(not recordings.is_of_this_run(recording) for recording in reused)
 
@@ -146,7 +144,7 @@ class Saver:
         is_passed = verdict in ("passed", "xfailed")
         self._dropped = dropped = self._to_drop(verdict) if is_passed else []
         reason = objection(uses, dropped, recordings, verdict) if is_passed else "the test did not pass"
-        spent = {answer.id for answer in self._answers().values()}
+        spent = {use.journalled.id for use in uses if use.journalled}
         return Save(
             path=recordings.path,
             outcome=outcome,
@@ -158,6 +156,17 @@ class Saver:
             journal=self._journal.path,
             spent=self._journal.ids if spent and not self._is_block else spent,
         )
+
+    def _scrub_again(self, replayed: Sequence[Use]) -> None:
+        """The calls after an answer from the journal may show that a value in it is secret."""
+        keying = self._recordings.keying
+        for use in replayed:
+            use.journalled = self._journal.served_as(use.recording)
+            if use.journalled and (old := use.recording) and (keyed := keying.stored(old)):
+                [new] = keying.recordings(
+                    [(replace(use.call, response=old.response), replace(keyed, key=old.key))]
+                )
+                use.recording = new
 
     def save(self, save: Save) -> None:
         if save.objection:
@@ -184,23 +193,21 @@ class Saver:
         parts = ([storable(one.key, one) for one in part] for part in (used, self._dropped))
         return replace(save, write=partial(_write_file, recordings.path, recordings.test, *parts))
 
-    def _answers(self) -> dict[int, journal.Answer]:
-        """What the journal holds of this run's calls, by the identity of the use."""
-        found = {id(use): use.journalled or self._journal.served_as(use.recording) for use in self._uses}
-        return {use: answer for use, answer in found.items() if answer}
-
     def postpone(self, save: Save) -> None:
         """Bring the journal up to date, for a save that is not made now and may never be.
 
         Later calls may have shown that a value in an answer is secret.
         """
         verdict = self._verdict
-        answers, changed, gone = self._answers(), {}, set()
+        changed, gone = {}, set()
         for use in self._uses:
-            if not (answer := answers.get(id(use))) or not use.recording:
+            if not (answer := use.journalled) or not use.recording:
                 continue
-            if use.recorder:
-                answer = replace(answer, recording=self._for_journal(use, use.recording))
+            # The next run looks for it before it knows those secrets, so the key stays.
+            source = answer.recording.source and use.recording.source
+            answer = replace(
+                answer, recording=replace(use.recording, source=source, key=answer.recording.key)
+            )
             if verdict == "failed":
                 answer = self._journal.failed(answer, real.wall())
             changed[answer.id] = answer
@@ -213,7 +220,7 @@ class Saver:
         if changed:
             journal.rewrite(self._journal.path, gone, changed)
         if not self._journal.error:
-            save.journalled = sum(bool(use.journalled) for use in self._uses)
+            save.journalled = sum(bool(use.recorder and use.journalled) for use in self._uses)
 
     def _to_drop(self, verdict: Verdict) -> list[Recording]:
         recordings, options = self._recordings, self._recordings.options
