@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from cuemark.masking import encodings, looks, placeholders
 from cuemark.masking.finder import Finder, Part
-from cuemark.masking.redaction import Redactor, Rules
+from cuemark.masking.redaction import Redactor
+from cuemark.masking.rules import Rules
 from cuemark.masking.secrets import Secret
 from cuemark.providers import llm_calls
 from cuemark.providers.calls import Call

@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 from cuemark.config import stores
 from cuemark.errors import OptionError
 from cuemark.masking.names import squash
-from cuemark.masking.redaction import Rules
+from cuemark.masking.rules import Rules
 from cuemark.masking.volatile import Volatile
 from cuemark.providers.endpoints import Names
 from cuemark.wire.messages import Request

@@ -13,6 +13,7 @@ from urllib.parse import quote, unquote, unquote_plus
 
 PLAIN = re.compile(r"[A-Za-z0-9_.-]+")  # no encoder changes these
 _BACKSLASHES = r"(?:\\|%(?:25)*5[Cc])*+"
+_MAX_ESCAPES = 400  # more than a private key needs. The pattern for each is slow to compile
 _LETTER_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", " ": r"\+"}
 _ENTITIES = {"&": "amp", "<": "lt", ">": "gt", '"': "quot", "'": "apos"}
 
@@ -45,6 +46,9 @@ def _character(character: str) -> str:
 
 def escaped(value: str) -> re.Pattern[str]:
     """A pattern for `value` however often it was escaped for JSON, Python, a URL or XML."""
+    if len(PLAIN.sub("", value)) > _MAX_ESCAPES:
+        once = json.dumps(value)[1:-1]
+        return re.compile("|".join(map(re.escape, dict.fromkeys([json.dumps(once)[1:-1], once, value]))))
     start = "" if PLAIN.match(value) else r"(?<!\\)(?<!%5[Cc])"  # try each run of backslashes once
     return re.compile(start + "".join(map(_character, value)))
 

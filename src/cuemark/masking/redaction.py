@@ -21,6 +21,7 @@ from cuemark.masking import encodings, environment, looks, markers, placeholders
 from cuemark.masking.finder import Finder, Part
 from cuemark.masking.known import KnownValues
 from cuemark.masking.markers import COUNTED, CREDENTIAL, REDACTED
+from cuemark.masking.rules import Rules
 from cuemark.masking.secrets import PLACEHOLDER, Secret
 from cuemark.wire import edits
 from cuemark.wire.messages import Request, Response
@@ -29,16 +30,6 @@ from cuemark.wire.text import common_ends
 # OpenAI's 401 shows both ends of the key.
 _MASKED_KEY = re.compile(r"(?<![\w-])[\w-]{3,12}\*{8,}\w{4}\b")
 _MAX_NESTED_BASE64 = 2
-
-
-@dataclass(frozen=True)
-class Rules:
-    """The user's additions to the built-in rules."""
-
-    headers: frozenset[str] = frozenset()  # in lower case
-    fields: frozenset[str] = frozenset()  # squashed
-    values: tuple[str | re.Pattern[str], ...] = ()
-    functions: tuple[Callable[[str], str], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

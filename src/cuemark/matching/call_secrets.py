@@ -6,12 +6,15 @@ import hashlib
 import os
 from collections.abc import Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from cuemark.config.options import Options
 from cuemark.masking import looks, markers
-from cuemark.masking.redaction import Redactor
 from cuemark.providers import llm_calls
 from cuemark.providers.calls import Call
+
+if TYPE_CHECKING:
+    from cuemark.masking.redaction import Redactor
 
 
 def tenant_digest(tenant: str) -> str:
@@ -30,9 +33,15 @@ class CallSecrets:
         self._seen = self._searched = 0
         self.held: dict[str, set[str]] = {}  # the redactor's; a plain replay reads it without making one
 
+    def fresh(self) -> Redactor:
+        """A redactor that knows only the user's rules. A plain replay does not load its module."""
+        from cuemark.masking.redaction import Redactor
+
+        return Redactor(self._options.redact)
+
     @cached_property
     def known(self) -> Redactor:
-        redactor = Redactor(self._options.redact)
+        redactor = self.fresh()
         self.held = redactor.held
         return redactor
 

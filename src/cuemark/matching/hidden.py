@@ -20,8 +20,9 @@ from cuemark.masking.secrets import PLACEHOLDER
 from cuemark.masking.template import Hole, Template, parts_of
 from cuemark.matching.call_secrets import hidden_tenant, tenant_digest
 from cuemark.matching.keying import Keyed
-from cuemark.matching.recordings import Candidate
+from cuemark.matching.recordings import Candidate, Recordings
 from cuemark.matching.sources import Found, Query
+from cuemark.providers import llm_calls
 from cuemark.providers.endpoints import resolve
 from cuemark.wire.messages import Recording
 
@@ -30,6 +31,8 @@ _HIDDEN_BY_VERSION_1 = re.compile(
     r"(?i)(key|token|secret|password|authorization|sig|signature|credential|id|type|accept|agent|string)=$"
     r"|/projects/$|arn(:|%3A)\S+$"
 )
+# It dropped the user and password of a URL in a field, and left no marker.
+_USER_IN_FIELD = re.compile(rb'(?i)((?:url|uri|endpoint)": ?"[\w+.-]++://)[^/?#"]*@')
 _ADVICE = (
     f"A value shown as {COUNTED}… is hidden, but counts. If it is a credential that differs between runs, "
     "take it from the environment or name it in `redact`."
@@ -49,6 +52,7 @@ class _Form:
 # For each form, the keys by today's options, each with the key that it is stored under.
 Index = dict[_Form, dict[str, str]]
 
+_indexes = WeakKeyDictionary[Recordings, dict[int, Index]]()  # one for each store
 _forms = WeakKeyDictionary[Recording, tuple[Keyed, _Form]]()  # for the tests that share a file
 
 
@@ -99,36 +103,36 @@ def _fitting(query: Query, forms: Sequence[_Form]) -> Iterator[tuple[_Form, str,
     keying, options, call = query.recordings.keying, query.recordings.options, query.call
     redactor = keying.secrets.known
     sent = keying.keyed(redactor.by_rules(query.steady), call.endpoint, call.tenant, options.volatile)
-    parts = parts_of(sent.masked)
+    parts = old_parts = parts_of(sent.masked)
+    if b"@" in sent.masked.body and not llm_calls.has_model_content(call.request, call.endpoint):
+        old_parts = parts_of(replace(sent.masked, body=_USER_IN_FIELD.sub(rb"\1", sent.masked.body)))
     tenants = (call.tenant, hidden_tenant(call.tenant), tenant_digest(call.tenant))
     for form in forms:
         accepts = partial(_accepts, redactor, form.is_version_1)
-        if form.tenant in tenants and (fit := form.template.fit(call.request.method, parts, accepts)):
+        seen = old_parts if form.is_version_1 else parts
+        if form.tenant in tenants and (fit := form.template.fit(call.request.method, seen, accepts)):
             request, holes = fit
             endpoint = replace(call.endpoint, plain=resolve(request.url, options.providers).plain)
             yield form, keying.keyed(request, endpoint, form.tenant, None).key, holes
 
 
-class Hidden:
-    def __init__(self) -> None:
-        self._indexes: dict[int, Index] = {}
-
-    def __call__(self, query: Query) -> Found | None:
-        recordings, scrubbed = query.recordings, query.keyed
-        store = recordings.store_for(scrubbed.key)
-        if id(store) not in self._indexes:
-            self._indexes[id(store)] = _index(recordings.candidates(store))
-        index = self._indexes[id(store)]
-        tried = _Form(Template.of(scrubbed.masked), scrubbed.tenant, False)  # by the source before this one
-        forms = [form for form in index if form != tried]
-        for form, key, holes in _fitting(query, forms) if forms else ():
-            if key in index[form]:
-                key = key if recordings.is_in_file(key) else index[form][key]
-                if (recording := recordings.due(key)) is not None:
-                    for hole in holes:
-                        if hole.marker != REDACTED and (value := _reading_that_fits(hole)):
-                            recordings.keying.secrets.known.learn_marker(value, hole.marker)
-                    return query.take(recording, key, scrubbed)
-        if any(COUNTED in text for _, text in tried.template.texts):
-            query.remarks.append(_ADVICE)
-        return None
+def hidden_otherwise(query: Query) -> Found | None:
+    recordings, scrubbed = query.recordings, query.keyed
+    store = recordings.store_for(scrubbed.key)
+    indexes = _indexes.setdefault(recordings, {})
+    if id(store) not in indexes:
+        indexes[id(store)] = _index(recordings.candidates(store))
+    index = indexes[id(store)]
+    tried = _Form(Template.of(scrubbed.masked), scrubbed.tenant, False)  # by the source before this one
+    forms = [form for form in index if form != tried]
+    for form, key, holes in _fitting(query, forms) if forms else ():
+        if key in index[form]:
+            key = key if recordings.is_in_file(key) else index[form][key]
+            if (recording := recordings.due(key)) is not None:
+                for hole in holes:
+                    if hole.marker != REDACTED and (value := _reading_that_fits(hole)):
+                        recordings.keying.secrets.known.learn_marker(value, hole.marker)
+                return query.take(recording, key, scrubbed)
+    if any(COUNTED in text for _, text in tried.template.texts):
+        query.remarks.append(_ADVICE)
+    return None

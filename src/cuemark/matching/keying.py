@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from cuemark.config.options import Options
-from cuemark.masking.redaction import Redactor
 from cuemark.masking.volatile import Volatile
 from cuemark.matching.call_secrets import CallSecrets, hidden_tenant
 from cuemark.providers import keys, llm_calls, response_headers
@@ -15,6 +15,9 @@ from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import Endpoint, resolve
 from cuemark.wire import jsonio, uploads
 from cuemark.wire.messages import Recording, Request
+
+if TYPE_CHECKING:
+    from cuemark.masking.redaction import Redactor
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +87,7 @@ class Keying:
         if recording.provider != resolve(request.url).provider:
             endpoint = endpoint.named(recording.provider)
         if self._options.redact.values or self._options.redact.fields or self._options.redact.functions:
-            request = self._scrubbed(request, endpoint, Redactor(self._options.redact))
+            request = self._scrubbed(request, endpoint, self.secrets.fresh())
         return self.keyed(request, endpoint, recording.tenant, self._options.volatile)
 
     def recordings(self, calls: Sequence[tuple[Call, Keyed]]) -> list[Recording]:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from cuemark.matching import sources
-from cuemark.matching.hidden import Hidden
 from cuemark.matching.imported import Imported
 from cuemark.matching.recordings import Recordings
 from cuemark.matching.sources import Found, Query, Source
@@ -15,6 +14,12 @@ from cuemark.wire.messages import Recording
 
 if TYPE_CHECKING:
     from cuemark.matching.similar import Similar
+
+
+def _hidden_otherwise(query: Query) -> Found | None:
+    from cuemark.matching.hidden import hidden_otherwise  # a plain replay does not get this far
+
+    return hidden_otherwise(query)
 
 
 class Lookup:
@@ -33,7 +38,7 @@ class Lookup:
         options = self.recordings.options
         if options.record == "all":
             return [] if self.recordings.since is None else [sources.of_this_run]
-        chosen: list[Source] = [sources.as_sent, sources.scrubbed, Hidden(), Imported()]
+        chosen: list[Source] = [sources.as_sent, sources.scrubbed, _hidden_otherwise, Imported()]
         if options.volatile:
             chosen.append(sources.before_the_rules)
         if options.record == "missing":
