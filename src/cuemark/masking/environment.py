@@ -43,7 +43,10 @@ def credentials(name: str, value: str) -> tuple[Secret, ...]:
     found = [Secret(name, part, "slot") for part in _parts(name, value) if part]
     kind = names.kind_of(name)
     if kind and value and not re.match(r"[/~.]\S*/|[A-Z]:\\|[\w+.-]+://", value) and name.upper() != "PWD":
-        is_sure = kind in ("password", "credential", "signature") or name.upper().endswith("TOKEN")
+        is_token = name.upper().endswith("TOKEN") and (
+            re.search(r"\d", value) or not looks.is_distinctive(value)
+        )
+        is_sure = is_token or kind in ("password", "credential", "signature")
         if is_sure or (kind != "id" and looks.is_random(value)):
             found.append(Secret(name, value, "doubtful" if kind == "key" else "slot"))
     elif kind in ("password", "credential") and looks.is_strong(value) and not re.search(r"[.\\]", value):
