@@ -48,7 +48,7 @@ def escaped(value: str) -> re.Pattern[str]:
     """A pattern for `value` however often it was escaped for JSON, Python, a URL or XML."""
     if len(PLAIN.sub("", value)) > _MAX_ESCAPES:
         once = json.dumps(value)[1:-1]
-        return re.compile("|".join(map(re.escape, dict.fromkeys([json.dumps(once)[1:-1], once, value]))))
+        return re.compile("|".join(f"({re.escape(form)})" for form in (json.dumps(once)[1:-1], once, value)))
     start = "" if PLAIN.match(value) else r"(?<!\\)(?<!%5[Cc])"  # try each run of backslashes once
     return re.compile(start + "".join(map(_character, value)))
 

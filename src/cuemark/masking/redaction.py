@@ -85,7 +85,8 @@ class Redactor(Finder):
             self._markers[value] = new
             if search:
                 # A quote or a backslash at either end could be taken from the JSON around it.
-                core = value.strip('"\\\r\n') or value
+                core = value.strip('"\\\r\n')
+                core = core if looks.is_distinctive(core) else value
                 self._markers.setdefault(core, new)
                 self._searched.add(core)
 

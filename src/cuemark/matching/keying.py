@@ -67,9 +67,7 @@ class Keying:
         request, endpoint, tenant = call.request, call.endpoint, call.tenant
         redactor = self.secrets.redactor()
         clean = self._scrubbed(request, endpoint, redactor)
-        if (
-            redactor.is_credential(tenant) or redactor.text(tenant) != tenant
-        ):  # a tenant may be named by its API key
+        if redactor.is_credential(tenant) or redactor.text(tenant) != tenant:  # named by its API key
             tenant = hidden_tenant(tenant)
         if redactor.held and (volatile := self._options.volatile):
             clean = redactor.uncounted(clean, volatile.mask(uploads.steady(request))[1])
