@@ -12,7 +12,7 @@ _MADE_UP = re.compile(
     r"(?i)(?<![a-z])(test(ing)?|dummy|fake|mock(ed)?|example|sample|invalid|wrong|bad|your|not|removed)(?![a-z])"
     r"|api[ _-]?key|(?<![a-z])(key|token|secret)$|123456|abcdef"
 )
-_EXAMPLE = re.compile(r"(?i)example|sample|your[_-]|dummy|x{5}|0{8}|123456|abcdef|abc123|a1b2c3")
+_EXAMPLE = re.compile(r"(?i)example|sample|your[_-]|dummy|x{5}|0{8}|123456|abcdef|abc123")
 _REFUSED = re.compile(r"(?i)invalid|wrong|bad|incorrect|expired|revoked")
 _RUN = re.compile(r"[A-Za-z0-9]{20,}")
 

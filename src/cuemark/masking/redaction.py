@@ -16,6 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 from cuemark.masking import encodings, environment, looks, markers, placeholders, shapes
 from cuemark.masking.finder import Finder, Part
@@ -26,6 +27,8 @@ from cuemark.masking.secrets import PLACEHOLDER, Secret
 from cuemark.wire import edits
 from cuemark.wire.messages import Request, Response
 from cuemark.wire.text import common_ends
+
+Side = Literal["request", "response", "message"]
 
 # OpenAI's 401 shows both ends of the key.
 _MASKED_KEY = re.compile(r"(?<![\w-])[\w-]{3,12}\*{8,}\w{4}\b")
@@ -168,10 +171,10 @@ class Redactor(Finder):
     def _named(self, text: str) -> list[tuple[int, int, str]]:
         return [(*m.span(), REDACTED) for pattern in self._patterns for m in pattern.finditer(text) if m[0]]
 
-    def find(self, text: str, *, is_sent: bool = False) -> edits.Spans:
+    def find(self, text: str, side: Side = "response") -> edits.Spans:
         """Where the secrets in `text` are, and their markers."""
-        spans = self._named(text)
-        for start, end, secret in shapes.find(text, is_sent=is_sent):
+        spans, is_sent = self._named(text), side == "request"
+        for start, end, secret in shapes.find(text, keeps_examples=side == "response"):
             if (marker := self.found("field", secret, is_sent=is_sent)) != secret.value:
                 spans.append((start, end, marker))
         spans += self._known(text, is_sent=is_sent)
@@ -205,21 +208,21 @@ class Redactor(Finder):
     def _find_all(self, text: str) -> edits.Spans:
         if not self._rules.functions:
             return self.find(text)
-        new = self.text(text)
+        new = self.text(text, "response")
         start, tail = common_ends(text, new)
         start = min(start, len(text) - 1)
         return [] if new == text or not text else [(start, len(text) - tail, new[start : len(new) - tail])]
 
-    def text(self, text: str, *, is_sent: bool = False) -> str:
-        return self._with_functions(edits.spliced(text, self.find(text, is_sent=is_sent)))
+    def text(self, text: str, side: Side = "message") -> str:
+        return self._with_functions(edits.spliced(text, self.find(text, side)))
 
     def request(self, request: Request, *, llm: bool) -> Request:
         """`request` without its secrets, which are remembered."""
-        return _edited(self.learn_request(request, llm=llm), partial(self.text, is_sent=True))
+        return _edited(self.learn_request(request, llm=llm), partial(self.text, side="request"))
 
     def rescrubbed(self, request: Request) -> Request:
         """A scrubbed request, without the values that were found to be secret since."""
-        return _edited(request, lambda text: edits.spliced(text, self.find(text, is_sent=True)))
+        return _edited(request, lambda text: edits.spliced(text, self.find(text, "request")))
 
     def uncounted(self, request: Request, volatile_values: Sequence[str]) -> Request:
         """A scrubbed request, in which what a `volatile` rule covers does not count though it is hidden."""
@@ -234,7 +237,9 @@ class Redactor(Finder):
         """`response` without its secrets."""
         response = self.learn_response(response, llm=llm)
         response = edits.replace_text(response, self._find_all)
-        return replace(response, headers=[(name, self.text(value)) for name, value in response.headers])
+        return replace(
+            response, headers=[(name, self.text(value, "response")) for name, value in response.headers]
+        )
 
     def _held_values(self, text: str) -> edits.Spans:
         """A value that would need escaping is left out, since it is not known how deep it stands."""

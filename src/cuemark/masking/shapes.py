@@ -19,7 +19,7 @@ _PRIVATE_KEY = re.compile(
 )
 
 
-def _in_urls(text: str, *, is_sent: bool) -> Iterator[tuple[int, int, Secret]]:
+def _in_urls(text: str, *, keeps_examples: bool) -> Iterator[tuple[int, int, Secret]]:
     for url in _URL_WITH_QUERY.finditer(text):
         for match in _PARAMETER.finditer(text, *url.span()):
             kind, value = names.kind_of(match[1]), unquote(match[2])
@@ -31,20 +31,22 @@ def _in_urls(text: str, *, is_sent: bool) -> Iterator[tuple[int, int, Secret]]:
         yield *match.span(1), Secret("", match[1], "likely")
     for match in _URL_PASSWORD.finditer(text):
         value = unquote(match[1])
-        if looks.is_random(value) or (is_sent and not placeholders.is_mask(value) and value != "password"):
+        if looks.is_random(value) or (
+            not keeps_examples and not placeholders.is_mask(value) and value != "password"
+        ):
             yield *match.span(1), Secret("", value, "likely")
 
 
-def find(text: str, *, is_sent: bool) -> Iterator[tuple[int, int, Secret]]:
-    """An example is left in a response, which the app reads. In a request, hiding one costs nothing."""
+def find(text: str, *, keeps_examples: bool) -> Iterator[tuple[int, int, Secret]]:
+    """An example must stay in a response, which the app reads. Elsewhere, hiding one costs nothing."""
     found = [
         (*m.span(), Secret("", m[0], "likely")) for shape in secrets.SHAPES for m in shape.finditer(text)
     ]
     if "://" in text:
-        found += _in_urls(text, is_sent=is_sent)
+        found += _in_urls(text, keeps_examples=keeps_examples)
     for match in _PRIVATE_KEY.finditer(text):
         found.append((*match.span(1), Secret("", re.sub(r"\\++n", "\n", match[1]), "likely")))
     for start, end, secret in found:
-        is_example = not is_sent and secret.role != "named" and placeholders.is_example(secret.value)
+        is_example = keeps_examples and secret.role != "named" and placeholders.is_example(secret.value)
         if REDACTED not in secret.value and not is_example:
             yield start, end, secret
