@@ -22,6 +22,7 @@ from cuemark.matching.call_secrets import hidden_tenant, tenant_digest
 from cuemark.matching.keying import Keyed
 from cuemark.matching.recordings import Candidate, Recordings
 from cuemark.matching.sources import Found, Query
+from cuemark.matching.version_1 import for_version_1
 from cuemark.providers import llm_calls
 from cuemark.providers.endpoints import resolve
 from cuemark.wire.messages import Recording
@@ -113,7 +114,8 @@ def _fitting(query: Query, forms: Sequence[_Form]) -> Iterator[tuple[_Form, str,
         if form.tenant in tenants and (fit := form.template.fit(call.request.method, seen, accepts)):
             request, holes = fit
             endpoint = replace(call.endpoint, plain=resolve(request.url, options.providers).plain)
-            yield form, keying.keyed(request, endpoint, form.tenant, None).key, holes
+            keyed = keying.keyed(request, endpoint, form.tenant, None)
+            yield form, (for_version_1(keyed) if form.is_version_1 else keyed).key, holes
 
 
 def hidden_otherwise(query: Query) -> Found | None:
