@@ -33,8 +33,8 @@ class InUse:
     def __enter__(self) -> Cassette:
         hooks.install()
         hooks.check()
-        self.credentials.open()
         self.session.open()
+        self.credentials.open()
         ownership.enter(self.session)
         return self.cassette
 

@@ -5,10 +5,11 @@ import gzip
 import hashlib
 import io
 import json
+import re
 import time
 import uuid
 import zlib
-from email.utils import parsedate_to_datetime
+from email.utils import formatdate, parsedate_to_datetime
 
 import boto3
 import brotli
@@ -85,6 +86,29 @@ def test_an_echo_carries_the_value_of_this_run(client, server, both, path):
     assert both(ask)[0] not in path.read_text()
 
 
+@pytest.mark.parametrize(("lifetime_s", "names"), [(3600, ["theme"]), (-3600, [])])
+def test_a_cookie_has_expired_only_if_it_had_when_recording(server, record, replay, lifetime_s, names):
+    expires = formatdate(time.time() + lifetime_s, usegmt=True)
+    server.reply(json_reply({}, headers={"set-cookie": f"theme=dark; Expires={expires}; Path=/"}))
+    with record(**EVERYWHERE):
+        assert list(httpx2.get(server.url).cookies) == names
+    with time_machine.travel(time.time() + 400 * DAY_S), replay(**EVERYWHERE):
+        assert list(httpx2.get(server.url).cookies) == names
+
+
+def test_a_session_cookie_is_hidden_and_is_sent_back(server, both, path):
+    session = "Zk83hVq91LpWm27Tq4Xc9Rb5"
+    server.reply(json_reply({}, headers={"set-cookie": f"sid={session}; HttpOnly"}), json_reply("welcome"))
+
+    def visit():
+        with httpx2.Client(base_url=server.url) as browser:
+            browser.get("/login")
+            return list(browser.cookies), browser.get("/home").json()
+
+    assert both(visit) == ((["sid"], "welcome"),) * 2
+    assert session not in path.read_text()
+
+
 def test_a_cacheable_answer_is_still_fresh(send, server, record, replay):
     server.reply(json_reply({}, headers={"cache-control": "max-age=600"}))
     with record(**EVERYWHERE):
@@ -153,7 +177,7 @@ def test_an_object_that_is_stored_gzipped_comes_back_byte_for_byte(server, both,
 def test_a_gzipped_object_is_scrubbed_and_passes_its_checksum(server, both, download):
     body = gzip.compress(f"key {SECRET}".encode())
     server.reply(Reply(body=body, headers={"content-encoding": "gzip", "x-amz-checksum-crc32": crc32(body)}))
-    assert gzip.decompress(both(download)[1]) == b"key REDACTED"
+    assert re.fullmatch(rb"key REDACTED-\w+", gzip.decompress(both(download)[1]))
 
 
 def test_a_part_of_a_gzipped_object_replays(server, both, download):
