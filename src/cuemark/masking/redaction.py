@@ -202,7 +202,7 @@ class Redactor(Finder):
         return self._with_functions(edits.spliced(text, _merged(self._named(text) + bare)))
 
     def by_rules(self, request: Request) -> Request:
-        """`request` without its credential headers and what the user's rules remove, but otherwise as sent."""
+        """`request` as sent, less its credential headers and what the user's rules remove."""
         headers = {name: value for name, value in request.headers.items() if not self.is_secret_header(name)}
         request = replace(request, headers=headers)
         return request if self._rules == Rules() else _edited(request, self._by_rules)
