@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from wrapt import FunctionWrapper
@@ -48,8 +49,16 @@ class Patches:
 
     def wrap(self, owner: object, name: str, wrapper: Wrapper) -> None:
         """Send calls of a function in a class or a module through `wrapper`."""
+
+        def bound(original: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            __tracebackhide__ = True
+            if instance is None and args and isinstance(owner, type) and isinstance(args[0], owner):
+                # `mock.patch` takes a method from its class's dict, and calls it as a plain function.
+                return wrapper(partial(original, args[0]), args[0], args[1:], kwargs)
+            return wrapper(original, instance, args, kwargs)
+
         patch = _Patch(owner, name, vars(owner).get(name))
-        patch.layer = FunctionWrapper(patch.below or getattr(owner, name), wrapper, lambda: patch.is_on)
+        patch.layer = FunctionWrapper(patch.below or getattr(owner, name), bound, lambda: patch.is_on)
         setattr(owner, name, patch.layer)
         self._applied.append(patch)
         self._layers[owner, name] = patch.layer

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
+from cuemark.clock import realtime
 from cuemark.config.options import check
 from cuemark.config.run import current
 from cuemark.engine.cassette import Cassette
@@ -27,11 +28,11 @@ class InUse:
     """While entered, HTTP calls go to `session`."""
 
     def __init__(self, session: Session) -> None:
+        hooks.install()
         self.session, self.cassette = session, Cassette(session)
         self.credentials = Credentials(session)
 
     def __enter__(self) -> Cassette:
-        hooks.install()
         hooks.check()
         self.session.open()
         self.credentials.open()
@@ -59,6 +60,9 @@ class _Use:
         self._entered: list[InUse] = []
 
     def __enter__(self) -> Cassette:
+        return self._begin(self._prepared())
+
+    def _prepared(self) -> InUse:
         run = current()
         path = (
             self._path if self._path.is_absolute() else self._path.absolute()
@@ -66,38 +70,54 @@ class _Use:
         chosen = run.resolve(self._given)
         since = run.started_at if self._repeats and chosen.record == "all" else None
         session = Session(path, chosen, test=run.test(), live=run.disabled, since=since)
-        self._entered.append(InUse(session))
-        return self._entered[-1].__enter__()
+        return InUse(session)
+
+    def _begin(self, in_use: InUse) -> Cassette:
+        cassette = in_use.__enter__()
+        self._entered.append(in_use)
+        return cassette
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         __tracebackhide__ = True
+        session = self._end(error)
+        session.finish(_verdict(error))
+        self._report(session, error)
+
+    def _end(self, error: BaseException | None) -> Session:
         in_use = self._entered.pop()
-        in_use.__exit__(kind, error)
-        session = in_use.session
-        outcome = session.finish(_verdict(error))
+        in_use.__exit__(error and type(error), error)
+        return in_use.session
+
+    def _report(self, session: Session, error: BaseException | None) -> None:
+        __tracebackhide__ = True
+        outcome = session.outcome
         if on_close := current().on_close:
             on_close(session)
         elif error is None and not session.misses:
             for note in outcome.notes:
-                warnings.warn(note, CassetteWarning, stacklevel=2)
+                warnings.warn(note, CassetteWarning, stacklevel=3)
             if outcome.not_saved:
                 warnings.warn(
-                    f"{session.path} was not saved: {outcome.not_saved}", CassetteWarning, stacklevel=2
+                    f"{session.path} was not saved: {outcome.not_saved}", CassetteWarning, stacklevel=3
                 )
         # Whatever else went wrong most likely followed from the miss.
         if session.misses and error not in session.misses and (error is None or isinstance(error, Exception)):
             raise session.misses[0]
 
     async def __aenter__(self) -> Cassette:
-        return self.__enter__()
+        return self._begin(await realtime.in_thread(self._prepared))
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         __tracebackhide__ = True
-        self.__exit__(kind, error, traceback)
+        if isinstance(error, GeneratorExit) or not self._entered[-1].session.saver:
+            return self.__exit__(kind, error, traceback)
+        session = self._end(error)
+        await realtime.in_thread(functools.partial(session.finish, _verdict(error)))
+        self._report(session, error)
 
     def __call__(self, function: Function) -> Function:
         def fresh() -> _Use:
@@ -112,11 +132,11 @@ class _Use:
                 return (yield from function(*args, **kwargs))
 
         async def coroutine(*args: Any, **kwargs: Any) -> Any:
-            with fresh():
+            async with fresh():
                 return await function(*args, **kwargs)
 
         async def async_generator(*args: Any, **kwargs: Any) -> Any:
-            with fresh():
+            async with fresh():
                 async for item in function(*args, **kwargs):
                     yield item
 

@@ -7,10 +7,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from cuemark.clock import real, travel
+
+_Result = TypeVar("_Result")
 
 now, wall, pause = real.now, real.wall, real.pause
 
@@ -91,3 +95,31 @@ def spawn(work: Callable[[], Coroutine[Any, Any, None]]) -> Callable[[], object]
     _tasks.add(task)
     task.add_done_callback(_tasks.discard)
     return task.cancel
+
+
+_last_errand: threading.Thread | None = None
+
+
+async def in_thread(function: Callable[[], _Result]) -> _Result:
+    """Do blocking work beside the event loop. Such errands are done in the order in which they come."""
+    global _last_errand
+    from concurrent.futures import Future
+
+    done, result, earlier = event(), Future[_Result](), [_last_errand]
+    wake = from_any_thread(done.set)
+
+    def errand() -> None:
+        if thread := earlier.pop():
+            thread.join()
+        try:
+            result.set_result(function())
+        except BaseException as error:
+            result.set_exception(error)
+        with suppress(RuntimeError):  # the loop has been closed
+            wake()
+
+    thread = threading.Thread(target=partial(copy_context().run, errand), name="cuemark-errand")
+    thread.start()
+    _last_errand = thread
+    await done.wait()
+    return result.result()

@@ -43,6 +43,7 @@ class Options:
     drop_unused: bool | None = None
     prefix_stable: bool = False
     placeholders: Literal["test", "run", "off"] = "test"
+    unmarked: Literal["fail", "live"] = "fail"
 
     def tenant_of(self, request: Request) -> str:
         return self.tenant if isinstance(self.tenant, str) else self.tenant(request)
@@ -160,6 +161,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "drop_unused": _flag,
     "prefix_stable": _flag,
     "placeholders": _choice("test", "run", "off"),
+    "unmarked": _choice("fail", "live"),
 }
 DEFAULTS = Options()
 

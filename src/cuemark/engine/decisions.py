@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
+from cuemark.wire.messages import Request
 
 
 @dataclass(slots=True)
@@ -33,3 +35,29 @@ class RecordThenPlay:
 
 
 Decision = Pass | Play | Record | RecordThenPlay
+
+
+@dataclass(slots=True)
+class Later:
+    """A decision that needs the disk or a store first. An event loop gives `search` to a thread."""
+
+    search: Callable[[], None]
+    decide: Callable[[], Decision]
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    sender: str = ""  # the thread, job or task, by a name that is the same on every run
+    serves: int | None = None  # the port of the server for which it answers a request
+
+
+THE_TEST = Caller()
+ANY_PORT = 0  # for a child process, whose server we cannot see
+
+
+class Decider(Protocol):
+    def needs_body(self, request: Request) -> bool:
+        """If not, a streamed body is left unread."""
+
+    def decide(self, request: Request, caller: Caller, *, is_retry: bool = False) -> Decision | Later:
+        """`is_retry` says that the HTTP library is sending the request again by itself."""

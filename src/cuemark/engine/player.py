@@ -7,11 +7,16 @@ the adapter turns into its library's own error.
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import NoReturn, Protocol
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, NoReturn, Protocol
 
 from cuemark.clock import realtime
 from cuemark.wire.messages import Ending, Response
+
+if TYPE_CHECKING:
+    from cuemark.engine.order import Turn
+
+    Step = bytes | float | Turn  # a chunk, seconds to wait, or a turn to wait for
 
 _CANCEL_GRACE_S = 1.0
 _FRAMES_PER_CHECKPOINT = 64
@@ -45,6 +50,7 @@ class Player:
     """`scale` is real seconds for each recorded second: 0 is a burst. `overrun` raises the miss."""
 
     _time: Time = realtime
+    turns: Sequence[Turn] = ()  # to take before the head, and if there are two, before the last frame
 
     def __init__(
         self,
@@ -92,28 +98,36 @@ class Player:
             return self._end(timeout, can_cancel)
         return self._until(self.response.head_ms, timeout) if self._scale else iter(())
 
-    def _body(self, timeout: float | None, can_cancel: bool) -> Iterator[bytes | float]:
+    def _body(self, timeout: float | None, can_cancel: bool) -> Iterator[Step]:
         """The chunks, with the seconds to wait between them."""
         response = self.response
         if self._scale and response.offsets_ms:
             for offset_ms, chunk in zip(response.offsets_ms, response.chunks, strict=True):
                 yield from self._until(offset_ms, timeout)
                 yield chunk
+        elif len(self.turns) > 1:
+            yield from response.chunks[:-1]
+            yield self.turns[1]
+            yield response.chunks[-1]
         else:
             yield from response.chunks
         yield from self._end(timeout, can_cancel)
 
     def wait_for_head(self, timeout: float | None) -> None:
+        if self.turns:
+            self.turns[0].take()
         for seconds in self._head(timeout, False):
             self._time.pause(seconds)
 
     async def await_head(self, timeout: float | None) -> None:
         await realtime.checkpoint()
+        if self.turns:
+            await self.turns[0].take_async()
         for seconds in self._head(timeout, True):
             await self._time.sleep(seconds)
 
     def chunks(self, timeout: float | None) -> Iterator[bytes]:
-        if not self._scale and self.response.ending == "complete":
+        if not self._scale and not self.turns and self.response.ending == "complete":
             return iter(self.response.chunks)
         return self._timed_chunks(timeout)
 
@@ -121,8 +135,10 @@ class Player:
         for step in self._body(timeout, False):
             if isinstance(step, bytes):
                 yield step
-            else:
+            elif isinstance(step, float | int):
                 self._time.pause(step)
+            else:
+                step.take()
 
     def achunks(self, timeout: float | None) -> AsyncIterator[bytes]:
         return _AsyncChunks(self._body(timeout, True), self._time.sleep)
@@ -131,7 +147,7 @@ class Player:
 class _AsyncChunks:
     """Not a generator: a reader may leave at any frame, and trio warns of generators left open."""
 
-    def __init__(self, steps: Iterator[bytes | float], sleep: Callable[[float], Awaitable[None]]) -> None:
+    def __init__(self, steps: Iterator[Step], sleep: Callable[[float], Awaitable[None]]) -> None:
         self._steps, self._sleep = steps, sleep
         self._served = 0
 
@@ -145,5 +161,5 @@ class _AsyncChunks:
         for step in self._steps:
             if isinstance(step, bytes):
                 return step
-            await self._sleep(step)
+            await (self._sleep(step) if isinstance(step, float | int) else step.take_async())
         raise StopAsyncIteration

@@ -10,28 +10,39 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NoReturn
 
-from cuemark.clock import realtime
+from cuemark.clock import real, realtime
 from cuemark.config.options import Options
 from cuemark.engine import as_live, garbage, routing
 from cuemark.engine.call_log import CallLog
-from cuemark.engine.decisions import Decision, Pass, Play, Record, RecordThenPlay
+from cuemark.engine.decisions import (
+    THE_TEST,
+    Caller,
+    Decision,
+    Later,
+    Pass,
+    Play,
+    Record,
+    RecordThenPlay,
+)
+from cuemark.engine.own_servers import OwnServers
 from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
 from cuemark.engine.uses import Outcome, Use, Verdict, is_transient, says_retry
 from cuemark.errors import CassetteError, CassetteMiss
 from cuemark.matching.lookup import Lookup
 from cuemark.matching.recordings import Recordings
-from cuemark.matching.sources import Found, Query
+from cuemark.matching.sources import Query
 from cuemark.providers import credential_variables
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import resolve
 from cuemark.store.base import Stats, stats_of
 from cuemark.store.file import CassetteFile
 from cuemark.wire import jsonio, text, uploads
-from cuemark.wire.messages import Request
+from cuemark.wire.messages import Context, Request
 
 if TYPE_CHECKING:
     from cuemark.engine.faults import Fault
+    from cuemark.engine.order import Order
     from cuemark.engine.saving import Save, Saver
     from cuemark.engine.time_and_faults import TimeAndFaults
 
@@ -47,6 +58,26 @@ def _only_watching(options: Options) -> Options:
     return replace(
         options, record="all", replay="burst", clock="real", semantic=None, store=(MemoryCache(),) * 2
     )
+
+
+class _Deciding:
+    """Holds a session's lock. An error becomes a miss, or an SDK would retry it as a connection error."""
+
+    def __init__(self, session: Session, query: Query) -> None:
+        self._session, self._query = session, query
+
+    def __enter__(self) -> None:
+        self._session._lock.acquire()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        __tracebackhide__ = True
+        self._session._lock.release()
+        if isinstance(error, RecursionError) and jsonio.is_too_deep(self._query.document):
+            raise self._session.miss(f"A JSON body is {jsonio.PAST_THE_LIMIT}.") from None
+        if isinstance(error, CassetteError):
+            raise self._session.miss(str(error)) from error
+        if isinstance(error, Exception):
+            raise self._session.miss(f"cuemark could not look up this call: {error!r}") from error
 
 
 class Session(CallLog):
@@ -70,8 +101,9 @@ class Session(CallLog):
         super().__init__(path, options := _only_watching(options) if live else options)
         self.kind = kind
         self.is_open = False
+        self.has_workers = False  # threads, jobs or tasks
+        self.handed_out_at = 0.0  # when the last thread or job was started
         self.outcome = Outcome()
-        self.own_ports: set[int] = set()  # loopback servers that answer from this cassette
         self.on_miss: Callable[[], None] | None = None
         self._command, self._root, self._live = command, root, live
         self._uses: list[Use] = []
@@ -82,6 +114,8 @@ class Session(CallLog):
             from cuemark.engine import saving
 
             self.saver = saving.Saver(self._lookup, self.outcome, self._lock, is_block=kind == "block")
+        self._order: Order | None = None
+        self.own_servers = OwnServers(self._recordings)
         self._process = os.getpid()
         self._scale = _SCALES.get(options.replay, 1 / options.ff_divisor)
         self._time_and_faults: TimeAndFaults | None = None
@@ -104,6 +138,8 @@ class Session(CallLog):
     def close(self, *, failed: bool) -> None:
         """A fixture's session is opened again for its teardown."""
         self.is_open = False
+        if self._order:
+            self._order.end()
         for reason in self._time_and_faults.close() if self._time_and_faults else ():
             if not failed:  # it would hide the error that caused it
                 self.miss(reason)
@@ -128,16 +164,30 @@ class Session(CallLog):
         miss = CassetteMiss(message, key=key, path=self.path)
         self.misses.append(miss)
         self.outcome.missed += 1
+        if self._order:
+            self._order.end()
         if self.on_miss:
             self.on_miss()
         return miss
 
-    def decide(self, request: Request, *, is_retry: bool = False) -> Decision:
-        """`is_retry` says that the HTTP library is sending the request again by itself."""
+    @property
+    def is_offline(self) -> bool:
+        """Work that outlives its cassette can still replay, but nothing would save what it recorded."""
+        return self.options.record == "none" or not (self.is_open or self._live)
+
+    def needs_body(self, request: Request) -> bool:
+        is_own = self.own_servers.has(resolve(request.url, self.options.providers))
+        return not is_own and not routing.passes_any_body(request, self.options)
+
+    def moved_on(self, sender: str) -> None:
+        if self._order:
+            self._order.settle(sender)
+
+    def decide(self, request: Request, caller: Caller, *, is_retry: bool = False) -> Decision | Later:
         __tracebackhide__ = True
         options = self.options
         endpoint = resolve(request.url, options.providers)
-        if endpoint.port in self.own_ports and endpoint.loopback:
+        if self.own_servers.has(endpoint):
             return Pass()
         if (size := len(request.body)) >= garbage.HUGE_BYTES:
             garbage.note_huge_body(size)
@@ -145,41 +195,63 @@ class Session(CallLog):
         document = jsonio.parse(steady.body)
         role = routing.role(request, endpoint, document, options)
         if role != "capture" or "upgrade" in request.headers:
-            return Pass() if role == "pass" or options.record != "none" else self._make_up(role, request)
+            return self._make_up(role, request) if role != "pass" and self.is_offline else Pass()
 
-        call = Call(None, endpoint, request)
-        try:
+        query = Query(self._recordings, call := Call(None, endpoint, request), steady, document)
+        if caller is not THE_TEST:
+            call.context = Context(sender=caller.sender)
+            self.moved_on(caller.sender)
+        with _Deciding(self, query):
             call.tenant = options.tenant_of(request)
             if not isinstance(call.tenant, str):
-                raise CassetteError(
-                    f"The `tenant` function returned {type(call.tenant).__name__}, not a string."
-                )
-            with self._lock:
-                decision = self._answer(Query(self._recordings, call, steady, document), is_retry)
-        except Exception as error:  # an SDK would retry it, and call it a connection error
-            if isinstance(error, RecursionError) and jsonio.is_too_deep(document):
-                raise self.miss(f"A JSON body is {jsonio.PAST_THE_LIMIT}.") from None
-            is_ours = isinstance(error, CassetteError)
-            raise self.miss(
-                str(error) if is_ours else f"cuemark could not look up this call: {error!r}"
-            ) from error
-        if isinstance(decision, Play):
-            self._observe(call)
+                kind = type(call.tenant).__name__
+                raise CassetteError(f"The `tenant` function returned {kind}, not a string.")
+            if caller.serves is not None:
+                self._note_serving(call, caller.serves)
+            elif endpoint.loopback and self.own_servers.recognise(call):
+                return Pass()
+            decision = self._at_once(query)
+        if decision is None:
+            return Later(partial(self._search, query), partial(self._after_search, query, is_retry))
+        self._observe(call)
         return decision
 
-    def _answer(self, query: Query, is_retry: bool) -> Decision:
-        __tracebackhide__ = True
+    def _note_serving(self, call: Call, port: int) -> None:
+        for use in self.own_servers.adopt(call, port, self._uses):
+            self.calls.remove(use.call)
+            self._recordings.used[use.call.key or ""] -= 1
+            if use.recorder:
+                self.forget(use.recorder)
+
+    def _at_once(self, query: Query) -> Play | None:
+        """The answer, if memory has it."""
         if self._time_and_faults and (player := self._time_and_faults.preempt(query.call)):
             self.calls.append(query.call)
             return Play(player)
-        if found := self._lookup.find(query):
-            return self._replay(query.call, found)
-        try:
-            if self.options.record == "none":
-                raise self._explained(query)
-            return self._record(query, is_retry)
-        finally:
-            self._lookup.count(query.keyed.key)
+        if not self._lookup.may_block and self._lookup.find(query):
+            return self._replay(query)
+        return None
+
+    def _search(self, query: Query) -> None:
+        __tracebackhide__ = True
+        with _Deciding(self, query):
+            if self._lookup.may_block and self._lookup.find(query):
+                return
+            try:
+                if self.is_offline:
+                    raise self._explained(query)
+                if self.options.record == "all":  # before paying for an answer that could not be saved
+                    self._recordings.store_for(query.keyed.key).ping()
+            finally:
+                self._recordings.count(query.keyed.key, None)
+
+    def _after_search(self, query: Query, is_retry: bool) -> Decision:
+        __tracebackhide__ = True
+        with _Deciding(self, query):
+            decision = self._replay(query) if query.found else self._record(query, is_retry)
+        if isinstance(decision, Play):
+            self._observe(query.call)
+        return decision
 
     def _make_up(self, role: routing.Role, request: Request) -> Play:
         from cuemark.engine import made_up
@@ -197,7 +269,9 @@ class Session(CallLog):
             return self._time_and_faults.play(call, overrun)
         return Player(as_live.encoded(call.response), self._scale, overrun)
 
-    def _replay(self, call: Call, found: Found) -> Play:
+    def _replay(self, query: Query) -> Play:
+        call, found = query.call, query.found
+        assert found
         call.key, call.response, call.replayed = found.key, as_live.refreshed(found, call.request), True
         call.recorded_at, call.context = found.recording.recorded_at, found.recording.context
         self.calls.append(call)
@@ -205,7 +279,19 @@ class Session(CallLog):
         self.outcome.replayed += 1
         if self.is_open and is_transient(call.response) and self._recordings.due(found.key):
             self._with_time_and_faults().expect_retry()
-        return Play(self._player(call))
+        player = self._player(call)
+        if self.has_workers and self.options.replay == "burst":
+            player.turns = self._ordered().turns(found.recording)
+        return Play(player)
+
+    def _ordered(self) -> Order:
+        if self._order is None:
+            from cuemark.engine.order import Order
+
+            file = self._recordings.file
+            is_concurrent = file and len({context.sender for context in file.contexts()}) > 1
+            self._order = Order(file.own() if file and is_concurrent else [], lambda: self.handed_out_at)
+        return self._order
 
     def _record(self, query: Query, is_retry: bool) -> Record | RecordThenPlay:
         call, keyed, timing = query.call, query.keyed, self._time_and_faults
@@ -213,8 +299,10 @@ class Session(CallLog):
             raise CassetteError(
                 "A forked process cannot record into its parent's cassette. Use `cassette_server`."
             )
-        if self.options.record == "all":  # before paying for an answer that could not be saved
-            self._recordings.store_for(keyed.key).ping()
+        if self.is_offline:  # it closed during the search
+            raise self._explained(query)
+        if timing and (moment := real.moment(timing.moment)):
+            call.context = replace(call.context, delay_ms=round((real.wall() - moment.timestamp()) * 1000, 1))
         call.key = keyed.key
         credential_variables.note(call)
         call.recorded_at = (timing and timing.moment) or realtime.timestamp(realtime.wall())
@@ -249,11 +337,17 @@ class Session(CallLog):
                     return self.saver.forget(use) if self.saver else None
 
     def _explained(self, query: Query) -> CassetteMiss:
-        from cuemark.matching.explain import explain
+        from cuemark.matching.explain import explain, shown_path
 
-        return self.miss(
-            explain(query, self._root or self.path.parent, self._command("missing")), query.keyed.key
-        )
+        if self.is_open:
+            message = explain(query, self._root or self.path.parent, self._command("missing"))
+        else:
+            message = (
+                f"A thread or task that was started in {shown_path(self.path)} called "
+                f"{text.one_line(query.keyed.endpoint.plain)} after that cassette had closed.\n"
+                "Wait for it in the test. If it serves several tests, start it in a fixture of wider scope."
+            )
+        return self.miss(message, query.keyed.key)
 
     def _overrun(self, call: Call) -> NoReturn:
         __tracebackhide__ = True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from cuemark.clock import backoff, patch, realtime, virtual
 from cuemark.engine import as_live, faults, recorded_clock
@@ -14,6 +15,9 @@ from cuemark.matching.recordings import Recordings
 from cuemark.providers import response_headers
 from cuemark.providers.calls import Call
 from cuemark.wire.messages import Response
+
+if TYPE_CHECKING:
+    from cuemark.engine.player import Step
 
 
 def _is_failure(response: Response) -> bool:
@@ -30,7 +34,7 @@ class _Counted(Player):
     def chunks(self, timeout: float | None) -> Iterator[bytes]:
         return self._timed_chunks(timeout)
 
-    def _body(self, timeout: float | None, can_cancel: bool) -> Iterator[bytes | float]:
+    def _body(self, timeout: float | None, can_cancel: bool) -> Iterator[Step]:
         for step in super()._body(timeout, can_cancel):
             self.served += isinstance(step, bytes)
             yield step

@@ -22,10 +22,10 @@ from aiohttp.base_protocol import BaseProtocol
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 
+from cuemark.engine.decisions import Decider
 from cuemark.engine.player import Broken, Player
 from cuemark.engine.read_ahead import AsyncReadAhead
 from cuemark.engine.recorder import Recorder
-from cuemark.engine.session import Session
 from cuemark.intercept import flow, http_client, ownership
 from cuemark.patching import Patches
 from cuemark.wire import codings
@@ -148,8 +148,8 @@ class _Exchange(flow.AsyncExchange[Any]):
 
     send_request: Callable[[Connection], Any]  # aiohttp's own
 
-    def __init__(self, session: Session, connect: Callable[[], Any], connector: Any, req: Any) -> None:
-        self.session, self._connect, self._connector, self._req = session, connect, connector, req
+    def __init__(self, decider: Decider, connect: Callable[[], Any], connector: Any, req: Any) -> None:
+        self.decider, self._connect, self._connector, self._req = decider, connect, connector, req
         self._params: dict[str, Any] = {}
         headers = fold_headers(req.headers.items())
         if req.compress:  # it is compressed later, as it is written
@@ -229,8 +229,8 @@ class _Exchange(flow.AsyncExchange[Any]):
 
 async def _connect(original: Any, connector: Any, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
-    if session := ownership.current():
-        return _Exchange(session, partial(original, *args, **kwargs), connector, args[0])
+    if decider := ownership.current():
+        return _Exchange(decider, partial(original, *args, **kwargs), connector, args[0])
     return await original(*args, **kwargs)
 
 
@@ -238,7 +238,7 @@ def _send(original: Any, req: Any, args: Any, kwargs: Any) -> Any:
     if not isinstance(exchange := args[0], _Exchange):
         return original(*args, **kwargs)
     exchange.send_request = original
-    return flow.run_async(exchange.session, exchange)
+    return flow.run_async(exchange.decider, exchange)
 
 
 async def _start(original: Any, response: Any, args: Any, kwargs: Any) -> Any:

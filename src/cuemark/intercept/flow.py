@@ -8,12 +8,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Generic, TypeVar
 
-from cuemark.engine import routing
-from cuemark.engine.decisions import Pass, Play, Record, RecordThenPlay
+from cuemark.clock import realtime
+from cuemark.engine.decisions import Caller, Decider, Decision, Later, Pass, Play, Record, RecordThenPlay
 from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
-from cuemark.engine.session import Session
-from cuemark.intercept.ownership import sending
+from cuemark.intercept.ownership import caller, sending
 from cuemark.wire.messages import Ending, Request
 
 Native = TypeVar("Native")  # a library's own response
@@ -24,7 +23,6 @@ class _Exchange(ABC):
 
     request: Request
     is_unread = False  # its body is a stream, which `request` lacks
-    is_retry = False
 
     @abstractmethod
     def ending(self, error: BaseException) -> Ending:
@@ -32,6 +30,8 @@ class _Exchange(ABC):
 
 
 class Exchange(_Exchange, Generic[Native]):
+    is_retry = False
+
     @abstractmethod
     def read(self) -> bytes:
         """A streamed body, which can still be sent afterwards."""
@@ -76,12 +76,16 @@ def _live(exchange: _Exchange, recorder: Recorder | None = None) -> Iterator[Non
         sending.reset(token)
 
 
-def run(session: Session, exchange: Exchange[Native]) -> Native:
+def run(decider: Decider, exchange: Exchange[Native]) -> Native:
     __tracebackhide__ = True
     request = exchange.request
-    if exchange.is_unread and not routing.passes_any_body(request, session.options):
+    if exchange.is_unread and decider.needs_body(request):
         request = replace(request, body=exchange.read())
-    match session.decide(request, is_retry=exchange.is_retry):
+    decision = decider.decide(request, caller(), is_retry=exchange.is_retry)
+    if isinstance(decision, Later):
+        decision.search()
+        decision = decision.decide()
+    match decision:
         case Play(player):
             return exchange.play(player)
         case Pass():
@@ -96,12 +100,20 @@ def run(session: Session, exchange: Exchange[Native]) -> Native:
             return exchange.play(make_player())
 
 
-async def run_async(session: Session, exchange: AsyncExchange[Native]) -> Native:
+async def decide_async(decider: Decider, request: Request, by: Caller) -> Decision:
+    __tracebackhide__ = True
+    if isinstance(decision := decider.decide(request, by), Later):
+        await realtime.in_thread(decision.search)
+        return decision.decide()
+    return decision
+
+
+async def run_async(decider: Decider, exchange: AsyncExchange[Native]) -> Native:
     __tracebackhide__ = True
     request = exchange.request
-    if exchange.is_unread and not routing.passes_any_body(request, session.options):
+    if exchange.is_unread and decider.needs_body(request):
         request = replace(request, body=await exchange.read())
-    match session.decide(request, is_retry=exchange.is_retry):
+    match await decide_async(decider, request, caller()):
         case Play(player):
             return await exchange.play(player)
         case Pass():

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from cuemark.engine import routing
+from cuemark.engine.decisions import THE_TEST
 from cuemark.engine.session import Session
 from cuemark.intercept import ownership
 from cuemark.patching import Patches
@@ -29,7 +30,7 @@ _PYTHONS, _OURS = os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(
 
 
 def _replaying() -> Session | None:
-    return next((session for session in ownership.innermost() if session.options.record == "none"), None)
+    return next((session for session in ownership.innermost() if session.is_offline), None)
 
 
 def _caller() -> str:
@@ -63,7 +64,8 @@ def _check_address(host: Any, port: Any, *, resolved: bool) -> None:
 def _check_write(connection: Any, data: Any) -> None:
     __tracebackhide__ = True
     session = _replaying()
-    if not session or not (line := _REQUEST_LINE.match(data)):
+    decider = session or (ownership.outside and not ownership.innermost() and ownership.current())
+    if not decider or not (line := _REQUEST_LINE.match(data)):
         return
     if getattr(connection, "family", socket.AF_INET) not in (socket.AF_INET, socket.AF_INET6):
         return
@@ -73,12 +75,15 @@ def _check_write(connection: Any, data: Any) -> None:
     elif target.startswith("/"):
         target = f"http://{named[1].decode('latin-1') if named else 'localhost'}{target}"
     try:
-        endpoint = resolve(target, session.options.providers)
+        endpoint = resolve(target, session.options.providers if session else ())
     except ValueError:
+        return
+    if not session:
+        decider.decide(Request(line[1].decode(), target, {}), THE_TEST)
         return
     choice = routing.chosen(endpoint.host, endpoint.port, session.options)
     is_own_server = endpoint.loopback and (
-        endpoint.port in session.own_ports
+        session.own_servers.has(endpoint)
         or (not choice and not llm_calls.has_model_content(Request("", target, {}), endpoint))
     )
     if choice != "pass" and not is_own_server:

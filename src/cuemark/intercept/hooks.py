@@ -24,8 +24,15 @@ class _Target:
 
 
 _TARGETS = (
-    _Target("threading", "ownership.install_threads"),
-    _Target("concurrent.futures.thread", "ownership.install_executor"),
+    _Target("threading", "workers.install_threads"),
+    _Target("concurrent.futures.thread", "workers.install_executor"),
+    _Target("multiprocessing.pool", "workers.install_thread_pool"),
+    _Target("queue", "workers.install_queue"),
+    _Target("asyncio", "workers.install_asyncio"),
+    _Target("uvloop", "workers.install_uvloop"),
+    _Target("trio", "workers.install_trio"),
+    _Target("socket", "workers.install_servers"),
+    _Target("vcr.cassette", "outside.install_vcrpy"),
     _Target("httpx", "httpx_.install", (0, 27)),
     _Target("httpx2", "httpx_.install"),
     _Target("httpcore", "httpx_.install_pools"),
@@ -66,14 +73,17 @@ def _patch(target: _Target, patches: Patches, library: ModuleType) -> None:
             raise CassetteError(_problems[-1])
 
 
-def install() -> None:
+def install() -> bool:
+    """Returns whether the patches were not in place yet."""
     global _patches
     with _lock:
+        is_first = _patches is None
         if _patches is None:
             _patches = Patches()
             for target in _TARGETS:
                 register_post_import_hook(partial(_patch, target, _patches), target.library)
         _patches.retry()
+    return is_first
 
 
 def check() -> None:

@@ -220,12 +220,12 @@ def _patch(patches: Patches, owner: type, types_for: Callable[[Any], _Httpx]) ->
         __tracebackhide__ = True
         pool = getattr(instance, "_pool", None)
         is_mocked_below = pool and not patches.is_on_top(type(pool), name)
-        if is_mocked_below or not (session := ownership.current()):
+        if is_mocked_below or not (decider := ownership.current()):
             return original(*args, **kwargs)
         request = args[0] if args else kwargs["request"]
         if name == _SYNC:
-            return flow.run(session, _Exchange(types_for(request), original, request))
-        return flow.run_async(session, _AsyncExchange(types_for(request), original, request))
+            return flow.run(decider, _Exchange(types_for(request), original, request))
+        return flow.run_async(decider, _AsyncExchange(types_for(request), original, request))
 
     patches.wrap_below_others(owner, name, handle)
 

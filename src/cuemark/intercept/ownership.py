@@ -1,45 +1,68 @@
 """Which cassette a call belongs to: the one in which its task, its thread or its job was started.
 
-Work that was started outside any cassette, or by a fixture that outlives its tests, belongs to the
-innermost open one.
+That holds after the cassette has closed. Work that was started outside any cassette, or by a fixture
+that outlives its tests, belongs to the innermost open one.
 """
 
 from __future__ import annotations
 
+import sys
 import threading
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import partial
-from types import ModuleType
+from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
-from cuemark.clock import threads
+from cuemark.clock import real, threads
+from cuemark.engine.decisions import THE_TEST, Caller, Decider
 from cuemark.engine.session import Session
-from cuemark.patching import Patches
 
 
 @dataclass(eq=False)
-class _Work:
+class Work:
+    """The block that opened a cassette, or a thread, a job or a task."""
+
     session: Session | None
+    caller: Caller = THE_TEST
+    inherited: Work | None = None  # what its starter's context held
+    _started: dict[str, int] = field(default_factory=dict)
+
+    def child(self, function: object) -> Work:
+        """Its name is the same on every run. Counting by function keeps unrelated work from shifting it."""
+        name = getattr(getattr(function, "func", function), "__qualname__", type(function).__qualname__)
+        self._started[name] = count = self._started.get(name, 0) + 1
+        sender = zlib.crc32(f"{self.caller.sender} {name} {count}".encode(errors="replace"))
+        if self.session:
+            self.session.has_workers = True
+        return Work(self.session, Caller(f"{sender:08x}", self.caller.serves), _work.get())
+
+    def rest(self) -> None:
+        if self.session:
+            self.session.moved_on(self.caller.sender)
 
 
-_work: ContextVar[_Work | None] = ContextVar("cuemark.work", default=None)
+_work: ContextVar[Work | None] = ContextVar("cuemark.work", default=None)
 # Set while a call that has been decided on is sent, so that a client built on another is caught once.
 sending: ContextVar[bool] = ContextVar("cuemark.sending", default=False)
+# A task, or a job that runs in a copy of its starter's context, finds its starter in `_work`.
+tasks: WeakKeyDictionary[object, Work] = WeakKeyDictionary()
+_thread = threading.local()
+outside: list[Decider] = []  # the last decides the calls that no cassette is open for
 
 _lock = threading.Lock()
 # Each open session with the work that opened it. Replaced, never changed, so readers need no lock.
-_open: dict[Session, _Work | None] = {}
-_unfinished: WeakSet[_Work] = WeakSet()
+_open: dict[Session, Work | None] = {}
+_unfinished: WeakSet[Work] = WeakSet()
 
 
 def enter(session: Session) -> None:
     global _open
     with _lock:
         _open = {**_open, session: _work.get()}
-    _work.set(_Work(session))
+    _work.set(Work(session))
 
 
 def leave(session: Session) -> None:
@@ -69,8 +92,8 @@ def innermost() -> list[Session]:
     return [session for session in inner if session.kind == "block"] or inner[-1:]
 
 
-def current() -> Session | None:
-    """The session for a call made here and now."""
+def current() -> Decider | None:
+    """Who decides on a call that is made here and now."""
     found = innermost()
     if len(found) > 1:
         message = (
@@ -78,56 +101,65 @@ def current() -> Session | None:
             "to any. Start the thread inside one of them."
         )
         raise [session.miss(message) for session in found][-1]
-    return found[0] if found else None
+    if found:
+        return found[0]
+    return outside[-1] if outside and not sending.get() else None
 
 
-def _run(work: _Work, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    token, was_sending = _work.set(work), sending.set(False)
+def work() -> Work | None:
+    found = _work.get()
+    if found and found.session and not found.session.has_workers:
+        return found
+    task = None
+    with suppress(KeyError, RuntimeError):
+        task = sys.modules["asyncio"].current_task()
+    for own in (task and tasks.get(task), getattr(_thread, "work", None)):
+        if own and own.inherited is found:
+            return own
+    return found
+
+
+def caller() -> Caller:
+    return found.caller if (found := work()) else THE_TEST
+
+
+def child(function: object) -> Work | None:
+    """Work for `function` that is about to be started from here, if any cassette could have a claim on it."""
+    if _work.get() is None or sending.get() or (parent := work()) is None:
+        return None
+    return parent.child(function)
+
+
+def become(new: Work | None) -> None:
+    """From here on, this thread or task is `new`."""
+    _work.set(new)
+
+
+def owned(new: Work, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, to be run as `new` on another thread."""
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        token, before = _work.set(new), getattr(_thread, "work", None)
+        _thread.work = new
+        try:
+            with threads.working_on(new):
+                return function(*args, **kwargs)
+        finally:
+            _thread.work = before
+            _work.reset(token)
+            _unfinished.discard(new)
+
+    if new.session:
+        _unfinished.add(new)
+        threads.handed_out(new)
+        new.session.handed_out_at = real.now()
+    return run
+
+
+def unowned(function: Callable[[], Any]) -> Any:
+    """Call `function` so that the threads which it starts belong to no cassette."""
+    token = _work.set(None)
     try:
-        with threads.working_on(work):
-            return function(*args, **kwargs)
-    finally:
-        _unfinished.discard(work)
-        sending.reset(was_sending)
-        _work.reset(token)
-
-
-def _owned(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, to run elsewhere as work of the present cassette."""
-    parent = _work.get()
-    if not parent or not parent.session or sending.get():
-        return function
-    _unfinished.add(work := _Work(parent.session))
-    threads.handed_out(work)
-    return partial(_run, work, function)
-
-
-def _start(start: Any, thread: threading.Thread, args: Any, kwargs: Any) -> None:
-    if (run := _owned(unowned := thread.run)) is not unowned:
-
-        def run_once() -> None:
-            try:
-                run()
-            finally:
-                vars(thread).pop("run", None)
-
-        vars(thread)["run"] = run_once
-    start(*args, **kwargs)
-
-
-def _submit(submit: Any, pool: object, args: Any, kwargs: Any) -> Any:
-    if not args or _work.get() is None:
-        return submit(*args, **kwargs)
-    job, token = _owned(args[0]), _work.set(None)  # the pool's threads belong to no cassette
-    try:
-        return submit(job, *args[1:], **kwargs)
+        return function()
     finally:
         _work.reset(token)
-
-
-def install_threads(module: ModuleType, patches: Patches) -> None:
-    patches.wrap(module.Thread, "start", _start)
-
-
-def install_executor(module: ModuleType, patches: Patches) -> None:
-    patches.wrap(module.ThreadPoolExecutor, "submit", _submit)

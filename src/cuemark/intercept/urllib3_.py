@@ -114,8 +114,8 @@ class _Exchange(flow.Exchange[Any]):
 
 def _make_request(original: Any, pool: Any, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
-    if session := ownership.current():
-        return flow.run(session, _Exchange(original, pool, *args, **kwargs))
+    if decider := ownership.current():
+        return flow.run(decider, _Exchange(original, pool, *args, **kwargs))
     return original(*args, **kwargs)
 
 

@@ -57,8 +57,8 @@ class _Exchange(flow.Exchange[Any]):
 
 def _do_open(original: Any, handler: object, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
-    if session := ownership.current():
-        return flow.run(session, _Exchange(partial(original, *args, **kwargs), args[1]))
+    if decider := ownership.current():
+        return flow.run(decider, _Exchange(partial(original, *args, **kwargs), args[1]))
     return original(*args, **kwargs)
 
 

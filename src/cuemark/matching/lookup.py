@@ -47,16 +47,20 @@ class Lookup:
             chosen.append(self._similar)
         return chosen
 
+    @property
+    def may_block(self) -> bool:
+        """Whether a search may need more than memory."""
+        options = self.recordings.options
+        return options.record != "none" or bool(options.store) or self._similar is not None
+
     def find(self, query: Query) -> Found | None:
         for source in self._sources:
-            if found := source(query):
-                self.count(found.key)
+            # A call that is now made through the app's own server is stored again, with that route.
+            if (found := source(query)) and query.call.context.via in ("", found.recording.context.via):
+                query.found = found
+                self.recordings.count(found.key, found.recording)
                 return found
         return None
-
-    def count(self, key: str) -> None:
-        """Note that a request was sent, so that its repeat gets the next answer."""
-        self.recordings.used[key] = self.recordings.occurrence(key)
 
     def save(self, kept: Sequence[Kept], dropped: Sequence[Recording]) -> None:
         self.recordings.save(kept, dropped)

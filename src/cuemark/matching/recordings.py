@@ -6,9 +6,11 @@ Streams go to one store and plain responses to another. Either may be the casset
 from __future__ import annotations
 
 import os
+from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import count, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,6 +38,21 @@ class Candidate:
     keyed: Keyed
 
 
+class _Unused:
+    def __init__(self, answers: Sequence[Recording]) -> None:
+        self._all = OrderedDict((id(answer), answer) for answer in answers)
+        self._by_sender: dict[str, OrderedDict[int, Recording]] = defaultdict(OrderedDict)
+        for answer in answers:
+            self._by_sender[answer.context.sender][id(answer)] = answer
+
+    def next_for(self, sender: str) -> Recording | None:
+        return next(iter((self._by_sender.get(sender) or self._all).values()), None)
+
+    def remove(self, answer: Recording) -> None:
+        self._all.pop(id(answer), None)
+        self._by_sender[answer.context.sender].pop(id(answer), None)
+
+
 def age_s(recording: Recording) -> float:
     """Infinite if the recording does not say when it was made."""
     moment = real.moment(recording.recorded_at)
@@ -56,6 +73,7 @@ class Recordings:
     def __init__(self, path: Path, test: str, options: Options, keying: Keying, since: float | None) -> None:
         self.path, self.test, self.options, self.keying, self.since = path, test, options, keying, since
         self.used: dict[str, int] = {}  # how often each key has been sent
+        self._unused: dict[str, _Unused] = {}  # only for keys whose answers are taken out of order
         self.file: CassetteFile | None = None
         self._candidates: dict[int, list[Candidate]] = {}
         self._is_rekeyed = False
@@ -93,8 +111,22 @@ class Recordings:
         """Which answer to `key` is due: the nth time that a request is sent, it gets the nth."""
         return self.used.get(key, 0) + 1
 
-    def due(self, key: str) -> Recording | None:
-        return self.store_for(key).get(key, self.occurrence(key))
+    def due(self, key: str, sender: str = "") -> Recording | None:
+        """The next answer to `key`. Equal requests may come in another order, so a sender's own is first."""
+        if key not in self._unused:
+            store, occurrence = self.store_for(key), self.occurrence(key)
+            first = store.get(key, occurrence)
+            if first is None or first.context.sender == sender or first.context.format == 1:
+                return first
+            later = takewhile(bool, map(partial(store.get, key), count(occurrence + 1)))
+            self._unused[key] = _Unused([first, *filter(None, later)])
+        return self._unused[key].next_for(sender)
+
+    def count(self, key: str, recording: Recording | None) -> None:
+        """Note that a request was sent, so that its repeat gets the next answer."""
+        self.used[key] = self.occurrence(key)
+        if recording and key in self._unused:
+            self._unused[key].remove(recording)
 
     def is_fresh(self, recording: Recording) -> bool:
         ttl, key = self.options.ttl, recording.key

@@ -32,6 +32,7 @@ class Query:
 
     def __init__(self, recordings: Recordings, call: Call, steady: Request, document: object) -> None:
         self.recordings, self.call, self.steady, self.document = recordings, call, steady, document
+        self.found: Found | None = None
         self.expired: Recording | None = None
         self.remarks: list[str] = []  # lines for the message of a miss
         self._keyed: Keyed | None = None
@@ -46,6 +47,9 @@ class Query:
     @property
     def occurrence(self) -> int:
         return self.recordings.occurrence(self.keyed.key)
+
+    def due(self, key: str) -> Recording | None:
+        return self.recordings.due(key, self.call.context.sender)
 
     def take(
         self, recording: Recording | None, key: str, keyed: Keyed | None, origin: Origin = "store"
@@ -80,12 +84,12 @@ def as_sent(query: Query) -> Found | None:
         key = keyed.key
     else:
         key = keys.key_of(query.steady, query.document, call.endpoint, call.tenant, options.key_headers)
-    return query.take(recordings.due(key), key, keyed)
+    return query.take(query.due(key), key, keyed)
 
 
 def scrubbed(query: Query) -> Found | None:
     query.recordings.rekey()
-    return query.take(query.recordings.due(query.keyed.key), query.keyed.key, query.keyed)
+    return query.take(query.due(query.keyed.key), query.keyed.key, query.keyed)
 
 
 def before_the_rules(query: Query) -> Found | None:
@@ -115,7 +119,7 @@ def unsaved(query: Query) -> Found | None:
 def of_this_run(query: Query) -> Found | None:
     """`all` asks the provider again, but once for each run."""
     recordings, key = query.recordings, query.keyed.key
-    if (recording := recordings.due(key)) and recordings.is_of_this_run(recording):
+    if (recording := query.due(key)) and recordings.is_of_this_run(recording):
         return query.take(recording, key, query.keyed)
     held = recordings.unsaved.next_for(key)
     return unsaved(query) if held and recordings.is_of_this_run(held) else None

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from cuemark.config import started as runs
-from cuemark.plugin.marking import FIXTURES, uses_cassette
+from cuemark.plugin.marking import FIXTURES, has_traces, names_us, uses_cassette
 
 if TYPE_CHECKING:
     from cuemark.engine.cassette import Cassette
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from cuemark.proxy.server import CassetteServer
 
 _RUNNER = "cuemark-runner"
+_IS_USED = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -50,6 +52,12 @@ def runner_of(config: pytest.Config) -> Runner:
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    early_config.stash[_IS_USED] = has_traces(early_config.rootpath)
+    if not early_config.stash[_IS_USED]:
+        return
+    from cuemark.plugin.unmarked import watch
+
+    watch(early_config, early_config.known_args_namespace)
     # A conftest may build clients as it is imported, so placeholders for the whole run go in now.
     pyproject = early_config.rootpath / "pyproject.toml"
     if pyproject.is_file() and b"placeholders" in pyproject.read_bytes():
@@ -62,10 +70,11 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "cassette(name=None, **options): record and replay this test's HTTP calls"
     )
+    config.addinivalue_line("markers", "live: this test may call a model outside any cassette")
     runs.started.append(lambda: runner_of(config).run)
     config.add_cleanup(partial(runs.started.remove, runs.started[-1]))
     option = config.option
-    if option.cassette_record or option.cassette_replay:
+    if config.stash.get(_IS_USED, False) or option.cassette_record or option.cassette_replay:
         runner_of(config)  # which checks them
     if option.cassette_prune:
         from cuemark.plugin.prune import Pruner
@@ -75,6 +84,12 @@ def pytest_configure(config: pytest.Config) -> None:
         from cuemark.plugin.report import Reporter
 
         config.pluginmanager.register(Reporter(config, runner_of(config)))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> None:
+    if not parent.config.pluginmanager.has_plugin(_RUNNER) and names_us(module_path):
+        runner_of(parent.config)
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:

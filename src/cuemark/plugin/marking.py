@@ -1,10 +1,31 @@
-"""Which tests have a cassette."""
+"""Which projects use cuemark, and which of their tests have a cassette."""
 
+import re
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 FIXTURES = frozenset({"cassette", "prompt_cache", "ledger", "cassette_server"})
+
+
+_MAX_FILES = 20  # a folder of that name may be full of another recorder's
+_USE = rb"\bmark\.cassette\b|\bcuemark\.use_cassette\b|from cuemark import [^\n]*use_cassette"
+
+
+def has_traces(root: Path) -> bool:
+    """Whether a project has options or cassettes of ours. This is known before anything is imported."""
+    if (pyproject := root / "pyproject.toml").is_file() and b"[tool.cuemark" in pyproject.read_bytes():
+        return True
+    files = islice(filter(Path.is_file, (root / "cassettes").rglob("*.json")), _MAX_FILES)
+    return any(b'"cuemark":' in path.read_bytes() for path in files)
+
+
+def names_us(module: Path) -> bool:
+    """Whether a test file is about to use cassettes. Its import may call a model before its marks show."""
+    source = module.read_bytes()
+    return b"cassette" in source and bool(re.search(_USE, source))
 
 
 def uses_cassette(item: pytest.Item) -> bool:

@@ -18,14 +18,12 @@ import pytest
 
 from cuemark import portable
 from cuemark.config import options
-from cuemark.config.started import started
 from cuemark.engine.call_log import CallLog
 from cuemark.engine.cassette import Cassette, log_of
 from cuemark.engine.session import Kind, Session
 from cuemark.engine.uses import Verdict
 from cuemark.errors import CassetteError, CassetteMiss, OptionError
-from cuemark.intercept import hooks
-from cuemark.plugin import configuration, naming, shared_fixtures
+from cuemark.plugin import configuration, naming, shared_fixtures, unmarked
 from cuemark.plugin.failing import fail, insist
 from cuemark.plugin.interruption import Interruption
 from cuemark.plugin.shared_fixtures import XUNIT, SharedFixture, may_ask_later, upstream
@@ -72,8 +70,7 @@ class Runner:
         self._together: Together | None = None
         self._interruption = Interruption(self._unreported_miss)
         config.add_cleanup(self._interruption.close)
-        if len(started) == 1:  # not inside another pytest run
-            config.add_cleanup(hooks.uninstall)
+        unmarked.watch(config, config.option)
 
     def _test_id(self) -> str:
         return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
@@ -81,8 +78,13 @@ class Runner:
     def _report(self, session: Session, owner: str = "", *, is_waiting: bool = False) -> None:
         if not is_waiting:
             self.summary.add(session.path, session.outcome)
+        session.on_miss = partial(self._note_late_miss, session.misses, len(session.misses))
         for listener in self.on_finish:
             listener(owner or self._test_id(), session)
+
+    def _note_late_miss(self, misses: list[CassetteMiss], earlier: int) -> None:
+        if len(misses) == earlier + 1:
+            self.summary.notes.append(str(misses[-1]))
 
     def begin(self, item: pytest.Item) -> None:
         self._test = _Test(item)

@@ -16,12 +16,13 @@ from urllib.parse import urljoin, urlsplit
 import httpx2
 
 from cuemark.clock import realtime
-from cuemark.engine.decisions import Pass, Play, Record, RecordThenPlay
+from cuemark.engine.decisions import ANY_PORT, Caller, Pass, Play, Record, RecordThenPlay
 from cuemark.engine.player import Broken, Player
 from cuemark.engine.read_ahead import AsyncReadAhead
 from cuemark.engine.recorder import Recorder
 from cuemark.engine.session import Session
 from cuemark.errors import CassetteMiss
+from cuemark.intercept.flow import decide_async
 from cuemark.intercept.httpx_ import classify
 from cuemark.providers.endpoints import resolve
 from cuemark.proxy import access
@@ -105,7 +106,7 @@ class Relay:
             child.error(400, "miss", f"CassetteMiss: {miss}")
 
     async def _serve(self, request: Request, child: Connection) -> None:
-        decision = self._session.decide(request)
+        decision = await decide_async(self._session, request, Caller(serves=ANY_PORT))
         endpoint = resolve(request.url, self._session.options.providers)
         did = {Play: "replayed", Pass: "passing"}.get(type(decision), "recording")
         self._log(did, f"{request.method} {endpoint.provider} {endpoint.path}")

@@ -87,7 +87,7 @@ class CassetteServer:
         self._relay.access.allow(origin)
 
     def __enter__(self) -> Self:
-        self._session.own_ports.add(self.port)
+        self._session.own_servers.ports.add(self.port)
         self._loop, self._stopping = asyncio.SelectorEventLoop(), asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="cuemark-proxy", daemon=True)
         self._thread.start()  # the socket listens already, so there is nothing to wait for
@@ -96,7 +96,7 @@ class CassetteServer:
     def __exit__(self, *exception: object) -> None:
         self._loop.call_soon_threadsafe(self._stopping.set)
         self._thread.join()
-        self._session.own_ports.discard(self.port)
+        self._session.own_servers.ports.discard(self.port)
 
     def _run(self) -> None:
         ownership.sending.set(True)  # all that this thread sends has been decided on

@@ -97,7 +97,7 @@ class Context:
     format: int = 2  # the format version whose rules scrubbed and keyed it
     sender: str = ""  # the thread, job or task; empty for the test itself
     delay_ms: float = 0  # from `recorded_at` to the request, where that is a stopped clock's moment
-    via: str = ""  # the key of the request to the app's own server that led to this call
+    via: str = ""  # the route of the request to the app's own server that led to this call
     credentials: tuple[str, ...] | None = None  # the variables that held them; None if unknown
 
 

@@ -1,0 +1,93 @@
+"""The app's own servers, which run in a replay too. Only their calls to a provider are recorded.
+
+A server is the app's own if it was started in this process while a cassette was open, or if it makes a
+captured call while it answers. Such a call is stored with the route of the request that led to it, by
+which a replay knows the server again whatever its port.
+"""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Sequence
+from dataclasses import replace
+from weakref import WeakValueDictionary
+
+from cuemark.engine import routing
+from cuemark.engine.decisions import ANY_PORT
+from cuemark.engine.saving import Use
+from cuemark.matching.recordings import Recordings
+from cuemark.providers.calls import Call
+from cuemark.providers.endpoints import Endpoint, resolve
+from cuemark.wire.messages import Recording
+
+_listeners: WeakValueDictionary[int, socket.socket] = WeakValueDictionary()  # each goes with its socket
+
+
+def started(listener: socket.socket) -> None:
+    if listener.type == socket.SOCK_STREAM and isinstance(address := listener.getsockname(), tuple):
+        _listeners[address[1]] = listener
+
+
+def _route(call: Call) -> str:
+    return f"{call.request.method} {call.endpoint.path}"
+
+
+class OwnServers:
+    def __init__(self, recordings: Recordings) -> None:
+        self.ports: set[int | None] = set()  # those found so far, and the proxy's
+        self._recordings = recordings
+        self._routes: dict[int | None, str] = {}  # the first that each was asked for
+        self._served: set[Call] = set()  # the calls that servers have made
+        self._stored: list[Recording] | None = None  # empty if none was made through a server
+
+    def _is_provider(self, endpoint: Endpoint) -> bool:
+        """Whether the user says so."""
+        options = self._recordings.options
+        return endpoint.known or routing.chosen(endpoint.host, endpoint.port, options) == "capture"
+
+    def has(self, endpoint: Endpoint) -> bool:
+        if not endpoint.loopback or endpoint.port in self.ports:
+            return endpoint.loopback
+        # A socket that was bound only to find a free port has been closed.
+        listener = _listeners.get(endpoint.port or 80)
+        return listener is not None and listener.fileno() >= 0 and not self._is_provider(endpoint)
+
+    def recognise(self, call: Call) -> bool:
+        """Whether the cassette says that `call` goes to the app's server, and not to a local model."""
+        if self._stored is None:
+            file = self._recordings.file
+            self._stored = file.own() if file and any(context.via for context in file.contexts()) else []
+        if not self._stored or self._is_provider(call.endpoint):
+            return False
+        for recording in self._stored:
+            if (request := recording.request) and (endpoint := resolve(request.url)).loopback:
+                is_direct = not recording.context.via and endpoint.path == call.endpoint.path
+                if is_direct or endpoint.port == call.endpoint.port:
+                    return False
+        if not any(recording.context.via == _route(call) for recording in self._stored):
+            return False
+        self._found(call)
+        return True
+
+    def _found(self, call: Call) -> None:
+        self.ports.add(call.endpoint.port)
+        self._routes[call.endpoint.port] = self._routes[ANY_PORT] = _route(call)
+
+    def adopt(self, call: Call, port: int, uses: Sequence[Use]) -> list[Use]:
+        """`call` is made by the server on `port`. Returns the uses that turn out to be calls to that."""
+        sent: list[Use] = []
+        for use in reversed(uses if port not in self.ports else []):
+            to = use.call.endpoint
+            is_waiting = use.recorder and use.call.response.end_ms is None and use.call not in self._served
+            if is_waiting and to.loopback and port in (to.port, ANY_PORT) and to.port != call.endpoint.port:
+                if not self._is_provider(to):
+                    sent = [
+                        one
+                        for one in uses
+                        if one.call.endpoint.loopback and one.call.endpoint.port == to.port
+                    ]
+                    self._found(sent[0].call)
+                break
+        call.context = replace(call.context, via=self._routes.get(port, ""))
+        self._served.add(call)
+        return sent

@@ -1,0 +1,67 @@
+"""Calls that no cassette is open for. In a replay run, one to a remote model is refused."""
+
+from __future__ import annotations
+
+import socket
+from types import ModuleType
+from typing import Any
+
+from cuemark.config.options import Options
+from cuemark.engine import routing
+from cuemark.engine.decisions import Caller, Pass
+from cuemark.errors import CassetteMiss
+from cuemark.patching import Patches
+from cuemark.providers.endpoints import resolve
+from cuemark.providers.llm_calls import is_llm_call
+from cuemark.wire import text
+from cuemark.wire.messages import Request
+
+_SOCKET = socket.socket
+_in_vcrpy: set[int] = set()  # its open cassettes
+
+
+class Outside:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.is_allowed = False
+        self.misses: list[CassetteMiss] = []
+
+    def needs_body(self, request: Request) -> bool:
+        return False
+
+    def decide(self, request: Request, caller: Caller, *, is_retry: bool = False) -> Pass:
+        __tracebackhide__ = True
+        if self.is_allowed or _in_vcrpy or socket.socket is not _SOCKET:  # as under httpretty
+            return Pass()
+        endpoint = resolve(request.url, self.options.providers)
+        if (
+            endpoint.loopback
+            or routing.role(request, endpoint, request.json, self.options) != "capture"
+            or not is_llm_call(request, endpoint, request.json)
+        ):
+            return Pass()
+        miss = CassetteMiss(
+            f"A call to a model at {text.one_line(endpoint.host)} was made outside any cassette, and a "
+            "replay run never goes live.\n"
+            "To record it, make it in a test that has @pytest.mark.cassette, or in a fixture of one.\n"
+            'To let it through, mark the test @pytest.mark.live, or set unmarked = "live" in [tool.cuemark].'
+        )
+        self.misses.append(miss)
+        raise miss
+
+
+def _enter(enter: Any, block: object, args: Any, kwargs: Any) -> Any:
+    cassette = enter(*args, **kwargs)
+    _in_vcrpy.add(id(block))
+    return cassette
+
+
+def _exit(leave: Any, block: object, args: Any, kwargs: Any) -> Any:
+    _in_vcrpy.discard(id(block))
+    return leave(*args, **kwargs)
+
+
+def install_vcrpy(module: ModuleType, patches: Patches) -> None:
+    """vcrpy answers some calls below our patches, and sends others on when it is told to record."""
+    patches.wrap(module.CassetteContextDecorator, "__enter__", _enter)
+    patches.wrap(module.CassetteContextDecorator, "__exit__", _exit)
