@@ -22,7 +22,8 @@ def run(pytester, server, monkeypatch):
             try: ask()
             except BaseException: pass
         def by_hand():
-            http.client.HTTPConnection("127.1", {server.server_port}).request("POST", "/v1/responses", b"{{}}")
+            connection = http.client.HTTPConnection("127.1", {server.server_port})
+            connection.request("POST", "/v1/responses", b"{{}}")
         """
     )
 

@@ -68,16 +68,20 @@ def _put(put: Any, queue: object, args: Any, kwargs: Any) -> Any:
     return put(*args, **kwargs)
 
 
+def _may_take_on(own: Work | None, work: Work) -> bool:
+    if own is None:
+        return threading.current_thread() is not threading.main_thread()
+    is_free = own.session is None or own.session is work.session or not own.session.is_open
+    return is_free and own.caller is not THE_TEST
+
+
 def _get(get: Any, queue: object, args: Any, kwargs: Any) -> Any:
     item, by_item = get(*args, **kwargs), vars(queue).get(_ITEMS, {})
     if waiting := by_item.get(id(item)):
         work, own = waiting.pop(0), ownership.work()
         if not waiting:
             del by_item[id(item)]
-        is_worker = (
-            own.caller is not THE_TEST if own else threading.current_thread() is not threading.main_thread()
-        )
-        if is_worker:
+        if _may_take_on(own, work):
             if own:
                 own.rest()
             ownership.become(work)
@@ -112,8 +116,8 @@ def install_thread_pool(module: ModuleType, patches: Patches) -> None:
 
 
 def install_queue(module: ModuleType, patches: Patches) -> None:
-    """Every kind of queue overrides these two, which are called under its lock."""
-    for kind in (module.Queue, module.LifoQueue, module.PriorityQueue):
+    """Each kind of queue has its own two. A `LifoQueue` is left out, since it pools connections."""
+    for kind in (module.Queue, module.PriorityQueue):
         patches.wrap(kind, "_put", _put)
         patches.wrap(kind, "_get", _get)
 
