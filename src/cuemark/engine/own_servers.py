@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 
 from cuemark.engine import routing
 from cuemark.engine.decisions import ANY_PORT
-from cuemark.engine.saving import Use
+from cuemark.engine.uses import Use
 from cuemark.matching.recordings import Recordings
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import Endpoint, resolve
