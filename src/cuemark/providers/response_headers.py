@@ -41,7 +41,7 @@ _MIN_ID_LENGTH = 8
 def _needs_encoding(call: Call, is_llm: bool) -> bool:
     """An LLM SDK always decodes, so replay spares it the work."""
     request = call.request
-    if call.replayed:  # imported, from a file whose headers may have been filtered
+    if call.response.end_ms is None:  # imported, from a file whose headers may have been filtered
         return not is_llm and call.response.header("content-encoding") == "gzip"
     return not (is_llm and ("x-stainless-lang" in request.headers or llm_calls.is_from_llm_sdk(request)))
 
