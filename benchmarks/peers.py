@@ -50,10 +50,13 @@ def test_call(number):
 def opener(tool, path):
     if tool == "cuemark":
         import cuemark
+        from cuemark.store import parsed
 
-        return lambda record: (
-            cuemark.use_cassette(path, record="all") if record else cuemark.use_cassette(path)
-        )
+        def cassette(record):
+            parsed.forget()  # the peers parse the file in every round
+            return cuemark.use_cassette(path, record="all") if record else cuemark.use_cassette(path)
+
+        return cassette
     module = __import__({"vcrpy": "vcr"}.get(tool, tool))
     return lambda record: module.use_cassette(
         str(path), record_mode="all" if record else "none", match_on=MATCH[tool]

@@ -18,6 +18,7 @@ import traffic
 from peers import HEADERS, play, timed
 
 import cuemark
+from cuemark.store import parsed
 
 SIZES = {
     "Agent, {} turns": (traffic.agent, 40, 400),
@@ -47,10 +48,12 @@ def one_size(name, work, path, client):
             return timed(run), url
 
     def replay():
+        parsed.forget()
         with cuemark.use_cassette(path):
             play(client, url, work)
 
     def miss():
+        parsed.forget()
         with suppress(cuemark.CassetteMiss), cuemark.use_cassette(path):
             client.post(url, content=work[-1][0].replace(b'"user"', b'"usar"', 1), headers=HEADERS)
 
@@ -113,6 +116,7 @@ LIBRARIES = {
 
 def one_library(run, work, path):
     def within(**options):
+        parsed.forget()
         with cuemark.use_cassette(path, **options):
             run(url, work)
 

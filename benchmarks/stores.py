@@ -14,6 +14,7 @@ from time import perf_counter
 import httpx2
 
 import cuemark
+from cuemark.store import parsed
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 import redis_server
@@ -79,7 +80,8 @@ def time_store(store, size, path, client):
     row(f"{label} get", lambda: store.get(one.key), 200)
     row(f"{label} set", lambda: store.set(one.key, one), 3 if store.kind == "file" else 200)
     row(f"{label} stats", lambda: store.stats, 3)
-    row(f"{label} open a cassette and replay one call", lambda: replay(question(7)), 30)
+    row(f"{label} open a cassette and replay one call", lambda: (parsed.forget(), replay(question(7))), 30)
+    row(f"{label} the same in a later cassette", lambda: replay(question(7)), 30)
     row(f"{label} explain a miss", miss, 3)
     for matcher in ("lexical", "embedding"):
 

@@ -10,12 +10,11 @@ import gc
 
 HUGE_BYTES = 1 << 20
 _COLLECT_AFTER_BYTES = 12 << 20
-_sent_bytes = 0
 
 
-def note_huge_body(size: int) -> None:
-    global _sent_bytes
-    if _sent_bytes >= _COLLECT_AFTER_BYTES and gc.isenabled():
-        _sent_bytes = 0
-        gc.collect()
-    _sent_bytes += size
+def collect_if_due(sent_bytes: int) -> int:
+    """`sent_bytes` is of one cassette's huge bodies since the last collection. Returns what is left."""
+    if sent_bytes < _COLLECT_AFTER_BYTES or not gc.isenabled():
+        return sent_bytes
+    gc.collect()
+    return 0

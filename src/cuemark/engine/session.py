@@ -117,6 +117,7 @@ class Session(CallLog):
         self._order: Order | None = None
         self.own_servers = OwnServers(self._recordings)
         self._process = os.getpid()
+        self._huge_bytes = 0
         self._scale = _SCALES.get(options.replay, 1 / options.ff_divisor)
         self._time_and_faults: TimeAndFaults | None = None
         if options.replay == "virtual" or options.clock == "recorded":
@@ -190,7 +191,7 @@ class Session(CallLog):
         if self.own_servers.has(endpoint):
             return Pass()
         if (size := len(request.body)) >= garbage.HUGE_BYTES:
-            garbage.note_huge_body(size)
+            self._huge_bytes = garbage.collect_if_due(self._huge_bytes) + size
         steady = uploads.steady(request)
         document = jsonio.parse(steady.body)
         role = routing.role(request, endpoint, document, options)

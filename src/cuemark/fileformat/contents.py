@@ -158,7 +158,7 @@ class StoredCalls:
     def _rows_in(self, data: bytes, earlier: bytes) -> list[Row]:
         start = document.appended_at(data, earlier)
         rows, known = (self.rows.copy(), {}) if start else ([], {row.text: row for row in self.rows})
-        for text in document.split(data, start):
+        for text in map(bytes, document.split(data, start)):
             rows.append(known.pop(text) if text in known else Row.read(document.parse_call(text), text))
         return rows
 

@@ -25,6 +25,7 @@ _FIRST_LINE = b'{"cuemark": %d, "calls": ['
 _END = b"\n]}\n"
 # Only a call's own braces stand at the start of a line.
 _BETWEEN_CALLS = b"\n},\n{\n"
+_LONG_LINE = 16 << 10
 _CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.M)
 _TOO_DEEP = re.compile("Recursion limit|depth (limit )?exceeded")  # orjson has no types for these errors
 _REMEDY = " Restore it from version control, or delete it and record again."
@@ -98,16 +99,25 @@ def _is_call(entry: Any) -> bool:
     )
 
 
-def split(data: bytes, start: int = 0) -> Iterator[bytes]:
+def _end_of_call(data: bytes, at: int) -> int:
+    """It leaps over a long line, such as an image, since one byte is far quicker to find than several."""
+    while at >= 0:
+        if (found := data.find(_BETWEEN_CALLS, at, at + _LONG_LINE + len(_BETWEEN_CALLS))) >= 0:
+            return found
+        at = data.find(b"\n", at + _LONG_LINE)
+    return -1
+
+
+def split(data: bytes, start: int = 0) -> Iterator[memoryview]:
     """The text of each call from the one at `start` on. Raises ValueError unless `join` laid it out."""
     head = _FIRST_LINE % VERSION + b"\n"
     if not data.startswith(head) or not data.endswith(_END):
         raise ValueError("another layout")
-    start = start or len(head)
-    while (found := data.find(_BETWEEN_CALLS, start)) >= 0:
-        yield data[start : found + len(b"\n}")]
+    view, start = memoryview(data), start or len(head)
+    while (found := _end_of_call(data, start)) >= 0:
+        yield view[start : found + len(b"\n}")]
         start = found + len(b"\n},\n")
-    yield data[start : -len(_END)]
+    yield view[start : -len(_END)]
 
 
 def appended_at(data: bytes, earlier: bytes) -> int:
@@ -118,7 +128,7 @@ def appended_at(data: bytes, earlier: bytes) -> int:
     return 0
 
 
-def parse_call(text: bytes) -> Entry:
+def parse_call(text: bytes | memoryview) -> Entry:
     """One of the texts that `split` gives. Raises ValueError if it is not a call."""
     entry: Entry = orjson.loads(text)
     if not _is_call(entry):

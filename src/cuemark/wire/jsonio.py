@@ -41,7 +41,7 @@ def _float(text: str) -> float:
 
 def _is_mostly_long_strings(data: bytes) -> bool:
     """Such as images. orjson reserves twelve times their size, and reads them no faster."""
-    return len(data) > _LARGE_BYTES and data.count(b",") < len(data) // 1000
+    return len(data) > _LARGE_BYTES and (sample := data[::251]).count(b",") < len(sample) // 1000
 
 
 def _cut(data: bytes) -> bytes:
