@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import os
 from bisect import bisect_left
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from cuemark.clock import real
 from cuemark.errors import CassetteError
@@ -139,7 +139,7 @@ class CassetteFile(BothTiers):
         return list(map(self._calls.context, self._own()))
 
     def all_contexts(self) -> list[Context]:
-        return list(map(self._calls.context, range(len(self._calls.entries))))
+        return list(map(self._calls.context, range(len(self._calls.rows))))
 
     def _own(self) -> Sequence[int]:
         unlisted = self._of_test("")
@@ -170,6 +170,11 @@ class CassetteFile(BothTiers):
         `name` stands for the function and for all that its result depends on.
         """
         return self._calls.derived(name, derive)
+
+    def labels(self, name: Hashable, label_at: Callable[[int], T | None]) -> Collection[T]:
+        """The different labels of the calls. A later test labels only calls that were added since."""
+        groups = self._calls.groups(name, lambda index: {label_at(index)} - {None})
+        return cast(Collection[T], groups.keys())
 
     def rekey(self, name: Hashable, key_at: Callable[[int], str | None]) -> None:
         """Find calls also by the key for each position. The file does not change. `name` is as above."""
