@@ -101,6 +101,21 @@ def test_tests_with_the_same_rules_key_a_file_once_and_other_rules_key_it_anew(s
         send(server.chat_url, chat("order 14"))
 
 
+def test_recording_one_test_again_costs_the_same_whatever_the_file_holds(path):
+    def again(name):
+        file = CassetteFile(path, test=name)
+        file.save([call(f"k{name}", answer="new")], file.own())
+
+    def cost(count):
+        path.write_bytes(render(Row.of(call(f"k{n}", answer=LARGE[:999]), [str(n)]) for n in range(count)))
+        again("0")
+        again("1")
+        return function_calls(lambda: again("7"))
+
+    assert cost(300) < 1.2 * cost(30)
+    assert held(read_afresh(path)[6:8]) == held([call("k6", answer=LARGE[:999]), call("k7", answer="new")])
+
+
 @pytest.mark.parametrize("size", [1, 80], ids=["small", "large"])
 @pytest.mark.parametrize("age_s", [0, 0.15], ids=["at once", "later"])
 def test_a_change_that_keeps_the_size_and_the_time_is_seen(path, size, age_s):
@@ -170,4 +185,8 @@ def test_after_any_changes_here_or_elsewhere_the_file_has_what_was_put_in(tmp_pa
             expected.pop(key, None)
             CassetteFile(target).delete(key)
         target.replace(path)
+        found = {name: CassetteFile(path).get(name) for name in "abcde"}
+        assert {name: one.request for name, one in found.items() if one} == {
+            name: one.request for name, one in expected.items() if name != "pad"
+        }
         assert held(CassetteFile(path).recordings()) == held(read_afresh(path)) == held(expected.values())

@@ -6,7 +6,7 @@ A change makes a new `StoredCalls`, which takes over the rows that stay. So the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -16,11 +16,11 @@ from typing import Any, TypeVar
 from cuemark.errors import CassetteError
 from cuemark.fileformat import document
 from cuemark.fileformat.call import MALFORMED, Entry, context_of, decode, encode
+from cuemark.fileformat.groups import Grouping, Groups
 from cuemark.fileformat.requests import Requests, StoredRequest
 from cuemark.wire.messages import Context, Recording
 
 T = TypeVar("T")
-Groups = Mapping[Hashable, Sequence[int]]
 
 # orjson reserves twelve times the size of its input, so a larger file is parsed call by call.
 _MAX_PARSED_AT_ONCE = 1 << 20
@@ -91,9 +91,9 @@ class StoredCalls:
             earlier._requests if earlier else Requests(path, [row.request for row in self.rows])
         )
         self._derived: dict[Hashable, list[Any]] = {}
-        self._groups: dict[Hashable, tuple[int, Groups]] = {}  # each with how many rows it covers
+        self._groupings: dict[Hashable, Grouping] = earlier._groupings.copy() if earlier else {}
         if earlier and self.rows[: len(earlier.rows)] == earlier.rows:
-            self._derived, self._groups = earlier._derived.copy(), earlier._groups.copy()
+            self._derived = earlier._derived.copy()
 
     @cached_property
     def entries(self) -> list[Entry]:
@@ -132,19 +132,13 @@ class StoredCalls:
             _remember(self._derived, name, values)
         return values
 
-    def groups(self, name: Hashable, labels: Callable[[int], Iterable[Hashable]]) -> Groups:
+    def groups(self, name: Hashable, labels: Callable[[int], Collection[Hashable]]) -> Groups:
         """The positions of the calls that have each label, in order."""
-        covered, groups = self._groups.get(name, (0, {}))
-        if covered < len(self.rows):
-            added: dict[Hashable, list[int]] = {}
-            for index in range(covered, len(self.rows)):
-                for label in labels(index):
-                    added.setdefault(label, []).append(index)
-            for label in added.keys() & groups.keys():
-                added[label][:0] = groups[label]
-            groups = {**groups, **added}
-            _remember(self._groups, name, (len(self.rows), groups))
-        return groups
+        grouping = self._groupings.get(name)
+        if grouping is None or grouping.items is not self.rows:
+            made = grouping.updated(self.rows, labels) if grouping else Grouping.of(self.rows, labels)
+            grouping = _remember(self._groupings, name, made)
+        return grouping.groups
 
     def changed_to(self, data: bytes | None) -> StoredCalls:
         """The calls after somebody else has changed the file. Only the new ones are parsed."""

@@ -32,6 +32,10 @@ class StoredRequest:
             return encode_request(self.new)
         return (self.part or {}) | ({"json": self.expanded.body} if self.expanded else {})
 
+    def says(self, other: StoredRequest) -> bool:
+        """Whether both are the same request, with names in the same order."""
+        return jsonio.dump(self.whole()) == jsonio.dump(other.whole())
+
 
 class Requests:
     """The caller holds `lock` for all but `decoded`."""

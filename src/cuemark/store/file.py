@@ -11,12 +11,14 @@ import os
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar, cast
 
 from cuemark.clock import real
 from cuemark.errors import CassetteError
-from cuemark.fileformat.contents import Groups, Row, StoredCalls
+from cuemark.fileformat.contents import Row, StoredCalls
+from cuemark.fileformat.groups import Groups
 from cuemark.store import disk, parsed
 from cuemark.store.base import Stats, parse_slot
 from cuemark.store.values import BothTiers, Value, limit, storable
@@ -31,6 +33,16 @@ class _Edit:
 
     replaced: dict[int, Row | None] = field(default_factory=dict)  # None deletes
     inserted: dict[int, list[Row]] = field(default_factory=dict)  # before this position
+
+    def reuse_requests(self, rows: list[Row]) -> None:
+        """A call that is recorded again keeps its stored request, so those that refer to it need no check."""
+        gone: dict[str, list[Row]] = {}
+        for at in sorted(self.replaced, reverse=True):
+            if self.replaced[at] is None:
+                gone.setdefault(rows[at].entry["key"], []).append(rows[at])
+        for row in chain.from_iterable(self.inserted.values()):
+            if (same := gone.get(row.entry["key"])) and (old := same.pop().request).says(row.request):
+                row.request = old
 
     def applied(self, rows: list[Row]) -> list[Row]:
         result, start = [], 0
@@ -225,6 +237,7 @@ class CassetteFile(BothTiers):
         if leading:
             following.setdefault(found[0] if found else len(rows), []).extend(leading)
         edit.inserted = {at: [Row.of(one, tests) for one in new] for at, new in following.items()}
+        edit.reuse_requests(rows)
         return edit
 
     def _change(self, plan: Callable[[], _Edit]) -> None:
