@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import os
 from collections import OrderedDict, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import count, takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from cuemark.clock import real
 from cuemark.config.options import Options
@@ -26,6 +26,8 @@ from cuemark.wire.messages import Recording
 
 if TYPE_CHECKING:
     from cuemark.store.journal import Journal
+
+T = TypeVar("T")
 
 _MAX_SAMPLE = 500
 
@@ -76,6 +78,7 @@ class Recordings:
         self._unused: dict[str, _Unused] = {}  # only for keys whose answers are taken out of order
         self.file: CassetteFile | None = None
         self._candidates: dict[int, list[Candidate]] = {}
+        self._labels: dict[Hashable, Collection[Any]] = {}
         self._is_rekeyed = False
         plain, streams = options.store or (None, None)
         self._plain = self._open(plain)
@@ -147,6 +150,15 @@ class Recordings:
                 found = list(map(self._candidate, held))
             self._candidates[id(store)] = list(filter(None, found))
         return self._candidates[id(store)]
+
+    def labels(self, store: Store, label_of: Callable[[Candidate], T | None]) -> Collection[T]:
+        """The different labels of the candidates. Tests that share a file label each call once."""
+        if self.file and store.cache is self.file:
+            found, name = self._of_file(self.file), (label_of, self.keying.rules)
+            return self.file.labels(name, lambda at: label_of(one) if (one := found[at]) else None)
+        if (name := (label_of, id(store))) not in self._labels:
+            self._labels[name] = dict.fromkeys(filter(None, map(label_of, self.candidates(store))))
+        return self._labels[name]
 
     def _candidate(self, recording: Recording) -> Candidate | None:
         keyed = self.keying.stored(recording)
