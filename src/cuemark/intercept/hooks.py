@@ -42,6 +42,7 @@ _TARGETS = (
     _Target("urllib3", "urllib3_.install", (1, 26)),
     _Target("urllib.request", "urllib_.install"),
     _Target("aiohttp", "aiohttp_.install", (3, 9)),
+    _Target("botocore.handlers", "botocore_.install"),
     _Target("socket", "guard.install_socket"),
     _Target("asyncio.proactor_events", "guard.install_proactor"),
     _Target("ssl", "guard.install_ssl"),

@@ -56,15 +56,45 @@ def _children(value: Any, step: str | int) -> Iterator[Any]:
         yield from (i for i in range(len(value)) if step in ("*", i, i - len(value)))
 
 
+def _header_name(rule: str) -> str:
+    name = rule.partition(":")[2].strip().lower()
+    if not re.fullmatch(r"[\w.-]+", name):
+        raise ValueError(f"{rule!r} does not name a header, as 'header:x-run-id' does.")
+    return name
+
+
+def _remove(value: Any, steps: Sequence[str | int], found: list[str]) -> None:
+    """Take out what is at a path, so that it is the same as in a request that never had it.
+
+    An object that this leaves empty goes too. An item of a list is blanked, and so keeps its place.
+    """
+    step, *rest = steps
+    children = list(_children(value, step))
+    if not children and "*" not in steps:
+        found.append("")  # so that the values of both sides stay in step
+    for child in children:
+        if rest:
+            _remove(value[child], rest, found)
+        else:
+            found.append(value[child] if isinstance(value[child], str) else "")
+        if isinstance(value, list):
+            value[child] = value[child] if rest else _BLANK
+        elif not rest or value[child] in ({}, None):
+            del value[child]
+
+
 class Volatile:
-    """A set of rules: "uuid", "datetime", JSON paths (from `$`) and regular expressions."""
+    """A set of rules: "uuid", "datetime", "header:<name>", JSON paths (from `$`) and regular expressions."""
 
     def __init__(self, rules: Iterable[Any]) -> None:
         self.rules = tuple(rules)
         self._paths: list[list[str | int]] = []
         self._patterns: list[re.Pattern[str]] = []
+        self._headers: list[str] = []
         for rule in self.rules:
-            if isinstance(rule, str) and rule.startswith("$"):
+            if isinstance(rule, str) and rule.lower().startswith("header:"):
+                self._headers.append(_header_name(rule))
+            elif isinstance(rule, str) and rule.startswith("$"):
                 self._paths.append(_steps(rule))
             elif isinstance(rule, str) and rule.isalpha() and rule not in NAMED:
                 hint = did_you_mean(rule.lower(), NAMED)
@@ -109,8 +139,16 @@ class Volatile:
         return known[0]
 
     def mask(self, request: Request) -> tuple[Request, list[str]]:
-        """`request` with its volatile parts blanked, and the text that stood there."""
-        found: list[str] = []
+        """`request` without its volatile parts, and the text that stood there."""
+        found = [request.headers.get(name, "") for name in self._headers]
+        headers = {name: value for name, value in request.headers.items() if name not in self._headers}
+        document = jsonio.parse(request.body)
+        for steps in self._paths:
+            _remove(document, steps, found)
+        return self._mask_patterns(replace(request, headers=headers), document, found), found
+
+    def mask_for_version_1(self, request: Request) -> Request:
+        """Format version 1 blanked the value at a path, and left headers alone."""
         document = jsonio.parse(request.body)
         for *route, final in self._paths:
             parents = [document]
@@ -118,14 +156,16 @@ class Volatile:
                 parents = [parent[child] for parent in parents for child in _children(parent, step)]
             for parent in parents:
                 for child in _children(parent, final):
-                    found.append(parent[child] if isinstance(parent[child], str) else "")
                     parent[child] = _BLANK
+        return self._mask_patterns(request, document, [])
+
+    def _mask_patterns(self, request: Request, document: Any, found: list[str]) -> Request:
         if document is None:
             text = self._mask_text(request.body.decode(errors="surrogateescape"), found)
             body = text.encode(errors="surrogateescape")
         else:
             body = jsonio.dump(self._mask_strings(document, found) if self._patterns else document)
-        return replace(request, url=self._mask_url(request.url, found), body=body), found
+        return replace(request, url=self._mask_url(request.url, found), body=body)
 
     def _mask_url(self, url: str, found: list[str]) -> str:
         """Mask the path and the query, but not a model's name or an API's version."""
@@ -155,7 +195,7 @@ def echo(response: Response, recorded: Sequence[str], sent: Sequence[str]) -> Re
     new = {
         old: now
         for old, now in pairs
-        if old != now and len(old) >= _MIN_ECHO and successors[old] == 1 and _PLAIN.fullmatch(now)
+        if old != now and len(old) >= _MIN_ECHO and successors[old] == 1 and now and _PLAIN.fullmatch(now)
     }
     if not new:
         return response

@@ -18,13 +18,14 @@ from cuemark.matching.sources import Query
 from cuemark.providers import keys
 from cuemark.store.base import kind_of
 from cuemark.wire import jsonio, text
-from cuemark.wire.diff import Difference, differences
+from cuemark.wire.diff import ABSENT, Difference, differences
 from cuemark.wire.messages import Request
 
 _SHOWN = 4
 _MAX_WORDS = 20_000
 _MAX_NEIGHBOURS = 2000
 _MAX_NEIGHBOUR_BYTES = 100_000_000
+_HEADER = ("headers.", "headers[")
 _ID = re.compile(r"(?<![0-9a-zA-Z])(?=[a-f]*\d)[0-9a-f]{8,64}(?![0-9a-zA-Z])")
 
 
@@ -92,6 +93,13 @@ def _covers(rule: Volatile, difference: Difference | None) -> bool:
     return bool(rule.mask(Request("POST", "", {}, around))[1])
 
 
+def _header_rules(recorded: Keyed, sent: Keyed, options: Options) -> list[str]:
+    before, after = (
+        keys.keyed_headers(one.endpoint, one.masked.headers, options.key_headers) for one in (recorded, sent)
+    )
+    return [f"header:{name}" for name in sorted(before | after) if before.get(name) != after.get(name)]
+
+
 def _matching_rule(
     sent: Keyed, near: Sequence[Keyed], found: Sequence[Difference], recordings: Recordings
 ) -> str:
@@ -100,11 +108,16 @@ def _matching_rule(
     if texts := [d for d in found if isinstance(d.before, str) and isinstance(d.after, str)]:
         ids = {match for d in texts for match in set(_ID.findall(d.after)) - set(_ID.findall(d.before))}
         attempts += [sorted({f"[0-9a-f]{{{len(match)}}}" for match in ids})] if ids else []
-    if all(
-        re.fullmatch(r"(?=.*\d)\S{6,}", str(d.after)) and d.path != "model" and "(" not in d.path
-        for d in found
+    in_body = [d for d in found if not d.path.startswith(_HEADER)]
+    if in_body and all(
+        re.fullmatch(r"(?=.*\d)\S{6,}", str(d.before if d.after is ABSENT else d.after))
+        and d.path != "model"
+        and "(" not in d.path
+        for d in in_body
     ):
-        attempts.append([f"$.{d.path}" for d in found])
+        attempts.append([f"$.{d.path}" for d in in_body])
+    if for_headers := _header_rules(near[0], sent, options):
+        attempts = [for_headers + rules for rules in ([], *attempts)]
     firsts = [next(changes(other, sent, options), None) for other in near]
     for rules in attempts:
         try:
@@ -113,13 +126,16 @@ def _matching_rule(
             continue
         # Masking a whole request is slow, so first see if the rule covers even one difference.
         hopeful = [
-            k for k, first in zip(near, firsts, strict=True) if rules[0][0] == "$" or _covers(rule, first)
+            k
+            for k, first in zip(near, firsts, strict=True)
+            if for_headers or rules[0][0] == "$" or _covers(rule, first)
         ]
         masked = (
             recordings.keying.keyed(k.request, k.endpoint, k.tenant, rule).key for k in (sent, *hopeful)
         )
         if hopeful and next(masked) in masked:
-            return f"If that changes on each run, it would match with volatile={rules!r}."
+            reason = "does not change the answer" if for_headers else "changes on each run"
+            return f"If that {reason}, it would match with volatile={rules!r}."
     return ""
 
 

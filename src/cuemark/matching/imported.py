@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 
 from cuemark.matching.recordings import Candidate
 from cuemark.matching.sources import Found, Query
-from cuemark.providers import keys
+from cuemark.matching.version_1 import for_version_1
+from cuemark.providers import bad_logins, keys
 from cuemark.wire import jsonio
 
 UNKNOWN = "cuemark-unknown"
@@ -24,6 +25,7 @@ ORDER = "property-order"
 class _Loss:
     kept_headers: frozenset[str] | None  # None if all were kept
     is_sorted: bool
+    is_version_1: bool
 
 
 class Imported:
@@ -33,7 +35,9 @@ class Imported:
         for one in candidates:
             if one.recording.request and (unknown := one.recording.request.headers.get(UNKNOWN)):
                 kept = frozenset(one.keyed.masked.headers) if HEADERS in unknown else None
-                found.setdefault(_Loss(kept, ORDER in unknown), set()).add(one.keyed.key)
+                found.setdefault(_Loss(kept, ORDER in unknown, one.recording.context.format == 1), set()).add(
+                    one.keyed.key
+                )
         return found
 
     _keys: dict[_Loss, set[str]] | None = None
@@ -45,12 +49,27 @@ class Imported:
         if self._keys is None:
             self._keys = self._keys_by_loss(recordings.candidates(recordings.store_for(sent.key)))
         for loss, held in self._keys.items():
-            request, document = sent.masked, sent.masked.json
+            request = (for_version_1(sent) if loss.is_version_1 else sent).masked
+            document = request.json
             if (kept := loss.kept_headers) is not None:
                 request = replace(request, headers={n: v for n, v in request.headers.items() if n in kept})
             if loss.is_sorted:
                 document = jsonio.parse(jsonio.dump(document, sort=True))
             key = keys.key_of(request, document, sent.endpoint, sent.tenant, recordings.options.key_headers)
             if key in held:
-                return query.take(recordings.due(key), key, sent)
+                return query.take(query.due(key), key, sent)
         return None
+
+
+def refused(query: Query) -> Found | None:
+    """A source. An import does not say that its credential was bad, but a refusal does."""
+    recordings, sent = query.recordings, query.keyed
+    if bad_logins.HEADER not in sent.request.headers:
+        return None
+    headers = {name: value for name, value in sent.request.headers.items() if name != bad_logins.HEADER}
+    request = replace(sent.request, headers=headers)
+    key = recordings.keying.keyed(request, sent.endpoint, sent.tenant, recordings.options.volatile).key
+    recording = query.due(key)
+    return (
+        query.take(recording, key, sent) if recording and bad_logins.is_refusal(recording.response) else None
+    )

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from cuemark.config.options import Options
+from cuemark.config.run import current
+from cuemark.masking import folders
 from cuemark.masking.volatile import Volatile
 from cuemark.matching.call_secrets import CallSecrets, hidden_tenant
-from cuemark.providers import keys, llm_calls, response_headers
+from cuemark.providers import aws_tokens, bad_logins, keys, llm_calls, response_headers, version_1
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import Endpoint, resolve
 from cuemark.wire import jsonio, uploads
@@ -30,6 +33,8 @@ class Keyed:
     key: str
     masked: Request  # without its volatile parts too
     volatile_values: Sequence[str]
+    key_headers: tuple[str, ...]
+    folders: folders.Paths  # those that it names
 
 
 class Keying:
@@ -38,40 +43,76 @@ class Keying:
     def __init__(self, options: Options, calls: Sequence[Call] = ()) -> None:
         self._options = options
         self.secrets = CallSecrets(options, calls)
+        self.root = current().root or os.getcwd()
+        self.paths: dict[str, str] = {}  # the folders that this run's requests have named, by label
+        self._folders = folders.of_this_run(self.root)
+        self._continued: dict[str, str] = {}
 
     @cached_property
     def rules(self) -> Hashable:
         """All that `stored` depends on besides the recording. Equal rules share its results."""
         options = self._options
         volatile = options.volatile.rules if options.volatile else ()
-        rules = options.providers, options.key_headers, options.redact, volatile
+        rules = options.providers, options.key_headers, options.redact, volatile, self._folders
         try:
             hash(rules)
         except TypeError:  # a user's `redact` function may be any object
             return object()
         return rules
 
-    def keyed(self, request: Request, endpoint: Endpoint, tenant: str, volatile: Volatile | None) -> Keyed:
+    def keyed(
+        self,
+        request: Request,
+        endpoint: Endpoint,
+        tenant: str,
+        volatile: Volatile | None,
+        known: folders.Folders | None = None,
+    ) -> Keyed:
         masked, values = volatile.mask(request) if volatile else (request, [])
+        known = known or self._folders
+        if note := request.headers.get(folders.HEADER):
+            known = known.including(folders.noted(note))
+        body, paths = known.mask(masked.body)
+        masked = replace(masked, body=body) if paths else masked
         where = endpoint if masked.url == request.url else replace(endpoint, plain=resolve(masked.url).plain)
         key = keys.key_of(masked, jsonio.parse(masked.body), where, tenant, self._options.key_headers)
-        return Keyed(request, where, tenant, key, masked, values)
+        return Keyed(request, where, tenant, key, masked, values, self._options.key_headers, paths)
+
+    def as_sent(self, call: Call, request: Request, document: object) -> tuple[str, Keyed | None]:
+        """The key of a request that has no secret in what counts, and all else if rules masked it."""
+        options, endpoint = self._options, call.endpoint
+        if request.url != call.request.url:
+            endpoint = resolve(request.url, options.providers)
+        if options.volatile:
+            keyed = self.keyed(request, endpoint, call.tenant, options.volatile)
+            self.paths |= keyed.folders
+            return keyed.key, keyed
+        body, paths = self._folders.mask(request.body)
+        if paths:
+            self.paths |= paths
+            request, document = replace(request, body=body), jsonio.parse(body)
+        return keys.key_of(request, document, endpoint, call.tenant, options.key_headers), None
 
     def _scrubbed(self, request: Request, endpoint: Endpoint, redactor: Redactor) -> Request:
         clean = redactor.request(uploads.steady(request), llm=llm_calls.has_model_content(request, endpoint))
         kept = keys.keyed_headers(endpoint, clean.headers, (*self._options.key_headers, "content-type"))
+        if note := request.headers.get(folders.HEADER):
+            kept[folders.HEADER] = note
         return replace(clean, headers=kept)
 
     def sent(self, call: Call) -> Keyed:
         """Key a request as the app sent it."""
         request, endpoint, tenant = call.request, call.endpoint, call.tenant
-        redactor = self.secrets.redactor()
-        clean = self._scrubbed(request, endpoint, redactor)
+        redactor, steady = self.secrets.redactor(), aws_tokens.steady(uploads.steady(request))
+        # An imported call's credential may be a filter's work.
+        clean = self._scrubbed(steady if call.replayed else bad_logins.labelled(steady), endpoint, redactor)
         if redactor.is_credential(tenant) or redactor.text(tenant) != tenant:  # named by its API key
             tenant = hidden_tenant(tenant)
         if redactor.held and (volatile := self._options.volatile):
-            clean = redactor.uncounted(clean, volatile.mask(uploads.steady(request))[1])
-        return self._rekeyed(clean, call, tenant)
+            clean = redactor.uncounted(clean, volatile.mask(steady)[1])
+        keyed = self._rekeyed(clean, call, tenant)
+        self.paths |= keyed.folders
+        return keyed
 
     def _rekeyed(self, clean: Request, call: Call, tenant: str) -> Keyed:
         endpoint = call.endpoint
@@ -84,11 +125,34 @@ class Keying:
         if (request := recording.request) is None:
             return None
         endpoint = resolve(request.url, self._options.providers)
-        if recording.provider != resolve(request.url).provider:
+        usual = resolve(request.url)
+        if recording.provider not in (usual.provider, usual.site):  # the host may have been unknown then
             endpoint = endpoint.named(recording.provider)
         if self._options.redact.values or self._options.redact.fields or self._options.redact.functions:
             request = self._scrubbed(request, endpoint, self.secrets.fresh())
         return self.keyed(request, endpoint, recording.tenant, self._options.volatile)
+
+    def continue_from(self, key: str, recording: Recording) -> None:
+        """If a call of format version 1 answered, further answers are filed after it, to keep the order."""
+        if recording.context.format == 1 and recording.key != key:
+            self._continued.setdefault(key, recording.key)
+
+    def _with_folders(self, recording: Recording, keyed: Keyed) -> Recording:
+        request, scrub = recording.request, self.secrets.known.text
+        if request and keyed.folders:
+            note = scrub(folders.note(keyed.folders))
+            request = replace(request, headers={**request.headers, folders.HEADER: note})
+        paths = {
+            label: path for label, path in {**self.paths, **keyed.folders}.items() if scrub(path) == path
+        }
+        return replace(recording, source=request, response=folders.with_note(recording.response, paths))
+
+    def _as_version_1(self, recording: Recording, endpoint: Endpoint) -> Recording:
+        if request := recording.request:
+            more = (*self._options.key_headers, "content-type", folders.HEADER)
+            request = replace(request, headers=version_1.kept_headers(endpoint, request.headers, more))
+        context = replace(recording.context, format=1)
+        return replace(recording, source=request, key=self._continued[recording.key], context=context)
 
     def recordings(self, calls: Sequence[tuple[Call, Keyed]]) -> list[Recording]:
         """Finished live calls as they are stored. A secret seen in any of them is removed from all."""
@@ -105,4 +169,8 @@ class Keying:
                     response, request, keyed.key, call.provider, keyed.tenant, call.recorded_at, call.context
                 )
             )
+            if self.paths:
+                made[-1] = self._with_folders(made[-1], keyed)
+            if keyed.key in self._continued:
+                made[-1] = self._as_version_1(made[-1], keyed.endpoint)
         return made

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from cuemark.matching import sources
-from cuemark.matching.imported import Imported
+from cuemark.matching.elsewhere import with_other_folders
+from cuemark.matching.imported import Imported, refused
 from cuemark.matching.recordings import Recordings
 from cuemark.matching.sources import Found, Query, Source
+from cuemark.matching.version_1 import recorded_by_version_1
 from cuemark.store.base import Kept, Wrapping
 from cuemark.wire.messages import Recording
 
@@ -39,6 +41,7 @@ class Lookup:
         if options.record == "all":
             return [] if self.recordings.since is None else [sources.of_this_run]
         chosen: list[Source] = [sources.as_sent, sources.scrubbed, _hidden_otherwise, Imported()]
+        chosen += [recorded_by_version_1, refused, with_other_folders]
         if options.volatile:
             chosen.append(sources.before_the_rules)
         if options.record == "missing":

@@ -8,11 +8,13 @@ from functools import partial
 from itertools import chain, count, islice, takewhile
 from typing import Literal
 
-from cuemark.masking import markers, volatile
+from cuemark.masking import folders, markers, volatile
+from cuemark.matching import logins
 from cuemark.matching.keying import Keyed
 from cuemark.matching.recordings import Recordings
-from cuemark.providers import keys
+from cuemark.providers import aws_tokens, bad_logins
 from cuemark.providers.calls import Call
+from cuemark.wire import jsonio
 from cuemark.wire.messages import Recording, Request, Response
 
 # "unsaved": the store does not have it under this key yet. "similar": it was made for another request.
@@ -28,10 +30,12 @@ class Found:
 
 
 class Query:
-    """One request on its way through the sources. `steady` is the request without upload boundaries."""
+    """One request on its way through the sources. `steady` has no upload boundary or made-up token."""
 
     def __init__(self, recordings: Recordings, call: Call, steady: Request, document: object) -> None:
-        self.recordings, self.call, self.steady, self.document = recordings, call, steady, document
+        self.recordings, self.call = recordings, call
+        self.steady = bad_logins.labelled(aws_tokens.steady(steady))
+        self.document = document if self.steady.body is steady.body else jsonio.parse(self.steady.body)
         self.found: Found | None = None
         self.expired: Recording | None = None
         self.remarks: list[str] = []  # lines for the message of a miss
@@ -61,7 +65,13 @@ class Query:
         if not recordings.is_fresh(recording):
             self.expired = recording if origin == "store" else self.expired
             return None
+        if origin == "store":
+            if recordings.options.record != "none" and not logins.may_serve(recordings, self.call, recording):
+                return None
+            recordings.keying.continue_from(key, recording)
         response = recording.response
+        if response.headers and response.headers[-1][0] == folders.HEADER:
+            response = folders.echo(response, recordings.keying.paths)
         if keyed and keyed.volatile_values and (stored := recordings.keyed(recording)):
             response = volatile.echo(response, stored.volatile_values, keyed.volatile_values)
         if recordings.keying.secrets.held:
@@ -74,16 +84,12 @@ Source = Callable[[Query], Found | None]
 
 def as_sent(query: Query) -> Found | None:
     """Most requests have no secret in what counts, and so match with no scrubbing."""
-    recordings, call, keyed = query.recordings, query.call, None
-    options = recordings.options
-    if markers.COUNTED in call.endpoint.plain:  # the answer may need that value put back
+    if markers.COUNTED in query.call.endpoint.plain:  # the answer may need that value put back
         return None
-    if options.volatile:
+    recordings = query.recordings
+    if recordings.options.volatile:
         recordings.rekey()
-        keyed = recordings.keying.keyed(query.steady, call.endpoint, call.tenant, options.volatile)
-        key = keyed.key
-    else:
-        key = keys.key_of(query.steady, query.document, call.endpoint, call.tenant, options.key_headers)
+    key, keyed = recordings.keying.as_sent(query.call, query.steady, query.document)
     return query.take(query.due(key), key, keyed)
 
 

@@ -23,6 +23,7 @@ from cuemark.engine.cassette import Cassette, log_of
 from cuemark.engine.session import Kind, Session
 from cuemark.engine.uses import Verdict
 from cuemark.errors import CassetteError, CassetteMiss, OptionError
+from cuemark.masking import folders
 from cuemark.plugin import configuration, naming, shared_fixtures, unmarked
 from cuemark.plugin.failing import fail, insist
 from cuemark.plugin.interruption import Interruption
@@ -59,6 +60,7 @@ class Runner:
         self.summary = Summary()
         self.on_finish: list[Callable[[str, Session], None]] = []  # told the owner of each finished cassette
         self.run = configuration.from_flags(config.option, str(self.root))
+        folders.add_base_temp(config.option.basetemp)
         self.run.test, self.run.on_close = self._test_id, self._report
         self._config = config
         self._test: _Test | None = None

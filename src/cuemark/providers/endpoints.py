@@ -52,7 +52,9 @@ _HOST_FAMILIES = {
     "azure": re.compile(r".+\.(openai|cognitiveservices|services\.ai|models\.ai)\.azure\.com"),
     "bedrock": re.compile(r"bedrock[\w-]*\.[\w-]+\.(amazonaws\.com|api\.aws)"),
     "vertex": re.compile(r"([\w-]+-)?aiplatform(\.[\w.]+)?\.googleapis\.com"),
-    "openai": re.compile(r"\w+\.api\.openai\.com"),
+    "openai": re.compile(r"[\w-]+\.api\.openai\.com"),
+    "anthropic": re.compile(r"aws-external-anthropic\.[\w-]+\.api\.aws|([\w-]+[.-])?claude\.googleapis\.com"),
+    "mistral": re.compile(r"api\.\w+\.mistral\.ai"),
     "cohere": re.compile(r"api\.cohere\.ai"),
     "together": re.compile(r"api\.together\.(xyz|ai)"),
 }

@@ -8,18 +8,22 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
 from cuemark.errors import CassetteError
 from cuemark.masking import markers
+from cuemark.providers import bad_logins, defaults, history
 from cuemark.providers.endpoints import OTHER, Endpoint, resolve
-from cuemark.providers.request_headers import keyed
+from cuemark.providers.request_headers import keyed_headers as keyed_headers
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Request, fold_headers
 
 STREAM = "stream:"
+# Other endpoints that take a model's input. Anywhere else a null may mean "clear this field".
+_MODEL_INPUT = re.compile(r"[/:](embed(dings|Content)?|rerank|count_?[tT]okens|input_tokens|interactions)$")
 _SETTINGS = frozenset({"generationConfig", "inferenceConfig", "options"})
 _SCHEMA = b'"properties":{'
 _MAX_REMEMBERED_BYTES = 256 * 1024
@@ -28,38 +32,42 @@ _MAX_REMEMBERED_BYTES = 256 * 1024
 def is_streamed(endpoint: Endpoint, document: Any) -> bool:
     if endpoint.streamed or not isinstance(document, dict):
         return endpoint.streamed
-    return document.get("stream", endpoint.api.streams_by_default) in (True, "true")
+    asked = document.get("stream")
+    return endpoint.api.streams_by_default if asked is None else asked in (True, "true")
 
 
-def _whole(value: Any) -> Any:
+def whole(value: Any) -> Any:
+    """Python writes 1.0 where JavaScript writes 1."""
     return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value
 
 
 def keyed_body(endpoint: Endpoint, document: Any) -> Any:
-    """The part of a JSON body that counts. `document` is not changed."""
+    """The part of a JSON body that counts. `document` is not changed, and the result must not be."""
     if not isinstance(document, dict):
         return document
     api, body = endpoint.api, {}
+    is_for_model = api is not OTHER or _MODEL_INPUT.search(endpoint.path)
+    usual = defaults.at_the_top(api.name, endpoint.provider)
     for name, value in document.items():
-        if type(value) is float:  # Python writes 1.0 where JavaScript writes 1
-            body[name] = _whole(value)
-        elif name in _SETTINGS and isinstance(value, dict):
-            body[name] = {setting: _whole(item) for setting, item in value.items()}
-        elif name not in api.inert and (name != "stream" or type(value) is not bool):
-            body[name] = value
+        kind = type(value)
+        if name in api.inert or (name == "stream" and kind is bool):
+            continue
+        if kind is float:
+            value = whole(value)
+        elif kind is dict and name in _SETTINGS:
+            value = {setting: whole(item) for setting, item in value.items()}
+        if is_for_model:
+            if kind is list and name in history.LISTS:
+                value = history.keyed(name, value)
+            elif kind is list or kind is dict:
+                value = defaults.trimmed(name, value)
+                if not value and name in defaults.SETTINGS:
+                    continue
+            if (value is None or name in usual) and defaults.says_nothing(name, value, usual):
+                continue
+        body[name] = value
     api.normalise(body)
     return body
-
-
-def keyed_headers(
-    endpoint: Endpoint, headers: Mapping[str, str], more: Collection[str] = ()
-) -> dict[str, str]:
-    found = keyed(headers, more)
-    if endpoint.api is OTHER and not endpoint.known and headers.get("accept", "*/*") != "*/*":
-        found["accept"] = headers["accept"]
-    if "anthropic-beta" in found:  # SDKs build this list from a set
-        found["anthropic-beta"] = ",".join(sorted(map(str.strip, found["anthropic-beta"].split(","))))
-    return found
 
 
 def property_orders(value: Any) -> list[list[str]]:
@@ -94,34 +102,29 @@ def _orders(body: Any, canonical: bytes) -> list[list[str]]:
     return property_orders(body)
 
 
+def digest(envelope: list[Any], body: Any, data: bytes) -> str:
+    """`body` is what counts of the JSON in `data`, or None if that is not JSON."""
+    if body is None:
+        envelope, canonical = [*envelope, [], "bytes"], b'"%s"' % hashlib.sha256(data).hexdigest().encode()
+    else:
+        canonical = jsonio.dump(body, sort=True)
+        envelope = [*envelope, _orders(body, canonical), "json"]
+    hashed = hashlib.sha256(b"[%s," % jsonio.dump(envelope, sort=True))
+    hashed.update(canonical)
+    hashed.update(b"]")
+    return hashed.hexdigest()
+
+
 def key_of(
     request: Request, document: Any, endpoint: Endpoint, tenant: str = "", more_headers: Collection[str] = ()
 ) -> str:
     """The key of a scrubbed request whose parsed body is `document`."""
     if (counted := markers.as_keyed(request)) is not request:
         request, document = counted, jsonio.parse(markers.without_fingerprints(jsonio.dump(document)))
-    if document is None:
-        orders, canonical = [], b'"%s"' % hashlib.sha256(request.body).hexdigest().encode()
-    else:
-        body = keyed_body(endpoint, document)
-        canonical = jsonio.dump(body, sort=True)
-        orders = _orders(body, canonical)
     headers = keyed_headers(endpoint, request.headers, more_headers)
-    kind = "bytes" if document is None else "json"
-    envelope = [
-        tenant,
-        endpoint.provider,
-        endpoint.site,
-        request.method,
-        endpoint.plain,
-        headers,
-        orders,
-        kind,
-    ]
-    digest = hashlib.sha256(b"[%s," % jsonio.dump(envelope, sort=True))
-    digest.update(canonical)
-    digest.update(b"]")
-    return STREAM + digest.hexdigest() if is_streamed(endpoint, document) else digest.hexdigest()
+    envelope = [tenant, endpoint.provider, endpoint.site, request.method, endpoint.plain, headers]
+    plain = digest(envelope, keyed_body(endpoint, document), request.body)
+    return STREAM + plain if is_streamed(endpoint, document) else plain
 
 
 def _usual_endpoint(provider: str, document: Any) -> str:
@@ -151,7 +154,8 @@ def key(
         return None
     base = "https://provider.invalid"
     url = base + (endpoint or _usual_endpoint(provider, jsonio.parse(data)))
-    request = Redactor().request(Request("POST", url, fold_headers((headers or {}).items()), data), llm=True)
+    request = bad_logins.labelled(Request("POST", url, fold_headers((headers or {}).items()), data))
+    request = Redactor().request(request, llm=True)
     try:
         return key_of(request, request.json, resolve(url, ((base, provider),)), tenant).removeprefix(STREAM)
     except CassetteError:  # nested too deeply

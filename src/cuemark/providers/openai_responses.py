@@ -22,7 +22,7 @@ def _items(events: Sequence[Event]) -> list[Event]:
 class OpenAIResponses(Api):
     name = "openai-responses"
     path = re.compile(r"/responses(/compact)?$")
-    inert = frozenset({"metadata", "safety_identifier", "store"})
+    inert = frozenset({"metadata", "safety_identifier"})  # `store=False` cannot be continued
 
     def usage(self, events: Sequence[Event]) -> Usage:
         found = last(event.get("usage") or dig(event, "response", "usage") for event in events)

@@ -1,0 +1,106 @@
+"""A request's list of messages or tools as the key has it: trimmed, and with its tool calls numbered.
+
+A tool call's id only pairs it with its result, and frameworks make ids up. So each gets the number of
+its first appearance. A result whose call is not in the request keeps its id: the provider has the call.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from cuemark.providers import defaults
+from cuemark.wire import jsonio
+
+LISTS = frozenset({"messages", "contents", "input", "tools"})
+_MAX_REMEMBERED_BYTES = 2 * 1024 * 1024
+
+Numbers = dict[str, str]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Known:
+    """A list that was sent before. Nothing in it is changed again."""
+
+    name: str
+    start: bytes  # as sent, without the closing bracket
+    items: list[Any]
+    numbers: Numbers
+
+
+# An agent sends its whole history again each turn, and only what it has added needs to be read.
+_recent: deque[_Known] = deque(maxlen=16)
+
+
+def _call(holder: Any, field: str, numbers: Numbers) -> None:
+    if type(holder) is dict and type(given := holder.get(field)) is str and given:
+        holder[field] = numbers.setdefault(given, f"<call {len(numbers) + 1}>")
+
+
+def _result(holder: Any, field: str, numbers: Numbers) -> None:
+    if type(holder) is dict and type(given := holder.get(field)) is str:
+        holder[field] = numbers.get(given, given)
+
+
+def _number(item: dict[str, Any], numbers: Numbers) -> None:
+    """Change the ids in one trimmed message."""
+    for call in jsonio.objects(item.get("tool_calls")):  # OpenAI Chat, Cohere and Ollama
+        _call(call, "id", numbers)
+    _result(item, "tool_call_id", numbers)
+    if str(item.get("type")).endswith("_call"):  # OpenAI Responses and Gemini's interactions
+        _call(item, "call_id", numbers)
+        if item["type"] == "function_call":
+            _call(item, "id", numbers)
+    else:
+        _result(item, "call_id", numbers)
+    for block in jsonio.objects(item.get("content")):
+        if str(block.get("type")).endswith(("tool_use", "function_call")):  # Anthropic
+            _call(block, "id", numbers)
+        _result(block, "tool_use_id", numbers)
+        _result(block, "call_id", numbers)
+        _call(block.get("toolUse"), "toolUseId", numbers)  # Bedrock Converse
+        _result(block.get("toolResult"), "toolUseId", numbers)
+    for part in jsonio.objects(item.get("parts")):  # Gemini, where a result may have an id and its call none
+        for name in ("functionCall", "functionResponse", "function_call", "function_response"):
+            _call(part.get(name), "id", numbers)
+
+
+def _read(name: str, items: list[Any], numbers: Numbers) -> list[Any]:
+    trimmed: list[Any] = defaults.trimmed(name, items)
+    for item in jsonio.objects(trimmed):
+        _number(item, numbers)
+    return trimmed
+
+
+def keyed(name: str, items: list[Any]) -> list[Any]:
+    """`items` is not changed, and the result must not be."""
+    if len(items) <= 2 and all(map(_is_only_text, items)):
+        return items
+    sent = jsonio.dump(items)
+    before = _Known(name, b"", [], {})
+    for known in tuple(_recent):
+        size = len(known.start)
+        if (
+            size > len(before.start)
+            and known.name == name
+            and sent[size : size + 1] in (b",", b"]")
+            and sent.startswith(known.start)
+        ):
+            before = known
+    if len(before.items) == len(items):
+        return before.items
+    numbers = dict(before.numbers)
+    read = before.items + _read(name, items[len(before.items) :], numbers)
+    if len(sent) <= _MAX_REMEMBERED_BYTES:
+        with suppress(ValueError, IndexError, RuntimeError):  # another thread may be here too
+            _recent.remove(before)
+        _recent.append(_Known(name, sent[:-1], read, numbers))
+    return read
+
+
+def _is_only_text(item: Any) -> bool:
+    return (
+        type(item) is dict and len(item) == 2 and type(item.get("content")) is type(item.get("role")) is str
+    )
