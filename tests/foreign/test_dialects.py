@@ -167,7 +167,9 @@ def test_load_takes_secrets_out_and_leaves_token_exchanges_out(file):
     )
     [loaded] = cuemark.load(write(file, exchange, call)).calls
     assert loaded.request.json == chat(f"{markers.counted(KEY)} {markers.counted(token)}")
-    assert (loaded.request.url, set(loaded.request.headers)) == (f"{URL}?key=REDACTED", {"content-type"})
+    assert loaded.request.url == f"{URL}?key=REDACTED"
+    assert set(loaded.request.headers) == {"content-type", "x-gateway"}
+    assert loaded.request.headers["x-gateway"].startswith("REDACTED-")
 
 
 def test_a_python_tag_is_refused_and_never_run(file, tmp_path):

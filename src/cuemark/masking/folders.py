@@ -174,6 +174,8 @@ def _spans(paths: Paths, text: str) -> edits.Spans:
 
 def with_note(response: Response, paths: Paths) -> Response:
     """`response`, with `HEADER` as its last if it names any of `paths`."""
+    if response.header(HEADER):  # it comes from an earlier run
+        return replace(response, headers=sorted(response.headers, key=lambda pair: pair[0] == HEADER))
     if edits.replace_text(response, partial(_spans, paths)).chunks == response.chunks:
         return response
     return replace(response, headers=[*response.headers, (HEADER, note(paths))])

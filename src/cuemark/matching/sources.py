@@ -68,7 +68,7 @@ class Query:
         if origin == "store":
             if recordings.options.record != "none" and not logins.may_serve(recordings, self.call, recording):
                 return None
-            recordings.keying.continue_from(key, recording)
+            recordings.keying.continue_from(keyed.key if keyed else key, recording)
         response = recording.response
         if response.headers and response.headers[-1][0] == folders.HEADER:
             response = folders.echo(response, recordings.keying.paths)

@@ -18,7 +18,6 @@ from cuemark.providers.endpoints import resolve
 from cuemark.wire.messages import Request
 
 
-
 def for_version_1(keyed: Keyed) -> Keyed:
     """A sent request without what version 1 did not keep, under today's key of what is left."""
     kept = version_1.kept_headers(keyed.endpoint, keyed.request.headers, (*keyed.key_headers, "content-type"))
@@ -32,7 +31,9 @@ def for_version_1(keyed: Keyed) -> Keyed:
 def _without_fingerprints(request: Request) -> Request:
     bare = partial(markers.ANY.sub, markers.REDACTED)
     headers = {name: bare(value) for name, value in request.headers.items()}
-    return Request(request.method, bare(request.url), headers, bare(request.body.decode("latin-1")).encode("latin-1"))
+    return Request(
+        request.method, bare(request.url), headers, bare(request.body.decode("latin-1")).encode("latin-1")
+    )
 
 
 def _old_keys(query: Query) -> Iterator[str]:
@@ -76,8 +77,7 @@ def recorded_by_version_1(query: Query) -> Found | None:
             if first.context.format != 1 and (first.request or reduced.key != sent.key):
                 continue
             due = query.due(key)
-            if due and due.context.format == first.context.format and (found := query.take(due, key, sent)):
-                recordings.keying.continue_from(sent.key, due)
-                return found
-            return None
+            is_old = due and due.context.format == first.context.format
+            return query.take(due, key, sent) if is_old else None
+    return None
     return None

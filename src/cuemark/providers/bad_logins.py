@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import lru_cache
 from urllib.parse import parse_qsl
 
-from cuemark.masking.secrets import squash
+from cuemark.masking.names import squash
 from cuemark.wire.messages import Request, Response
 
 # Stands in for the credential, in the key and in the file. It holds only the words below.
@@ -73,7 +73,7 @@ def labelled(request: Request) -> Request:
     headers = request.headers
     given = tuple(map(headers.__getitem__, _slots(tuple(headers))))
     if "?" in request.url:
-        pairs = parse_qsl(request.url.partition("?")[2], keep_blank_values=True)
+        pairs = parse_qsl(request.url.partition("?")[2])  # an empty one is how a URL has no key
         given += tuple(value for name, value in pairs if squash(name) in _PARAMETERS)
     if given and (label := _label(given)):
         return replace(request, headers={**headers, HEADER: label})
