@@ -80,4 +80,3 @@ def recorded_by_version_1(query: Query) -> Found | None:
             is_old = due and due.context.format == first.context.format
             return query.take(due, key, sent) if is_old else None
     return None
-    return None
