@@ -174,6 +174,10 @@ class History(RuleBasedStateMachine):
         for end in ends:
             self.record(mode, TESTS, **{f"END_{test}": end})
 
+    @rule(test=st.sampled_from(["left", "right"]), end=ENDS)
+    def record_the_fixture_again_without_one_of_its_tests(self, test, end):
+        self.record("all", TESTS, **{f"END_{test}": end})
+
     @rule(edited=EDITS, mode=MODES, selected=SELECTIONS, outage=st.sampled_from(sorted(OUTAGES)))
     def record_in_an_outage(self, edited, mode, selected, outage):
         self.edit(edited)
@@ -191,5 +195,5 @@ def test_no_history_goes_live_or_stale_or_loses_a_recording(server, tmp_path_fac
             return History(Project(process, tmp_path_factory.mktemp("history"), server))
 
         # A run takes too long to shrink, and a failure prints its steps.
-        limits = settings(max_examples=6, stateful_step_count=7, phases=[Phase.generate], database=None)
+        limits = settings(max_examples=6, stateful_step_count=9, phases=[Phase.generate], database=None)
         run_state_machine_as_test(history, settings=limits)
