@@ -7,19 +7,19 @@ hold a lock and name the ids that they change, so processes keep each other's an
 
 from __future__ import annotations
 
-import _thread
 import hashlib
 import os
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
 
 import orjson
 
+from cuemark.clock import background
 from cuemark.errors import CassetteError
 from cuemark.fileformat.call import MALFORMED, Entry, decode, encode
 from cuemark.store import disk
@@ -74,14 +74,6 @@ def rewrite(path: Path, gone: Collection[str], changed: Mapping[str, Answer] | N
             path.unlink()
 
 
-def _is_on_a_loop() -> bool:
-    for module, probe in (("asyncio", "get_running_loop"), ("trio.lowlevel", "current_trio_token")):
-        with suppress(KeyError, AttributeError, RuntimeError):
-            getattr(sys.modules[module], probe)()
-            return True
-    return False
-
-
 class Journal:
     """Failures after `since` do not count yet, so that all workers of a run get the same answers.
 
@@ -98,6 +90,7 @@ class Journal:
         self._served: dict[Recording, Answer] = {}
         self._unwritten: deque[bytes] = deque()
         self._writing = threading.Lock()
+        import_module("filelock")  # a thread beside a busy event loop would take long over it
         for id, line in _read(self.path).items():
             self.ids.add(id)
             with suppress(*MALFORMED):
@@ -157,11 +150,7 @@ class Journal:
 
     def write(self) -> None:
         """Write what was added and removed: at once, unless that would block an event loop."""
-        if _is_on_a_loop():
-            # `Thread.start` waits for the thread, and would make it the work of the open cassette.
-            _thread.start_new_thread(self.flush, ())
-        else:
-            self.flush()
+        background.run(self.flush)
 
     def flush(self) -> bool:
         """Whether all is written. A cache folder that cannot be written to does not stop a recording."""
