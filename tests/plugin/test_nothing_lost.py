@@ -186,7 +186,7 @@ def test_a_fixture_that_is_asked_for_late_is_recorded_and_replays_for_any_test(p
     assert sorted(project.cassettes()) == ["test_app/fixture.plan.json", "test_app/test_late.json"]
     assert list(project.cache.glob("journal/*")) == []
     project.passes("-k", "not other")
-    project.passes("-k", "unmarked")
+    project.passes("test_app.py::test_unmarked")
     assert len(server.requests) == 3
 
 

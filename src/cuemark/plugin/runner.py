@@ -329,6 +329,8 @@ class Runner:
         return report
 
     def _note_result(self, item: pytest.Item, report: pytest.TestReport, *, is_green: bool) -> None:
+        if report.passed and report.when == "teardown":
+            return
         name, test = naming.user_of(item), self._test
         if report.when == "setup":
             self._passed.pop(name, None)  # a plugin may run the same test again
