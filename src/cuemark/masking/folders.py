@@ -32,6 +32,7 @@ _PYTESTS_START = re.compile(
     rb"""|(?:\\*/(?:[^\s"'`\\/:=,;()<>\[\]]|\\+u[0-9a-f]{4})+)*\\*/)\Z"""
 )
 _IN_A_NAME = re.compile(r"(?<=[\w.-])(?<!\\[nrt])(?<!\\u\w{4})", re.ASCII)
+_SLASH, _BACKSLASH = b"/\\"
 _MAX_START = 300
 
 _base_temps: tuple[str, ...] = ()
@@ -134,7 +135,8 @@ class Folders:
 
     def mask(self, body: bytes) -> tuple[bytes, Paths]:
         """`body` with labels in place of the folders, and the path of each label."""
-        if not any(map(body.__contains__, self._hints)):
+        has_separator = _SLASH in body or _BACKSLASH in body  # one byte is found much faster than a word
+        if not has_separator or not any(map(body.__contains__, self._hints)):
             return body, {}
         paths = dict.fromkeys(_pytests_folders(body), BASE_TEMP) | self._paths
         text, found = body.decode("latin-1"), dict[str, str]()

@@ -52,6 +52,9 @@ def keyed_body(endpoint: Endpoint, document: Any) -> Any:
         kind = type(value)
         if name in api.inert or (name == "stream" and kind is bool):
             continue
+        if kind is str and name not in usual:
+            body[name] = value
+            continue
         if kind is float:
             value = whole(value)
         elif kind is dict and name in _SETTINGS:
