@@ -8,7 +8,6 @@ from contextlib import suppress
 
 import httpx
 import pytest
-from clients import BY_NAME
 from scripted import DONE, chat, completion, delta, json_reply, sse_reply
 
 import cuemark
@@ -39,10 +38,9 @@ def interrupted(record, send, server):
     return run
 
 
-@pytest.mark.parametrize("name", ["httpx", "requests", "urllib"])
-def test_an_answer_is_on_disk_when_the_app_has_it(name, server, record, cache):
+def test_an_answer_is_on_disk_when_the_app_has_it(client, server, record, cache):
     with record():
-        BY_NAME[name].send(server.chat_url, chat())
+        client.send(server.chat_url, chat())
         assert b"answer 1" in journalled(cache)
     assert journalled(cache) == b""
 
