@@ -74,7 +74,9 @@ def _sources(call: Call) -> Iterable[str]:
 
     names = [name for name, value in os.environ.items() if is_source(name, value.strip())]
     # The key came from a profile, a login or a literal, and CI may have none of them.
-    return [_USUAL[call.provider]] if sent and not names and call.provider in _USUAL else names
+    sdk = request.headers.get("user-agent", "").partition("/")[0].lower().removeprefix("async")
+    usual = _USUAL.get(call.provider) or _USUAL.get(sdk)
+    return [usual] if sent and not names and usual else names
 
 
 def add(call: Call, names: Iterable[str]) -> None:
