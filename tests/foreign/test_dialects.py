@@ -163,7 +163,7 @@ def test_load_takes_secrets_out_and_leaves_token_exchanges_out(file):
         url="https://auth.example.com/token",
     )
     call = interaction(
-        chat(f"{KEY} {token}"), url=f"{URL}?key=Hs72kLq0Zm4X", headers={"x-gateway": ["Jd83nW0qT5x1"]}
+        chat(f"{KEY} {token}"), url=f"{URL}?key=Hs72kLq0Zm4X", headers={"x-gateway": ["Jd83nW0q"]}
     )
     [loaded] = cuemark.load(write(file, exchange, call)).calls
     assert loaded.request.json == chat(f"{markers.counted(KEY)} {markers.counted(token)}")

@@ -40,6 +40,11 @@ def _error(library: ModuleType, broken: Broken) -> BaseException:
     return error
 
 
+def _headers(raw: list[tuple[bytes, bytes]]) -> dict[str, str]:
+    headers = {name.lower().decode("latin-1"): value.decode("latin-1") for name, value in raw}
+    return headers if len(headers) == len(raw) else fold_headers(raw)
+
+
 def _interrupt(response: Any) -> bool:
     """Wake the thread that reads `response`. An HTTP/2 connection is shared, so it is left alone."""
     stream, version = response.extensions.get("network_stream"), response.extensions.get("http_version")
@@ -96,7 +101,7 @@ class _Httpx:
         self.async_body = partial(type("AsyncBody", (_AsyncBody, library.AsyncByteStream), {}), library)
 
     def request(self, native: Any, body: bytes) -> Request:
-        return Request(native.method, str(native.url), fold_headers(native.headers.raw), body)
+        return Request(native.method, str(native.url), _headers(native.headers.raw), body)
 
     def response(self, status: int, headers: list[tuple[bytes, bytes]], body: object) -> Any:
         return self.library.Response(status, headers=headers, stream=body)
@@ -121,7 +126,7 @@ class _Httpcore(_Httpx):
         url, host = native.url, native.url.host.decode()
         place = (f"[{host}]" if ":" in host else host) + (f":{url.port}" if url.port else "")
         address = f"{url.scheme.decode()}://{place}{url.target.decode('latin-1')}"
-        return Request(native.method.decode(), address, fold_headers(native.headers), body)
+        return Request(native.method.decode(), address, _headers(native.headers), body)
 
     def response(self, status: int, headers: list[tuple[bytes, bytes]], body: object) -> Any:
         return self.library.Response(status, headers=headers, content=body)

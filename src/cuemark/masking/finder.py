@@ -74,7 +74,11 @@ class Finder(ABC):
             return self._hide("header", Secret(name, value, role), is_sent=True)
         if "://" in value:
             return self._link(name, value, "header", is_sent=True)
-        if looks.is_mixed(token) and not names.is_open_header(name) and not value.startswith("{"):
+        if (
+            (looks.is_mixed(token) or looks.is_short_code(token))
+            and not names.is_open_header(name)
+            and not value.startswith("{")
+        ):
             return self._hide("other header", Secret(name, value, "doubtful"), is_sent=True)
         return value
 

@@ -127,6 +127,7 @@ class Folders:
     def __init__(self, roots: Iterable[str], base_temps: Iterable[str] = ()) -> None:
         paths = dict.fromkeys(roots, ROOT) | dict.fromkeys(base_temps, BASE_TEMP)
         self._paths = {path: label for path, label in paths.items() if _hint(path)[1:]}  # not "/" or "C:\\"
+        self._is_windows = any("\\" in path for path in self._paths)
         self._hints = (_PYTESTS, *set(map(_hint, self._paths)))
 
     def including(self, noted: Paths) -> Folders:
@@ -135,7 +136,8 @@ class Folders:
 
     def mask(self, body: bytes) -> tuple[bytes, Paths]:
         """`body` with labels in place of the folders, and the path of each label."""
-        has_separator = _SLASH in body or _BACKSLASH in body  # one byte is found much faster than a word
+        # One byte is found much faster than a word.
+        has_separator = _SLASH in body or (self._is_windows and _BACKSLASH in body)
         if not has_separator or not any(map(body.__contains__, self._hints)):
             return body, {}
         paths = dict.fromkeys(_pytests_folders(body), BASE_TEMP) | self._paths

@@ -60,6 +60,11 @@ def is_mixed(value: str) -> bool:
     )
 
 
+def is_short_code(value: str) -> bool:
+    """Too short for `is_random`, yet no word, number or version."""
+    return len(value) >= 8 and value.isalnum() and not value.isalpha() and _switches(value) >= 3
+
+
 def is_strong(value: str) -> bool:
     """Whether this is beyond guessing. Base64 of a text, as in Basic auth, is as strong as that text."""
     value = value[:_ENOUGH]

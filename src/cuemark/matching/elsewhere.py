@@ -8,17 +8,19 @@ from __future__ import annotations
 from dataclasses import replace
 
 from cuemark.masking import folders
+from cuemark.matching.recordings import Candidate
 from cuemark.matching.sources import Found, Query
+
+
+def _note(candidate: Candidate) -> str | None:
+    return candidate.keyed.request.headers.get(folders.HEADER)
 
 
 def _recorded_roots(query: Query) -> list[str]:
     recordings, key = query.recordings, query.keyed.key
     if not recordings.is_in_file(key):
         return []
-    notes = {
-        one.keyed.request.headers.get(folders.HEADER)
-        for one in recordings.candidates(recordings.store_for(key))
-    }
+    notes = recordings.labels(recordings.store_for(key), _note)
     return sorted({root for note in notes if (root := folders.noted(note).get(folders.ROOT))})
 
 

@@ -8,7 +8,7 @@ its values fit them, and then must have that recording's key.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -20,7 +20,7 @@ from cuemark.masking.secrets import PLACEHOLDER
 from cuemark.masking.template import Hole, Template, parts_of
 from cuemark.matching.call_secrets import hidden_tenant, tenant_digest
 from cuemark.matching.keying import Keyed
-from cuemark.matching.recordings import Candidate, Recordings
+from cuemark.matching.recordings import Candidate
 from cuemark.matching.sources import Found, Query
 from cuemark.matching.version_1 import for_version_1
 from cuemark.providers import llm_calls
@@ -50,10 +50,6 @@ class _Form:
     is_version_1: bool  # which wrote no fingerprints
 
 
-# For each form, the keys by today's options, each with the key that it is stored under.
-Index = dict[_Form, dict[str, str]]
-
-_indexes = WeakKeyDictionary[Recordings, dict[int, Index]]()  # one for each store
 _forms = WeakKeyDictionary[Recording, tuple[Keyed, _Form]]()  # for the tests that share a file
 
 
@@ -92,11 +88,8 @@ def _form(candidate: Candidate) -> _Form:
     return known[1]
 
 
-def _index(candidates: Iterable[Candidate]) -> Index:
-    index: Index = {}
-    for one in candidates:
-        index.setdefault(_form(one), {})[one.keyed.key] = one.recording.key
-    return index
+def _form_and_key(candidate: Candidate) -> tuple[_Form, str]:
+    return _form(candidate), candidate.keyed.key
 
 
 def _fitting(query: Query, forms: Sequence[_Form]) -> Iterator[tuple[_Form, str, list[Hole]]]:
@@ -121,15 +114,13 @@ def _fitting(query: Query, forms: Sequence[_Form]) -> Iterator[tuple[_Form, str,
 def hidden_otherwise(query: Query) -> Found | None:
     recordings, scrubbed = query.recordings, query.keyed
     store = recordings.store_for(scrubbed.key)
-    indexes = _indexes.setdefault(recordings, {})
-    if id(store) not in indexes:
-        indexes[id(store)] = _index(recordings.candidates(store))
-    index = indexes[id(store)]
     tried = _Form(Template.of(scrubbed.masked), scrubbed.tenant, False)  # by the source before this one
-    forms = [form for form in index if form != tried]
+    forms = [form for form in recordings.labels(store, _form) if form != tried]
     for form, key, holes in _fitting(query, forms) if forms else ():
-        if key in index[form]:
-            key = key if recordings.is_in_file(key) else index[form][key]
+        if (form, key) in recordings.labels(store, _form_and_key):
+            if not recordings.is_in_file(key):  # another store finds it only by the key that it was given
+                held = reversed(recordings.candidates(store))
+                key = next(one.recording.key for one in held if _form_and_key(one) == (form, key))
             if (recording := recordings.due(key)) is not None:
                 for hole in holes:
                     if hole.marker != REDACTED and (value := _reading_that_fits(hole)):

@@ -7,7 +7,6 @@ if it is the same once it has lost the same things. Everything that the file did
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from cuemark.matching.recordings import Candidate
@@ -28,27 +27,24 @@ class _Loss:
     is_version_1: bool
 
 
+def _loss(one: Candidate) -> _Loss | None:
+    if one.recording.request and (unknown := one.recording.request.headers.get(UNKNOWN)):
+        kept = frozenset(one.keyed.masked.headers) if HEADERS in unknown else None
+        return _Loss(kept, ORDER in unknown, one.recording.context.format == 1)
+    return None
+
+
+def _loss_and_key(one: Candidate) -> tuple[_Loss | None, str]:
+    return _loss(one), one.keyed.key
+
+
 class Imported:
-    @staticmethod
-    def _keys_by_loss(candidates: Iterable[Candidate]) -> dict[_Loss, set[str]]:
-        found: dict[_Loss, set[str]] = {}
-        for one in candidates:
-            if one.recording.request and (unknown := one.recording.request.headers.get(UNKNOWN)):
-                kept = frozenset(one.keyed.masked.headers) if HEADERS in unknown else None
-                found.setdefault(_Loss(kept, ORDER in unknown, one.recording.context.format == 1), set()).add(
-                    one.keyed.key
-                )
-        return found
-
-    _keys: dict[_Loss, set[str]] | None = None
-
     def __call__(self, query: Query) -> Found | None:
         recordings, sent = query.recordings, query.keyed
         if not recordings.is_in_file(sent.key):
             return None
-        if self._keys is None:
-            self._keys = self._keys_by_loss(recordings.candidates(recordings.store_for(sent.key)))
-        for loss, held in self._keys.items():
+        store = recordings.store_for(sent.key)
+        for loss in recordings.labels(store, _loss):
             request = (for_version_1(sent) if loss.is_version_1 else sent).masked
             document = request.json
             if (kept := loss.kept_headers) is not None:
@@ -56,7 +52,7 @@ class Imported:
             if loss.is_sorted:
                 document = jsonio.parse(jsonio.dump(document, sort=True))
             key = keys.key_of(request, document, sent.endpoint, sent.tenant, recordings.options.key_headers)
-            if key in held:
+            if (loss, key) in recordings.labels(store, _loss_and_key):
                 return query.take(query.due(key), key, sent)
         return None
 

@@ -12,6 +12,7 @@ from functools import partial
 
 from cuemark.masking import markers
 from cuemark.matching.keying import Keyed
+from cuemark.matching.recordings import Candidate
 from cuemark.matching.sources import Found, Query
 from cuemark.providers import keys, version_1
 from cuemark.providers.endpoints import resolve
@@ -58,14 +59,16 @@ def _keys(query: Query, reduced: Keyed) -> Iterator[str]:
         yield from dict.fromkeys([*_old_keys(query), reduced.key])
 
 
+def _format(candidate: Candidate) -> int:
+    return candidate.recording.context.format
+
+
 def recorded_by_version_1(query: Query) -> Found | None:
     """A source."""
     recordings, sent = query.recordings, query.keyed
     reduced = for_version_1(sent)
     in_file = recordings.is_in_file(sent.key)
-    if in_file and not any(
-        one.recording.context.format == 1 for one in recordings.candidates(recordings.store_for(sent.key))
-    ):
+    if in_file and 1 not in recordings.labels(recordings.store_for(sent.key), _format):
         return None
     for key in _keys(query, reduced):
         store = recordings.store_for(key)

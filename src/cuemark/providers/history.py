@@ -11,13 +11,35 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import orjson
+
 from cuemark.providers import defaults
 from cuemark.wire import jsonio
 
 LISTS = frozenset({"messages", "contents", "input", "tools"})
+SCHEMA = b'"properties":{'
 _MAX_REMEMBERED_BYTES = 2 * 1024 * 1024
 
 Numbers = dict[str, str]
+
+
+class Items(list[Any]):
+    """With its sorted JSON, which grows with the list. That is None where orjson cannot write it."""
+
+    canonical: bytes | None = b"[]"
+    has_schema = False
+
+    def followed_by(self, more: list[Any]) -> Items:
+        joined = Items([*self, *more])
+        joined.canonical = None
+        with suppress(orjson.JSONEncodeError):
+            added = orjson.dumps([more], option=orjson.OPT_SORT_KEYS)[2:-1]  # as deep as it is in a body
+            joined.has_schema = self.has_schema or SCHEMA in added
+            if self.canonical:
+                joined.canonical = b"".join(
+                    (memoryview(self.canonical)[:-1], b"," * bool(self and more), added)
+                )
+        return joined
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -26,7 +48,7 @@ class _Known:
 
     name: str
     start: bytes  # as sent, without the closing bracket
-    items: list[Any]
+    items: Items
     numbers: Numbers
 
 
@@ -79,7 +101,7 @@ def keyed(name: str, items: list[Any]) -> list[Any]:
     if len(items) <= 2 and all(map(_is_only_text, items)):
         return items
     sent = jsonio.dump(items)
-    before = _Known(name, b"", [], {})
+    before = _Known(name, b"", Items(), {})
     for known in tuple(_recent):
         size = len(known.start)
         if (
@@ -92,7 +114,7 @@ def keyed(name: str, items: list[Any]) -> list[Any]:
     if len(before.items) == len(items):
         return before.items
     numbers = dict(before.numbers)
-    read = before.items + _read(name, items[len(before.items) :], numbers)
+    read = before.items.followed_by(_read(name, items[len(before.items) :], numbers))
     if len(sent) <= _MAX_REMEMBERED_BYTES:
         with suppress(ValueError, IndexError, RuntimeError):  # another thread may be here too
             _recent.remove(before)

@@ -13,6 +13,8 @@ from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
+import orjson
+
 from cuemark.errors import CassetteError
 from cuemark.masking import markers
 from cuemark.providers import bad_logins, defaults, history
@@ -25,7 +27,6 @@ STREAM = "stream:"
 # Other endpoints that take a model's input. Anywhere else a null may mean "clear this field".
 _MODEL_INPUT = re.compile(r"[/:](embed(dings|Content)?|rerank|count_?[tT]okens|input_tokens|interactions)$")
 _SETTINGS = frozenset({"generationConfig", "inferenceConfig", "options"})
-_SCHEMA = b'"properties":{'
 _MAX_REMEMBERED_BYTES = 256 * 1024
 
 
@@ -87,22 +88,33 @@ def property_orders(value: Any) -> list[list[str]]:
     return orders
 
 
-@lru_cache(maxsize=32)
-def _remembered_orders(as_sent: bytes) -> list[list[str]]:
+def _orders_in(as_sent: bytes) -> list[list[str]]:
     return property_orders(jsonio.parse(as_sent))
 
 
-def _orders(body: Any, canonical: bytes) -> list[list[str]]:
-    schemas = canonical.count(_SCHEMA)
-    if not schemas:
-        return []
-    if isinstance(body, dict):
-        # An agent sends the same tools each turn, and its long history rarely holds a schema.
-        history = ("messages", "contents", "input")
-        rest = jsonio.dump({name: value for name, value in body.items() if name not in history})
-        if rest.count(_SCHEMA) == schemas and len(rest) <= _MAX_REMEMBERED_BYTES:
-            return _remembered_orders(rest)
-    return property_orders(body)
+_remembered_orders = lru_cache(maxsize=32)(_orders_in)
+
+
+def _canonical(body: Any) -> tuple[bytes, list[list[str]]]:
+    """Sorted JSON, and the order of each schema's properties."""
+    if not isinstance(body, dict) or history.Items not in map(type, body.values()):
+        canonical = jsonio.dump(body, sort=True)
+        return canonical, property_orders(body) if history.SCHEMA in canonical else []
+    # An agent sends the same tools each turn, and a long history that was written before and has no schema.
+    written = {
+        name: orjson.Fragment(value.canonical) if type(value) is history.Items and value.canonical else value
+        for name, value in body.items()
+    }
+    try:
+        canonical = orjson.dumps(written, option=orjson.OPT_SORT_KEYS)
+    except orjson.JSONEncodeError:
+        canonical = jsonio.dump(body, sort=True)
+    rest = jsonio.dump(
+        {n: v for n, v in body.items() if type(v) is not history.Items or v.has_schema or not v.canonical}
+    )
+    if history.SCHEMA not in rest:
+        return canonical, []
+    return canonical, (_remembered_orders if len(rest) <= _MAX_REMEMBERED_BYTES else _orders_in)(rest)
 
 
 def digest(envelope: list[Any], body: Any, data: bytes) -> str:
@@ -110,8 +122,8 @@ def digest(envelope: list[Any], body: Any, data: bytes) -> str:
     if body is None:
         envelope, canonical = [*envelope, [], "bytes"], b'"%s"' % hashlib.sha256(data).hexdigest().encode()
     else:
-        canonical = jsonio.dump(body, sort=True)
-        envelope = [*envelope, _orders(body, canonical), "json"]
+        canonical, orders = _canonical(body)
+        envelope = [*envelope, orders, "json"]
     hashed = hashlib.sha256(b"[%s," % jsonio.dump(envelope, sort=True))
     hashed.update(canonical)
     hashed.update(b"]")

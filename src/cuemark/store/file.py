@@ -80,6 +80,7 @@ class CassetteFile(BothTiers):
         self._calls = calls
         self._index = calls.groups("key", lambda index: (calls.rows[index].entry["key"],))
         self._chosen: dict[str, Sequence[int]] = {}
+        self._contexts: list[Context] | None = None
 
     def _of_test(self, test: str) -> Sequence[int]:
         """The calls that list `test`. The empty name has those that list none."""
@@ -148,7 +149,9 @@ class CassetteFile(BothTiers):
 
     def contexts(self) -> list[Context]:
         """The context of each of `own()`. It decodes no response."""
-        return list(map(self._calls.context, self._own()))
+        if self._contexts is None:
+            self._contexts = list(map(self._calls.context, self._own()))
+        return self._contexts
 
     def all_contexts(self) -> list[Context]:
         return list(map(self._calls.context, range(len(self._calls.rows))))
