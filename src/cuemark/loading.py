@@ -62,7 +62,7 @@ def call_of(exchange: Exchange, options: Options) -> Call:
 
 
 def role_of(call: Call, options: Options) -> routing.Role:
-    return routing.role(call.request, call.endpoint, call.request.json, options)
+    return routing.role(call.request, call.endpoint, options)
 
 
 def redactor_of(keying: Keying, calls: list[Call]) -> Redactor:

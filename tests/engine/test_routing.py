@@ -23,7 +23,7 @@ def request(line, body=b"", headers=None):
 
 def role(*parts):
     sent = request(*parts)
-    return routing.role(sent, resolve(sent.url), sent.json, options.DEFAULTS)
+    return routing.role(sent, resolve(sent.url), options.DEFAULTS)
 
 
 @pytest.mark.parametrize(

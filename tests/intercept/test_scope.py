@@ -191,7 +191,7 @@ def test_a_token_exchange_is_live_and_unstored_then_made_up(client, server, reco
     ],
 )
 def test_the_role_of_a_host(method, url, role):
-    assert routing.role(Request(method, url, {}), resolve(url), None, options.DEFAULTS) == role
+    assert routing.role(Request(method, url, {}), resolve(url), options.DEFAULTS) == role
 
 
 @pytest.fixture

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import Literal
 
 from cuemark.config.options import Options
 from cuemark.engine import side_calls
 from cuemark.providers.endpoints import OTHER, Endpoint, resolve
 from cuemark.providers.llm_calls import is_llm_call, may_be_llm_call
+from cuemark.wire import jsonio
 from cuemark.wire.messages import Request
 
 # "capture": record or replay. "pass": always live. The others are live when recording and never
@@ -42,10 +43,13 @@ def passes_any_body(request: Request, options: Options) -> bool:
     return choice == "pass" or (not choice and endpoint.loopback and not may_be_llm_call(request, endpoint))
 
 
-def role(request: Request, endpoint: Endpoint, document: Any, options: Options) -> Role:
+def role(request: Request, endpoint: Endpoint, options: Options) -> Role:
     choice = chosen(endpoint.host, endpoint.port, options)
     if choice == "pass":
         return choice
+    if endpoint.api is not OTHER and (not endpoint.loopback or is_llm_call(request, endpoint, None)):
+        return "capture"  # most calls, whose bodies are long and need not be read for this
+    document = jsonio.parse(request.body)
     if endpoint.loopback and not choice and not is_llm_call(request, endpoint, document):
         return "pass"
     if endpoint.api is not OTHER:

@@ -72,7 +72,7 @@ class _Deciding:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         __tracebackhide__ = True
         self._session._lock.release()
-        if isinstance(error, RecursionError) and jsonio.is_too_deep(self._query.document):
+        if isinstance(error, RecursionError) and jsonio.is_too_deep(self._query.steady.json):
             raise self._session.miss(f"A JSON body is {jsonio.PAST_THE_LIMIT}.") from None
         if isinstance(error, CassetteError):
             raise self._session.miss(str(error)) from error
@@ -193,12 +193,11 @@ class Session(CallLog):
         if (size := len(request.body)) >= garbage.HUGE_BYTES:
             self._huge_bytes = garbage.collect_if_due(self._huge_bytes) + size
         steady = uploads.steady(request)
-        document = jsonio.parse(steady.body)
-        role = routing.role(request, endpoint, document, options)
+        role = routing.role(steady, endpoint, options)
         if role != "capture" or "upgrade" in request.headers:
             return self._make_up(role, request) if role != "pass" and self.is_offline else Pass()
 
-        query = Query(self._recordings, call := Call(None, endpoint, request), steady, document)
+        query = Query(self._recordings, call := Call(None, endpoint, request), steady)
         if caller is not THE_TEST:
             call.context = Context(sender=caller.sender)
             self.moved_on(caller.sender)

@@ -159,7 +159,10 @@ def encode_request(request: Request) -> Entry:
 
 def encode(recording: Recording) -> Entry:
     entry: Entry = {"key": recording.key} | _given(
-        provider=recording.provider, tenant=recording.tenant, recorded_at=recording.recorded_at
+        exact=recording.exact,
+        provider=recording.provider,
+        tenant=recording.tenant,
+        recorded_at=recording.recorded_at,
     )
     entry |= _encode_context(recording.context)
     if request := recording.request:
@@ -228,4 +231,5 @@ def decode(entry: Entry, request: Callable[[], Request] | None = None) -> Record
         str(entry.get("tenant", "")),
         recorded_at and str(recorded_at),
         context_of(entry),
+        str(entry.get("exact", "")),
     )

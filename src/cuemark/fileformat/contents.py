@@ -99,6 +99,10 @@ class StoredCalls:
     def entries(self) -> list[Entry]:
         return [row.entry for row in self.rows]
 
+    @cached_property
+    def keys_by_exact(self) -> dict[str, str]:
+        return {str(entry["exact"]): entry["key"] for entry in self.entries if "exact" in entry}
+
     def _malformed(self, index: int, error: Exception) -> CassetteError:
         return document.malformed(self.path, f"call {index} is malformed ({error!r})", error)
 

@@ -2,7 +2,8 @@
 
 The lowest seam is the connection pool of httpcore, which is where respx mocks. A transport whose pool
 nobody has mocked answers at once, which spares a call its translation to httpcore and back. That
-check reads the private `HTTPTransport._pool`. Tested with httpx 0.27 and 0.28, and httpx2 2.18.
+check reads the private `HTTPTransport._pool`, and a URL is remembered by its private `_uri_reference`.
+Tested with httpx 0.27 and 0.28, and httpx2 2.18.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import socket
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -38,6 +39,9 @@ def classify(library: ModuleType, error: BaseException) -> Ending:
 def _error(library: ModuleType, broken: Broken) -> BaseException:
     error: BaseException = getattr(library, _ERRORS[broken.ending])(str(broken))
     return error
+
+
+_url_text = lru_cache(maxsize=256)(str)  # httpx would put the URL together again for each call
 
 
 def _headers(raw: list[tuple[bytes, bytes]]) -> dict[str, str]:
@@ -101,7 +105,9 @@ class _Httpx:
         self.async_body = partial(type("AsyncBody", (_AsyncBody, library.AsyncByteStream), {}), library)
 
     def request(self, native: Any, body: bytes) -> Request:
-        return Request(native.method, str(native.url), _headers(native.headers.raw), body)
+        return Request(
+            native.method, _url_text(native.url._uri_reference), _headers(native.headers.raw), body
+        )
 
     def response(self, status: int, headers: list[tuple[bytes, bytes]], body: object) -> Any:
         return self.library.Response(status, headers=headers, stream=body)

@@ -36,7 +36,7 @@ class Outside:
         endpoint = resolve(request.url, self.options.providers)
         if (
             endpoint.loopback
-            or routing.role(request, endpoint, request.json, self.options) != "capture"
+            or routing.role(request, endpoint, self.options) != "capture"
             or not is_llm_call(request, endpoint, request.json)
         ):
             return Pass()

@@ -78,7 +78,7 @@ class Keying:
         key = keys.key_of(masked, jsonio.parse(masked.body), where, tenant, self._options.key_headers)
         return Keyed(request, where, tenant, key, masked, values, self._options.key_headers, paths)
 
-    def as_sent(self, call: Call, request: Request, document: object) -> tuple[str, Keyed | None]:
+    def as_sent(self, call: Call, request: Request) -> tuple[str, Keyed | None]:
         """The key of a request that has no secret in what counts, and all else if rules masked it."""
         options, endpoint = self._options, call.endpoint
         if request.url != call.request.url:
@@ -90,8 +90,8 @@ class Keying:
         body, paths = self._folders.mask(request.body)
         if paths:
             self.paths |= paths
-            request, document = replace(request, body=body), jsonio.parse(body)
-        return keys.key_of(request, document, endpoint, call.tenant, options.key_headers), None
+            request = replace(request, body=body)
+        return keys.key_of(request, jsonio.parse(body), endpoint, call.tenant, options.key_headers), None
 
     def _scrubbed(self, request: Request, endpoint: Endpoint, redactor: Redactor) -> Request:
         clean = redactor.request(uploads.steady(request), llm=llm_calls.has_model_content(request, endpoint))
@@ -164,13 +164,15 @@ class Keying:
             )
             if (request := redactor.rescrubbed(keyed.request)) is not keyed.request:
                 keyed = self._rekeyed(request, call, keyed.tenant)
-            made.append(
-                Recording(
-                    response, request, keyed.key, call.provider, keyed.tenant, call.recorded_at, call.context
-                )
+            recording = Recording(
+                response, request, keyed.key, call.provider, keyed.tenant, call.recorded_at, call.context
             )
             if self.paths:
-                made[-1] = self._with_folders(made[-1], keyed)
+                recording = self._with_folders(recording, keyed)
             if keyed.key in self._continued:
-                made[-1] = self._as_version_1(made[-1], keyed.endpoint)
+                recording = self._as_version_1(recording, keyed.endpoint)
+            elif not keyed.folders and not self._options.volatile:
+                exact = keys.exact(request, keyed.endpoint, keyed.tenant, keyed.key_headers)
+                recording = replace(recording, exact=exact)
+            made.append(recording)
         return made

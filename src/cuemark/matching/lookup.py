@@ -40,7 +40,8 @@ class Lookup:
         options = self.recordings.options
         if options.record == "all":
             return [] if self.recordings.since is None else [sources.of_this_run]
-        chosen: list[Source] = [sources.as_sent, sources.scrubbed, _hidden_otherwise, Imported()]
+        chosen: list[Source] = [] if options.volatile else [sources.byte_for_byte]
+        chosen += [sources.as_sent, sources.scrubbed, _hidden_otherwise, Imported()]
         chosen += [recorded_by_version_1, refused, with_other_folders]
         if options.volatile:
             chosen.append(sources.before_the_rules)

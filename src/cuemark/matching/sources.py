@@ -12,9 +12,8 @@ from cuemark.masking import folders, markers, volatile
 from cuemark.matching import logins
 from cuemark.matching.keying import Keyed
 from cuemark.matching.recordings import Recordings
-from cuemark.providers import aws_tokens, bad_logins
+from cuemark.providers import aws_tokens, bad_logins, keys
 from cuemark.providers.calls import Call
-from cuemark.wire import jsonio
 from cuemark.wire.messages import Recording, Request, Response
 
 # "unsaved": the store does not have it under this key yet. "similar": it was made for another request.
@@ -32,10 +31,9 @@ class Found:
 class Query:
     """One request on its way through the sources. `steady` has no upload boundary or made-up token."""
 
-    def __init__(self, recordings: Recordings, call: Call, steady: Request, document: object) -> None:
+    def __init__(self, recordings: Recordings, call: Call, steady: Request) -> None:
         self.recordings, self.call = recordings, call
         self.steady = bad_logins.labelled(aws_tokens.steady(steady))
-        self.document = document if self.steady.body is steady.body else jsonio.parse(self.steady.body)
         self.found: Found | None = None
         self.expired: Recording | None = None
         self.remarks: list[str] = []  # lines for the message of a miss
@@ -82,6 +80,16 @@ class Query:
 Source = Callable[[Query], Found | None]
 
 
+def byte_for_byte(query: Query) -> Found | None:
+    """Unchanged code sends the same bytes again, and those need no parsing."""
+    recordings, call = query.recordings, query.call
+    known = recordings.file and recordings.file.keys_by_exact()
+    if not known or markers.COUNTED in call.endpoint.plain:
+        return None
+    key = known.get(keys.exact(query.steady, call.endpoint, call.tenant, recordings.options.key_headers))
+    return query.take(query.due(key), key, None) if key else None
+
+
 def as_sent(query: Query) -> Found | None:
     """Most requests have no secret in what counts, and so match with no scrubbing."""
     if markers.COUNTED in query.call.endpoint.plain:  # the answer may need that value put back
@@ -89,7 +97,7 @@ def as_sent(query: Query) -> Found | None:
     recordings = query.recordings
     if recordings.options.volatile:
         recordings.rekey()
-    key, keyed = recordings.keying.as_sent(query.call, query.steady, query.document)
+    key, keyed = recordings.keying.as_sent(query.call, query.steady)
     return query.take(query.due(key), key, keyed)
 
 

@@ -61,7 +61,7 @@ class _Watched(CallLog):
             return  # such as aiohttp's FormData; watching must not break the call
         request, options = exchange.request, self.options
         endpoint, steady = resolve(request.url, options.providers), uploads.steady(request)
-        if routing.role(request, endpoint, steady.json, options) != "capture":
+        if routing.role(steady, endpoint, options) != "capture":
             return
         tenant = options.tenant_of(request)
         key = keys.key_of(steady, steady.json, endpoint, tenant, options.key_headers)

@@ -142,6 +142,15 @@ def key_of(
     return STREAM + plain if is_streamed(endpoint, document) else plain
 
 
+def exact(request: Request, endpoint: Endpoint, tenant: str, more_headers: Collection[str]) -> str:
+    """A digest that two requests share only if their keys are made of the very same bytes."""
+    headers = keyed_headers(endpoint, request.headers, more_headers)
+    envelope = tenant, endpoint.provider, endpoint.site, request.method, endpoint.plain, headers
+    hashed = hashlib.sha256(jsonio.dump(envelope))
+    hashed.update(request.body)
+    return hashed.hexdigest()[:32]
+
+
 def _usual_endpoint(provider: str, document: Any) -> str:
     if provider == "anthropic":
         return "/v1/messages"

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -142,6 +142,9 @@ class CassetteFile(BothTiers):
     def recordings(self) -> list[Recording]:
         """Every call in the file, in order."""
         return list(self.derived("recording", lambda recording: recording))
+
+    def keys_by_exact(self) -> Mapping[str, str]:
+        return self._calls.keys_by_exact
 
     def answers(self, key: str) -> list[Recording]:
         """This test's answers to `key`, in order."""

@@ -119,6 +119,7 @@ class Recording(Sequence[Frame]):
     tenant: str = ""
     recorded_at: str | None = None  # ISO 8601, with the UTC offset of the machine that recorded
     context: Context = USUAL
+    exact: str = ""  # a digest of the request's bytes, which finds `key` without parsing them
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"context": VERSION_1} | state)  # a user's store may hold pickles of version 1
