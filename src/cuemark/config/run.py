@@ -40,6 +40,8 @@ class Run:
     started_at: float = field(default_factory=real.wall)
     test: Callable[[], str] = str  # the running test's id
     keys_read: set[str] = field(default_factory=set)  # variables that shared setup read while recording
+    # The cassettes and tests that have sent each key. The app may have cached those answers.
+    senders: dict[str, set[tuple[Path, str]]] = field(default_factory=dict)
     on_close: Callable[[Any], None] | None = None  # is given each `Session` that `use_cassette` ends
 
     def resolve(self, given: Mapping[str, Any], fixture: Mapping[str, Any] | None = None) -> options.Options:

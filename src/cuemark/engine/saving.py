@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from cuemark.clock import real
+from cuemark.config import run
 from cuemark.engine.objections import objection
 from cuemark.engine.uses import Outcome, Use, Verdict, without_retried_attempts
 from cuemark.errors import CassetteError
@@ -27,9 +28,6 @@ from cuemark.store.base import Kept, kind_of, slot
 from cuemark.store.file import CassetteFile
 from cuemark.store.values import storable
 from cuemark.wire.messages import Recording
-
-# The cassettes in which this process has sent each key. The app may have cached those answers.
-_senders: dict[str, set[tuple[Path, str]]] = {}
 
 
 @dataclass(kw_only=True)
@@ -97,6 +95,7 @@ class Saver:
         self._lookup, self._recordings, self._outcome, self._lock = lookup, lookup.recordings, outcome, lock
         self._is_block = is_block
         self._journal = self._recordings.unsaved  # read now, and not later on an event loop
+        self._senders = run.current().senders
         self._uses: list[Use] = []
         self._dropped: list[Recording] = []
         self._verdict: Verdict = "stopped"
@@ -125,7 +124,9 @@ class Saver:
         """Let the rest of the run know of the answers so far."""
         self._journal.flush()
         for use in uses:
-            _senders.setdefault(use.call.key or "", set()).add((self._recordings.path, self._recordings.test))
+            self._senders.setdefault(use.call.key or "", set()).add(
+                (self._recordings.path, self._recordings.test)
+            )
 
     def prepare(self, uses: Sequence[Use], verdict: Verdict) -> Save:
         """All recorders have ended."""
@@ -236,7 +237,7 @@ class Saver:
 
         def may_be_cached(old: Recording) -> bool:
             keys = {old.key, (recordings.keyed(old) or old).key}
-            senders = {sender for key in keys for sender in _senders.get(key, ())}
+            senders = {sender for key in keys for sender in self._senders.get(key, ())}
             return (
                 not self._is_block
                 and not keys & sent

@@ -71,7 +71,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", "cassette(name=None, **options): record and replay this test's HTTP calls"
     )
     config.addinivalue_line("markers", "live: this test may call a model outside any cassette")
-    runs.started.append(lambda: runner_of(config).run)
+    runs.started.append(lambda: runner_of(config).suite.run)
     config.add_cleanup(partial(runs.started.remove, runs.started[-1]))
     option = config.option
     if config.stash.get(_IS_USED, False) or option.cassette_record or option.cassette_replay:
@@ -79,11 +79,11 @@ def pytest_configure(config: pytest.Config) -> None:
     if option.cassette_prune:
         from cuemark.plugin.prune import Pruner
 
-        config.pluginmanager.register(Pruner(config, runner_of(config)))
+        config.pluginmanager.register(Pruner(config, runner_of(config).suite))
     if option.cassette_report:
         from cuemark.plugin.report import Reporter
 
-        config.pluginmanager.register(Reporter(config, runner_of(config)))
+        config.pluginmanager.register(Reporter(config, runner_of(config).suite))
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -94,7 +94,7 @@ def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
     if uses_cassette(item):
-        runner_of(item.config).collected.append(item)
+        runner_of(item.config).suite.collected.append(item)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -43,11 +43,11 @@ def _their_names(item: pytest.Item) -> list[str]:
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
-    runner, tests = runner_of(session.config), list[dict[str, Any]]()
-    runner.collected += [item for item in _items if item.get_closest_marker("vcr")]
+    suite, tests = runner_of(session.config).suite, list[dict[str, Any]]()
+    suite.collected += [item for item in _items if item.get_closest_marker("vcr")]
     for item in _items:
         try:
-            ours = runner.path_of(item).relative_to(runner.root / naming.FOLDER)
+            ours = suite.path_of(item).relative_to(suite.root / naming.FOLDER)
         except (OptionError, ValueError):
             continue
         user = naming.user_of(item)
@@ -61,5 +61,5 @@ def pytest_collection_finish(session: pytest.Session) -> None:
                 "extras": extras,
             }
         )
-    found = {"root": str(runner.root), "tests": tests, "errors": session.testsfailed}
+    found = {"root": str(suite.root), "tests": tests, "errors": session.testsfailed}
     Path(session.config.getoption("--cassette-owners")).write_text(json.dumps(found))

@@ -29,7 +29,7 @@ from cuemark.wire.text import printable
 
 if TYPE_CHECKING:
     from cuemark.engine.call_log import CallLog
-    from cuemark.plugin.runner import Runner
+    from cuemark.plugin.suite import Suite
 
 _OUTPUT = "cuemark-prune"
 _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
@@ -63,17 +63,17 @@ def _new_pruned_folder(root: Path) -> Path:
 
 
 class Pruner:
-    def __init__(self, config: pytest.Config, runner: Runner) -> None:
-        self._config, self._runner = config, runner
+    def __init__(self, config: pytest.Config, suite: Suite) -> None:
+        self._config, self._suite = config, suite
         self._facts = Facts()
         self._items: list[pytest.Item] = []
         self._partial: set[str] = set()  # modules with a part that was not collected
         self._lines: list[str] = []
         self._pruned_folder: Path | None = None
-        runner.on_finish.append(self._note_opened)
+        suite.on_finish.append(self._note_opened)
 
     def _relative(self, path: Path) -> str:
-        return portable.relative(path, self._runner.root)
+        return portable.relative(path, self._suite.root)
 
     def _name(self, item: pytest.Item) -> str:
         return f"{self._relative(item.path)}::{naming.name_of(item)}"
@@ -127,7 +127,7 @@ class Pruner:
         for item in self._items:
             name = self._name(item)
             try:
-                facts.tests[name] = self._relative(self._runner.path_of(item))
+                facts.tests[name] = self._relative(self._suite.path_of(item))
             except OptionError:
                 facts.troubles.add(f"the marker of {name} is wrong")
                 continue
@@ -180,13 +180,13 @@ class Pruner:
             self._lines.append(f"To restore a file, copy it back from {self._pruned_folder}")
 
     def _remove(self, path: Path) -> None:
-        self._pruned_folder = self._pruned_folder or _new_pruned_folder(self._runner.root)
-        target = self._pruned_folder / path.relative_to(self._runner.root)
+        self._pruned_folder = self._pruned_folder or _new_pruned_folder(self._suite.root)
+        target = self._pruned_folder / path.relative_to(self._suite.root)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(path, target)
         with suppress(OSError):  # at the first folder that is not empty
             for folder in path.parents:
-                if folder == self._runner.root / naming.FOLDER:
+                if folder == self._suite.root / naming.FOLDER:
                     break
                 folder.rmdir()
 

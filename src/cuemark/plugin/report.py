@@ -15,13 +15,13 @@ from cuemark.report import page
 from cuemark.report.entry import Entry, entry_of
 
 if TYPE_CHECKING:
-    from cuemark.plugin.runner import Runner
+    from cuemark.plugin.suite import Suite
 
 _OUTPUT = "cuemark-report"
 
 
 class Reporter:
-    def __init__(self, config: pytest.Config, runner: Runner) -> None:
+    def __init__(self, config: pytest.Config, suite: Suite) -> None:
         self._config = config
         self._path = config.invocation_params.dir / config.option.cassette_report
         self._entries: list[tuple[str, Entry]] = []  # each with its owner
@@ -32,7 +32,7 @@ class Reporter:
             page.check_target(self._path)
         except OptionError as error:
             raise pytest.UsageError(str(error)) from None
-        runner.on_finish.append(lambda owner, cassette: self._add(owner, cassette, cassette.misses))
+        suite.on_finish.append(lambda owner, cassette: self._add(owner, cassette, cassette.misses))
 
     def _add(self, owner: str, cassette: CallLog, misses: Sequence[CassetteMiss] = ()) -> None:
         if not cassette.calls and not misses:

@@ -1,0 +1,119 @@
+"""One attempt at a test, and its cassette.
+
+The cassette opens before the test's first fixture of function scope, and closes after its last teardown.
+It is saved only if all three phases passed, or failed as expected. A miss fails the phase in which it
+happened.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from cuemark.config import options
+from cuemark.engine.cassette import Cassette
+from cuemark.engine.uses import Verdict
+from cuemark.errors import CassetteError, CassetteMiss, OptionError
+from cuemark.plugin import configuration, naming
+from cuemark.plugin.failing import fail
+from cuemark.plugin.interruption import Interruption
+from cuemark.plugin.shared_fixtures import upstream
+from cuemark.plugin.suite import Suite
+from cuemark.use import InUse
+
+CONFIG_FIXTURE = "cassette_config"
+
+
+def config_of(item: Any) -> Mapping[str, Any]:
+    """The options that its `cassette_config` gives. Items have no public request; tested with pytest 9.2."""
+    if not hasattr(item, "_request"):
+        return {}
+    return options.check(item._request.getfixturevalue(CONFIG_FIXTURE), f"the {CONFIG_FIXTURE} fixture")
+
+
+class Attempt:
+    def __init__(self, item: pytest.Item, suite: Suite, interruption: Interruption) -> None:
+        self.item, self._suite, self._interruption = item, suite, interruption
+        self.in_use: InUse | None = None
+        self.verdict: Verdict = "passed"
+        self.fixtures: set[Path] = set()  # shared ones with new answers, which it may quote
+        self._has_run = False
+        self._reported = 0  # misses that have already failed a phase
+        self._is_configuring = False
+        self._config: Mapping[str, Any] | None = None
+
+    def config(self) -> Mapping[str, Any]:
+        if self._config is None:
+            self._is_configuring = True
+            try:
+                self._config = config_of(self.item)
+            finally:
+                self._is_configuring = False
+        return self._config
+
+    def open(self) -> Cassette:
+        __tracebackhide__ = True
+        if self.in_use is None:
+            item, suite = self.item, self._suite
+            try:
+                shared, marked = configuration.from_markers(item.iter_markers("cassette"))
+                chosen = suite.run.resolve(marked, self.config())
+                owner = naming.user_of(item) if shared else ""
+                path = suite.path_of(item, is_recording=chosen.record != "none")
+                in_use = InUse(suite.session(item, path, chosen, "test", owner))
+                in_use.__enter__()
+            except (CassetteError, OptionError) as error:
+                fail(error)
+            in_use.session.on_miss = self._interruption.arm
+            self.in_use = in_use
+        return self.in_use.cassette
+
+    def open_before(self, fixture: str) -> None:
+        """Unless the cassette's options depend on that fixture."""
+        __tracebackhide__ = True
+        if self._is_configuring:
+            return
+        if self._config is not None or fixture not in upstream(self.item, [CONFIG_FIXTURE]):
+            self.open()
+
+    def end_phase(self, error: BaseException | None, *, is_last: bool) -> None:
+        """Whatever a phase raises after a miss most likely followed from the miss."""
+        __tracebackhide__ = True
+        self._interruption.disarm()
+        if isinstance(error, KeyboardInterrupt | pytest.exit.Exception):
+            self.verdict = "stopped"
+            return
+        if error is not None and is_last:  # the reports of the others come before the cassette closes
+            self.verdict = "failed"
+        if not self.in_use:
+            return
+        if miss := self.unreported_miss():
+            self._reported, self.verdict = len(self.in_use.cassette.misses), "failed"
+            fail(miss)
+        if error is not None and not isinstance(error, CassetteMiss):
+            self.in_use.credentials.explain(error)
+
+    def unreported_miss(self) -> CassetteMiss | None:
+        return next(iter(self.in_use.cassette.misses[self._reported :]), None) if self.in_use else None
+
+    def after_call(self) -> None:
+        __tracebackhide__ = True
+        if self.in_use:
+            self._has_run = True
+            if self.in_use.cassette.options.prefix_stable:
+                self.in_use.cassette.prompt_cache.verify_suite_setting()
+
+    def note_failure(self, *, is_expected: bool) -> None:
+        if self.verdict in ("passed", "xfailed"):
+            self.verdict = "xfailed" if is_expected else "failed"
+            self._has_run |= is_expected
+
+    def close(self) -> Verdict:
+        """Take the cassette out of use. Returns the verdict on its calls."""
+        if self.in_use:
+            self.in_use.__exit__(self.verdict != "passed")
+            self._interruption.disarm()
+        return "stopped" if self.verdict == "passed" and not self._has_run else self.verdict

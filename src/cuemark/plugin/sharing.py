@@ -1,0 +1,153 @@
+"""The shared fixtures of a run: which get a cassette, how their tests did, and whose saves must wait."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Mapping
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from cuemark.config.options import Options
+from cuemark.engine.session import Session
+from cuemark.engine.uses import Verdict
+from cuemark.plugin import configuration, naming, shared_fixtures
+from cuemark.plugin.attempt import CONFIG_FIXTURE, Attempt, config_of
+from cuemark.plugin.shared_fixtures import SharedFixture, may_ask_later, upstream
+from cuemark.plugin.suite import Suite
+
+if TYPE_CHECKING:
+    from cuemark.plugin.together import Together
+
+# These say what a recording is, so a shared fixture cannot take them from the test that happens to be first.
+_NOT_INHERITED = frozenset(
+    {"tenant", "providers", "volatile", "key_headers", "store", "semantic", "matcher", "clock"}
+)
+
+
+class Sharing:
+    """Its methods take None as the attempt of a test that has no cassette."""
+
+    def __init__(self, suite: Suite) -> None:
+        self.passed: dict[str, bool] = {}  # by test; a skipped one is absent
+        self.together: Together | None = None
+        self._suite = suite
+        self._fixtures: list[SharedFixture] = []  # those that are set up
+
+    @cached_property
+    def _users(self) -> dict[str, list[pytest.Item]]:
+        users: dict[str, list[pytest.Item]] = {}
+        for item in self._suite.collected:
+            for name in getattr(item, "fixturenames", ()):
+                users.setdefault(name, []).append(item)
+        return users
+
+    @cached_property
+    def _late_askers(self) -> list[pytest.Item]:
+        return list(filter(may_ask_later, self._suite.collected))
+
+    def _options(self, name: str, request: Any, attempt: Attempt | None) -> Options:
+        item = request._pyfuncitem
+        config: Mapping[str, Any] = {}
+        if name not in upstream(item, [CONFIG_FIXTURE]):
+            config = attempt.config() if attempt else config_of(item)
+        own = configuration.from_markers(item.iter_markers("cassette"))[1]
+        scope = configuration.from_markers(request.node.iter_markers("cassette"))[1]
+        marked = {**scope, **{option: own[option] for option in own.keys() - _NOT_INHERITED}}
+        return self._suite.run.resolve(marked, config)
+
+    def set_up(
+        self, definition: Any, request: Any, attempt: Attempt | None
+    ) -> Generator[None, object, object]:
+        """A fixture that has a cassette uses it, whichever test asks."""
+        __tracebackhide__ = True
+        name, item = definition.argname, request._pyfuncitem
+        users = [user for user in self._users.get(name, ()) if request.node in user.listchain()]
+        askers = [user for user in self._late_askers if request.node in user.listchain()]
+        path_of = partial(shared_fixtures.path_of, definition, request, self._suite.root)
+        is_needed = bool(attempt or users) or path_of(is_recording=False).exists()
+        if not is_needed and not askers:
+            return (yield)
+        chosen = self._options(name, request, attempt)
+        if not is_needed and chosen.record == "none" and not chosen.store:
+            return (yield)
+        fixture = SharedFixture(definition, request, users + askers, is_needed=is_needed)
+
+        def make(path: Path, chosen: Options) -> Session:
+            session = self._suite.session(item, path, chosen, "fixture")
+            self._fixtures.append(fixture)
+            request.addfinalizer(partial(self._fixtures.remove, fixture))
+            return session
+
+        path = path_of(is_recording=chosen.record != "none")
+        return (yield from fixture.set_up(path, chosen, make, self._finish_fixture))
+
+    def note_result(
+        self, item: pytest.Item, report: pytest.TestReport, attempt: Attempt | None, *, is_green: bool
+    ) -> None:
+        if report.passed and report.when == "teardown":
+            return
+        name = naming.user_of(item)
+        if report.when == "setup":
+            self.passed.pop(name, None)  # a plugin may run the same test again
+        if is_green or report.failed:
+            self.passed[name] = is_green and self.passed.get(name, True)
+        for fixture in self._fixtures if report.when != "teardown" else ():
+            if not fixture.session.saver:
+                continue
+            if is_used := fixture.is_used_by(item):
+                fixture.is_needed |= attempt is not None
+                if is_green or not report.passed:
+                    fixture.results[name] = "passed" if self.passed.get(name) else "failed"
+            if (
+                attempt
+                and fixture.session.has_new_answers
+                and (is_used or (fixture.is_needed and may_ask_later(item)))
+            ):
+                attempt.fixtures.add(fixture.session.path)
+
+    def _waiting(self) -> Together:
+        """Only a run that records a shared fixture loads it."""
+        if self.together is None:
+            from cuemark.plugin.together import Together
+
+            self.together = Together(self._suite.summary, self.passed)
+        return self.together
+
+    def finish_test(self, attempt: Attempt, session: Session, verdict: Verdict) -> None:
+        """Save it now, or later if it may quote a fixture's new answers."""
+        is_waiting = bool(session.saver and attempt.fixtures)
+        try:
+            if is_waiting:
+                self._waiting().add_test(session, verdict, naming.user_of(attempt.item), attempt.fixtures)
+            else:
+                session.finish(verdict)
+        finally:
+            self._suite.report(session, attempt.item.nodeid, is_waiting=is_waiting)
+
+    def _finish_fixture(self, fixture: SharedFixture, verdict: Verdict) -> None:
+        session = fixture.session
+        if session.saver and not fixture.is_needed:
+            session.conclude("stopped")
+            return session.saver.discard()
+        is_waiting = bool(session.saver) and session.has_new_answers
+        try:
+            if is_waiting:
+                self._waiting().add_fixture(fixture, verdict, partial(self._has_recording, fixture))
+            else:
+                with fixture.turn():
+                    session.finish(verdict)
+        finally:
+            self._suite.report(session, fixture.owner, is_waiting=is_waiting)
+
+    def _has_recording(self, fixture: SharedFixture, item: pytest.Item) -> bool:
+        """In a store, any test may have one."""
+        is_stored = any("store" in marker.kwargs for marker in item.iter_markers("cassette"))
+        return is_stored or bool(fixture.session.options.store) or self._suite.path_of(item).exists()
+
+    def merge(self, passed: Mapping[str, bool], waiting: bytes) -> None:
+        """Take over an xdist worker's results, and what it left to be saved."""
+        self.passed.update({test: value and self.passed.get(test, True) for test, value in passed.items()})
+        if waiting:
+            self._waiting().merge(waiting)

@@ -1,0 +1,72 @@
+"""What the cassettes of one pytest run have in common: their options, their paths and their summary."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path
+
+import pytest
+
+from cuemark import portable
+from cuemark.config.options import Options
+from cuemark.engine.session import Kind, Session
+from cuemark.errors import CassetteMiss
+from cuemark.plugin import configuration, naming
+from cuemark.plugin.summary import Summary
+
+
+def _test_id() -> str:
+    return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
+
+
+class Suite:
+    def __init__(self, config: pytest.Config) -> None:
+        self.root = config.rootpath
+        self.collected: list[pytest.Item] = []  # every cassette test, selected or not
+        self.summary = Summary()
+        self.on_finish: list[Callable[[str, Session], None]] = []  # told the owner of each finished cassette
+        self.run = configuration.from_flags(config.option, str(self.root))
+        self.run.test, self.run.on_close = _test_id, self.report
+        self._started_in = config.invocation_params.dir
+
+    @cached_property
+    def _names(self) -> naming.Names:
+        return naming.Names(self.root, self.collected)
+
+    def path_of(self, item: pytest.Item, *, is_recording: bool = False) -> Path:
+        """The cassette of a test, shared or its own."""
+        shared, _ = configuration.from_markers(item.iter_markers("cassette"))
+        if shared:
+            return naming.shared_path(self.root, shared)
+        return self._names.path_of(item, is_recording=is_recording)
+
+    def _command(self, item: pytest.Item, mode: str) -> str:
+        source = portable.relative(item.path, self._started_in)
+        target = f"{source}::{item.nodeid.partition('::')[2]}"
+        return f"pytest {portable.quoted(target)} --cassette-record={mode}"
+
+    def session(self, item: pytest.Item, path: Path, options: Options, kind: Kind, test: str = "") -> Session:
+        return Session(
+            path,
+            options,
+            kind=kind,
+            test=test,
+            command=partial(self._command, item),
+            root=self.root / naming.FOLDER,
+            live=self.run.disabled,
+            since=self.run.started_at if kind == "fixture" else None,
+        )
+
+    def report(self, session: Session, owner: str = "", *, is_waiting: bool = False) -> None:
+        """A cassette has closed. One whose save is waiting joins the summary later."""
+        if not is_waiting:
+            self.summary.add(session.path, session.outcome)
+        session.on_miss = partial(self._note_late_miss, session.misses, len(session.misses))
+        for listener in self.on_finish:
+            listener(owner or _test_id(), session)
+
+    def _note_late_miss(self, misses: list[CassetteMiss], earlier: int) -> None:
+        if len(misses) == earlier + 1:
+            self.summary.notes.append(str(misses[-1]))
