@@ -14,10 +14,11 @@ def test_a_name_so_long_that_its_cases_share_a_prefix(tmp_path, n):
 """
 
 
-def test_a_moved_project_replays_under_xdist(pytester, server):
+def test_a_moved_project_replays_under_xdist(pytester, server, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     server.respond = lambda request: json_reply(completion(request.json["messages"][0]["content"]))
     first = pytester.mkdir("first")
-    (first / "pytest.ini").write_text("[pytest]\n")
+    (first / "pytest.ini").write_text("[pytest]\naddopts = -p cuemark -p xdist")
     (first / "test_it.py").write_text(TEST.format(url=server.chat_url))
     pytester.runpytest_subprocess(first, "--cassette-record=missing").assert_outcomes(passed=3)
     second = first.rename(first.with_name("second"))

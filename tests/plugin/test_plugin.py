@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 from textwrap import dedent
 
@@ -9,26 +10,17 @@ import pytest
 from scripted import completion, json_reply
 
 RECORD = "--cassette-record=missing"
-OTHER_PLUGINS = (
-    "-p",
-    "no:asyncio",
-    "-p",
-    "no:langsmith_plugin",
-    "-p",
-    "no:hypothesispytest",
-    "-p",
-    "no:anyio",
-)
 
 
 @pytest.fixture
-def project(pytester, server):
+def project(pytester, server, monkeypatch):
     """A project whose `ask` calls a server that answers with the prompt and a serial number."""
     server.respond = lambda request: json_reply(
         completion(f"{request.json['messages'][0]['content']} #{len(server.requests)}")
     )
     pytester.syspathinsert()
-    pytester.makeini("[pytest]\naddopts = " + " ".join(OTHER_PLUGINS))
+    pytester.makeini("[pytest]")
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     pytester.makepyfile(
         app=f"""
         import json, urllib.request
@@ -42,7 +34,7 @@ def project(pytester, server):
     pytester.write = lambda source, name="test_app": pytester.makepyfile(
         **{name: "import os, pytest, cuemark\nfrom app import ask\n" + dedent(source)}
     )
-    pytester.go = pytester.runpytest_subprocess
+    pytester.go = partial(pytester.runpytest_subprocess, "-p", "cuemark", "-p", "xdist")
     pytester.cassettes = lambda: sorted(
         path.relative_to(pytester.path / "cassettes").as_posix()
         for path in pytester.path.glob("cassettes/**/*.*")
@@ -90,8 +82,7 @@ def test_unmarked_tests_are_untouched_and_a_fixture_marks_a_test(project, server
     assert project.cassettes() == ["test_app/test_marked_by_fixture.json"]
 
 
-def test_a_run_without_cassettes_imports_nothing_heavy(project, monkeypatch):
-    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+def test_a_run_without_cassettes_imports_nothing_heavy(project):
     project.makepyfile("""
         import sys
         def test_it():
@@ -101,7 +92,7 @@ def test_a_run_without_cassettes_imports_nothing_heavy(project, monkeypatch):
             heavy = {'httpx', 'httpx2', 'urllib3', 'vcr', 'freezegun', 'hypothesis', 'orjson'}
             assert not heavy & set(sys.modules)
     """)
-    result = project.go("-p", "cuemark")
+    result = project.go()
     result.assert_outcomes(passed=1)
     result.stdout.no_fnmatch_line("*= cuemark =*")
 
@@ -448,7 +439,8 @@ def test_a_damaged_cassette_is_an_error_with_its_line_and_is_not_overwritten(pro
     project.write(one_test("ask('a')"))
     project.go(RECORD)
     path = project.path / "cassettes/test_app/test_it.json"
-    path.write_text(damaged := path.read_text().replace('  "provider"', '<<<<<<< HEAD\n  "provider"'))
+    lines = path.read_text().splitlines(keepends=True)
+    path.write_text(damaged := "".join([*lines[:3], "<<<<<<< HEAD\n", *lines[3:]]))
     result = project.go("--cassette-record=all")
     result.assert_outcomes(errors=1)
     result.stdout.fnmatch_lines(["*test_it.json, line 4: it holds merge-conflict marks*"])
@@ -456,7 +448,7 @@ def test_a_damaged_cassette_is_an_error_with_its_line_and_is_not_overwritten(pro
 
 
 def test_async_tests_and_fixtures_are_covered(project, server):
-    project.makeini("[pytest]\nasyncio_default_fixture_loop_scope = module")
+    project.makeini("[pytest]\naddopts = -p asyncio -p anyio\nasyncio_default_fixture_loop_scope = module")
     project.write("""
         import asyncio, pytest_asyncio
         @pytest_asyncio.fixture(scope='module')
