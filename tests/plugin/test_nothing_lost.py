@@ -2,7 +2,7 @@
 
 import pytest
 from forked import Project, forker
-from scripted import json_reply
+from scripted import Reply, json_reply
 
 MISSING, ALL = "--cassette-record=missing", "--cassette-record=all"
 XDIST = ("-p", "xdist", "-n2")
@@ -106,6 +106,71 @@ def test_an_expected_failure_is_recorded_and_a_miss_is_not_one(project, server, 
     assert len(server.requests) == 2
 
 
+@pytest.mark.parametrize("mode", [MISSING, ALL])
+@pytest.mark.parametrize("first", ["a", "changed"])
+def test_a_test_that_xfails_halfway_drops_nothing(project, mode, first):
+    project.write("""
+        @pytest.mark.cassette(drop_unused=True)
+        def test_it():
+            answer = ask(os.environ['FIRST'])
+            end('END')
+            ask(answer)
+    """)
+    project.passes(MISSING, FIRST="a")
+    output = project.passes(mode, FIRST=first, END="xfail")
+    assert ("xfailed without making" in output) == (mode == ALL)
+    assert "2 replayed" in project.passes(FIRST="a")
+
+
+def test_all_replaces_the_answers_of_an_xfail_test_that_made_all_its_calls(project):
+    project.write(XFAILS["marker"])
+    project.passes(MISSING, ASK="a")
+    project.passes(ALL, ASK="a")
+    [text] = project.cassettes().values()
+    assert "a #2" in text and "a #1" not in text
+
+
+SEARCH = """
+    import urllib.request
+    @pytest.mark.cassette(include_hosts='127.0.0.1')
+    def test_it():
+        urllib.request.urlopen(os.environ['URL']).read()
+        end('END')
+"""
+OUTAGES = {
+    "page": Reply(body=b"<html>Down</html>", headers={"content-type": "text/html"}),
+    "error": json_reply({"ok": False, "error": "Down"}),
+}
+
+
+@pytest.mark.parametrize("outage", OUTAGES)
+@pytest.mark.parametrize("end", ["pass", "fail", "ctrl-c", "kill"])
+def test_an_outage_under_status_200_does_not_reach_the_cassette_through_the_journal(
+    project, server, outage, end
+):
+    project.write(SEARCH)
+    server.reply(json_reply({"found": "old"}), OUTAGES[outage], json_reply({"found": "new"}))
+    project.passes(MISSING, URL=f"{server.url}/old")
+    before, url = project.cassettes(), f"{server.url}/new"
+    project.run(MISSING, URL=url, END=end)
+    if end == "kill":  # it had no time to judge the answer
+        assert "Not saved" in project.passes(MISSING, URL=url)
+    assert project.cassettes() == before
+    project.passes(MISSING, URL=url)
+    [text] = project.cassettes().values()
+    assert "Down" not in text and len(server.requests) == 3
+
+
+def test_a_page_that_replaces_a_page_is_served_from_the_journal(project, server):
+    project.write(SEARCH)
+    server.respond = lambda request: OUTAGES["page"]
+    project.passes(MISSING, URL=f"{server.url}/old")
+    project.run(MISSING, URL=f"{server.url}/new", END="fail")
+    project.passes(MISSING, URL=f"{server.url}/new")
+    project.passes(URL=f"{server.url}/new")
+    assert len(server.requests) == 2
+
+
 QUOTING = """
     @pytest.fixture(scope='session')
     def world(): return ask(os.environ.get('WORLD', 'world'))
@@ -121,7 +186,7 @@ QUOTING = """
 @pytest.mark.parametrize(
     ("arguments", "ends"),
     [
-        *(((), {"B": end}) for end in ("fail", "skip", "ctrl-c", "kill")),
+        *(((), {"B": end}) for end in ("fail", "skip", "xfail", "ctrl-c", "kill")),
         (("-x",), {"A": "fail"}),
         ((), {"LATE": "fail"}),
         ((), {"UNMARKED": "fail"}),
@@ -145,6 +210,48 @@ def test_a_shared_fixture_is_replaced_with_all_its_tests(project, server, argume
     assert not any("world #1" in text for text in project.cassettes().values())
     assert "5 replayed, 0 recorded, 0 missed, 0 unused" in project.passes()
     assert (len(server.requests), list(project.cache.glob("journal/*"))) == (10, [])
+
+
+def test_a_shared_fixture_is_not_replaced_while_one_of_its_tests_is_not_run(project):
+    project.write(QUOTING)
+    project.passes(MISSING)
+    before = project.cassettes()
+    project.write(QUOTING.replace("def test_b", "@pytest.mark.xfail(run=False)\n    def test_b"))
+    project.passes(ALL)
+    assert project.cassettes() == before
+
+
+@pytest.mark.parametrize("arguments", [(), XDIST], ids=str)
+@pytest.mark.parametrize("flaky", ["fixture", "test"])
+def test_a_shared_fixture_is_replaced_with_a_test_that_passes_on_a_rerun(project, arguments, flaky):
+    pytest.importorskip("pytest_rerunfailures")
+    project.write("""
+        seen = []
+        def fails_once(place):
+            seen.append(place)
+            assert os.environ.get('FLAKY') != place or seen.count(place) > 1
+        @pytest.fixture(scope='module')
+        def plan():
+            answer = ask('plan')
+            fails_once('fixture')
+            return answer
+        def test_it(plan, cassette): ask(plan); fails_once('test')
+    """)
+    project.passes(MISSING)
+    output = project.passes(ALL, "-p", "rerunfailures", "--reruns=1", *arguments, FLAKY=flaky)
+    assert "1 rerun" in output and "Not saved" not in output
+    assert not any("plan #1" in text for text in project.cassettes().values())
+    assert "2 replayed, 0 recorded, 0 missed, 0 unused" in project.passes()
+
+
+@pytest.mark.parametrize("flag", ["--setup-plan", "--setup-only"])
+@pytest.mark.parametrize("arguments", [(), (ALL,), ("--cassette-prune",)], ids=str)
+def test_a_run_that_calls_no_test_passes_and_changes_nothing(project, flag, arguments):
+    project.write(QUOTING + "    @pytest.mark.cassette\n    def test_marked(): ask('marked')")
+    project.passes(MISSING)
+    before = project.cassettes()
+    project.passes(flag, *arguments)
+    assert project.cassettes() == before
 
 
 @pytest.mark.parametrize("left_out", ["test_b", "test_late"])

@@ -3,6 +3,8 @@
 Run as a script, this is that process. It reads one run on each line, and answers with its exit code.
 """
 
+import gc
+import importlib
 import json
 import os
 import signal
@@ -32,6 +34,7 @@ def end(name):
     match os.environ.get(name):
         case "fail": raise AssertionError
         case "skip": pytest.skip()
+        case "xfail": pytest.xfail()
         case "ctrl-c": raise KeyboardInterrupt
         case "kill": os.kill(os.getpid(), signal.SIGKILL)
 """
@@ -115,12 +118,19 @@ def _run(folder, output, arguments, variables):
     return code
 
 
-if __name__ == "__main__":
-    import importlib
-
-    for name in ("cuemark.plugin.runner", "cuemark.plugin.together", "cuemark.matching.explain", "filelock"):
+def _warm_up():
+    """Import what a run would, and spare the runs from collecting it."""
+    ours = (
+        *("plugin.runner", "plugin.together", "engine.saving", "engine.read_ahead", "masking.redaction"),
+        *("matching.explain", "matching.hidden", "intercept.flow", "intercept.guard", "intercept.workers"),
+    )
+    for name in (*(f"cuemark.{name}" for name in ours), "filelock", "platformdirs", "urllib.request", "pdb"):
         importlib.import_module(name)
-    importlib.import_module("urllib.request")
+    gc.freeze()
+
+
+if __name__ == "__main__":
+    _warm_up()
     for line in sys.stdin:
         if not (child := os.fork()):
             os._exit(_run(*json.loads(line)))

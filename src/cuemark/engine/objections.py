@@ -2,12 +2,14 @@
 
 That is a wrong key or a bad day, which the app survived. A failure is recorded where there is no
 cassette yet, or in the place of the same failure.
+
+Nor is a run saved in which `all` would replace only a part of what an xfailed test has recorded.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from cuemark.engine.uses import Use, Verdict
 from cuemark.matching.recordings import Recordings
@@ -28,14 +30,16 @@ def _failure_in(recording: Recording, call: Call) -> Failure | None:
 
 
 def _unfixed(uses: Sequence[Use], recordings: Recordings) -> list[tuple[Call, Failure]]:
-    """For each request, the live failure that the app did not make up for by asking again."""
+    """For each request, the new failure that the app did not make up for by asking again."""
     by_key: dict[str, list[Use]] = {}
     for use in uses:
         by_key.setdefault(use.call.key or "", []).append(use)
     found = []
     for key, attempts in by_key.items():
         failures = [
-            (use.call, failure) for use in attempts if use.recorder and (failure := failure_of(use.call))
+            (use.call, failure)
+            for use in attempts
+            if (use.recorder or use.journalled) and (failure := failure_of(use.call))
         ]
         if failures and (
             failures[-1][0] is attempts[-1].call
@@ -57,15 +61,12 @@ def _good_answers(call: Call, key: str, recordings: Recordings) -> int:
     return sum(not _failure_in(old, call) for old in _held(key, recordings))
 
 
-def objection(
+def unwanted_failures(
     uses: Sequence[Use], dropped: Sequence[Recording], recordings: Recordings, verdict: Verdict
-) -> str:
-    """Empty if saving `uses`, and giving up `dropped`, loses nothing."""
-    for use in uses:
-        if use.recorder and use.recorder.abandoned:
-            return f"{text.one_line(use.call.endpoint.path)}: {use.recorder.abandoned}"
+) -> Iterator[tuple[Call, Failure]]:
+    """The failures, live or from the journal, that must not be saved while `dropped` is given up."""
     if not (unfixed := _unfixed(uses, recordings)):
-        return ""
+        return
     has_cassette = bool(recordings.file and recordings.file.own())
     before = [(old, failure_of(Call.of(old))) for old in dropped]
     losing = {old.provider for old, failure in before if not failure}
@@ -80,7 +81,35 @@ def objection(
             continue
         is_unwanted = failure.is_outage and (has_cassette or not in_file or verdict == "xfailed")
         if is_unwanted or None in held or call.provider in losing:
-            advice = ". To record that failure on purpose, delete the cassette first"
-            advice = advice if in_file and verdict == "passed" else ""
-            return f"a call to {text.one_line(call.provider)} {failure.what}{advice}"
+            yield call, failure
+
+
+def _count_unreached(uses: Sequence[Use], recordings: Recordings) -> int:
+    """How many of the test's recorded calls it did not make in this run."""
+    own = recordings.file.own() if recordings.file else []
+    held = Counter((recordings.keyed(old) or old).key for old in own)
+    return (held - Counter(use.keyed.key if use.keyed else use.call.key or "" for use in uses)).total()
+
+
+def objection(
+    uses: Sequence[Use], unwanted: Sequence[tuple[Call, Failure]], recordings: Recordings, verdict: Verdict
+) -> str:
+    """Empty if saving `uses` loses nothing."""
+    if verdict not in ("passed", "xfailed"):
+        return "the test did not pass"
+    for use in uses:
+        if use.recorder and use.recorder.abandoned:
+            return f"{text.one_line(use.call.endpoint.path)}: {use.recorder.abandoned}"
+    for call, failure in unwanted:
+        can_force = verdict == "passed" and recordings.is_in_file(call.key or "")
+        advice = ". To record that failure on purpose, delete the cassette first" if can_force else ""
+        return f"a call to {text.one_line(call.provider)} {failure.what}{advice}"
+    # The calls that it did not reach may quote the answers that `all` would replace.
+    if (
+        verdict == "xfailed"
+        and recordings.options.record == "all"
+        and (count := _count_unreached(uses, recordings))
+    ):
+        advice = "If it no longer needs them, delete them first"
+        return f"the test xfailed without making {count} of its recorded call(s). {advice}"
     return ""

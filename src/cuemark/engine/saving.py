@@ -3,7 +3,8 @@
 - A good answer goes to the journal as it arrives, and leaves it once the cassette has it.
 - A run that failed, or that meets an objection, does not change the cassette.
 - A recording is dropped only if the test has shown that it does without it. A test that made no call has
-  not, and neither has one that may have taken the answer from the app's own cache.
+  not, nor has one that xfailed, or that may have taken the answer from the app's own cache.
+- A failure that the cassette must not get leaves the journal too, so that the next run asks again.
 """
 
 from __future__ import annotations
@@ -17,12 +18,13 @@ from pathlib import Path
 
 from cuemark.clock import real
 from cuemark.config import run
-from cuemark.engine.objections import objection
+from cuemark.engine.objections import objection, unwanted_failures
 from cuemark.engine.uses import Outcome, Use, Verdict, without_retried_attempts
 from cuemark.errors import CassetteError
 from cuemark.matching.lookup import Lookup
 from cuemark.providers import llm_calls
-from cuemark.providers.failures import failure_of
+from cuemark.providers.calls import Call
+from cuemark.providers.failures import Failure, failure_of
 from cuemark.store import journal
 from cuemark.store.base import Kept, kind_of, slot
 from cuemark.store.file import CassetteFile
@@ -54,7 +56,7 @@ class Save:
             journal.rewrite(self.journal, self.spent)
 
     def give_up(self, reason: str) -> None:
-        if self.live:
+        if self.live or self.outcome.reused:
             kept = f" {self.journalled} good response(s) are kept for the next `missing` run."
             self.outcome.not_saved = f"{reason}.{kept if self.journalled else ''}"
 
@@ -98,6 +100,7 @@ class Saver:
         self._senders = run.current().senders
         self._uses: list[Use] = []
         self._dropped: list[Recording] = []
+        self._unwanted: set[str | None] = set()  # the keys of failures that must not be saved
         self._verdict: Verdict = "stopped"
 
     def arrived(self, use: Use) -> None:
@@ -144,12 +147,17 @@ class Saver:
         self._verdict = verdict
         is_passed = verdict in ("passed", "xfailed")
         self._dropped = dropped = self._to_drop(verdict) if is_passed else []
-        reason = objection(uses, dropped, recordings, verdict) if is_passed else "the test did not pass"
+        unwanted = (
+            list(unwanted_failures(uses, dropped, recordings, verdict))
+            if is_passed
+            else self._unwanted_later()
+        )
+        self._unwanted = {call.key for call, _ in unwanted}
         spent = {use.journalled.id for use in uses if use.journalled}
         return Save(
             path=recordings.path,
             outcome=outcome,
-            objection=reason,
+            objection=objection(uses, unwanted, recordings, verdict),
             is_overwriting=self._is_overwriting(),
             live=len(live),
             dropped=len(dropped),
@@ -157,6 +165,14 @@ class Saver:
             journal=self._journal.path,
             spent=self._journal.ids if spent and not self._is_block else spent,
         )
+
+    def _unwanted_later(self) -> list[tuple[Call, Failure]]:
+        """The failures in the journal that a run which passes with them could not save."""
+        if not any(use.journalled and failure_of(use.call) for use in self._uses):
+            return []
+        with suppress(CassetteError):  # a store is down, and the next run will judge them
+            return list(unwanted_failures(self._uses, self._to_drop("passed"), self._recordings, "passed"))
+        return []
 
     def _scrub_again(self, replayed: Sequence[Use]) -> None:
         """The calls after an answer from the journal may show that a value in it is secret."""
@@ -213,9 +229,9 @@ class Saver:
                 answer = self._journal.failed(answer, real.wall())
             changed[answer.id] = answer
             # A test that did not get to its end may have left a stream that it meant to read on.
-            if self._journal.is_spent(answer) or (
-                verdict in ("failed", "stopped") and use.call.ending != "complete"
-            ):
+            is_cut_short = verdict in ("failed", "stopped") and use.call.ending != "complete"
+            is_unwanted = use.call.key in self._unwanted and failure_of(use.call)
+            if self._journal.is_spent(answer) or is_cut_short or is_unwanted:
                 gone.add(answer.id)
                 use.journalled = None
         if changed:
@@ -230,10 +246,8 @@ class Saver:
         used = {use.recording for use in self._uses}
         sent = {use.call.key for use in self._uses}
         outdated = {use.replaces for use in self._uses}
-        is_whole_test = not self._is_block and verdict == "passed"
-        drops = options.record == "all" or (
-            is_whole_test if options.drop_unused is None else options.drop_unused
-        )
+        drops_unused = not self._is_block if options.drop_unused is None else options.drop_unused
+        drops = options.record == "all" or (drops_unused and verdict == "passed")
 
         def may_be_cached(old: Recording) -> bool:
             keys = {old.key, (recordings.keyed(old) or old).key}

@@ -29,6 +29,7 @@ class Runner:
         self.suite = Suite(config)
         folders.add_base_temp(config.option.basetemp)
         self._config = config
+        self._is_only_planning = config.getoption("setupplan", False)  # no fixture runs, and each gives None
         self._attempt: Attempt | None = None
         self._sharing = Sharing(self.suite)
         self._interruption = Interruption(self._unreported_miss)
@@ -63,6 +64,8 @@ class Runner:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, object, object]:
         __tracebackhide__ = True
+        if self._is_only_planning:
+            return (yield)
         name = fixturedef.argname
         is_builtin = fixturedef.func.__module__.startswith(("_pytest.", "pytest_asyncio.", "xdist."))
         if name == CONFIG_FIXTURE or (is_builtin and not XUNIT.match(name)):
@@ -80,7 +83,7 @@ class Runner:
     def pytest_runtest_setup(self) -> Generator[None, None, None]:
         __tracebackhide__ = True
         yield from self._phase()
-        if self._attempt:
+        if self._attempt and not self._is_only_planning:
             self._attempt.open()
 
     @pytest.hookimpl(wrapper=True)
@@ -123,7 +126,9 @@ class Runner:
         is_expected = report.skipped and hasattr(report, "wasxfail")
         if attempt and not report.passed:
             attempt.note_failure(is_expected=is_expected)
-        is_green = is_expected or (report.passed and report.when == "call")
+        # A test that xfails before its cassette opens has shown as little as a skipped one.
+        has_begun = report.when != "setup" or bool(attempt and attempt.in_use)
+        is_green = (is_expected and has_begun) or (report.passed and report.when == "call")
         self._sharing.note_result(item, report, attempt, is_green=is_green)
         return report
 

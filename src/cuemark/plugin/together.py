@@ -34,6 +34,7 @@ class Waiting:
     save: Save
     owner: str
     fixtures: set[Path]  # the cassettes with new answers that it used; for a fixture, its own
+    has_failed: bool
     is_fixture: bool = False
     needs: set[str] = field(default_factory=set)  # the tests that may have recordings which quote it
     users: set[str] = field(default_factory=set)  # the tests that used it in this run
@@ -53,6 +54,12 @@ def _groups(waiting: Sequence[Waiting]) -> Iterator[list[Waiting]]:
     yield from groups.values()
 
 
+def _without_failed_attempts(waiting: Sequence[Waiting]) -> list[Waiting]:
+    """A plugin may run a failed test again, with its fixtures. Then the later attempt counts."""
+    last = {(one.owner, one.save.path): one for one in waiting}
+    return [one for one in waiting if not one.has_failed or one is last[one.owner, one.save.path]]
+
+
 def _is_overwriting(group: Sequence[Waiting]) -> bool:
     return any(one.is_fixture and one.save.is_overwriting for one in group)
 
@@ -69,8 +76,11 @@ class Together:
         save = session.conclude(verdict)
         assert save and session.saver
         session.saver.postpone(save)
-        self._waiting.append(Waiting(save=save, owner=owner, fixtures=fixtures, saver=session.saver))
-        return self._waiting[-1]
+        one = Waiting(
+            save=save, owner=owner, fixtures=fixtures, has_failed=verdict == "failed", saver=session.saver
+        )
+        self._waiting.append(one)
+        return one
 
     def add_test(self, session: Session, verdict: Verdict, name: str, fixtures: set[Path]) -> None:
         self._add(session, verdict, name, fixtures)
@@ -86,7 +96,7 @@ class Together:
     def hand_over(self) -> bytes:
         """In a worker: settle what it can, and give the rest for the controller to `merge`."""
         handed = []
-        for group in _groups(self._waiting):
+        for group in _groups(_without_failed_attempts(self._waiting)):
             if _is_overwriting(group):
                 handed += [
                     replace(one, save=one.saver.portable(one.save), saver=None, turn=nullcontext)
@@ -103,7 +113,7 @@ class Together:
         self.has_error |= has_error
 
     def settle(self) -> None:
-        for group in _groups(self._waiting):
+        for group in _groups(_without_failed_attempts(self._waiting)):
             if _is_overwriting(group):
                 reason = self._obstacle(group)
                 for one in group:
