@@ -7,7 +7,9 @@ KEYS = {"HEADER": "h-4f9c1e7b2d8a6053", "TOOL": "t-77aa1e7b2d8a60e1", "VARIABLE"
 
 
 @pytest.fixture
-def project(pytester, server):
+def project(pytester, server, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    pytester.makeini("[pytest]\naddopts = -p cuemark -p xdist")
     server.respond = lambda request: answer("Hello")
     pytester.makepyfile(
         app=f"""

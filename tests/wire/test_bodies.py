@@ -2,6 +2,7 @@
 
 import base64
 import copy
+import gc
 import json
 import pickle
 import random
@@ -36,9 +37,11 @@ def crowd_out():
 
 @pytest.fixture
 def peak_mb():
+    gc.freeze()  # large bodies set off collections, which would walk all that earlier tests have imported
     tracemalloc.start()
     yield lambda: tracemalloc.get_traced_memory()[1] / 1e6
     tracemalloc.stop()
+    gc.unfreeze()
 
 
 @pytest.mark.parametrize("history", ["growing", "sliding", "new opening"])
