@@ -244,6 +244,15 @@ def test_a_shared_fixture_is_replaced_with_a_test_that_passes_on_a_rerun(project
     assert "2 replayed, 0 recorded, 0 missed, 0 unused" in project.passes()
 
 
+@pytest.mark.parametrize("mode", [MISSING, ALL])
+def test_a_test_that_passes_on_a_rerun_is_not_reported_as_unsaved(project, mode):
+    pytest.importorskip("pytest_rerunfailures")
+    project.write("seen = []\ndef test_it(cassette): seen.append(ask('a')); assert len(seen) > 1")
+    output = project.passes(mode, "-p", "rerunfailures", "--reruns=1")
+    assert "1 rerun" in output and "Not saved" not in output
+    assert list(project.cassettes()) == ["test_app/test_it.json"]
+
+
 @pytest.mark.parametrize("flag", ["--setup-plan", "--setup-only"])
 @pytest.mark.parametrize("arguments", [(), (ALL,), ("--cassette-prune",)], ids=str)
 def test_a_run_that_calls_no_test_passes_and_changes_nothing(project, flag, arguments):

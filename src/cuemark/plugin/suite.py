@@ -62,7 +62,7 @@ class Suite:
     def report(self, session: Session, owner: str = "", *, is_waiting: bool = False) -> None:
         """A cassette has closed. One whose save is waiting joins the summary later."""
         if not is_waiting:
-            self.summary.add(session.path, session.outcome)
+            self.summary.add(session.path, session.outcome, owner)
         session.on_miss = partial(self._note_late_miss, session.misses, len(session.misses))
         for listener in self.on_finish:
             listener(owner or _test_id(), session)

@@ -19,8 +19,11 @@ class Summary:
         self.counts: Counter[str] = Counter()
         self.unused: list[str] = []
         self.notes: list[str] = []
+        self._not_saved: dict[tuple[Path, str], str] = {}  # the note, by cassette and its test or fixture
 
-    def add(self, path: Path, outcome: Outcome) -> None:
+    def add(self, path: Path, outcome: Outcome, owner: str = "") -> None:
+        if owner and outcome.recorded + outcome.reused and (note := self._not_saved.pop((path, owner), "")):
+            self.notes.remove(note)  # it was about an earlier attempt
         self.counts.update(
             cassettes=1,
             replayed=outcome.replayed,
@@ -37,6 +40,7 @@ class Summary:
                 self.unused.append(f"{outcome.unused} unused in {shown_path(path)}")
             if outcome.not_saved:
                 self.notes.append(f"Not saved: {shown_path(path)}: {outcome.not_saved}")
+                self._not_saved[path, owner] = self.notes[-1]
 
     def export(self) -> dict[str, Any]:
         return {"counts": dict(self.counts), "unused": self.unused, "notes": self.notes}
