@@ -170,7 +170,8 @@ def test_a_test_with_a_fault_records_one_good_answer(fault, client, server, reco
     server.reply(sse_reply(*FRAMES) if fault.kind == "refusal" else compressed)
     with record() as cassette:
         live = work(cassette)
-    assert live[0][2] != live[1][2] == BODY
+    assert live[0][2] != live[1][2]
+    assert BODY in (live[1][2], live[1][2].startswith(b"\x1f\x8b") and gzip.decompress(live[1][2]))
     [stored] = cuemark.CassetteFile(path).recordings()
     assert (stored.response.body, stored.response.ending, len(server.requests)) == (BODY, "complete", 1)
     saved = path.read_bytes()

@@ -3,8 +3,10 @@
 import asyncio
 import itertools
 import random
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from multiprocessing.pool import ThreadPool
 
 import anyio
 import httpx2
@@ -116,3 +118,52 @@ def test_equal_requests_of_tasks_get_their_own_answers(backend, drafts, server, 
     for _ in range(10):
         with replay():
             assert anyio.run(run, backend=backend) == live
+
+
+def in_as_completed(url):
+    async def run():
+        async def one(index):
+            return index, (await client.post(url, json=chat())).text
+
+        async with httpx2.AsyncClient() as client:
+            return sorted([await done for done in asyncio.as_completed([one(index) for index in range(6)])])
+
+    return asyncio.run(run())
+
+
+def in_a_thread_pool(url):
+    with httpx2.Client() as client, ThreadPool(3) as pool:
+        return pool.starmap(lambda *_: client.post(url, json=chat()).text, [(1, 2)] * 6, chunksize=1)
+
+
+def in_callbacks(url):
+    answers = {}
+    with httpx2.Client() as client, ThreadPoolExecutor(6) as pool:
+        for index in range(6):
+            pool.submit(time.sleep, random.random() / 50).add_done_callback(
+                lambda _, index=index: answers.update({index: client.post(url, json=chat()).text})
+            )
+    return answers
+
+
+@pytest.mark.parametrize("run", [in_as_completed, in_a_thread_pool, in_callbacks])
+def test_each_item_gets_its_own_answer(run, server, record, replay):
+    numbers = itertools.count()
+    server.respond = lambda _: json_reply(completion(f"{next(numbers)}"), delay=random.random() / 20)
+    with record():
+        live = run(server.chat_url)
+    for _ in range(5):
+        with replay():
+            assert run(server.chat_url) == live
+
+
+def test_a_call_that_the_test_did_not_wait_for_is_no_miss(server, record, replay):
+    ended = threading.Event()
+    server.respond = lambda _: json_reply(completion("late")) if ended.wait(5) else None
+    with httpx2.Client() as client, ThreadPoolExecutor(2) as pool:
+        for cassette in (record, replay):
+            with cassette() as used:
+                pool.submit(client.post, server.chat_url, json=chat())
+                time.sleep(0.2)
+            ended.set()
+            assert (len(used.calls), used.misses) == (1, [])

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import httpx
 import httpx2
 import pytest
+from aiohttp import web
 from scripted import Server, chat, completion, json_reply
 
 from cuemark import CassetteMiss
@@ -77,3 +78,24 @@ def test_a_local_model_is_not_taken_for_the_apps_server(server, record, replay):
         with pytest.raises(CassetteMiss), replay():
             httpx2.post(server.chat_url, json=chat("straight to the model"))
     assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+def test_an_async_server_of_the_app_runs(loop, server, record, replay):
+    async def run(label):
+        async def answer(request):
+            return web.json_response([label, (await client.post(server.chat_url, json=chat())).json()])
+
+        runner = web.ServerRunner(web.Server(answer))
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        async with httpx2.AsyncClient() as client:
+            url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1/chat/completions"
+            response = await client.post(url, json=chat())
+        await runner.cleanup()
+        return response.json()
+
+    for cassette, label in ((record, "old"), (replay, "new")):
+        with cassette() as used:
+            assert pytest.importorskip(loop).run(run(label)) == [label, completion("answer 1")]
+        assert [call.endpoint.port for call in used.calls] == [server.server_port]

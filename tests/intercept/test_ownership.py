@@ -79,8 +79,11 @@ def test_late_work_still_gets_what_was_recorded_for_it(start, say, server, recor
     assert (answers, len(server.requests)) == (["late"], 1)
 
 
-def test_a_worker_that_reads_a_queue_serves_each_job_from_its_own_cassette(say, tmp_path):
-    jobs, answers = queue.Queue(), queue.Queue()
+@pytest.mark.parametrize("kind", ["Queue", "SimpleQueue"])
+def test_a_worker_that_reads_a_queue_serves_each_job_from_its_own_cassette(kind, say, tmp_path):
+    with cuemark.use_cassette(tmp_path / "first.json"):
+        jobs, answers = getattr(queue, kind)(), queue.Queue()
+    assert isinstance(jobs, getattr(queue, kind))
 
     def serve():
         while text := jobs.get():

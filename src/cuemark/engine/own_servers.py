@@ -10,6 +10,7 @@ from __future__ import annotations
 import socket
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from cuemark.engine import routing
@@ -20,12 +21,18 @@ from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import Endpoint, resolve
 from cuemark.wire.messages import Recording
 
-_listeners: WeakValueDictionary[int, socket.socket] = WeakValueDictionary()  # each goes with its socket
+if TYPE_CHECKING:
+    import asyncio
+
+# By port, what began to listen while a cassette was open.
+started: WeakValueDictionary[int, socket.socket | asyncio.Server] = WeakValueDictionary()
 
 
-def started(listener: socket.socket) -> None:
-    if listener.type == socket.SOCK_STREAM and isinstance(address := listener.getsockname(), tuple):
-        _listeners[address[1]] = listener
+def _is_listening(port: int) -> bool:
+    """A socket that was bound only to find a free port has been closed."""
+    if (listener := started.get(port)) is None:
+        return False
+    return listener.fileno() >= 0 if hasattr(listener, "fileno") else listener.is_serving()
 
 
 def _route(call: Call) -> str:
@@ -48,9 +55,7 @@ class OwnServers:
     def has(self, endpoint: Endpoint) -> bool:
         if not endpoint.loopback or endpoint.port in self.ports:
             return endpoint.loopback
-        # A socket that was bound only to find a free port has been closed.
-        listener = _listeners.get(endpoint.port or 80)
-        return listener is not None and listener.fileno() >= 0 and not self._is_provider(endpoint)
+        return _is_listening(endpoint.port or 80) and not self._is_provider(endpoint)
 
     def recognise(self, call: Call) -> bool:
         """Whether the cassette says that `call` goes to the app's server, and not to a local model."""

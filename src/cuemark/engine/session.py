@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
 Kind = Literal["block", "test", "fixture"]
 
 _SCALES = {"burst": 0, "paced": 1, "virtual": 1}  # real seconds for each recorded second
+_ABANDONED_S = 1
 
 
 def _only_watching(options: Options) -> Options:
@@ -353,6 +355,13 @@ class Session(CallLog):
         __tracebackhide__ = True
         from cuemark.matching.explain import shown_path
 
+        if call.context.sender and threading.current_thread() is not threading.main_thread():
+            # The test may have ended without waiting for this thread, and may be about to do so again.
+            until = real.now() + _ABANDONED_S + (call.response.end_ms or 0) / 1000
+            while self.is_open and real.now() < until:
+                real.pause(0.005)
+            if not self.is_open:
+                raise CassetteMiss(f"{shown_path(self.path)} closed during this call.", path=self.path)
         raise self.miss(
             f"The app read further into {call.request.method} {text.one_line(call.endpoint.plain)} "
             f"than it did when recording: {shown_path(self.path)} holds only the first "

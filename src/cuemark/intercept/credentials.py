@@ -16,6 +16,7 @@ from cuemark.config.run import Run, current
 from cuemark.engine.session import Session
 from cuemark.errors import CassetteError
 from cuemark.intercept import environment
+from cuemark.masking.secrets import PLACEHOLDER
 from cuemark.providers import credential_variables
 from cuemark.store.file import CassetteFile
 from cuemark.wire.messages import Context
@@ -71,6 +72,13 @@ def _used_nearby(session: Session, run: Run) -> _Used:
     with suppress(OSError):  # any folder at all, so those below it are not searched
         return _used_in(path.parent, "*.json", os.stat(path.parent).st_mtime_ns)
     return set()
+
+
+def for_a_child(session: Session) -> dict[str, str]:
+    """With nothing recorded, a child's SDK must still start, so that the proxy can say what is missing."""
+    is_unknown = session.is_offline and session.file and not session.file.exists
+    names = _names({None}) if is_unknown and session.options.placeholders != "off" else []
+    return dict.fromkeys(names, PLACEHOLDER)
 
 
 def for_the_run(run: Run, root: Path) -> Callable[[], None]:

@@ -9,8 +9,8 @@ from __future__ import annotations
 import sys
 import threading
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -156,10 +156,11 @@ def owned(new: Work, function: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def unowned(function: Callable[[], Any]) -> Any:
-    """Call `function` so that the threads which it starts belong to no cassette."""
-    token = _work.set(None)
+@contextmanager
+def being(new: Work | None) -> Iterator[None]:
+    """What is started inside belongs to `new`; with None, to no cassette."""
+    token = _work.set(new)
     try:
-        return function()
+        yield
     finally:
         _work.reset(token)

@@ -1,15 +1,14 @@
-"""Following work from a cassette into threads, pools, tasks and queues, and into the app's own servers."""
+"""Following work from a cassette into threads, pools, tasks and queues."""
 
 from __future__ import annotations
 
-import socket
+import operator
 import threading
-from functools import partial, wraps
+from functools import partial, partialmethod, wraps
 from types import ModuleType
 from typing import Any
 
-from cuemark.engine import own_servers
-from cuemark.engine.decisions import THE_TEST, Caller
+from cuemark.engine.decisions import THE_TEST
 from cuemark.intercept import ownership
 from cuemark.intercept.ownership import Work
 from cuemark.patching import Patches
@@ -35,10 +34,46 @@ def _start(start: Any, thread: threading.Thread, args: Any, kwargs: Any) -> None
 def _submit(submit: Any, pool: object, args: Any, kwargs: Any) -> Any:
     if not args or not (work := ownership.child(args[0])):
         return submit(*args, **kwargs)
-    future = ownership.unowned(partial(submit, ownership.owned(work, args[0]), *args[1:], **kwargs))
-    if hasattr(future, "add_done_callback"):
-        future.add_done_callback(lambda _: work.rest())
+    with ownership.being(None):
+        future = submit(ownership.owned(work, args[0]), *args[1:], **kwargs)
+        if hasattr(future, "add_done_callback"):
+            future.add_done_callback(lambda _: work.rest())
     return future
+
+
+def _map(original: Any, pool: object, args: Any, kwargs: Any) -> Any:
+    """Each item is a job of its own."""
+    if len(args) < 2 or not (work := ownership.child(args[0])):
+        return original(*args, **kwargs)
+    function, is_starred = args[0], original.__name__.startswith("star")
+
+    def job(item: Any) -> Any:
+        run = ownership.owned(work.child(function), function)
+        return (run, *item) if is_starred else partial(run, item)
+
+    with ownership.being(None):
+        return original(operator.call, map(job, args[1]), *args[2:], **kwargs)
+
+
+def _add_done_callback(add: Any, future: object, args: Any, kwargs: Any) -> Any:
+    if not args or not (work := ownership.child(args[0])):
+        return add(*args, **kwargs)
+
+    def run(done: object) -> None:
+        with ownership.being(work):
+            args[0](done)
+        work.rest()
+
+    return add(run)
+
+
+def _as_completed(original: Any, module: object, args: Any, kwargs: Any) -> Any:
+    """asyncio starts them in the order of a set, which differs from run to run."""
+    import asyncio
+
+    if args and ownership.innermost() and not (asyncio.isfuture(args[0]) or asyncio.iscoroutine(args[0])):
+        args = ([asyncio.ensure_future(one) for one in dict.fromkeys(args[0])], *args[1:])
+    return original(*args, **kwargs)
 
 
 def _create_task(create: Any, loop: object, args: Any, kwargs: Any) -> Any:
@@ -63,7 +98,7 @@ def _start_soon(start: Any, nursery: object, args: Any, kwargs: Any) -> Any:
 
 def _put(put: Any, queue: object, args: Any, kwargs: Any) -> Any:
     """A worker that outlives its test takes jobs from a queue, and each job has its own cassette."""
-    if args and (work := ownership.child(queue)) and work.session:
+    if args and args[0] is not None and (work := ownership.child(queue)) and work.session:
         vars(queue).setdefault(_ITEMS, {}).setdefault(id(args[0]), []).append(work)
     return put(*args, **kwargs)
 
@@ -88,18 +123,20 @@ def _get(get: Any, queue: object, args: Any, kwargs: Any) -> Any:
     return item
 
 
-def _bind(bind: Any, listener: socket.socket, args: Any, kwargs: Any) -> None:
-    bind(*args, **kwargs)
-    if ownership.innermost():
-        own_servers.started(listener)
+def _simple_queue(kind: Any) -> Any:
+    """A subclass whose jobs are followed, since the class itself cannot be patched."""
 
+    class SimpleQueue(kind):  # type: ignore[misc]
+        def put(self, item: object, block: bool = True, timeout: float | None = None) -> None:
+            _put(super().put, self, (item,), {})
 
-def _accept(accept: Any, listener: socket.socket, args: Any, kwargs: Any) -> Any:
-    accepted, own = accept(*args, **kwargs), ownership.work()
-    is_servers = own is None or (own.session is not None and own.caller is not THE_TEST)
-    if is_servers and isinstance(address := listener.getsockname(), tuple):
-        ownership.become(Work(None, Caller(serves=address[1])))  # it serves whichever test is running
-    return accepted
+        def get(self, block: bool = True, timeout: float | None = None) -> Any:
+            return _get(super().get, self, (block, timeout), {})
+
+        put_nowait = put
+        get_nowait = partialmethod(get, False)
+
+    return SimpleQueue
 
 
 def install_threads(module: ModuleType, patches: Patches) -> None:
@@ -108,23 +145,32 @@ def install_threads(module: ModuleType, patches: Patches) -> None:
 
 def install_executor(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.ThreadPoolExecutor, "submit", _submit)
+    patches.wrap(module._base.Future, "add_done_callback", _add_done_callback)
 
 
 def install_thread_pool(module: ModuleType, patches: Patches) -> None:
-    for name in ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered"):
-        patches.wrap(module.ThreadPool, name, _submit)
+    patches.wrap(module.ThreadPool, "apply_async", _submit)
+    for name in ("map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered"):
+        patches.wrap(module.ThreadPool, name, _map)
 
 
-def install_queue(module: ModuleType, patches: Patches) -> None:
+def _follow_queues(module: ModuleType, patches: Patches) -> None:
     """Each kind of queue has its own two. A `LifoQueue` is left out, since it pools connections."""
     for kind in (module.Queue, module.PriorityQueue):
         patches.wrap(kind, "_put", _put)
         patches.wrap(kind, "_get", _get)
 
 
+def install_queue(module: ModuleType, patches: Patches) -> None:
+    _follow_queues(module, patches)
+    followed = _simple_queue(module.SimpleQueue)
+    patches.wrap(module, "SimpleQueue", lambda *_: followed())
+
+
 def install_asyncio(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.BaseEventLoop, "create_task", _create_task)
-    install_queue(module, patches)
+    patches.wrap(module, "as_completed", _as_completed)
+    _follow_queues(module, patches)
 
 
 def install_uvloop(module: ModuleType, patches: Patches) -> None:
@@ -133,8 +179,3 @@ def install_uvloop(module: ModuleType, patches: Patches) -> None:
 
 def install_trio(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.Nursery, "start_soon", _start_soon)
-
-
-def install_servers(module: ModuleType, patches: Patches) -> None:
-    patches.wrap(module.socket, "bind", _bind)
-    patches.wrap(module.socket, "accept", _accept)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 from collections.abc import Generator
+from functools import partial
 
 import pytest
 
@@ -43,6 +45,11 @@ class Unmarked:
             self._outside.is_allowed = False
 
 
+def _refuse_at_exit(outside: Outside) -> None:
+    atexit.register(hooks.install)
+    atexit.register(ownership.outside.append, outside)
+
+
 def watch(config: pytest.Config, arguments: object) -> None:
     """From here on, follow the work of cassettes, and in a replay run refuse calls outside them."""
     if config.pluginmanager.has_plugin(_PLUGIN):
@@ -50,8 +57,12 @@ def watch(config: pytest.Config, arguments: object) -> None:
     run = configuration.from_flags(arguments, str(config.rootpath))
     outside = Outside(options := run.resolve({}))
     config.pluginmanager.register(Unmarked(outside), _PLUGIN)
-    if hooks.install():  # not inside another pytest run
+    if is_outermost := hooks.install():  # not inside another pytest run
         config.add_cleanup(hooks.uninstall)
     if options.record == "none" and options.unmarked == "fail" and not run.disabled:
         ownership.outside.append(outside)
         config.add_cleanup(lambda: ownership.outside.remove(outside))
+        if is_outermost:
+            # Exit handlers run last first, so those that the run registers are between these two.
+            atexit.register(ownership.outside.clear)
+            config.add_cleanup(partial(_refuse_at_exit, outside))

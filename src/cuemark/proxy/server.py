@@ -14,7 +14,7 @@ from cuemark.engine.cassette import Cassette, log_of
 from cuemark.engine.recorder import Recorder
 from cuemark.engine.session import Session
 from cuemark.errors import CassetteError, OptionError
-from cuemark.intercept import ownership
+from cuemark.intercept import credentials, ownership
 from cuemark.proxy.upstreams import Upstreams
 
 
@@ -70,7 +70,8 @@ class CassetteServer:
         """A child's whole environment: this process's, with `variables`, and no HTTP proxy for loopback."""
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
         direct = direct if direct == "*" else f"{direct},127.0.0.1".lstrip(",")
-        return {**os.environ, **self.variables, "NO_PROXY": direct, "no_proxy": direct}
+        keys = credentials.for_a_child(self._session)
+        return {**os.environ, **keys, **self.variables, "NO_PROXY": direct, "no_proxy": direct}
 
     @property
     def recording(self) -> set[Recorder]:
