@@ -167,3 +167,22 @@ def test_a_call_that_the_test_did_not_wait_for_is_no_miss(server, record, replay
                 time.sleep(0.2)
             ended.set()
             assert (len(used.calls), used.misses) == (1, [])
+
+
+def test_jobs_whose_answers_come_together_end_in_their_recorded_order(server, record, replay):
+    together = threading.Barrier(4)
+    server.respond = lambda _: [together.wait(5), json_reply(completion("a"))][1]
+
+    def run():
+        ended = []
+        with httpx2.Client() as client, ThreadPoolExecutor(4) as pool:
+            for text in "abcd":
+                pool.submit(
+                    lambda text=text: [client.post(server.chat_url, json=chat(text)), ended.append(text)]
+                )
+        return ended
+
+    with record():
+        live = run()
+    with replay():
+        assert run() == live

@@ -98,3 +98,9 @@ def test_later(): time.sleep(0.2)
     result.assert_outcomes(failed=1, passed=1)
     result.stdout.fnmatch_lines(["A thread or task that was started in *test_it.json called*"])
     assert server.requests == []
+
+
+def test_an_exit_handler_reaches_no_provider(run, server):
+    result = run("import atexit\n@pytest.mark.cassette\ndef test_marked(): atexit.register(ask)")
+    result.stderr.fnmatch_lines([REFUSED])
+    assert server.requests == []

@@ -123,10 +123,17 @@ VERSION_1 = {
 def test_version_2_is_what_is_written(redis_url, raw_redis):
     cache = RedisCache(redis_url)
     cache.set("k", FRAMES)
-    context = Context(sender="job 2", delay_ms=1.5, via="outer", credentials=("A_KEY", "B_KEY"))
+    context = Context(sender="job 2", delay_ms=1.5, done_ms=2.5, via="outer", credentials=("A_KEY", "B_KEY"))
     cache.set("k", replace(cache.get("k"), context=context))
     written = raw_redis.hgetall("cuemark:call:k")
-    added = {"cuemark": 2, "sender": "job 2", "delay_ms": 1.5, "via": "outer", "credentials": "A_KEY B_KEY"}
+    added = {
+        "cuemark": 2,
+        "sender": "job 2",
+        "delay_ms": 1.5,
+        "done_ms": 2.5,
+        "via": "outer",
+        "credentials": "A_KEY B_KEY",
+    }
     assert json.loads(written[b"answer:" + written[b"latest"]]) == VERSION_1 | added
     assert cache.get("k").context == context
 

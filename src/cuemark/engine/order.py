@@ -33,6 +33,7 @@ class Turn:
     sent_s: float  # since the epoch, when recording
     at_s: float
     grace_s: float = _THREAD_GRACE_S
+    ends_sender: bool = False  # when recording, its thread or job ended at once
     before: Turn | None = None
     taken_at: float | None = None
     thread: int | None = None  # on which it was taken, if by a task
@@ -46,7 +47,8 @@ class Turn:
         if before.taken_at is not None:
             if before.thread == threading.get_ident():
                 return 0
-            return before.taken_at + min(self.at_s - before.at_s + 0.01, before.grace_s) - real.now()
+            gap_s = before.grace_s if before.ends_sender else self.at_s - before.at_s + 0.01
+            return before.taken_at + min(gap_s, before.grace_s) - real.now()
         patience_s = min(_PATIENCE_S + before.sent_s - order.began_s, _MAX_PATIENCE_S)
         if (left_s := max(since, order.moved_at) + patience_s - real.now()) <= 0:
             order.end()
@@ -123,7 +125,8 @@ class Order:
             moment.timestamp() + context.delay_ms / 1000,
             response.offsets_ms or [response.end_ms],
         )
-        last = Turn(self, context.sender, sent_s, sent_s + offsets[-1] / 1000)
+        last = Turn(self, context.sender, sent_s, sent_s + (context.done_ms or offsets[-1]) / 1000)
+        last.ends_sender = bool(context.done_ms)
         if len(offsets) == 1:
             return [last]
         return [Turn(self, context.sender, sent_s, sent_s + offsets[0] / 1000, _FIRST_FRAME_GRACE_S), last]

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
-from cuemark.clock import realtime
+from cuemark.clock import real, realtime
 from cuemark.config.options import Options
 from cuemark.providers.calls import Call
 from cuemark.providers.keys import STREAM
 from cuemark.wire import codings, framing
 from cuemark.wire.messages import Ending, Framing, Response
+
+_TOGETHER_MS = 50
 
 
 class Recorder:
@@ -112,6 +115,14 @@ class Recorder:
                 self._elapsed_ms(),
             )
             self._on_end(self.call)  # under the lock, so that an app that closes now waits for it
+
+    def sender_done(self) -> None:
+        """Threads whose answers come together may end in either order, so note the one that they took."""
+        call, now = self.call, real.wall()
+        moment, end_ms = real.moment(call.recorded_at), call.response.end_ms
+        if moment and end_ms is not None and self._elapsed_ms() - end_ms < _TOGETHER_MS:
+            done_ms = (now - moment.timestamp()) * 1000 - call.context.delay_ms
+            call.context = replace(call.context, done_ms=round(done_ms, 3))
 
     def _has_all(self, kind: Framing, chunks: list[bytes]) -> bool:
         """SDKs leave at the last event, which can be a moment before the connection says it is the last."""

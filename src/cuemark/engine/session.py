@@ -109,6 +109,7 @@ class Session(CallLog):
         self.on_miss: Callable[[], None] | None = None
         self._command, self._root, self._live = command, root, live
         self._uses: list[Use] = []
+        self._last_recorder: dict[str, Recorder] = {}  # by sender
         self._recordings = Recordings(path, test, options, self._keying, None if live else since)
         self._lookup = Lookup(self._recordings, self.outcome.notes)
         self.saver: Saver | None = None
@@ -182,7 +183,9 @@ class Session(CallLog):
         is_own = self.own_servers.has(resolve(request.url, self.options.providers))
         return not is_own and not routing.passes_any_body(request, self.options)
 
-    def moved_on(self, sender: str) -> None:
+    def sender_done(self, sender: str) -> None:
+        if recorder := self._last_recorder.pop(sender, None):
+            recorder.sender_done()
         if self._order:
             self._order.settle(sender)
 
@@ -202,7 +205,8 @@ class Session(CallLog):
         query = Query(self._recordings, call := Call(None, endpoint, request), steady)
         if caller is not THE_TEST:
             call.context = Context(sender=caller.sender)
-            self.moved_on(caller.sender)
+            if self._order:
+                self._order.settle(caller.sender)
         with _Deciding(self, query):
             call.tenant = options.tenant_of(request)
             if not isinstance(call.tenant, str):
@@ -318,6 +322,7 @@ class Session(CallLog):
         )
         use.recorder = recorder = Recorder(call, self.options, partial(self._arrived, use))
         self._uses.append(use)
+        self._last_recorder[call.context.sender] = recorder
 
         def player() -> Player:
             use.call = copy(call)  # the true answer is the one that is saved

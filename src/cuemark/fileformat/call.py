@@ -122,7 +122,12 @@ def _chunks(part: Entry, framing: str) -> list[bytes]:
 
 
 def _encode_context(context: Context) -> Entry:
-    given = _given(sender=context.sender, delay_ms=context.delay_ms or None, via=context.via)
+    given = _given(
+        sender=context.sender,
+        delay_ms=context.delay_ms or None,
+        done_ms=context.done_ms or None,
+        via=context.via,
+    )
     if context.credentials is not None:
         given["credentials"] = " ".join(context.credentials)
     return given | ({} if context.format == USUAL.format else {"format": context.format})
@@ -134,18 +139,22 @@ def context_of(entry: Entry) -> Context:
         entry.get("format", USUAL.format),
         entry.get("sender", ""),
         entry.get("delay_ms", 0),
+        entry.get("done_ms", 0),
         entry.get("via", ""),
         names,
     )
 
 
 @lru_cache(maxsize=256)  # most calls of a suite have the same
-def _context(format: int, sender: str, delay_ms: float, via: str, names: str | None) -> Context:
+def _context(
+    format: int, sender: str, delay_ms: float, done_ms: float, via: str, names: str | None
+) -> Context:
     credentials = None if names is None else tuple(names.split())
     return Context(
         format=int(format),
         sender=str(sender),
         delay_ms=float(delay_ms),
+        done_ms=float(done_ms),
         via=str(via),
         credentials=credentials,
     )

@@ -41,7 +41,7 @@ class Work:
 
     def rest(self) -> None:
         if self.session:
-            self.session.moved_on(self.caller.sender)
+            self.session.sender_done(self.caller.sender)
 
 
 _work: ContextVar[Work | None] = ContextVar("cuemark.work", default=None)

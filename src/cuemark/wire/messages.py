@@ -97,6 +97,7 @@ class Context:
     format: int = 2  # the format version whose rules scrubbed and keyed it
     sender: str = ""  # the thread, job or task; empty for the test itself
     delay_ms: float = 0  # from `recorded_at` to the request, where that is a stopped clock's moment
+    done_ms: float = 0  # from the request to the end of its thread or job, if the answer ended that
     via: str = ""  # the route of the request to the app's own server that led to this call
     credentials: tuple[str, ...] | None = None  # the variables that held them; None if unknown
 
