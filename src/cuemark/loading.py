@@ -78,6 +78,8 @@ def redactor_of(keying: Keying, calls: list[Call]) -> Redactor:
 def _without_placeholders(call: Call, was_parsed: bool, options: Options) -> tuple[Call, list[str]]:
     """The call without the key's headers that a filter replaced, and the parts of its key that are lost."""
     request, endpoint, unknown = call.request, call.endpoint, []
+    # A filter may have taken out cookies, or the answers that set them, and left no trace.
+    request = replace(request, headers={n: v for n, v in request.headers.items() if n != "cookie"})
     counted = keys.keyed_headers(endpoint, request.headers, options.key_headers)
     replaced = {name for name, value in counted.items() if placeholders.is_mask(value)}
     headers = {name: value for name, value in request.headers.items() if name not in replaced}
@@ -93,7 +95,7 @@ def _without_placeholders(call: Call, was_parsed: bool, options: Options) -> tup
         unknown.append(imported.ORDER)
     if imported.ORDER in headers.get(imported.UNKNOWN, "") and imported.ORDER not in unknown:
         unknown.append(imported.ORDER)  # exported by us
-    return replace(call, request=replace(request, headers=headers)) if replaced else call, unknown
+    return replace(call, request=replace(request, headers=headers)), unknown
 
 
 def convert(file: reading.Foreign, path: Path, options: Options) -> Converted:

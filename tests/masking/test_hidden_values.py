@@ -57,6 +57,22 @@ SENT = {
     "form": lambda s: {"data": {"user[password]": s}},
     "multipart": lambda s: {"data": {"token": s}, "files": {"file": b"a"}},
     "xml": lambda s: {"content": f'<a><wsse:Password Type="text">{s}</wsse:Password></a>'},
+    "json in a header": lambda s: {"headers": {"x-config": json.dumps({"targets": [{"api_key": s}]})}},
+    "json in a form": lambda s: {"data": {"payload": json.dumps({"text": "a b", "secret": s})}},
+    "json in a query": lambda s: {"params": {"p": json.dumps([{"token": s}])}},
+    "json in json": lambda s: {"json": {"a": [json.dumps({"b": json.dumps({"password": s})})]}},
+    "url in a query": lambda s: {"params": {"next": f"https://a.example/?u={quote(f'/b?c=d&api_key={s}')}"}},
+    "database in a query": lambda s: {"params": {"source": f"mysql://app:{s}@db/x"}},
+    "form in json": lambda s: {"json": {"body": f"user=a&client_secret={s}"}},
+    "variable": lambda s: {"json": {"Env": ["A=1", f"DB_PASSWORD={s}", "B=2"]}},
+    "connection string": lambda s: {"json": {"dsn": f"Server=x;User Id=a;Pwd={s};Port=1"}},
+    "graphql": lambda s: {"json": {"query": f'mutation {{ login(password: "{s}") {{ ok }} }}'}},
+    "parameter": lambda s: {"json": [{"ParameterKey": "DbPassword", "ParameterValue": s}]},
+    "list of two": lambda s: {"json": {"headers": [["Authorization", f"Bearer {s}"]]}},
+    "xml entry": lambda s: {"content": f'<a><entry key="password">{s}</entry></a>'},
+    "xml-rpc": lambda s: {
+        "content": f"<member><name>token</name><value><string>{s}</string></value></member>"
+    },
     "shape": lambda s: {"json": {"note": f"ghp_{s}{s}"}},
     "database": lambda s: {"json": {"note": f"cannot reach mysql://app:{s}@db/x"}},
 }
@@ -91,6 +107,10 @@ def test_a_wrong_password_misses_and_the_right_one_is_not_stored(server, record,
         f"oauth_token_secret={ONE}&user=a",
         f"<Credentials>\n <SessionToken>{ONE}</SessionToken></Credentials>",
         f'<input name="csrf_token" value="{ONE}">',
+        json.dumps({"primaryKey": ONE}),
+        json.dumps({"Tags": [{"Key": "API_TOKEN", "Value": ONE}]}),
+        json.dumps({"connection": f"Endpoint=sb://a.example/;SharedAccessKey={ONE}"}),
+        json.dumps({"next": f"https://a.example/home;jsessionid={ONE}"}),
         f"region = eu\napi_key: {ONE}\n",
     ],
 )
@@ -115,6 +135,9 @@ def test_a_cookie_keeps_its_name_and_attributes():
     [
         {"errors": {"password": "required", "api_key": ["is not valid"]}, "password": "Too short, sorry"},
         {"key": ORDER, "session_id": ONE, "next_page_token": OTHER, "token_type": "bearer"},
+        {"pass": "partial", "url": "https://shop.example/p?code=A1B2C3D4E5F6G7", "need": ["password", "pin"]},
+        [{"key": f"uploads/{ORDER}/a"}, {"Key": f"{ONE}.png"}],
+        {"listing": f"<Contents><Key>{ONE}</Key></Contents>"},
         completion("Set it to sk-proj-abc123def456ghi789jkl012mno345pqr678, or postgres://me:secret@db"),
     ],
 )
@@ -213,10 +236,10 @@ def test_a_placeholder_stands_for_a_credential_but_a_bad_key_does_not(server, re
     with record():
         httpx.get(f"{server.url}/weather?api_key={ONE}")
     monkeypatch.delenv("WEATHER_API_KEY")
-    for key in ("dummy", "None", ""):
+    for key in ("dummy", "None"):
         with replay():
             httpx.get(f"{server.url}/weather?api_key={key}")
-    for key in ("invalid-key", OTHER):
+    for key in ("invalid-key", OTHER, ""):
         with pytest.raises(CassetteMiss), replay():
             httpx.get(f"{server.url}/weather?api_key={key}")
 
@@ -238,6 +261,8 @@ def test_what_redact_names_is_no_wildcard(server, record, replay, ask):
         ("SERVICE_ACCOUNT", json.dumps({"private_key": ONE})),
         ("OTEL_EXPORTER_OTLP_HEADERS", f"a=b,x-team={ONE}"),
         ("smtppassword", ONE),
+        ("API_KEYS", f"{OTHER}, {ONE}"),
+        ("ADMIN_TOKENS", json.dumps([ONE, OTHER])),
     ],
 )
 def test_a_credential_inside_a_variable_is_known(name, value):

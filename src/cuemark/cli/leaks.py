@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from cuemark.masking import encodings, looks, placeholders
+from cuemark.masking import cookies, encodings, looks, placeholders
 from cuemark.masking.finder import Finder, Part
 from cuemark.masking.redaction import Redactor
 from cuemark.masking.rules import Rules
@@ -16,8 +15,6 @@ from cuemark.providers import llm_calls
 from cuemark.providers.calls import Call
 from cuemark.wire import jsonio
 
-# The cookies of bot management and load balancers, and CORS headers. They grant nothing.
-_HARMLESS = re.compile(r"__cf_bm|_cfuvid|__cflb|AWSALB\w*|ARRAffinity\w*|access-control-.*")
 _PLACES: dict[Part, str] = {
     "header": "the {side} header {name}",
     "cookie": "a cookie in the {side}",
@@ -57,7 +54,8 @@ class _NamedSecrets(Finder):
 
     def found(self, part: Part, secret: Secret, *, is_sent: bool) -> str:
         name, value = secret.name, looks.credential_in(secret.value)
-        is_harmless = part in ("header", "cookie") and name not in self._headers and _HARMLESS.fullmatch(name)
+        grants_nothing = cookies.OF_THE_NETWORK.fullmatch(name) or name.startswith("access-control-")
+        is_harmless = part in ("header", "cookie") and name not in self._headers and grants_nothing
         is_id = secret.role == "doubtful" and (value in self._ids or looks.UUID.fullmatch(value))
         is_secret = looks.is_distinctive(value) and not placeholders.is_placeholder(value)
         if part in _PLACES and is_secret and not is_harmless and not is_id:

@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from cuemark.masking import looks, names, secrets
+from cuemark.masking import looks, names, secrets, texts
 from cuemark.masking.secrets import Role, Secret
-from cuemark.wire import jsonio
 
 # What a model reads or writes, and the schemas that describe it. Names mean nothing in there.
 _MODEL_CONTENT = frozenset(
     {
         *("messages", "contents", "input", "system", "systemInstruction", "instructions", "chat_history"),
+        *("inputs", "inputText", "query", "text", "texts"),
         *("prompt", "promptVariables", "logprobs", "completion_probabilities", "tokens"),
         *("choices", "content", "output", "candidates", "message", "delta", "item", "content_block"),
         *("parameters", "parametersJsonSchema", "input_schema", "inputSchema", "input_examples", "schema"),
@@ -22,21 +22,24 @@ _MODEL_CONTENT = frozenset(
     }
 )
 _WORDING = re.compile(r"(?i)error|label|message|translation|validation|placeholder|hint")
-_NAME = r"[A-Za-z_][\w.-]{0,63}+"
-_IN_TEXT = (
-    re.compile(
-        rf"<(?:\w++:)?(?P<name>{_NAME})(?:\s[^<>]*+)?>\s*+"
-        r"(?:<!\[CDATA\[)?(?P<value>[^<>]*[^<>\s\]])(?:\]\]>)?\s*+</"
-    ),
-    re.compile(
-        rf"""\b(?:name|key)=["'](?P<name>{_NAME})["']\s++(?:value|content)=["'](?P<value>[^"'<>]++)"""
-    ),
-    re.compile(rf"""(?<![\w.-])(?P<name>{_NAME})["']?[ \t]*+[=:][ \t]*+(["'])(?P<value>[^"'<>\n]++)\2"""),
-    re.compile(
-        rf"""(?<![\w.-])(?P<name>{_NAME})(?:=|: )(?=(?P<value>[^\s"'<>&;,]{{1,4096}}+)(?:[\r\n&;"']|$))"""
-    ),
-)
 _TELLING = re.compile(r"key|token|secret|pass|pwd|auth|cred|jwt|bearer|sess|code|appid")
+
+
+@dataclass(frozen=True, slots=True)
+class String:
+    """A string in a JSON document. An item of a list has the name of its list, or of its pair."""
+
+    name: str
+    value: str
+    role: Role | None
+    is_item: bool = False
+
+
+def _label(name: str, members: dict[str, Any]) -> str | None:
+    """What names a `value`, or a `ParameterValue`: the `name` or `key` beside it."""
+    stem = name.lower().removesuffix("value")
+    wanted = (f"{stem}name", f"{stem}key")
+    return next((v for n, v in members.items() if n.lower() in wanted and isinstance(v, str)), None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +49,7 @@ class Body:
     more: Collection[str]
     llm: bool
     is_sent: bool
+    depth: int = 0  # how many other formats are around it
 
     def role(self, name: str, value: str, parent: str = "") -> Role | None:
         kind = names.kind_of(name)
@@ -61,6 +65,7 @@ class Body:
         if self.llm and self.is_sent and kind == "credential" and parent != "metadata":
             return "slot"
         if not self.is_sent:
+            kind = "credential" if kind == "password" and names.may_be_a_verdict(name) else kind
             is_wording = _WORDING.search(parent) and not looks.is_random(value)
             return None if is_wording else secrets.role_when_received(kind, value)
         is_made_up_id = kind in ("key", "id") or names.squash(name) == "clienttoken"
@@ -68,16 +73,32 @@ class Body:
             return None
         return secrets.role_when_sent(kind, value)
 
-    def strings(self, document: Any) -> Iterator[tuple[str, str, Role | None]]:
-        """The name, value and role of each string in a JSON document that is not model content."""
+    def _items(self, items: list[Any], parent: str) -> Iterator[String]:
+        name, is_pair = parent, len(items) == 2 and isinstance(items[0], str) and " " not in items[0]
+        for index, item in enumerate(items):
+            if isinstance(item, str) and item:
+                role = self.role(parent, item) if names.kind_of(parent) and looks.is_random(item) else None
+                # Two names, as in ["password", "email"], are no pair.
+                if role is None and is_pair and index == 1 and not _is_code(looks.without_scheme(item)):
+                    name, role = items[0], self.role(items[0], item)
+                yield String(name, item, role, is_item=True)
+
+    def _member(self, name: str, members: dict[str, Any], parent: str) -> String:
+        value = members[name]
+        role = self.role(name, value, parent)
+        if role is None and name.lower().endswith("value"):
+            role = self.role(_label(name, members) or (parent if name.lower() == "value" else ""), value)
+        return String(name, value, role)
+
+    def strings(self, document: Any) -> Iterator[String]:
+        """Each string in a JSON document that is not model content."""
         stack = [(document, "", False)]
         while stack:
             value, parent, is_content = stack.pop()
             if isinstance(value, list):
                 stack += [(item, parent, is_content) for item in value if isinstance(item, dict | list)]
-                if not is_content and names.kind_of(parent):
-                    texts = (item for item in value if isinstance(item, str) and looks.is_random(item))
-                    yield from ((parent, item, self.role(parent, item)) for item in texts)
+                if not is_content:
+                    yield from self._items(value, parent)
             elif isinstance(value, dict):
                 for name, item in value.items():
                     # The `parameters` of an Azure data source are its settings, not a tool's schema.
@@ -86,31 +107,24 @@ class Body:
                         if self.more or not inside:
                             stack.append((item, name, inside))
                     elif isinstance(item, str) and item and (not inside or names.squash(name) in self.more):
-                        role = self.role(name, item, parent)
-                        if role is None and name.lower() == "value":
-                            label = value.get("name") or value.get("Name") or value.get("key") or parent
-                            role = self.role(str(label), item)
-                        if role is None and item.startswith('{"') and not self.llm:
-                            stack.append((jsonio.parse(item.encode(errors="replace")), name, False))
-                        yield name, item, role
+                        yield self._member(name, value, parent)
+
+    def _is_plausible(self, one: texts.Named) -> bool:
+        if one.form == "element":
+            return self.is_sent or one.name != "Key"  # the name of an object in a bucket
+        if one.form == "pair" or (one.form == "quoted" and self.is_sent and self.depth > 0):
+            return True
+        return looks.is_distinctive(one.value) and not _is_code(one.value)
 
     def in_text(self, text: str) -> list[tuple[int, int, Secret]]:
         """The secrets in XML, HTML or plain text, in order and not overlapping."""
         if not self.more and not _TELLING.search(text.lower()):
             return []
-        found = []
-        for pattern in _IN_TEXT:
-            for match in pattern.finditer(text):
-                name, value = match["name"], match["value"]
-                # Outside an element it may be source code, as in `password=password`.
-                is_plausible = pattern is _IN_TEXT[0] or (looks.is_distinctive(value) and not _is_code(value))
-                if (role := self.role(name, value)) and (is_plausible or role == "named"):
-                    found.append((*match.span("value"), Secret(name, value, role)))
-        apart: list[tuple[int, int, Secret]] = []
-        for one in sorted(found, key=lambda one: one[:2]):
-            if not apart or one[0] >= apart[-1][1]:
-                apart.append(one)
-        return apart
+        return secrets.apart(
+            (one.start, one.end, Secret(one.name, one.value, role))
+            for one in texts.named_values(text)
+            if (role := self.role(one.name, one.value)) and (role == "named" or self._is_plausible(one))
+        )
 
 
 def _is_code(value: str) -> bool:

@@ -22,7 +22,7 @@ def _in_url(name: str, url: str) -> Iterator[str]:
 
 
 def _parts(name: str, value: str) -> Iterator[str]:
-    """The credentials inside a list of headers, a URL, a JSON document or a connection string."""
+    """The credentials inside a list of keys or headers, a URL, a JSON document or a connection string."""
     if name.upper().endswith("_HEADERS"):
         for line in re.split(r"[\n,]", value):
             header, content = (*re.split("[:=]", line, maxsplit=1), "")[:2]
@@ -30,9 +30,13 @@ def _parts(name: str, value: str) -> Iterator[str]:
                 yield content.strip()
     elif value.startswith("{"):
         document = jsonio.parse(value.encode(errors="replace"))
-        yield from (text for _, text, role in _SETTINGS.strings(document) if role)
+        yield from (one.value for one in _SETTINGS.strings(document) if one.role)
     elif url := re.match(r"(?:jdbc:)?([\w+.-]+://\S+)", value):
         yield from _in_url(name, url[1])
+    elif names.kind_of(name) in ("credential", "token") or name.upper().endswith("_KEYS"):
+        items = re.findall(r"""[^\s,;"'\[\]]+""", value)
+        if len(items) > 1 and "-----" not in value:
+            yield from filter(looks.is_random, items)
     if ";" in value:
         yield from (secret.value for _, _, secret in _SETTINGS.in_text(value))
 
@@ -40,6 +44,7 @@ def _parts(name: str, value: str) -> Iterator[str]:
 @lru_cache(maxsize=4096)
 def credentials(name: str, value: str) -> tuple[Secret, ...]:
     """Under a name that could be anything, such as `S3_KEY`, the value must look the part too."""
+    value = value.strip()
     found = [Secret(name, part, "slot") for part in _parts(name, value) if part]
     kind = names.kind_of(name)
     if kind and value and not re.match(r"[/~.]\S*/|[A-Z]:\\|[\w+.-]+://", value) and name.upper() != "PWD":

@@ -1,7 +1,11 @@
-"""Finding the secrets that a name gives away: in headers, cookies, URLs, forms and bodies."""
+"""Finding the secrets that a name gives away: in headers, cookies, URLs, forms and bodies.
+
+A value whose own name says nothing may be a document in another format, and is then read as one.
+"""
 
 from __future__ import annotations
 
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
@@ -9,11 +13,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal
 
-from cuemark.masking import looks, names, secrets
+from cuemark.masking import cookies, looks, names, secrets, shapes
 from cuemark.masking.bodies import Body
 from cuemark.masking.markers import REDACTED
 from cuemark.masking.secrets import Role, Secret
-from cuemark.wire import edits, framing
+from cuemark.wire import edits, framing, jsonio
 from cuemark.wire.messages import Framing, Request, Response
 from cuemark.wire.text import as_utf8
 
@@ -22,11 +26,20 @@ Part = Literal["header", "other header", "cookie", "url", "form", "field"]
 
 _FORM = re.compile(rb"[\w.%\[\]-]++=[^\s&]*+(?:&[\w.%\[\]-]++=[^\s&]*+)*+")
 _LINK = re.compile(r"[\w+.-]{1,20}://\S++")
+_STRING = re.compile(rb'(:\s*+)?("(?:[^"\\]++|\\.)*+")(?=(\s*+[,\]])?)', re.S)
+_SYNTAX = re.compile(r"[=:<]")  # every format that names its values has one of these
+_MAX_DEPTH = 4
+_MIN_CODE_LENGTH = 20  # a shorter `code` or `key` in a link is a product's, unless a login redirects there
 
 
-def _is_secret_cookie(name: str, value: str) -> bool:
-    is_telling = names.kind_of(name) or re.search(r"(?i)sess|sid|auth", name.rpartition(".")[2])
-    return looks.is_mixed(value) or bool(is_telling and looks.is_distinctive(value) and "%2F%2F" not in value)
+def _set_items(data: bytes, changes: Mapping[str, str]) -> bytes:
+    """In JSON text, give each string in a list that is in `changes` its new value."""
+
+    def item(match: re.Match[bytes]) -> bytes:
+        new = changes.get(jsonio.parse(match[2])) if match[3] and not match[1] else None
+        return match[0] if new is None else json.dumps(new).encode()
+
+    return _STRING.sub(item, data) if changes else data
 
 
 class Finder(ABC):
@@ -59,35 +72,43 @@ class Finder(ABC):
         """Of a request's headers, those that are there to carry credentials."""
         for name, value in headers.items():
             if name == "cookie" and name not in self._headers:
-                for cookie in value.split(";"):
-                    label, _, content = cookie.strip().partition("=")
+                for label, content in cookies.pairs(value):
                     is_id = looks.UUID.fullmatch(content) and not names.kind_of(label)
-                    if _is_secret_cookie(label, content) and not is_id:
+                    if cookies.is_secret(label, content) and not is_id:
                         self._hide("cookie", Secret(label, content.strip('"'), "slot"), is_sent=True)
             elif self.is_secret_header(name):
                 role: Role = "named" if name in self._headers else "slot"
                 self._hide("header", Secret(name, value, role), is_sent=True)
 
-    def _request_header(self, name: str, value: str) -> str:
+    def without_credentials(self, headers: Mapping[str, str]) -> dict[str, str]:
+        """A request's other headers, and the cookies that are settings."""
+        kept = {name: value for name, value in headers.items() if not self.is_secret_header(name)}
+        is_redacted = "cookie" in self._headers or "set-cookie" in self._headers
+        if not is_redacted and (settings := cookies.settings(headers.get("cookie", ""))):
+            kept["cookie"] = settings
+        return kept
+
+    def _request_header(self, name: str, value: str, *, llm: bool) -> str:
         token = looks.without_scheme(value)
+        if name == "cookie":
+            return value
         if role := secrets.role_when_sent(names.kind_of(name), value):
             return self._hide("header", Secret(name, value, role), is_sent=True)
+        body = Body(self._fields, llm=False, is_sent=True)
+        if value.startswith("{"):  # a gateway's settings hold the keys of its providers
+            return self._inside(name, value, replace(body, llm=llm), "header")
         if "://" in value:
-            return self._link(name, value, "header", is_sent=True)
-        if (
-            (looks.is_mixed(token) or looks.is_short_code(token))
-            and not names.is_open_header(name)
-            and not value.startswith("{")
-        ):
+            return self._link(name, value, body, "header")
+        if (looks.is_mixed(token) or looks.is_short_code(token)) and not names.is_open_header(name):
             return self._hide("other header", Secret(name, value, "doubtful"), is_sent=True)
-        return value
+        return self._inside(name, value, body, "header")
 
     def _set_cookie(self, value: str) -> str:
         """A cookie keeps its name and its attributes."""
         cookie = value.partition(";")[0]
         label, _, content = cookie.partition("=") if "=" in cookie else ("", "", cookie)
         label, content = label.strip(), content.strip().strip('"')
-        if not _is_secret_cookie(label, content):
+        if not cookies.is_secret(label, content):
             return value
         role: Role = "likely" if names.kind_of(label) or not looks.UUID.fullmatch(content) else "doubtful"
         return value.replace(content, self._hide("cookie", Secret(label, content, role), is_sent=False), 1)
@@ -97,7 +118,10 @@ class Finder(ABC):
             return self._set_cookie(value)
         if role := secrets.role_when_received(names.kind_of(name), value):
             return self._hide("header", Secret(name, value, role), is_sent=False)
-        return self._link(name, value, "header", is_sent=False) if "=" in value else value
+        body = Body(self._fields, llm=False, is_sent=False)
+        if value.startswith("{"):
+            return self._inside(name, value, body, "header")
+        return self._link(name, value, body, "header") if "=" in value else value
 
     def response_headers(self, headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
         kept = []
@@ -110,70 +134,97 @@ class Finder(ABC):
 
     def url(self, url: str, *, llm: bool) -> str:
         hide = partial(self._hide, "url", is_sent=True)
-        return secrets.scrub_url(url, self._fields, llm=llm, hide=hide)[0]
+        inside = partial(self._parameter, body=Body(self._fields, llm=False, is_sent=True), part="url")
+        return secrets.scrub_url(url, self._fields, llm=llm, hide=hide, inside=inside)[0]
 
-    def _link(self, name: str, text: str, part: Part, *, is_sent: bool, is_slot: bool = False) -> str:
+    def _link(self, name: str, text: str, body: Body, part: Part) -> str:
         """A URL in a field or a header. In a `Link` header, brackets are around it."""
+        is_slot, is_login = body.llm and body.is_sent, part == "header" or "state=" in text
+        inside = partial(self._parameter, body=replace(body, llm=False, depth=body.depth + 1), part=part)
 
         def hide(secret: Secret) -> str:
-            is_open = secret.role == "doubtful" and not is_sent and looks.UUID.fullmatch(secret.value)
+            is_short = len(secret.value) < _MIN_CODE_LENGTH and not is_login
+            if (
+                secret.role == "doubtful"
+                and not body.is_sent
+                and (is_short or looks.UUID.fullmatch(secret.value))
+            ):
+                return secret.value
             role = "slot" if is_slot and secret.role == "likely" else secret.role
-            return (
-                secret.value
-                if is_open
-                else self._hide(part, Secret(name, secret.value, role), is_sent=is_sent)
-            )
+            return self._hide(part, Secret(name, secret.value, role), is_sent=body.is_sent)
 
         def scrubbed(match: re.Match[str]) -> str:
             url = match[0]
-            is_web = url.startswith(("http", "/")) and (is_slot or "@" not in url.partition("?")[0])
-            clean, values = (
-                secrets.scrub_url(url, self._fields, llm=False, hide=hide) if is_web else (url, [])
-            )
-            return clean if values else url
+            if url.startswith(("http", "/")) and (is_slot or "@" not in url.partition("?")[0]):
+                clean, values = secrets.scrub_url(url, self._fields, llm=False, hide=hide, inside=inside)
+                return clean if values or clean.partition("?")[2] != url.partition("?")[2] else url
+            return url
 
         return re.sub(r"[^\s<>]+", scrubbed, text)
 
-    def _json(self, data: bytes, document: object, body: Body) -> bytes:
-        changes = {}
-        for name, value, role in body.strings(document):
-            new = value
-            if role:
-                new = self._hide("field", Secret(name, value, role), is_sent=body.is_sent)
-            elif _LINK.fullmatch(value):
-                new = self._link(
-                    name, value, "field", is_sent=body.is_sent, is_slot=body.llm and body.is_sent
-                )
-            elif not body.is_sent and names.is_id(name) and len(value) >= 12:
-                self.found_id(value)
-            if new != value:
-                changes[name, value] = new
-        return edits.set_members(data, changes)
+    def _spliced(self, text: str, found: Iterable[tuple[int, int, Secret]], body: Body, part: Part) -> str:
+        spans = [(start, end, self._hide(part, one, is_sent=body.is_sent)) for start, end, one in found]
+        return edits.spliced(text, spans) if spans else text
+
+    def _parameter(self, name: str, value: str, body: Body, part: Part) -> str:
+        """Percent-encoding also keeps a secret's shape from the search through the whole text."""
+        value = self._inside(name, value, body, part)
+        found = shapes.find(value, keeps_examples=not body.is_sent) if "://" in value else ()
+        return self._spliced(value, secrets.apart(found), body, part)
+
+    def _inside(self, name: str, text: str, body: Body, part: Part) -> str:
+        """A value, scrubbed as whatever format it is in."""
+        if body.depth >= _MAX_DEPTH or not _SYNTAX.search(text):
+            return text
+        if _LINK.fullmatch(text) and (clean := self._link(name, text, body, part)) != text:
+            return clean
+        if (text.startswith("http") and _LINK.fullmatch(text)) or (body.llm and not body.is_sent):
+            return text  # in a model's answer, a field that we do not know may be its output
+        inner = replace(body, llm=body.llm and part == "header", depth=body.depth + 1)
+        data = text.encode(errors="surrogatepass")
+        if text.lstrip().startswith(("{", "[")) and (document := jsonio.parse(data)) is not None:
+            return self._json(data, document, inner, part).decode(errors="surrogatepass")
+        if "&" in text and ";" not in text and _FORM.fullmatch(data):
+            return self._form(text, inner, part)
+        return self._spliced(text, inner.in_text(text), inner, part)
+
+    def _json(self, data: bytes, document: object, body: Body, part: Part) -> bytes:
+        members, items = {}, {}
+        for one in body.strings(document):
+            if one.role:
+                new = self._hide(part, Secret(one.name, one.value, one.role), is_sent=body.is_sent)
+            else:
+                new = self._inside(one.name, one.value, body, part)
+                if not body.is_sent and len(one.value) >= 12 and names.is_id(one.name):
+                    self.found_id(one.value)
+            if new != one.value and one.is_item:
+                items[one.value] = new
+            elif new != one.value:
+                members[one.name, one.value] = new
+        return _set_items(edits.set_members(data, members), items)
+
+    def _form(self, text: str, body: Body, part: Part) -> str:
+        hide = partial(self._hide, part, is_sent=body.is_sent)
+        return secrets.scrub_query(
+            text, self._fields, hide, inside=partial(self._parameter, body=body, part=part)
+        )
 
     def _body(self, data: bytes, body: Body, kind: Framing = "whole") -> bytes:
         if (document := framing.event(data, kind)) is not None:
-            return self._json(data, document, body)
-        if _FORM.fullmatch(data.rstrip()):
-            hide = partial(self._hide, "form", is_sent=body.is_sent)
-            form = data.rstrip()
-            clean = secrets.scrub_query(form.decode("latin-1"), self._fields, hide)
-            return clean.encode("latin-1") + data[len(form) :]
-        if body.llm or (text := as_utf8(data)) is None:
+            return self._json(data, document, body, "field")
+        if _FORM.fullmatch(form := data.rstrip()):
+            return self._form(form.decode("latin-1"), body, "form").encode("latin-1") + data[len(form) :]
+        if body.llm or (text := as_utf8(data)) is None or not (found := body.in_text(text)):
             return data
-        spans = [
-            (start, end, self._hide("field", secret, is_sent=body.is_sent))
-            for start, end, secret in body.in_text(text)
-        ]
-        return edits.spliced(text, spans).encode() if spans else data
+        return self._spliced(text, found, body, "field").encode()
 
     def learn_request(self, request: Request, *, llm: bool) -> Request:
         self.learn_credentials(request.headers)
         url = self.url(request.url, llm=llm)
         body = self._body(request.body, Body(self._fields, llm, is_sent=True))
         headers = {
-            name: self._request_header(name, value)
-            for name, value in request.headers.items()
-            if not self.is_secret_header(name)
+            name: self._request_header(name, value, llm=llm)
+            for name, value in self.without_credentials(request.headers).items()
         }
         return Request(request.method, url, headers, body)
 

@@ -12,6 +12,7 @@ _RUN = re.compile(r"[A-Za-z0-9]+")
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 _SCHEME = re.compile(r"bearer|basic|\S*(token|key|auth)", re.I)
 _AWS_KEY_ID = re.compile(r"(?i)AWS4-\S+ +Credential=([^/,]*)")
+_JWT = re.compile(r"eyJ[\w-]++\.(eyJ[\w-]++)\.([\w-]++)", re.ASCII)
 _WORDS = re.compile(r"[A-Za-z][a-z _-]*|\d+")
 
 
@@ -25,6 +26,12 @@ def without_scheme(value: str) -> str:
 def credential_in(value: str) -> str:
     """The same, but the key's id for an AWS signature."""
     return signed[1] if (signed := _AWS_KEY_ID.match(value)) else without_scheme(value)
+
+
+def jwt_parts(token: str) -> tuple[str, str] | None:
+    """The encoded claims and the signature of a JSON Web Token."""
+    match = _JWT.fullmatch(token)
+    return (match[1], match[2]) if match else None
 
 
 def _switches(run: str) -> int:

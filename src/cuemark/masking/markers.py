@@ -32,6 +32,17 @@ def fingerprint(value: str) -> str:
     return f"s{digest[:8]}" if looks.is_strong(value) else f"w{digest[:2]}"
 
 
+def is_strong(mark: str) -> bool:
+    """Whether a value that has this fingerprint is surely the same one."""
+    return mark.startswith("s")
+
+
+def fingerprints(request: Request) -> dict[str, bool]:
+    """Those in `request`, and whether each is a credential's."""
+    text = "\n".join([request.url, *request.headers.values(), request.body.decode("latin-1")])
+    return {one[len(COUNTED) :]: one.startswith(CREDENTIAL) for one in ANY.findall(text) if one != REDACTED}
+
+
 def counted(value: str) -> str:
     return COUNTED + fingerprint(value)
 

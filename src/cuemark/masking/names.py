@@ -20,7 +20,7 @@ _ABOUT = re.compile(
     r"|fingerprint|detail)s?"
 )
 _PUBLIC = (
-    r"(idempotenc[ey]|cache|partition|sort|primary|foreign|row|range|routing|object|public|publishable"
+    r"(idempotenc[ey]|cache|partition|sort|foreign|row|range|routing|object|public|publishable"
     r"|websocket|limit|page|paging|pagination|next|prev|previous|continuation|cursor|sync|resume|request|start"
     r"|evaluated|[bem]os|pad|stop|unk|max|mon|hot|tur)"
 )
@@ -44,6 +44,7 @@ _ENDINGS: tuple[tuple[Kind | None, str], ...] = (
         r"^(auth |authorization |access |device )?code|\bapp ?id|sess(ion)? ?id|^(sid|session|ticket)",
     ),
 )
+_ACCOUNT = re.compile(r"db|pg|sql|redis|mongo|user|admin|root|login|auth|smtp|mail|ftp|proxy|key")
 _ID = re.compile(r"(^| )(id|uuid|guid|pk|sku|slug|ref|address|hash|key)s?$")
 _CREDENTIAL_HEADER = re.compile(r"(^|-)(auth|authentication|cookie2?|credentials?)$|signature-input")
 _OPEN_HEADER = re.compile(
@@ -82,6 +83,12 @@ def kind_of(name: str) -> Kind | None:
         if _ABOUT.fullmatch(words[end - 1]):
             break
     return None
+
+
+def may_be_a_verdict(name: str) -> bool:
+    """`pass` and `qa_pass` may say how a check went. `db_pass` does not."""
+    words = _words(name)
+    return words[-1:] == ["pass"] and not _ACCOUNT.search(" ".join(words))
 
 
 @lru_cache(maxsize=4096)

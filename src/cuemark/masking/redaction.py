@@ -11,20 +11,22 @@ text in the request that sends it back.
 from __future__ import annotations
 
 import base64
+import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Literal
 
 from cuemark.masking import encodings, environment, looks, markers, placeholders, shapes
+from cuemark.masking.bodies import Body
 from cuemark.masking.finder import Finder, Part
 from cuemark.masking.known import KnownValues
 from cuemark.masking.markers import COUNTED, CREDENTIAL, REDACTED
 from cuemark.masking.rules import Rules
 from cuemark.masking.secrets import PLACEHOLDER, Secret
-from cuemark.wire import edits
+from cuemark.wire import edits, jsonio
 from cuemark.wire.messages import Request, Response
 from cuemark.wire.text import common_ends
 
@@ -33,6 +35,7 @@ Side = Literal["request", "response", "message"]
 # OpenAI's 401 shows both ends of the key.
 _MASKED_KEY = re.compile(r"(?<![\w-])[\w-]{3,12}\*{8,}\w{4}\b")
 _MAX_NESTED_BASE64 = 2
+_MAY_BE_WEAK = re.compile(rf"{REDACTED}(?!-s)".encode())
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +60,28 @@ def _merged(spans: list[tuple[int, int, str]]) -> edits.Spans:
     return merged
 
 
+def _core(value: str) -> str:
+    """A quote or a backslash at either end could be taken from the JSON around it."""
+    core = value.strip('"\\\r\n')
+    return core if looks.is_distinctive(core) else value
+
+
+@lru_cache(maxsize=1024)
+def _fingerprint(credential: str) -> str:
+    return markers.fingerprint(_core(looks.credential_in(credential)))
+
+
+def _signature(token: str) -> str | None:
+    """The signature of a JWT that has no other secret."""
+    claims, signature = looks.jwt_parts(token) or ("", "")
+    with suppress(ValueError):
+        document = jsonio.parse(base64.urlsafe_b64decode(claims + "=="))
+        strings = Body((), llm=False, is_sent=False).strings(document)
+        if document and looks.is_distinctive(signature) and not any(one.role for one in strings):
+            return signature
+    return None
+
+
 def _edited(request: Request, edit: Callable[[str], str]) -> Request:
     """`request` itself if nothing changes, and else with the same bytes if they do not: they can be large."""
     url, headers = edit(request.url), {name: edit(value) for name, value in request.headers.items()}
@@ -76,6 +101,7 @@ class Redactor(Finder):
         self._markers = {PLACEHOLDER: _Markers(markers.credential(PLACEHOLDER), PLACEHOLDER)}
         self._searched = KnownValues()
         self._ids: set[str] = set()
+        self.variables: dict[str, set[str]] = {}  # those that now hold a credential, by its fingerprint
         self.reads_filtered = False  # whether a mask in a request stands where a filter found a credential
         self.held: dict[str, set[str]] = {}  # for each counted marker, the values that requests had there
         for value in rules.values:
@@ -87,15 +113,12 @@ class Redactor(Finder):
         if value not in self._markers or (new is _BARE and self._markers[value] is not _BARE):
             self._markers[value] = new
             if search:
-                # A quote or a backslash at either end could be taken from the JSON around it.
-                core = value.strip('"\\\r\n')
-                core = core if looks.is_distinctive(core) else value
-                self._markers.setdefault(core, new)
+                self._markers.setdefault(core := _core(value), new)
                 self._searched.add(core)
 
     def _learn_credential(self, value: str, *, may_be_id: bool = False) -> None:
-        token = looks.credential_in(value)
-        if token and token not in self._markers and REDACTED not in token:
+        token = _core(looks.credential_in(value))
+        if token and not {token, _signature(token)} & self._markers.keys() and REDACTED not in token:
             new = _Markers(markers.credential(token), markers.counted(token) if may_be_id else REDACTED)
             self._remember(token, new, search=looks.is_distinctive(token))
             if value[:6].lower() == "basic ":
@@ -104,9 +127,13 @@ class Redactor(Finder):
                     self._learn_credential(password or user)
 
     def learn_environment(self, environ: Mapping[str, str]) -> None:
+        variables: dict[str, set[str]] = {}
         for name, value in environ.items():
             for secret in environment.credentials(name, value):
                 self._learn_credential(secret.value, may_be_id=secret.role == "doubtful")
+                if secret.value == value.strip():
+                    variables.setdefault(_fingerprint(secret.value), set()).add(name)
+        self.variables = variables
 
     def learn_marker(self, value: str, marker: str) -> None:
         """A recording has `marker` where this run sends `value`."""
@@ -149,6 +176,10 @@ class Redactor(Finder):
                 return value.replace(token, REDACTED if REDACTED in ruled else ruled)
             if any(self.is_credential(inside) for _, _, inside in self._searched.find(token)):
                 return value  # the search for that credential hides it
+            if not is_sent and (signature := _signature(token)):
+                # The app may read its claims. A fingerprint would confirm a guess at the signing key.
+                self._remember(signature, _Markers(REDACTED, REDACTED), search=True)
+                return value.replace(signature, REDACTED)
             marker = markers.counted(token)
             if secret.role == "doubtful" and token in self._ids:
                 return value.replace(token, marker) if is_sent else value
@@ -203,8 +234,7 @@ class Redactor(Finder):
 
     def by_rules(self, request: Request) -> Request:
         """`request` as sent, less its credential headers and what the user's rules remove."""
-        headers = {name: value for name, value in request.headers.items() if not self.is_secret_header(name)}
-        request = replace(request, headers=headers)
+        request = replace(request, headers=self.without_credentials(request.headers))
         return request if self._rules == Rules() else _edited(request, self._by_rules)
 
     def _find_all(self, text: str) -> edits.Spans:
@@ -235,10 +265,18 @@ class Redactor(Finder):
 
         return _edited(request, partial(markers.ANY.sub, marker))
 
-    def response(self, response: Response, *, llm: bool) -> Response:
-        """`response` without its secrets."""
-        response = self.learn_response(response, llm=llm)
-        response = edits.replace_text(response, self._find_all)
+    def _replace_etag(self, clean: Response) -> None:
+        """It may be a hash of the body, and so confirm a guess. Later requests get the new one too."""
+        etag = clean.header("etag").removeprefix("W/").strip('"')
+        if looks.is_mixed(etag) and _MAY_BE_WEAK.search(clean.body):
+            new = hashlib.md5(clean.body, usedforsecurity=False).hexdigest()
+            self._remember(etag, _Markers(new, new), search=True)
+
+    def response(self, live: Response, *, llm: bool) -> Response:
+        """`live` without its secrets."""
+        response = edits.replace_text(self.learn_response(live, llm=llm), self._find_all)
+        if response.chunks != live.chunks:
+            self._replace_etag(response)
         return replace(
             response, headers=[(name, self.text(value, "response")) for name, value in response.headers]
         )

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
-from urllib.parse import unquote_plus
+from urllib.parse import quote, unquote_plus
 
 from cuemark.masking import looks, markers, names, placeholders
 from cuemark.masking.markers import REDACTED
@@ -43,6 +43,7 @@ WEBHOOK = re.compile(
 )
 
 _PAIR = re.compile(r"((?:^|[?&#])([^=&?#]++)=)([^&#]+)")
+_PATH_PARAMETER = re.compile(r";([\w.-]++=[^;/]++)")
 _USER = re.compile(r"^([\w+.-]+://)([^/?#]*)@")
 _CLOUD_HOST = re.compile(
     r"\w+://([\w.-]*aiplatform[\w.-]*\.googleapis\.com|bedrock[\w.-]*\.(amazonaws\.com|api\.aws))[:/]"
@@ -56,6 +57,8 @@ _ACCOUNT = re.compile(
 )
 _SWITCH = re.compile(r"(?i)true|false|null|none|yes|no|on|off|[01]")
 _SIGNATURE = re.compile(r"[\w+/=:.~ -]{8,}")
+_OF_A_CLOUD = re.compile(r"(?i)amz|aws|goog")
+_FILE_NAME = re.compile(r".*\.[a-z][a-z0-9]{1,6}|[a-z0-9_=-]{3,}/[^A-Z+]*|(?:[a-z_-]{4,}[/:])+[^+=]*")
 _VERDICT = re.compile(
     r"(?i)required|invalid|missing|incorrect|wrong|weak|blank|empty|string|password|\D+[_.]\D+"
 )
@@ -67,6 +70,19 @@ class Secret:
     name: str
     value: str  # as it was sent, so it may have a scheme or be a placeholder
     role: Role
+
+
+Hide = Callable[[Secret], str]
+Inside = Callable[[str, str], str]  # from a parameter's name and value to its scrubbed value
+
+
+def apart(found: Iterable[tuple[int, int, Secret]]) -> list[tuple[int, int, Secret]]:
+    """Secrets with their places, in order. Of those that overlap, the first and longest stays."""
+    kept: list[tuple[int, int, Secret]] = []
+    for one in sorted(found, key=lambda one: (one[0], -one[1])):
+        if not kept or one[0] >= kept[-1][1]:
+            kept.append(one)
+    return kept
 
 
 def _role(kind: Kind) -> Role:
@@ -87,7 +103,7 @@ def role_when_received(kind: Kind | None, value: str) -> Role | None:
         return None
     token = looks.without_scheme(value)
     if kind == "key":
-        return None if _RECORD_ID.fullmatch(token) else "doubtful"
+        return None if _RECORD_ID.fullmatch(token) or _FILE_NAME.fullmatch(token) else "doubtful"
     if kind == "token":
         return None if token.startswith("0x") and len(token) == 42 else "likely"
     if looks.is_random(token) or token.startswith("-----BEGIN"):
@@ -98,10 +114,17 @@ def role_when_received(kind: Kind | None, value: str) -> Role | None:
     return None if is_word and (kind == "credential" or token.istitle()) else "likely"
 
 
+def is_signature(name: str, value: str) -> bool:
+    """Whether this signs a URL. A `signature` may also be a function's, or a person's."""
+    if names.kind_of(name) != "signature" or not _SIGNATURE.fullmatch(value) or value.startswith("0x"):
+        return False
+    return bool(_OF_A_CLOUD.search(name)) or looks.is_mixed(value.replace(" ", "+"))
+
+
 def role_in_query(name: str, value: str, more: Collection[str], *, llm: bool) -> Role | None:
     """`key=` is an API key at a provider, but elsewhere it may name a record."""
     kind = names.kind_of(name)
-    if names.squash(name) in more or (kind == "signature" and _SIGNATURE.fullmatch(value)):
+    if names.squash(name) in more or is_signature(name, value):
         return "named"
     if llm and (kind == "credential" or names.squash(name) in ("key", "token", "uploadid")):
         return "slot"
@@ -113,13 +136,27 @@ def marker_for(secret: Secret) -> str:
     return REDACTED if secret.role in ("named", "slot") else markers.counted(secret.value)
 
 
-def scrub_query(text: str, more: Collection[str], hide: Callable[[Secret], str], *, llm: bool = False) -> str:
-    """A query or a form, with what `hide` gives in place of each secret."""
+def _as_it_is(name: str, value: str) -> str:
+    return value
+
+
+def _quoted_like(written: str, value: str) -> str:
+    encoded = quote(value, safe=re.sub(r"[\w%+]", "", written), errors="surrogateescape")
+    return encoded if "%20" in written else encoded.replace("%20", "+")
+
+
+def scrub_query(
+    text: str, more: Collection[str], hide: Hide, *, llm: bool = False, inside: Inside = _as_it_is
+) -> str:
+    """A query or a form, with what `hide` gives in place of each secret. `inside` scrubs the other values."""
 
     def pair(match: re.Match[str]) -> str:
-        name, value = unquote_plus(match[2]), unquote_plus(match[3])
+        name, value = unquote_plus(match[2]), unquote_plus(match[3], errors="surrogateescape")
         role = role_in_query(name, value, more, llm=llm)
-        if role is None or (role != "named" and REDACTED in value):
+        if role is None:
+            new = inside(name, value)
+            return match[0] if new == value else match[1] + _quoted_like(match[3], new)
+        if role != "named" and REDACTED in value:
             return match[0]
         new = hide(Secret(name, value, role))
         return match[0] if new == value else match[1] + new.replace(" ", "+")
@@ -128,7 +165,12 @@ def scrub_query(text: str, more: Collection[str], hide: Callable[[Secret], str],
 
 
 def scrub_url(
-    url: str, more: Collection[str] = (), *, llm: bool = True, hide: Callable[[Secret], str] = marker_for
+    url: str,
+    more: Collection[str] = (),
+    *,
+    llm: bool = True,
+    hide: Hide = marker_for,
+    inside: Inside = _as_it_is,
 ) -> tuple[str, list[str]]:
     """`url` without secrets, Vertex projects and AWS accounts, and the secrets."""
     found = []
@@ -145,4 +187,6 @@ def scrub_url(
         base = _ACCOUNT.sub(REDACTED, base)
     if (hook := WEBHOOK.search(base)) and REDACTED not in hook[1]:
         base = base.replace(hook[1], note(Secret("", hook[1], "likely")))
-    return base + mark + scrub_query(query, more, note, llm=llm), found
+    if ";" in base:
+        base = _PATH_PARAMETER.sub(lambda match: ";" + scrub_query(match[1], more, note), base)
+    return base + mark + scrub_query(query, more, note, llm=llm, inside=inside), found

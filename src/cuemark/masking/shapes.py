@@ -23,7 +23,7 @@ def _in_urls(text: str, *, keeps_examples: bool) -> Iterator[tuple[int, int, Sec
     for url in _URL_WITH_QUERY.finditer(text):
         for match in _PARAMETER.finditer(text, *url.span()):
             kind, value = names.kind_of(match[1]), unquote(match[2])
-            if kind == "signature":
+            if secrets.is_signature(match[1], value):
                 yield *match.span(2), Secret(match[1], value, "named")
             elif kind in ("password", "credential") and looks.is_random(value):
                 yield *match.span(2), Secret(match[1], value, "likely")

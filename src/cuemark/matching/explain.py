@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from cuemark.config.options import Options
+from cuemark.masking import looks, markers
 from cuemark.masking.volatile import Volatile
 from cuemark.matching.keying import Keyed
 from cuemark.matching.recordings import Recordings, age_s
@@ -26,6 +27,7 @@ _MAX_WORDS = 20_000
 _MAX_NEIGHBOURS = 2000
 _MAX_NEIGHBOUR_BYTES = 100_000_000
 _HEADER = ("headers.", "headers[")
+_TOKENS = (re.compile(r"[\w+/=.~-]{8,}"), re.compile(r"[\w-]{8,}"))
 _ID = re.compile(r"(?<![0-9a-zA-Z])(?=[a-f]*\d)[0-9a-f]{8,64}(?![0-9a-zA-Z])")
 
 
@@ -158,21 +160,57 @@ def scrubbed(difference: Difference, scrub: Callable[[str], str]) -> Difference:
     return Difference(difference.path, *sides)
 
 
+def _as_hidden_in(near: Sequence[Keyed], query: Query) -> Keyed:
+    """The request without the values that recordings hid. A later call may have given those away."""
+    keying, request = query.recordings.keying, query.keyed.request
+    marks = dict(chain.from_iterable(markers.fingerprints(one.request).items() for one in near))
+    if not marks:
+        return query.keyed
+    whole = "\n".join([request.url, *request.headers.values(), request.body.decode(errors="replace")])
+    whole = re.sub(r"\\[nrt]", " ", whole)
+    for token in {token for pattern in _TOKENS for token in pattern.findall(whole)}:
+        if (looks.is_mixed(token) or looks.is_short_code(token)) and markers.fingerprint(token) in marks:
+            is_credential = marks[markers.fingerprint(token)]
+            keying.secrets.known.learn_marker(
+                token, (markers.credential if is_credential else markers.counted)(token)
+            )
+    return keying.sent(query.call)
+
+
+def _without_rivals(difference: Difference) -> Difference:
+    """Where the recording has a secret, what looks like one is likely to be another."""
+    before, after = difference.before, difference.after
+    if not isinstance(before, str) or not isinstance(after, str) or markers.REDACTED not in before:
+        return difference
+
+    def hidden(match: re.Match[str]) -> str:
+        is_new = match[0] not in before and markers.REDACTED not in match[0]
+        return markers.counted(match[0]) if is_new and looks.is_mixed(match[0]) else match[0]
+
+    return Difference(difference.path, before, _TOKENS[0].sub(hidden, after))
+
+
 def _nearest(sent: Keyed, candidates: Sequence[Keyed], recordings: Recordings) -> list[str]:
     near = _ranked(sent, candidates)
     found = list(islice(changes(near[0], sent, recordings.options), _SHOWN + 1))
     scrub, lines = recordings.keying.secrets.redactor().text, []
     for number, difference in enumerate(found[:_SHOWN]):
-        before, after = scrubbed(difference, scrub).lines()
+        before, after = _without_rivals(scrubbed(difference, scrub)).lines()
         lead = "and at" if number else "The nearest differs at"
         lines += [f"{lead} {text.one_line(difference.path)}:", f"  - {before}", f"  + {after}"]
     lines += ["and in more places."] if len(found) > _SHOWN else []
-    return [*lines, _matching_rule(sent, near, found, recordings) if found else ""]
+    return [
+        *lines,
+        _matching_rule(sent, near, found, recordings) if found and near[0].key != sent.key else "",
+    ]
 
 
 def explain(query: Query, root: Path, command: str) -> str:
-    recordings, sent, endpoint = query.recordings, query.keyed, query.keyed.endpoint
-    store, in_file = recordings.store_for(sent.key), recordings.is_in_file(sent.key)
+    recordings, key = query.recordings, query.keyed.key
+    store, in_file = recordings.store_for(key), recordings.is_in_file(key)
+    near = [one.keyed for one in recordings.candidates(store)]
+    sent = _as_hidden_in(near, query)
+    endpoint = sent.endpoint
     where = shown_path(recordings.path) if in_file else f"the {kind_of(store.cache)} store"
     is_llm = endpoint.known or endpoint.api.name != "other"
     target = text.one_line(("" if is_llm else endpoint.host) + endpoint.plain)
@@ -181,17 +219,16 @@ def explain(query: Query, root: Path, command: str) -> str:
         age = age_s(query.expired)
         when = "at an unknown time" if age == float("inf") else f"{age:.0f} s ago"
         lines.append(f"Its recording has expired: it was made {when}, and ttl is {ttl:g} s.")
-    elif query.occurrence > 1 and store.get(sent.key):
-        count = next(n for n in range(query.occurrence - 1, 0, -1) if store.get(sent.key, n))
+    elif query.occurrence > 1 and store.get(key):
+        count = next(n for n in range(query.occurrence - 1, 0, -1) if store.get(key, n))
         times = {1: "once", 2: "twice"}.get(count, f"{count} times")
         lines.append(f"This request was recorded {times}, and has now been sent {query.occurrence} times.")
     else:
-        near = [one.keyed for one in recordings.candidates(store)]
         if near and (is_llm or any(keyed.endpoint.site == endpoint.site for keyed in near)):
             lines += _nearest(sent, near, recordings)
         if in_file:
             lines += [] if store.cache.exists else ["That cassette does not exist."]
-            if other := _neighbour(sent.key, recordings.path, root):
+            if other := _neighbour(key, recordings.path, root):
                 advice = "If the test was renamed, rename that file to match."
                 lines.append(f"{shown_path(other)} holds this call. {advice}")
     if ttl and not query.expired and kind_of(store.cache) != "file":

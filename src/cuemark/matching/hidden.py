@@ -38,6 +38,10 @@ _ADVICE = (
     f"A value shown as {COUNTED}… is hidden, but counts. If it is a credential that differs between runs, "
     "take it from the environment or name it in `redact`."
 )
+_EMPTY = (
+    "The recorded call sent a credential where this one sends nothing. "
+    'If the app reads it at import, set placeholders = "run".'
+)
 _MAX_VALUE = 16_384
 
 
@@ -122,6 +126,10 @@ def hidden_otherwise(query: Query) -> Found | None:
                 held = reversed(recordings.candidates(store))
                 key = next(one.recording.key for one in held if _form_and_key(one) == (form, key))
             if (recording := recordings.due(key)) is not None:
+                is_emptied = any(hole.marker.startswith(CREDENTIAL) and not hole.value for hole in holes)
+                if is_emptied and recording.context.credentials is not None:  # an import may have had none
+                    query.remarks.append(_EMPTY)
+                    continue
                 for hole in holes:
                     if hole.marker != REDACTED and (value := _reading_that_fits(hole)):
                         recordings.keying.secrets.known.learn_marker(value, hole.marker)

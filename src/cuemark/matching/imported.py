@@ -2,7 +2,7 @@
 
 Some recorders filter request headers, and some store JSON with its names sorted, which loses the
 order of a schema's properties. An imported request says so in one header. A call then matches it
-if it is the same once it has lost the same things. Everything that the file did keep still counts.
+if it is the same once it has lost the same things. Cookies never count; all else that the file kept does.
 """
 
 from __future__ import annotations
@@ -28,9 +28,11 @@ class _Loss:
 
 
 def _loss(one: Candidate) -> _Loss | None:
-    if one.recording.request and (unknown := one.recording.request.headers.get(UNKNOWN)):
+    request, context = one.recording.request, one.recording.context
+    unknown = request.headers.get(UNKNOWN, "") if request else ""
+    if unknown or (context.format > 1 and context.credentials is None):  # a live call lists its credentials
         kept = frozenset(one.keyed.masked.headers) if HEADERS in unknown else None
-        return _Loss(kept, ORDER in unknown, one.recording.context.format == 1)
+        return _Loss(kept, ORDER in unknown, context.format == 1)
     return None
 
 
@@ -47,8 +49,8 @@ class Imported:
         for loss in recordings.labels(store, _loss):
             request = (for_version_1(sent) if loss.is_version_1 else sent).masked
             document = request.json
-            if (kept := loss.kept_headers) is not None:
-                request = replace(request, headers={n: v for n, v in request.headers.items() if n in kept})
+            kept = request.headers.keys() - {"cookie"} if loss.kept_headers is None else loss.kept_headers
+            request = replace(request, headers={n: v for n, v in request.headers.items() if n in kept})
             if loss.is_sorted:
                 document = jsonio.parse(jsonio.dump(document, sort=True))
             key = keys.key_of(request, document, sent.endpoint, sent.tenant, recordings.options.key_headers)

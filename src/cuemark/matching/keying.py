@@ -10,10 +10,18 @@ from typing import TYPE_CHECKING
 
 from cuemark.config.options import Options
 from cuemark.config.run import current
-from cuemark.masking import folders
+from cuemark.masking import folders, markers
 from cuemark.masking.volatile import Volatile
 from cuemark.matching.call_secrets import CallSecrets, hidden_tenant
-from cuemark.providers import aws_tokens, bad_logins, keys, llm_calls, response_headers, version_1
+from cuemark.providers import (
+    aws_tokens,
+    bad_logins,
+    credential_variables,
+    keys,
+    llm_calls,
+    response_headers,
+    version_1,
+)
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import Endpoint, resolve
 from cuemark.wire import jsonio, uploads
@@ -147,6 +155,20 @@ class Keying:
         }
         return replace(recording, source=request, response=folders.with_note(recording.response, paths))
 
+    def _with_login(self, recording: Recording, call: Call, *, is_llm: bool) -> Recording:
+        """Say where its credentials came from, for a later run to compare with."""
+        request, context = recording.request, recording.context
+        if request is None or context.credentials is None:
+            return recording
+        held, marks = self.secrets.known.variables, markers.fingerprints(request)
+        names = {
+            name for mark, is_credential in marks.items() if is_credential for name in held.get(mark, ())
+        }
+        context = replace(context, credentials=tuple(sorted({*context.credentials, *names})))
+        if not is_llm and (login := credential_variables.login(call.request)):
+            request = replace(request, headers={**request.headers, credential_variables.LOGIN: login})
+        return replace(recording, source=request, context=context)
+
     def _as_version_1(self, recording: Recording, endpoint: Endpoint) -> Recording:
         if request := recording.request:
             more = (*self._options.key_headers, "content-type", folders.HEADER)
@@ -167,6 +189,7 @@ class Keying:
             recording = Recording(
                 response, request, keyed.key, call.provider, keyed.tenant, call.recorded_at, call.context
             )
+            recording = self._with_login(recording, call, is_llm=is_llm)
             if self.paths:
                 recording = self._with_folders(recording, keyed)
             if keyed.key in self._continued:

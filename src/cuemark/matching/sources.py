@@ -66,6 +66,9 @@ class Query:
         if origin == "store":
             if recordings.options.record != "none" and not logins.may_serve(recordings, self.call, recording):
                 return None
+            if self._keyed and (reason := logins.other_variable(recordings, self._keyed, recording)):
+                self.remarks += [] if reason in self.remarks else [reason]
+                return None
             recordings.keying.continue_from(keyed.key if keyed else key, recording)
         response = recording.response
         if response.headers and response.headers[-1][0] == folders.HEADER:

@@ -10,9 +10,15 @@ from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import parse_qsl, urlsplit
 
+from cuemark.masking import cookies, looks, markers
+from cuemark.masking.names import is_secret_header
 from cuemark.providers.calls import Call
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Request
+
+# A stored request's note of who sent it. It holds no secret, and is not in the key.
+LOGIN = "cuemark-login"
+UNSURE = "?"
 
 AWS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 _USUAL = {
@@ -28,7 +34,7 @@ _USUAL = {
         )
     },
 }
-_OTHER_KEYS = frozenset({*AWS, "ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN", "AWS_BEARER_TOKEN_BEDROCK"})
+_OTHER_KEYS = frozenset({*AWS, "AWS_BEARER_TOKEN_BEDROCK"})
 _CREDENTIAL = re.compile(r"(key|token|secret|password|credentials?|auth|authorization|(?<![a-z])pat)$", re.I)
 _SIGNED = re.compile(r"AWS4-\S+ Credential=")
 _MIN_DISTINCT = 16  # a shorter value can equal an unrelated variable by chance
@@ -37,7 +43,7 @@ _MAX_FORM_BYTES = 65536
 
 def is_api_key(name: str) -> bool:
     """Whether a client is likely to refuse to start without this variable."""
-    return name.endswith("_API_KEY") or name in _OTHER_KEYS
+    return name.endswith(("_API_KEY", "_TOKEN")) or name in _OTHER_KEYS
 
 
 def _in_headers(request: Request) -> Iterator[str]:
@@ -77,6 +83,26 @@ def _sources(call: Call) -> Iterable[str]:
     sdk = request.headers.get("user-agent", "").partition("/")[0].lower().removeprefix("async")
     usual = _USUAL.get(call.provider) or _USUAL.get(sdk)
     return [usual] if sent and not names and usual else names
+
+
+def _label(credential: str) -> str:
+    names = [name for name, value in os.environ.items() if value.strip() == credential]
+    if credential and (name := next(filter(_CREDENTIAL.search, sorted(names)), None)):
+        return name
+    if credential.startswith(markers.COUNTED):  # a replayed response handed it out
+        mark = credential.removeprefix(markers.COUNTED)
+    else:  # a replayed JWT has lost its signature
+        mark = markers.fingerprint(parts[0] if (parts := looks.jwt_parts(credential)) else credential)
+    return mark if markers.is_strong(mark) else UNSURE
+
+
+def login(request: Request) -> str:
+    """For each credential in the headers: its variable, its fingerprint, or `UNSURE` if it is weak."""
+    sent = cookies.logins(request.headers.get("cookie", ""))
+    for name, value in request.headers.items():
+        if is_secret_header(name) and name not in ("cookie", "proxy-authorization"):
+            sent.append(looks.credential_in(value))
+    return " ".join(sorted(set(map(_label, sent))))
 
 
 def add(call: Call, names: Iterable[str]) -> None:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 
+from cuemark.masking import cookies
 from cuemark.providers.endpoints import OTHER, Endpoint
 
 # Where providers take a credential. The scrubber knows of more, and removes those before the key is made.
@@ -52,7 +53,7 @@ _NOISE = re.compile(
             # Tags for the provider's logs.
             r"x-amzn-bedrock-request-metadata",
             # What a stored request says about itself.
-            r"cuemark-(unknown|folders)",
+            r"cuemark-(unknown|folders|login)",
         )
     )
 )
@@ -94,6 +95,8 @@ def keyed_headers(
     for name in _not_noise(tuple(headers)):
         if name not in _TYPED or _counts(name, headers[name], endpoint):
             found[name] = headers[name]
+    if "cookie" in headers and not endpoint.known and (settings := cookies.settings(headers["cookie"])):
+        found["cookie"] = settings
     for name in more:
         if name in headers:
             found[name] = headers[name]
