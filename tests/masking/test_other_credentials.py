@@ -116,8 +116,8 @@ def test_an_imported_call_matches_whatever_the_cookies(server, tmp_path, command
     response = {"status": {"code": 200, "message": "OK"}, "headers": {}, "body": {"string": "Hello"}}
     old = tmp_path / "old.yaml"
     old.write_text(json.dumps({"version": 1, "interactions": [{"request": request, "response": response}]}))
-    command("import", old)
-    old.with_suffix(".json").replace(path)
+    command("import", "old.yaml", "--to", "new")
+    next((tmp_path / "new").rglob("*.json")).replace(path)
     for cookie in ("", "lang=en; tz=UTC"):
         with replay():
             assert httpx.get(f"{server.url}/a", headers={"cookie": cookie}).text == "Hello"

@@ -44,6 +44,8 @@ def _parts(name: str, value: str) -> Iterator[str]:
 @lru_cache(maxsize=4096)
 def credentials(name: str, value: str) -> tuple[Secret, ...]:
     """Under a name that could be anything, such as `S3_KEY`, the value must look the part too."""
+    if name == "PYTEST_CURRENT_TEST":  # a test's parameters are its data
+        return ()
     value = value.strip()
     found = [Secret(name, part, "slot") for part in _parts(name, value) if part]
     kind = names.kind_of(name)
