@@ -141,3 +141,20 @@ def test_one_of_two_equal_requests_failing_leaves_both_answers(send, server, rec
     before = run()
     with pytest.warns(CassetteWarning, match="status 520"):
         assert run() == before
+
+
+def test_a_refusal_is_saved_beside_another_tests_good_answer(pytester, server, monkeypatch):
+    server.respond = lambda sent: json_reply({}, 200 if "authorization" in sent.headers else 401)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    pytester.makepyfile(
+        f"""
+        import httpx2, pytest
+        @pytest.mark.cassette("shared", include_hosts=["127.0.0.1"])
+        @pytest.mark.parametrize("headers", [{{"authorization": "Bearer a8Fk29dLq0Zx7VbN41"}}, {{}}])
+        def test_login(headers):
+            assert httpx2.get("{server.url}/me", headers=headers).status_code == (200 if headers else 401)
+        """
+    )
+    for mode in ("missing", "none"):
+        pytester.runpytest_subprocess("-p", "cuemark", f"--cassette-record={mode}").assert_outcomes(passed=2)
+    assert len(server.requests) == 2

@@ -54,6 +54,9 @@ def _held(key: str, recordings: Recordings) -> list[Recording]:
     held: list[Recording] = []
     while recording := recordings.store_for(key).get(key, len(held) + 1):
         held.append(recording)
+    if recordings.file and recordings.is_in_file(key):  # another test may have had another login
+        own = set(recordings.file.own())
+        return [recording for recording in held if recording in own]
     return held
 
 
