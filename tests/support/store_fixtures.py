@@ -3,7 +3,6 @@ from uuid import uuid4
 
 import needs
 import pytest
-import redis
 import redis_server
 from scripted import DONE, chat, completion, delta, json_reply, sse_reply
 
@@ -19,6 +18,8 @@ def redis_port():
 @pytest.fixture
 def raw_redis(redis_port):
     """A plain client of an empty database."""
+    import redis  # the README's example runs without it
+
     with redis.Redis("127.0.0.1", redis_port) as client:
         client.flushall()
         yield client
