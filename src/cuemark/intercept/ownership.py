@@ -139,14 +139,13 @@ def owned(new: Work, function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, to be run as `new` on another thread."""
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        token, before = _work.set(new), getattr(_thread, "work", None)
+        before = getattr(_thread, "work", None)
         _thread.work = new
         try:
-            with threads.working_on(new):
+            with being(new), threads.working_on(new):
                 return function(*args, **kwargs)
         finally:
             _thread.work = before
-            _work.reset(token)
             _unfinished.discard(new)
 
     if new.session:
