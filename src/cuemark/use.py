@@ -11,6 +11,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
+from cuemark import hooks
 from cuemark.clock import realtime
 from cuemark.config.options import check
 from cuemark.config.run import current
@@ -18,7 +19,7 @@ from cuemark.engine.cassette import Cassette
 from cuemark.engine.session import Session
 from cuemark.engine.uses import Verdict
 from cuemark.errors import CassetteWarning
-from cuemark.intercept import hooks, ownership
+from cuemark.intercept import ownership
 from cuemark.intercept.credentials import Credentials
 
 Function = TypeVar("Function", bound=Callable[..., Any])

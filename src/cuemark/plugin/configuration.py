@@ -26,7 +26,8 @@ def from_flags(arguments: Any, root: str) -> settings.Run:
 
 
 def hold_placeholders(config: pytest.Config) -> None:
-    from cuemark.intercept import credentials, hooks
+    from cuemark import hooks
+    from cuemark.intercept import credentials
 
     run = from_flags(config.known_args_namespace, str(config.rootpath))
     if run.resolve({}).placeholders == "run" and not run.disabled:

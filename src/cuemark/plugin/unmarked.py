@@ -8,7 +8,8 @@ from functools import partial
 
 import pytest
 
-from cuemark.intercept import hooks, ownership
+from cuemark import hooks
+from cuemark.intercept import ownership
 from cuemark.intercept.outside import Outside
 from cuemark.plugin import configuration
 

@@ -24,32 +24,32 @@ class _Target:
 
 
 _TARGETS = (
-    _Target("threading", "workers.install_threads"),
-    _Target("concurrent.futures.thread", "workers.install_executor"),
-    _Target("multiprocessing.pool", "workers.install_thread_pool"),
-    _Target("queue", "workers.install_queue"),
-    _Target("asyncio", "workers.install_asyncio"),
-    _Target("uvloop", "workers.install_uvloop"),
-    _Target("trio", "workers.install_trio"),
-    _Target("socket", "servers.install_socket"),
-    _Target("uvloop", "servers.install_uvloop"),
-    _Target("vcr.cassette", "outside.install_vcrpy"),
-    _Target("httpx", "httpx_.install", (0, 27)),
-    _Target("httpx2", "httpx_.install"),
-    _Target("httpcore", "httpx_.install_pools"),
-    _Target("httpcore2", "httpx_.install_pools"),
-    _Target("httpx_curl_cffi", "httpx_.install_native"),
-    _Target("pyreqwest.compatibility.httpx", "httpx_.install_native"),
-    _Target("urllib3", "urllib3_.install", (1, 26)),
-    _Target("urllib.request", "urllib_.install"),
-    _Target("aiohttp", "aiohttp_.install", (3, 9)),
-    _Target("botocore.handlers", "botocore_.install"),
-    _Target("socket", "guard.install_socket"),
-    _Target("asyncio.proactor_events", "guard.install_proactor"),
-    _Target("ssl", "guard.install_ssl"),
-    _Target("ssl", "ca_store.install"),
-    _Target("os", "environment.install"),
-    _Target("google.auth", "environment.install_google"),
+    _Target("threading", "intercept.workers.install_threads"),
+    _Target("concurrent.futures.thread", "intercept.workers.install_executor"),
+    _Target("multiprocessing.pool", "intercept.workers.install_thread_pool"),
+    _Target("queue", "intercept.workers.install_queue"),
+    _Target("asyncio", "intercept.workers.install_asyncio"),
+    _Target("uvloop", "intercept.workers.install_uvloop"),
+    _Target("trio", "intercept.workers.install_trio"),
+    _Target("socket", "intercept.servers.install_socket"),
+    _Target("uvloop", "intercept.servers.install_uvloop"),
+    _Target("vcr.cassette", "intercept.outside.install_vcrpy"),
+    _Target("httpx", "intercept.httpx_.install", (0, 27)),
+    _Target("httpx2", "intercept.httpx_.install"),
+    _Target("httpcore", "intercept.httpx_.install_pools"),
+    _Target("httpcore2", "intercept.httpx_.install_pools"),
+    _Target("httpx_curl_cffi", "intercept.httpx_.install_native"),
+    _Target("pyreqwest.compatibility.httpx", "intercept.httpx_.install_native"),
+    _Target("urllib3", "intercept.urllib3_.install", (1, 26)),
+    _Target("urllib.request", "intercept.urllib_.install"),
+    _Target("aiohttp", "intercept.aiohttp_.install", (3, 9)),
+    _Target("botocore.handlers", "intercept.botocore_.install"),
+    _Target("socket", "intercept.guard.install_socket"),
+    _Target("asyncio.proactor_events", "intercept.guard.install_proactor"),
+    _Target("ssl", "intercept.guard.install_ssl"),
+    _Target("ssl", "intercept.ca_store.install"),
+    _Target("os", "intercept.environment.install"),
+    _Target("google.auth", "intercept.environment.install_google"),
 )
 _lock = threading.RLock()
 _patches: Patches | None = None
@@ -64,9 +64,9 @@ def _patch(target: _Target, patches: Patches, library: ModuleType) -> None:
     if tuple(map(int, re.findall(r"\d+", version))) < target.oldest:
         problem = f"It needs {name} {'.'.join(map(str, target.oldest))} or later."
     else:
-        adapter, function = target.installer.split(".")
+        adapter, function = target.installer.rsplit(".", 1)
         try:
-            getattr(import_module(f"cuemark.intercept.{adapter}"), function)(library, patches)
+            getattr(import_module(f"cuemark.{adapter}"), function)(library, patches)
         except (AttributeError, ImportError) as error:
             problem = f"That version is not as cuemark expects ({error}). Upgrade cuemark, or pin {name}."
     if problem:

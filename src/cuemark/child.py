@@ -1,0 +1,1 @@
+"""What a Python child runs to join the cassette that started it."""

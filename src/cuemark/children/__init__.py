@@ -1,0 +1,1 @@
+"""Following a cassette into child processes."""
