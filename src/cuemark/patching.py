@@ -5,12 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 from wrapt import FunctionWrapper
 
 # As in wrapt: the original, the object that it is bound to, the arguments and the keywords.
 Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
+
+
+class _InModule(FunctionWrapper):  # type: ignore[type-arg]
+    """Pickled by name, like the function itself, as in `pool.map(os.system, commands)`."""
+
+    _self_name = ""
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        from pkgutil import resolve_name
+
+        return resolve_name, (self._self_name,)
 
 
 @dataclass(eq=False)
@@ -58,7 +70,10 @@ class Patches:
             return wrapper(original, instance, args, kwargs)
 
         patch = _Patch(owner, name, vars(owner).get(name))
-        patch.layer = FunctionWrapper(patch.below or getattr(owner, name), bound, lambda: patch.is_on)
+        kind = _InModule if isinstance(owner, ModuleType) else FunctionWrapper
+        patch.layer = kind(patch.below or getattr(owner, name), bound, lambda: patch.is_on)
+        if isinstance(patch.layer, _InModule):
+            patch.layer._self_name = f"{vars(owner)['__name__']}:{name}"
         setattr(owner, name, patch.layer)
         self._applied.append(patch)
         self._layers[owner, name] = patch.layer

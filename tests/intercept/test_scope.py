@@ -3,9 +3,7 @@
 import http.client
 import io
 import json
-import os
 import socket
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -91,18 +89,6 @@ class Wrapper(httpx2.BaseTransport):
 
     def handle_request(self, request):
         return self.inner.handle_request(request)
-
-
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_forked_child_is_refused_rather_than_losing_its_recording(send, server, record):
-    with record():
-        if not (child := os.fork()):
-            try:
-                send(server.chat_url, chat())
-            finally:
-                os._exit(7 if "forked" in str(sys.exception()) else 0)
-        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
-    assert server.requests == []
 
 
 def test_in_process_transports_are_left_alone_and_the_call_inside_is_caught(server, echo, record):

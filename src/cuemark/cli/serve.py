@@ -136,27 +136,27 @@ def _running(
         child.kill()
 
 
-def _let_recordings_end(server: CassetteServer, stops: Stops) -> set[Recorder]:
+def _let_recordings_end(session: Session, stops: Stops) -> set[Recorder]:
     """Returns the calls that stopping may have cut short."""
-    deadline, under_way = realtime.now() + _GRACE_S, server.recording
+    deadline, under_way = realtime.now() + _GRACE_S, session.under_way
     if under_way:
         _say(f"Waiting up to {_GRACE_S} s for {len(under_way)} live call(s). Ctrl-C stops waiting.")
-    while server.recording and realtime.now() < deadline:
+    while session.under_way and realtime.now() < deadline:
         with suppress(queue.Empty):
             if stops.get(timeout=_POLL_S):
                 break
-    return under_way | server.recording
+    return under_way | session.under_way
 
 
 def _serve(
-    server: CassetteServer, command: Sequence[str] | None, stops: Stops
+    server: CassetteServer, session: Session, command: Sequence[str] | None, stops: Stops
 ) -> tuple[int | None, set[Recorder]]:
     """The command's exit code if it ended by itself, and the calls that a signal interrupted."""
     with _running(command, server, stops) if command else nullcontext() as child:
         # Ctrl-C reaches the command too, which may end first.
         if not _next_stop(stops) and stops.empty() and child:
             return child.returncode if child.returncode >= 0 else 128 - child.returncode, set()
-        return None, _let_recordings_end(server, stops)
+        return None, _let_recordings_end(session, stops)
 
 
 def _sum_up(session: Session, arguments: argparse.Namespace) -> None:
@@ -184,7 +184,7 @@ def run(arguments: argparse.Namespace) -> int:
         with InUse(session) as cassette, CassetteServer(cassette, port=arguments.port, log=log) as server:
             _set_up(server, arguments)
             _announce(server, arguments)
-            status, interrupted = _serve(server, arguments.command, stops)
+            status, interrupted = _serve(server, session, arguments.command, stops)
         cut_short = [recorder for recorder in interrupted if recorder.call.ending != "complete"]
         for recorder in cut_short:
             session.forget(recorder)

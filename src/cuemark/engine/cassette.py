@@ -26,6 +26,12 @@ class Cassette:
         self.calls: list[Call] = log.calls
         self.misses: list[CassetteMiss] = log.misses
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Cassette) and other._log is self._log
+
+    def __hash__(self) -> int:
+        return id(self._log)
+
     def __repr__(self) -> str:
         return f"<Cassette {self.path}, {len(self.calls)} calls>"
 

@@ -70,6 +70,12 @@ class Turn:
             woken.clear()
         self._taken()
 
+    def take_if_due(self, since: float) -> bool:
+        """For a child process, which does its own waiting."""
+        if is_due := self._wait_s(since) <= 0:
+            self._taken()
+        return is_due
+
     async def take_async(self) -> None:
         woken = realtime.event()
 

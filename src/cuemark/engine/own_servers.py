@@ -26,11 +26,12 @@ if TYPE_CHECKING:
 
 # By port, what began to listen while a cassette was open.
 started: WeakValueDictionary[int, socket.socket | asyncio.Server] = WeakValueDictionary()
+proxies: WeakValueDictionary[int, socket.socket] = WeakValueDictionary()  # our own
 
 
-def _is_listening(port: int) -> bool:
+def _is_listening(listener: socket.socket | asyncio.Server | None) -> bool:
     """A socket that was bound only to find a free port has been closed."""
-    if (listener := started.get(port)) is None:
+    if listener is None:
         return False
     return listener.fileno() >= 0 if hasattr(listener, "fileno") else listener.is_serving()
 
@@ -41,7 +42,7 @@ def _route(call: Call) -> str:
 
 class OwnServers:
     def __init__(self, recordings: Recordings) -> None:
-        self.ports: set[int | None] = set()  # those found so far, and the proxy's
+        self.ports: set[int | None] = set()  # those found so far
         self._recordings = recordings
         self._routes: dict[int | None, str] = {}  # the first that each was asked for
         self._served: set[Call] = set()  # the calls that servers have made
@@ -55,7 +56,10 @@ class OwnServers:
     def has(self, endpoint: Endpoint) -> bool:
         if not endpoint.loopback or endpoint.port in self.ports:
             return endpoint.loopback
-        return _is_listening(endpoint.port or 80) and not self._is_provider(endpoint)
+        port = endpoint.port or 80
+        if proxies and _is_listening(proxies.get(port)):
+            return True
+        return _is_listening(started.get(port)) and not self._is_provider(endpoint)
 
     def recognise(self, call: Call) -> bool:
         """Whether the cassette says that `call` goes to the app's server, and not to a local model."""

@@ -50,6 +50,7 @@ class Player:
     """`scale` is real seconds for each recorded second: 0 is a burst. `overrun` raises the miss."""
 
     _time: Time = realtime
+    stalls = False
     turns: Sequence[Turn] = ()  # to take before the head, and if there are two, before the last frame
 
     def __init__(
@@ -64,6 +65,11 @@ class Player:
         self._overrun = overrun
         self._reason = reason
         self._start = self._time.now()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """For a child process, which has no virtual time."""
+        scale = self._scale * 1000 if self._time is realtime or self.stalls else 0
+        return Player, (self.response, scale, self._overrun, self._reason), {"turns": self.turns}
 
     def headers(self, method: str) -> list[tuple[str, str]]:
         """The stored headers, and those that say how this body is delimited."""

@@ -24,7 +24,7 @@ class Recorder:
         self._on_end = on_end
         self._lock = threading.RLock()
         self._start = realtime.now()
-        self._ended = False
+        self.has_ended = False
         self._status = 0
         self._headers: list[tuple[str, str]] = []
         self._head_ms: float | None = None
@@ -55,7 +55,7 @@ class Recorder:
 
     def feed(self, data: bytes) -> None:
         with self._lock:
-            if self._ended or self.abandoned:
+            if self.has_ended or self.abandoned:
                 return
             arrival_ms = self._elapsed_ms()
             if self._missing is not None:
@@ -97,9 +97,9 @@ class Recorder:
     def end(self, ending: Ending) -> None:
         """The first ending counts."""
         with self._lock:
-            if self._ended:
+            if self.has_ended:
                 return
-            self._ended = True
+            self.has_ended = True
             kind, chunks, offsets_ms = self._frames()
             self._chunks = []
             if ending in ("closed", "cancelled") and self._has_all(kind, chunks):

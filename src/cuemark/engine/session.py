@@ -9,7 +9,7 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from cuemark.clock import real, realtime
 from cuemark.config.options import Options
@@ -42,6 +42,8 @@ from cuemark.wire import jsonio, text, uploads
 from cuemark.wire.messages import Context, Request
 
 if TYPE_CHECKING:
+    from subprocess import Popen
+
     from cuemark.engine.faults import Fault
     from cuemark.engine.order import Order
     from cuemark.engine.saving import Save, Saver
@@ -105,6 +107,7 @@ class Session(CallLog):
         self.is_open = False
         self.has_workers = False  # threads, jobs or tasks
         self.handed_out_at = 0.0  # when the last thread or job was started
+        self.children: list[Popen[Any]] = []
         self.outcome = Outcome()
         self.on_miss: Callable[[], None] | None = None
         self._command, self._root, self._live = command, root, live
@@ -301,10 +304,6 @@ class Session(CallLog):
 
     def _record(self, query: Query, is_retry: bool) -> Record | RecordThenPlay:
         call, keyed, timing = query.call, query.keyed, self._time_and_faults
-        if os.getpid() != self._process:
-            raise CassetteError(
-                "A forked process cannot record into its parent's cassette. Use `cassette_server`."
-            )
         if self.is_offline:  # it closed during the search
             raise self._explained(query)
         if timing and (moment := real.moment(timing.moment)):
@@ -376,6 +375,11 @@ class Session(CallLog):
         )
 
     @property
+    def under_way(self) -> set[Recorder]:
+        """The calls that are being recorded at this moment."""
+        return {use.recorder for use in self._uses.copy() if use.recorder and not use.recorder.has_ended}
+
+    @property
     def has_new_answers(self) -> bool:
         return any(use.is_new for use in self._uses)
 
@@ -400,8 +404,8 @@ class Session(CallLog):
         return save
 
     def finish(self, verdict: Verdict) -> Outcome:
-        """End the run, and save what it recorded unless it failed."""
-        if (save := self.conclude(verdict)) and self.saver:
+        """End the run, and save what it recorded unless it failed. A fork leaves that to its parent."""
+        if os.getpid() == self._process and (save := self.conclude(verdict)) and self.saver:
             with self._lock:
                 self.saver.save(save)
         return self.outcome

@@ -139,6 +139,7 @@ class TimeAndFaults:
         at, stalls = fault.position(call.endpoint, good), fault.kind == "stall"
         spoiled = fault.applied(call.endpoint, faults.retimed(good, self._scale) if stalls else good, at)
         player = self._playback(spoiled, overrun, stalls=stalls)
+        player.stalls = stalls
         if fault.kind != "rechunk":
             # The app learns of an error event by reading it, and of any other fault by asking for more.
             last = (at or 0) + (fault.kind == "stream_error")

@@ -74,27 +74,38 @@ def leave(session: Session) -> None:
         _work.set(outer)
 
 
+def forget_all() -> None:
+    """For a forked process, whose cassettes are only copies of its parent's."""
+    global _open, _lock
+    _open, _lock = {}, threading.Lock()
+    outside.clear()
+    tasks.clear()
+    _thread.work = None
+
+
 def is_idle() -> bool:
     """Whether no cassette is open, and none has a thread or a job left."""
     return not _open and not _unfinished
 
 
-def innermost() -> list[Session]:
-    """The session of this work; without one, each open session that has no other inside it."""
-    if sending.get():
-        return []
-    work, sessions = _work.get(), _open
-    if work and (own := work.session) and (own.is_open or own.kind != "fixture"):
-        return [own]
+def _innermost(owner: Session | None) -> list[Session]:
+    if owner and (owner.is_open or owner.kind != "fixture"):
+        return [owner]
+    sessions = _open
     outer = {opener.session for opener in sessions.values() if opener}
     inner = [session for session in sessions if session not in outer]
     # One opened in an older thread has no parent, yet it is inside the test's own.
     return [session for session in inner if session.kind == "block"] or inner[-1:]
 
 
-def current() -> Decider | None:
-    """Who decides on a call that is made here and now."""
-    found = innermost()
+def innermost() -> list[Session]:
+    """The session of this work; without one, each open session that has no other inside it."""
+    return [] if sending.get() else _innermost(own.session if (own := _work.get()) else None)
+
+
+def decider_for(owner: Session | None) -> Decider | None:
+    """Who decides on a call of work that was started in `owner`."""
+    found = _innermost(owner)
     if len(found) > 1:
         message = (
             f"A thread made a call while {len(found)} cassettes were open side by side, and it could belong "
@@ -103,7 +114,12 @@ def current() -> Decider | None:
         raise [session.miss(message) for session in found][-1]
     if found:
         return found[0]
-    return outside[-1] if outside and not sending.get() else None
+    return outside[-1] if outside else None
+
+
+def current() -> Decider | None:
+    """Who decides on a call that is made here and now."""
+    return None if sending.get() else decider_for(own.session if (own := _work.get()) else None)
 
 
 def work() -> Work | None:

@@ -26,7 +26,7 @@ def _bind(bind: Any, listener: socket.socket, args: Any, kwargs: Any) -> None:
 
 def _accept(accept: Any, listener: socket.socket, args: Any, kwargs: Any) -> Any:
     accepted, own = accept(*args, **kwargs), ownership.work()
-    is_servers = own is None or (own.session is not None and own.caller is not THE_TEST)
+    is_servers = own is None or (own.caller is not THE_TEST and own.caller.serves is None)
     if is_servers and (port := _port(listener)):
         ownership.become(Work(None, Caller(serves=port)))  # it serves whichever test is running
     return accepted

@@ -150,9 +150,10 @@ def ledger(request: pytest.FixtureRequest) -> Iterator[CacheMarkLedger]:
     marks.close()
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def cassette_server(request: pytest.FixtureRequest) -> Iterator[CassetteServer]:
-    """A loopback proxy on this test's cassette, for subprocesses and browsers."""
-    from cuemark.plugin.server import serve_for
+    """Base URLs on loopback that serve the running test's cassette, for browsers and other programs."""
+    from cuemark.plugin.server import RunServer
 
-    yield from serve_for(request, runner_of(request.config).cassette_for(request))
+    with RunServer(runner_of(request.config).sessions) as server:
+        yield server

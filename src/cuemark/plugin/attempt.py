@@ -8,6 +8,7 @@ happened.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +68,7 @@ class Attempt:
                 in_use.__enter__()
             except (CassetteError, OptionError) as error:
                 fail(error)
-            in_use.session.on_miss = self._interruption.arm
+            in_use.session.on_miss = partial(self._interruption.arm, in_use.session)
             self.in_use = in_use
         return self.in_use.cassette
 

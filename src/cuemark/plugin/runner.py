@@ -9,6 +9,7 @@ import pytest
 
 from cuemark.engine.call_log import CallLog
 from cuemark.engine.cassette import Cassette, log_of
+from cuemark.engine.session import Session
 from cuemark.errors import CassetteError, CassetteMiss, OptionError
 from cuemark.masking import folders
 from cuemark.plugin import unmarked
@@ -53,6 +54,11 @@ class Runner:
         attempt = self._attempt or self.begin(request.node)  # it may be asked for by `getfixturevalue`
         return attempt.open()
 
+    def sessions(self) -> list[Session]:
+        """Those of the wider fixtures that are set up, and then the running test's."""
+        in_use = self._attempt and self._attempt.in_use
+        return [*self._sharing.sessions(), *([in_use.session] if in_use else [])]
+
     def calls_for(self, request: pytest.FixtureRequest) -> CallLog:
         """The calls of the running test, whether we or vcrpy answer them."""
         if _is_vcrs(request.node):
@@ -68,7 +74,8 @@ class Runner:
             return (yield)
         name = fixturedef.argname
         is_builtin = fixturedef.func.__module__.startswith(("_pytest.", "pytest_asyncio.", "xdist."))
-        if name == CONFIG_FIXTURE or (is_builtin and not XUNIT.match(name)):
+        is_ours = name == "cassette_server" and fixturedef.func.__module__ == __package__
+        if name == CONFIG_FIXTURE or is_ours or (is_builtin and not XUNIT.match(name)):
             return (yield)
         if fixturedef.scope == "function":
             if self._attempt:

@@ -1,33 +1,48 @@
-"""The `cassette_server` fixture."""
+"""The `cassette_server` fixture: one port for the whole run, which serves whichever cassette is open."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 
-import pytest
-
-from cuemark.engine.cassette import Cassette
-from cuemark.errors import CassetteError, OptionError
-from cuemark.plugin.failing import fail
-from cuemark.proxy.server import CassetteServer, session_of
+from cuemark.engine.session import Session
+from cuemark.errors import CassetteError
+from cuemark.proxy.server import CassetteServer
+from cuemark.proxy.site import Site
 
 _MAX_NOTES = 5
 
 
-def serve_for(request: pytest.FixtureRequest, cassette: Cassette) -> Iterator[CassetteServer]:
+def _note(session: Session, did: str, details: str) -> None:
     """A miss fails the test. A refusal may be a stranger's request, so it is only noted."""
-    noted: set[str] = set()
+    notes, note = session.outcome.notes, f"The proxy of {session.path.stem} {did} a request: {details}"
+    if did in ("refused", "failed") and note not in notes and len(notes) < _MAX_NOTES:
+        notes.append(note)
 
-    def note(did: str, details: str) -> None:
-        if did in ("refused", "failed") and details not in noted and len(noted) < _MAX_NOTES:
-            noted.add(details)
-            session_of(cassette).outcome.notes.append(
-                f"The proxy of {request.node.nodeid} {did} a request: {details}"
+
+class RunServer(CassetteServer):
+    """What a test or a fixture tells it holds for as long as that one lasts.
+
+    `sessions` gives those of the wider fixtures that are set up, and then the running test's.
+    """
+
+    def __init__(self, sessions: Callable[[], list[Session]]) -> None:
+        self._listen(0)
+        self._sessions = sessions
+        self._sites: dict[Session, Site] = {}
+
+    def _site(self) -> Site:
+        sessions = self._sessions()
+        if (session := next((one for one in sessions if one.is_open), None)) is None:
+            raise CassetteError(
+                "No cassette is open. Use `cassette_server` in a test or in a fixture of one."
             )
-
-    try:
-        server = CassetteServer(cassette, log=note)
-    except (CassetteError, OptionError) as error:
-        fail(error)
-    with server:
-        yield server
+        sites = {other: self._sites[other] for other in sessions if other in self._sites}
+        if session not in sites:
+            site = self._new_site(session, partial(_note, session))
+            for wider in sites.values():
+                site.access.origins |= wider.access.origins
+                for name, base in wider.upstreams.chosen.items():
+                    site.upstreams.add(name, base)
+            self._sites = sites = {**sites, session: site}
+        return sites[session]

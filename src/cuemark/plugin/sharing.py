@@ -47,6 +47,9 @@ class Sharing:
     def _late_askers(self) -> list[pytest.Item]:
         return list(filter(may_ask_later, self._suite.collected))
 
+    def sessions(self) -> list[Session]:
+        return [fixture.session for fixture in self._fixtures.copy() if hasattr(fixture, "session")]
+
     def _options(self, name: str, request: Any, attempt: Attempt | None) -> Options:
         item = request._pyfuncitem
         config: Mapping[str, Any] = {}

@@ -1,1 +1,1 @@
-"""A cassette served over HTTP, for subprocesses and browsers."""
+"""Cassettes served over HTTP: by a forward proxy, and under base URLs by `CassetteServer`."""

@@ -19,7 +19,7 @@ _ORIGIN = re.compile(r"([a-z][a-z\d+.-]*)://([\w.-]+|\[[\da-f:]+\])(:\d+)?/?", r
 
 class Access:
     def __init__(self) -> None:
-        self._origins: set[str] = set()
+        self.origins: set[str] = set()
 
     def allow(self, origin: str) -> None:
         match = _ORIGIN.fullmatch(origin.lower())
@@ -27,7 +27,7 @@ class Access:
             raise OptionError(f"{origin!r} is not one origin, such as http://localhost:5173.")
         scheme, host, port = match.groups("")
         is_default = (scheme, port) in (("http", ":80"), ("https", ":443"))
-        self._origins.add(f"{scheme}://{host}{'' if is_default else port}")
+        self.origins.add(f"{scheme}://{host}{'' if is_default else port}")
 
     def objection(self, headers: Mapping[str, str]) -> str:
         """Why a request with these headers is refused, if it is."""
@@ -36,7 +36,7 @@ class Access:
             return f"The host {one_line(host)!r} is not this proxy. Use 127.0.0.1 or localhost."
         if origin is None and headers.get("sec-fetch-site", "none") != "none":
             return "A web page sent a request without its origin."
-        if origin is not None and origin not in self._origins:
+        if origin is not None and origin not in self.origins:
             return (
                 f"The origin {one_line(origin)!r} is not allowed. If it is yours, name it in "
                 "--allow-origin or cassette_server.allow_origin()."

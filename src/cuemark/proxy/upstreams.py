@@ -46,6 +46,7 @@ class Upstreams:
     def __init__(self, port: int, environ: Mapping[str, str], providers: Names) -> None:
         self.url = f"http://127.0.0.1:{port}"
         self.bases: dict[str, str] = {}  # replaced, never changed: the server's thread reads it
+        self.chosen: dict[str, str] = {}  # those of them that are not a default
         self._port = port
         for name, (variable, default) in _SDKS.items():
             given = environ.get(variable, "")
@@ -53,7 +54,7 @@ class Upstreams:
             if given and not given.startswith(f"{self.url}/"):
                 self.add(name, _ollama_url(given) if name == "ollama" else given, variable)
             elif default:
-                self.add(name, default)
+                self.bases[name] = default
         for base, name in providers:
             if name not in self.bases and _NAME.fullmatch(name) and _BASE.fullmatch(base):
                 self.add(name, base)
@@ -70,7 +71,8 @@ class Upstreams:
         parts = urlsplit(base)
         if is_loopback(parts.hostname or "") and parts.port == self._port:
             raise OptionError(f"{source} is this proxy itself.")
-        self.bases = {**self.bases, name: base.rstrip("/")}
+        self.chosen[name] = base.rstrip("/")
+        self.bases = {**self.bases, **self.chosen}
 
     @property
     def variables(self) -> dict[str, str]:

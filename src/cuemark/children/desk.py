@@ -1,0 +1,160 @@
+"""The parent's end of the link to Python children. It runs their method calls on the engine.
+
+Values travel as pickles, between processes that have shown each other the password. An object with
+state stays here, and the child gets its number.
+"""
+
+from __future__ import annotations
+
+import io
+import itertools
+import os
+import pickle
+import secrets
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache, partial
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import Listener, answer_challenge, deliver_challenge
+from types import FunctionType, MethodType
+from typing import Any, get_args
+
+from cuemark.children import environment
+from cuemark.children.tickets import Ticket
+from cuemark.engine.decisions import Caller, Decision, Later, Pass
+from cuemark.engine.player import Player
+from cuemark.engine.recorder import Recorder
+from cuemark.engine.session import Session
+from cuemark.errors import CassetteMiss
+from cuemark.intercept import ownership
+from cuemark.proxy import guests
+from cuemark.wire.messages import Request
+
+_VALUES = (*get_args(Decision), Player, Caller)
+_lock = threading.Lock()
+_numbers = itertools.count(1)
+
+
+def _has_state(value: object) -> bool:
+    if isinstance(value, FunctionType):
+        return "<" in value.__qualname__
+    is_engines = type(value).__module__.startswith("cuemark.engine.") and not isinstance(value, _VALUES)
+    return is_engines or isinstance(value, partial | MethodType)
+
+
+class _Front:
+    """What a child can call to begin with."""
+
+    def ask(self, token: str, method: str, request: Request, caller: Caller | None, **more: Any) -> Any:
+        guest = guests.named(token) or guests.anyone()
+        decider = guest.decider(is_serving=bool(caller and caller.serves is not None))
+        if isinstance(decider, Session):
+            decider.has_workers = True
+        if not caller:
+            return bool(decider) and getattr(decider, method)(request)
+        try:
+            caller = Caller(guest.sender + caller.sender, caller.serves)
+            answer = getattr(decider, method)(request, caller, **more) if decider else Pass()
+            if isinstance(answer, Later):
+                answer.search()
+                return answer.decide()
+            return answer
+        except CassetteMiss as miss:
+            if decider is guest.owner:
+                raise
+            raise ConnectionError(f"CassetteMiss: {miss}") from None  # later tests need this child alive
+
+    def environment(self, token: str, given: Mapping[str, str], roots: list[str]) -> dict[str, str]:
+        return environment.for_child(given, partial(_as_sibling, token), roots)
+
+
+def _as_sibling(token: str, guest: guests.Guest) -> Ticket:
+    """A child's own children belong where it does."""
+    elder = guests.named(token) or guest
+    return ticket_for(guests.Guest(elder.owner, guest.network, elder.is_worker, elder.sender))
+
+
+class _Child:
+    """The objects that one process has the numbers of."""
+
+    def __init__(self) -> None:
+        self.objects: dict[int, Any] = {0: _Front()}
+        self.connections = 0
+
+    def _number(self, value: object) -> tuple[int, type | None] | None:
+        if not _has_state(value):
+            return None
+        self.objects[number := next(_numbers)] = value
+        return number, None if callable(value) else type(value)
+
+    def answer(self, message: bytes) -> bytes:
+        number, name, arguments, dropped = pickle.loads(message)
+        for other in dropped:
+            self.objects.pop(other, None)
+        try:
+            found = getattr(self.objects[number], name)
+            return self._pickled((found(*arguments[0], **arguments[1]) if arguments else found, None))
+        except BaseException as error:
+            return self._pickled((None, error))
+
+    def _pickled(self, value: object) -> bytes:
+        number = self._number
+
+        class Pickler(pickle.Pickler):
+            def persistent_id(self, value: object) -> object:
+                return number(value)
+
+        Pickler(file := io.BytesIO()).dump(value)
+        return file.getvalue()
+
+    def end(self) -> None:
+        for value in self.objects.values():
+            if isinstance(value, Recorder):
+                value.end("closed")
+
+
+class _Desk:
+    def __init__(self) -> None:
+        self.password, self._listener = secrets.token_hex(16), Listener(backlog=128)
+        self.address = str(self._listener.address)
+        self._children: dict[bytes, _Child] = {}
+        threading.Thread(target=self._accept, name="cuemark-link", daemon=True).start()
+
+    def _accept(self) -> None:
+        with suppress(OSError):  # the interpreter is ending
+            while connection := self._listener.accept():
+                threading.Thread(
+                    target=self._serve, args=[connection], name="cuemark-link", daemon=True
+                ).start()
+
+    def _serve(self, connection: Any) -> None:
+        ownership.sending.set(True)
+        with connection, suppress(EOFError, OSError, AuthenticationError):
+            deliver_challenge(connection, self.password.encode())
+            answer_challenge(connection, self.password.encode())
+            name = connection.recv_bytes()
+            with _lock:
+                child = self._children.setdefault(name, _Child())
+                child.connections += 1
+            try:
+                while True:
+                    connection.send_bytes(child.answer(connection.recv_bytes()))
+            finally:
+                with _lock:
+                    child.connections -= 1
+                    is_last = not child.connections
+                if is_last:
+                    self._children.pop(name).end()
+
+
+@cache
+def _desk(process: int) -> _Desk:
+    with ownership.being(None):
+        return _Desk()
+
+
+def ticket_for(guest: guests.Guest) -> Ticket:
+    with _lock:
+        desk = _desk(os.getpid())
+    return Ticket(desk.address, desk.password, guests.admit(guest))

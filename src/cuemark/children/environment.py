@@ -1,0 +1,47 @@
+"""The variables that send a child through the forward proxy, and have a Python child join by the link."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple
+from pathlib import Path
+
+from cuemark import __version__
+from cuemark.children.tickets import Ticket
+from cuemark.proxy import authority, forward, guests
+from cuemark.proxy.network import ROOT_VARIABLES, Network
+
+VARIABLE = "CUEMARK_PARENT"
+_STARTUP = str(Path(__file__).with_name("startup"))
+_PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+_EXEMPTIONS = ("no_proxy", "NO_PROXY")
+
+
+def _as_the_user_had_it(given: Mapping[str, str]) -> dict[str, str]:
+    """An environment that has been through `for_child` before still has the user's own settings."""
+    if VARIABLE not in given:
+        return dict(given)
+    restored = {**given, **json.loads(given[VARIABLE])["before"]}
+    return {name: value for name, value in restored.items() if value is not None}
+
+
+def for_child(
+    given: Mapping[str, str], admit: Callable[[guests.Guest], Ticket], roots: Sequence[str] = ()
+) -> dict[str, str]:
+    """`given` with our variables. `roots` are files that the child's arguments tell it to trust."""
+    own = _as_the_user_had_it(given)
+    ticket = admit(guests.Guest(None, Network.of(own, *roots)))
+    changes = dict.fromkeys(_PROXIES, f"http://{ticket.token}:x@127.0.0.1:{forward.port()}")
+    parent = {
+        "version": __version__,
+        "ticket": astuple(ticket),
+        "port": forward.port(),
+        "before": {name: own.get(name) for name in (*_PROXIES, *_EXEMPTIONS)},
+    }
+    for name in ROOT_VARIABLES:
+        changes[name] = authority.bundle(*filter(None, [own.get(name) or own.get("SSL_CERT_FILE")]))
+    paths = [path for path in own.get("PYTHONPATH", "").split(os.pathsep) if path and path != _STARTUP]
+    changes |= {VARIABLE: json.dumps(parent), "PYTHONPATH": os.pathsep.join([_STARTUP, *paths])}
+    return {name: value for name, value in own.items() if name not in _EXEMPTIONS} | changes

@@ -1,0 +1,126 @@
+"""A Python child's end of the link. Its own adapters catch its calls, and the parent decides on them."""
+
+from __future__ import annotations
+
+import io
+import os
+import pickle
+from collections import deque
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from cuemark.children.tickets import Ticket
+from cuemark.clock import real, realtime
+from cuemark.engine.order import Turn
+from cuemark.errors import CassetteMiss
+from cuemark.wire.messages import Request
+
+_POLL_S = 0.002
+
+
+class _Link:
+    """Each call takes a connection to itself, since threads call at the same time."""
+
+    def __init__(self, ticket: Ticket) -> None:
+        self._ticket, self._name = ticket, os.urandom(8)
+        self._idle: deque[Any] = deque()
+        self.dropped: deque[int] = deque()
+
+    def _connection(self) -> Any:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            from multiprocessing.connection import Client
+
+            connection = Client(self._ticket.address, authkey=self._ticket.password.encode())
+            connection.send_bytes(self._name)
+            return connection
+
+    def _stub(self, name: tuple[int, type | None]) -> object:
+        stub = _Stub(self, *name)
+        return _PolledTurn(stub) if name[1] is Turn else stub
+
+    def call(self, number: int, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return self.send(number, name, (args, kwargs))
+
+    def send(self, number: int, name: str, arguments: object = None) -> Any:
+        """Call a method of one of the parent's objects. With no `arguments`, read an attribute."""
+        __tracebackhide__ = True
+        dropped, self.dropped = self.dropped, deque()
+        message, stub = pickle.dumps((number, name, arguments, list(dropped))), self._stub
+        try:
+            connection = self._connection()
+            connection.send_bytes(message)
+            answer = connection.recv_bytes()
+        except (OSError, EOFError) as error:
+            raise CassetteMiss(
+                f"The test run that started this process cannot be reached: {error!r}"
+            ) from None
+        self._idle.append(connection)
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, name: Any) -> object:
+                return stub(name)
+
+        result, failure = Unpickler(io.BytesIO(answer)).load()
+        if failure:
+            raise failure
+        return result
+
+
+class _Stub:
+    """An object of the parent's. `kind` is its class, or None for a function."""
+
+    def __init__(self, link: _Link, number: int, kind: type | None) -> None:
+        self._link, self._number, self._kind = link, number, kind
+
+    def __getattr__(self, name: str) -> Any:
+        if callable(getattr(self._kind, name, None)):
+            return partial(self._call, name)
+        return self._link.send(self._number, name)
+
+    def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return self._link.call(self._number, name, *args, **kwargs)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call("__call__", *args, **kwargs)
+
+    def __del__(self) -> None:
+        self._link.dropped.append(self._number)
+
+
+class _PolledTurn:
+    def __init__(self, turn: _Stub) -> None:
+        self._turn = turn
+
+    def take(self) -> None:
+        since = real.now()
+        while not self._turn.take_if_due(since):
+            real.pause(_POLL_S)
+
+    async def take_async(self) -> None:
+        since = real.now()
+        while not self._turn.take_if_due(since):
+            await realtime.sleep(_POLL_S)
+
+
+class Parent:
+    """Decides on this process's calls. A pool's worker gets a new `ticket` with each job."""
+
+    def __init__(self, ticket: Ticket) -> None:
+        self.ticket, self._link = ticket, _Link(ticket)
+
+    def _ask(self, method: str, request: Request, caller: object = None, **more: Any) -> Any:
+        __tracebackhide__ = True
+        return self._link.call(0, "ask", self.ticket.token, method, request, caller, **more)
+
+    def needs_body(self, request: Request) -> Any:
+        return self._ask("needs_body", request)
+
+    def decide(self, request: Request, caller: object, *, is_retry: bool = False) -> Any:
+        __tracebackhide__ = True
+        return self._ask("decide", request, caller, is_retry=is_retry)
+
+    def environment(self, given: Mapping[str, str], roots: list[str]) -> Any:
+        return self._link.call(0, "environment", self.ticket.token, dict(given), roots)

@@ -1,0 +1,68 @@
+"""The throwaway CA. Its key never leaves memory, and only what is handed a `bundle` trusts it."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import shutil
+import ssl
+import tempfile
+import threading
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import trustme
+
+_lock = threading.RLock()
+
+
+@cache
+def _authority() -> trustme.CA:
+    import trustme
+
+    return trustme.CA(organization_name="cuemark")
+
+
+@cache
+def _folder() -> str:
+    folder, process = tempfile.mkdtemp(prefix="cuemark-ca-"), os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == process:  # and not a fork of it
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return folder
+
+
+def usual_roots() -> str:
+    import certifi
+
+    return ssl.get_default_verify_paths().cafile or certifi.where()
+
+
+@cache
+def _written(roots: tuple[tuple[str, float], ...]) -> str:
+    descriptor, path = tempfile.mkstemp(".pem", dir=_folder())
+    with open(descriptor, "wb") as file:
+        file.write(b"\n".join([_authority().cert_pem.bytes(), *(Path(own).read_bytes() for own, _ in roots)]))
+    return path
+
+
+def bundle(*own_files: str) -> str:
+    """The path of a file with our certificate and those of `own_files`, or else the usual ones."""
+    files = dict.fromkeys(map(os.path.abspath, filter(os.path.isfile, own_files or [usual_roots()])))
+    with _lock:
+        return _written(tuple((file, os.path.getmtime(file)) for file in files))
+
+
+@lru_cache(maxsize=256)
+def context_for(host: str) -> ssl.SSLContext:
+    """What a server of that name would answer with."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.set_alpn_protocols(["http/1.1", "h2"])  # h2 only so that we can say that it is not served
+    with _lock:
+        _authority().issue_cert(host).configure_cert(context)
+    return context

@@ -1,0 +1,188 @@
+"""What the forward proxy does with a new connection: read it as HTTP, or pass its bytes on unread.
+
+A client may begin with CONNECT, with TLS, or with a request. A tunnel is left unread if the cassette lets
+its host through, or if it carries no HTTP.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import re
+import socket
+import ssl
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from urllib.parse import urlsplit
+
+from cuemark.clock import realtime
+from cuemark.engine import routing
+from cuemark.engine.decisions import ANY_PORT, Caller
+from cuemark.engine.session import Session
+from cuemark.errors import CassetteMiss
+from cuemark.providers.endpoints import Endpoint, resolve
+from cuemark.proxy import authority, guests, tunnel
+from cuemark.proxy.connection import Connection
+from cuemark.proxy.relay import Clients, Relay
+from cuemark.wire.messages import Request, fold_headers
+from cuemark.wire.text import one_line
+
+_TLS, _HTTP_2 = b"\x16", b"PRI * HTTP/2"
+_HTTP = re.compile(rb"(GET|POST|PUT|PATCH|DELETE|HEAD|OPTIONS) [/*h]")
+_CONNECT = re.compile(rb"CONNECT (\[[\da-fA-F:.]+\]|[\w.-]+):(\d{1,5}) HTTP/1\.[01]\r\n")
+_MAX_HEAD_BYTES = 65536
+_SILENCE_S = 2  # after which a client is taken to wait for its server to speak first
+
+
+@dataclass
+class _Visit:
+    """One connection. `place` is the host and port that its CONNECT named."""
+
+    client: socket.socket
+    clients: Clients
+    guest: guests.Guest
+    place: str = ""
+    scheme: str = "http"
+    is_browser: bool = False
+
+    def session(self) -> Session | None:
+        decider = self.guest.decider()
+        return decider if isinstance(decider, Session) else None
+
+    def endpoint(self) -> Endpoint:
+        session = self.session()
+        return resolve(f"{self.scheme}://{self.place}/", session.options.providers if session else ())
+
+    def is_let_through(self) -> bool:
+        if not (session := self.session()):
+            return not self.guest.sender  # a child may still be using this tunnel in the next test
+        endpoint, port = self.endpoint(), urlsplit(f"//{self.place}").port
+        if choice := routing.chosen(endpoint.host, port, session.options):
+            return choice == "pass"
+        # A browser trusts no CA that the environment names, and calls its maker whatever the test does.
+        return session.own_servers.has(endpoint) or (self.is_browser and not endpoint.known)
+
+    def refuse(self, problem: str) -> None:
+        if session := self.session():
+            host = self.endpoint().host
+            session.miss(
+                f"A call to {one_line(self.place)} cannot be recorded or replayed: {problem}\n"
+                f"To let it through, set exclude_hosts=[{host!r}]."
+            )
+
+    async def pass_on(self, greeting: bytes = b"") -> None:
+        await tunnel.join(self.client, self.guest.network, self.place, greeting)
+
+    async def answer(self, incoming: Request, child: Connection) -> None:
+        guest = _guest_in(incoming) or self.guest
+        url, host = incoming.url, self.place or incoming.headers.get("host", "")
+        if url.startswith("/"):
+            url = f"{self.scheme}://{host.removesuffix(':443' if self.scheme == 'https' else ':80')}{url}"
+        # A web page can reach loopback too, but only by this port's own address.
+        if not self.place and (urlsplit(url).port or 80) == self.client.getsockname()[1]:
+            return child.error(403, "refused", "This is a proxy. Name it in HTTP_PROXY.")
+        try:
+            decider = guest.decider()
+        except CassetteMiss as miss:
+            return child.error(400, "miss", f"CassetteMiss: {miss}")
+        relay = Relay(child, decider, guest.network, self.clients)
+        await relay.answer(replace(incoming, url=url), Caller(guest.sender, ANY_PORT))
+
+    async def read_connect(self) -> bool:
+        head = b""
+        while not head.endswith(b"\r\n\r\n"):
+            if not (ahead := await tunnel.peek(self.client)) or len(head) > _MAX_HEAD_BYTES:
+                return False
+            end = (head + ahead).find(b"\r\n\r\n")
+            head += self.client.recv(len(ahead) if end < 0 else end + 4 - len(head))
+        if not (line := _CONNECT.match(head)):
+            return False
+        fields = (field.partition(b":") for field in head[line.end() :].splitlines())
+        request = Request("CONNECT", "", fold_headers((name, value.strip()) for name, _, value in fields))
+        self.place, self.guest = f"{line[1].decode()}:{int(line[2])}", _guest_in(request) or self.guest
+        self.is_browser = request.headers.get("user-agent", "").startswith("Mozilla/")
+        return True
+
+    async def first_bytes(self) -> bytes:
+        """Of what a tunnel carries. A client may open one for HTTP long before it needs it."""
+        peeking = asyncio.ensure_future(tunnel.peek(self.client))
+        if self.place.endswith((":80", ":443")) or self.endpoint().loopback:
+            return await peeking
+        waiting = asyncio.ensure_future(realtime.sleep(_SILENCE_S))
+        await asyncio.wait([peeking, waiting], return_when=asyncio.FIRST_COMPLETED)
+        first = peeking.result() if peeking.done() else b"\0"
+        waiting.cancel()
+        peeking.cancel()
+        await asyncio.wait([peeking])
+        return first
+
+    def tls_context(self) -> ssl.SSLContext:
+        self.scheme = "https"
+        if self.place:
+            return authority.context_for(self.endpoint().host)
+
+        def by_name(connection: ssl.SSLObject, name: str | None, context: object) -> None:
+            connection.context = authority.context_for(name or "127.0.0.1")
+
+        context = authority.context_for.__wrapped__("localhost")
+        context.sni_callback = by_name
+        return context
+
+    async def serve(self) -> None:
+        loop = asyncio.get_running_loop()
+        first = await tunnel.peek(self.client)
+        if first.startswith(b"C"):
+            if not await self.read_connect():
+                return
+            greeting = b"HTTP/1.1 200 Connection established\r\n\r\n"
+            if self.is_let_through():
+                return await self.pass_on(greeting)
+            await loop.sock_sendall(self.client, greeting)
+            first = await self.first_bytes()
+            if first.startswith(_HTTP_2) and not self.endpoint().loopback:
+                return self.refuse("its client speaks only HTTP/2, as gRPC does.")
+            if first and not first.startswith(_TLS) and not _HTTP.match(first):
+                return await self.pass_on()
+        context = self.tls_context() if first.startswith(_TLS) else None
+        try:
+            transport, connection = await loop.connect_accepted_socket(
+                partial(Connection, self.answer, set()), self.client, ssl=context
+            )
+        except ssl.SSLError as error:
+            if self.place and "ALERT" in (error.reason or ""):
+                self.refuse(
+                    "its client does not trust cuemark's CA. Have it trust the file that SSL_CERT_FILE names."
+                )
+            return
+        if context and transport.get_extra_info("ssl_object").selected_alpn_protocol() == "h2":
+            self.refuse("its client speaks only HTTP/2, as gRPC does.")
+            connection.abort()
+        await connection.lost.wait()
+
+    async def run(self) -> None:
+        with self.client, suppress(OSError, ValueError, CassetteMiss):
+            await self.serve()
+
+
+def _guest_in(request: Request) -> guests.Guest | None:
+    with suppress(ValueError):
+        login = base64.b64decode(request.headers.get("proxy-authorization", "").partition(" ")[2])
+        return guests.named(login.decode().partition(":")[0])
+    return None
+
+
+async def _accept(listener: socket.socket) -> None:
+    loop, clients = asyncio.get_running_loop(), Clients()
+    listener.setblocking(False)
+    while True:
+        try:
+            client, _ = await loop.sock_accept(listener)
+        except OSError:  # out of file descriptors, or the client has left
+            await realtime.sleep(0.05)
+        else:
+            realtime.spawn(_Visit(client, clients, guests.anyone()).run)
+
+
+def serve_forever(listener: socket.socket) -> None:
+    asyncio.SelectorEventLoop().run_until_complete(_accept(listener))

@@ -1,0 +1,102 @@
+"""How a client would have reached the network without us: through its own proxy, trusting its own roots."""
+
+from __future__ import annotations
+
+import base64
+import os
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+
+from cuemark.proxy import authority
+
+if TYPE_CHECKING:
+    import asyncio
+
+# Each names a file of certificates to trust. Clients differ in which they read.
+ROOT_VARIABLES = (
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "GIT_SSL_CAINFO",
+    "AWS_CA_BUNDLE",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "DENO_CERT",
+    "CARGO_HTTP_CAINFO",
+)
+
+
+@lru_cache(maxsize=16)
+def _trusting(roots: tuple[str, ...]) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    for file in (authority.usual_roots(), *roots):
+        context.load_verify_locations(file)
+    return context
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Network:
+    http_proxy: str = ""
+    https_proxy: str = ""
+    no_proxy: str = ""
+    roots: tuple[str, ...] = ()  # besides the usual ones
+
+    @classmethod
+    def of(cls, environ: Mapping[str, str], *more_roots: str) -> Network:
+        def variable(name: str) -> str:
+            return environ.get(f"{name}_proxy") or environ.get(f"{name.upper()}_PROXY", "")
+
+        files = (*(environ.get(name, "") for name in ROOT_VARIABLES), *more_roots)
+        return cls(
+            http_proxy=variable("http") or variable("all"),
+            https_proxy=variable("https") or variable("all"),
+            no_proxy=variable("no"),
+            roots=tuple(dict.fromkeys(map(os.path.abspath, filter(os.path.isfile, files)))),
+        )
+
+    def proxy_for(self, host: str, port: int | None, *, tls: bool) -> str | None:
+        from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+        proxy = self.https_proxy if tls else self.http_proxy
+        if not proxy or proxy_bypass_environment(f"{host}:{port}" if port else host, {"no": self.no_proxy}):
+            return None
+        return proxy if "://" in proxy else f"http://{proxy}"
+
+    @property
+    def tls_context(self) -> ssl.SSLContext:
+        return _trusting(self.roots)
+
+    async def connect(
+        self, host: str, port: int, *, tls: bool
+    ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """A TCP connection, on which the caller is to speak TLS if `tls`. Raises `OSError`."""
+        import asyncio
+
+        if not (url := self.proxy_for(host, port, tls=tls)):
+            return await asyncio.open_connection(host, port)
+        proxy = urlsplit(url)
+        if proxy.scheme not in ("http", "https"):
+            raise OSError(f"A tunnel cannot go through a {proxy.scheme} proxy.")
+        is_secure = proxy.scheme == "https"
+        reader, writer = await asyncio.open_connection(
+            proxy.hostname,
+            proxy.port or (443 if is_secure else 80),
+            ssl=self.tls_context if is_secure else None,
+        )
+        place = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        head = f"CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n"
+        if proxy.username:
+            login = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
+            head += f"Proxy-Authorization: Basic {base64.b64encode(login).decode()}\r\n"
+        writer.write(f"{head}\r\n".encode())
+        status = (await reader.readline())[9:12].decode("latin-1")
+        while (await reader.readline()).strip():
+            pass
+        if not status.startswith("2"):
+            writer.close()
+            raise OSError(f"The proxy at {proxy.hostname} answered {status!r}.")
+        return reader, writer

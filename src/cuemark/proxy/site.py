@@ -1,0 +1,94 @@
+"""One cassette under base URLs: `/NAME/rest` is answered as a call to that upstream."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from urllib.parse import urljoin
+
+from cuemark.engine.decisions import ANY_PORT, Caller, Decision, Pass, Play
+from cuemark.engine.session import Session
+from cuemark.providers.endpoints import resolve
+from cuemark.proxy import access
+from cuemark.proxy.connection import Connection
+from cuemark.proxy.network import Network
+from cuemark.proxy.relay import Clients, Relay
+from cuemark.proxy.upstreams import Upstreams
+from cuemark.wire.messages import Headers, Request
+from cuemark.wire.text import one_line
+
+# A browser's cookies for loopback belong to every local app, whatever its port.
+_NOT_SENT_FOR_PAGES = frozenset({"host", "origin", "referer", "cookie"})
+
+
+@dataclass(eq=False)
+class Site:
+    """`log` is told what became of each request: a word, and details that hold no secret."""
+
+    session: Session
+    upstreams: Upstreams
+    access: access.Access
+    log: Callable[[str, str], None]
+
+    def _refuse(self, child: Connection, status: int, message: str) -> None:
+        self.log("refused", message)
+        child.error(status, "refused", message)
+
+    async def answer(self, incoming: Request, child: Connection, clients: Clients) -> None:
+        headers = incoming.headers
+        if objection := self.access.objection(headers):
+            return self._refuse(child, 403, objection)
+        child.common_headers = access.cors_headers(incoming)
+        if access.is_preflight(incoming):
+            child.head(204, ())
+            return child.end()
+        url = self.upstreams.outward(incoming.url)
+        if url is None:
+            names = ", ".join(f"/{name}" for name in self.upstreams.bases)
+            path = one_line(self.session.scrub(incoming.url.partition("?")[0]))
+            return self._refuse(child, 404, f"{path} is under no upstream. There are: {names}.")
+        dropped = _NOT_SENT_FOR_PAGES if "origin" in headers or "sec-fetch-site" in headers else {"host"}
+        sent = {name: value for name, value in headers.items() if name not in dropped}
+        request = replace(incoming, url=url, headers=sent)
+        await _SiteRelay(self, child, clients).answer(request, Caller(serves=ANY_PORT))
+
+
+class _SiteRelay(Relay):
+    def __init__(self, site: Site, child: Connection, clients: Clients) -> None:
+        super().__init__(child, site.session, Network.of(os.environ), clients)
+        self._site = site
+
+    def _log(self, did: str, details: str) -> None:
+        self._site.log(did, details)
+
+    def _decided(self, decision: Decision, request: Request) -> None:
+        endpoint = resolve(request.url, self._site.session.options.providers)
+        did = {Play: "replayed", Pass: "passing"}.get(type(decision), "recording")
+        self._log(did, f"{request.method} {endpoint.provider} {endpoint.path}")
+
+    def _unreachable(self, message: str) -> None:
+        self._log("failed", message)
+        self._child.error(502, "unreachable", message)
+
+    def _served(self, status: int, headers: Headers, request: Request) -> Headers:
+        is_redirect = status in (301, 302, 303, 307, 308)
+        return [
+            (
+                name,
+                self._redirected(urljoin(request.url, value))
+                if name == "location" and is_redirect
+                else value,
+            )
+            for name, value in headers
+            if not name.startswith("access-control-")
+        ]
+
+    def _redirected(self, url: str) -> str:
+        """Left as it is, a redirect would take a browser past the cassette."""
+        if path := self._site.upstreams.inward(url):
+            return path
+        raise self._site.session.miss(
+            f"The upstream redirects to {one_line(self._scrub(url.partition('?')[0]))}, which is under no "
+            "upstream. Add one with --upstream or cassette_server.forward()."
+        )
