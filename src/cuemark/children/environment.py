@@ -40,7 +40,8 @@ def for_child(
         "port": forward.port(),
         "before": {name: own.get(name) for name in (*_PROXIES, *_EXEMPTIONS)},
     }
-    for name in ROOT_VARIABLES:
+    usual = {authority.usual_roots(), own.get("SSL_CERT_FILE") or None}
+    for name in (*ROOT_VARIABLES, *(name for name, value in own.items() if value in usual)):
         changes[name] = authority.bundle(*filter(None, [own.get(name) or own.get("SSL_CERT_FILE")]))
     paths = [path for path in own.get("PYTHONPATH", "").split(os.pathsep) if path and path != _STARTUP]
     changes |= {VARIABLE: json.dumps(parent), "PYTHONPATH": os.pathsep.join([_STARTUP, *paths])}
