@@ -85,6 +85,12 @@ def corpus():
 
 
 @pytest.fixture(scope="session")
+def duplex():
+    folder = SHARED / "duplex"
+    return folder if folder.is_dir() else _not_in_the_repository("the recorded sessions")
+
+
+@pytest.fixture(scope="session")
 def corpus_reader(corpus):
     spec = importlib.util.spec_from_file_location("corpus_reader", corpus / "reader.py")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

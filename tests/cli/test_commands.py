@@ -287,7 +287,8 @@ def test_a_bad_file_is_named_and_the_rest_are_worked_on(command, tmp_path, serve
         ["missing.yaml", "in/bad.yaml"],
     )
     worked = ran.json["totals"]["cassettes"] if name == "check" else len(ran.json["files"])
-    assert (worked, ran.err.count("\n")) == (2 if name in ("show", "check") else 1, 2)
+    assert (worked, ran.err.count("\n")) == (2 if name in ("show", "check") else 1, 3)
+    assert "Skipped in/mkdocs.yml" in ran.err
 
 
 def test_a_folder_without_cassettes_is_an_error(command):

@@ -138,7 +138,7 @@ def survives(data, command, folder):
     (folder / "old.yaml").write_bytes(data)
     imported = command("import", "old.yaml", "--to", "out", "--force", "--no-collect")
     results = [imported, command("show", "old.yaml"), command("check", "old.yaml")]
-    if imported.status == 0:
+    if imported.status == 0 and "Skipped old.yaml" not in imported.err:
         results += [
             command("export", "out", "--to", "back", "--force"),
             command("diff", "old.yaml", "out/old.json"),

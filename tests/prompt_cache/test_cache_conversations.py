@@ -183,6 +183,7 @@ JUNK = st.recursive(
 )
 PATHS = ["/v1/chat/completions", "/v1/responses", "/v1/messages", "/m:generateContent", "/v2/chat"]
 PATHS += ["/model/claude/converse", "/model/m/invoke", "/api/chat"]
+PATHS += ["/xai_api.Chat/GetCompletion", "/google.ai.v1.GenerativeService/GenerateContent"]
 
 
 @seed(2)

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from cuemark.cli import OK, TROUBLE, complain
 from cuemark.errors import CassetteError
-from cuemark.foreign.reading import SUFFIXES, NotACassette
+from cuemark.foreign.reading import SUFFIXES, NotACassette, OtherData
 
 T = TypeVar("T")
 
@@ -44,6 +44,7 @@ class Source:
 class _Failure:
     message: str
     is_other_kind: bool = False
+    is_other_yaml: bool = False
 
 
 def _attempt(work: Callable[[Path], T], path: Path) -> T | _Failure:
@@ -53,7 +54,8 @@ def _attempt(work: Callable[[Path], T], path: Path) -> T | _Failure:
     try:
         return work(path)
     except CassetteError as error:
-        return _Failure(str(error), isinstance(error, NotACassette))
+        is_yaml = path.name.lower().removesuffix(".gz").endswith((".yaml", ".yml"))
+        return _Failure(str(error), isinstance(error, NotACassette), is_yaml and isinstance(error, OtherData))
     except OSError as error:
         return _Failure(f"{path}: {error}")
     except (RecursionError, MemoryError):
@@ -89,7 +91,7 @@ class _Progress:
 class Batch:
     """The cassettes under some paths. A bad file is named on stderr, and the rest are still worked on.
 
-    In a folder, JSON and YAML files that are no cassettes are passed over.
+    A YAML file that is no cassette is skipped with one line. In a folder, such a JSON file is passed over.
     """
 
     def __init__(self, paths: Iterable[str | os.PathLike[str]], *, may_be_empty: bool = False) -> None:
@@ -164,6 +166,10 @@ class Batch:
                     if sys.stdout.isatty():
                         progress.clear()
                     yield source, result
+                elif result.is_other_yaml:
+                    worked = True
+                    progress.clear()
+                    complain(f"Skipped {source.path}: it is not a cassette.")
                 elif not (result.is_other_kind and source.folder):
                     progress.clear()
                     self.fail(source.path, result.message)

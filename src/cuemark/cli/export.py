@@ -10,6 +10,7 @@ from cuemark.cli.batch import Batch
 from cuemark.fileformat.contents import StoredCalls
 from cuemark.foreign import reading, vcr_writing
 from cuemark.masking.markers import REDACTED
+from cuemark.wire import grpc
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +29,9 @@ def _convert(path: Path, user: str = "") -> converting.Output:
         request, response = recording.request, recording.response
         if request is None or not response.status:
             notes.append(f"Call {index} is left out: vcrpy cannot replay a call that got no answer.")
+            continue
+        if grpc.is_call(request):
+            notes.append(f"Call {index} is left out: vcrpy cannot replay gRPC.")
             continue
         if response.ending != "complete":
             notes.append(

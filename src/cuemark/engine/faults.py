@@ -11,7 +11,7 @@ from typing import Literal
 from cuemark.providers import errors
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import Endpoint
-from cuemark.wire import framing, jsonio
+from cuemark.wire import framing, grpc, jsonio
 from cuemark.wire.messages import Response
 
 Kind = Literal["refusal", "unreachable", "disconnect", "stall", "stream_error", "truncate", "rechunk"]
@@ -70,13 +70,15 @@ class Fault:
 
     def applied(self, endpoint: Endpoint, good: Response, at: int | None) -> Response:
         if self.kind == "rechunk":
-            return _recut(good, self.sizes)
+            return good if grpc.is_answer(good) else _recut(good, self.sizes)  # gRPC gives whole messages
         if self.kind == "stall":
             return _delayed(good, at, self.seconds * 1000)
         if at is None:
             return Response(0, ending="dropped", end_ms=good.head_ms)
         more: Sequence[bytes] = ()
-        if self.kind == "stream_error":
+        if self.kind == "stream_error" and grpc.is_answer(good):
+            good = grpc.failing_as(good, errors.response(endpoint, self.trouble, message=self.message))
+        elif self.kind == "stream_error":
             more = errors.last_frames(endpoint, good, at, self.trouble, self.message)
         offsets = good.offsets_ms
         end_ms = offsets[at] if offsets else good.end_ms  # when the next frame was due

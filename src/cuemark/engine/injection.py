@@ -15,6 +15,7 @@ from cuemark.masking import volatile
 from cuemark.matching.keying import Keyed, Keying
 from cuemark.providers import keys, llm_calls
 from cuemark.providers.calls import Call
+from cuemark.wire import grpc
 from cuemark.wire.messages import Response
 
 Overrun = Callable[[], NoReturn]
@@ -28,7 +29,9 @@ class Pending:
 
     def suits(self, call: Call) -> bool:
         fault, request, endpoint = self.fault, call.request, call.endpoint
-        if self.fired == fault.times or (fault.needs_stream and not keys.is_streamed(endpoint, request.json)):
+        if self.fired == fault.times:
+            return False
+        if fault.needs_stream and not (grpc.is_stream(request) or keys.is_streamed(endpoint, request.json)):
             return False
         if fault.when:
             return bool(fault.when(call))

@@ -71,6 +71,15 @@ class Player:
         scale = self._scale * 1000 if self._time is realtime or self.stalls else 0
         return Player, (self.response, scale, self._overrun, self._reason), {"turns": self.turns}
 
+    @property
+    def is_timed(self) -> bool:
+        return bool(self._scale)
+
+    @property
+    def is_instant(self) -> bool:
+        """Whether the response may be taken whole: nothing waits, fails or counts."""
+        return not self._scale and not self.turns and self.response.ending == "complete"
+
     def headers(self, method: str) -> list[tuple[str, str]]:
         """The stored headers, and those that say how this body is delimited."""
         response = self.response
@@ -133,7 +142,7 @@ class Player:
             await self._time.sleep(seconds)
 
     def chunks(self, timeout: float | None) -> Iterator[bytes]:
-        if not self._scale and not self.turns and self.response.ending == "complete":
+        if self.is_instant:
             return iter(self.response.chunks)
         return self._timed_chunks(timeout)
 

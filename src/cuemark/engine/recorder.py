@@ -53,6 +53,10 @@ class Recorder:
             self._missing = 0
         self.call.response = Response(status, self._headers, ending="cancelled")
 
+    def trailers(self, headers: Iterable[tuple[str, str]]) -> None:
+        """Headers that come after the body."""
+        self._headers += headers
+
     def feed(self, data: bytes) -> None:
         with self._lock:
             if self.has_ended or self.abandoned:

@@ -33,6 +33,7 @@ _UPLOADS = {
     r"scarf\.sh|telemetry\.crewai\.com": r".*",
 }
 _TRACING_HOST = re.compile(rf"(.+\.)?({'|'.join(_UPLOADS)})")
+_OTLP_OVER_GRPC = re.compile(r"/opentelemetry\.proto\.collector\.[\w.]+Service/Export")
 _OTLP_FIELDS = frozenset({"resourceSpans", "resourceMetrics", "resourceLogs"})
 
 _TOKEN_HOST = re.compile(
@@ -71,6 +72,8 @@ def is_trace_upload(request: Request, endpoint: Endpoint, document: Any) -> bool
         return True
     if request.method != "POST":
         return False
+    if _OTLP_OVER_GRPC.fullmatch(endpoint.path):
+        return True
     if line.endswith("/v1/traces/ingest"):  # the OpenAI Agents SDK, through a gateway
         return headers.get("openai-beta", "").startswith("traces=")
     is_otlp = is_protobuf(request) or (isinstance(document, dict) and bool(_OTLP_FIELDS & document.keys()))

@@ -31,8 +31,9 @@ class _Counted(Player):
         self._time, self.served = time, 0
         super().__init__(response, scale, overrun)
 
-    def chunks(self, timeout: float | None) -> Iterator[bytes]:
-        return self._timed_chunks(timeout)
+    @property
+    def is_instant(self) -> bool:
+        return False
 
     def _body(self, timeout: float | None, can_cancel: bool) -> Iterator[Step]:
         for step in super()._body(timeout, can_cancel):
@@ -142,7 +143,7 @@ class TimeAndFaults:
         player.stalls = stalls
         if fault.kind != "rechunk":
             # The app learns of an error event by reading it, and of any other fault by asking for more.
-            last = (at or 0) + (fault.kind == "stream_error")
+            last = (at or 0) + (fault.kind == "stream_error" and len(spoiled.chunks) > (at or 0))
             self._expect_backoff(lambda: player.served == last if stalls else player.served >= last)
             call.response = spoiled
         # An app that waits a stall out has had its answer.

@@ -67,7 +67,10 @@ def interactions(document: Any) -> list[Any] | None:
             raise ValueError(f"it has {len(requests)} requests and {len(responses)} responses")
         return [{"request": one, "response": other} for one, other in zip(requests, responses, strict=True)]
     found = document.get("interactions", jsonio.dig(document, "log", "entries"))
-    return found if type(found) is list else None
+    if type(found) is not list:
+        return None
+    has_calls = any(call.keys() & {"request", "response"} for call in jsonio.objects(found))
+    return found if has_calls or not found else None
 
 
 def _text(value: Any) -> str:
@@ -192,7 +195,7 @@ def _response(part: dict[str, Any], request: Request, allowance: Allowance) -> R
     return Response(status, headers, framing.split(body, kind), kind)
 
 
-def _recorded_at(call: dict[str, Any], response: Response) -> str | None:
+def recorded_at(call: dict[str, Any], response: Response) -> str | None:
     with suppress(*MALFORMED):
         given = call.get("recorded_at") or call.get("startedDateTime")
         when = datetime.fromisoformat(given) if given else parsedate_to_datetime(response.header("date"))
@@ -206,4 +209,4 @@ def exchange(call: Any, allowance: Allowance) -> Exchange:
     typed = type(call["response"].get("status")) is int
     request, was_parsed = _request(call["request"], typed, allowance)
     response = _response(call["response"], request, allowance)
-    return Exchange(request, response, _recorded_at(call, response), was_parsed)
+    return Exchange(request, response, recorded_at(call, response), was_parsed)

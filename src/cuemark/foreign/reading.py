@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from cuemark.errors import CassetteError
 from cuemark.fileformat import document
 from cuemark.fileformat.contents import StoredCalls
 from cuemark.fileformat.document import unreadable
-from cuemark.foreign import dialects
+from cuemark.foreign import dialects, grpc_calls
 from cuemark.foreign.allowance import GZIP, Allowance, PastLimit
 from cuemark.foreign.dialects import Exchange
 from cuemark.wire import jsonio
@@ -25,15 +26,20 @@ _OURS = re.compile(rb'"cuemark"\s*:\s*\d')
 _JSON = re.compile(rb"\s*(?:\[|\{(?!\w))")  # a bare name starts YAML in flow style
 _JSON_MARK = re.compile(rb'"(?:interactions|entries|responses?)"\s*:\s*[\[{]')
 _YAML_MARK = re.compile(rb"""^(?:\{?["']?(?:interactions|requests|responses)["']?|- request):""", re.M)
+_YAML_CALL = re.compile(rb"""^\{?["']?interactions["']?:|\b(?:uri|status)["']?:""", re.M)
 
 
 class NotACassette(CassetteError):
     """A file is sound, but holds something else."""
 
 
+class OtherData(NotACassette):
+    """Nor is it another recorder's."""
+
+
 @dataclass(frozen=True, slots=True)
 class Foreign:
-    """Another recorder's file. `left_out` counts its gRPC and WebSocket traffic."""
+    """Another recorder's file. `left_out` counts its WebSocket traffic."""
 
     exchanges: list[Exchange]
     bytes: int
@@ -71,24 +77,38 @@ def _parse(data: bytes, path: Path, allowance: Allowance) -> Any:
         return yaml_data.parse(data, allowance)
     except yaml_data.BadYaml as error:
         document.refuse_conflict(data, path)
+        if not _YAML_CALL.search(data):  # such as an OpenAPI file, whose `responses` are no recordings
+            return None
         raise unreadable(path, one_line(str(error), 300), error.line) from None
+
+
+def _each(
+    calls: list[Any], what: str, path: Path, convert: Callable[[Any], list[Exchange]]
+) -> list[Exchange]:
+    exchanges = []
+    for number, call in enumerate(calls):
+        try:
+            exchanges += convert(call)
+        except dialects.MALFORMED as error:
+            # Other errors quote the value, which may be a secret.
+            is_ours = type(error) is ValueError and str(error).startswith(("its ", "reading a "))
+            why = f"it lacks {error}" if type(error) is KeyError else error if is_ours else "it is malformed"
+            raise unreadable(path, f"{what} {number} cannot be used, as {why}") from None
+    return exchanges
+
+
+def _listed(parsed: Any, name: str) -> list[Any]:
+    return found if type(found := jsonio.dig(parsed, name)) is list else []
 
 
 def _foreign(parsed: Any, path: Path, size_bytes: int, allowance: Allowance) -> Foreign:
     calls = dialects.interactions(parsed)
     if calls is None:
-        raise NotACassette(f"{path} is not a cassette of cuemark, vcrpy or cassetter, nor HAR.", path=path)
-    exchanges = []
-    for number, call in enumerate(calls):
-        try:
-            exchanges.append(dialects.exchange(call, allowance))
-        except dialects.MALFORMED as error:
-            # Other errors quote the value, which may be a secret.
-            is_ours = type(error) is ValueError and str(error).startswith(("its ", "reading a "))
-            why = f"it lacks {error}" if type(error) is KeyError else error if is_ours else "it is malformed"
-            raise unreadable(path, f"call {number} cannot be used, as {why}") from None
-    others = [jsonio.dig(parsed, name) for name in ("grpc_interactions", "ws_interactions")]
-    return Foreign(exchanges, size_bytes, sum(len(other) for other in others if type(other) is list))
+        raise OtherData(f"{path} is not a cassette of cuemark, vcrpy or cassetter, nor HAR.", path=path)
+    exchanges = _each(calls, "call", path, lambda call: [dialects.exchange(call, allowance)])
+    rpcs = _listed(parsed, "grpc_interactions")
+    exchanges += _each(rpcs, "gRPC call", path, lambda call: grpc_calls.exchanges(call, allowance))
+    return Foreign(exchanges, size_bytes, len(_listed(parsed, "ws_interactions")))
 
 
 def read(path: Path) -> StoredCalls | Foreign:

@@ -22,6 +22,7 @@ class _Exchange(ABC):
     """One call in a library's own terms."""
 
     request: Request
+    caller: Caller | None = None  # who made it, where the library sends from a thread or task of its own
     is_unread = False  # its body is a stream, which `request` lacks
 
     @abstractmethod
@@ -81,7 +82,7 @@ def run(decider: Decider, exchange: Exchange[Native]) -> Native:
     request = exchange.request
     if exchange.is_unread and decider.needs_body(request):
         request = replace(request, body=exchange.read())
-    decision = decider.decide(request, caller(), is_retry=exchange.is_retry)
+    decision = decider.decide(request, exchange.caller or caller(), is_retry=exchange.is_retry)
     if isinstance(decision, Later):
         decision.search()
         decision = decision.decide()
@@ -113,7 +114,7 @@ async def run_async(decider: Decider, exchange: AsyncExchange[Native]) -> Native
     request = exchange.request
     if exchange.is_unread and decider.needs_body(request):
         request = replace(request, body=await exchange.read())
-    match await decide_async(decider, request, caller()):
+    match await decide_async(decider, request, exchange.caller or caller()):
         case Play(player):
             return await exchange.play(player)
         case Pass():

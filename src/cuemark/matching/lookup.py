@@ -12,6 +12,7 @@ from cuemark.matching.recordings import Recordings
 from cuemark.matching.sources import Found, Query, Source
 from cuemark.matching.version_1 import recorded_by_version_1
 from cuemark.store.base import Kept, Wrapping
+from cuemark.wire import grpc
 from cuemark.wire.messages import Recording
 
 if TYPE_CHECKING:
@@ -22,6 +23,14 @@ def _hidden_otherwise(query: Query) -> Found | None:
     from cuemark.matching.hidden import hidden_otherwise  # a plain replay does not get this far
 
     return hidden_otherwise(query)
+
+
+def _imported_grpc(query: Query) -> Found | None:
+    if not grpc.is_call(query.steady):
+        return None
+    from cuemark.matching import imported_grpc
+
+    return imported_grpc.find(query)
 
 
 class Lookup:
@@ -42,7 +51,7 @@ class Lookup:
             return [] if self.recordings.since is None else [sources.of_this_run]
         chosen: list[Source] = [] if options.volatile else [sources.byte_for_byte]
         chosen += [sources.as_sent, sources.scrubbed, _hidden_otherwise, Imported()]
-        chosen += [recorded_by_version_1, refused, with_other_folders]
+        chosen += [recorded_by_version_1, refused, with_other_folders, _imported_grpc]
         if options.volatile:
             chosen.append(sources.before_the_rules)
         if options.record == "missing":

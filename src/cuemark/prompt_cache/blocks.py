@@ -157,7 +157,7 @@ def message_pieces(message: Any, role: str | None = None) -> list[Piece]:
     if "role" not in message and field != "parts":
         made_by = "tool" if str(message.get("type")).endswith("_output") else "assistant"
         return [piece("", role or made_by, message)]
-    given = str(message.get("role") or "user").lower()
+    given = str(message.get("role") or "user").lower().removeprefix("role_")  # as xAI spells it
     role = role or _ROLES.get(given, given)
     rest = {name: item for name, item in message.items() if name not in ("role", "type", "status", "id")}
     if role == "tool" and field == "content":

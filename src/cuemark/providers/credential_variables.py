@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 from cuemark.masking import cookies, looks, markers
 from cuemark.masking.names import is_secret_header
 from cuemark.providers.calls import Call
-from cuemark.wire import jsonio
+from cuemark.wire import grpc, jsonio
 from cuemark.wire.messages import Request
 
 # A stored request's note of who sent it. It holds no secret, and is not in the key.
@@ -81,8 +81,9 @@ def _sources(call: Call) -> Iterable[str]:
     names = [name for name, value in os.environ.items() if is_source(name, value.strip())]
     # The key came from a profile, a login or a literal, and CI may have none of them.
     sdk = request.headers.get("user-agent", "").partition("/")[0].lower().removeprefix("async")
-    usual = _USUAL.get(call.provider) or _USUAL.get(sdk)
-    return [usual] if sent and not names and usual else names
+    usual = _USUAL.get(call.provider) or _USUAL.get("xai" if "/xai_api." in request.url else sdk)
+    is_sent = sent or grpc.is_call(request)  # a secure gRPC channel adds it out of our sight
+    return [usual] if is_sent and not names and usual else names
 
 
 def _label(credential: str) -> str:

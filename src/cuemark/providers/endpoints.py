@@ -14,10 +14,11 @@ from cuemark.providers.base import Api
 from cuemark.providers.bedrock_converse import BedrockConverse
 from cuemark.providers.bedrock_invoke import BedrockInvoke
 from cuemark.providers.cohere import Cohere
-from cuemark.providers.gemini import Gemini
+from cuemark.providers.gemini import Gemini, GeminiOverGrpc
 from cuemark.providers.ollama import Ollama
 from cuemark.providers.openai_chat import OpenAIChat
 from cuemark.providers.openai_responses import OpenAIResponses
+from cuemark.providers.xai import XaiChat
 
 OTHER = Api()
 APIS: tuple[Api, ...] = (
@@ -29,6 +30,8 @@ APIS: tuple[Api, ...] = (
     BedrockInvoke(),
     Cohere(),
     Ollama(),
+    XaiChat(),
+    GeminiOverGrpc(),
 )
 
 # Providers with one host, for which the name says all that the host does.

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from cuemark.providers import llm_calls
 from cuemark.providers.base import Event
 from cuemark.providers.calls import Call
+from cuemark.wire import grpc
 from cuemark.wire.jsonio import dig, objects
 
 # A plain answer has one of these. Each of Bedrock's models has its own shape for InvokeModel.
@@ -94,6 +95,9 @@ def failure_of(call: Call) -> Failure | None:
         is_refusal = status in (401, 402, 403) or b"API_KEY_INVALID" in response.body
         is_outage = is_refusal or status >= 500 or status in _NOT_THE_REQUESTS_FAULT
         return Failure(f"{'was refused' if is_refusal else 'failed'} with status {status}", is_outage)
+    if (code := response.header(grpc.STATUS)) not in ("", "OK"):
+        meaning = grpc.HTTP_STATUSES.get(code, 500)
+        return Failure(f"ended with {code}", meaning >= 500 or meaning in _NOT_THE_REQUESTS_FAULT)
     if response.is_broken:
         return Failure(f"failed ({response.ending})", True)
     is_llm = llm_calls.has_model_content(call.request, call.endpoint)

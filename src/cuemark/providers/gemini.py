@@ -73,3 +73,10 @@ class Gemini(Api):
             for name in ("functionResponse", "function_response")  # on the wire, and in the SDK
             if dig(part, name, "response")
         ]
+
+
+class GeminiOverGrpc(Gemini):
+    path = re.compile(r"^/google\.[\w.]+\.(Generative|Prediction)Service/(?P<stream>Stream)?GenerateContent$")
+
+    def plain_endpoint(self, path: str, query: list[tuple[str, str]]) -> tuple[str, list[tuple[str, str]]]:
+        return path.replace("/StreamGenerateContent", "/GenerateContent"), query

@@ -10,6 +10,7 @@ from cuemark.providers.endpoints import OTHER, Endpoint
 from cuemark.wire.messages import Request
 
 _LLM_PATH = re.compile(r"/(chat/completions|v1/(completions|responses|embeddings|audio/(speech|trans\w+)))$")
+_GRPC_SERVICES = ("/xai_api.", "/google.ai.generativelanguage.", "/google.cloud.aiplatform.")
 _API_PATH = re.compile(r"/(embed|embeddings|rerank|count_tokens|v1/(files|moderations|images/\w+))$")
 _LLM_SDK = re.compile(
     r"(openai|anthropic|groq|ollama|mistral(ai)?|cohere|google-genai|litellm)(?![a-z])"
@@ -34,6 +35,8 @@ def _has_llm_fields(request: Request, endpoint: Endpoint, body: dict[str, Any]) 
 
 def is_llm_call(request: Request, endpoint: Endpoint, document: Any) -> bool:
     if endpoint.known or endpoint.model or _LLM_PATH.search(endpoint.path):
+        return True
+    if endpoint.path.startswith(_GRPC_SERVICES):
         return True
     if isinstance(document, dict) and _has_llm_fields(request, endpoint, document):
         return True

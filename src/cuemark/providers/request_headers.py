@@ -36,6 +36,7 @@ _NOISE = re.compile(
             r"(.*-)?user-?agent|x-(stainless|fern|speakeasy)-.*|amz-sdk-.*|x-goog-(api-client|request-params)",
             r"x-amzn-query-mode|x-ms-client-(sku|ver|os|cpu)|x-client-(name|version)|(.*-)?sdk-(name|version)",
             r"(x-)?(server|request|read)-timeout(-ms)?|(x-)?retry-(count|attempt)|x-ms-return-client-request-id",
+            r"xai-sdk-language|grpc-(timeout|message-type|internal-encoding-request)",
             r"http-referer|x-title|x-openrouter-(title|categories)|.*-3rd-party-integration",
             r"anthropic-(dangerous-direct-browser-access|worker-id)|x-litellm-(call-id|version)",
             # Ids that are new for each request or run.

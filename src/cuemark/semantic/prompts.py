@@ -10,7 +10,7 @@ from cuemark.wire.messages import Request
 
 # What a tool was asked and what it gave are data, as are images and signed thinking. None of that is text.
 _TEXT_TYPES = (None, "message", "text", "input_text", "output_text")
-_TOOL_ROLES = ("tool", "function", "TOOL")
+_TOOL_ROLES = ("tool", "function", "TOOL", "ROLE_TOOL")
 _TEXT_FIELDS = ("content", "parts", "text", "message")
 
 

@@ -1,0 +1,76 @@
+"""xAI's chat service over gRPC, which xai-sdk calls."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from cuemark.providers.base import Api, Body, Event, ToolCall, Usage, count, joined, last, tool_call, total
+from cuemark.providers.layout import Layout, Steps, sections, text_paths
+from cuemark.wire.jsonio import dig, objects
+
+
+def _messages(events: Sequence[Event]) -> Iterator[tuple[int, Event]]:
+    """The assistant's messages or deltas, each with the index of its output."""
+    for event in events:
+        for output in objects(event.get("outputs")):
+            message = last([output.get("message"), output.get("delta")])
+            if message.get("role", "ROLE_ASSISTANT") == "ROLE_ASSISTANT":
+                yield count(output, "index") or 0, message
+
+
+def _first_answer(events: Sequence[Event]) -> list[Event]:
+    """Outputs are the steps of one answer if the server ran tools, and otherwise the `n` choices."""
+    found = list(_messages(events))
+    calls = (call for _, message in found for call in objects(message.get("tool_calls")))
+    has_steps = any(not _is_for_the_app(call) for call in calls)
+    return [message for index, message in found if has_steps or not index]
+
+
+def _is_for_the_app(call: Event) -> bool:
+    return call.get("type") in (None, "TOOL_CALL_TYPE_CLIENT_SIDE_TOOL")
+
+
+class XaiChat(Api):
+    name = "xai-chat"
+    path = re.compile(r"^/xai_api\.Chat/GetCompletion(?P<stream>Chunk)?$")
+    inert = frozenset({"safety_identifier"})
+    stream_suffix = "Chunk"
+
+    def usage(self, events: Sequence[Event]) -> Usage:
+        found = last(event.get("usage") for event in events)
+        output = total(count(found, "completion_tokens"), count(found, "reasoning_tokens"))
+        cached = count(found, "cached_prompt_text_tokens", otherwise=0 if found else None)  # 0 is never sent
+        return Usage(count(found, "prompt_tokens"), output, cached)
+
+    def text(self, events: Sequence[Event]) -> str:
+        return joined(message.get("content") for message in _first_answer(events))
+
+    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
+        return [
+            tool_call(dig(call, "function", "name"), dig(call, "function", "arguments"), call.get("id"))
+            for message in _first_answer(events)
+            for call in objects(message.get("tool_calls"))
+            if _is_for_the_app(call) and dig(call, "function", "name")
+        ]
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        return any(output.get("finish_reason") for output in objects(event.get("outputs")))
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        return Layout(
+            [
+                *sections(body, "setting", "reasoning_effort"),
+                *sections(body, "tools", "tools"),
+                *sections(body, "setting", "response_format"),
+                *sections(body, "history", "messages"),
+            ],
+            follows=body.get("previous_response_id"),
+        )
+
+    def response_id(self, events: Sequence[Event]) -> Any:
+        return next((event["id"] for event in events if event.get("id")), None)
+
+    def tool_outputs(self, message: Body) -> list[Steps]:
+        return text_paths(message.get("content"), "content") if message.get("role") == "ROLE_TOOL" else []
