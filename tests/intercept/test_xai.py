@@ -67,6 +67,14 @@ def test_its_calls_are_llm_calls(grok, record, replay, path, is_async, is_stream
     assert "Zk83hVq91" not in path.read_text() and "xai-sdk-language" not in path.read_text()
 
 
+def test_the_same_request_streamed_and_not_gets_each_its_own_answer(grok, record, replay):
+    for opened in (record, replay):
+        with opened():
+            assert [agent(grok.target, False, is_streamed) for is_streamed in (False, True)] == [
+                "Hello there"
+            ] * 2
+
+
 def test_a_changed_system_prompt_breaks_the_prompt_cache(grok, record):
     with record() as cassette:
         agent(grok.target, False, False, rules=("It is Monday.", "It is Tuesday."))
@@ -148,7 +156,7 @@ def test_google_s_service_is_read_as_gemini():
     request = Request("POST", f"{url}/StreamGenerateContent", {}, b'{"model":"models/gemini-3"}')
     call = Call(None, resolve(request.url), request, Response(chunks=[json.dumps(answer).encode()]))
     assert (call.provider, call.text, call.usage.input_tokens) == ("google", "Hi", 3)
-    assert call.endpoint.streamed
+    assert call.endpoint.streamed and call.model == "gemini-3"
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,9 @@ class Call:
     @property
     def model(self) -> str | None:
         model: Any = self.endpoint.model or dig(uploads.steady(self.request).json, "model")
-        return model if isinstance(model, str) else None
+        if not isinstance(model, str):
+            return None
+        return model.rpartition("/")[2] if self.endpoint.api.name == "gemini" else model  # a resource in gRPC
 
     @property
     def status(self) -> int:

@@ -147,6 +147,7 @@ def exact(request: Request, endpoint: Endpoint, tenant: str, more_headers: Colle
     headers = keyed_headers(endpoint, request.headers, more_headers)
     envelope = tenant, endpoint.provider, endpoint.site, request.method, endpoint.plain, headers
     hashed = hashlib.sha256(jsonio.dump(envelope))
+    hashed.update(STREAM.encode() * endpoint.streamed)  # where the path asks for it, `plain` does not say
     hashed.update(request.body)
     return hashed.hexdigest()[:32]
 
