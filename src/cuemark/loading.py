@@ -112,6 +112,9 @@ def convert(file: reading.Foreign, path: Path, options: Options) -> Converted:
             if role == "token":
                 notes.append(f"A token exchange with {host} is left out; replay makes up a token.")
                 continue
+            if role == "withheld":
+                notes.append(f"A coding agent's side call to {host} is left out; replay refuses it.")
+                continue
             if role != "capture" and not routing.chosen(host, call.endpoint.port, options):
                 notes.append(
                     f"Calls to {host}, {_NOT_REPLAYED[role]}, replay only with include_hosts=[{host!r}]."

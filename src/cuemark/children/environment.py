@@ -15,6 +15,7 @@ from cuemark.proxy.network import ROOT_VARIABLES, Network
 
 VARIABLE = "CUEMARK_PARENT"
 _STARTUP = str(Path(__file__).with_name("startup"))
+_FOR_NODE = "--require " + json.dumps(str(Path(__file__).with_name("node.cjs")), ensure_ascii=False)
 _PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 _EXEMPTIONS = ("no_proxy", "NO_PROXY")
 
@@ -45,4 +46,8 @@ def for_child(
         changes[name] = authority.bundle(*filter(None, [own.get(name) or own.get("SSL_CERT_FILE")]))
     paths = [path for path in own.get("PYTHONPATH", "").split(os.pathsep) if path and path != _STARTUP]
     changes |= {VARIABLE: json.dumps(parent), "PYTHONPATH": os.pathsep.join([_STARTUP, *paths])}
+    if _FOR_NODE not in (for_node := own.get("NODE_OPTIONS", "")):
+        changes["NODE_OPTIONS"] = f"{_FOR_NODE} {for_node}".strip()
+    # Or Claude Code chooses its prompt and tools by the feature flags that this machine has cached.
+    own.setdefault("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
     return {name: value for name, value in own.items() if name not in _EXEMPTIONS} | changes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from cuemark.engine.agent_traffic import is_codex_socket
 from cuemark.engine.routing import Role
 from cuemark.engine.side_calls import is_protobuf
 from cuemark.masking.secrets import PLACEHOLDER
@@ -43,6 +44,8 @@ def _ok(content_type: str, body: bytes) -> Response:
 def answer(role: Role, request: Request, endpoint: Endpoint) -> Response:
     if role == "download":
         return Response(status=0, ending="unreachable")
+    if role == "withheld":
+        return Response(426 if is_codex_socket(request) else 404)
     if role == "tracing":
         return _ok("application/x-protobuf", b"") if is_protobuf(request) else _ok("application/json", b"{}")
     action = next((f[7:] for f in request.body.decode("latin-1").split("&") if f.startswith("Action=")), "")

@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 from cuemark.config.options import Options
-from cuemark.engine import side_calls
+from cuemark.engine import agent_traffic, side_calls
+from cuemark.providers import agents
 from cuemark.providers.endpoints import OTHER, Endpoint, resolve
 from cuemark.providers.llm_calls import is_llm_call, may_be_llm_call
 from cuemark.wire import jsonio
@@ -15,7 +16,8 @@ from cuemark.wire.messages import Request
 
 # "capture": record or replay. "pass": always live. The others are live when recording and never
 # stored; on replay a trace upload is accepted, a download fails as if offline, and a token is made up.
-Role = Literal["capture", "pass", "tracing", "download", "token"]
+# "withheld": refused when recording too.
+Role = Literal["capture", "pass", "tracing", "download", "token", "withheld"]
 
 _DOWNLOADS = re.compile(
     r"openaipublic\.blob\.core\.windows\.net|(cdn-lfs[\w.-]*\.)?huggingface\.co|(.+\.)?hf\.co"
@@ -47,6 +49,10 @@ def role(request: Request, endpoint: Endpoint, options: Options) -> Role:
     choice = chosen(endpoint.host, endpoint.port, options)
     if choice == "pass":
         return choice
+    if (endpoint.api is OTHER or agents.may_have_sent(request)) and (
+        side := agent_traffic.role(request, endpoint)
+    ):
+        return side
     if endpoint.api is not OTHER and (not endpoint.loopback or is_llm_call(request, endpoint, None)):
         return "capture"  # most calls, whose bodies are long and need not be read for this
     document = jsonio.parse(request.body)

@@ -202,6 +202,8 @@ class Session(CallLog):
             self._huge_bytes = garbage.collect_if_due(self._huge_bytes) + size
         steady = uploads.steady(request)
         role = routing.role(steady, endpoint, options)
+        if role == "withheld" and not self._live:
+            return self._make_up(role, request)
         if role != "capture" or "upgrade" in request.headers:
             return self._make_up(role, request) if role != "pass" and self.is_offline else Pass()
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -18,6 +18,7 @@ from cuemark.wire.messages import Response
 
 HEADER = "cuemark-folders"
 ROOT, BASE_TEMP = "<root>", "<tmp>"
+AGENT = "<agent"  # starts the label of a path or an id that a coding agent's request names
 
 Paths = Mapping[str, str]  # by label
 
@@ -108,9 +109,9 @@ def _labels(path: str, kind: str, found: dict[str, str], text: str) -> edits.Spa
     spans = []
     for match in _pattern(path, kind).finditer(text):
         if (start := _start(match)) is not None:
-            spans.append((start, match.end(), ROOT if kind == ROOT else _label(match, path, found)))
-    if spans and kind == ROOT:
-        found.setdefault(ROOT, path)
+            spans.append((start, match.end(), _label(match, path, found) if kind == BASE_TEMP else kind))
+    if spans and kind != BASE_TEMP:
+        found.setdefault(kind, path)
     return spans
 
 
@@ -124,15 +125,14 @@ def _hint(path: str) -> bytes:
 class Folders:
     """Those of one machine, or of several: a request may be read with a recording's as well as this run's."""
 
-    def __init__(self, roots: Iterable[str], base_temps: Iterable[str] = ()) -> None:
-        paths = dict.fromkeys(roots, ROOT) | dict.fromkeys(base_temps, BASE_TEMP)
-        self._paths = {path: label for path, label in paths.items() if _hint(path)[1:]}  # not "/" or "C:\\"
+    def __init__(self, labels: Mapping[str, str]) -> None:
+        self._paths = {path: label for path, label in labels.items() if _hint(path)[1:]}  # not "/" or "C:\\"
         self._is_windows = any("\\" in path for path in self._paths)
         self._hints = (_PYTESTS, *set(map(_hint, self._paths)))
 
     def including(self, noted: Paths) -> Folders:
-        both = [*self._paths.items(), *((path, label) for label, path in noted.items())]
-        return Folders(*([path for path, label in both if label == kind] for kind in (ROOT, BASE_TEMP)))
+        more = {path: label for label, path in noted.items() if label.startswith((ROOT, BASE_TEMP, AGENT))}
+        return Folders(self._paths | more)
 
     def mask(self, body: bytes) -> tuple[bytes, Paths]:
         """`body` with labels in place of the folders, and the path of each label."""
@@ -149,7 +149,8 @@ class Folders:
 
 @lru_cache(maxsize=16)
 def _of_this_run(roots: tuple[str, ...], base_temps: tuple[str, ...]) -> Folders:
-    return Folders([*roots, *map(os.path.realpath, roots[:1])], base_temps)
+    roots = (*roots, *map(os.path.realpath, roots[:1]))
+    return Folders(dict.fromkeys(roots, ROOT) | dict.fromkeys(base_temps, BASE_TEMP))
 
 
 def of_this_run(*roots: str) -> Folders:

@@ -36,7 +36,7 @@ NAMED = {
 _STEP = re.compile(r"""\.([^.\[\]]+)|\[(-?\d+|\*)\]|\[['"](.+?)['"]\]""")
 # These often hold a date, but they select the model, so they must stay in the key.
 _NEVER_MASKED = frozenset({"model", "modelId", "anthropic_version"})
-_BLANK = "<volatile>"
+BLANK = "<volatile>"
 # A value that would need escaping cannot be put into JSON that is nested in a string.
 _PLAIN = re.compile(r"[ !#-\[\]-~]*")
 _MIN_ECHO = 6  # a shorter value may stand in an answer by chance
@@ -78,7 +78,7 @@ def _remove(value: Any, steps: Sequence[str | int], found: list[str]) -> None:
         else:
             found.append(value[child] if isinstance(value[child], str) else "")
         if isinstance(value, list):
-            value[child] = value[child] if rest else _BLANK
+            value[child] = value[child] if rest else BLANK
         elif not rest or value[child] in ({}, None):
             del value[child]
 
@@ -110,7 +110,7 @@ class Volatile:
     def _mask_text(self, text: str, found: list[str]) -> str:
         def blank(match: re.Match[str]) -> str:
             found.extend(filter(None, [match[0]]))
-            return _BLANK if match[0] else ""
+            return BLANK if match[0] else ""
 
         for pattern in self._patterns:
             text = pattern.sub(blank, text)
@@ -156,7 +156,7 @@ class Volatile:
                 parents = [parent[child] for parent in parents for child in _children(parent, step)]
             for parent in parents:
                 for child in _children(parent, final):
-                    parent[child] = _BLANK
+                    parent[child] = BLANK
         return self._mask_patterns(request, document, [])
 
     def _mask_patterns(self, request: Request, document: Any, found: list[str]) -> Request:

@@ -14,6 +14,7 @@ from cuemark.masking import folders, markers
 from cuemark.masking.volatile import Volatile
 from cuemark.matching.call_secrets import CallSecrets, hidden_tenant
 from cuemark.providers import (
+    agents,
     aws_tokens,
     bad_logins,
     credential_variables,
@@ -76,10 +77,13 @@ class Keying:
         volatile: Volatile | None,
         known: folders.Folders | None = None,
     ) -> Keyed:
-        masked, values = volatile.mask(request) if volatile else (request, [])
+        masked, of_the_agent = agents.steady(request)
+        masked, values = volatile.mask(masked) if volatile else (masked, [])
         known = known or self._folders
         if note := request.headers.get(folders.HEADER):
             known = known.including(folders.noted(note))
+        if of_the_agent:
+            known = known.including(of_the_agent)
         body, paths = known.mask(masked.body)
         masked = replace(masked, body=body) if paths else masked
         where = endpoint if masked.url == request.url else replace(endpoint, plain=resolve(masked.url).plain)
@@ -91,7 +95,7 @@ class Keying:
         options, endpoint = self._options, call.endpoint
         if request.url != call.request.url:
             endpoint = resolve(request.url, options.providers)
-        if options.volatile:
+        if options.volatile or agents.may_have_sent(request):
             keyed = self.keyed(request, endpoint, call.tenant, options.volatile)
             self.paths |= keyed.folders
             return keyed.key, keyed
@@ -112,6 +116,7 @@ class Keying:
         """Key a request as the app sent it."""
         request, endpoint, tenant = call.request, call.endpoint, call.tenant
         redactor, steady = self.secrets.redactor(), aws_tokens.steady(uploads.steady(request))
+        steady = agents.steady(steady)[0]
         # An imported call's credential may be a filter's work.
         clean = self._scrubbed(steady if call.replayed else bad_logins.labelled(steady), endpoint, redactor)
         if redactor.is_credential(tenant) or redactor.text(tenant) != tenant:  # named by its API key
@@ -184,6 +189,7 @@ class Keying:
             response = response_headers.stored(
                 call, self._options.keep_headers, partial(redactor.response, llm=is_llm)
             )
+            response = agents.without_the_account(call.request, response)
             if (request := redactor.rescrubbed(keyed.request)) is not keyed.request:
                 keyed = self._rekeyed(request, call, keyed.tenant)
             recording = Recording(

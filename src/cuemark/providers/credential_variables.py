@@ -26,6 +26,7 @@ _USUAL = {
     "google": "GEMINI_API_KEY",
     "cohere": "CO_API_KEY",
     "huggingface": "HF_TOKEN",
+    "claude-cli": "ANTHROPIC_API_KEY",
     **{
         provider: f"{provider.upper()}_API_KEY"
         for provider in (
@@ -82,6 +83,8 @@ def _sources(call: Call) -> Iterable[str]:
     # The key came from a profile, a login or a literal, and CI may have none of them.
     sdk = request.headers.get("user-agent", "").partition("/")[0].lower().removeprefix("async")
     usual = _USUAL.get(call.provider) or _USUAL.get("xai" if "/xai_api." in request.url else sdk)
+    if sdk == "claude-cli" and "oauth-" in request.headers.get("anthropic-beta", ""):
+        usual = "CLAUDE_CODE_OAUTH_TOKEN"  # with a key, it has another model and other tools
     is_sent = sent or grpc.is_call(request)  # a secure gRPC channel adds it out of our sight
     return [usual] if is_sent and not names and usual else names
 

@@ -61,6 +61,8 @@ _HOST_FAMILIES = {
     "cohere": re.compile(r"api\.cohere\.ai"),
     "together": re.compile(r"api\.together\.(xyz|ai)"),
 }
+# Where Codex finds OpenAI's API under a ChatGPT login. A replay without the login has the same keys.
+_CODEX_LOGIN = "/backend-api/codex/"
 
 Names = tuple[tuple[str, str], ...]  # base URL and provider name, longest URL first
 
@@ -117,6 +119,9 @@ def resolve(url: str, names: Names = ()) -> Endpoint:
     port = None if parts.port == {"http": 80, "https": 443}.get(parts.scheme) else parts.port
     loopback = is_loopback(host)
     site = "" if loopback else host if port is None else f"{host}:{port}"
+    if site == "chatgpt.com" and parts.path.startswith(_CODEX_LOGIN):
+        same = url.replace(site, "api.openai.com", 1).replace(_CODEX_LOGIN, "/v1/", 1)
+        return replace(resolve(same, names), host=host, path=parts.path)
     provider = _given_name(host, port, parts.path, names) or HOSTS.get(site)
     if provider:
         site = ""

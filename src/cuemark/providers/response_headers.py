@@ -25,7 +25,7 @@ _FOR_A_BROWSER = (
     r"|nel|p3p|report-to|reporting-endpoints|strict-transport-security|timing-allow-origin"
     r"|x-(content-type-options|frame-options|xss-protection|robots-tag)"
 )
-_OF_THE_ACCOUNT = r"(.*-)?(organi[sz]ation|org|project|workspace|account)(-id)?"
+_OF_THE_ACCOUNT = r"(.*-)?(organi[sz]ation|org|project|workspace|account)(-id)?|x-codex-(plan|credits)-.*"
 _NOISE = re.compile(f"{_FOR_THE_NETWORK}|{_FOR_A_BROWSER}|{_OF_THE_ACCOUNT}")
 # No HTTP cache keeps a model's answer.
 _FOR_A_CACHE = frozenset({"date", "age", "expires", "pragma", "cache-control"})

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 import httpx2
 
 from cuemark.clock import realtime
+from cuemark.engine.agent_traffic import is_codex_socket
 from cuemark.engine.decisions import Caller, Decider, Decision, Pass, Play, Record, RecordThenPlay
 from cuemark.engine.player import Broken, Player
 from cuemark.engine.read_ahead import AsyncReadAhead
@@ -82,7 +83,8 @@ class Relay:
         headers = {name: value for name, value in incoming.headers.items() if name not in _NOT_SENT}
         request = replace(incoming, headers=headers)
         try:
-            if incoming.headers.get("upgrade", "").lower() == "websocket" and self._session:
+            is_socket = incoming.headers.get("upgrade", "").lower() == "websocket"
+            if is_socket and self._session and not is_codex_socket(request):
                 raise self._session.miss("The proxy cannot record or replay a WebSocket.")
             await self._serve(request, caller)
         except CassetteMiss as miss:
