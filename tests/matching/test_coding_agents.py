@@ -104,6 +104,12 @@ def test_a_title_is_not_asked_for_even_when_recording(record, server, path):
     assert not path.exists()
 
 
+def test_a_codex_request_that_cannot_be_read_is_not_stored_as_it_is(record, server):
+    with pytest.raises(CassetteMiss, match="zstandard"), record():
+        httpx2.post(f"{server.url}/v1/responses", headers=CODEX | {"content-encoding": "zstd"}, content=b"?")
+    assert server.requests == []
+
+
 def test_a_saved_claude_login_is_replaced_by_a_placeholder_login(record, server, path):
     login = {"authorization": "Bearer saved-login", "anthropic-beta": "oauth-2025-04-20"}
     server.reply(json_reply({}))

@@ -8,17 +8,29 @@ import base64
 import json
 import os
 import re
+import ssl
 import tempfile
 from pathlib import Path
 
 import pytest
+import trustme
 import zstandard
 from scripted import Server, json_reply, sse, sse_reply
 
 PROMPT = os.environ.get("PROMPT", "Copy notes.txt")
 LOGIN = os.environ.get("LOGIN")
 ACCOUNT = "account-of-ada"
-PROVIDER = Server()  # one that a fixture opens would count as the app's own
+
+
+def secure_server():
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path("ca.pem")
+    os.environ["SSL_CERT_FILE"] = os.path.abspath("ca.pem")
+    return Server(tls)
+
+
+PROVIDER = secure_server()  # one that a fixture opens would count as the app's own
 
 
 def events(*each):

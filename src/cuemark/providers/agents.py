@@ -11,6 +11,7 @@ import re
 from collections import Counter
 from dataclasses import replace
 
+from cuemark.errors import CassetteError
 from cuemark.masking import folders
 from cuemark.masking.markers import REDACTED
 from cuemark.masking.volatile import BLANK
@@ -34,6 +35,8 @@ def may_have_sent(request: Request) -> bool:
 def steady(request: Request) -> tuple[Request, folders.Paths]:
     """`request` as any run would send it, but for the paths and ids that are returned with their labels."""
     headers, sent = request.headers, request.body
+    if "x-codex-window-id" in headers and headers.get("content-encoding") == "zstd":
+        raise CassetteError("Codex sent a zstd body that could not be read. Install the `zstandard` package.")
     if not (_CLAUDE_SESSION in headers or b'"x-codex-inst' in sent or b'"x-anthropic-billing' in sent):
         return request, {}
     if not isinstance(body := jsonio.parse(sent), dict):
@@ -41,7 +44,9 @@ def steady(request: Request) -> tuple[Request, folders.Paths]:
     from cuemark.providers import claude_code, codex
 
     kept = {name: value for name, value in headers.items() if not re.fullmatch(_OF_THE_RUN, name)}
-    if _CLAUDE_SESSION in headers or str(jsonio.dig(body, "system", 0, "text")).startswith(_BILLING):
+    if str(jsonio.dig(body, "system", 0, "text")).startswith(_BILLING):
+        named = claude_code.make_steady(body)
+    elif _CLAUDE_SESSION in headers:
         kept[_CLAUDE_SESSION] = BLANK
         named = claude_code.make_steady(body)
     elif jsonio.dig(body, "client_metadata", _CODEX_INSTALLATION):
