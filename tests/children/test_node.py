@@ -56,9 +56,11 @@ def test_a_miss_does_not_go_live(replay, provider):
     assert provider.requests == []
 
 
-def test_an_excluded_host_is_reached(replay, provider):
+def test_an_excluded_host_is_reached_or_refuses(replay, provider):
     with replay(exclude_hosts=["127.0.0.1"]):
         assert node("sdk", provider.url) == "a1 a2"
+        provider.stop()
+        assert "APIConnectionError" in node("sdk", provider.url)
 
 
 def test_another_protocol_goes_straight_to_its_server(replay, provider):

@@ -39,8 +39,11 @@ function openTunnel(socket, options, proxy, onConnect) {
     if (chunk && end < 0) return true;
     delete socket.push;
     if (head.toString("latin1", 9, 12) === "200") return socket.push(head.subarray(end + 4));
-    const error = new Error(`connect ECONNREFUSED ${place}`);
-    socket.destroy(Object.assign(error, { code: "ECONNREFUSED" }));
+    const error = Object.assign(new Error(`connect ECONNREFUSED ${place}`), { code: "ECONNREFUSED" });
+    const fail = () => socket.destroy(error);
+    // Node 20's fetch loses an error that comes between "connect" and its first read.
+    if (socket.readableFlowing === null) socket.once("newListener", () => setImmediate(fail));
+    else fail();
     return false;
   };
   connectPlain.call(socket, { host: proxy.hostname, port: Number(proxy.port) }, onConnect);
