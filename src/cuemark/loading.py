@@ -103,7 +103,7 @@ def convert(file: reading.Foreign, path: Path, options: Options) -> Converted:
     calls = [call_of(exchange, options) for exchange in file.exchanges]
     keying, kept, lost = Keying(options, calls), [], []
     keying.secrets.known.reads_filtered = True
-    notes = [f"{file.left_out} WebSocket exchange(s) are left out."] if file.left_out else []
+    notes = []
     try:
         # These can hand out a credential that later requests then carry.
         redactor_of(keying, [call for call in calls if call.endpoint.api is OTHER])

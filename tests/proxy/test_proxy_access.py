@@ -67,12 +67,11 @@ def test_a_bad_request_is_refused_and_the_proxy_carries_on(proxy, server, sent, 
     assert ask(proxy.port).status == 200
 
 
-def test_a_websocket_is_a_miss_but_an_offer_of_http2_is_ignored(server, record):
+def test_an_offer_of_http2_is_ignored(server, record):
     server.reply(json_reply(completion("a")))
-    with pytest.raises(CassetteMiss, match="WebSocket"), serving(record(), server) as proxy:
+    with serving(record(), server) as proxy:
         offered = ask(proxy.port, headers={"connection": "upgrade", "upgrade": "h2c"})
-        refused = ask(proxy.port, method="GET", headers={"connection": "upgrade", "upgrade": "websocket"})
-    assert (offered.status, refused.status, len(proxy.cassette.calls)) == (200, 400, 1)
+    assert (offered.status, len(proxy.cassette.calls)) == (200, 1)
 
 
 def test_upstreams_are_where_the_sdks_would_have_gone(replay, monkeypatch):

@@ -122,5 +122,10 @@ class Parent:
         __tracebackhide__ = True
         return self._ask("decide", request, caller, is_retry=is_retry)
 
+    def socket(self, request: Request, caller: object, earlier: object = None) -> Any:
+        __tracebackhide__ = True
+        answer = self._ask("socket", request, caller, earlier=earlier)
+        return answer if isinstance(answer, _Stub) else None
+
     def environment(self, given: Mapping[str, str], roots: list[str]) -> Any:
         return self._link.call(0, "environment", self.ticket.token, dict(given), roots)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
 from cuemark.wire.messages import Request
+
+if TYPE_CHECKING:
+    from cuemark.wire.conversation import Conversation, Place
 
 
 @dataclass(slots=True)
@@ -61,3 +64,6 @@ class Decider(Protocol):
 
     def decide(self, request: Request, caller: Caller, *, is_retry: bool = False) -> Decision | Later:
         """`is_retry` says that the HTTP library is sending the request again by itself."""
+
+    def socket(self, request: Request, caller: Caller, earlier: Place | None = None) -> Conversation | None:
+        """None if the WebSocket passes. `earlier` is where another cassette left it."""

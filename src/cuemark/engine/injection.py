@@ -15,10 +15,13 @@ from cuemark.masking import volatile
 from cuemark.matching.keying import Keyed, Keying
 from cuemark.providers import keys, llm_calls
 from cuemark.providers.calls import Call
-from cuemark.wire import grpc
+from cuemark.wire import grpc, websocket
 from cuemark.wire.messages import Response
 
 Overrun = Callable[[], NoReturn]
+
+# By whether the call has an answer yet. Before that, it is the handshake.
+_ON_SOCKETS = {False: ("refusal", "unreachable"), True: ("disconnect", "stall", "stream_error", "truncate")}
 
 
 @dataclass(eq=False)
@@ -32,6 +35,8 @@ class Pending:
         if self.fired == fault.times:
             return False
         if fault.needs_stream and not (grpc.is_stream(request) or keys.is_streamed(endpoint, request.json)):
+            return False
+        if request.method == websocket.METHOD and fault.kind not in _ON_SOCKETS[bool(call.status)]:
             return False
         if fault.when:
             return bool(fault.when(call))

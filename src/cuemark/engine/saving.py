@@ -113,7 +113,8 @@ class Saver:
                     [recording] = self._recordings.keying.recordings([(use.call, use.keyed)])
                     self._journal.supersede(use.keyed.key)
                     # A conversation repeats itself in each request, and the call that gets the answer has it.
-                    source = recording.source if use.keyed.volatile_values else None
+                    is_needed = use.keyed.volatile_values or recording.response.turn
+                    source = recording.source if is_needed else None
                     use.journalled = self._journal.add(replace(recording, source=source, key=use.keyed.key))
                 self._journal.write()
 

@@ -47,7 +47,9 @@ if TYPE_CHECKING:
     from cuemark.engine.faults import Fault
     from cuemark.engine.order import Order
     from cuemark.engine.saving import Save, Saver
+    from cuemark.engine.sockets.host import Host
     from cuemark.engine.time_and_faults import TimeAndFaults
+    from cuemark.wire.conversation import Conversation, Place
 
 # Who opened the cassette: `use_cassette` or a command, pytest for a test, or pytest for a wider fixture.
 Kind = Literal["block", "test", "fixture"]
@@ -121,6 +123,7 @@ class Session(CallLog):
 
             self.saver = saving.Saver(self._lookup, self.outcome, self._lock, is_block=kind == "block")
         self._order: Order | None = None
+        self._sockets: Host | None = None
         self.own_servers = OwnServers(self._recordings)
         self._process = os.getpid()
         self._huge_bytes = 0
@@ -178,6 +181,10 @@ class Session(CallLog):
         return miss
 
     @property
+    def is_watching(self) -> bool:
+        return self._live
+
+    @property
     def is_offline(self) -> bool:
         """Work that outlives its cassette can still replay, but nothing would save what it recorded."""
         return self.options.record == "none" or not (self.is_open or self._live)
@@ -227,6 +234,29 @@ class Session(CallLog):
         self._observe(call)
         return decision
 
+    def socket(self, request: Request, caller: Caller, earlier: Place | None = None) -> Conversation | None:
+        from cuemark.engine.sockets import conversation, host
+
+        endpoint = resolve(request.url, self.options.providers)
+        if self.own_servers.has(endpoint) or routing.role(request, endpoint, self.options) == "pass":
+            return None
+        with self._lock:
+            self._sockets = self._sockets or host.Host(
+                session=self,
+                lock=self._lock,
+                recordings=self._recordings,
+                uses=self._uses,
+                scale=self._scale,
+                may_block=self._lookup.may_block,
+                command=self._command,
+                timing=lambda: self._time_and_faults,
+                observe=self._observe,
+                arrived=self._arrived,
+            )
+        call = Call(None, endpoint, request, context=Context(sender=caller.sender))
+        call.tenant = self.options.tenant_of(request)
+        return conversation.SocketConversation(self._sockets, call, earlier)
+
     def _note_serving(self, call: Call, port: int) -> None:
         for use in self.own_servers.adopt(call, port, self._uses):
             self.calls.remove(use.call)
@@ -270,7 +300,7 @@ class Session(CallLog):
         endpoint = resolve(request.url)
         advice = f"To let it through, set exclude_hosts=[{endpoint.host!r}]."
         if role == "capture":
-            raise self.miss(f"A WebSocket to {endpoint.host} cannot be recorded or replayed. {advice}")
+            raise self.miss(f"This client's WebSocket to {endpoint.host} cannot be replayed. {advice}")
         reason = f"cuemark replays offline, and does not record downloads from {endpoint.host}. {advice}"
         return Play(Player(made_up.answer(role, request, endpoint), reason=reason))
 

@@ -102,6 +102,17 @@ class TimeAndFaults:
             overrun = self._injection.answer_again(call)
             return overrun and self.play(call, overrun)
 
+    def claim(self, call: Call) -> Fault | None:
+        """The fault that is due for a WebSocket's answer."""
+        with self._lock:
+            pending = self._injection.claim(call)
+        if pending and pending.fault.kind != "stall":
+            self._expect_backoff(lambda: True)
+        return pending.fault if pending else None
+
+    def misfired(self, fault: Fault, reason: str) -> None:
+        self._injection.misfired(fault, reason)
+
     def alters(self, call: Call) -> bool:
         """Whether a live `call` must be recorded whole first, and then be given to `play`."""
         virtual.hold_until(lambda: call.response.end_ms is not None)

@@ -12,7 +12,7 @@ import orjson
 
 from cuemark.wire import eventstream, jsonio
 from cuemark.wire.headers import grouped
-from cuemark.wire.messages import USUAL, Context, Ending, Framing, Recording, Request, Response
+from cuemark.wire.messages import USUAL, Context, Cue, Ending, Framing, Recording, Request, Response, Turn
 from cuemark.wire.text import as_utf8, common_ends
 
 Entry = dict[str, Any]
@@ -160,6 +160,16 @@ def _context(
     )
 
 
+def _encode_turn(turn: Turn) -> Entry:
+    cues = [[*cue[:4], "binary" if cue.binary else "text"] for cue in turn.cues]
+    return {"connection": turn.connection, "link": turn.link, "cues": cues}
+
+
+def _decode_turn(part: Entry) -> Turn:
+    cues = (Cue(int(a), int(b), float(c), int(d), kind == "binary") for a, b, c, d, kind in part["cues"])
+    return Turn(str(part["connection"]), str(part["link"]), tuple(cues))
+
+
 def encode_request(request: Request) -> Entry:
     value = _document(request.body)
     body = _opaque(request.body) if value is None else {"json": value}
@@ -187,6 +197,7 @@ def encode(recording: Recording) -> Entry:
         head_ms=response.head_ms,
         body_ms=response.offsets_ms[0] if whole and response.offsets_ms else None,
         end_ms=response.end_ms,
+        turn=response.turn and _encode_turn(response.turn),
     ) | (_exact(response.body) if whole else _frames(response))
     return entry
 
@@ -225,6 +236,7 @@ def decode_response(part: Entry) -> Response:
         offsets if offsets and len(offsets) == len(chunks) else None,
         _ms(part.get("head_ms")),
         _ms(part.get("end_ms")),
+        _decode_turn(part["turn"]) if "turn" in part else None,
     )
 
 

@@ -14,7 +14,7 @@ from cuemark.errors import CassetteError
 from cuemark.fileformat import document
 from cuemark.fileformat.contents import StoredCalls
 from cuemark.fileformat.document import unreadable
-from cuemark.foreign import dialects, grpc_calls
+from cuemark.foreign import dialects, grpc_calls, socket_calls
 from cuemark.foreign.allowance import GZIP, Allowance, PastLimit
 from cuemark.foreign.dialects import Exchange
 from cuemark.wire import jsonio
@@ -39,11 +39,10 @@ class OtherData(NotACassette):
 
 @dataclass(frozen=True, slots=True)
 class Foreign:
-    """Another recorder's file. `left_out` counts its WebSocket traffic."""
+    """Another recorder's file."""
 
     exchanges: list[Exchange]
     bytes: int
-    left_out: int = 0
 
 
 def stem(path: Path) -> str:
@@ -108,7 +107,8 @@ def _foreign(parsed: Any, path: Path, size_bytes: int, allowance: Allowance) -> 
     exchanges = _each(calls, "call", path, lambda call: [dialects.exchange(call, allowance)])
     rpcs = _listed(parsed, "grpc_interactions")
     exchanges += _each(rpcs, "gRPC call", path, lambda call: grpc_calls.exchanges(call, allowance))
-    return Foreign(exchanges, size_bytes, len(_listed(parsed, "ws_interactions")))
+    exchanges += _each(_listed(parsed, "ws_interactions"), "WebSocket", path, socket_calls.exchanges)
+    return Foreign(exchanges, size_bytes)
 
 
 def read(path: Path) -> StoredCalls | Foreign:

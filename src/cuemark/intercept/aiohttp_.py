@@ -230,6 +230,10 @@ class _Exchange(flow.AsyncExchange[Any]):
 async def _connect(original: Any, connector: Any, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
     if decider := ownership.current():
+        if args[0].headers.get("upgrade", "").lower() == "websocket":
+            from cuemark.intercept.sockets import aiohttp_
+
+            return await aiohttp_.connect(partial(original, *args, **kwargs), connector, args[0])
         return _Exchange(decider, partial(original, *args, **kwargs), connector, args[0])
     return await original(*args, **kwargs)
 

@@ -49,6 +49,10 @@ class Outside:
         self.misses.append(miss)
         raise miss
 
+    def socket(self, request: Request, caller: Caller, earlier: object = None) -> None:
+        __tracebackhide__ = True
+        self.decide(request, caller)
+
 
 def _enter(enter: Any, block: object, args: Any, kwargs: Any) -> Any:
     cassette = enter(*args, **kwargs)

@@ -14,6 +14,7 @@ from cuemark.masking.secrets import Role, Secret
 _MODEL_CONTENT = frozenset(
     {
         *("messages", "contents", "input", "system", "systemInstruction", "instructions", "chat_history"),
+        *("turns", "modelTurn", "functionCalls", "functionResponses", "function_responses"),
         *("inputs", "inputText", "query", "text", "texts"),
         *("prompt", "promptVariables", "logprobs", "completion_probabilities", "tokens"),
         *("choices", "content", "output", "candidates", "message", "delta", "item", "content_block"),

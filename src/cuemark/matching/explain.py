@@ -190,7 +190,7 @@ def _without_rivals(difference: Difference) -> Difference:
     return Difference(difference.path, before, _TOKENS[0].sub(hidden, after))
 
 
-def _nearest(sent: Keyed, candidates: Sequence[Keyed], recordings: Recordings) -> list[str]:
+def nearest(sent: Keyed, candidates: Sequence[Keyed], recordings: Recordings) -> list[str]:
     near = _ranked(sent, candidates)
     found = list(islice(changes(near[0], sent, recordings.options), _SHOWN + 1))
     scrub, lines = recordings.keying.secrets.redactor().text, []
@@ -225,7 +225,7 @@ def explain(query: Query, root: Path, command: str) -> str:
         lines.append(f"This request was recorded {times}, and has now been sent {query.occurrence} times.")
     else:
         if near and (is_llm or any(keyed.endpoint.site == endpoint.site for keyed in near)):
-            lines += _nearest(sent, near, recordings)
+            lines += nearest(sent, near, recordings)
         if in_file:
             lines += [] if store.cache.exists else ["That cassette does not exist."]
             if other := _neighbour(key, recordings.path, root):

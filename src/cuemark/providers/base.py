@@ -46,6 +46,7 @@ class Api:
     path: ClassVar[re.Pattern[str]] = re.compile("")
     # Top-level fields that cannot change the answer.
     inert: ClassVar[frozenset[str]] = frozenset()
+    is_socket: ClassVar[bool] = False
     streams_by_default: ClassVar[bool] = False
     stream_suffix: ClassVar[str] = ""  # what the path of a streamed call adds
 

@@ -18,6 +18,7 @@ from cuemark.providers.gemini import Gemini, GeminiOverGrpc
 from cuemark.providers.ollama import Ollama
 from cuemark.providers.openai_chat import OpenAIChat
 from cuemark.providers.openai_responses import OpenAIResponses
+from cuemark.providers.sockets import SOCKET_APIS
 from cuemark.providers.xai import XaiChat
 
 OTHER = Api()
@@ -63,6 +64,8 @@ _HOST_FAMILIES = {
 }
 # Where Codex finds OpenAI's API under a ChatGPT login. A replay without the login has the same keys.
 _CODEX_LOGIN = "/backend-api/codex/"
+
+_USUAL_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 
 Names = tuple[tuple[str, str], ...]  # base URL and provider name, longest URL first
 
@@ -116,7 +119,7 @@ def _given_name(host: str, port: int | None, path: str, names: Names) -> str | N
 def resolve(url: str, names: Names = ()) -> Endpoint:
     parts = urlsplit(url)
     host = parts.hostname or ""
-    port = None if parts.port == {"http": 80, "https": 443}.get(parts.scheme) else parts.port
+    port = None if parts.port == _USUAL_PORTS.get(parts.scheme) else parts.port
     loopback = is_loopback(host)
     site = "" if loopback else host if port is None else f"{host}:{port}"
     if site == "chatgpt.com" and parts.path.startswith(_CODEX_LOGIN):
@@ -128,7 +131,9 @@ def resolve(url: str, names: Names = ()) -> Endpoint:
     else:
         provider = next((name for name, family in _HOST_FAMILIES.items() if family.fullmatch(host)), None)
 
-    api, route = next(((a, m) for a in APIS if (m := a.path.search(unquote(parts.path)))), (OTHER, None))
+    is_socket = parts.scheme in ("ws", "wss")
+    apis = SOCKET_APIS if is_socket else APIS
+    api, route = next(((a, m) for a in apis if (m := a.path.search(unquote(parts.path)))), (OTHER, None))
     scrubbed = secrets.scrub_url(url, llm=bool(provider or route))[0]
     clean = urlsplit(markers.ANY_CREDENTIAL.sub(markers.REDACTED, scrubbed))
     # botocore escapes the colon of a model id and other SDKs do not.
@@ -149,5 +154,5 @@ def resolve(url: str, names: Names = ()) -> Endpoint:
         site=site,
         plain=plain,
         model=found.get("model"),
-        streamed=bool(found.get("stream")),
+        streamed=is_socket or bool(found.get("stream")),
     )

@@ -14,6 +14,7 @@ from cuemark.providers.base import Event
 from cuemark.providers.calls import Call
 from cuemark.wire import grpc
 from cuemark.wire.jsonio import dig, objects
+from cuemark.wire.websocket import Close
 
 # A plain answer has one of these. Each of Bedrock's models has its own shape for InvokeModel.
 _ANSWER_FIELDS = {
@@ -25,6 +26,7 @@ _ANSWER_FIELDS = {
     "cohere": ("finish_reason", "text", "id"),
     "ollama": ("done", "response"),
 }
+_GOOD_CLOSES = (1000, 1005)
 _NOT_THE_REQUESTS_FAULT = (401, 402, 403, 407, 408, 429)
 
 
@@ -103,6 +105,9 @@ def failure_of(call: Call) -> Failure | None:
     is_llm = llm_calls.has_model_content(call.request, call.endpoint)
     if _has_error_event(call):
         return Failure(f"reported an error under status {status}", is_llm)
+    close = Close.of(response) if response.turn else None
+    if close and close.code not in _GOOD_CLOSES and not _has_last_event(call, call.events):
+        return Failure(f"was closed with code {close.code}", is_llm)
     if not status or response.ending == "cancelled":
         return Failure("was given up before its answer came", False)
     if status >= 300:  # 307 and 308 repeat the request elsewhere; the others lead to a page

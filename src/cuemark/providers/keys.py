@@ -47,7 +47,7 @@ def keyed_body(endpoint: Endpoint, document: Any) -> Any:
     if not isinstance(document, dict):
         return document
     api, body = endpoint.api, {}
-    is_for_model = api is not OTHER or _MODEL_INPUT.search(endpoint.path)
+    is_for_model = (api is not OTHER and not api.is_socket) or _MODEL_INPUT.search(endpoint.path)
     usual = defaults.at_the_top(api.name, endpoint.provider)
     for name, value in document.items():
         kind = type(value)

@@ -34,7 +34,7 @@ def _has_llm_fields(request: Request, endpoint: Endpoint, body: dict[str, Any]) 
 
 
 def is_llm_call(request: Request, endpoint: Endpoint, document: Any) -> bool:
-    if endpoint.known or endpoint.model or _LLM_PATH.search(endpoint.path):
+    if endpoint.known or endpoint.model or endpoint.api.is_socket or _LLM_PATH.search(endpoint.path):
         return True
     if endpoint.path.startswith(_GRPC_SERVICES):
         return True

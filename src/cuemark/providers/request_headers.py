@@ -42,7 +42,7 @@ _NOISE = re.compile(
             # Ids that are new for each request or run.
             r"(.*-)?(request|correlation|invocation|trace|span)-?id|(.*-)?idempotency-(key|token|id)",
             r"x-amzn-client-token|repeatability-first-sent|x-pydantic-ai-conversation-id|x-grok-conv-id",
-            r"x-session-affinity",
+            r"x-deepgram-session-id|x-session-affinity",
             # Tracers.
             r"traceparent|tracestate|baggage|b3|x-b3-.*|sentry-trace|x-datadog-.*|dd-pathway-ctx.*|newrelic",
             r"x-newrelic-.*|uberctx-.*|ot-(tracer|baggage)-.*|x-cloud-trace-context|grpc-trace-bin|sw8(-.*)?",

@@ -37,6 +37,7 @@ class Connection(asyncio.Protocol):
         self._headers: dict[str, str] = {}
         self._body = bytearray()
         self._unsent: list[bytes] = []
+        self._upgraded: Callable[[bytes], None] | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -59,7 +60,14 @@ class Connection(asyncio.Protocol):
     def abort(self) -> None:
         self._transport.abort()
 
+    def upgrade(self, receive: Callable[[bytes], None]) -> asyncio.Transport:
+        """From here on the connection carries no HTTP, and it closes when the answer's task ends."""
+        self._upgraded = receive
+        return self._transport
+
     def data_received(self, data: bytes) -> None:
+        if self._upgraded:
+            return self._upgraded(data)
         self._http.receive_data(data)
         self._read()
 

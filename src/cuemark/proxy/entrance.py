@@ -87,6 +87,7 @@ class _Visit:
         except CassetteMiss as miss:
             return child.error(400, "miss", f"CassetteMiss: {miss}")
         relay = Relay(child, decider, guest.network, self.clients)
+        relay.current = guest.decider
         await relay.answer(replace(incoming, url=url), Caller(guest.sender, ANY_PORT))
 
     async def read_connect(self) -> bool:

@@ -7,7 +7,7 @@ same whether it was made here or inside the test's own process.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -66,6 +66,7 @@ class Relay:
     ) -> None:
         self._child, self._decider, self._network, self._clients = child, decider, network, clients
         self._session = decider if isinstance(decider, Session) else None
+        self.current: Callable[[], Decider | None] = lambda: decider  # a WebSocket may outlive a cassette
 
     def _log(self, did: str, details: str) -> None:
         """What became of the request: a word, and details that hold no secret."""
@@ -84,9 +85,12 @@ class Relay:
         request = replace(incoming, headers=headers)
         try:
             is_socket = incoming.headers.get("upgrade", "").lower() == "websocket"
-            if is_socket and self._session and not is_codex_socket(request):
-                raise self._session.miss("The proxy cannot record or replay a WebSocket.")
-            await self._serve(request, caller)
+            if is_socket and not (self._session and is_codex_socket(request)):
+                from cuemark.proxy import sockets
+
+                await sockets.relay(request, self._child, caller, self.current, self._network)
+            else:
+                await self._serve(request, caller)
         except CassetteMiss as miss:
             self._missed(miss)
         except Broken as broken:  # otherwise the unfinished reply drops the connection

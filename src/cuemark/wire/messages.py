@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, cast, overload
+from typing import Any, Literal, NamedTuple, cast, overload
 
 from cuemark.wire import bodies, jsonio
 
 Headers = Sequence[tuple[str, str]]
-Framing = Literal["whole", "sse", "ndjson", "array", "eventstream", "raw"]
+Framing = Literal["whole", "sse", "ndjson", "array", "eventstream", "messages", "raw"]
 
 # "closed": the caller left. "cancelled": the caller left while waiting for more.
 # The last three are failures of the connection.
@@ -51,6 +51,25 @@ class Request:
         return f"<Request {self.method}, {len(self.body)} bytes>"
 
 
+class Cue(NamedTuple):
+    """When a WebSocket's frames from `frame` on may be sent. One past the last frame is for the close."""
+
+    frame: int
+    after: int  # how many of the client's messages had gone, on the whole connection
+    at_ms: float  # when the last of those went
+    order: int  # among the cues of all its turns
+    binary: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """The place of a response in a WebSocket's connection."""
+
+    connection: str
+    link: str = ""  # by which the next turn's request names this one
+    cues: tuple[Cue, ...] = ()
+
+
 @dataclass(frozen=True, repr=False)
 class Response:
     """A decoded response, cut into frames. Header names are in lower case.
@@ -67,6 +86,7 @@ class Response:
     offsets_ms: Sequence[float] | None = None
     head_ms: float | None = None
     end_ms: float | None = None
+    turn: Turn | None = None
 
     @property
     def body(self) -> bytes:

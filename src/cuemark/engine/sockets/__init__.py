@@ -1,0 +1,1 @@
+"""Recording and replaying WebSockets. Each turn of a connection is an ordinary call."""

@@ -1,0 +1,284 @@
+"""One WebSocket in one cassette: replayed, recorded, or first the one and then the other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import wraps
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
+
+from cuemark.engine.sockets import delivery
+from cuemark.engine.sockets.delivery import Strike
+from cuemark.engine.sockets.host import Host
+from cuemark.engine.sockets.playing import Playing
+from cuemark.errors import CassetteMiss
+from cuemark.matching import turns
+from cuemark.providers import socket_messages
+from cuemark.providers.calls import Call
+from cuemark.providers.response_headers import ECHO
+from cuemark.providers.socket_messages import Sent
+from cuemark.wire.conversation import Batch, Place, Reply
+from cuemark.wire.messages import Response
+from cuemark.wire.websocket import TEXT, Close, Message
+
+if TYPE_CHECKING:
+    from cuemark.engine.faults import Fault
+    from cuemark.engine.sockets.catching_up import CatchingUp
+    from cuemark.engine.sockets.live import Live, LiveTurn
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+# How long the app may be quiet where the recording goes on, beyond twice the time that the turn took.
+_PATIENCE_S = 10.0
+_AUDIO_PATIENCE_S = 3.0
+_CATCH_UP_S = 30.0
+_QUIET_S = 1.0  # ends an answer that has no last event
+
+
+def _guarded(
+    method: Callable[Concatenate[SocketConversation, Arguments], Result],
+) -> Callable[Concatenate[SocketConversation, Arguments], Result]:
+    """Holds the session's lock. An error becomes a miss, or an SDK would take it for a bad connection."""
+
+    @wraps(method)
+    def run(self: SocketConversation, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        __tracebackhide__ = True
+        with self._host.lock:
+            try:
+                return method(self, *args, **kwargs)
+            except Exception as error:
+                raise self._host.session.miss(f"cuemark could not follow a WebSocket: {error!r}") from error
+
+    return run
+
+
+class SocketConversation:
+    """`earlier` is where another cassette left the connection."""
+
+    def __init__(self, host: Host, handshake: Call, earlier: Place | None) -> None:
+        self._host, self._handshake, self._earlier = host, handshake, earlier
+        self._place = earlier or Place(model=socket_messages.model_in_url(handshake.request.url))
+        self._was_open = host.session.is_open
+        self._playing = Playing(host, handshake, self._place)
+        self._live: Live | None = None
+        self._history: list[Message | Batch] = []  # what was replayed, if it may have to be caught up with
+        self._catching_up: CatchingUp | None = None
+        self._waiting: list[Message] = []  # the app's, until the server has caught up
+        self._struck: tuple[LiveTurn, Fault] | None = None  # a live answer that is held back for a fault
+        self._held: list[Batch] = []
+        self._faults_met: LiveTurn | None = None
+
+    def _reply(self, to_app: list[Batch]) -> Reply:
+        return Reply(to_app=to_app, is_virtual=self._host.recordings.options.replay == "virtual")
+
+    def _go_live(self) -> Live:
+        from cuemark.engine.sockets.live import Live
+
+        self._live = Live(self._host, self._handshake, self._place)
+        return self._live
+
+    @_guarded
+    def search(self) -> None:
+        host = self._host
+        if host.stored is None:
+            host.stored = {} if host.recordings.options.record == "all" else turns.load(host.recordings)
+
+    @_guarded
+    def open(self) -> Reply | None:
+        __tracebackhide__ = True
+        host = self._host
+        if host.stored is None and host.may_block and not self._earlier:
+            return None
+        self.search()
+        if self._earlier:
+            if self._place.is_live and not host.session.is_offline:
+                self._go_live()
+            return Reply()
+        if (timing := host.timing()) and (player := timing.preempt(call := replace(self._handshake))):
+            host.session.calls.append(call)
+            return Reply(head=player.response)
+        if self._playing.open():
+            reply = self._played()
+            head = self._playing.turns[0].use.call.response
+            reply.head = self._echoing(head)
+            return reply
+        if host.session.is_offline:
+            from cuemark.engine.sockets import misses
+
+            raise host.session.miss(misses.at_handshake(host, self._handshake, self._playing))
+        self._go_live().begin()
+        return Reply(dial=True)
+
+    def _echoing(self, head: Response) -> Response:
+        """The subprotocol that the server chose is stored as an echo of the request's."""
+        sent = self._handshake.request.headers
+        echoes = {f"{ECHO}{name}}}}}": value for name, value in sent.items()}
+        headers = [(n, echoes.get(v, v)) for n, v in head.headers if not n.startswith("cuemark-")]
+        return Response(head.status, headers, head.chunks if head.status != 101 else (), ending=head.ending)
+
+    def _played(self) -> Reply:
+        playing = self._playing
+        reply = self._reply(playing.release())
+        if not self._host.session.is_offline:
+            self._history += reply.to_app
+        if playing.turns:
+            turn = playing.turns[-1]
+            response = turn.stored.recording.response
+            # Frames wait for a message, or the recording stops in the middle of an answer.
+            is_unfinished = playing.runs or (
+                response.ending == "closed" and self._has_begun(response, turn.count)
+            )
+            if playing.audio or (is_unfinished and turn.entries):
+                patience_s = _AUDIO_PATIENCE_S if playing.audio else _PATIENCE_S
+                reply.wake_s = patience_s + (response.end_ms or 0) / 500
+        return reply
+
+    def _has_begun(self, response: Response, count: int) -> bool:
+        return delivery.answer_start(self._handshake.endpoint.api, response, count) < len(response.chunks)
+
+    @_guarded
+    def send(self, message: Message) -> Reply:
+        __tracebackhide__ = True
+        session = self._host.session
+        if self._was_open and not session.is_open:
+            return Reply(has_moved=True)
+        if self._catching_up and not self._live:
+            self._waiting.append(message)
+            return Reply(wake_s=_CATCH_UP_S)
+        sent = socket_messages.read(message)
+        if self._live:
+            if sent:
+                self._live.send(sent)
+            return Reply(to_server=[self._catching_up.for_server(message) if self._catching_up else message])
+        if sent is None:
+            return self._played()
+        if not self._playing.send(sent):
+            return self._diverged(message, sent)
+        if not session.is_offline:
+            self._history.append(message)
+        return self._played()
+
+    def _diverged(self, message: Message | None, sent: Sent | None) -> Reply:
+        __tracebackhide__ = True
+        from cuemark.engine.sockets import catching_up, misses
+
+        host, playing = self._host, self._playing
+        if host.session.is_offline:
+            raise host.session.miss(misses.at_message(host, self._handshake, playing, sent))
+        if self._earlier:
+            raise self._cannot_go_live("its earlier turns were replayed from another cassette")
+        if any(run.turn is not playing.turns[-1] for run in playing.runs):
+            raise self._cannot_go_live("an earlier answer was still arriving")
+        if message and sent and sent.audio is not None:  # it has joined the audio that did not match
+            self._history.append(message)
+        elif message:
+            self._waiting.append(message)
+        self._catching_up = catching_up.CatchingUp(self._history)
+        return Reply(dial=True, wake_s=_CATCH_UP_S)
+
+    def _cannot_go_live(self, reason: str) -> CassetteMiss:
+        from cuemark.engine.sockets import misses
+
+        return self._host.session.miss(misses.cannot_go_live(self._host, self._handshake, reason))
+
+    def _catch_up(self, catching_up: CatchingUp, reply: Reply) -> None:
+        """Send what is due. Once the server is where the app is, go on as a live connection."""
+        reply.to_server += catching_up.due()
+        reply.wake_s = None if catching_up.is_done else _CATCH_UP_S
+        if not catching_up.is_done:
+            return
+        host, playing, place = self._host, self._playing, self._place
+        turn, response = playing.turns[-1], playing.turns[-1].use.call.response
+        is_over = turn.is_whole and turn.entries and response.ending != "closed"
+        if not is_over:
+            playing.give_back(turn)
+            host.session.calls.remove(turn.use.call)
+            place.link = turn.stored.after
+            place.connection = place.connection if place.link else ""
+        live = self._go_live()
+        live.order = max((cue.order for one in playing.turns for cue in one.stored.turn.cues), default=0)
+        if not is_over:
+            live.go_on(response, turn.served, turn.entries, turn.count)
+        if playing.audio and playing.audio_fields:
+            live.send(replace(playing.audio_fields, audio=bytes(playing.audio)))
+        for message in self._waiting:
+            if sent := socket_messages.read(message):
+                live.send(sent)
+            reply.to_server.append(catching_up.for_server(message))
+
+    @_guarded
+    def answered(self, head: Response) -> Reply:
+        __tracebackhide__ = True
+        if self._catching_up:
+            if head.status != 101:
+                raise self._cannot_go_live(f"the new connection failed ({head.status or head.ending})")
+            self._catch_up(self._catching_up, reply := Reply())
+            return reply
+        assert self._live and self._live.turn
+        if head.status == 101:
+            self._live.turn.headers = head.headers
+        else:
+            self._live.refused(head)
+        return Reply(head=head)
+
+    @_guarded
+    def receive(self, messages: Sequence[Message], close: Close | None) -> Reply:
+        __tracebackhide__ = True
+        reply, catching_up = self._reply([]), self._catching_up
+        for message in messages:
+            if self._live:
+                self._relay(self._live, catching_up.for_app(message) if catching_up else message, reply)
+            elif catching_up and catching_up.agrees(message):
+                self._catch_up(catching_up, reply)
+            elif catching_up:
+                raise self._cannot_go_live("the server now answers the messages before it differently")
+        if close and self._live:
+            self._live.closed(close)
+            self._held.append(Batch(TEXT, (), close=close))
+            self._let_go(reply)
+        elif close and catching_up:
+            raise self._cannot_go_live(f"the server closed the new connection with code {close.code}")
+        return reply
+
+    def _relay(self, live: Live, message: Message, reply: Reply) -> None:
+        turn, timing = live.receive(message), self._host.timing()
+        if timing and turn and turn.start is not None and turn is not self._faults_met and not self._struck:
+            self._faults_met = turn
+            self._struck = (turn, fault) if (fault := timing.claim(turn.call)) else None
+        self._held.append(Batch(message.opcode, [message.data]))
+        if not self._struck or (self._handshake.endpoint.api.is_socket and self._struck[0].is_done):
+            self._let_go(reply)
+        else:
+            reply.wake_s = _CATCH_UP_S if self._handshake.endpoint.api.is_socket else _QUIET_S
+
+    def _let_go(self, reply: Reply) -> None:
+        """The true answer is recorded, and the app gets what the fault makes of it."""
+        held, self._held, strike = self._held, [], None
+        if self._struck:
+            (turn, fault), self._struck, reply.wake_s = self._struck, None, None
+            strike = Strike.of(self._host, fault, turn.call, turn.start or 0, turn.start or 0)
+        reply.to_app += strike.applied(held) if strike else held
+
+    @_guarded
+    def wake(self) -> Reply:
+        __tracebackhide__ = True
+        reply = self._reply([])
+        if self._live:
+            self._let_go(reply)
+        elif self._catching_up:
+            raise self._cannot_go_live("the server did not answer the messages before it as it once did")
+        elif self._host.session.is_open:
+            return self._diverged(None, None)
+        return reply
+
+    @_guarded
+    def leave(self) -> Place:
+        __tracebackhide__ = True
+        if self._live:
+            self._live.leave()
+        elif self._catching_up:
+            raise self._cannot_go_live("the app closed the connection before the server had caught up")
+        else:
+            self._playing.leave()
+        return self._place

@@ -1,0 +1,212 @@
+"""A link as an asyncio transport. A replay opens no socket, so it is the same on every event loop."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextvars import Context
+from typing import Any, NamedTuple
+
+from cuemark.clock import real, realtime
+from cuemark.engine.player import Time
+from cuemark.intercept import ownership
+from cuemark.intercept.sockets.link import Link, Opening
+from cuemark.wire.conversation import Reply
+
+Dial = Callable[[], Awaitable[Any]]  # gives a transport to the server, on which nothing has been sent
+
+_MAX_READ_BYTES = 2**16
+
+
+class _Due(NamedTuple):
+    data: bytes
+    time: Time
+    at: float
+
+
+def _ours() -> Context:
+    """What runs in it is no work of the app's, and passes every patch."""
+    context = Context()
+    context.run(ownership.sending.set, True)
+    return context
+
+
+class _Server(asyncio.Protocol):
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def data_received(self, data: bytes) -> None:
+        self._link.from_server(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._link.from_server(b"")
+
+
+class LoopLink(Link, asyncio.Transport):
+    def __init__(self, opening: Opening, first: Reply, dial: Dial, server: Any) -> None:
+        Link.__init__(self, opening, first)
+        self._loop, self._connect = asyncio.get_running_loop(), dial
+        self._protocol: Any = None
+        self._server: Any = None
+        self._unsent: list[bytes] | None = None  # while dialling
+        self._due: deque[_Due] = deque()
+        self._is_scheduled = self._is_paused = self._is_closed = False
+        self._sleeper: asyncio.Task[None] | None = None
+        self._dialler: asyncio.Task[None] | None = None
+        self._wake_at: float | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        if server:
+            self._take_over(server)
+
+    @classmethod
+    async def open(cls, opening: Opening, dial: Dial) -> LoopLink:
+        """Raises the miss, or the error of a server that cannot be reached."""
+        __tracebackhide__ = True
+        while (first := opening.conversation.open()) is None:
+            await realtime.in_thread(opening.conversation.search)
+        if first.head is not None and first.head.ending == "unreachable":
+            raise ConnectionRefusedError("The connection could not be made.")
+        if not first.dial:
+            return cls(opening, first, dial, None)
+        token = ownership.sending.set(True)
+        try:
+            return cls(opening, first, dial, await dial())
+        except BaseException as error:
+            opening.failed(error)
+            raise
+        finally:
+            ownership.sending.reset(token)
+
+    def attach(self, protocol: Any) -> None:
+        self._protocol = protocol
+        protocol.connection_made(self)
+
+    def _take_over(self, server: Any) -> None:
+        self._server = server
+        server.set_protocol(_Server(self))
+
+    async def _dial_late(self) -> None:
+        try:
+            self._take_over(await self._connect())
+        except Exception:
+            return self.from_server(b"")
+        finally:
+            unsent, self._unsent = self._unsent or [], None
+        for data in unsent:
+            self._write_server(data)
+
+    def _dial(self) -> None:
+        self._unsent = []
+        self._dialler = _ours().run(self._loop.create_task, self._dial_late())
+
+    def _write_server(self, data: bytes) -> None:
+        if self._unsent is not None:
+            self._unsent.append(data)
+        elif self._server and not self._server.is_closing():
+            _ours().run(self._server.write, data) if data else self._server.close()
+
+    def _write_app(self, data: bytes, delay_s: float, *, is_virtual: bool, is_stall: bool) -> None:
+        time: Time = realtime
+        # The timeouts of a loop such as uvloop would not see a stall that was skipped.
+        if delay_s > 0 and (isinstance(self._loop, asyncio.BaseEventLoop) if is_stall else is_virtual):
+            from cuemark.clock import virtual
+
+            time = virtual
+        due = _Due(data, time, time.now() + delay_s if delay_s > 0 else 0)
+        self._due.appendleft(due) if delay_s < 0 else self._due.append(due)
+        self._schedule()
+
+    def _schedule(self) -> None:
+        if not self._is_scheduled:
+            self._is_scheduled = True
+            self._loop.call_soon(self._flush)
+
+    def _flush(self) -> None:
+        self._is_scheduled, due = False, self._due
+        while due and not self._is_paused and not self._is_closed:
+            data, time, at = due[0]
+            if at and at - time.now() > 1e-6:
+                self._sleeper = self._sleeper or _ours().run(self._loop.create_task, self._sleep(time, at))
+                return
+            due.popleft()
+            if not data:
+                self._protocol.eof_received()
+                return self.close()
+            if len(data) > _MAX_READ_BYTES:  # as from a socket, so that the client can ask for a pause
+                view = memoryview(data)
+                due.appendleft(_Due(view[_MAX_READ_BYTES:], time, 0))  # type: ignore[arg-type]
+                data = view[:_MAX_READ_BYTES]  # type: ignore[assignment]
+            self._protocol.data_received(bytes(data))
+        self._watch()
+
+    async def _sleep(self, time: Time, at: float) -> None:
+        await time.sleep(at - time.now())
+        self._sleeper = None
+        self._flush()
+
+    def _hurry(self) -> None:
+        if self._sleeper:
+            self._sleeper.cancel()
+            self._sleeper = None
+            self._due.clear()
+        self._is_paused = False
+
+    def _wake_in(self, seconds: float | None) -> None:
+        self._wake_at = None if seconds is None else real.now() + seconds
+        self._watch()
+
+    def _watch(self) -> None:
+        """One timer serves all messages. It goes by real time, which a test cannot skip."""
+        if self._wake_at is not None and not self._timer and not self._is_closed:
+            self._timer = self._loop.call_later(1, self._look)
+
+    def _look(self) -> None:
+        self._timer = None
+        if self._wake_at is not None and not self._due and real.now() >= self._wake_at:
+            self._wake_at = None
+            self.wake()
+        self._watch()
+
+    def write(self, data: Any) -> None:
+        __tracebackhide__ = True
+        if not self._is_closed:
+            self.from_app(data if type(data) is bytes else bytes(data))
+
+    def close(self) -> None:
+        if self._is_closed:
+            return
+        self._is_closed = True
+        for pending in (self._timer, self._dialler):
+            if pending:
+                pending.cancel()
+        self.app_gone()
+        self._loop.call_soon(self._protocol.connection_lost, None)
+
+    abort = close
+
+    def is_closing(self) -> bool:
+        return self._is_closed
+
+    def can_write_eof(self) -> bool:
+        return False
+
+    def pause_reading(self) -> None:
+        self._is_paused = not self._has_left
+
+    def resume_reading(self) -> None:
+        self._is_paused = False
+        self._schedule()
+
+    def is_reading(self) -> bool:
+        return not self._is_paused
+
+    def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None: ...
+
+    def get_write_buffer_size(self) -> int:
+        return 0
+
+    def get_extra_info(self, name: str, default: Any = None) -> Any:
+        if self._server:
+            return self._server.get_extra_info(name, default)
+        return ("127.0.0.1", 0) if name in ("peername", "sockname") else default

@@ -1,0 +1,105 @@
+"""The APIs that are spoken over a WebSocket. The body of a turn lists the client's messages in `send`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from cuemark.providers.base import Api, Body, Event, ToolCall, Usage, count, joined, last, tool_call, total
+from cuemark.providers.layout import Layout
+from cuemark.providers.openai_responses import OpenAIResponses
+from cuemark.wire.jsonio import dig, objects
+
+
+class SocketApi(Api):
+    is_socket = True
+    # Ids that a client may make up for a message. They do not count, and the server repeats them.
+    echoed: ClassVar[tuple[str, ...]] = ()
+    # The field by which events name their request, where each message is a turn and turns overlap.
+    lane: ClassVar[str] = ""
+
+    def normalise(self, body: Body) -> None:
+        left_out = {*self.echoed, *self.inert}
+        if isinstance(sent := body.get("send"), list):
+            body["send"] = [
+                {name: v for name, v in one.items() if name not in left_out} if type(one) is dict else one
+                for one in sent
+            ]
+
+    def is_first(self, event: Event) -> bool:
+        """Whether the model's answer has begun with this event."""
+        return event.get("type") == "response.created"
+
+
+class ResponsesSocket(SocketApi, OpenAIResponses):
+    path = re.compile(r"/responses$")
+    echoed = ("event_id", "stream_id")
+    lane = "stream_id"
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        return super().is_last(chunk, event) or event.get("type") == "error"
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        asked = last(one for one in objects(body.get("send")) if one.get("type") == "response.create")
+        return super().layout(asked, provider, model) if asked else None
+
+
+class Realtime(SocketApi, OpenAIResponses):
+    name = "openai-realtime"
+    path = re.compile(r"/realtime$")
+    inert = frozenset()
+    echoed = ("event_id",)
+
+    def usage(self, events: Sequence[Event]) -> Usage:
+        done = last(event for event in events if event.get("type") == "response.done")
+        found = dig(done, "response", "usage") or done.get("usage")
+        cached = count(found, "input_token_details", "cached_tokens")
+        return Usage(count(found, "input_tokens"), count(found, "output_tokens"), cached)
+
+    def text(self, events: Sequence[Event]) -> str:
+        said = re.compile(r"response\.(output_)?(text|audio_transcript)\.delta")
+        output = objects(last(event.get("response") for event in events).get("output"))
+        parts = (part for item in output for part in objects(item.get("content")))
+        return joined(e.get("delta") for e in events if said.fullmatch(str(e.get("type")))) or joined(
+            part.get("text") or part.get("transcript") for part in parts
+        )
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        return event.get("type") == "response.done"
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        return None  # the server holds the whole prompt
+
+
+class GeminiLive(SocketApi):
+    name = "gemini-live"
+    path = re.compile(r"[./]BidiGenerateContent(Constrained)?$")
+
+    def usage(self, events: Sequence[Event]) -> Usage:
+        found = last(event.get("usageMetadata") for event in events)
+        answer = count(found, "responseTokenCount", otherwise=count(found, "candidatesTokenCount"))
+        output = total(answer, count(found, "thoughtsTokenCount"))
+        return Usage(count(found, "promptTokenCount"), output, count(found, "cachedContentTokenCount"))
+
+    def text(self, events: Sequence[Event]) -> str:
+        contents = objects([event.get("serverContent") for event in events])
+        parts = (part for content in contents for part in objects(dig(content, "modelTurn", "parts")))
+        return joined(part.get("text") for part in parts if not part.get("thought")) or joined(
+            dig(content, "outputTranscription", "text") for content in contents
+        )
+
+    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
+        calls = (call for event in events for call in objects(dig(event, "toolCall", "functionCalls")))
+        return [tool_call(call["name"], call.get("args"), call.get("id")) for call in calls if "name" in call]
+
+    def is_first(self, event: Event) -> bool:
+        content: Any = event.get("serverContent")
+        is_said = isinstance(content, dict) and ("modelTurn" in content or "outputTranscription" in content)
+        return is_said or "toolCall" in event
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        return "toolCall" in event or bool(dig(event, "serverContent", "turnComplete"))
+
+
+SOCKET_APIS = (ResponsesSocket(), Realtime(), GeminiLive())

@@ -1,0 +1,63 @@
+"""What a conversation tells an adapter to do. All of these are plain values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from cuemark.wire.messages import Response
+from cuemark.wire.websocket import Close, Message
+
+
+class Batch(NamedTuple):
+    """Messages for the app, or the end of its connection. `delay_s` counts from the reply."""
+
+    opcode: int
+    messages: Sequence[bytes]
+    delay_s: float = 0
+    close: Close | None = None
+    is_stall: bool = False  # an injected wait, which need take no real time
+
+
+@dataclass(slots=True)
+class Reply:
+    head: Response | None = None  # the answer to the handshake
+    to_app: list[Batch] = field(default_factory=list)
+    dial: bool = False  # connect to the server, and send it the handshake
+    to_server: list[Message] = field(default_factory=list)
+    wake_s: float | None = None  # call `wake` if nothing happens for this long
+    is_virtual: bool = False
+    has_moved: bool = False  # the cassette has closed, and the message was not taken
+
+
+@dataclass(slots=True)
+class Place:
+    """How far a connection has come."""
+
+    connection: str = ""  # shared by the turns that one live connection gave
+    link: str = ""  # of the last turn
+    count: int = 0  # the client's entries so far
+    model: str = ""
+    is_live: bool = False
+
+
+class Conversation(Protocol):
+    """One connection in one cassette. A miss is raised. Only `search` may wait."""
+
+    def open(self) -> Reply | None:
+        """None if `search` must be called first."""
+
+    def search(self) -> None: ...
+
+    def send(self, message: Message) -> Reply: ...
+
+    def answered(self, head: Response) -> Reply:
+        """The server's answer to the handshake, or its failure."""
+
+    def receive(self, messages: Sequence[Message], close: Close | None) -> Reply: ...
+
+    def wake(self) -> Reply: ...
+
+    def leave(self) -> Place:
+        """The app has closed the connection, or goes on with it in another cassette."""

@@ -1,0 +1,254 @@
+"""Matching, pacing, faults and record modes, which do not depend on the client."""
+
+import asyncio
+import base64
+import itertools
+import json
+import time
+import uuid
+from functools import partial
+
+import pytest
+from socket_servers import Client, answer, chat, events, realtime, serving
+from websockets.exceptions import InvalidStatus
+
+import cuemark
+from cuemark import CassetteMiss, faults
+
+AUDIO = bytes(range(256)) * 40
+
+
+def listening(ws, served):
+    heard = 0
+    for event in events(ws, served):
+        before, heard = heard, heard + len(base64.b64decode(event.get("audio", "")))
+        if before < 3000 <= heard:
+            ws.send('{"type": "input_audio_buffer.speech_started"}')
+        if before < len(AUDIO) <= heard:
+            for one in answer("I heard you"):
+                ws.send(json.dumps(one))
+
+
+def speak(url, audio, size, keep_alive=False):
+    async def main():
+        async with Client("asyncio", url) as client:
+            for start in range(0, len(audio), size):
+                piece = base64.b64encode(audio[start : start + size]).decode()
+                event = {"type": "input_audio_buffer.append", "audio": piece, "event_id": str(uuid.uuid4())}
+                await client.send(json.dumps(event), *['{"type": "KeepAlive"}'] * keep_alive)
+                await asyncio.sleep(0.001)
+            return [await client.recv() for _ in range(6)]
+
+    return asyncio.run(main())
+
+
+def test_audio_matches_however_it_is_cut_and_is_stored_as_a_hash(record, replay, path):
+    with serving(listening) as server, record():
+        live = speak(server.url(), AUDIO, 1000)
+    assert len(path.read_bytes()) < 4000
+    for size in (333, len(AUDIO)):
+        with replay():
+            assert speak(server.url(), AUDIO, size, keep_alive=True) == live
+
+
+@pytest.mark.parametrize(
+    "audio", [AUDIO[:-1] + b"x", AUDIO[:-1], AUDIO + b"x"], ids=["other", "less", "more"]
+)
+def test_other_audio_is_a_miss(audio, record, replay):
+    with serving(listening) as server, record():
+        speak(server.url(), AUDIO, 1000)
+    with pytest.raises(CassetteMiss, match="No recording matches message"), replay():
+        speak(server.url(), audio, 1000)
+
+
+def test_missing_records_other_audio(record, replay):
+    other = AUDIO[:-1] + b"x"
+    with serving(listening) as server:
+        for audio in (AUDIO, other):
+            with record():
+                live = speak(server.url(), audio, 1000)
+        assert server.connections == 2
+    with replay():
+        assert speak(server.url(), other, 777) == live
+
+
+def test_an_error_names_this_runs_event_id(record, replay):
+    async def main(event_id):
+        async with Client("asyncio", server.url()) as client:
+            await client.send(json.dumps({"type": "wrong", "event_id": event_id}))
+            return [json.loads(await client.recv()) for _ in range(2)][1]["error"]["event_id"]
+
+    with serving(realtime) as server, record():
+        assert asyncio.run(main("a")) == "a"
+    with replay():
+        assert asyncio.run(main("b")) == "b"
+
+
+def test_lanes_interleave_as_they_did_and_each_is_a_call(record, replay):
+    def lanes(ws, served):
+        asked = list(itertools.islice(events(ws, served), 2))
+        answers = [answer(one["input"], "completed", stream_id=one["stream_id"]) for one in asked]
+        for one in itertools.chain.from_iterable(zip(*answers, strict=True)):
+            ws.send(json.dumps(one))
+        ws.recv()
+
+    async def main(*ids):
+        async with Client("asyncio", server.url("/v1/responses")) as client:
+            for lane, text in zip(ids, ("a b", "c d"), strict=True):
+                await client.send(json.dumps({"type": "response.create", "input": text, "stream_id": lane}))
+            return "".join([json.loads(await client.recv())["stream_id"] for _ in range(8)])
+
+    with serving(lanes) as server, record():
+        assert asyncio.run(main("x", "y")) == "xy" * 4
+    with replay() as cassette:
+        assert asyncio.run(main("p", "q")) == "pq" * 4
+    assert [call.text for call in cassette.calls] == ["a b ", "c d "]
+
+
+def test_a_null_counts(record, replay):
+    async def main(session):
+        async with Client("asyncio", server.url()) as client:
+            await client.send(json.dumps({"type": "session.update", "session": session}))
+
+    with serving(realtime) as server, record():
+        asyncio.run(main({"voice": "a"}))
+    with pytest.raises(CassetteMiss, match="turn_detection"), replay():
+        asyncio.run(main({"voice": "a", "turn_detection": None}))
+
+
+def test_a_volatile_value_is_echoed(record, replay):
+    with serving(realtime) as server, record(volatile="uuid"):
+        chat(server.url(), str(uuid.uuid4()))
+    with replay(volatile="uuid"):
+        assert chat(server.url(), new := str(uuid.uuid4())) == [f"you said {new}"]
+
+
+def test_another_model_is_a_miss(record, replay):
+    with serving(realtime) as server, record():
+        chat(server.url(), "one")
+    with pytest.raises(CassetteMiss, match=r"(?s)gpt-realtime.*other"), replay():
+        chat(server.url("/v1/realtime?model=other"), "one")
+
+
+def test_connections_that_begin_alike_may_come_in_any_order(record, replay):
+    async def main(*texts):
+        async with Client("asyncio", server.url()) as first, Client("asyncio", server.url()) as second:
+            return [await client.ask(text) for client, text in zip((first, second) * 2, texts, strict=True)]
+
+    counter = itertools.count()
+    with serving(partial(realtime, reply=lambda said: f"{said}{next(counter)}")) as server, record():
+        assert asyncio.run(main("a", "b", "c", "c")) == ["a0", "b1", "c2", "c3"]
+    with replay():
+        assert asyncio.run(main("b", "a", "c", "c")) == ["b1", "a0", "c3", "c2"]
+
+
+def test_missing_records_a_changed_first_turn_whatever_the_model_says(record, replay):
+    counter = itertools.count()
+    with serving(partial(realtime, reply=lambda said: f"{said}{next(counter)}")) as server:
+        for texts in (["a", "c"], ["b", "c"]):
+            with record():
+                live = chat(server.url(), *texts)
+    with replay():
+        assert chat(server.url(), "b", "c") == live == ["b2", "c3"]
+        assert chat(server.url(), "a", "c") == ["a0", "c1"]
+
+
+def test_missing_does_not_continue_a_conversation_that_the_app_has_not_had(record, path):
+    counter = itertools.count()
+    with serving(partial(realtime, reply=lambda said: f"{said}{next(counter)}")) as server:
+        with record():
+            chat(server.url(), "a", "b")
+        before = path.read_bytes()
+        with pytest.raises(CassetteMiss, match=r'(?s)differently.*record="all"'), record():
+            chat(server.url(), "a", "c")
+        assert path.read_bytes() == before
+        with record(record="all"):
+            chat(server.url(), "a", "c")
+    assert [call.text for call in cuemark.load(path).calls] == ["a3 ", "c4 "]
+
+
+def test_the_journal_keeps_the_turns_of_a_failed_run(record, replay):
+    with serving(realtime) as server:
+        with pytest.raises(ZeroDivisionError), record():
+            chat(server.url(), "one", "two")
+            raise ZeroDivisionError
+        with record():
+            chat(server.url(), "one", "two")
+        assert server.connections == 1
+    with replay():
+        assert chat(server.url(), "one", "two") == ["you said one", "you said two"]
+
+
+def test_a_store_holds_the_turns(record, replay, path):
+    store = (cuemark.MemoryCache(),) * 2
+    with serving(realtime) as server, record(store=store):
+        chat(server.url(), "one", "two")
+    with replay(store=store):
+        assert chat(server.url(), "one", "two") == ["you said one", "you said two"]
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("kind", ["asyncio", "sync"])
+@pytest.mark.parametrize("pace", ["paced", "virtual"])
+def test_messages_keep_their_offsets(pace, kind, record, replay):
+    with serving(partial(realtime, gap_s=0.03)) as server, record():
+        chat(server.url(), "one")
+    with replay(replay=pace):
+        start = time.monotonic()
+        chat(server.url(), "one", kind=kind)
+        assert time.monotonic() - start >= 0.14
+
+
+@pytest.mark.parametrize(
+    ("fault", "first"),
+    [
+        (faults.disconnect(after=2), ("you ", 1006)),
+        (faults.stream_error(after=2), ("you ", 1011)),
+        (faults.truncate(), ("you said one ", 1000)),
+        (faults.stall(600, after=2), "you said one"),
+    ],
+    ids=repr,
+)
+def test_a_fault_strikes_an_answer_live_and_replayed(fault, first, record, replay, path):
+    def meet(cassette):
+        cassette.inject(fault)
+        assert chat(server.url(), "one", timeout=None) == [first]
+        assert chat(server.url(), "one") == ["you said one"]
+
+    with serving(realtime) as server, record() as cassette:
+        meet(cassette)
+    assert {call.text for call in cuemark.load(path).calls} == {"you said one "}
+    with replay() as cassette:
+        meet(cassette)
+
+
+def test_a_refusal_strikes_the_handshake(record, replay):
+    with serving(realtime) as server, record():
+        chat(server.url(), "one")
+    with replay() as cassette:
+        cassette.inject(faults.rate_limit())
+        with pytest.raises(InvalidStatus, match="429"):
+            chat(server.url(), "one")
+        assert chat(server.url(), "one") == ["you said one"]
+
+
+def test_an_outage_does_not_replace_a_good_connection(record, path):
+    with serving(realtime) as server, record():
+        chat(server.url(), "one")
+    before = path.read_bytes()
+
+    def failing(ws, served):
+        ws.recv(), ws.recv()
+        ws.close(1011)
+
+    with serving(failing) as server, pytest.warns(match="closed with code 1011"), record(record="all"):
+        assert chat(server.url(), "one") == [("", 1011)]
+    assert path.read_bytes() == before
+
+
+def test_the_commands_read_turns(record, path, command):
+    with serving(realtime) as server, record():
+        chat(server.url(), "one", "two")
+    assert "gpt-realtime" in command("show", path).out
+    assert command("check", path).status == 0
+    assert command("diff", path, path).status == 0
