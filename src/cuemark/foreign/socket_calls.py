@@ -35,7 +35,7 @@ class _Turn:
 def _message(frame: dict[str, Any]) -> Message:
     kind, content = frame["body"]["type"], frame["body"].get("content") or ""
     data = bytes.fromhex(content) if kind == "binary" else jsonio.dump(content) if kind == "json" else content
-    return Message(_OPCODES[frame["frame_type"]], data if type(data) is bytes else str.encode(data))
+    return Message(_OPCODES[frame["frame_type"]], data if isinstance(data, bytes) else str.encode(data))
 
 
 def _entries(frames: list[dict[str, Any]]) -> Iterator[Sent]:
