@@ -22,7 +22,7 @@ from time import process_time
 
 import websockets
 from websockets.asyncio.client import connect
-from websockets.frames import Frame, Opcode
+from websockets.frames import TEXT, Frame
 from websockets.sync.server import serve
 from websockets.utils import accept_key
 
@@ -51,6 +51,7 @@ def turn(number, deltas, audio=0):
 
 WORK = {
     "one short turn": lambda: [turn(0, 20)],
+    "5 turns": lambda: [turn(number, 40) for number in range(5)],
     "40 turns": lambda: [turn(number, 40) for number in range(40)],
     "3,000 messages in one turn": lambda: [turn(0, 3000)],
     "30 s of audio each way": lambda: [turn(number, 20, audio=100) for number in range(3)],
@@ -80,21 +81,28 @@ class LookAlike:
 
 
 class Wire(asyncio.Transport):
-    """Answers the nth write with bytes that are ready."""
+    """Answers the nth message with those that are ready. Like cuemark, it builds and parses no frames."""
 
     def __init__(self, connection, answers):
         self.connection, self.answers, self.loop = connection, iter(answers), connection.loop
+        connection.protocol.send_text = self.send_text
+
+    def send_text(self, data):
+        if messages := next(self.answers):
+            self.loop.call_soon(self.hand_over, messages)
+
+    def hand_over(self, messages):
+        for message in messages:
+            self.connection.process_event(Frame(TEXT, message))
 
     def write(self, data):
         if data.startswith(b"GET"):
             accept = accept_key(re.search(r"Key: (\S+)", data.decode())[1])
             head = f"Upgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Accept: {accept}"
             self.loop.call_soon(self.connection.data_received, f"HTTP/1.1 101 OK\r\n{head}\r\n\r\n".encode())
-        elif (answer := next(self.answers, None)) is None:
+        else:
             self.loop.call_soon(self.connection.data_received, b"\x88\x02\x03\xe8")
             self.loop.call_soon(self.connection.connection_lost, None)
-        elif answer:
-            self.loop.call_soon(self.connection.data_received, answer)
 
     def is_closing(self):
         return False
@@ -110,8 +118,7 @@ def from_memory(tool, url, work):
         return lambda: LookAlike(work)
     answers = []
     for sent, got in work:
-        frames = (Frame(Opcode.TEXT, message.encode()).serialize(mask=False) for message in got)
-        answers += [b""] * (len(sent) - 1) + [b"".join(frames)]
+        answers += [[]] * (len(sent) - 1) + [list(map(str.encode, got))]
 
     class Connect(connect):
         async def open_tcp_connection(self):

@@ -209,7 +209,7 @@ def test_a_file_of_cassetters_replays_once_imported(command, tmp_path):
     socket = {"uri": url, "headers": {"sec-websocket-protocol": ["p"]}, "frames": frames}
     (tmp_path / "old.yaml").write_text(yaml.safe_dump({"interactions": [], "ws_interactions": [socket]}))
     assert [call.text for call in cuemark.load(tmp_path / "old.yaml").calls] == ["one ", "two ", ""]
-    assert command("import", "old.yaml").status == 0
+    assert command("import", "old.yaml", "--to", "new").status == 0
 
     async def main():
         client = Client("asyncio", url)
@@ -218,5 +218,5 @@ def test_a_file_of_cassetters_replays_once_imported(command, tmp_path):
             await client.send(b"\1\2")
             return [client.ws.subprotocol, *texts, await client.recv(), await client.recv()]
 
-    with cuemark.use_cassette(tmp_path / "old.json"):
+    with cuemark.use_cassette(tmp_path / "new" / "old.json"):
         assert asyncio.run(main()) == ["p", "one", "two", b"\0\xff", Ended(4000)]

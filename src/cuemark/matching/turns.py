@@ -17,7 +17,7 @@ from cuemark.matching.imported import UNKNOWN
 from cuemark.matching.keying import Keyed
 from cuemark.matching.recordings import Recordings
 from cuemark.matching.sources import Origin, Query
-from cuemark.providers import bad_logins, keys, socket_messages
+from cuemark.providers import keys, socket_messages
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import resolve
 from cuemark.providers.socket_messages import Sent, turn_request, without
@@ -75,6 +75,7 @@ class Matcher:
 
     def __init__(self, recordings: Recordings, handshake: Call) -> None:
         self._recordings, self._handshake = recordings, handshake
+        self._query = Query(recordings, handshake, handshake.request)
         self._echoed = socket_messages.echoed_names(handshake.endpoint.api)
         self._recorded_values: list[str] = []  # the volatile ones, and this run's in the same order
         self._sent_values: list[str] = []
@@ -108,7 +109,7 @@ class Matcher:
             (here.provider, here.site, here.plain) == (one.recording.provider, there.site, there.plain)
             and call.tenant == one.recording.tenant
             and markers.COUNTED not in here.plain
-            and keys.keyed_headers(here, bad_logins.labelled(call.request).headers, options.key_headers)
+            and keys.keyed_headers(here, self._query.steady.headers, options.key_headers)
             == keys.keyed_headers(here, one.request.headers, options.key_headers)
         )
         return (is_same or self._have_one_key(one.until(0), self.keyed([]))) and self.answer(one) is not None
@@ -129,8 +130,7 @@ class Matcher:
 
     def answer(self, one: Stored) -> Response | None:
         """The recorded response with this run's values in it, unless it is another login's."""
-        call, recording = self._handshake, one.recording
-        found = Query(self._recordings, call, call.request).take(recording, recording.key, None, one.origin)
+        found = self._query.take(one.recording, one.recording.key, None, one.origin)
         if found is None:
             return None
         response = volatile.echo(found.response, self._recorded_values, self._sent_values)

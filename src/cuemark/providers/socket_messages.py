@@ -10,6 +10,7 @@ import binascii
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qs
 
@@ -99,6 +100,7 @@ def audio_run(rest: dict[str, Any], audio: bytes | bytearray) -> Sent:
     return Sent(value, jsonio.dump(value))
 
 
+@lru_cache(maxsize=64)
 def model_in_url(url: str) -> str:
     query = parse_qs(url.partition("?")[2]) if "?" in url else {}
     return (query.get("model") or query.get("model_id") or query.get("deployment") or [""])[0]

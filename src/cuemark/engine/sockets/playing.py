@@ -20,7 +20,7 @@ from cuemark.engine.uses import Use
 from cuemark.matching.turns import Matcher, Stored
 from cuemark.providers import socket_messages
 from cuemark.providers.calls import Call
-from cuemark.providers.socket_messages import AUDIO, Sent, audio_size, turn_request, without
+from cuemark.providers.socket_messages import Sent, audio_size, turn_request, without
 from cuemark.wire.conversation import Batch, Place
 from cuemark.wire.messages import Cue
 
@@ -66,6 +66,7 @@ class Playing:
         self.turns: list[Played] = []
         self.runs: list[_Run] = []  # not yet released, in the order in which they came
         self.audio = bytearray()  # sent, and less than any recorded run
+        self._audio_needed = 0  # for the shortest run that may still agree
         self.audio_fields: Sent | None = None
 
     def _unused(self, after: str) -> list[Stored]:
@@ -169,7 +170,7 @@ class Playing:
             return self._accept(sent, list(self.options()))
         self.audio += sent.audio
         self.audio_fields = sent
-        while self.audio:
+        while self.audio and len(self.audio) >= self._audio_needed:
             sizes = [(audio_size(one.stored.sent[one.position]), one) for one in self.options()]
             for size, _ in sizes:
                 if 0 < size <= len(self.audio) and self._accept(
@@ -177,14 +178,17 @@ class Playing:
                     [other for same, other in sizes if same == size],
                 ):
                     del self.audio[:size]
+                    self._audio_needed = 0
                     break
             else:
-                return any(size > len(self.audio) for size, _ in sizes)
+                self._audio_needed = min((size for size, _ in sizes if size > len(self.audio)), default=0)
+                return self._audio_needed > 0
         return True
 
     def _continues_audio(self, sent: Sent, before: Sent) -> bool:
-        names = (*self._echoed, AUDIO)
-        return sent.audio is not None and without(sent.value, names) == without(before.value, names)
+        if sent.audio is None or sent.entry == before.entry:
+            return sent.audio is not None
+        return bool(without(sent.value, self._echoed) == without(before.value, self._echoed))
 
     def _refresh(self, turn: Played) -> None:
         call, after = turn.use.call, turn.stored.after

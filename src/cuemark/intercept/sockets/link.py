@@ -244,22 +244,27 @@ class Link(ABC):
         if message.opcode == CLOSE and (self._has_ended or not self._is_live):
             self._end(None if self._has_ended else Close.parse(message.data))
 
-    def from_app(self, data: bytes) -> None:
+    def message_from_app(self, message: Message) -> None:
         """Raises the miss, if there is one."""
         __tracebackhide__ = True
         try:
-            if self._from_app is None:
-                head, end, data = (self._handshake + data).partition(b"\r\n\r\n")
-                self._handshake = head + end
-                if not end:
-                    return
-                self._from_app = websocket.Reader()
-                self._apply(self._first)
-            for message in self._from_app.feed(data):
-                self._take(message)
+            self._take(message)
         except BaseException:
             self._missed()
             raise
+
+    def from_app(self, data: bytes) -> None:
+        """Raises the miss, if there is one."""
+        __tracebackhide__ = True
+        if self._from_app is None:
+            head, end, data = (self._handshake + data).partition(b"\r\n\r\n")
+            self._handshake = head + end
+            if not end:
+                return
+            self._from_app = websocket.Reader()
+            self._apply(self._first)
+        for message in self._from_app.feed(data):
+            self.message_from_app(message)
 
     def app_gone(self) -> None:
         try:

@@ -12,15 +12,14 @@ from cuemark.clock import real, realtime
 from cuemark.engine.player import Time
 from cuemark.intercept import ownership
 from cuemark.intercept.sockets.link import Link, Opening
-from cuemark.wire.conversation import Reply
+from cuemark.wire import websocket
+from cuemark.wire.conversation import Batch, Reply
 
 Dial = Callable[[], Awaitable[Any]]  # gives a transport to the server, on which nothing has been sent
 
-_MAX_READ_BYTES = 2**16
-
 
 class _Due(NamedTuple):
-    data: bytes
+    data: bytes | Batch
     time: Time
     at: float
 
@@ -44,6 +43,9 @@ class _Server(asyncio.Protocol):
 
 
 class LoopLink(Link, asyncio.Transport):
+    # Gives the client whole messages, which spares it the parsing. False if they must go as bytes.
+    hand_over: Callable[[Batch], bool] | None = None
+
     def __init__(self, opening: Opening, first: Reply, dial: Dial, server: Any) -> None:
         Link.__init__(self, opening, first)
         self._loop, self._connect = asyncio.get_running_loop(), dial
@@ -117,6 +119,12 @@ class LoopLink(Link, asyncio.Transport):
         self._due.appendleft(due) if delay_s < 0 else self._due.append(due)
         self._schedule()
 
+    def _play(self, batch: Batch, is_virtual: bool) -> None:
+        if not self.hand_over or batch.delay_s > 0 or batch.close:
+            return super()._play(batch, is_virtual)
+        self._due.append(_Due(batch, realtime, 0))
+        self._schedule()
+
     def _schedule(self) -> None:
         if not self._is_scheduled:
             self._is_scheduled = True
@@ -130,14 +138,14 @@ class LoopLink(Link, asyncio.Transport):
                 self._sleeper = self._sleeper or _ours().run(self._loop.create_task, self._sleep(time, at))
                 return
             due.popleft()
-            if not data:
+            if isinstance(data, Batch):
+                if not (self.hand_over and self.hand_over(data)):
+                    self._protocol.data_received(websocket.from_server(data.opcode, data.messages))
+            elif data:
+                self._protocol.data_received(data)
+            else:
                 self._protocol.eof_received()
                 return self.close()
-            if len(data) > _MAX_READ_BYTES:  # as from a socket, so that the client can ask for a pause
-                view = memoryview(data)
-                due.appendleft(_Due(view[_MAX_READ_BYTES:], time, 0))  # type: ignore[arg-type]
-                data = view[:_MAX_READ_BYTES]  # type: ignore[assignment]
-            self._protocol.data_received(bytes(data))
         self._watch()
 
     async def _sleep(self, time: Time, at: float) -> None:

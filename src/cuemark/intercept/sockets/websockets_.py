@@ -14,9 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 from cuemark.intercept import ownership
 from cuemark.patching import Patches
+from cuemark.wire.websocket import Message
 
 if TYPE_CHECKING:
     from cuemark.intercept.sockets.link import Opening
+    from cuemark.intercept.sockets.on_loop import LoopLink
+    from cuemark.wire.conversation import Batch
 
 
 def _opening(url: str, given: Mapping[str, Any]) -> Opening | None:
@@ -68,7 +71,36 @@ async def _connect_async(original: Any, connector: Any, args: Any, kwargs: Any) 
     factory = getattr(connector, "factory", None) or connector.protocol_factory
     link.attach(connection := factory(getattr(connector, "ws_uri", None) or parse_uri(given["uri"])))
     connection.protocol._cuemark_linked = True
+    if not connection.debug:  # its log of frames is written as they are built and parsed
+        _skip_framing(connection, link)
     return connection
+
+
+def _skip_framing(connection: Any, link: LoopLink) -> None:
+    """Building, masking and parsing frames would take longer than all the rest of a replay."""
+    from websockets.frames import BINARY, TEXT, Frame
+
+    protocol = connection.protocol
+    limits = [getattr(protocol, name, None) for name in ("max_message_size", "max_fragment_size")]
+    limit = min(
+        filter(None, limits if hasattr(protocol, "max_message_size") else [protocol.max_size]), default=0
+    )
+
+    def hand_over(batch: Batch) -> bool:
+        if protocol.close_rcvd or protocol.parser_exc or 0 < limit < max(map(len, batch.messages), default=0):
+            return False
+        opcode, take = TEXT if batch.opcode == TEXT else BINARY, connection.process_event
+        for data in batch.messages:
+            take(Frame(opcode, data))
+        return True
+
+    def send(opcode: int, in_frames: Any, data: Any, fin: bool = True) -> None:
+        __tracebackhide__ = True
+        link.message_from_app(Message(opcode, bytes(data))) if fin else in_frames(data, fin)
+
+    link.hand_over = hand_over
+    protocol.send_text = partial(send, TEXT.value, protocol.send_text)
+    protocol.send_binary = partial(send, BINARY.value, protocol.send_binary)
 
 
 class _Creating(partial[Any]):
