@@ -54,6 +54,7 @@ function openTunnel(socket, options, proxy, onConnect) {
 // Given the socket itself, TLS would read from its handle and get the proxy's answer to the CONNECT.
 function streamOver(socket) {
   const stream = new Duplex({
+    allowHalfOpen: false, // TLS takes this over, and would not answer the server's close
     read: () => socket.resume(),
     write: (chunk, encoding, done) => socket.write(chunk, done),
     final: (done) => socket.end(() => done()),
