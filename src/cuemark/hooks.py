@@ -13,6 +13,7 @@ from wrapt import register_post_import_hook
 
 from cuemark.errors import CassetteError
 from cuemark.intercept import ownership
+from cuemark.native import sockets
 from cuemark.patching import Patches
 
 
@@ -61,10 +62,27 @@ _TARGETS = (
     _Target("websockets.legacy.client", "intercept.sockets.strays.install_legacy"),
     _Target("aiohttp", "intercept.sockets.strays.install_aiohttp"),
     _Target("botocore.handlers", "intercept.botocore_.install"),
-    _Target("socket", "intercept.guard.install_socket"),
-    _Target("asyncio.proactor_events", "intercept.guard.install_proactor"),
-    _Target("ssl", "intercept.guard.install_ssl"),
+    _Target("os", "native.listener.install"),
+    _Target("socket", "native.sockets.install_socket"),
+    _Target("ssl", "native.sockets.install_ssl"),
+    _Target("ssl", "native.variables.install_ssl"),  # below the next, which may put off the call
     _Target("ssl", "intercept.ca_store.install"),
+    _Target("multiprocessing.util", "native.variables.install_multiprocessing"),
+    _Target("http.client", "native.sockets.install_http_client"),
+    _Target("asyncio", "native.transports.install_asyncio"),
+    _Target("asyncio.proactor_events", "native.transports.install_proactor"),
+    _Target("uvloop", "native.transports.install_uvloop"),
+    _Target("trio", "native.sockets.install_trio"),
+    _Target("curl_cffi", "native.curl.install_curl_cffi"),
+    _Target("pycurl", "native.curl.install_pycurl"),
+    _Target("pytest_recording.network", "native.curl.install_pytest_recording"),
+    _Target("primp", "native.reqwest.install_primp"),
+    _Target("pyreqwest.client", "native.reqwest.install_pyreqwest"),
+    _Target("pyreqwest.simple.request", "native.reqwest.install_pyreqwest_functions"),
+    _Target("pyreqwest.simple.sync_request", "native.reqwest.install_pyreqwest_functions"),
+    _Target("dspy.clients.cache", "native.dspy_.install_cache"),
+    _Target("dspy._vendor.lm15.transports._sync", "native.dspy_.install_sync"),
+    _Target("dspy._vendor.lm15.transports._async", "native.dspy_.install_async"),
     _Target("os", "intercept.environment.install"),
     _Target("google.auth", "intercept.environment.install_google"),
 )
@@ -102,6 +120,7 @@ def install() -> bool:
             for target in _TARGETS:
                 register_post_import_hook(partial(_patch, target, _patches), target.library)
         _patches.retry()
+        sockets.patch_again(_patches)
     return is_first
 
 

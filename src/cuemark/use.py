@@ -21,6 +21,7 @@ from cuemark.engine.uses import Verdict
 from cuemark.errors import CassetteWarning
 from cuemark.intercept import ownership
 from cuemark.intercept.credentials import Credentials
+from cuemark.native import variables
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -37,11 +38,13 @@ class InUse:
         hooks.check()
         self.session.open()
         self.credentials.open()
+        variables.hold()
         ownership.enter(self.session)
         return self.cassette
 
     def __exit__(self, failure: object = None, error: object = None, *details: object) -> None:
         ownership.leave(self.session)
+        variables.release()
         self.credentials.close()
         self.credentials.explain(error)
         self.session.close(failed=bool(failure))

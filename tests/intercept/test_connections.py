@@ -1,7 +1,6 @@
 """Recording through TLS, HTTP/2 and proxies, and clients that outlive a replay."""
 
 import asyncio
-import http.client
 import json
 import select
 import socket
@@ -23,8 +22,6 @@ import pytest
 import requests
 import trustme
 from scripted import DONE, Server, chat, completion, delta, json_reply, sse_reply
-
-from cuemark import CassetteMiss
 
 
 @pytest.fixture(scope="module")
@@ -141,14 +138,6 @@ def test_the_users_own_bundle_is_loaded_at_once_and_so_are_its_errors(bundle, re
         bundle.write_text(bundle.read_text() + "-----BEGIN CERTIFICATE-----\nAA\n-----END CERTIFICATE-----\n")
         with pytest.raises(ssl.SSLError):
             ssl.create_default_context(cafile=bundle)
-
-
-def test_https_that_escapes_the_interceptors_is_stopped(secure, replay):
-    connection = http.client.HTTPSConnection("127.0.0.1", secure.server_port)
-    with pytest.raises(CassetteMiss, match="was stopped"), replay():
-        connection.request("POST", "/v1/messages", b"{}")
-    connection.close()
-    assert secure.requests == []
 
 
 def speak_http2(context):

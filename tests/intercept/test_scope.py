@@ -212,23 +212,6 @@ def test_include_hosts_beats_exclude_hosts(anywhere, record):
     assert [call.provider for call in cassette.calls] == ["a.kept.example"]
 
 
-@pytest.mark.parametrize(
-    ("target", "host"),
-    [("/v1/chat/completions", None), ("/v1/embeddings", None), ("/anything", "llm.example")],
-)
-def test_http_that_escapes_the_interceptors_is_stopped_and_named(server, replay, target, host):
-    connection = http.client.HTTPConnection("127.0.0.1", server.server_port)
-    with (
-        pytest.raises(
-            CassetteMiss, match=rf"{host or '127.0.0.1'}:\d+ from .*test_scope\.py:\d+ was stopped"
-        ),
-        replay(),
-    ):
-        connection.request("POST", target, b"{}", {"Host": host} if host else {})
-    connection.close()
-    assert server.requests == []
-
-
 def test_a_web_host_is_not_even_looked_up(replay):
     with pytest.raises(CassetteMiss, match=r"llm\.example:443"), replay():
         socket.getaddrinfo("llm.example", 443, flags=socket.AI_NUMERICHOST)  # the flag forbids any look-up

@@ -20,7 +20,7 @@ def serving(use, upstream):
 
 @contextmanager
 def opened(port, body=None, *, target=CHAT, method="POST", headers=None):
-    """A response whose body is still to be read. cuemark has no adapter for `http.client`."""
+    """A response whose body is still to be read."""
     body = body if isinstance(body, bytes) else json.dumps(body or chat()).encode()
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=20)) as connection:
         headers = {"content-type": "application/json", **(headers or {})}

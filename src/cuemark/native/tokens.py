@@ -1,0 +1,61 @@
+"""Telling the proxy whose call this is, and how its client would have reached the network."""
+
+from __future__ import annotations
+
+import os
+import ssl
+from dataclasses import dataclass, replace
+from functools import cache
+
+from cuemark.engine.session import Session
+from cuemark.intercept import ownership
+from cuemark.intercept.outside import Outside
+from cuemark.native import listener
+from cuemark.proxy import guests
+from cuemark.proxy.network import Network
+from cuemark.wire.messages import Request
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class _Verifying(Network):
+    context: ssl.SSLContext | None = None
+
+    @property
+    def tls_context(self) -> ssl.SSLContext:
+        assert self.context
+        return self.context
+
+
+@cache
+def unverified() -> ssl.SSLContext:
+    """For a client that was told not to verify."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+def network(proxy: str | None = None, roots: str = "", context: ssl.SSLContext | None = None) -> Network:
+    """The environment's, but for what the client was given. An empty `proxy` is none."""
+    found = Network.of(os.environ, roots)
+    if proxy is not None:
+        found = replace(found, http_proxy=proxy, https_proxy=proxy, no_proxy="")
+    if context is None:
+        return found
+    # The proxy pools its connections by `roots`.
+    return _Verifying(found.http_proxy, found.https_proxy, found.no_proxy, (str(id(context)),), context)
+
+
+def token(way: Network, prefix: str = "") -> str:
+    decider = ownership.current()
+    owner = decider if isinstance(decider, Session) else None
+    return guests.admit(guests.Guest(owner, way, sender=prefix + ownership.caller().sender))
+
+
+def proxy_url(way: Network, url: str = "") -> str | None:
+    """The proxy for a call that is made here and now, unless no cassette could want it."""
+    decider = ownership.current()
+    if decider is None or isinstance(decider, Outside):
+        return None
+    if url and not decider.needs_body(Request("POST", url, {"content-type": "application/json"})):
+        return None
+    return f"http://{token(way)}:x@127.0.0.1:{listener.port()}"
