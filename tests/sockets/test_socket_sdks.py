@@ -162,7 +162,8 @@ def in_a_fork(server):
 
 
 def in_a_child(server):
-    code = f"import json, socket_servers as s; print(json.dumps(s.chat({server.url()!r}, 'one', 'two')))"
+    url = server.url(host="127.1")  # a spelling that we take for a remote host
+    code = f"import json, socket_servers as s; print(json.dumps(s.chat({url!r}, 'one', 'two')))"
     paths = [str(Path(sys.modules["socket_servers"].__file__).parent), os.environ.get("PYTHONPATH", "")]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
     return json.loads(subprocess.check_output([sys.executable, "-c", code], env=environment, timeout=60))

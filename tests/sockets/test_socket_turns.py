@@ -10,7 +10,8 @@ from functools import partial
 
 import pytest
 from socket_servers import Client, answer, chat, events, realtime, serving
-from websockets.exceptions import InvalidStatus
+from websockets.asyncio.client import connect
+from websockets.exceptions import ConnectionClosedError, InvalidStatus
 
 import cuemark
 from cuemark import CassetteMiss, faults
@@ -103,6 +104,55 @@ def test_lanes_interleave_as_they_did_and_each_is_a_call(record, replay):
     with replay() as cassette:
         assert asyncio.run(main("p", "q")) == "pq" * 4
     assert [call.text for call in cassette.calls] == ["a b ", "c d "]
+
+
+def test_the_prompt_cache_knows_what_the_server_holds(record):
+    def update(instructions):
+        return json.dumps({"type": "session.update", "session": {"instructions": instructions * 500}})
+
+    async def main(cassette):
+        async with Client("asyncio", server.url()) as client:
+            await client.send(update("Be kind. "))
+            await client.ask("one")
+            await client.ask("two")
+            cassette.prompt_cache.assert_prefix_stable()
+            await client.send(update("Be brief. "))
+            await client.ask("three")
+
+    with serving(realtime) as server, record() as cassette:
+        asyncio.run(main(cassette))
+    with pytest.raises(AssertionError, match="instructions"):
+        cassette.prompt_cache.assert_prefix_stable()
+
+
+def test_no_credential_is_stored_and_another_replays(record, replay, path, monkeypatch):
+    def echoing(ws, served):
+        ws.close(4001, f"Bad key {json.loads(ws.recv())['xi_api_key']}")
+
+    async def main(key):
+        monkeypatch.setenv("ELEVENLABS_API_KEY", key)
+        url = server.url(f"/v1/speak?key={key}", host="127.1")
+        async with connect(url, subprotocols=["token", key], additional_headers={"xi-api-key": key}) as ws:
+            await ws.send(json.dumps({"text": " ", "xi_api_key": key}))
+            await ws.wait_closed()
+            return ws.subprotocol, ws.close_code
+
+    with serving(echoing, subprotocols=["token"]) as server, record():
+        assert asyncio.run(main("a1b2c3d4e5f6a7b8c9d0e1f2")) == ("token", 4001)
+    assert "a1b2c3" not in path.read_text()
+    with replay():
+        assert asyncio.run(main("f9e8d7c6b5a4f3e2d1c0b9a8")) == ("token", 4001)
+
+
+def test_the_clients_own_size_limit_holds(record, replay):
+    async def main(**limit):
+        async with connect(server.url(), **limit) as ws:
+            return await ws.recv()
+
+    with serving(realtime) as server, record():
+        asyncio.run(main())
+    with replay(), pytest.raises(ConnectionClosedError, match="1009"):
+        asyncio.run(main(max_size=10))
 
 
 def test_a_null_counts(record, replay):
@@ -250,5 +300,6 @@ def test_the_commands_read_turns(record, path, command):
     with serving(realtime) as server, record():
         chat(server.url(), "one", "two")
     assert "gpt-realtime" in command("show", path).out
+    assert command("report", path, "-o", "report.html").status == 0
     assert command("check", path).status == 0
     assert command("diff", path, path).status == 0

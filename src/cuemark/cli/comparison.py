@@ -64,6 +64,8 @@ def _request(call: Call) -> dict[str, Any]:
         "(headers)": keys.keyed_headers(endpoint, request.headers),
     }
     body = keys.keyed_body(endpoint, request.json)
+    if call.response.turn:  # `after` only repeats a change to an earlier turn
+        body = {name: value for name, value in body.items() if name != "after"}
     return envelope | _content(body, request.body, endpoint.api.name != "other")
 
 
@@ -75,7 +77,7 @@ def _answer(call: Call) -> dict[str, Any]:
         "text": call.text,
         "tool_calls": tools,
     }
-    if not answer["text"] and not tools and (call.endpoint.api.name == "other" or call.status != 200):
+    if not answer["text"] and not tools and (call.endpoint.api.name == "other" or not call.response.is_ok):
         body = call.response.body
         document = call.events if len(call.response.chunks) > 1 and call.events else jsonio.parse(body)
         found = _content(document, body, True)

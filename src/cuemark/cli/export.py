@@ -30,8 +30,9 @@ def _convert(path: Path, user: str = "") -> converting.Output:
         if request is None or not response.status:
             notes.append(f"Call {index} is left out: vcrpy cannot replay a call that got no answer.")
             continue
-        if grpc.is_call(request):
-            notes.append(f"Call {index} is left out: vcrpy cannot replay gRPC.")
+        if response.turn or grpc.is_call(request):
+            kind = "a WebSocket" if response.turn else "gRPC"
+            notes.append(f"Call {index} is left out: vcrpy cannot replay {kind}.")
             continue
         if response.ending != "complete":
             notes.append(

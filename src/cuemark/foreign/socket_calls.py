@@ -92,12 +92,13 @@ def exchanges(call: Any) -> list[Exchange]:
     url, api = call["uri"], resolve(call["uri"]).api
     headers = fold_headers((name, v) for name, values in (call.get("headers") or {}).items() for v in values)
     chosen = [(_SUBPROTOCOL, headers.pop(_SUBPROTOCOL))] if _SUBPROTOCOL in headers else []
-    handshake, model = Request(websocket.METHOD, url, headers), socket_messages.model_in_url(url)
+    handshake, settings = Request(websocket.METHOD, url, headers), socket_messages.settings_in_url(url)
     times = [str(call.get("recorded_at")), *(str(frame.get("offset_ms")) for frame in call["frames"])]
     connection, after, made = hashlib.sha256(" ".join(times).encode()).hexdigest()[:12], "", []
     for number, turn in enumerate(_turns(call["frames"], api if isinstance(api, SocketApi) else None)):
-        model = next(filter(None, (socket_messages.model_in(sent.value) for sent in turn.sent)), model)
-        request = socket_messages.turn_request(handshake, model, after, [sent.entry for sent in turn.sent])
+        for sent in turn.sent:
+            settings = settings | socket_messages.settings_in(sent.value)
+        request = socket_messages.turn_request(handshake, settings, after, [sent.entry for sent in turn.sent])
         after = f"{connection}-{number}"
         response = _response(turn, Turn(connection, after, tuple(turn.cues)), [] if number else chosen)
         made.append(Exchange(request, response, recorded_at(call, response), False))

@@ -39,7 +39,7 @@ class Stored:
     def until(self, end: int, start: int = 0) -> Recording:
         """With only these of its messages."""
         entries = list(map(jsonio.dump, self.sent[start:end]))
-        return replace(self.recording, source=turn_request(self.request, "", "", entries))
+        return replace(self.recording, source=turn_request(self.request, {}, "", entries))
 
 
 def _held(recordings: Recordings) -> Iterator[tuple[Recording, Origin]]:
@@ -85,7 +85,7 @@ class Matcher:
     def keyed(self, entries: Sequence[bytes]) -> Keyed:
         call = self._handshake
         return self._recordings.keying.sent(
-            replace(call, request=turn_request(call.request, "", "", entries))
+            replace(call, request=turn_request(call.request, {}, "", entries))
         )
 
     def _have_one_key(self, recorded: Recording, sent: Keyed) -> bool:

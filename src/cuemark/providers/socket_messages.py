@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import binascii
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -24,6 +25,11 @@ AUDIO = "$audio"
 
 _KEEP_ALIVES = frozenset({"KeepAlive", "keepalive", "keep_alive", "ping", "pong", "user_activity"})
 _AUDIO_FIELDS = ("audio", "user_audio_chunk", "audio_base_64")
+_SETTINGS = {"model": "model", "tools": "tools"} | dict.fromkeys(
+    ("instructions", "systemInstruction", "system_instruction"), "instructions"
+)
+_PLAIN_AUDIO = re.compile(rb'"audio": ?"')
+_MIN_AUDIO_BYTES = 512
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
@@ -50,18 +56,33 @@ def _audio_place(message: dict[str, Any]) -> tuple[dict[str, Any], str] | None:
     return None
 
 
+def _decoded(text: str | bytes | memoryview) -> bytes:
+    try:
+        return binascii.a2b_base64(text, strict_mode=True)
+    except ValueError:
+        return b""
+
+
 def _take_audio(message: dict[str, Any]) -> bytes | None:
     if (place := _audio_place(message)) is None or type(text := place[0].get(place[1])) is not str:
         return None
     if "-" in text or "_" in text:
         text = text.encode(errors="replace").translate(_URL_SAFE)
-    try:
-        audio = binascii.a2b_base64(text, strict_mode=True)
-    except ValueError:
-        return None
-    if audio:
+    if audio := _decoded(text):
         del place[0][place[1]]
     return audio or None
+
+
+def _plain_audio(data: bytes) -> Sent | None:
+    """Most of a session's bytes are in such messages, and their audio need not pass the JSON parser."""
+    if not (field := _PLAIN_AUDIO.search(data, 0, _MIN_AUDIO_BYTES)):
+        return None
+    end = data.find(b'"', field.end())
+    value = jsonio.parse(data[: field.end()] + data[end:])
+    if end < 0 or type(value) is not dict or value.pop("audio", None) != "":
+        return None
+    audio = _decoded(memoryview(data)[field.end() : end])
+    return Sent(value, jsonio.dump(value), audio) if audio else None
 
 
 def read(message: Message) -> Sent | None:
@@ -69,6 +90,8 @@ def read(message: Message) -> Sent | None:
     data = message.data
     if message.opcode == BINARY:
         return Sent({}, b"{}", data) if data else Sent({AUDIO: ""}, jsonio.dump({AUDIO: ""}))
+    if len(data) > _MIN_AUDIO_BYTES and (sent := _plain_audio(data)):
+        return sent
     if type(value := jsonio.parse(data)) is not dict:
         return Sent(text := data.decode(errors="replace"), jsonio.dump(text))
     if is_keep_alive(value):
@@ -101,22 +124,28 @@ def audio_run(rest: dict[str, Any], audio: bytes | bytearray) -> Sent:
 
 
 @lru_cache(maxsize=64)
-def model_in_url(url: str) -> str:
+def settings_in_url(url: str) -> dict[str, Any]:
+    """The result must not be changed."""
     query = parse_qs(url.partition("?")[2]) if "?" in url else {}
-    return (query.get("model") or query.get("model_id") or query.get("deployment") or [""])[0]
+    models = query.get("model") or query.get("model_id") or query.get("deployment")
+    return {"model": models[0]} if models else {}
 
 
-def model_in(value: Any) -> str:
-    if type(value) is not dict:
-        return ""
-    if "setup" in value:
-        return str(jsonio.dig(value, "setup", "model") or "").rpartition("models/")[2]
-    model = value.get("model") or ("session" in value and jsonio.dig(value, "session", "model"))
-    return model if type(model) is str else ""
+def settings_in(value: Any) -> dict[str, Any]:
+    """What a message sets for the rest of its connection, as far as a call and its prompt show that."""
+    if type(value) is not dict or not (given := value.get("session") or value.get("setup")):
+        model = value.get("model") if type(value) is dict else None
+        return {"model": model} if type(model) is str else {}
+    found = {
+        name: given[field] for field, name in _SETTINGS.items() if type(given) is dict and field in given
+    }
+    return found | ({"model": str(found["model"]).rpartition("models/")[2]} if "model" in found else {})
 
 
-def turn_request(handshake: Request, model: str, after: str, entries: Sequence[bytes]) -> Request:
+def turn_request(
+    handshake: Request, settings: dict[str, Any], after: str, entries: Sequence[bytes]
+) -> Request:
     """`after` is the `link` of the turn before, which puts all earlier messages into the key."""
-    start = jsonio.dump({name: value for name, value in (("model", model), ("after", after)) if value})
+    start = jsonio.dump({**settings, "after": after} if after else settings)
     body = b'%s%s"send":[%s]}' % (start[:-1], b"," * (start != b"{}"), b",".join(entries))
     return Request(handshake.method, handshake.url, handshake.headers, body)

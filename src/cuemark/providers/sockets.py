@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from cuemark.providers.base import Api, Body, Event, ToolCall, Usage, count, joined, last, tool_call, total
-from cuemark.providers.layout import Layout
+from cuemark.providers.layout import CacheRules, Layout, Section, sections
+from cuemark.providers.openai_chat import openai_rules
 from cuemark.providers.openai_responses import OpenAIResponses
 from cuemark.wire.jsonio import dig, objects
 
@@ -30,6 +31,11 @@ class SocketApi(Api):
     def is_first(self, event: Event) -> bool:
         """Whether the model's answer has begun with this event."""
         return event.get("type") == "response.created"
+
+
+def _held_by_the_server(body: Body, added: list[Any], rules: CacheRules) -> Layout:
+    head = [*sections(body, "tools", "tools"), *sections(body, "system", "instructions")]
+    return Layout([*head, Section("history", "send", added)], rules, follows=body.get("after"))
 
 
 class ResponsesSocket(SocketApi, OpenAIResponses):
@@ -69,7 +75,8 @@ class Realtime(SocketApi, OpenAIResponses):
         return event.get("type") == "response.done"
 
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
-        return None  # the server holds the whole prompt
+        items = [one.get("item") for one in objects(body.get("send")) if "item" in one]
+        return _held_by_the_server(body, items, openai_rules(body, provider, model))
 
 
 class GeminiLive(SocketApi):
@@ -100,6 +107,11 @@ class GeminiLive(SocketApi):
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return "toolCall" in event or bool(dig(event, "serverContent", "turnComplete"))
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        sent = [one.get("clientContent") or one.get("client_content") for one in objects(body.get("send"))]
+        added = [turn for content in sent for turn in objects(dig(content, "turns"))]
+        return _held_by_the_server(body, added, CacheRules(enabled=False))
 
 
 SOCKET_APIS = (ResponsesSocket(), Realtime(), GeminiLive())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from cuemark.wire.messages import Response
 from cuemark.wire.websocket import Close, Message
@@ -38,7 +38,7 @@ class Place:
     connection: str = ""  # shared by the turns that one live connection gave
     link: str = ""  # of the last turn
     count: int = 0  # the client's entries so far
-    model: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)  # the model, instructions and tools
     is_live: bool = False
 
 

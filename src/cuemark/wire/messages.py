@@ -99,6 +99,11 @@ class Response:
         return list(map(Frame, self.chunks, self.offsets_ms))
 
     @property
+    def is_ok(self) -> bool:
+        """Whether it has the status of an ordinary answer, which is 101 on a WebSocket."""
+        return self.status in (200, 101)
+
+    @property
     def is_broken(self) -> bool:
         """Whether its connection failed."""
         return self.ending in ("dropped", "timeout", "unreachable")

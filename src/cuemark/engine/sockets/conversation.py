@@ -58,7 +58,7 @@ class SocketConversation:
 
     def __init__(self, host: Host, handshake: Call, earlier: Place | None) -> None:
         self._host, self._handshake, self._earlier = host, handshake, earlier
-        self._place = earlier or Place(model=socket_messages.model_in_url(handshake.request.url))
+        self._place = earlier or Place(settings=socket_messages.settings_in_url(handshake.request.url))
         self._was_open = host.session.is_open
         self._playing = Playing(host, handshake, self._place)
         self._live: Live | None = None

@@ -123,11 +123,13 @@ class Live:
     def _add(self, turn: LiveTurn, sent: Sent) -> None:
         turn.entries.append(sent.entry)
         self.place.count += 1
-        self.place.model = socket_messages.model_in(sent.value) or self.place.model
+        self.place.settings = self.place.settings | socket_messages.settings_in(sent.value)
         self._update_request(turn)
 
     def _update_request(self, turn: LiveTurn) -> None:
-        turn.call.request = turn_request(self._handshake.request, self.place.model, turn.after, turn.entries)
+        turn.call.request = turn_request(
+            self._handshake.request, self.place.settings, turn.after, turn.entries
+        )
 
     def _end_audio(self) -> None:
         if self._audio and self.turn:

@@ -59,10 +59,12 @@ def at_message(host: Host, call: Call, playing: Playing, sent: Sent | None) -> s
     else:
         lines = [f"No recording matches message {number} on {where} in {path}."]
         lines += [] if options else ["The recorded connection has no message at that point."]
+    if playing.place.link and not playing.turns and not options:
+        lines.append("If its earlier turns were in other tests, run and record those tests together.")
     recorded = [one.until(position + 1, position) for one, position in options]
     lines += _differences(host, playing.matcher.keyed([sent.entry] if sent else []), recorded)
     # A model does not give its earlier answers twice, and `missing` would need it to.
-    has_answered = playing.place.link or any(turn.use.call.text for turn in playing.turns if turn.is_whole)
+    has_answered = playing.place.link or any(map(playing.has_answered, playing.turns))
     return _told(host, lines, "all" if has_answered else "missing")
 
 

@@ -116,10 +116,12 @@ class Playing:
             return True
         if turn.is_taken and other in self._host.taken:
             return False
-        given = turn.stored.recording.response
-        if turn.served <= delivery.answer_start(self._handshake.endpoint.api, given, turn.count):
-            return True
-        return other.recording.response.chunks[: turn.served] == given.chunks[: turn.served]
+        given, others = (one.recording.response.chunks[: turn.served] for one in (turn.stored, other))
+        return given == others or not self.has_answered(turn)
+
+    def has_answered(self, turn: Played) -> bool:
+        api, response = self._handshake.endpoint.api, turn.stored.recording.response
+        return turn.served > delivery.answer_start(api, response, turn.count)
 
     def options(self) -> Iterator[Option]:
         host, turn = self._host, self.turns[-1] if self.turns else None
@@ -149,7 +151,7 @@ class Playing:
         turn.rivals = rivals
         turn.entries.append(sent.entry)
         self.place.count += 1
-        self.place.model = socket_messages.model_in(sent.value) or self.place.model
+        self.place.settings = self.place.settings | socket_messages.settings_in(sent.value)
         self._settle()
         return True
 
@@ -192,7 +194,7 @@ class Playing:
 
     def _refresh(self, turn: Played) -> None:
         call, after = turn.use.call, turn.stored.after
-        call.request = turn_request(self._handshake.request, self.place.model, after, turn.entries)
+        call.request = turn_request(self._handshake.request, self.place.settings, after, turn.entries)
         if turn.version != self.matcher.version:
             turn.version = self.matcher.version
             call.response = self.matcher.answer(turn.stored) or turn.stored.recording.response

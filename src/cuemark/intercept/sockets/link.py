@@ -15,6 +15,7 @@ from typing import Any
 from cuemark.engine.decisions import Caller, Decider
 from cuemark.errors import CassetteMiss
 from cuemark.intercept import http_client, ownership
+from cuemark.providers import socket_messages
 from cuemark.wire import websocket
 from cuemark.wire.conversation import Batch, Conversation, Place, Reply
 from cuemark.wire.messages import Request, Response, fold_headers
@@ -221,6 +222,8 @@ class Link(ABC):
         decider = opening.current()
         if decider is opening.decider and not (reply := opening.conversation.send(message)).has_moved:
             return self._apply(reply)
+        if socket_messages.read(message) is None:  # a keep-alive may come between two cassettes
+            return self._write_server(websocket.from_client(*message)) if self._is_live else None
         place, opening.decider = self._leave(), decider
         if decider and (conversation := decider.socket(opening.request, opening.caller, place)):
             opening.conversation = conversation
@@ -242,7 +245,7 @@ class Link(ABC):
         if self._is_live and message.opcode != PONG:
             self._write_server(websocket.from_client(*message))
         if message.opcode == CLOSE and (self._has_ended or not self._is_live):
-            self._end(None if self._has_ended else Close.parse(message.data))
+            self._end(Close.parse(message.data))
 
     def message_from_app(self, message: Message) -> None:
         """Raises the miss, if there is one."""

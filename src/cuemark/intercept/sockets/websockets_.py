@@ -1,6 +1,6 @@
 """The three clients of `websockets`. SDKs bind or subclass `connect`, so its methods are patched.
 
-No public hook gives a client another connection. Tested with websockets 13 to 17. A connection that
+No public hook gives a client another connection. Tested with websockets 15 and 17. A connection that
 comes about in some other way is stopped when it sends: see `strays.py`.
 """
 
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from cuemark.intercept import ownership
 from cuemark.patching import Patches
-from cuemark.wire.websocket import Message
+from cuemark.wire.websocket import BINARY, TEXT, Message
 
 if TYPE_CHECKING:
     from cuemark.intercept.sockets.link import Opening
@@ -78,7 +78,7 @@ async def _connect_async(original: Any, connector: Any, args: Any, kwargs: Any) 
 
 def _skip_framing(connection: Any, link: LoopLink) -> None:
     """Building, masking and parsing frames would take longer than all the rest of a replay."""
-    from websockets.frames import BINARY, TEXT, Frame
+    from websockets.frames import Frame, Opcode
 
     protocol = connection.protocol
     limits = [getattr(protocol, name, None) for name in ("max_message_size", "max_fragment_size")]
@@ -89,7 +89,7 @@ def _skip_framing(connection: Any, link: LoopLink) -> None:
     def hand_over(batch: Batch) -> bool:
         if protocol.close_rcvd or protocol.parser_exc or 0 < limit < max(map(len, batch.messages), default=0):
             return False
-        opcode, take = TEXT if batch.opcode == TEXT else BINARY, connection.process_event
+        opcode, take = Opcode(batch.opcode), connection.process_event
         for data in batch.messages:
             take(Frame(opcode, data))
         return True
@@ -99,8 +99,8 @@ def _skip_framing(connection: Any, link: LoopLink) -> None:
         link.message_from_app(Message(opcode, bytes(data))) if fin else in_frames(data, fin)
 
     link.hand_over = hand_over
-    protocol.send_text = partial(send, TEXT.value, protocol.send_text)
-    protocol.send_binary = partial(send, BINARY.value, protocol.send_binary)
+    protocol.send_text = partial(send, TEXT, protocol.send_text)
+    protocol.send_binary = partial(send, BINARY, protocol.send_binary)
 
 
 class _Creating(partial[Any]):

@@ -66,7 +66,7 @@ class Turn:
     @property
     def is_open(self) -> bool:
         """Whether the conversation still waits to be continued from here."""
-        was_retried = self.has_child and self.call.status != 200
+        was_retried = self.has_child and not self.call.response.is_ok
         return not was_retried and not self.has_sequel
 
     @property
@@ -178,7 +178,7 @@ class Conversations:
             turn.parent = self._held.get(str(prompt.follows or prompt.thread))
             if turn.parent:
                 turn.prompt = prompt.after(turn.parent.prompt.history)
-            if prompt.thread and (call.response is PENDING or call.status == 200):
+            if prompt.thread and (call.response is PENDING or call.response.is_ok):
                 self._held[str(prompt.thread)] = turn
         else:
             turn.parent = self._find_parent(turn)
@@ -260,9 +260,11 @@ class Conversations:
         unread, self._unread = self._unread, []
         for turn in unread:
             call = turn.call
-            if call.response is PENDING:
+            if call.response is PENDING or (call.response.turn and not call.response.turn.link):
                 self._unread.append(turn)
                 continue
+            if call.response.turn:
+                self._held[call.response.turn.link] = turn
             if response_id := call.endpoint.api.response_id(call.events):
                 self._held[str(response_id)] = turn
             turn.answer = {tool.id for tool in call.tool_calls if isinstance(tool.id, str) and tool.id}

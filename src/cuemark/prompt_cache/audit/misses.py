@@ -29,7 +29,7 @@ def simulate(steps: Sequence[Step]) -> list[Usage]:
     for step in steps:
         call = step.turn.call
         now_s = _sent_s(call) or now_s
-        answered = call.status == 200
+        answered = call.response.is_ok
         predicted.append(
             caches[scope(call)].send(step.turn.prompt, step.estimate, now_s) if answered else Usage()
         )
