@@ -20,9 +20,8 @@ def _node_and_a_local_provider(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "local")
 
 
-def test_node_app(cassette_server, cassette):
-    answer = subprocess.check_output(
-        ["node", APP, "What is the capital of France?"], env=cassette_server.env, text=True
-    )
+@pytest.mark.cassette
+def test_node_app(cassette):
+    answer = subprocess.check_output(["node", APP, "What is the capital of France?"], text=True)
     assert "Paris" in answer
     assert cassette.calls[0].usage.output_tokens < 30
