@@ -19,6 +19,8 @@ pytest_plugins = ["store_fixtures"]
 
 ROOT = Path(__file__).parent
 SHARED = ROOT.parent / "shared"  # not in the repository: the corpus, and what starts the LLM server
+# The guard cannot see native code, so `test_without_a_network.py` runs these where there is only loopback.
+collect_ignore = [path.relative_to(ROOT).as_posix() for path in needs.ONLY_LOOPBACK]
 GUARD = ROOT / "tests" / "loopback_only"
 
 runpy.run_path(str(GUARD / "sitecustomize.py"))

@@ -3,35 +3,32 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from cuemark import hooks
 from cuemark.children.link import Parent
 from cuemark.children.tickets import Ticket
 from cuemark.engine.decisions import Caller
 from cuemark.intercept import ownership
-from cuemark.proxy.network import Network
-
-_GRPC = "grpc_proxy"
+from cuemark.native import variables
 
 
 def join(ticket: Ticket) -> None:
     """From here on, the parent decides on each call that no cassette of this process is open for."""
     parent = next((one for one in ownership.outside if isinstance(one, Parent)), None)
-    if parent and parent.ticket.address == ticket.address:
+    if parent and parent.ticket.port == ticket.port:
         parent.ticket = ticket
     else:
         hooks.install()
+        variables.hold()
         ownership.outside[:] = [Parent(ticket)]
     ownership.become(ownership.Work(None, Caller()))
 
 
-def start(ticket: Sequence[str], before: Mapping[str, str | None]) -> None:
-    """Python's clients get the user's own proxy back. Native ones read the C environment, and keep ours."""
+def start(ticket: tuple[int, str, str], before: Mapping[str, str | None]) -> None:
+    """This process's clients get the user's own proxy back, since the hooks catch their calls first."""
     for name, value in before.items():
-        ours = os.environ.pop(name, None)
+        os.environ.pop(name, None)
         if value is not None:
             os.environ[name] = value
-        os.putenv(name, ours or "")
-    os.putenv(_GRPC, os.getenv(_GRPC) or Network.of(os.environ).https_proxy)
     join(Ticket(*ticket))

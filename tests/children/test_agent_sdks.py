@@ -19,18 +19,7 @@ OTHER_KERNEL = ("setarch", "--uname-2.6")
 
 @pytest.fixture(scope="module")
 def offline():
-    """Starts a command line. Loopback is the only network that the command has."""
-    start = [
-        needs.program("unshare"),
-        "-rn",
-        "sh",
-        "-c",
-        f'{needs.program("ip")} link set lo up && "$@"',
-        "-",
-    ]
-    if subprocess.run([*start, "true"], capture_output=True).returncode:
-        needs.missing("the right to make a network namespace")
-    return start
+    return needs.without_a_network()
 
 
 def run(start, machine, agent, *flags, **variables):

@@ -8,6 +8,7 @@ import os
 import selectors
 import socket
 import ssl
+import subprocess
 import sys
 from asyncio import proactor_events
 from contextlib import closing
@@ -477,3 +478,29 @@ def test_dspy_is_recorded_whatever_its_cache_holds(how, secure, roots, record, r
             assert run(url) == run(url) == "Yes"
         assert len(used.calls) == 1
     assert [bool(one.json.get("stream")) for one in secure.requests] == [how == "streamed"] * 2
+
+
+def test_a_client_that_calls_itself_a_browser_is_recorded(secure, roots, record, replay):
+    def post():
+        client = importorskip("primp").Client(
+            ca_cert_file=roots, impersonate="chrome", impersonate_os="linux"
+        )
+        return client.post(secure.chat_url, json=chat()).json()
+
+    with record():
+        recorded = post()
+    secure.stop()
+    with replay():
+        assert post() == recorded
+
+
+def test_a_native_client_in_a_python_child(secure, roots, record, replay):
+    code = (
+        f"import curl_cffi; print(curl_cffi.post({secure.chat_url!r}, json={chat()}, verify={roots!r}).text)"
+    )
+    with record():
+        recorded = subprocess.check_output([sys.executable, "-c", code])
+    secure.stop()
+    with replay() as cassette:
+        assert subprocess.check_output([sys.executable, "-c", code]) == recorded
+    assert len(cassette.calls) == 1

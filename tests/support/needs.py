@@ -2,10 +2,15 @@
 
 import os
 import shutil
+import subprocess
 import sys
 from importlib import import_module
+from pathlib import Path
 
 import pytest
+
+_NATIVE = ("children/test_*.py", "native/test_*.py", "intercept/test_grpc.py", "intercept/test_xai.py")
+ONLY_LOOPBACK = sorted(path for pattern in _NATIVE for path in Path(__file__).parents[1].glob(pattern))
 
 
 def missing(what):
@@ -24,3 +29,11 @@ def embedding_model(error):
 
 def program(name):
     return shutil.which(name) or missing(f"{name} on PATH")
+
+
+def without_a_network():
+    """The start of a command line. Loopback is the only network that the command has."""
+    start = [program("unshare"), "-rn", "sh", "-c", f'{program("ip")} link set lo up && "$@"', "-"]
+    if subprocess.run([*start, "true"], capture_output=True).returncode:
+        missing("the right to make a network namespace")
+    return start

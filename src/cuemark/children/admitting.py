@@ -25,7 +25,7 @@ def _admit(guest: guests.Guest, function: object, is_worker: bool) -> Ticket:
     work, owner = ownership.child(function), ownership.innermost()[-1]
     owner.has_workers = True
     sender = work.caller.sender if work else "child"
-    return desk.ticket_for(replace(guest, owner=owner, is_worker=is_worker, sender=sender))
+    return desk.ticket_for(replace(guest, owner=owner, is_worker=is_worker, sender=sender, is_child=True))
 
 
 def ticket(function: object, *, is_worker: bool = False) -> Ticket:

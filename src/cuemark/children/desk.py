@@ -14,9 +14,10 @@ import secrets
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from multiprocessing import AuthenticationError
-from multiprocessing.connection import Listener, answer_challenge, deliver_challenge
+from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
 from types import FunctionType, MethodType
 from typing import Any, get_args
 
@@ -28,7 +29,7 @@ from cuemark.engine.recorder import Recorder
 from cuemark.engine.session import Session
 from cuemark.errors import CassetteMiss
 from cuemark.intercept import ownership
-from cuemark.proxy import guests
+from cuemark.proxy import forward, guests
 from cuemark.wire.messages import Request
 
 _VALUES = (*get_args(Decision), Player, Caller)
@@ -72,7 +73,7 @@ class _Front:
 def _as_sibling(token: str, guest: guests.Guest) -> Ticket:
     """A child's own children belong where it does."""
     elder = guests.named(token) or guest
-    return ticket_for(guests.Guest(elder.owner, guest.network, elder.is_worker, elder.sender))
+    return ticket_for(replace(elder, network=guest.network))
 
 
 class _Child:
@@ -116,14 +117,14 @@ class _Child:
 
 class _Desk:
     def __init__(self) -> None:
-        self.password, self._listener = secrets.token_hex(16), Listener(backlog=128)
-        self.address = str(self._listener.address)
+        self.password, self._listener = secrets.token_hex(16), forward.listen()
+        self.port: int = self._listener.getsockname()[1]
         self._children: dict[bytes, _Child] = {}
         threading.Thread(target=self._accept, name="cuemark-link", daemon=True).start()
 
     def _accept(self) -> None:
         with suppress(OSError):  # the interpreter is ending
-            while connection := self._listener.accept():
+            while connection := Connection(self._listener._accept()[0]):  # type: ignore[attr-defined]
                 threading.Thread(
                     target=self._serve, args=[connection], name="cuemark-link", daemon=True
                 ).start()
@@ -157,4 +158,4 @@ def _desk(process: int) -> _Desk:
 def ticket_for(guest: guests.Guest) -> Ticket:
     with _lock:
         desk = _desk(os.getpid())
-    return Ticket(desk.address, desk.password, guests.admit(guest))
+    return Ticket(desk.port, desk.password, guests.admit(guest))

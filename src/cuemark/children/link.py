@@ -14,6 +14,7 @@ from cuemark.children.tickets import Ticket
 from cuemark.clock import real, realtime
 from cuemark.engine.order import Turn
 from cuemark.errors import CassetteMiss
+from cuemark.proxy import forward
 from cuemark.wire.messages import Request
 
 _POLL_S = 0.002
@@ -31,9 +32,11 @@ class _Link:
         try:
             return self._idle.pop()
         except IndexError:
-            from multiprocessing.connection import Client
+            from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
 
-            connection = Client(self._ticket.address, authkey=self._ticket.password.encode())
+            connection = Connection(forward.connect(self._ticket.port).detach())
+            answer_challenge(connection, self._ticket.password.encode())
+            deliver_challenge(connection, self._ticket.password.encode())
             connection.send_bytes(self._name)
             return connection
 

@@ -12,7 +12,7 @@ from cuemark.errors import CassetteError, CassetteMiss
 
 @dataclass(frozen=True, repr=False)
 class Ticket:
-    address: str  # of the parent's link
+    port: int  # of the parent's link
     password: str
     token: str
 

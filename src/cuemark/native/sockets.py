@@ -14,10 +14,11 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from cuemark.engine import routing
 from cuemark.intercept import ownership
-from cuemark.native import connections, listener
+from cuemark.native import connections
 from cuemark.native.connections import HEAD, Destination
 from cuemark.patching import Patches
 from cuemark.providers.endpoints import is_loopback
+from cuemark.proxy import forward
 
 _WEB_PORTS = {"80": 80, "443": 443, "http": 80, "https": 443}
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
@@ -34,7 +35,7 @@ def _take(connection: Any, destination: Destination) -> None:
     if _OBSTACLE:
         raise connections.refusal(destination.host, destination.port, _OBSTACLE)
     number = connection.fileno()
-    with closing(listener.connect()) as ours:
+    with closing(forward.connect()) as ours:
         os.set_blocking(ours.fileno(), os.get_blocking(number))
         os.dup2(ours.fileno(), number, inheritable=False)
     for selector in list(_selectors):  # epoll and kqueue watch the connection, not its number

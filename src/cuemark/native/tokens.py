@@ -10,8 +10,7 @@ from functools import cache
 from cuemark.engine.session import Session
 from cuemark.intercept import ownership
 from cuemark.intercept.outside import Outside
-from cuemark.native import listener
-from cuemark.proxy import guests
+from cuemark.proxy import forward, guests
 from cuemark.proxy.network import Network
 from cuemark.wire.messages import Request
 
@@ -58,4 +57,4 @@ def proxy_url(way: Network, url: str = "") -> str | None:
         return None
     if url and not decider.needs_body(Request("POST", url, {"content-type": "application/json"})):
         return None
-    return f"http://{token(way)}:x@127.0.0.1:{listener.port()}"
+    return f"http://{token(way)}:x@127.0.0.1:{forward.port()}"

@@ -16,15 +16,16 @@ from typing import Any
 from wrapt import ObjectProxy
 
 from cuemark.intercept import ownership
-from cuemark.native import connections, listener, sockets
+from cuemark.native import connections, sockets
 from cuemark.native.connections import HEAD, Destination
 from cuemark.patching import Patches
+from cuemark.proxy import forward
 
 _TAKEN = "_self_cuemark"  # wrapt keeps a name with this prefix on the proxy
 
 
 def _to_proxy() -> socket.socket:
-    return socket.socket(fileno=listener.connect().detach())
+    return socket.socket(fileno=forward.connect().detach())
 
 
 class _Silenced(asyncio.Protocol):

@@ -13,8 +13,8 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from cuemark.native import listener
 from cuemark.patching import Patches
+from cuemark.proxy import forward
 
 _ROOTS = ("SSL_CERT_FILE", "CURL_CA_BUNDLE")
 _lock = threading.RLock()
@@ -36,7 +36,7 @@ def _bundle(own: str) -> str:
 
 
 def _apply() -> None:
-    url = f"http://127.0.0.1:{listener.port()}"
+    url = f"http://127.0.0.1:{forward.port()}"
     _ours.update(http_proxy=url, https_proxy=url, HTTP_PROXY=url, HTTPS_PROXY=url, no_proxy="", NO_PROXY="")
     # gRPC reads these first, and takes an empty one for no proxy.
     _ours["grpc_proxy"] = _users("grpc_proxy", "https_proxy", "http_proxy")
@@ -100,7 +100,7 @@ def add_trust() -> None:
             _apply()
 
 
-listener.on_first_client.append(add_trust)
+forward.on_first_client.append(add_trust)
 
 
 def _spawn(spawn: Any, module: None, args: Any, kwargs: Any) -> Any:

@@ -31,6 +31,7 @@ from cuemark.wire.text import one_line
 _TLS, _HTTP_2 = b"\x16", b"PRI * HTTP/2"
 _HTTP = re.compile(rb"(GET|POST|PUT|PATCH|DELETE|HEAD|OPTIONS) [/*h]")
 _CONNECT = re.compile(rb"CONNECT (\[[\da-fA-F:.]+\]|[\w.-]+):(\d{1,5}) HTTP/1\.[01]\r\n")
+_JSON = {"content-type": "application/json"}
 _MAX_HEAD_BYTES = 65536
 _SILENCE_S = 2  # after which a client is taken to wait for its server to speak first
 
@@ -56,7 +57,9 @@ class _Visit:
 
     def is_let_through(self) -> bool:
         if not (session := self.session()):
-            return not self.guest.sender  # a child may still be using this tunnel in the next test
+            decider = self.guest.decider()  # in a child, its parent
+            is_wanted = decider and decider.needs_body(Request("POST", f"https://{self.place}/", _JSON))
+            return not is_wanted and not self.guest.is_child  # which may use this tunnel in the next test
         endpoint, port = self.endpoint(), urlsplit(f"//{self.place}").port
         if choice := routing.chosen(endpoint.host, port, session.options):
             return choice == "pass"
@@ -88,7 +91,9 @@ class _Visit:
             return child.error(400, "miss", f"CassetteMiss: {miss}")
         relay = Relay(child, decider, guest.network, self.clients)
         relay.current = guest.decider
-        await relay.answer(replace(incoming, url=url), Caller(guest.sender, ANY_PORT))
+        await relay.answer(
+            replace(incoming, url=url), Caller(guest.sender, ANY_PORT if guest.is_child else None)
+        )
 
     async def read_connect(self) -> bool:
         head = b""
@@ -102,7 +107,8 @@ class _Visit:
         fields = (field.partition(b":") for field in head[line.end() :].splitlines())
         request = Request("CONNECT", "", fold_headers((name, value.strip()) for name, _, value in fields))
         self.place, self.guest = f"{line[1].decode()}:{int(line[2])}", _guest_in(request) or self.guest
-        self.is_browser = request.headers.get("user-agent", "").startswith("Mozilla/")
+        # A browser sends no token. A client that only calls itself one does.
+        self.is_browser = not _guest_in(request) and request.headers.get("user-agent", "")[:8] == "Mozilla/"
         return True
 
     async def first_bytes(self) -> bytes:

@@ -1,54 +1,128 @@
-"""The forward proxy's socket. One serves the whole process, and loads the rest for its first client."""
+"""The forward proxy's port. One serves the whole process, and loads the rest for its first client.
+
+Every cassette names it, and few are ever called on it. So until the first client comes, it is watched by
+a thread that `threading` does not list and that is gone during a fork, through sockets that pytest-socket
+does not block.
+"""
 
 from __future__ import annotations
 
+import _socket
+import _thread
+import atexit
 import os
 import selectors
 import socket
 import threading
-from functools import cache
+from collections.abc import Callable
+from contextlib import suppress
+from types import ModuleType
+from typing import Any
 
+from cuemark.clock import real
 from cuemark.engine import own_servers
-from cuemark.errors import OptionError
 from cuemark.intercept import ownership
+from cuemark.patching import Patches
 
-_lock = threading.Lock()
+_EXIT_S = 0.002  # a thread still counts for a moment after its last line
+on_first_client: list[Callable[[], None]] = []
 
 
-def listen(port: int = 0) -> socket.socket:
-    """A socket on loopback, calls to which are never recorded."""
-    if not 0 <= port <= 65535:
-        raise OptionError(f"Cannot listen on port {port}: a port is from 0 to 65535.")
-    try:
-        listener = socket.create_server(("127.0.0.1", port), backlog=1024)
-    except OSError as error:
-        raise OptionError(f"Cannot listen on port {port}: {error}") from None
-    # asyncio turns off Nagle's algorithm, which would hold frames back, only where the protocol is named.
-    listener = socket.socket(proto=socket.IPPROTO_TCP, fileno=listener.detach())
-    own_servers.proxies[listener.getsockname()[1]] = listener
+def listen() -> _socket.socket:
+    listener = _socket.socket()
+    atexit.register(listener.close)
+    listener.settimeout(None)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    listener.bind(("127.0.0.1", 0))
+    listener.listen(1024)
     return listener
 
 
-def _run(listener: socket.socket) -> None:
-    ownership.sending.set(True)  # all that this thread sends has been decided on
-    with selectors.DefaultSelector() as selector:
-        selector.register(listener, selectors.EVENT_READ)
-        selector.select()
-    from cuemark.proxy.entrance import serve_forever
+class _Listener:
+    def __init__(self) -> None:
+        self._socket = listen()
+        self.port: int = self._socket.getsockname()[1]
+        self._bell = _socket.socket(type=socket.SOCK_DGRAM)  # tells the thread to leave
+        atexit.register(self._bell.close)
+        self._bell.bind(("127.0.0.1", 0))
+        self._watching = threading.Lock()
+        self._is_serving = False
+        self.watch()
 
-    serve_forever(listener)
+    def watch(self) -> None:
+        if not self._is_serving and self._watching.acquire(blocking=False):
+            _thread.start_new_thread(self._wait, ())
+
+    def _wait(self) -> None:
+        try:
+            with suppress(OSError, ValueError), selectors.DefaultSelector() as selector:  # closed at exit
+                selector.register(self._socket, selectors.EVENT_READ)
+                selector.register(self._bell, selectors.EVENT_READ)
+                if any(key.fileobj is self._bell for key, _ in selector.select()):
+                    self._bell.recv(1)
+                else:
+                    self._is_serving = True
+                    threading.Thread(target=self._serve, name="cuemark-proxy", daemon=True).start()
+        finally:
+            self._watching.release()
+
+    def look_away(self) -> None:
+        if self._watching.locked():
+            with suppress(OSError):
+                self._bell.sendto(b".", self._bell.getsockname())
+                if self._watching.acquire(timeout=1):
+                    self._watching.release()
+                    real.pause(_EXIT_S)
+
+    def _serve(self) -> None:
+        ownership.sending.set(True)  # all that this thread sends has been decided on
+        try:
+            from cuemark.proxy.entrance import serve_forever
+
+            for callback in on_first_client:
+                callback()
+            # asyncio turns off Nagle's algorithm only where the protocol is named.
+            with socket.socket(proto=socket.IPPROTO_TCP, fileno=_socket.dup(self._socket.fileno())) as ours:
+                own_servers.proxies[self.port] = ours
+                serve_forever(ours)
+        finally:
+            self._socket.close()  # or the client would wait for ever
 
 
-@cache
-def _started(process: int) -> int:
-    with ownership.being(None):
-        listener = listen()
-        threading.Thread(target=_run, args=[listener], name="cuemark-proxy", daemon=True).start()
-    number: int = listener.getsockname()[1]
-    return number
+_lock = threading.Lock()
+_by_process: dict[int, _Listener] = {}
 
 
 def port() -> int:
-    """Where the proxy listens, on 127.0.0.1."""
-    with _lock:
-        return _started(os.getpid())
+    """Raises `OSError` where nothing may listen."""
+    if (process := os.getpid()) not in _by_process:
+        with _lock:
+            if process not in _by_process:
+                _by_process[process] = _Listener()
+    return _by_process[process].port
+
+
+def connect(to: int = 0) -> _socket.socket:
+    """To the proxy, or to another port of ours."""
+    connection = _socket.socket()
+    connection.settimeout(None)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.connect(("127.0.0.1", to or port()))
+    return connection
+
+
+def _fork(fork: Any, module: None, args: Any, kwargs: Any) -> Any:
+    """From 3.12 on, Python warns of a fork in a process that has threads."""
+    if not (listener := _by_process.get(process := os.getpid())):
+        return fork(*args, **kwargs)
+    listener.look_away()
+    try:
+        return fork(*args, **kwargs)
+    finally:
+        if os.getpid() == process:
+            listener.watch()
+
+
+def install(module: ModuleType, patches: Patches) -> None:
+    for name in {"fork", "forkpty"} & vars(module).keys():
+        patches.wrap(module, name, _fork)

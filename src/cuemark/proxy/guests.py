@@ -23,6 +23,7 @@ class Guest:
     network: Network
     is_worker: bool = False  # its starter can go on giving it jobs
     sender: str = ""
+    is_child: bool = False  # and not a client in this process
 
     def decider(self, *, is_serving: bool = False) -> Decider | None:
         owner = self.owner

@@ -4,22 +4,37 @@ from __future__ import annotations
 
 import asyncio
 import os
+import socket
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
+from cuemark.engine import own_servers
 from cuemark.engine.cassette import Cassette, log_of
 from cuemark.engine.session import Session
 from cuemark.errors import CassetteError, OptionError
 from cuemark.intercept import credentials, ownership
 from cuemark.proxy.access import Access
 from cuemark.proxy.connection import Connection
-from cuemark.proxy.forward import listen
 from cuemark.proxy.relay import Clients
 from cuemark.proxy.site import Site
 from cuemark.proxy.upstreams import Upstreams
 from cuemark.wire.messages import Request
+
+
+def _listener(port: int = 0) -> socket.socket:
+    """A socket on loopback, calls to which are never recorded."""
+    if not 0 <= port <= 65535:
+        raise OptionError(f"Cannot listen on port {port}: a port is from 0 to 65535.")
+    try:
+        listener = socket.create_server(("127.0.0.1", port), backlog=1024)
+    except OSError as error:
+        raise OptionError(f"Cannot listen on port {port}: {error}") from None
+    # asyncio turns off Nagle's algorithm, which would hold frames back, only where the protocol is named.
+    listener = socket.socket(proto=socket.IPPROTO_TCP, fileno=listener.detach())
+    own_servers.proxies[listener.getsockname()[1]] = listener
+    return listener
 
 
 class CassetteServer:
@@ -38,7 +53,7 @@ class CassetteServer:
             raise
 
     def _listen(self, port: int) -> None:
-        self._socket = listen(port)
+        self._socket = _listener(port)
         self.port: int = self._socket.getsockname()[1]
 
     def _new_site(self, session: Session, log: Callable[[str, str], None]) -> Site:
