@@ -217,6 +217,47 @@ def test_missing_does_not_continue_a_conversation_that_the_app_has_not_had(recor
     assert [call.text for call in cuemark.load(path).calls] == ["a3 ", "c4 "]
 
 
+def test_missing_gives_the_new_connection_its_own_ids(record, replay):
+    def responses(ws, served):
+        last = None
+        for event in events(ws, served):
+            text = event["input"] if event["previous_response_id"] == last else "unknown"
+            for one in answer(text, "completed"):
+                ws.send(json.dumps(one))
+            last = one["response"]["id"]
+
+    async def main(*texts):
+        async with Client("asyncio", server.url("/v1/responses")) as client:
+            last = None
+            for text in texts:
+                event = {"type": "response.create", "input": text, "previous_response_id": last}
+                await client.send(json.dumps(event))
+                _, delta, end = [json.loads(await client.recv()) for _ in range(3)]
+                last = end["response"]["id"]
+            return delta["delta"]
+
+    with serving(responses) as server:
+        for texts in ("ab", "acd"):
+            with record():
+                assert asyncio.run(main(*texts)) == f"{texts[-1]} "
+    with replay():
+        assert asyncio.run(main(*"acd")) == "d "
+
+
+def test_an_answer_that_the_server_begins_by_itself_is_a_turn(record, replay):
+    def twice(ws, served):
+        ws.recv()
+        for one in (*answer("one"), *answer("two")):
+            ws.send(json.dumps(one))
+        ws.recv()
+
+    with serving(twice) as server, record():
+        live = speak(server.url(), AUDIO, len(AUDIO))
+    with replay() as cassette:
+        assert speak(server.url(), AUDIO, 999) == live
+    assert [call.text for call in cassette.calls] == ["one ", "two "]
+
+
 def test_the_journal_keeps_the_turns_of_a_failed_run(record, replay):
     with serving(realtime) as server:
         with pytest.raises(ZeroDivisionError), record():
