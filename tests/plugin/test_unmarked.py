@@ -96,7 +96,7 @@ def test_it(): [pool.submit(job) for _ in range(100)][0].result()
 def test_later(): time.sleep(0.2)
 """)
     result.assert_outcomes(failed=1, passed=1)
-    result.stdout.fnmatch_lines(["A thread or task that was started in *test_it.json called*"])
+    result.stdout.fnmatch_lines(["A thread, task or child that was started in *test_it.json called*"])
     assert server.requests == []
 
 

@@ -23,7 +23,7 @@ def _parent() -> Parent | None:
 
 def _admit(guest: guests.Guest, function: object, is_worker: bool) -> Ticket:
     work, owner = ownership.child(function), ownership.innermost()[-1]
-    owner.has_workers = True
+    owner.senders.are_several = True
     sender = work.caller.sender if work else "child"
     return desk.ticket_for(replace(guest, owner=owner, is_worker=is_worker, sender=sender, is_child=True))
 

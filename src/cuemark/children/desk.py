@@ -51,7 +51,7 @@ class _Front:
         guest = guests.named(token) or guests.anyone()
         decider = guest.decider(is_serving=bool(caller and caller.serves is not None))
         if isinstance(decider, Session):
-            decider.has_workers = True
+            decider.senders.are_several = True
         if not caller:
             return bool(decider) and getattr(decider, method)(request)
         try:

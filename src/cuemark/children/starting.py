@@ -61,7 +61,7 @@ def _popen(init: Any, process: Any, args: Any, kwargs: Any) -> None:
     finally:
         ownership.sending.reset(token)
     for session in sessions:
-        session.children.append(process)
+        session.senders.children.append(process)
 
 
 def _uvloop_process(start: Any, loop: object, args: Any, kwargs: Any) -> Any:

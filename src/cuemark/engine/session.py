@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Literal, NoReturn
 
 from cuemark.clock import real, realtime
 from cuemark.config.options import Options
@@ -28,6 +27,7 @@ from cuemark.engine.decisions import (
 from cuemark.engine.own_servers import OwnServers
 from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
+from cuemark.engine.senders import Senders
 from cuemark.engine.uses import Outcome, Use, Verdict, is_transient, says_retry
 from cuemark.errors import CassetteError, CassetteMiss
 from cuemark.matching.lookup import Lookup
@@ -38,14 +38,12 @@ from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import resolve
 from cuemark.store.base import Stats, stats_of
 from cuemark.store.file import CassetteFile
-from cuemark.wire import jsonio, text, uploads
+from cuemark.wire import jsonio, uploads
 from cuemark.wire.messages import Context, Request
 
 if TYPE_CHECKING:
-    from subprocess import Popen
-
     from cuemark.engine.faults import Fault
-    from cuemark.engine.order import Order
+    from cuemark.engine.misses import Misses
     from cuemark.engine.saving import Save, Saver
     from cuemark.engine.sockets.host import Host
     from cuemark.engine.time_and_faults import TimeAndFaults
@@ -55,7 +53,6 @@ if TYPE_CHECKING:
 Kind = Literal["block", "test", "fixture"]
 
 _SCALES = {"burst": 0, "paced": 1, "virtual": 1}  # real seconds for each recorded second
-_ABANDONED_S = 1
 
 
 def _only_watching(options: Options) -> Options:
@@ -107,14 +104,10 @@ class Session(CallLog):
         super().__init__(path, options := _only_watching(options) if live else options)
         self.kind = kind
         self.is_open = False
-        self.has_workers = False  # threads, jobs or tasks
-        self.handed_out_at = 0.0  # when the last thread or job was started
-        self.children: list[Popen[Any]] = []
         self.outcome = Outcome()
         self.on_miss: Callable[[], None] | None = None
         self._command, self._root, self._live = command, root, live
         self._uses: list[Use] = []
-        self._last_recorder: dict[str, Recorder] = {}  # by sender
         self._recordings = Recordings(path, test, options, self._keying, None if live else since)
         self._lookup = Lookup(self._recordings, self.outcome.notes)
         self.saver: Saver | None = None
@@ -122,7 +115,7 @@ class Session(CallLog):
             from cuemark.engine import saving
 
             self.saver = saving.Saver(self._lookup, self.outcome, self._lock, is_block=kind == "block")
-        self._order: Order | None = None
+        self.senders = Senders(self._recordings)
         self._sockets: Host | None = None
         self.own_servers = OwnServers(self._recordings)
         self._process = os.getpid()
@@ -148,8 +141,7 @@ class Session(CallLog):
     def close(self, *, failed: bool) -> None:
         """A fixture's session is opened again for its teardown."""
         self.is_open = False
-        if self._order:
-            self._order.end()
+        self.senders.stop_waiting()
         for reason in self._time_and_faults.close() if self._time_and_faults else ():
             if not failed:  # it would hide the error that caused it
                 self.miss(reason)
@@ -174,8 +166,7 @@ class Session(CallLog):
         miss = CassetteMiss(message, key=key, path=self.path)
         self.misses.append(miss)
         self.outcome.missed += 1
-        if self._order:
-            self._order.end()
+        self.senders.stop_waiting()
         if self.on_miss:
             self.on_miss()
         return miss
@@ -192,12 +183,6 @@ class Session(CallLog):
     def needs_body(self, request: Request) -> bool:
         is_own = self.own_servers.has(resolve(request.url, self.options.providers))
         return not is_own and not routing.passes_any_body(request, self.options)
-
-    def sender_done(self, sender: str) -> None:
-        if recorder := self._last_recorder.pop(sender, None):
-            recorder.sender_done()
-        if self._order:
-            self._order.settle(sender)
 
     def decide(self, request: Request, caller: Caller, *, is_retry: bool = False) -> Decision | Later:
         __tracebackhide__ = True
@@ -217,8 +202,7 @@ class Session(CallLog):
         query = Query(self._recordings, call := Call(None, endpoint, request), steady)
         if caller is not THE_TEST:
             call.context = Context(sender=caller.sender)
-            if self._order:
-                self._order.settle(caller.sender)
+            self.senders.moved_on(caller.sender)
         with _Deciding(self, query):
             call.tenant = options.tenant_of(request)
             if not isinstance(call.tenant, str):
@@ -280,7 +264,7 @@ class Session(CallLog):
                 return
             try:
                 if self.is_offline:
-                    raise self._explained(query)
+                    raise self._wording().unmatched(query)
                 if self.options.record == "all":  # before paying for an answer that could not be saved
                     self._recordings.store_for(query.keyed.key).ping()
             finally:
@@ -305,7 +289,10 @@ class Session(CallLog):
         return Play(Player(made_up.answer(role, request, endpoint), reason=reason))
 
     def _player(self, call: Call) -> Player:
-        overrun = partial(self._overrun, call)
+        def overrun() -> NoReturn:
+            __tracebackhide__ = True
+            self._wording().overrun(call)
+
         if self._time_and_faults:
             return self._time_and_faults.play(call, overrun)
         return Player(as_live.encoded(call.response), self._scale, overrun)
@@ -321,23 +308,14 @@ class Session(CallLog):
         if self.is_open and is_transient(call.response) and self._recordings.due(found.key):
             self._with_time_and_faults().expect_retry()
         player = self._player(call)
-        if self.has_workers and self.options.replay == "burst":
-            player.turns = self._ordered().turns(found.recording)
+        if self.senders.are_several and self.options.replay == "burst":
+            player.turns = self.senders.turns(found.recording)
         return Play(player)
-
-    def _ordered(self) -> Order:
-        if self._order is None:
-            from cuemark.engine.order import Order
-
-            file = self._recordings.file
-            is_concurrent = file and len({context.sender for context in file.contexts()}) > 1
-            self._order = Order(file.own() if file and is_concurrent else [], lambda: self.handed_out_at)
-        return self._order
 
     def _record(self, query: Query, is_retry: bool) -> Record | RecordThenPlay:
         call, keyed, timing = query.call, query.keyed, self._time_and_faults
         if self.is_offline:  # it closed during the search
-            raise self._explained(query)
+            raise self._wording().unmatched(query)
         if timing and (moment := real.moment(timing.moment)):
             call.context = replace(call.context, delay_ms=round((real.wall() - moment.timestamp()) * 1000, 1))
         call.key = keyed.key
@@ -353,7 +331,7 @@ class Session(CallLog):
         )
         use.recorder = recorder = Recorder(call, self.options, partial(self._arrived, use))
         self._uses.append(use)
-        self._last_recorder[call.context.sender] = recorder
+        self.senders.last_recorder[call.context.sender] = recorder
 
         def player() -> Player:
             use.call = copy(call)  # the true answer is the one that is saved
@@ -374,37 +352,10 @@ class Session(CallLog):
                     use = self._uses.pop(index)
                     return self.saver.forget(use) if self.saver else None
 
-    def _explained(self, query: Query) -> CassetteMiss:
-        from cuemark.matching.explain import explain, shown_path
+    def _wording(self) -> Misses:
+        from cuemark.engine.misses import Misses
 
-        if self.is_open:
-            message = explain(query, self._root or self.path.parent, self._command("missing"))
-        else:
-            message = (
-                f"A thread or task that was started in {shown_path(self.path)} called "
-                f"{text.one_line(query.keyed.endpoint.plain)} after that cassette had closed.\n"
-                "Wait for it in the test. If it serves several tests, start it in a fixture of wider scope."
-            )
-        return self.miss(message, query.keyed.key)
-
-    def _overrun(self, call: Call) -> NoReturn:
-        __tracebackhide__ = True
-        from cuemark.matching.explain import shown_path
-
-        if call.context.sender and threading.current_thread() is not threading.main_thread():
-            # The test may have ended without waiting for this thread, and may be about to do so again.
-            until = real.now() + _ABANDONED_S + (call.response.end_ms or 0) / 1000
-            while self.is_open and real.now() < until:
-                real.pause(0.005)
-            if not self.is_open:
-                raise CassetteMiss(f"{shown_path(self.path)} closed during this call.", path=self.path)
-        raise self.miss(
-            f"The app read further into {call.request.method} {text.one_line(call.endpoint.plain)} "
-            f"than it did when recording: {shown_path(self.path)} holds only the first "
-            f"{len(call.response.chunks)} frame(s).\n"
-            f"If that is intended: {self._command('all')}",
-            call.key,
-        )
+        return Misses(self, self._command, self._root or self.path.parent)
 
     @property
     def under_way(self) -> set[Recorder]:

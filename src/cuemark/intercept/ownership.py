@@ -36,12 +36,12 @@ class Work:
         self._started[name] = count = self._started.get(name, 0) + 1
         sender = zlib.crc32(f"{self.caller.sender} {name} {count}".encode(errors="replace"))
         if self.session:
-            self.session.has_workers = True
+            self.session.senders.are_several = True
         return Work(self.session, Caller(f"{sender:08x}", self.caller.serves), _work.get())
 
     def rest(self) -> None:
         if self.session:
-            self.session.sender_done(self.caller.sender)
+            self.session.senders.done(self.caller.sender)
 
 
 _work: ContextVar[Work | None] = ContextVar("cuemark.work", default=None)
@@ -124,7 +124,7 @@ def current() -> Decider | None:
 
 def work() -> Work | None:
     found = _work.get()
-    if found and found.session and not found.session.has_workers:
+    if found and found.session and not found.session.senders.are_several:
         return found
     task = None
     with suppress(KeyError, RuntimeError):
@@ -167,7 +167,7 @@ def owned(new: Work, function: Callable[..., Any]) -> Callable[..., Any]:
     if new.session:
         _unfinished.add(new)
         threads.handed_out(new)
-        new.session.handed_out_at = real.now()
+        new.session.senders.handed_out_at = real.now()
     return run
 
 

@@ -59,7 +59,7 @@ class Interruption:
 
     def _interrupt_for_child(self, session: Session) -> None:
         if self._interrupt(None):
-            for child in session.children:
+            for child in session.senders.children:
                 child.kill()
             if _WAKE and self._has_signal:
                 signal.pthread_kill(self._thread, _WAKE)

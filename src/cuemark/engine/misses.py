@@ -1,0 +1,63 @@
+"""What a session says when it has no answer. A plain replay does not load it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn, Protocol
+
+from cuemark.clock import real
+from cuemark.errors import CassetteMiss
+from cuemark.matching.explain import explain, shown_path
+from cuemark.matching.sources import Query
+from cuemark.providers.calls import Call
+from cuemark.wire import text
+
+_ABANDONED_S = 1
+
+
+class _Session(Protocol):
+    path: Path
+    is_open: bool
+
+    def miss(self, message: str, key: str | None = None) -> CassetteMiss: ...
+
+
+@dataclass(frozen=True)
+class Misses:
+    """`command` gives the way to record in a mode. `root` is where to look for a renamed test's cassette."""
+
+    session: _Session
+    command: Callable[[str], str]
+    root: Path
+
+    def unmatched(self, query: Query) -> CassetteMiss:
+        if self.session.is_open:
+            message = explain(query, self.root, self.command("missing"))
+        else:
+            message = (
+                f"A thread, task or child that was started in {shown_path(self.session.path)} called "
+                f"{text.one_line(query.keyed.endpoint.plain)} after that cassette had closed.\n"
+                "Wait for it in the test. If it serves several tests, start it in a fixture of wider scope."
+            )
+        return self.session.miss(message, query.keyed.key)
+
+    def overrun(self, call: Call) -> NoReturn:
+        __tracebackhide__ = True
+        session, where = self.session, shown_path(self.session.path)
+        if call.context.sender and threading.current_thread() is not threading.main_thread():
+            # The test may have ended without waiting for this thread, and may be about to do so again.
+            until = real.now() + _ABANDONED_S + (call.response.end_ms or 0) / 1000
+            while session.is_open and real.now() < until:
+                real.pause(0.005)
+            if not session.is_open:
+                raise CassetteMiss(f"{where} closed during this call.", path=session.path)
+        raise session.miss(
+            f"The app read further into {call.request.method} {text.one_line(call.endpoint.plain)} "
+            f"than it did when recording: {where} holds only the first "
+            f"{len(call.response.chunks)} frame(s).\n"
+            f"If that is intended: {self.command('all')}",
+            call.key,
+        )

@@ -1,0 +1,48 @@
+"""The threads, jobs, tasks and child processes that send a cassette's calls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from cuemark.engine.recorder import Recorder
+from cuemark.matching.recordings import Recordings
+from cuemark.wire.messages import Recording
+
+if TYPE_CHECKING:
+    from subprocess import Popen
+
+    from cuemark.engine.order import Order, Turn
+
+
+class Senders:
+    def __init__(self, recordings: Recordings) -> None:
+        self.are_several = False
+        self.handed_out_at = 0.0  # when the last thread or job was started
+        self.children: list[Popen[Any]] = []
+        self.last_recorder: dict[str, Recorder] = {}  # by sender
+        self._recordings = recordings
+        self._order: Order | None = None
+
+    def turns(self, recording: Recording) -> Sequence[Turn]:
+        """What a replay must wait for, so that calls end in their recorded order."""
+        if self._order is None:
+            from cuemark.engine.order import Order
+
+            file = self._recordings.file
+            is_concurrent = file and len({context.sender for context in file.contexts()}) > 1
+            self._order = Order(file.own() if file and is_concurrent else [], lambda: self.handed_out_at)
+        return self._order.turns(recording)
+
+    def moved_on(self, sender: str) -> None:
+        if self._order:
+            self._order.settle(sender)
+
+    def done(self, sender: str) -> None:
+        if recorder := self.last_recorder.pop(sender, None):
+            recorder.sender_done()
+        self.moved_on(sender)
+
+    def stop_waiting(self) -> None:
+        if self._order:
+            self._order.end()
