@@ -62,6 +62,6 @@ def test_cassette_server_in_a_wider_fixture(run, server, pytester):
 
 def test_a_test_that_waits_for_ever_on_a_child_that_missed_fails(run, server):
     result = run("waiting.py")
-    result.assert_outcomes(failed=4)
-    assert result.stdout.str().count("\nCassetteMiss: No recording matches") == 4
+    result.assert_outcomes(failed=5)
+    assert result.stdout.str().count("\nCassetteMiss: No recording matches") == 5
     assert server.requests == []

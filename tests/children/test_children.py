@@ -211,3 +211,34 @@ def test_outside_a_cassette_a_child_gets_nothing_of_ours(replay):
 def test_a_patched_function_can_still_be_a_pools_job(replay):
     with replay(), multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.map(os.system, ["exit 1"]) == [256]
+
+
+@pytest.mark.parametrize("how", ["given to Python", "given to curl", "loaded by the child"])
+def test_a_secret_that_only_the_child_holds_is_not_stored(how, server, record, path):
+    secret = "Zq81Kd93aB7cD9eF1gH3"
+    command, env = (curl if "curl" in how else python)(server.chat_url, f"it is {secret}"), dict(os.environ)
+    if "given" in how:
+        env["DB_PASSWORD"] = secret
+    else:
+        command[-1] = f"import os; os.environ['DB_PASSWORD'] = {secret!r}; {command[-1]}"
+    with record():
+        output(command, env=env)
+    assert "it is REDACTED" in path.read_text()
+
+
+def test_a_script_keeps_its_own_module_of_a_standard_name(replay, tmp_path):
+    (tmp_path / "email.py").write_text("MINE = 'mine'")
+    (tmp_path / "script.py").write_text("import email; print(email.MINE)")
+    with replay():
+        assert output([sys.executable, tmp_path / "script.py"]) == "mine"
+
+
+def test_a_python_child_joins_though_its_path_is_replaced(server, record, tmp_path):
+    host, body = server.url.removeprefix("http://"), '{"model": "m", "messages": []}'
+    code = (
+        f"import http.client as h; c = h.HTTPConnection({host!r});"
+        f"c.request('POST', '/v1/chat/completions', {body!r}); c.getresponse().read()"
+    )
+    with record() as cassette:
+        output(f"PYTHONPATH={tmp_path} {shlex.join([sys.executable, '-c', code])}", shell=True)
+    assert len(cassette.calls) == 1

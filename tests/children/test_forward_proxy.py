@@ -1,6 +1,7 @@
 """Children that are not Python, or that lack cuemark, go through the forward proxy."""
 
 import os
+import shutil
 import socket
 import ssl
 import subprocess
@@ -9,6 +10,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+import needs
 import pytest
 import trustme
 from asking import curl
@@ -70,15 +72,27 @@ def test_curl_over_tls(how, secure, record, replay):
 
 
 def test_an_upstream_that_the_child_would_not_trust_is_not_called(secure, record):
-    with pytest.warns(cuemark.CassetteWarning, match="CERTIFICATE_VERIFY_FAILED"), record():
-        assert run(curl(secure.chat_url)).returncode != 0
+    with pytest.raises(cuemark.CassetteMiss, match="certificate does not verify"), record():
+        assert run(["sh", "-c", f"curl {secure.chat_url}; code=$?; sleep 0.2; exit $code"]).returncode == 60
     assert secure.requests == []
+
+
+def test_a_remote_upstream_is_verified(secure, own_proxy, record):
+    with pytest.warns(cuemark.CassetteWarning, match="CERTIFICATE_VERIFY_FAILED"), record():
+        assert run(curl("https://api.openai.com/v1/responses"), https_proxy=own_proxy[0]).returncode != 0
+    assert secure.requests == []
+
+
+def test_a_client_that_does_not_verify_reaches_a_self_signed_server(secure, record):
+    with record() as cassette:
+        assert "secure" in run([*curl(secure.chat_url), "-k"]).stdout
+    assert len(cassette.calls) == 1
 
 
 def test_a_client_that_does_not_trust_our_ca_is_an_error_that_says_so(secure, record):
     pinned = " ".join(["curl", "--capath", os.devnull, "--cacert", secure.ca, secure.chat_url])
     with pytest.raises(cuemark.CassetteMiss, match="does not trust cuemark's CA"), record():
-        run(["sh", "-c", f"{pinned}; sleep 0.2"])
+        run(["sh", "-c", f"{pinned}; sleep 0.2"], SSL_CERT_FILE=secure.ca)
     with record(exclude_hosts=["127.0.0.1"]) as cassette:
         assert "secure" in run(["sh", "-c", pinned]).stdout
     assert (cassette.calls, len(secure.requests)) == ([], 1)
@@ -149,3 +163,15 @@ def test_no_key_is_written_and_the_certificate_goes_with_the_run(tmp_path):
     assert Path(path).is_relative_to(temporary)
     assert "BEGIN CERTIFICATE" in files and "PRIVATE KEY" not in files
     assert list(temporary.iterdir()) == []
+
+
+@pytest.mark.parametrize("parent", ["node", "python"])
+def test_a_grandchild_with_an_environment_of_its_own(parent, server, record, tmp_path):
+    server.reply(json_reply(completion("a")))
+    (tmp_path / "cuemark.py").write_text("raise ImportError")
+    program, *arguments = command = [shutil.which("curl"), *curl(server.chat_url)[1:]]
+    start = f"require('child_process').spawn({program!r}, {arguments!r}, {{env: {{}}}})"
+    python = [sys.executable, "-c", f"import subprocess; subprocess.run({command!r}, env={{}})"]
+    with record() as cassette:
+        run([needs.program("node"), "-e", start] if parent == "node" else python, PYTHONPATH=str(tmp_path))
+    assert [call.text for call in cassette.calls] == ["a"]

@@ -18,12 +18,15 @@ _for_the_fork: ContextVar[Ticket | None] = ContextVar("cuemark.fork", default=No
 
 def _parent() -> Parent | None:
     """This process's own, unless it has opened a cassette itself."""
-    return None if ownership.innermost() or not isinstance(last := ownership.outside[-1], Parent) else last
+    last = next(reversed(ownership.outside), None)
+    return last if isinstance(last, Parent) and not ownership.innermost() else None
 
 
 def _admit(guest: guests.Guest, function: object, is_worker: bool) -> Ticket:
-    work, owner = ownership.child(function), ownership.innermost()[-1]
-    owner.senders.are_several = True
+    work, owner = ownership.child(function), next(reversed(ownership.innermost()), None)
+    if owner:
+        owner.senders.are_several = True
+        owner.learn_variables(guest.variables)
     sender = work.caller.sender if work else "child"
     return desk.ticket_for(replace(guest, owner=owner, is_worker=is_worker, sender=sender, is_child=True))
 

@@ -47,8 +47,10 @@ def _has_state(value: object) -> bool:
 class _Front:
     """What a child can call to begin with."""
 
-    def ask(self, token: str, method: str, request: Request, caller: Caller | None, **more: Any) -> Any:
-        guest = guests.named(token) or guests.anyone()
+    def ask(
+        self, token: str, variables: Any, method: str, request: Request, caller: Caller | None, **more: Any
+    ) -> Any:
+        guest = replace(guests.named(token) or guests.anyone(), variables=variables)
         decider = guest.decider(is_serving=bool(caller and caller.serves is not None))
         if isinstance(decider, Session):
             decider.senders.are_several = True
@@ -73,7 +75,7 @@ class _Front:
 def _as_sibling(token: str, guest: guests.Guest) -> Ticket:
     """A child's own children belong where it does."""
     elder = guests.named(token) or guest
-    return ticket_for(replace(elder, network=guest.network))
+    return ticket_for(replace(elder, network=guest.network, variables=guest.variables))
 
 
 class _Child:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from cuemark import __version__
 from cuemark.children.tickets import Ticket
+from cuemark.masking.environment import with_credentials
 from cuemark.proxy import authority, forward, guests
 from cuemark.proxy.network import ROOT_VARIABLES, Network
 
@@ -33,17 +34,19 @@ def for_child(
 ) -> dict[str, str]:
     """`given` with our variables. `roots` are files that the child's arguments tell it to trust."""
     own = _as_the_user_had_it(given)
-    ticket = admit(guests.Guest(None, Network.of(own, *roots)))
+    ticket = admit(guests.Guest(None, Network.of(own, *roots), variables=with_credentials(own)))
     changes = dict.fromkeys(_PROXIES, f"http://{ticket.token}:x@127.0.0.1:{forward.port()}")
+    usual = {authority.usual_roots(), own.get("SSL_CERT_FILE") or None}
+    for name in (*ROOT_VARIABLES, *(name for name, value in own.items() if value in usual)):
+        changes[name] = authority.bundle(*filter(None, [own.get(name) or own.get("SSL_CERT_FILE")]))
+    changes["CUEMARK_STARTUP"] = _STARTUP
     parent = {
         "version": __version__,
         "ticket": astuple(ticket),
         "port": forward.port(),
+        "names": [*changes, VARIABLE, "NODE_OPTIONS"],  # for a child that starts others to hand on
         "before": {name: own.get(name) for name in (*_PROXIES, *_EXEMPTIONS)},
     }
-    usual = {authority.usual_roots(), own.get("SSL_CERT_FILE") or None}
-    for name in (*ROOT_VARIABLES, *(name for name, value in own.items() if value in usual)):
-        changes[name] = authority.bundle(*filter(None, [own.get(name) or own.get("SSL_CERT_FILE")]))
     paths = [path for path in own.get("PYTHONPATH", "").split(os.pathsep) if path and path != _STARTUP]
     changes |= {VARIABLE: json.dumps(parent), "PYTHONPATH": os.pathsep.join([_STARTUP, *paths])}
     if _FOR_NODE not in (for_node := own.get("NODE_OPTIONS", "")):

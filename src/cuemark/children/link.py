@@ -14,6 +14,7 @@ from cuemark.children.tickets import Ticket
 from cuemark.clock import real, realtime
 from cuemark.engine.order import Turn
 from cuemark.errors import CassetteMiss
+from cuemark.masking.environment import with_credentials
 from cuemark.proxy import forward
 from cuemark.wire.messages import Request
 
@@ -116,7 +117,9 @@ class Parent:
 
     def _ask(self, method: str, request: Request, caller: object = None, **more: Any) -> Any:
         __tracebackhide__ = True
-        return self._link.call(0, "ask", self.ticket.token, method, request, caller, **more)
+        return self._link.call(
+            0, "ask", self.ticket.token, with_credentials(os.environ), method, request, caller, **more
+        )
 
     def needs_body(self, request: Request) -> Any:
         return self._ask("needs_body", request)

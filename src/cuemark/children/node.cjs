@@ -69,6 +69,16 @@ function streamOver(socket) {
   return stream;
 }
 
+// A child's child belongs to the cassette too, whatever environment it is given.
+function handOn(names) {
+  const processes = require("node:child_process");
+  const ours = Object.fromEntries(names.map((name) => [name, process.env[name]]));
+  const withOurs = (one) => (one?.env && !one.env.CUEMARK_PARENT ? { ...one, env: { ...one.env, ...ours } } : one);
+  for (const name of ["spawn", "exec", "execFile", "fork", "spawnSync", "execSync", "execFileSync"]) {
+    processes[name] = new Proxy(processes[name], { apply: (start, self, given) => start(...given.map(withOurs)) });
+  }
+}
+
 function install(proxy) {
   diagnostics.subscribe("undici:client:beforeConnect", ({ connectParams: { hostname, port, protocol } }) => {
     placesOfFetch.add(placeOf(hostname, port || (protocol === "https:" ? 443 : 80)));
@@ -94,4 +104,8 @@ function install(proxy) {
 }
 
 const { CUEMARK_PARENT, https_proxy: url } = process.env;
-if (CUEMARK_PARENT && url?.endsWith(`@127.0.0.1:${JSON.parse(CUEMARK_PARENT).port}`)) install(new URL(url));
+const parent = CUEMARK_PARENT && JSON.parse(CUEMARK_PARENT);
+if (parent && url?.endsWith(`@127.0.0.1:${parent.port}`)) {
+  install(new URL(url));
+  handOn(parent.names);
+}

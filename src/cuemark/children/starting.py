@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import threading
 import warnings
 from collections.abc import Mapping
@@ -23,7 +22,7 @@ _POPEN_ARGUMENTS = (
 
 
 def _is_followed() -> bool:
-    if ownership.innermost():
+    if ownership.innermost() or (ownership.for_later_tests.get() and not ownership.sending.get()):
         return True
     return not ownership.sending.get() and any(hasattr(one, "ticket") for one in ownership.outside[-1:])
 
@@ -84,9 +83,11 @@ def _execv(execv: Any, module: object, args: Any, kwargs: Any) -> Any:
 def _system(system: Any, module: object, args: Any, kwargs: Any) -> Any:
     if not _is_followed() or not args:
         return system(*args, **kwargs)
-    env = _environment(None, system)
-    ours = [f"{name}={shlex.quote(value)}" for name, value in env.items() if os.environ.get(name) != value]
-    return system(f"unset no_proxy NO_PROXY; export {' '.join(ours)}; {os.fsdecode(args[0])}")
+    import subprocess
+
+    # `system` outlasts any signal, and so could not be ended after a miss.
+    code = subprocess.call(os.fsdecode(args[0]), shell=True, close_fds=False)
+    return code << 8 if code >= 0 else -code
 
 
 def _fork(fork: Any, module: object, args: Any, kwargs: Any) -> Any:

@@ -40,6 +40,11 @@ class CallLog:
         with self._lock:
             return self._keying.secrets.redactor_for_messages().text
 
+    def learn_variables(self, variables: frozenset[tuple[str, str]]) -> None:
+        """Those of a child process that hold credentials."""
+        with self._lock:
+            self._keying.secrets.of_children |= variables
+
     def scrub(self, message: str) -> str:
         return self.scrubber()(message)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from cuemark.masking import looks, names, secrets
@@ -61,3 +61,7 @@ def credentials(name: str, value: str) -> tuple[Secret, ...]:
     if name.upper().replace("_", "").endswith("APPID") and looks.is_random(value):
         found.append(Secret(name, value, "doubtful"))
     return tuple(found)
+
+
+def with_credentials(environ: Mapping[str, str]) -> frozenset[tuple[str, str]]:
+    return frozenset(pair for pair in environ.items() if credentials(*pair))

@@ -31,6 +31,7 @@ class CallSecrets:
         self._options, self._calls = options, calls
         self._unfinished: list[Call] = []
         self._seen = self._searched = 0
+        self.of_children: frozenset[tuple[str, str]] = frozenset()  # variables of their environments
         self.held: dict[str, set[str]] = {}  # the redactor's; a plain replay reads it without making one
 
     def fresh(self) -> Redactor:
@@ -49,6 +50,8 @@ class CallSecrets:
         """The redactor, once it knows the secrets in the environment and in all calls so far."""
         redactor = self.known
         redactor.learn_environment(os.environ)
+        for name, value in self.of_children:
+            redactor.learn_environment({name: value})
         new = self._calls[self._seen :]
         self._seen += len(new)
         waiting, self._unfinished = len(self._unfinished), [*self._unfinished, *new]

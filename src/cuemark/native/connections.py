@@ -203,6 +203,8 @@ class Destination:
             if outside := ownership.current():
                 outside.decide(request, THE_TEST)
             return False
+        if head[1] == b"CONNECT":  # its path is not known yet
+            request = Request("POST", request.url, {"content-type": "application/json"})
         if not decider.needs_body(request) or _is_passed_along(request, decider):
             return False
         if head[1] == b"PRI":

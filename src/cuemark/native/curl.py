@@ -17,6 +17,7 @@ from cuemark.native import tokens, variables
 from cuemark.native.subclasses import patchable
 from cuemark.patching import Patches
 from cuemark.proxy import authority
+from cuemark.proxy.network import unverified
 
 _URL, _PROXY, _NOPROXY, _CAINFO, _SSL_VERIFYPEER = 10002, 10004, 10177, 10065, 64
 _NOTES = "cuemark_notes"
@@ -49,7 +50,7 @@ def _prepare(handle: Any, usual_roots: str = "") -> None:
     if parts.scheme not in ("http", "https", "ws", "wss"):
         return
     roots = given.get(_CAINFO) or usual_roots
-    context = None if given.get(_SSL_VERIFYPEER, True) else tokens.unverified()
+    context = None if given.get(_SSL_VERIFYPEER, True) else unverified()
     network = tokens.network(given.get(_PROXY), roots, context)
     if proxy := None if notes.is_decided else tokens.proxy_url(network, parts.geturl()):
         ours = {_PROXY: proxy, _NOPROXY: "", _CAINFO: authority.bundle(roots or authority.usual_roots())}

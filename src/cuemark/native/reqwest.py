@@ -17,6 +17,7 @@ from cuemark.native import tokens, variables
 from cuemark.native.subclasses import patchable
 from cuemark.patching import Patches
 from cuemark.proxy import authority
+from cuemark.proxy.network import unverified
 
 _VERBS = ("request", "get", "post", "put", "patch", "delete", "head", "options")
 
@@ -27,7 +28,7 @@ def _primp_trust(kwargs: dict[str, Any]) -> tuple[str, ssl.SSLContext | None]:
     """Add the CA to a client's arguments. Returns the trust that they had."""
     roots = kwargs.get("ca_cert_file") or ""
     kwargs["ca_cert_file"] = authority.bundle(roots or authority.usual_roots())
-    return roots, tokens.unverified() if kwargs.get("verify") is False else None
+    return roots, unverified() if kwargs.get("verify") is False else None
 
 
 def _primp_client(new: Any, instance: None, args: Any, kwargs: Any) -> Any:
@@ -110,7 +111,7 @@ def _add_root(add: Any, builder: object, args: Any, kwargs: Any) -> Any:
 
 def _accept_invalid(accept: Any, builder: object, args: Any, kwargs: Any) -> Any:
     if any((*args, *kwargs.values())):
-        _route(builder).context = tokens.unverified()
+        _route(builder).context = unverified()
     return accept(*args, **kwargs)
 
 

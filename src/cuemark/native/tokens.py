@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import ssl
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
 
 from cuemark.engine.session import Session
 from cuemark.intercept import ownership
@@ -15,33 +14,12 @@ from cuemark.proxy.network import Network
 from cuemark.wire.messages import Request
 
 
-@dataclass(frozen=True, slots=True, repr=False)
-class _Verifying(Network):
-    context: ssl.SSLContext | None = None
-
-    @property
-    def tls_context(self) -> ssl.SSLContext:
-        assert self.context
-        return self.context
-
-
-@cache
-def unverified() -> ssl.SSLContext:
-    """For a client that was told not to verify."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context
-
-
 def network(proxy: str | None = None, roots: str = "", context: ssl.SSLContext | None = None) -> Network:
     """The environment's, but for what the client was given. An empty `proxy` is none."""
     found = Network.of(os.environ, roots)
     if proxy is not None:
         found = replace(found, http_proxy=proxy, https_proxy=proxy, no_proxy="")
-    if context is None:
-        return found
-    # The proxy pools its connections by `roots`.
-    return _Verifying(found.http_proxy, found.https_proxy, found.no_proxy, (str(id(context)),), context)
+    return replace(found, context=context)
 
 
 def token(way: Network, prefix: str = "") -> str:

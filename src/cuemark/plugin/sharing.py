@@ -12,6 +12,7 @@ import pytest
 from cuemark.config.options import Options
 from cuemark.engine.session import Session
 from cuemark.engine.uses import Verdict
+from cuemark.intercept import ownership
 from cuemark.plugin import configuration, naming, shared_fixtures
 from cuemark.plugin.attempt import CONFIG_FIXTURE, Attempt, config_of
 from cuemark.plugin.shared_fixtures import SharedFixture, may_ask_later, upstream
@@ -74,7 +75,11 @@ class Sharing:
             return (yield)
         chosen = self._options(name, request, attempt)
         if not is_needed and chosen.record == "none" and not chosen.store:
-            return (yield)
+            token = ownership.for_later_tests.set(True)
+            try:
+                return (yield)
+            finally:
+                ownership.for_later_tests.reset(token)
         fixture = SharedFixture(definition, request, users + askers, is_needed=is_needed)
 
         def make(path: Path, chosen: Options) -> Session:

@@ -59,10 +59,10 @@ def bundle(*own_files: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def context_for(host: str) -> ssl.SSLContext:
+def context_for(host: str, *, is_trusted: bool = True) -> ssl.SSLContext:
     """What a server of that name would answer with."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.set_alpn_protocols(["http/1.1", "h2"])  # h2 only so that we can say that it is not served
     with _lock:
-        _authority().issue_cert(host).configure_cert(context)
+        (_authority() if is_trusted else _authority.__wrapped__()).issue_cert(host).configure_cert(context)
     return context

@@ -24,6 +24,7 @@ from cuemark.errors import CassetteMiss
 from cuemark.providers.endpoints import Endpoint, resolve
 from cuemark.proxy import authority, guests, tunnel
 from cuemark.proxy.connection import Connection
+from cuemark.proxy.network import unverified
 from cuemark.proxy.relay import Clients, Relay
 from cuemark.wire.messages import Request, fold_headers
 from cuemark.wire.text import one_line
@@ -32,6 +33,8 @@ _TLS, _HTTP_2 = b"\x16", b"PRI * HTTP/2"
 _HTTP = re.compile(rb"(GET|POST|PUT|PATCH|DELETE|HEAD|OPTIONS) [/*h]")
 _CONNECT = re.compile(rb"CONNECT (\[[\da-fA-F:.]+\]|[\w.-]+):(\d{1,5}) HTTP/1\.[01]\r\n")
 _JSON = {"content-type": "application/json"}
+_DISTRUST = "its client does not trust cuemark's CA. Have it trust the file that SSL_CERT_FILE names."
+_DISTRUST_BOTH = "the server's certificate does not verify. Name its CA in SSL_CERT_FILE, and not elsewhere."
 _MAX_HEAD_BYTES = 65536
 _SILENCE_S = 2  # after which a client is taken to wait for its server to speak first
 
@@ -124,10 +127,16 @@ class _Visit:
         await asyncio.wait([peeking])
         return first
 
-    def tls_context(self) -> ssl.SSLContext:
+    async def tls_context(self) -> ssl.SSLContext:
         self.scheme = "https"
         if self.place:
-            return authority.context_for(self.endpoint().host)
+            endpoint, network = self.endpoint(), self.guest.network
+            # A local server is often self-signed. A client that takes a bad certificate from us would have
+            # taken that one, and any other refuses ours too.
+            is_bad = endpoint.loopback and await network.distrusts(endpoint.host, endpoint.port or 443)
+            if is_bad:
+                self.guest = replace(self.guest, network=replace(network, context=unverified()))
+            return authority.context_for(endpoint.host, is_trusted=not is_bad)
 
         def by_name(connection: ssl.SSLObject, name: str | None, context: object) -> None:
             connection.context = authority.context_for(name or "127.0.0.1")
@@ -151,16 +160,15 @@ class _Visit:
                 return self.refuse("its client speaks only HTTP/2, as gRPC does.")
             if first and not first.startswith(_TLS) and not _HTTP.match(first):
                 return await self.pass_on()
-        context = self.tls_context() if first.startswith(_TLS) else None
+        context = await self.tls_context() if first.startswith(_TLS) else None
+        is_ours = self.guest.network.context is not unverified()
         try:
             transport, connection = await loop.connect_accepted_socket(
                 partial(Connection, self.answer, set()), self.client, ssl=context
             )
         except ssl.SSLError as error:
-            if self.place and "ALERT" in (error.reason or ""):
-                self.refuse(
-                    "its client does not trust cuemark's CA. Have it trust the file that SSL_CERT_FILE names."
-                )
+            if self.place and "ALERT" in (error.reason or "") and (is_ours or self.guest.is_child):
+                self.refuse(_DISTRUST if is_ours else _DISTRUST_BOTH)
             return
         if context and transport.get_extra_info("ssl_object").selected_alpn_protocol() == "h2":
             self.refuse("its client speaks only HTTP/2, as gRPC does.")

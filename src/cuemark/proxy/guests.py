@@ -15,7 +15,7 @@ from cuemark.proxy.network import Network
 _MAX_REMEMBERED = 256  # each holds on to its cassette's calls
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, repr=False)
 class Guest:
     """Without `owner`, it serves whichever cassette is open. So does a worker once its own has closed."""
 
@@ -24,12 +24,15 @@ class Guest:
     is_worker: bool = False  # its starter can go on giving it jobs
     sender: str = ""
     is_child: bool = False  # and not a client in this process
+    variables: frozenset[tuple[str, str]] = frozenset()  # those that hold credentials
 
     def decider(self, *, is_serving: bool = False) -> Decider | None:
         owner = self.owner
         if owner and not owner.is_open and (self.is_worker or is_serving):
             owner = None
-        return ownership.decider_for(owner)
+        if isinstance(decider := ownership.decider_for(owner), Session) and self.variables:
+            decider.learn_variables(self.variables)
+        return decider
 
 
 _lock = threading.Lock()

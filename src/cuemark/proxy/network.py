@@ -6,8 +6,9 @@ import base64
 import os
 import ssl
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
@@ -38,12 +39,21 @@ def _trusting(roots: tuple[str, ...]) -> ssl.SSLContext:
     return context
 
 
+@cache
+def unverified() -> ssl.SSLContext:
+    """For a client that was told not to verify."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class Network:
     http_proxy: str = ""
     https_proxy: str = ""
     no_proxy: str = ""
     roots: tuple[str, ...] = ()  # besides the usual ones
+    context: ssl.SSLContext | None = None  # the client's own, in place of those
 
     @classmethod
     def of(cls, environ: Mapping[str, str], *more_roots: str) -> Network:
@@ -68,7 +78,17 @@ class Network:
 
     @property
     def tls_context(self) -> ssl.SSLContext:
-        return _trusting(self.roots)
+        return self.context or _trusting(self.roots)
+
+    async def distrusts(self, host: str, port: int) -> bool:
+        """Whether a server is there whose certificate does not verify."""
+        try:
+            _, writer = await self.connect(host, port, tls=True)
+            with closing(writer):
+                await writer.start_tls(self.tls_context, server_hostname=host)
+        except OSError as error:
+            return isinstance(error, ssl.SSLCertVerificationError)
+        return False
 
     async def connect(
         self, host: str, port: int, *, tls: bool

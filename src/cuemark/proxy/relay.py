@@ -42,16 +42,16 @@ class Clients:
     """The connections to upstreams of one event loop."""
 
     def __init__(self) -> None:
-        self._pools: dict[tuple[str | None, tuple[str, ...]], httpx2.AsyncHTTPTransport] = {}
+        self._pools: dict[tuple[str | None, object], httpx2.AsyncHTTPTransport] = {}
 
     def to(self, url: str, network: Network) -> httpx2.AsyncHTTPTransport:
         parts = urlsplit(url)
         proxy = network.proxy_for(parts.hostname or "", parts.port, tls=parts.scheme == "https")
-        if (proxy, network.roots) not in self._pools:
-            self._pools[proxy, network.roots] = httpx2.AsyncHTTPTransport(
+        if (proxy, network.tls_context) not in self._pools:
+            self._pools[proxy, network.tls_context] = httpx2.AsyncHTTPTransport(
                 verify=network.tls_context, proxy=proxy, limits=httpx2.Limits(max_connections=None)
             )
-        return self._pools[proxy, network.roots]
+        return self._pools[proxy, network.tls_context]
 
     async def close(self) -> None:
         for pool in self._pools.values():

@@ -37,3 +37,7 @@ def test_an_event_loop():
         await asyncio.Event().wait()
 
     asyncio.run(main())
+
+
+def test_a_shell():
+    os.system(RETRIES)

@@ -6,10 +6,12 @@ looked up as the proxy's.
 
 from __future__ import annotations
 
-import json
 import os
 import sys
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 def _divert_web_ports(proxy_port: int) -> None:
@@ -24,16 +26,49 @@ def _divert_web_ports(proxy_port: int) -> None:
     socket.getaddrinfo = getaddrinfo
 
 
-def _join(parent: dict[str, Any]) -> None:
+def _hand_on(names: list[str]) -> None:
+    import subprocess
+
+    start, ours = subprocess.Popen.__init__, {name: os.environ.get(name, "") for name in names}
+
+    def init(*args: Any, **kwargs: Any) -> None:
+        if kwargs.get("env") is not None and "CUEMARK_PARENT" not in kwargs["env"]:
+            kwargs["env"] = {**kwargs["env"], **ours}
+        start(*args, **kwargs)
+
+    subprocess.Popen.__init__ = init  # type: ignore[method-assign]
+
+
+def _has_cuemark(version: str) -> bool:
     try:
         import cuemark
     except ImportError:
-        return _divert_web_ports(parent["port"])
-    if cuemark.__version__ != parent["version"]:
-        return _divert_web_ports(parent["port"])
-    from cuemark import child
+        return False
+    return cuemark.__version__ == version
 
-    child.start(parent["ticket"], parent["before"])
+
+def _join() -> None:
+    import json
+
+    parent = json.loads(os.environ["CUEMARK_PARENT"])
+    if _has_cuemark(parent["version"]):
+        from cuemark import child
+
+        child.start(parent["ticket"], parent["before"])
+    else:
+        _divert_web_ports(parent["port"])
+        _hand_on(parent["names"])
+
+
+def _forget_shadowed(loaded: set[str]) -> None:
+    """A script may lie beside an `email.py` of its own, which Python would not look for once we have one."""
+    script = sys.argv[0] if sys.argv else ""
+    folder = os.curdir if script in ("", "-c", "-m") else os.path.dirname(os.path.realpath(script))
+    for top in {name.partition(".")[0] for name in loaded} & loaded - {"cuemark"}:
+        if any(os.path.isfile(os.path.join(folder, top + end)) for end in (".py", "/__init__.py")):
+            for name in loaded:
+                if name.partition(".")[0] == top:
+                    del sys.modules[name]
 
 
 def _run_the_next() -> None:
@@ -54,4 +89,6 @@ if __name__ == "sitecustomize":
         _run_the_next()
     finally:
         if "CUEMARK_PARENT" in os.environ:
-            _join(json.loads(os.environ["CUEMARK_PARENT"]))
+            before = set(sys.modules)
+            _join()
+            _forget_shadowed(set(sys.modules) - before)
