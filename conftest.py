@@ -19,8 +19,6 @@ pytest_plugins = ["store_fixtures"]
 
 ROOT = Path(__file__).parent
 SHARED = ROOT.parent / "shared"  # not in the repository: the corpus, and what starts the LLM server
-# The guard cannot see native code, so `test_without_a_network.py` runs these where there is only loopback.
-collect_ignore = [path.relative_to(ROOT).as_posix() for path in needs.ONLY_LOOPBACK]
 GUARD = ROOT / "tests" / "loopback_only"
 
 runpy.run_path(str(GUARD / "sitecustomize.py"))
@@ -49,6 +47,12 @@ settings.register_profile(
 )
 settings.register_profile("fuzz", settings.get_profile("seeded"), derandomize=False, max_examples=20_000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The guard cannot see native code. In a whole run, `test_without_a_network.py` runs those files."""
+    is_whole_run = any(Path(argument).absolute() in (ROOT, ROOT / "tests") for argument in config.args)
+    return (is_whole_run and collection_path in needs.ONLY_LOOPBACK) or None
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -72,7 +72,7 @@ def test_curl_over_tls(how, secure, record, replay):
 
 
 def test_an_upstream_that_the_child_would_not_trust_is_not_called(secure, record):
-    with pytest.raises(cuemark.CassetteMiss, match="certificate does not verify"), record():
+    with pytest.raises(cuemark.CassetteMiss, match="does not trust the server's"), record():
         assert run(["sh", "-c", f"curl {secure.chat_url}; code=$?; sleep 0.2; exit $code"]).returncode == 60
     assert secure.requests == []
 

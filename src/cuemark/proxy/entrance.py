@@ -34,7 +34,7 @@ _HTTP = re.compile(rb"(GET|POST|PUT|PATCH|DELETE|HEAD|OPTIONS) [/*h]")
 _CONNECT = re.compile(rb"CONNECT (\[[\da-fA-F:.]+\]|[\w.-]+):(\d{1,5}) HTTP/1\.[01]\r\n")
 _JSON = {"content-type": "application/json"}
 _DISTRUST = "its client does not trust cuemark's CA. Have it trust the file that SSL_CERT_FILE names."
-_DISTRUST_BOTH = "the server's certificate does not verify. Name its CA in SSL_CERT_FILE, and not elsewhere."
+_DISTRUST_BOTH = "cuemark does not trust the server's certificate. Name its CA in SSL_CERT_FILE only."
 _MAX_HEAD_BYTES = 65536
 _SILENCE_S = 2  # after which a client is taken to wait for its server to speak first
 
@@ -167,7 +167,7 @@ class _Visit:
                 partial(Connection, self.answer, set()), self.client, ssl=context
             )
         except ssl.SSLError as error:
-            if self.place and "ALERT" in (error.reason or "") and (is_ours or self.guest.is_child):
+            if self.place and "ALERT" in (error.reason or ""):
                 self.refuse(_DISTRUST if is_ours else _DISTRUST_BOTH)
             return
         if context and transport.get_extra_info("ssl_object").selected_alpn_protocol() == "h2":
