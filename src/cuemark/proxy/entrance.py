@@ -133,7 +133,8 @@ class _Visit:
             endpoint, network = self.endpoint(), self.guest.network
             # A local server is often self-signed. A client that takes a bad certificate from us would have
             # taken that one, and any other refuses ours too.
-            is_bad = endpoint.loopback and await network.distrusts(endpoint.host, endpoint.port or 443)
+            may_differ = endpoint.loopback and (self.guest.is_child or not self.guest.owner)
+            is_bad = may_differ and await network.distrusts(endpoint.host, endpoint.port or 443)
             if is_bad:
                 self.guest = replace(self.guest, network=replace(network, context=unverified()))
             return authority.context_for(endpoint.host, is_trusted=not is_bad)
