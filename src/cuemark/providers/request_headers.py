@@ -96,6 +96,8 @@ def keyed_headers(
     for name in _not_noise(tuple(headers)):
         if name not in _TYPED or _counts(name, headers[name], endpoint):
             found[name] = headers[name]
+    if found.get("accept", "").startswith("text/html,application/xhtml+xml"):
+        found["accept"] = "text/html"  # the rest is the image formats of a browser's version
     if "cookie" in headers and not endpoint.known and (settings := cookies.settings(headers["cookie"])):
         found["cookie"] = settings
     for name in more:
