@@ -85,7 +85,7 @@ def _open(arguments: argparse.Namespace) -> Session:
     path: Path = arguments.cassette
     given = {name: value for name in ("record", "replay") if (value := getattr(arguments, name))}
     chosen = settings.current().resolve(options.check(given, "the command line"))
-    if chosen.record == "none" and not chosen.store and not path.exists():
+    if chosen.is_offline and not chosen.store and not path.exists():
         raise OptionError(f"{path} does not exist. To record it, add --record=missing.")
     command = f"cuemark serve {portable.quoted(str(path))} --record="
     return Session(path.absolute(), chosen, command=lambda mode: command + mode)

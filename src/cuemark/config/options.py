@@ -16,7 +16,7 @@ from cuemark.providers.endpoints import Names
 from cuemark.wire.messages import Request
 from cuemark.wire.text import did_you_mean
 
-Record = Literal["none", "missing", "all"]
+Record = Literal["none", "missing", "all", "accept", "verify"]
 Replay = Literal["burst", "paced", "fast-forward", "virtual"]
 
 
@@ -44,6 +44,14 @@ class Options:
     prefix_stable: bool = False
     placeholders: Literal["test", "run", "off"] = "test"
     unmarked: Literal["fail", "live"] = "fail"
+
+    @property
+    def is_offline(self) -> bool:
+        return self.record in ("none", "accept")
+
+    @property
+    def saves(self) -> bool:
+        return self.record in ("missing", "all", "accept")
 
     def tenant_of(self, request: Request) -> str:
         return self.tenant if isinstance(self.tenant, str) else self.tenant(request)

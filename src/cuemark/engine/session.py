@@ -111,7 +111,7 @@ class Session(CallLog):
         self._recordings = Recordings(path, test, options, self._keying, None if live else since)
         self._lookup = Lookup(self._recordings, self.outcome.notes)
         self.saver: Saver | None = None
-        if options.record != "none" and not live:
+        if options.saves and not live:
             from cuemark.engine import saving
 
             self.saver = saving.Saver(self._lookup, self.outcome, self._lock, is_block=kind == "block")
@@ -178,7 +178,7 @@ class Session(CallLog):
     @property
     def is_offline(self) -> bool:
         """Work that outlives its cassette can still replay, but nothing would save what it recorded."""
-        return self.options.record == "none" or not (self.is_open or self._live)
+        return self.options.is_offline or not (self.is_open or self._live)
 
     def needs_body(self, request: Request) -> bool:
         is_own = self.own_servers.has(resolve(request.url, self.options.providers))

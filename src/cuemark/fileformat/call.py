@@ -127,6 +127,7 @@ def _encode_context(context: Context) -> Entry:
         delay_ms=context.delay_ms or None,
         done_ms=context.done_ms or None,
         via=context.via,
+        accepted=context.accepted or None,
     )
     if context.credentials is not None:
         given["credentials"] = " ".join(context.credentials)
@@ -141,13 +142,14 @@ def context_of(entry: Entry) -> Context:
         entry.get("delay_ms", 0),
         entry.get("done_ms", 0),
         entry.get("via", ""),
+        bool(entry.get("accepted")),
         names,
     )
 
 
 @lru_cache(maxsize=256)  # most calls of a suite have the same
 def _context(
-    format: int, sender: str, delay_ms: float, done_ms: float, via: str, names: str | None
+    format: int, sender: str, delay_ms: float, done_ms: float, via: str, accepted: bool, names: str | None
 ) -> Context:
     credentials = None if names is None else tuple(names.split())
     return Context(
@@ -156,6 +158,7 @@ def _context(
         delay_ms=float(delay_ms),
         done_ms=float(done_ms),
         via=str(via),
+        accepted=accepted,
         credentials=credentials,
     )
 

@@ -84,7 +84,7 @@ def for_a_child(session: Session) -> dict[str, str]:
 def for_the_run(run: Run, root: Path) -> Callable[[], None]:
     """Set what any recording under `root` used, or see what a recording run reads. Returns the undoing."""
     options = run.resolve({})
-    if options.record != "none":
+    if not options.is_offline:
         return environment.watch_whole_run()
     # With nothing recorded, the app must still import, so that its tests can say what is missing.
     used = _used_in(root, "**/*.json", run.started_at)
@@ -103,7 +103,7 @@ class Credentials:
 
     def open(self) -> None:
         session = self._session
-        if session.options.record != "none":
+        if not session.options.is_offline:
             self._read = set()
             environment.watch(self._read)
         elif session.options.placeholders != "off":

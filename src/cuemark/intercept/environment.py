@@ -111,7 +111,7 @@ def watch_whole_run() -> Callable[[], None]:
 
 
 def _google_default(original: Any, module: None, args: Any, kwargs: Any) -> Any:
-    if not _held or any(session.options.record != "none" for session in ownership.innermost()):
+    if not _held or not all(session.options.is_offline for session in ownership.innermost()):
         return original(*args, **kwargs)
     credentials = import_module("google.oauth2.credentials").Credentials(PLACEHOLDER)
     credentials.refresh = lambda request: None

@@ -64,7 +64,9 @@ class Query:
             self.expired = recording if origin == "store" else self.expired
             return None
         if origin == "store":
-            if recordings.options.record != "none" and not logins.may_serve(recordings, self.call, recording):
+            if recordings.options.record in ("missing", "all") and not logins.may_serve(
+                recordings, self.call, recording
+            ):
                 return None
             if self._keyed and (reason := logins.other_variable(recordings, self._keyed, recording)):
                 self.remarks += [] if reason in self.remarks else [reason]

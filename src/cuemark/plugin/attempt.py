@@ -63,7 +63,7 @@ class Attempt:
                 shared, marked = configuration.from_markers(item.iter_markers("cassette"))
                 chosen = suite.run.resolve(marked, self.config())
                 owner = naming.user_of(item) if shared else ""
-                path = suite.path_of(item, is_recording=chosen.record != "none")
+                path = suite.path_of(item, is_recording=chosen.saves)
                 in_use = InUse(suite.session(item, path, chosen, "test", owner))
                 in_use.__enter__()
             except (CassetteError, OptionError) as error:

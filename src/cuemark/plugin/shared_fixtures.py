@@ -151,7 +151,7 @@ class SharedFixture:
         return "passed" if "passed" in results else "failed" if "failed" in results else "stopped"
 
     def _turn(self, path: Path, options: Options) -> AbstractContextManager[Any]:
-        if options.record == "none" or not hasattr(self._request.config, "workerinput"):
+        if not options.saves or not hasattr(self._request.config, "workerinput"):
             return nullcontext()
         return disk.locked(path.with_suffix(".setup"), timeout_s=-1)
 

@@ -74,7 +74,7 @@ class Sharing:
         if not is_needed and not askers:
             return (yield)
         chosen = self._options(name, request, attempt)
-        if not is_needed and chosen.record == "none" and not chosen.store:
+        if not is_needed and not chosen.saves and not chosen.store:
             token = ownership.for_later_tests.set(True)
             try:
                 return (yield)
@@ -88,7 +88,7 @@ class Sharing:
             request.addfinalizer(partial(self._fixtures.remove, fixture))
             return session
 
-        path = path_of(is_recording=chosen.record != "none")
+        path = path_of(is_recording=chosen.saves)
         return (yield from fixture.set_up(path, chosen, make, self._finish_fixture))
 
     def note_result(

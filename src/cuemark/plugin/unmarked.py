@@ -60,7 +60,7 @@ def watch(config: pytest.Config, arguments: object) -> None:
     config.pluginmanager.register(Unmarked(outside), _PLUGIN)
     if is_outermost := hooks.install():  # not inside another pytest run
         config.add_cleanup(hooks.uninstall)
-    if options.record == "none" and options.unmarked == "fail" and not run.disabled:
+    if options.is_offline and options.unmarked == "fail" and not run.disabled:
         ownership.outside.append(outside)
         config.add_cleanup(lambda: ownership.outside.remove(outside))
         if is_outermost:

@@ -61,6 +61,11 @@ class Call:
         return model.rpartition("/")[2] if self.endpoint.api.name == "gemini" else model  # a resource in gRPC
 
     @property
+    def accepted(self) -> bool:
+        """Whether its answer was given for an earlier request, which this one replaced."""
+        return self.context.accepted
+
+    @property
     def status(self) -> int:
         return self.response.status
 

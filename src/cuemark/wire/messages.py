@@ -124,6 +124,7 @@ class Context:
     delay_ms: float = 0  # from `recorded_at` to the request, where that is a stopped clock's moment
     done_ms: float = 0  # from the request to the end of its thread or job, if the answer ended that
     via: str = ""  # the route of the request to the app's own server that led to this call
+    accepted: bool = False  # its answer was given for an earlier request
     credentials: tuple[str, ...] | None = None  # the variables that held them; None if unknown
 
 
