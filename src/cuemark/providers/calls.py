@@ -29,6 +29,7 @@ class Call:
     tenant: str = ""
     recorded_at: str | None = None
     context: Context = USUAL
+    scripted: bool = False  # `cassette.reply` gave its answer, so its usage and timing are simulated
     # Each is kept with the response that it was read from.
     _parsed: tuple[Response, list[Event]] | None = None
     _usage: tuple[Response, Usage] | None = None
@@ -105,5 +106,5 @@ class Call:
         return self.endpoint.api.tool_calls(self.events)
 
     def __repr__(self) -> str:
-        how = "replayed" if self.replayed else "live"
+        how = "scripted, usage simulated" if self.scripted else "replayed" if self.replayed else "live"
         return f"<Call {self.request.method} {self.provider} {self.endpoint.path} {self.status} {how}>"
