@@ -14,6 +14,7 @@ from cuemark.config.options import Options
 from cuemark.masking import looks, markers
 from cuemark.masking.volatile import Volatile
 from cuemark.matching.keying import Keyed
+from cuemark.matching.neighbours import neighbour
 from cuemark.matching.recordings import Recordings, age_s
 from cuemark.matching.sources import Query
 from cuemark.providers import keys
@@ -24,8 +25,6 @@ from cuemark.wire.messages import Request
 
 _SHOWN = 4
 _MAX_WORDS = 20_000
-_MAX_NEIGHBOURS = 2000
-_MAX_NEIGHBOUR_BYTES = 100_000_000
 _HEADER = ("headers.", "headers[")
 _TOKENS = (re.compile(r"[\w+/=.~-]{8,}"), re.compile(r"[\w-]{8,}"))
 _ID = re.compile(r"(?<![0-9a-zA-Z])(?=[a-f]*\d)[0-9a-f]{8,64}(?![0-9a-zA-Z])")
@@ -141,20 +140,6 @@ def _matching_rule(
     return ""
 
 
-def _neighbour(key: str, path: Path, root: Path) -> Path | None:
-    """Another cassette that holds `key`: one in the same folder, or failing that under `root`."""
-    budget, wanted = _MAX_NEIGHBOUR_BYTES, f'"{key}"'.encode()
-    others = chain(path.parent.glob("*.json"), root.rglob("*.json") if root != path.parent else ())
-    for other in islice(others, _MAX_NEIGHBOURS):
-        try:
-            budget -= other.stat().st_size
-            if budget > 0 and other != path and wanted in other.read_bytes():
-                return other
-        except OSError:
-            continue
-    return None
-
-
 def scrubbed(difference: Difference, scrub: Callable[[str], str]) -> Difference:
     sides = (scrub(s) if isinstance(s, str) else s for s in (difference.before, difference.after))
     return Difference(difference.path, *sides)
@@ -228,7 +213,7 @@ def explain(query: Query, root: Path, command: str) -> str:
             lines += nearest(sent, near, recordings)
         if in_file:
             lines += [] if store.cache.exists else ["That cassette does not exist."]
-            if other := _neighbour(key, recordings.path, root):
+            if other := neighbour(key, recordings.path, root):
                 advice = "If the test was renamed, rename that file to match."
                 lines.append(f"{shown_path(other)} holds this call. {advice}")
     if ttl and not query.expired and kind_of(store.cache) != "file":
