@@ -98,6 +98,13 @@ class Call:
         return self._usage[1]
 
     @property
+    def cost(self) -> float | None:
+        """US dollars at the list price on the day of recording. None if the price or the usage is unknown."""
+        from cuemark.providers import prices
+
+        return prices.cost(self, self.usage)
+
+    @property
     def text(self) -> str:
         return self.endpoint.api.text(self.events)
 

@@ -18,8 +18,9 @@ from cuemark.engine.call_log import CallLog
 from cuemark.errors import CassetteMiss
 from cuemark.prompt_cache.audit.assertions import steps_of
 from cuemark.prompt_cache.audit.findings import Finding, Row
+from cuemark.providers import prices
 from cuemark.providers.calls import Call
-from cuemark.report import prices, transcript
+from cuemark.report import transcript
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Response
 from cuemark.wire.text import printable
@@ -97,7 +98,7 @@ def _call(
         "ending": call.ending,
         "conversation": row and row.conversation,
         "mark_tokens": row.mark_tokens if row else 0,
-        "cost": prices.cost(call, model, usage),
+        "cost": prices.cost(call, usage, model),
         "frames": _frames(call.response),
         "lines": [{"role": clean(role), "text": clean(text), "style": style} for role, text, style in lines],
     }

@@ -11,7 +11,7 @@ from string import Template
 from typing import Any
 
 from cuemark.errors import CassetteError, OptionError
-from cuemark.report import prices
+from cuemark.providers import prices
 from cuemark.report.entry import Entry, Summary, dollars
 from cuemark.store import disk
 from cuemark.wire import jsonio

@@ -7,14 +7,24 @@ from dataclasses import replace
 from datetime import UTC
 from functools import cache
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from cuemark.clock.real import moment
 from cuemark.providers.base import Usage
-from cuemark.providers.calls import Call
+from cuemark.providers.endpoints import Endpoint
 
 if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
+
+
+class Call(Protocol):
+    """The parts of a call on which its prices depend."""
+
+    endpoint: Endpoint
+    recorded_at: str | None
+
+    @property
+    def model(self) -> str | None: ...
 
 
 @cache
@@ -31,9 +41,10 @@ def _bundled() -> DataSnapshot:
     return DataSnapshot(providers=providers, from_auto_update=False)
 
 
-def cost(call: Call, model: str | None, usage: Usage) -> float | None:
-    """The price of `usage` when `call` was recorded. A model's name alone does not say who charges."""
-    endpoint = call.endpoint
+def cost(call: Call, usage: Usage, model: str | None = None) -> float | None:
+    """The price of `usage` when `call` was recorded, or now. `model` is for a call that names none."""
+    endpoint, model = call.endpoint, model or call.model
+    # A model's name alone does not say who charges.
     sellers: list[tuple[str | None, str | None]] = [(endpoint.provider, None)] if endpoint.known else []
     if not endpoint.loopback:
         sellers.append((None, f"https://{endpoint.host}{endpoint.path}"))
@@ -62,5 +73,5 @@ def waste(call: Call, model: str | None, usage: Usage, tokens_lost: int) -> floa
     read, written = usage.cache_read or 0, usage.cache_write or 0
     regained = max(0, min(tokens_lost, (usage.input_tokens or 0) - read))
     fixed = replace(usage, cache_read=read + regained, cache_write=max(0, written - regained))
-    paid, due = cost(call, model, usage), cost(call, model, fixed)
+    paid, due = cost(call, usage, model), cost(call, fixed, model)
     return None if paid is None or due is None else max(0, paid - due)
