@@ -26,7 +26,7 @@ _IS_USED = pytest.StashKey[bool]()
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("cuemark", "recording and replaying LLM calls")
     group.addoption(
-        "--cassette-record", metavar="MODE", help="none (the default), missing, all, accept or verify"
+        "--cassette-record", metavar="MODE", help="none (default), missing, all, accept or verify"
     )
     group.addoption(
         "--cassette-replay", metavar="MODE", help="burst (the default), paced, fast-forward or virtual"

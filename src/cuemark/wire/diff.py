@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,8 @@ from typing import Any
 from cuemark.wire import jsonio, text
 
 ABSENT: Any = object()
+_WORD = re.compile(r"\w+|\W")
+_MAX_WORD_PAIRS = 10**8
 _MAX_PATH = 300  # deeper than this, values are compared whole
 
 
@@ -19,6 +22,25 @@ class Difference:
     before: Any
     after: Any
 
+    def edit(self) -> tuple[tuple[str, str], ...]:
+        """The words taken out and put in. The same edit of another text gives an equal value."""
+        before, after = self.before, self.after
+        if not isinstance(before, str) or not isinstance(after, str):
+            name = re.sub(r"\[\d+\]", "[]", self.path)
+            return ((f"{name}={_whole(before)}", f"{name}={_whole(after)}"),)
+        from rapidfuzz.distance import Levenshtein
+
+        old, new = _WORD.findall(before), _WORD.findall(after)
+        start, end = text.common_ends(old, new)  # type: ignore[arg-type]
+        old, new = old[start : len(old) - end], new[start : len(new) - end]
+        if len(old) * len(new) > _MAX_WORD_PAIRS:
+            return (("".join(old), "".join(new)),)
+        return tuple(
+            ("".join(old[one.src_start : one.src_end]), "".join(new[one.dest_start : one.dest_end]))
+            for one in Levenshtein.opcodes(old, new)
+            if one.tag != "equal"
+        )
+
     def lines(self) -> tuple[str, str]:
         """One short line for each side."""
         if isinstance(self.before, str) and isinstance(self.after, str):
@@ -26,6 +48,10 @@ class Difference:
             # A change in spacing at either end shows only between quotes.
             return (f'"{before}"', f'"{after}"') if before.strip() == after.strip() else (before, after)
         return _shown(self.before), _shown(self.after)
+
+
+def _whole(value: Any) -> str:
+    return "" if value is ABSENT else jsonio.dump(value).decode()
 
 
 def _shown(value: Any) -> str:
