@@ -144,8 +144,9 @@ def test_a_two_way_stream_may_wait_for_each_answer(server, record, replay):
     with replay():
         assert converse("b", "y") == ["B", "B", "Y", "Y", "bye"]
         assert converse("a", "z") == ["A", "A", "Z", "Z", "bye"]
-    with pytest.raises(cuemark.CassetteMiss), replay():
+    with pytest.raises(cuemark.CassetteMiss, match=r'(?s)message 2 .*- z\n.*\+ y\n.*"all"') as miss, replay():
         converse("a", "y")
+    assert "grpc-turn" not in str(miss.value)
     with pytest.raises(cuemark.CassetteError, match="part replayed and part live"), replay(record="missing"):
         converse("a", "y")
 
@@ -303,3 +304,25 @@ def test_proto_plus_and_bytes_lose_nothing(server, record, replay, path):
                 assert list(raw(Note(name="hi").SerializeToString())) == wanted
     first, second = cuemark.load(path).calls
     assert first.events[1] == {"name": "HI", "@unknown": "GAE="} and list(second.events[1]) == ["@bytes"]
+
+
+def test_a_two_way_stream_that_outlives_its_cassette_says_so(server, replay):
+    outbox = queue.SimpleQueue()
+    with grpc.insecure_channel(server.target) as channel:
+        with replay(record="missing"):
+            answers = method(channel, "stream_stream")(iter(outbox.get, None), timeout=20)
+        outbox.put(Note(name="a"))
+        with pytest.raises(cuemark.CassetteMiss, match="Open and end it in each test"):
+            next(answers)
+
+
+def test_a_two_way_stream_that_begins_after_its_cassette_says_so(server, replay):
+    async def main():
+        async with grpc.aio.insecure_channel(server.target) as channel:
+            with replay(record="missing"):
+                stream = method(channel, "stream_stream")()
+            await stream.write(Note(name="a"))
+            await stream.read()
+
+    with pytest.raises(cuemark.CassetteMiss, match="Open and end it in each test"):
+        asyncio.run(main())

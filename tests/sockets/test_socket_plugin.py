@@ -51,6 +51,16 @@ def test_a_fixtures_connection_serves_each_test_from_its_own_cassette(run):
     assert server.connections == 1
 
 
+def test_a_miss_on_a_fixtures_connection_names_a_command_that_records_it(run):
+    changed = SHARED.replace('["one", "two"]', '["one", "other"], ids=["one", "two"]')
+    with serving(realtime) as server:
+        run(SHARED, server.url(), "--cassette-record=missing").assert_outcomes(passed=2)
+        missed = run(changed, server.url())
+        missed.stdout.fnmatch_lines(["*If that is intended: pytest test_app.py --cassette-record=all"])
+        run(changed, server.url(), "test_app.py", "--cassette-record=all").assert_outcomes(passed=2)
+    run(changed, server.url()).assert_outcomes(passed=2)
+
+
 def test_a_socket_to_a_remote_model_outside_any_cassette_is_refused(run):
     source = "from socket_servers import chat\ndef test_forgotten(): chat(URL, 'one')\n"
     source += "import pytest\n@pytest.mark.cassette\ndef test_marked(): pass"

@@ -4,14 +4,18 @@ import asyncio
 import base64
 import itertools
 import json
+import os
+import re
 import time
 import uuid
+from contextlib import suppress
 from functools import partial
 
 import pytest
 from socket_servers import Client, answer, chat, events, realtime, serving
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
+from websockets.sync.client import connect as connect_sync
 
 import cuemark
 from cuemark import CassetteMiss, faults
@@ -344,3 +348,130 @@ def test_the_commands_read_turns(record, path, command):
     assert command("report", path, "-o", "report.html").status == 0
     assert command("check", path).status == 0
     assert command("diff", path, path).status == 0
+
+
+@pytest.mark.parametrize(
+    ("where", "event"),
+    [
+        ("/v1/realtime", {"type": "response.done", "response": {"status": "failed"}}),
+        ("/v1/realtime", {"type": "error", "error": {"type": "server_error"}}),
+        ("/v1/responses", {"type": "response.failed", "response": {"status": "failed"}}),
+        ("/v1/responses", {"type": "error", "error": {"type": "server_error"}}),
+    ],
+)
+def test_a_failed_answer_does_not_replace_a_good_one(where, event, record, path):
+    def ask(last, **options):
+        def answering(ws, served):
+            for _ in ws:
+                ws.send(json.dumps(last))
+
+        with serving(answering) as server, record(**options), connect_sync(server.url(where)) as ws:
+            ws.send('{"type": "response.create", "model": "m", "input": "hi"}')
+            ws.recv(20)
+
+    ask(list(answer("fine", "done" if "realtime" in where else "completed"))[-1])
+    before = path.read_bytes()
+    with pytest.warns(match="reported an error"):
+        ask(event, record="all")
+    assert path.read_bytes() == before
+
+
+def repeating(ws, served):
+    for message in ws:
+        is_ping = isinstance(message, str) and "ping" in message
+        ws.send(message.replace("ping", "pong") if is_ping else message)
+
+
+TOKEN = "5f3a9c1e7b2d4f6a8c0e1b3d5f7a9c2e4b6d8f0a"
+
+
+@pytest.mark.parametrize("offer", ["token {}", "bearer {}", "realtime openai-insecure-api-key.{}"])
+@pytest.mark.parametrize("chosen", [0, 1])
+def test_a_token_among_the_subprotocols_is_a_credential(offer, chosen, record, replay, path, command):
+    def use(token):
+        offered = offer.format(token).split()
+        with connect_sync(server.url("/listen", "127.1"), subprotocols=offered) as ws:
+            assert ws.subprotocol == offered[chosen]
+
+    with serving(repeating, select_subprotocol=lambda ws, offered: offered[chosen]) as server, record():
+        use(TOKEN)
+    assert TOKEN not in path.read_text()
+    for token in (TOKEN, TOKEN[::-1], "dummy"):
+        with replay():
+            use(token)
+    assert command("check", path).status == 0
+    path.write_text(re.sub(r"REDACTED~\w+", TOKEN, path.read_text()))
+    assert command("check", path).status == 1
+
+
+@pytest.mark.parametrize("place", ["query", "subprotocol", "message"])
+def test_a_replay_needs_no_key(place, record, replay, monkeypatch):
+    def use(room="a"):
+        key = os.environ["DEEPGRAM_API_KEY"]
+        url = server.url(f"/listen?room={room}" + f"&token={key}" * (place == "query"), "127.1")
+        with connect_sync(url, subprotocols=["token", key] if place == "subprotocol" else None) as ws:
+            ws.send(f"login {key}" if place == "message" else "hi")
+            ws.recv(20)
+
+    monkeypatch.setenv("DEEPGRAM_API_KEY", TOKEN)
+    with serving(repeating) as server, record():
+        use()
+    monkeypatch.setenv("DEEPGRAM_API_KEY", "cuemark-placeholder")
+    with replay():
+        use()
+    with pytest.raises(CassetteMiss, match="room=b"), replay():
+        use("b")
+
+
+@pytest.mark.parametrize("greeting", [[], ["subscribe"]])
+def test_reading_further_than_when_recording_is_a_miss(greeting, record, replay, monkeypatch):
+    def ticking(ws, served):
+        for _ in greeting:
+            ws.recv()
+        ws.send("tick")
+        ws.recv()
+
+    def read(count):
+        with connect_sync(server.url("/ticker", "127.1")) as ws:
+            for message in greeting:
+                ws.send(message)
+            for _ in range(count):
+                ws.recv(20)
+
+    with serving(ticking) as server, record():
+        read(1)
+    monkeypatch.setattr("cuemark.engine.sockets.conversation._PATIENCE_S", 0.2)
+    with pytest.raises(CassetteMiss, match="waits for more"), replay(), suppress(ConnectionClosedError):
+        read(2)
+
+
+@pytest.mark.parametrize("kind", ["asyncio", "sync", "aiohttp"])
+def test_closing_after_less_audio_is_a_miss(kind, record, replay):
+    async def main(audio):
+        async with Client(kind, server.url()) as client:
+            await client.send(audio)
+
+    with serving(repeating) as server, record():
+        asyncio.run(main(b"a" * 100))
+    with replay():
+        asyncio.run(main(b"a" * 100))
+    with pytest.raises(CassetteMiss, match=r'(?s)99 bytes.*record="all"'), replay():
+        asyncio.run(main(b"z" * 99))
+
+
+def test_each_keep_alive_is_answered_when_it_is_sent(record, replay):
+    def talk(before, after):
+        with connect_sync(server.url("/talk", "127.1")) as ws:
+            for number in [*range(before), None, *range(after)]:
+                if number is None:
+                    ws.send("hi")
+                    assert ws.recv(20) == "hi"
+                else:
+                    ws.send(json.dumps({"type": "ping", "n": number}))
+                    assert json.loads(ws.recv(20)) == {"type": "pong", "n": number}
+
+    with serving(repeating) as server, record():
+        talk(1, 1)
+    for counts in ((0, 0), (3, 0), (0, 3)):
+        with replay():
+            talk(*counts)

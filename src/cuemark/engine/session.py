@@ -264,7 +264,7 @@ class Session(CallLog):
                 return
             try:
                 if self.is_offline:
-                    raise self._wording().unmatched(query)
+                    raise self._unmatched(query)
                 if self.options.record == "all":  # before paying for an answer that could not be saved
                     self._recordings.store_for(query.keyed.key).ping()
             finally:
@@ -315,7 +315,7 @@ class Session(CallLog):
     def _record(self, query: Query, is_retry: bool) -> Record | RecordThenPlay:
         call, keyed, timing = query.call, query.keyed, self._time_and_faults
         if self.is_offline:  # it closed during the search
-            raise self._wording().unmatched(query)
+            raise self._unmatched(query)
         if timing and (moment := real.moment(timing.moment)):
             call.context = replace(call.context, delay_ms=round((real.wall() - moment.timestamp()) * 1000, 1))
         call.key = keyed.key
@@ -351,6 +351,12 @@ class Session(CallLog):
                 if self._uses[index].recorder is recorder:
                     use = self._uses.pop(index)
                     return self.saver.forget(use) if self.saver else None
+
+    def _unmatched(self, query: Query) -> CassetteMiss:
+        from cuemark.engine import grpc_misses
+
+        message = grpc_misses.explain(query, self._command, is_open=self.is_open)
+        return self.miss(message, query.keyed.key) if message else self._wording().unmatched(query)
 
     def _wording(self) -> Misses:
         from cuemark.engine.misses import Misses

@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal
 
-from cuemark.masking import cookies, looks, names, secrets, shapes
+from cuemark.masking import cookies, looks, names, secrets, shapes, subprotocols
 from cuemark.masking.bodies import Body
 from cuemark.masking.markers import REDACTED
 from cuemark.masking.secrets import Role, Secret
@@ -79,6 +79,9 @@ class Finder(ABC):
             elif self.is_secret_header(name):
                 role: Role = "named" if name in self._headers else "slot"
                 self._hide("header", Secret(name, value, role), is_sent=True)
+            elif name == subprotocols.HEADER:
+                for secret in subprotocols.tokens(value):
+                    self._hide("header", secret, is_sent=True)
 
     def without_credentials(self, headers: Mapping[str, str]) -> dict[str, str]:
         """A request's other headers, and the cookies that are settings."""

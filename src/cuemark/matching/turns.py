@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 from itertools import count, takewhile
 from typing import Any
 
-from cuemark.masking import markers, volatile
+from cuemark.masking import markers, placeholders, volatile
+from cuemark.masking.template import Hole, Template, parts_of
 from cuemark.matching.imported import UNKNOWN
 from cuemark.matching.keying import Keyed
 from cuemark.matching.recordings import Recordings
@@ -70,6 +71,12 @@ def load(recordings: Recordings) -> dict[str, list[Stored]]:
     return found
 
 
+def _may_stand_there(hole: Hole) -> bool:
+    if hole.value == hole.marker or hole.marker.startswith(markers.COUNTED):
+        return hole.value == hole.marker
+    return bool(hole.value) and placeholders.stands_for_a_good_key(hole.value)
+
+
 class Matcher:
     """For one connection. `handshake` is a call with no messages."""
 
@@ -88,13 +95,24 @@ class Matcher:
             replace(call, request=turn_request(call.request, {}, "", entries))
         )
 
+    def _lacks_only_keys(self, stored: Keyed, sent: Keyed) -> bool:
+        """Whether they differ only in placeholders where the recording had credentials."""
+        if not any(markers.fingerprints(stored.masked).values()):
+            return False
+        fit = Template.of(stored.masked).fit(sent.masked.method, parts_of(sent.masked), _may_stand_there)
+        if not fit:
+            return False
+        plain = resolve(fit[0].url, self._recordings.options.providers).plain
+        keyed = self._recordings.keying.keyed(fit[0], replace(sent.endpoint, plain=plain), sent.tenant, None)
+        return keyed.key == stored.key
+
     def _have_one_key(self, recorded: Recording, sent: Keyed) -> bool:
         keying = self._recordings.keying
         if recorded.request and UNKNOWN in recorded.request.headers:  # an import, with only some headers
             headers = {**sent.request.headers, **recorded.request.headers}
             recorded = replace(recorded, source=replace(recorded.request, headers=headers))
         stored = keying.stored(recorded)
-        if stored is None or stored.key != sent.key:
+        if stored is None or (stored.key != sent.key and not self._lacks_only_keys(stored, sent)):
             return False
         if len(stored.volatile_values) == len(sent.volatile_values):
             self._recorded_values += stored.volatile_values

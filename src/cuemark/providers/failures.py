@@ -48,6 +48,7 @@ def _reports_error(event: Event) -> bool:
     return (
         bool(event.get("error") or event.get("errors"))
         or kind in ("error", "response.failed")
+        or (kind == "response.done" and dig(event, "response", "status") == "failed")
         or any(str(ending).lower() == "error" for ending in endings)
         or any(name.endswith("Exception") for name in event)  # AWS
     )

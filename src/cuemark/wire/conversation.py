@@ -40,6 +40,7 @@ class Place:
     count: int = 0  # the client's entries so far
     settings: dict[str, Any] = field(default_factory=dict)  # the model, instructions and tools
     is_live: bool = False
+    tests: list[str] = field(default_factory=list)  # the node ids of those that it has served
 
 
 class Conversation(Protocol):

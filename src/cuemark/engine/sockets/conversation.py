@@ -7,16 +7,20 @@ from dataclasses import replace
 from functools import wraps
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
+from cuemark.config.run import current
 from cuemark.engine.sockets import delivery
 from cuemark.engine.sockets.delivery import Strike
 from cuemark.engine.sockets.host import Host
 from cuemark.engine.sockets.playing import Playing
 from cuemark.errors import CassetteMiss
+from cuemark.masking import subprotocols
+from cuemark.masking.markers import REDACTED
 from cuemark.matching import turns
 from cuemark.providers import socket_messages
 from cuemark.providers.calls import Call
 from cuemark.providers.response_headers import ECHO
 from cuemark.providers.socket_messages import Sent
+from cuemark.wire import jsonio
 from cuemark.wire.conversation import Batch, Place, Reply
 from cuemark.wire.messages import Response
 from cuemark.wire.websocket import TEXT, Close, Message
@@ -59,6 +63,8 @@ class SocketConversation:
     def __init__(self, host: Host, handshake: Call, earlier: Place | None) -> None:
         self._host, self._handshake, self._earlier = host, handshake, earlier
         self._place = earlier or Place(settings=socket_messages.settings_in_url(handshake.request.url))
+        if host.session.kind != "block":
+            self._place.tests.append(current().test())
         self._was_open = host.session.is_open
         self._playing = Playing(host, handshake, self._place)
         self._live: Live | None = None
@@ -114,6 +120,11 @@ class SocketConversation:
         """The subprotocol that the server chose is stored as an echo of the request's."""
         sent = self._handshake.request.headers
         echoes = {f"{ECHO}{name}}}}}": value for name, value in sent.items()}
+        if REDACTED in (chosen := head.header(subprotocols.HEADER)):  # it chose the one with the token
+            before = self._playing.turns[0].stored.request.headers.get(subprotocols.HEADER, "")
+            now = sent.get(subprotocols.HEADER, "")
+            pairs = zip(subprotocols.offered(before), subprotocols.offered(now), strict=False)
+            echoes[chosen] = next((new for old, new in pairs if REDACTED in old), chosen)
         headers = [(n, echoes.get(v, v)) for n, v in head.headers if not n.startswith("cuemark-")]
         return Response(head.status, headers, head.chunks if head.status != 101 else (), ending=head.ending)
 
@@ -129,7 +140,12 @@ class SocketConversation:
             is_unfinished = playing.runs or (
                 response.ending == "closed" and self._has_begun(response, turn.count)
             )
-            if playing.audio or (is_unfinished and turn.entries):
+            # With no model's last event, the server may have had more than the app then read.
+            may_go_on = response.end_ms is not None and (
+                not self._handshake.endpoint.api.is_socket
+                or (response.ending == "closed" and not turn.stored.sent)
+            )
+            if playing.audio or may_go_on or (is_unfinished and turn.entries):
                 patience_s = _AUDIO_PATIENCE_S if playing.audio else _PATIENCE_S
                 reply.wake_s = patience_s + (response.end_ms or 0) / 500
         return reply
@@ -150,14 +166,26 @@ class SocketConversation:
         if self._live:
             if sent:
                 self._live.send(sent)
+            else:
+                self._live.send_keep_alive(jsonio.parse(message.data))
             return Reply(to_server=[self._catching_up.for_server(message) if self._catching_up else message])
         if sent is None:
-            return self._played()
+            return self._answer_keep_alive(message)
         if not self._playing.send(sent):
             return self._diverged(message, sent)
         if not session.is_offline:
             self._history.append(message)
         return self._played()
+
+    def _answer_keep_alive(self, message: Message) -> Reply:
+        from cuemark.engine.sockets import keep_alives
+
+        reply, connection = self._played(), self._place.connection
+        stored = (one for following in (self._host.stored or {}).values() for one in following)
+        responses = (one.recording.response for one in stored if one.turn.connection == connection)
+        if answer := keep_alives.recorded_answer(jsonio.parse(message.data), responses):
+            reply.to_app.append(Batch(TEXT, [answer]))
+        return reply
 
     def _diverged(self, message: Message | None, sent: Sent | None) -> Reply:
         __tracebackhide__ = True
@@ -180,7 +208,9 @@ class SocketConversation:
     def _cannot_go_live(self, reason: str) -> CassetteMiss:
         from cuemark.engine.sockets import misses
 
-        return self._host.session.miss(misses.cannot_go_live(self._host, self._handshake, reason))
+        return self._host.session.miss(
+            misses.cannot_go_live(self._host, self._handshake, self._place, reason)
+        )
 
     def _catch_up(self, catching_up: CatchingUp, reply: Reply) -> None:
         """Send what is due. Once the server is where the app is, go on as a live connection."""
@@ -281,4 +311,16 @@ class SocketConversation:
             raise self._cannot_go_live("the app closed the connection before the server had caught up")
         else:
             self._playing.leave()
+            self._check_audio()
         return self._place
+
+    def _check_audio(self) -> None:
+        """Audio that is still less than any recorded run will now never match, unless a fault cut it."""
+        __tracebackhide__ = True
+        host, playing = self._host, self._playing
+        if playing.audio and not any(turn.strike for turn in playing.turns):
+            from cuemark.engine.sockets import misses
+
+            message = misses.at_message(host, self._handshake, playing, None, has_left=True)
+            playing.audio.clear()
+            raise host.session.miss(message)

@@ -16,6 +16,7 @@ from typing import Any
 from cuemark.clock import real, realtime
 from cuemark.config.options import Options
 from cuemark.engine.recorder import Recorder
+from cuemark.engine.sockets import keep_alives
 from cuemark.engine.sockets.host import Host
 from cuemark.engine.uses import Use
 from cuemark.providers import credential_variables, socket_messages
@@ -71,7 +72,10 @@ class LiveTurn(Recorder):
     def publish(self, connection: str) -> None:
         """Let the test see the turn so far."""
         ending = self.ending or ("complete" if self.is_done else "closed")
-        end_ms = self._elapsed_ms() if self.ending else self._arrivals_ms[-1] if self._chunks else 0
+        # With no model's answer to end it, it lasts as long as the app stayed. A replay waits by that.
+        has_no_answer = not self.call.endpoint.api.is_socket or not (self.entries or self.is_done)
+        last_ms = self._arrivals_ms[-1] if self._chunks else 0
+        end_ms = self._elapsed_ms() if self.ending or (self.is_ended and has_no_answer) else last_ms
         self.call.response = Response(
             101,
             self.headers,
@@ -102,6 +106,7 @@ class Live:
         self._sent_at = realtime.now()
         self._last: LiveTurn | None = None  # it got the server's last message
         self.order = 0
+        self._keep_alive: dict[str, Any] | None = None  # the client's last
 
     def begin(self) -> LiveTurn:
         host, timing = self._host, self._host.timing()
@@ -181,6 +186,10 @@ class Live:
         self._audio += sent.audio
         self._audio_fields = without(sent.value, self._echoed)
 
+    def send_keep_alive(self, value: dict[str, Any]) -> None:
+        if value["type"] != "pong":
+            self._keep_alive = value
+
     def _owner(self, event: dict[str, Any]) -> LiveTurn | None:
         api, turn = self._api, self.turn
         if api and api.lane:
@@ -197,8 +206,13 @@ class Live:
 
     def receive(self, message: Message) -> LiveTurn | None:
         """Returns the turn that it belongs to, unless that has been saved."""
+        parsed: Any = jsonio.parse(message.data) if self._api or self._keep_alive else None
+        if self._keep_alive and keep_alives.is_answer(parsed):
+            name, value = keep_alives.as_header(self._keep_alive, parsed)
+            if self.turn and name not in dict(self.turn.headers):
+                self.turn.headers = [*self.turn.headers, (name, value)]
+            return None
         self._end_audio()
-        parsed = jsonio.parse(message.data) if self._api else None
         event = parsed if type(parsed) is dict else {}
         if (turn := self._owner(event)) is None or turn.is_ended:
             return None
