@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TypedDict
 
 
 class CassetteError(Exception):
@@ -14,11 +15,24 @@ class CassetteError(Exception):
         self.line = line
 
 
+class Cause(TypedDict):
+    """What a miss may have in common with those of other tests. It is plain data, to travel from xdist."""
+
+    name: str  # equal for misses that have the same cause
+    lines: list[str]
+    can_accept: bool
+    calls: int  # that recording again would make, with their recorded tokens and price
+    tokens: int
+    usd: float | None
+
+
 class CassetteMiss(BaseException):
     """A call has no recording.
 
     It is not an `Exception`: SDKs would retry one and report it as a connection error.
     """
+
+    cause: Cause | None = None
 
     def __init__(self, message: str, *, key: str | None = None, path: Path | None = None) -> None:
         super().__init__(message)

@@ -17,7 +17,7 @@ from cuemark.config.options import check
 from cuemark.config.run import current
 from cuemark.engine.cassette import Cassette
 from cuemark.engine.session import Session
-from cuemark.engine.uses import Verdict
+from cuemark.engine.uses import Verdict, accepted_note
 from cuemark.errors import CassetteWarning
 from cuemark.intercept import ownership
 from cuemark.intercept.credentials import Credentials
@@ -100,7 +100,8 @@ class _Use:
         if on_close := current().on_close:
             on_close(session)
         elif error is None and not session.misses:
-            for note in outcome.notes:
+            accepted = [accepted_note(outcome.accepted, 'record="missing"')] if outcome.accepted else []
+            for note in (*outcome.notes, *accepted):
                 warnings.warn(note, CassetteWarning, stacklevel=3)
             if outcome.not_saved:
                 warnings.warn(

@@ -42,7 +42,7 @@ def test_an_inserted_message_is_one_difference(miss):
     message = miss(
         [chat(messages=turns)], [chat(messages=[*turns[:2], {"role": "user", "content": "new"}, *turns[2:]])]
     )
-    assert 'at messages[2]:\n  - (nothing)\n  + {"role":"user","content":"new"}\nIf that' in message
+    assert 'at messages[2]:\n  - (nothing)\n  + {"role":"user","content":"new"}\nRecording again' in message
 
 
 def test_many_differences_stay_short(miss):

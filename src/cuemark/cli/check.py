@@ -29,6 +29,7 @@ class _Result:
     calls: int
     findings: list[Finding]
     leaks: list[leaks.Leak]
+    accepted: list[int]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +43,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="KIND",
         help="leave out a kind of finding, such as sliding-window; may be repeated",
     )
-    parser.add_argument("--strict", action="store_true", help="also fail on the provider's own cache misses")
+    parser.add_argument(
+        "--strict", action="store_true", help="also fail on accepted answers and the provider's cache misses"
+    )
     add_json_option(parser)
 
 
@@ -68,11 +71,14 @@ def _check(path: Path, only: str | None) -> _Result:
     groups = [] if only == "secrets" else loading.by_test(file, len(calls)).values()
     findings = dict.fromkeys(finding for group in groups for finding in _findings(calls, group, scrub))
     found = [] if only == "cache" else leaks.find(calls, options.redact)
-    return _Result(len(calls), sorted(findings, key=lambda finding: finding.call), found)
+    accepted = [number for number, call in enumerate(calls) if call.accepted]
+    return _Result(len(calls), sorted(findings, key=lambda finding: finding.call), found, accepted)
 
 
-def _print(path: Path, findings: list[Finding], found: list[leaks.Leak]) -> None:
+def _print(path: Path, findings: list[Finding], found: list[leaks.Leak], accepted: list[int]) -> None:
     print(one_line(str(path), 4096))
+    if accepted:
+        print(f"  [accepted] Call {', '.join(map(str, accepted))}: answered for an earlier request.")
     for leak in found:
         print(f"  [secret] Call {leak.call}: {leak.characters} characters in {one_line(leak.place)}.")
     for finding in findings:
@@ -82,19 +88,22 @@ def _print(path: Path, findings: list[Finding], found: list[leaks.Leak]) -> None
 def run(arguments: argparse.Namespace) -> int:
     current().resolve({})  # a bad option is one error, not one for each file
     batch, files = Batch(arguments.paths), []
-    totals = Counter(cassettes=0, calls=0, faults=0, provider_misses=0, secrets=0)
+    totals = Counter(cassettes=0, calls=0, faults=0, provider_misses=0, secrets=0, accepted=0)
     for source, result in batch.map(partial(_check, only=arguments.only), "Checking"):
         findings = [finding for finding in result.findings if finding.kind not in arguments.ignore]
         faults = sum(finding.app_fault for finding in findings)
         totals.update(cassettes=1, calls=result.calls, faults=faults)
-        totals.update(provider_misses=len(findings) - faults, secrets=len(result.leaks))
-        if not findings and not result.leaks:
+        totals.update(
+            provider_misses=len(findings) - faults, secrets=len(result.leaks), accepted=len(result.accepted)
+        )
+        accepted = result.accepted if arguments.strict or arguments.json else []
+        if not findings and not result.leaks and not accepted:
             continue
         if arguments.json:
             found = {"findings": list(map(asdict, findings)), "secrets": list(map(asdict, result.leaks))}
-            files.append({"file": str(source.path), **found})
+            files.append({"file": str(source.path), **found, "accepted": accepted})
         else:
-            _print(source.path, findings, result.leaks)
+            _print(source.path, findings, result.leaks, accepted)
     if arguments.json:
         print_json({"totals": totals, "files": files, "errors": batch.errors})
     else:
@@ -103,8 +112,10 @@ def run(arguments: argparse.Namespace) -> int:
         parts += (
             [f"{totals['provider_misses']:,} missed by the provider"] if totals["provider_misses"] else []
         )
+        parts += [f"{totals['accepted']:,} accepted"] if totals["accepted"] else []
         parts += [counted(len(batch.errors), "error")] if batch.errors else []
         checked = f"{counted(totals['calls'], 'call')} in {counted(totals['cassettes'], 'cassette')}"
         print(f"Checked {checked}: {', '.join(parts)}.")
-    failed = totals["faults"] or totals["secrets"] or (arguments.strict and totals["provider_misses"])
+    is_doubtful = totals["provider_misses"] or totals["accepted"]
+    failed = totals["faults"] or totals["secrets"] or (arguments.strict and is_doubtful)
     return batch.status or (FOUND if failed else 0)

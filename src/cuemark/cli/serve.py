@@ -23,6 +23,7 @@ from cuemark.config import options
 from cuemark.config import run as settings
 from cuemark.engine.recorder import Recorder
 from cuemark.engine.session import Session
+from cuemark.engine.uses import accepted_note
 from cuemark.errors import OptionError
 from cuemark.proxy.server import CassetteServer
 from cuemark.use import InUse
@@ -166,6 +167,8 @@ def _sum_up(session: Session, arguments: argparse.Namespace) -> None:
     _say(
         ", ".join(f"{getattr(outcome, name)} {name}" for name in ("replayed", "recorded", "missed", "unused"))
     )
+    if outcome.accepted:
+        _say(accepted_note(outcome.accepted, "--record=missing"))
     if outcome.not_saved:
         complain(f"{arguments.cassette} was not saved: {outcome.not_saved}")
     if arguments.json:

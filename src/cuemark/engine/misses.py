@@ -10,6 +10,7 @@ from typing import NoReturn, Protocol
 
 from cuemark.clock import real
 from cuemark.errors import CassetteMiss
+from cuemark.matching import causes
 from cuemark.matching.explain import explain, shown_path
 from cuemark.matching.sources import Query
 from cuemark.providers.calls import Call
@@ -21,6 +22,7 @@ _ABANDONED_S = 1
 class _Session(Protocol):
     path: Path
     is_open: bool
+    calls: list[Call]
 
     def miss(self, message: str, key: str | None = None) -> CassetteMiss: ...
 
@@ -34,15 +36,22 @@ class Misses:
     root: Path
 
     def unmatched(self, query: Query) -> CassetteMiss:
-        if self.session.is_open:
-            message = explain(query, self.root, self.command("missing"))
-        else:
-            message = (
-                f"A thread, task or child that was started in {shown_path(self.session.path)} called "
+        session, key = self.session, query.keyed.key
+        if not session.is_open:
+            return session.miss(
+                f"A thread, task or child that was started in {shown_path(session.path)} called "
                 f"{text.one_line(query.keyed.endpoint.plain)} after that cassette had closed.\n"
-                "Wait for it in the test. If it serves several tests, start it in a fixture of wider scope."
+                "Wait for it in the test. If it serves several tests, start it in a fixture of wider scope.",
+                key,
             )
-        return self.session.miss(message, query.keyed.key)
+        first, *details = explain(query, self.root)
+        cause = causes.of(query, details, session.calls)
+        accept = f"To keep the recorded answer, with no key: {self.command('accept')}" * cause["can_accept"]
+        record = f"If that is intended: {self.command('missing')}"
+        lines = [first, *cause["lines"], causes.bill([cause]), accept, record]
+        miss = session.miss("\n".join(filter(None, lines)), key)
+        miss.cause = cause
+        return miss
 
     def overrun(self, call: Call) -> NoReturn:
         __tracebackhide__ = True

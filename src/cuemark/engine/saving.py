@@ -46,6 +46,7 @@ class Save:
     journal: Path
     spent: set[str]  # what the journal need not hold afterwards
     journalled: int = 0
+    is_accepting: bool = False
 
     def commit(self) -> None:
         if self.write:
@@ -56,7 +57,7 @@ class Save:
             journal.rewrite(self.journal, self.spent)
 
     def give_up(self, reason: str) -> None:
-        if self.live or self.outcome.reused:
+        if self.live or self.outcome.reused or self.is_accepting:
             kept = f" {self.journalled} good response(s) are kept for the next `missing` run."
             self.outcome.not_saved = f"{reason}.{kept if self.journalled else ''}"
 
@@ -142,7 +143,7 @@ class Saver:
         for (use, _), recording in zip(live, made, strict=True):
             use.recording = recording
         self._scrub_again([use for use in uses if not use.recorder])
-        reused = [use.recording for use in uses if use.is_new and not use.recorder and use.recording]
+        reused = [use.recording for use in uses if use.origin == "unsaved" and use.recording]
         outcome.reused = sum(not recordings.is_of_this_run(recording) for recording in reused)
 
         self._verdict = verdict
@@ -161,6 +162,7 @@ class Saver:
             objection=objection(uses, unwanted, recordings, verdict),
             is_overwriting=self._is_overwriting(),
             live=len(live),
+            is_accepting=any(use.origin == "accepted" for use in uses),
             dropped=len(dropped),
             write=partial(self._lookup.save, self._kept(), dropped),
             journal=self._journal.path,
@@ -248,7 +250,7 @@ class Saver:
         sent = {use.call.key for use in self._uses}
         outdated = {use.replaces for use in self._uses}
         drops_unused = not self._is_block if options.drop_unused is None else options.drop_unused
-        drops = options.record == "all" or (drops_unused and verdict == "passed")
+        drops = options.record == "all" or (drops_unused and verdict == "passed" and not options.is_offline)
 
         def may_be_cached(old: Recording) -> bool:
             keys = {old.key, (recordings.keyed(old) or old).key}

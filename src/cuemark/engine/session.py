@@ -303,8 +303,11 @@ class Session(CallLog):
         call.key, call.response, call.replayed = found.key, as_live.refreshed(found, call.request), True
         call.recorded_at, call.context = found.recording.recorded_at, found.recording.context
         self.calls.append(call)
-        self._uses.append(Use(call=call, origin=found.origin, recording=found.recording))
+        self._uses.append(
+            Use(call=call, origin=found.origin, recording=found.recording, replaces=found.replaces)
+        )
         self.outcome.replayed += 1
+        self.outcome.accepted += call.context.accepted
         if self.is_open and is_transient(call.response) and self._recordings.due(found.key):
             self._with_time_and_faults().expect_retry()
         player = self._player(call)

@@ -37,7 +37,7 @@ class Use:
     @property
     def is_new(self) -> bool:
         """Whether the store does not have it yet."""
-        return self.origin in ("live", "unsaved")
+        return self.origin in ("live", "unsaved", "accepted")
 
 
 @dataclass
@@ -46,9 +46,14 @@ class Outcome:
     recorded: int = 0
     missed: int = 0
     unused: int = 0
+    accepted: int = 0  # of those replayed, how many were given for an earlier request
     reused: int = 0  # of those replayed, how many an unsaved run had paid for
     not_saved: str = ""  # why, where the user might have expected otherwise
     notes: list[str] = field(default_factory=list)
+
+
+def accepted_note(count: int, how: str) -> str:
+    return f"{count} accepted: answers that were given for an earlier request. To record them afresh: {how}"
 
 
 def is_transient(response: Response) -> bool:

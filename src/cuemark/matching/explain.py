@@ -1,18 +1,18 @@
-"""The message of a miss: what was sent, how the nearest recording differs, and what to do."""
+"""The message of a miss: what was sent, and how the nearest recording differs."""
 
 from __future__ import annotations
 
 import heapq
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 from cuemark.config.options import Options
 from cuemark.masking import looks, markers
 from cuemark.masking.volatile import Volatile
+from cuemark.matching.comparing import changes
 from cuemark.matching.keying import Keyed
 from cuemark.matching.neighbours import neighbour
 from cuemark.matching.recordings import Recordings, age_s
@@ -20,7 +20,7 @@ from cuemark.matching.sources import Query
 from cuemark.providers import keys
 from cuemark.store.base import kind_of
 from cuemark.wire import jsonio, text
-from cuemark.wire.diff import ABSENT, Difference, differences
+from cuemark.wire.diff import ABSENT, Difference
 from cuemark.wire.messages import Request
 
 _SHOWN = 4
@@ -35,29 +35,6 @@ def shown_path(path: Path) -> str:
     return text.printable(
         str(absolute.relative_to(cwd) if absolute.is_relative_to(cwd := Path.cwd()) else absolute)
     )
-
-
-def _described(keyed: Keyed, options: Options) -> dict[str, Any]:
-    """All that the key is made of, as one document."""
-    request, endpoint = keyed.masked, keyed.endpoint
-    body = keys.keyed_body(endpoint, request.json)
-    if body is None:
-        body = request.body.decode(errors="backslashreplace")
-    envelope = {
-        "tenant": keyed.tenant,
-        "provider": endpoint.provider,
-        "host": endpoint.site,
-        "method": request.method,
-        "endpoint": endpoint.plain,
-        "stream": keyed.key.startswith(keys.STREAM),
-        "headers": keys.keyed_headers(endpoint, request.headers, options.key_headers),
-    }
-    return {"envelope": envelope, "body": body if isinstance(body, dict) else {"body": body}}
-
-
-def changes(recorded: Keyed, sent: Keyed, options: Options) -> Iterator[Difference]:
-    before, after = _described(recorded, options), _described(sent, options)
-    return chain(*(differences(before[part], after[part]) for part in ("envelope", "body")))
 
 
 def _ranked(sent: Keyed, candidates: Sequence[Keyed]) -> list[Keyed]:
@@ -190,7 +167,7 @@ def nearest(sent: Keyed, candidates: Sequence[Keyed], recordings: Recordings) ->
     ]
 
 
-def explain(query: Query, root: Path, command: str) -> str:
+def explain(query: Query, root: Path) -> list[str]:
     recordings, key = query.recordings, query.keyed.key
     store, in_file = recordings.store_for(key), recordings.is_in_file(key)
     near = [one.keyed for one in recordings.candidates(store)]
@@ -221,4 +198,4 @@ def explain(query: Query, root: Path, command: str) -> str:
     lines += query.remarks
     if not is_llm:
         lines.append(f"To let calls to this host through unrecorded, set exclude_hosts=[{endpoint.host!r}].")
-    return "\n".join([*filter(None, lines), f"If that is intended: {command}"])
+    return list(filter(None, lines))

@@ -58,6 +58,10 @@ class Lookup:
             chosen.append(sources.unsaved)
         if self._similar:
             chosen.append(self._similar)
+        if options.record == "accept":
+            from cuemark.matching.accepting import Counterparts
+
+            chosen.append(Counterparts())
         return chosen
 
     @property

@@ -75,6 +75,8 @@ class Recordings:
     def __init__(self, path: Path, test: str, options: Options, keying: Keying, since: float | None) -> None:
         self.path, self.test, self.options, self.keying, self.since = path, test, options, keying, since
         self.used: dict[str, int] = {}  # how often each key has been sent
+        self.served: list[Recording | None] = []
+        self.taken_over: set[Recording] = set()  # by changed requests
         self._unused: dict[str, _Unused] = {}  # only for keys whose answers are taken out of order
         self.file: CassetteFile | None = None
         self._candidates: dict[int, list[Candidate]] = {}
@@ -128,10 +130,20 @@ class Recordings:
     def count(self, key: str, recording: Recording | None) -> None:
         """Note that a request was sent, so that its repeat gets the next answer."""
         self.used[key] = self.occurrence(key)
+        self.served.append(recording)
         if recording and key in self._unused:
             self._unused[key].remove(recording)
 
+    def unused(self) -> list[Candidate]:
+        """The test's own calls in the file that have answered nothing yet."""
+        spent, file = self.taken_over.union(self.served), self.file
+        self.rekey()
+        left = [recording for recording in (file.own() if file else ()) if recording not in spent]
+        return [Candidate(one, keyed) for one in left if (keyed := self.keyed(one))]
+
     def is_fresh(self, recording: Recording) -> bool:
+        if recording.context.accepted and self.options.record == "missing":
+            return False
         ttl, key = self.options.ttl, recording.key
         return not ttl or age_s(recording) <= ttl or self.store_for(key).applies_ttl(key)
 

@@ -17,7 +17,8 @@ from itertools import islice
 
 from cuemark.config.options import Options
 from cuemark.errors import CassetteError
-from cuemark.matching.explain import changes, scrubbed, shown_path
+from cuemark.matching.comparing import changes
+from cuemark.matching.explain import scrubbed, shown_path
 from cuemark.matching.keying import Keyed, Keying
 from cuemark.matching.recordings import Recordings
 from cuemark.matching.sources import Found, Query

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain, count, islice, takewhile
 from typing import Literal
 
+from cuemark.errors import CassetteError
 from cuemark.masking import folders, markers, volatile
 from cuemark.matching import logins
 from cuemark.matching.keying import Keyed
@@ -16,8 +17,8 @@ from cuemark.providers import aws_tokens, bad_logins, keys
 from cuemark.providers.calls import Call
 from cuemark.wire.messages import Recording, Request, Response
 
-# "unsaved": the store does not have it under this key yet. "similar": it was made for another request.
-Origin = Literal["store", "unsaved", "similar"]
+# "unsaved": the store does not have it under this key yet. The last two were made for another request.
+Origin = Literal["store", "unsaved", "similar", "accepted"]
 
 
 @dataclass(slots=True)
@@ -26,6 +27,7 @@ class Found:
     recording: Recording
     response: Response  # the recording's, with this run's volatile values
     origin: Origin
+    replaces: Recording | None = None
 
 
 class Query:
@@ -60,6 +62,11 @@ class Query:
         recordings = self.recordings
         if recording is None:
             return None
+        if recordings.taken_over and recording in recordings.taken_over:
+            raise CassetteError(
+                "A changed request cannot be accepted: it has no single counterpart, as the test still sends "
+                'the request whose answer it took.\nRecord the new call with record="missing".'
+            )
         if not recordings.is_fresh(recording):
             self.expired = recording if origin == "store" else self.expired
             return None

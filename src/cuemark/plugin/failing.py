@@ -8,6 +8,7 @@ import pytest
 
 from cuemark.errors import CassetteMiss
 
+CAUSE = "cuemark_cause"
 _OURS = "is_from_cuemark"  # a subclass would change the name that pytest prints
 
 
@@ -16,7 +17,7 @@ def fail(error: BaseException, fixture_request: Any = None) -> NoReturn:
     failure = pytest.fail.Exception(
         f"CassetteMiss: {error}" if isinstance(error, CassetteMiss) else str(error), False
     )
-    vars(failure)[_OURS] = True
+    vars(failure)[_OURS] = error
     if fixture_request:
         # pytest remembers only what a fixture itself raised, and no BaseException.
         # Tested with 8.2 and 9.2.
@@ -28,6 +29,9 @@ def fail(error: BaseException, fixture_request: Any = None) -> NoReturn:
 
 def insist(report: pytest.TestReport, error: BaseException | None) -> None:
     """A miss is not the failure that an xfail test expects, and a skip does not excuse it."""
-    if getattr(error, _OURS, False) and not report.failed:
+    ours = getattr(error, _OURS, None)
+    if isinstance(ours, CassetteMiss) and ours.cause:
+        vars(report)[CAUSE] = {**ours.cause, "cassette": str(ours.path)}  # xdist sends it with the report
+    if ours and not report.failed:
         report.outcome, report.longrepr = "failed", str(error)
         vars(report).pop("wasxfail", None)

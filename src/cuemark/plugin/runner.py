@@ -167,6 +167,10 @@ class Runner:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if session.testsfailed > 1:
+            from cuemark.plugin.same_cause import SameCause
+
+            self._config.pluginmanager.register(SameCause(self._config))
         together = self._sharing.together
         if hasattr(self._config, "workeroutput"):
             waiting = together.hand_over() if together else b""

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from cuemark.engine.uses import Outcome
+from cuemark.engine.uses import Outcome, accepted_note
 from cuemark.wire.text import printable
 
 _MAX_UNUSED = 10
@@ -30,6 +30,7 @@ class Summary:
             recorded=outcome.recorded,
             missed=outcome.missed,
             reused=outcome.reused,
+            accepted=outcome.accepted,
             unused=outcome.unused,
         )
         self.notes += outcome.notes
@@ -59,6 +60,8 @@ class Summary:
         terminal.write_line(
             ", ".join(f"{counts[name]} {name}" for name in ("replayed", "recorded", "missed", "unused"))
         )
+        if counts["accepted"]:
+            terminal.write_line(accepted_note(counts["accepted"], "--cassette-record=missing"), yellow=True)
         if counts["reused"]:
             terminal.write_line(
                 f"{counts['reused']} replayed from a run that was not saved. Record `all` to ask again."

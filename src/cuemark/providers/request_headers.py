@@ -34,7 +34,7 @@ _NOISE = re.compile(
             r"content-md5|x-amz-(content-sha256|(sdk-)?checksum-(?!mode).*|region-set)|x-goog-hash",
             # Which client this is, how long it waits and how often it has tried.
             r"(.*-)?user-?agent|x-(stainless|fern|speakeasy)-.*|amz-sdk-.*|x-goog-(api-client|request-params)",
-            r"sec-ch-ua.*|x-amzn-query-mode|x-ms-client-(sku|ver|os|cpu)|x-client-(name|version)|(.*-)?sdk-(name|version)",
+            r"sec-(ch-ua.*|purpose|fetch-.*)|x-amzn-query-mode|x-ms-client-(sku|ver|os|cpu)|x-client-(name|version)|(.*-)?sdk-(name|version)",
             r"(x-)?(server|request|read)-timeout(-ms)?|(x-)?retry-(count|attempt)|x-ms-return-client-request-id",
             r"xai-sdk-language|grpc-(timeout|message-type|internal-encoding-request)",
             r"http-referer|x-title|x-openrouter-(title|categories)|.*-3rd-party-integration",

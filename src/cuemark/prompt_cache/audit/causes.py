@@ -15,11 +15,11 @@ from cuemark.wire import jsonio
 from cuemark.wire.text import common_ends, excerpts, one_line
 
 TIME = re.compile(r"(?:\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?|\b1\d{9}(?:\d{3}|\.\d+)?\b")
-_DATE = re.compile(
+DATE = re.compile(
     r"\d{4}[-/]\d\d[-/]\d\d|\d\d?/\d\d?/\d{4}|\b(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day\b"
     r"|(?:\d\d? )?\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]* (?:\d\d?,? )?\d{4}"
 )
-_ID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|[0-9a-f]{16,}", re.I)
+ID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|[0-9a-f]{16,}", re.I)
 _NEARBY = 64
 _ABSENT = "(nothing)"
 _MOVED: tuple[Kind, str] = (
@@ -131,9 +131,9 @@ def _edited(role: str, old: Any, new: Any, later: list[Block]) -> tuple[Kind, st
         quoted = jsonio.dump(removed)[1:-1]
         if any(quoted in block.data for block in later[-4:] if block.role != "assistant"):
             return _MOVED
-    if any(_covers(pattern, before, start) and _covers(pattern, after, start) for pattern in (TIME, _DATE)):
+    if any(_covers(pattern, before, start) and _covers(pattern, after, start) for pattern in (TIME, DATE)):
         return "clock", f"the text differs from character {start:,} on, at what looks like a clock or a date"
-    if _covers(_ID, before, start) and _covers(_ID, after, start):
+    if _covers(ID, before, start) and _covers(ID, after, start):
         return "random-id", f"the text differs from character {start:,} on, at what looks like a random id"
     if role == "tools":
         return "tools", "the definition of a tool changed, which loses the cache of all that follows"

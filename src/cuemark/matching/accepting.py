@@ -1,0 +1,97 @@
+"""`record="accept"`: a changed request takes over the answer of the request that it replaces.
+
+That is the test's unused recording which is clearly the nearest. Where none is, nothing is guessed.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from cuemark.matching.comparing import described, differences_of
+from cuemark.matching.keying import Keyed
+from cuemark.matching.recordings import Candidate
+from cuemark.matching.sources import Found, Query
+from cuemark.providers import fitting
+from cuemark.providers.calls import Call
+from cuemark.wire import jsonio, websocket
+from cuemark.wire.diff import Difference
+
+_HISTORIES = ("messages", "input", "contents")
+
+
+def _turns(keyed: Keyed) -> int:
+    body = keyed.masked.json
+    return sum(len(items) for name in _HISTORIES if isinstance(items := jsonio.dig(body, name), list))
+
+
+def _size(difference: Difference) -> int:
+    return sum(len(old) + len(new) for old, new in difference.edit()) or 1
+
+
+def _is_clearly_nearer(one: list[Difference], other: list[Difference]) -> bool:
+    """It needs only some of the other's edits, or those that they do not share are half as large."""
+    edits = [{(found.path, edit) for found in side for edit in found.edit()} for side in (one, other)]
+    own, rival = (sum(len(old + new) for _, (old, new) in side - (edits[0] & edits[1])) for side in edits)
+    return rival > 0 and 2 * own <= rival
+
+
+class Counterparts:
+    """A source, which also tells a miss whether `accept` would have an answer for it."""
+
+    def __init__(self) -> None:
+        self._described: dict[str, dict[str, Any]] = {}
+        self._turns: dict[str, int] = {}
+
+    def _nearest(self, query: Query, unused: list[Candidate]) -> Candidate | None:
+        sent, options = query.keyed, query.recordings.options
+        # Equal requests are one rival. Of those, a sender's own answer comes first, and then the earliest.
+        by_key: dict[str, Candidate] = {}
+        for one in sorted(unused, key=lambda one: one.recording.context.sender != query.call.context.sender):
+            if by_key.setdefault(one.keyed.key, one) is one and one.keyed.key not in self._turns:
+                self._turns[one.keyed.key] = _turns(one.keyed)
+        turns = _turns(sent)
+        gaps = {key: abs(self._turns[key] - turns) for key in by_key}
+        least, wanted, found = min(gaps.values()), described(sent, options), []
+        for key in (key for key, gap in gaps.items() if gap <= least + 1):
+            if key not in self._described:
+                self._described[key] = described(by_key[key].keyed, options)
+            found.append((list(differences_of(self._described[key], wanted)), by_key[key]))
+        found.sort(key=lambda pair: sum(map(_size, pair[0])))
+        return found[0][1] if all(_is_clearly_nearer(found[0][0], other) for other, _ in found[1:]) else None
+
+    def choose(self, query: Query) -> tuple[Candidate | None, str]:
+        """The recording that this request replaces, and why its answer cannot be taken over, if so."""
+        recordings, sent = query.recordings, query.keyed
+        if not recordings.is_in_file(sent.key):
+            return None, "only a cassette file can hold an accepted answer, and this call goes to a `store`"
+        if query.expired or "grpc-turn" in sent.request.headers:
+            return (
+                None,
+                "its own recording has expired" if query.expired else "it is part of a two-way stream",
+            )
+        call = replace(query.call, request=sent.request)
+        unused = [one for one in recordings.unused() if one.keyed.request.method != websocket.METHOD]
+        if not unused:
+            return None, "the test has no recorded call left that it could replace"
+        unused = [one for one in unused if fitting.is_same_api(Call.of(one.recording), call)]
+        if not unused:
+            return None, "the test's other recorded calls are to another API"
+        if (one := self._nearest(query, unused)) is None:
+            return None, "it has no single counterpart, as several recorded calls are about as near"
+        return one, fitting.misfit(Call.of(one.recording), call)
+
+    def __call__(self, query: Query) -> Found | None:
+        one, objection = self.choose(query)
+        if objection or not one:
+            query.remarks.append(f"It cannot be accepted: {objection}.")
+            return None
+        old, sent, recordings = one.recording, query.keyed, query.recordings
+        if not (found := query.take(old, sent.key, sent, "accepted")):
+            return None
+        context = replace(old.context, format=2, accepted=True, sender=query.call.context.sender)
+        call = replace(query.call, response=found.response, recorded_at=old.recorded_at, context=context)
+        [found.recording] = recordings.keying.recordings([(call, sent)])
+        recordings.taken_over.add(old)
+        found.replaces = old
+        return found

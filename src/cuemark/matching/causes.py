@@ -1,0 +1,68 @@
+"""What a miss shares with those of other tests: the edit, its effect on the prompt cache, and its cost."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from cuemark.errors import Cause
+from cuemark.matching.accepting import Counterparts
+from cuemark.matching.comparing import changes
+from cuemark.matching.recordings import Candidate
+from cuemark.matching.sources import Query
+from cuemark.prompt_cache.audit import edits
+from cuemark.providers.calls import Call
+
+_MAX_DIFFERENCES = 20
+_DIFF_LINE = ("The nearest differs", "and at ", "  - ", "  + ")
+_CHANGING = re.compile(r"\b[0-9a-f-]{32,36}\b|\d+(?=[-:./]\d)|(?<=\d[-:./])\d+|\d{10,}")
+
+
+def _edits(query: Query, replaced: Candidate) -> str:
+    """A clock or an id differs from test to test, and is still one edit."""
+    found = islice(changes(replaced.keyed, query.keyed, query.recordings.options), _MAX_DIFFERENCES)
+    made = {(old, _CHANGING.sub("#", new)) for difference in found for old, new in difference.edit()}
+    return repr(sorted(made))
+
+
+def _cost(calls: list[Call]) -> tuple[int, float | None]:
+    """Tokens and US dollars. There is no price unless each call that used tokens has one."""
+    counts = {call: (call.usage.input_tokens or 0) + (call.usage.output_tokens or 0) for call in calls}
+    prices = [call.cost for call, tokens in counts.items() if tokens]
+    return sum(counts.values()), None if None in prices else sum(filter(None, prices))
+
+
+def of(query: Query, details: Sequence[str], earlier: Sequence[Call]) -> Cause:
+    """`details` explain the miss, and `earlier` are the calls before it."""
+    recordings, lines = query.recordings, list(details)
+    replaced, objection = Counterparts().choose(query)
+    name = lines
+    if replaced:
+        scrub = recordings.keying.secrets.redactor().text
+        lines += filter(None, [edits.verdict([*earlier, query.call], Call.of(replaced.recording), scrub)])
+        name = [_edits(query, replaced), *(line for line in lines if not line.startswith(_DIFF_LINE))]
+    # A new answer may change each request after it.
+    again = [Call.of(one.recording) for one in recordings.unused()] if replaced or query.expired else []
+    tokens, usd = _cost(again)
+    return Cause(
+        name=hashlib.sha256("\n".join(name).encode(errors="replace")).hexdigest() if name else "",
+        lines=lines,
+        can_accept=not objection,
+        calls=len(again),
+        tokens=tokens,
+        usd=usd,
+    )
+
+
+def bill(causes: Iterable[Cause]) -> str:
+    calls = tokens = 0
+    usd: float | None = 0
+    for cause in causes:
+        calls, tokens = calls + cause["calls"], tokens + cause["tokens"]
+        usd = None if usd is None or cause["usd"] is None else usd + cause["usd"]
+    if not tokens:
+        return ""
+    price = "at no known price" if usd is None else f"for about ${usd:,.{2 if usd >= 0.1 else 4}f}"
+    return f"Recording again takes up to {calls:,} call(s) and {tokens:,} tokens, {price}."

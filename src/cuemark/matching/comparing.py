@@ -1,0 +1,38 @@
+"""How two requests differ in what counts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from cuemark.config.options import Options
+from cuemark.matching.keying import Keyed
+from cuemark.providers import keys
+from cuemark.wire.diff import Difference, differences
+
+
+def described(keyed: Keyed, options: Options) -> dict[str, Any]:
+    """All that the key is made of, as one document."""
+    request, endpoint = keyed.masked, keyed.endpoint
+    body = keys.keyed_body(endpoint, request.json)
+    if body is None:
+        body = request.body.decode(errors="backslashreplace")
+    envelope = {
+        "tenant": keyed.tenant,
+        "provider": endpoint.provider,
+        "host": endpoint.site,
+        "method": request.method,
+        "endpoint": endpoint.plain,
+        "stream": keyed.key.startswith(keys.STREAM),
+        "headers": keys.keyed_headers(endpoint, request.headers, options.key_headers),
+    }
+    return {"envelope": envelope, "body": body if isinstance(body, dict) else {"body": body}}
+
+
+def differences_of(before: dict[str, Any], after: dict[str, Any]) -> Iterator[Difference]:
+    return chain(*(differences(before[part], after[part]) for part in ("envelope", "body")))
+
+
+def changes(recorded: Keyed, sent: Keyed, options: Options) -> Iterator[Difference]:
+    return differences_of(described(recorded, options), described(sent, options))

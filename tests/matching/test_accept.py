@@ -1,0 +1,203 @@
+"""`record="accept"`, and what a miss says about the edit."""
+
+import json
+from datetime import UTC, date, datetime
+from functools import partial
+from uuid import uuid4
+
+import pytest
+from scripted import chat, completion, json_reply
+
+import cuemark
+from cuemark import CassetteMiss, CassetteWarning
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*accepted:cuemark.CassetteWarning")
+ORDER = {"type": "object", "properties": {"order": {"type": "integer"}}, "required": ["order"]}
+
+
+@pytest.fixture(autouse=True)
+def _numbered_answers(server):
+    server.respond = lambda request: json_reply(completion(f"answer {len(server.requests)}"))
+
+
+@pytest.fixture
+def accept(path):
+    return partial(cuemark.use_cassette, path, record="accept")
+
+
+@pytest.fixture
+def talk(send, server):
+    def talk(system, *questions):
+        messages = [{"role": "system", "content": system}]
+        for question in questions:
+            messages.append({"role": "user", "content": question})
+            answer = json.loads(send(server.chat_url, {"model": "m", "messages": messages}).body)
+            messages.append(answer["choices"][0]["message"])
+        return [message["content"] for message in messages[2::2]]
+
+    return talk
+
+
+def tool(name="refund", schema=ORDER, description="Refunds."):
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
+
+
+def test_a_whole_conversation_is_taken_over_marked_and_later_recorded_afresh(
+    talk, server, record, accept, replay, path
+):
+    with record():
+        old = talk("Be brief.", "a", "b", "c")
+    with accept():
+        assert talk("Be kind.", "a", "b", "c") == old
+    assert len(server.requests) == 3
+    with pytest.warns(CassetteWarning, match="3 accepted"), replay() as cassette:
+        assert talk("Be kind.", "a", "b", "c") == old
+    assert [call.accepted for call in cassette.calls] == [True] * 3
+    assert "brief" not in path.read_text()
+    with record():
+        assert talk("Be kind.", "a", "b", "c") == ["answer 4", "answer 5", "answer 6"]
+    assert [call.accepted for call in cuemark.load(path).calls] == [False] * 3
+
+
+def test_each_request_takes_its_own_answer_in_any_order_and_repeats_keep_theirs(talk, record, accept):
+    with record():
+        for question in ("Paris?", "Cairo?", "Paris?", "Lima?"):
+            talk("Be brief.", question)
+    with accept() as cassette:
+        answers = [talk("Something else entirely.", one)[0] for one in ("Cairo?", "Paris?", "Paris?")]
+        answers += talk("Be brief.", "Lima?")
+    assert answers == ["answer 2", "answer 1", "answer 3", "answer 4"]
+    assert [call.accepted for call in cassette.calls] == [True, True, True, False]
+
+
+def test_it_drops_no_recording_that_it_did_not_take_over(talk, record, accept, path):
+    with record():
+        talk("Be brief.", "Paris?"), talk("Be brief.", "Cairo?")
+    with accept(drop_unused=True):
+        talk("Be kind.", "Paris?")
+    assert [(call.text, call.accepted) for call in cuemark.load(path).calls] == [
+        ("answer 1", True),
+        ("answer 2", False),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("sent", "reason"),
+    [
+        (["Rome?"], "no single counterpart, as several"),
+        (["Paris?", "Cairo?", "Rome?"], "no recorded call left"),
+        (["Paris? Now!", "Paris?"], "the test still sends"),
+    ],
+)
+def test_it_refuses_to_guess(sent, reason, talk, record, accept, path):
+    with record():
+        talk("s", "Paris?"), talk("s", "Cairo?")
+    before = path.read_bytes()
+    with pytest.raises(CassetteMiss, match=reason), accept():
+        for question in sent:
+            talk("s", question)
+    assert path.read_bytes() == before
+
+
+def with_property(name, schema, *required):
+    return ORDER | {"properties": ORDER["properties"] | {name: schema}, "required": ["order", *required]}
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"tools": [tool(description="Gives money back."), tool("track")]}, ""),
+        ({"tools": [tool(schema=with_property("note", {"type": "string"}))]}, ""),
+        ({"model": "another", "temperature": 0.5}, ""),
+        ({"tools": [tool("track")]}, "'refund', which is gone"),
+        ({"tools": [tool(schema=with_property("why", {"type": "string"}, "why"))]}, "schema has changed"),
+        ({"tools": [tool(schema=with_property("order", {"type": "string"}))]}, "schema has changed"),
+        ({"response_format": {"type": "json_object"}}, "output schema has changed"),
+        ({"tool_choice": "none"}, "choice of tool has changed"),
+        ({"stream": True}, "is streamed"),
+        ({"path": "/v1/responses"}, "another API"),
+    ],
+)
+def test_an_answer_must_fit(change, reason, send, server, record, accept, replay):
+    answer = completion(None)
+    call = {"id": "c", "type": "function", "function": {"name": "refund", "arguments": '{"order": 7}'}}
+    answer["choices"][0]["message"]["tool_calls"] = [call]
+    server.reply(json_reply(answer))
+    with record():
+        send(server.chat_url, chat(tools=[tool()]))
+    body = chat(tools=[tool()]) | change
+    url = server.url + body.pop("path", "/v1/chat/completions")
+    with pytest.raises(CassetteMiss) as miss, replay():
+        send(url, body)
+    assert ('record="accept"' in str(miss.value)) == (not reason)
+    if reason:
+        with pytest.raises(CassetteMiss, match=f"It cannot be accepted: .*{reason}"), accept():
+            send(url, body)
+    else:
+        with accept() as cassette:
+            send(url, body)
+        assert cassette.calls[0].tool_calls[0].arguments == {"order": 7}
+
+
+def test_a_secret_in_the_changed_request_is_not_stored(talk, record, accept, path, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", secret := "Zq81Kd93aB7cD9eF1gH3")
+    with record():
+        talk("Be brief.", "a")
+    with accept():
+        talk(f"Use {secret}.", "a")
+    assert "Use REDACTED" in path.read_text()
+
+
+def miss_after(edited, talk, record, replay):
+    with record():
+        talk("Be brief.", "a")
+    with pytest.raises(CassetteMiss) as miss, replay():
+        talk(edited, "a")
+    return str(miss.value)
+
+
+@pytest.mark.parametrize(
+    ("value", "what"),
+    [
+        (lambda: datetime.now(UTC).isoformat(), "the time"),
+        (lambda: f"{datetime.now():%H:%M}", "the time"),
+        (date.today, "the date"),
+        (uuid4, "a random id"),
+    ],
+)
+def test_a_miss_says_that_an_edit_breaks_the_cache(value, what, talk, record, replay):
+    message = miss_after(f"It is {value()}. Be brief.", talk, record, replay)
+    assert f"breaks the prompt cache: messages[0].content has what looks like {what}." in message
+
+
+def test_a_fixed_date_is_no_break_and_a_miss_gives_the_cost(talk, record, replay):
+    message = miss_after("We opened on 2019-04-01. Be brief.", talk, record, replay)
+    assert "prompt cache" not in message
+    assert "up to 1 call(s) and 7 tokens, at no known price" in message
+
+
+def test_a_miss_gives_the_dollars_where_the_model_has_a_price(send, server, record, replay):
+    server.reply(json_reply(completion("a", prompt_tokens=1_000_000)))
+    named = {"providers": {f"{server.url}/v1": "openai"}}
+    with record(**named):
+        send(server.chat_url, chat("a", model="gpt-4o"))
+    with pytest.raises(CassetteMiss, match=r"1,000,002 tokens, for about \$2\.50"), replay(**named):
+        send(server.chat_url, chat("b", model="gpt-4o"))
+
+
+def test_a_miss_says_that_history_is_now_rewritten(send, server, record, replay):
+    def turns(first):
+        history = [
+            {"role": "system", "content": "Be brief. " * 50},
+            {"role": "user", "content": "Hello there"},
+        ]
+        send(server.chat_url, {"model": "m", "messages": history})
+        more = [{"role": "assistant", "content": "answer 1"}, {"role": "user", "content": "Go on"}]
+        send(
+            server.chat_url, {"model": "m", "messages": [history[0], history[1] | {"content": first}, *more]}
+        )
+
+    with record():
+        turns("Hello there")
+    with pytest.raises(CassetteMiss, match="breaks the prompt cache: an earlier user message was"), replay():
+        turns("Hello")
