@@ -25,7 +25,7 @@ def run(pytester, *arguments):
     return pytester.runpytest_subprocess("-p", "cuemark", "-p", "xdist", *arguments)
 
 
-def test_one_word_gives_one_message_and_accept_turns_it_green(edit, pytester, command):
+def test_one_word_gives_one_message_and_accept_turns_it_green(command, edit, pytester):
     edit("briefly", "kindly")
     for arguments in ([], ["-n", "2"]):
         result = run(pytester, *arguments)
@@ -37,11 +37,11 @@ def test_one_word_gives_one_message_and_accept_turns_it_green(edit, pytester, co
     result = run(pytester)
     result.assert_outcomes(passed=30)
     result.stdout.fnmatch_lines(["60 accepted: *"])
-    assert [command("check", pytester.path, *flags).code for flags in ([], ["--strict"])] == [0, 1]
+    assert [command("check", pytester.path, *flags).status for flags in ([], ["--strict"])] == [0, 1]
 
 
 def test_missing_against_the_real_server_clears_the_marks(
-    local_provider, edit, pytester, command, monkeypatch
+    local_provider, command, edit, pytester, monkeypatch
 ):
     edit("briefly", "kindly")
     run(pytester, "--cassette-record=accept").assert_outcomes(passed=30)
@@ -49,7 +49,7 @@ def test_missing_against_the_real_server_clears_the_marks(
     run(pytester, "--cassette-record=missing").stdout.fnmatch_lines(
         ["0 replayed, 60 recorded, 0 missed, 0 un*"]
     )
-    assert command("check", pytester.path, "--strict").code == 0
+    assert command("check", pytester.path, "--strict").status == 0
 
 
 def test_a_clock_is_one_cause_and_a_cache_break(edit, pytester):

@@ -101,7 +101,7 @@ def transcript(calls: list[Call], full: bool) -> Iterator[dict[str, Any]]:
             recent.append(Shown(index, prompt, text, tool_calls))
         elif call.request.body:
             shown["request_body"] = _body(call.request.body, full)
-        shown |= {"status": call.status, "ending": call.ending, "text": text}
+        shown |= {"status": call.status, "ending": call.ending, "accepted": call.accepted, "text": text}
         shown["tool_calls"] = [{"name": t.name, "arguments": t.arguments, "id": t.id} for t in tool_calls]
         if not text and not tool_calls and response.chunks:
             shown["response_body"] = _body(response.body, full)

@@ -249,6 +249,10 @@ class Saver:
         used = {use.recording for use in self._uses}
         sent = {use.call.key for use in self._uses}
         outdated = {use.replaces for use in self._uses}
+        if afresh := [old for old in outdated if old and old.context.accepted and not options.is_offline]:
+            from cuemark.matching.accepting import later_turns
+
+            outdated.update(later_turns(afresh, recordings.file.own()))
         drops_unused = not self._is_block if options.drop_unused is None else options.drop_unused
         drops = options.record == "all" or (drops_unused and verdict == "passed" and not options.is_offline)
 

@@ -5,6 +5,7 @@ That is the test's unused recording which is clearly the nearest. Where none is,
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,13 +17,26 @@ from cuemark.providers import fitting
 from cuemark.providers.calls import Call
 from cuemark.wire import jsonio, websocket
 from cuemark.wire.diff import Difference
+from cuemark.wire.messages import Recording, Request
 
 _HISTORIES = ("messages", "input", "contents")
 
 
+def _history(request: Request | None) -> list[Any]:
+    found = (jsonio.dig(request and request.json, name) for name in _HISTORIES)
+    return next((items for items in found if isinstance(items, list)), [])
+
+
 def _turns(keyed: Keyed) -> int:
-    body = keyed.masked.json
-    return sum(len(items) for name in _HISTORIES if isinstance(items := jsonio.dig(body, name), list))
+    return len(_history(keyed.masked))
+
+
+def later_turns(replaced: list[Recording], held: list[Recording]) -> Iterator[Recording]:
+    """The accepted calls that go on from one which has a new answer now, and so will not be made again."""
+    starts = list(filter(None, (_history(one.request) for one in replaced)))
+    for one in held:
+        if one.context.accepted and any(_history(one.request)[: len(start)] == start for start in starts):
+            yield one
 
 
 def _size(difference: Difference) -> int:
