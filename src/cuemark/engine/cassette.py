@@ -49,6 +49,29 @@ class Cassette:
         """Make a coming call fail in the way that `fault`, from `cuemark.faults`, describes."""
         self._log.inject(fault)
 
+    def assert_budget(
+        self,
+        *,
+        calls: int | None = None,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        usd: float | None = None,
+        first_token_ms: float | None = None,
+    ) -> None:
+        """Upper limits on the LLM calls so far: on their sum, and for `first_token_ms` on each of them."""
+        __tracebackhide__ = True
+        from cuemark.engine import budget
+
+        limits = {
+            "calls": calls,
+            "input_tokens": input_tokens,
+            "output_tokens": output_tokens,
+            "usd": usd,
+            "first_token_ms": first_token_ms,
+        }
+        if problems := budget.problems(self.calls, limits):
+            raise AssertionError(self._log.scrub(problems))
+
 
 def log_of(cassette: Cassette) -> CallLog:
     return cassette._log

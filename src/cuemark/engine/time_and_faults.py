@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cuemark.clock import backoff, patch, realtime, virtual
@@ -22,6 +23,12 @@ if TYPE_CHECKING:
 
 def _is_failure(response: Response) -> bool:
     return response.status >= 400 or response.is_broken
+
+
+def _as_recorded(call: Call, good: Response, stall: Fault, at: int | None) -> Response:
+    """A stalled answer with the recording's own times, whatever the pace of the replay."""
+    stalled = stall.applied(call.endpoint, good, at)
+    return stalled if good.offsets_ms else replace(stalled, offsets_ms=None)
 
 
 class _Counted(Player):
@@ -156,7 +163,7 @@ class TimeAndFaults:
             # The app learns of an error event by reading it, and of any other fault by asking for more.
             last = (at or 0) + (fault.kind == "stream_error" and len(spoiled.chunks) > (at or 0))
             self._expect_backoff(lambda: player.served == last if stalls else player.served >= last)
-            call.response = spoiled
+            call.response = _as_recorded(call, good, fault, at) if stalls else spoiled
         # An app that waits a stall out has had its answer.
         self._injection.hold(call, good, overrun, lambda: stalls and player.served > (at or 0))
         return player

@@ -14,8 +14,10 @@ from cuemark.providers.base import (
     ToolCallParts,
     Usage,
     count,
+    has_any,
     joined,
     last,
+    last_text,
     total,
 )
 from cuemark.providers.layout import (
@@ -93,6 +95,13 @@ class Anthropic(Api):
                     )
             parts.add(event.get("index"), arguments=dig(event, "delta", "partial_json"))
         return parts.calls()
+
+    def has_content(self, event: Event) -> bool:
+        blocks = [*objects(event.get("content")), event.get("content_block"), event.get("delta")]
+        return has_any(blocks, "text", "thinking", "data", "name")
+
+    def finish_reason(self, events: Sequence[Event]) -> str | None:
+        return last_text(event.get("stop_reason") or dig(event, "delta", "stop_reason") for event in events)
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return event.get("type") == "message_stop"

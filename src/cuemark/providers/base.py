@@ -75,6 +75,14 @@ class Api:
     def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
         return []
 
+    def has_content(self, event: Event) -> bool:
+        """Whether `event` has some of the answer: text, reasoning, a refusal, audio or a tool call."""
+        return bool(self.text([event]) or self.tool_calls([event]))
+
+    def finish_reason(self, events: Sequence[Event]) -> str | None:
+        """Why the model stopped, in the API's own word."""
+        return None
+
     def is_last(self, chunk: bytes, event: Event) -> bool:
         """Whether this frame ends a stream."""
         return False
@@ -95,6 +103,15 @@ class Api:
 def last(values: Iterable[Any]) -> dict[str, Any]:
     """The last of `values` that is an object with something in it."""
     return next((value for value in reversed(list(values)) if value and isinstance(value, dict)), {})
+
+
+def last_text(values: Iterable[Any]) -> str | None:
+    return next((value for value in reversed(list(values)) if value and isinstance(value, str)), None)
+
+
+def has_any(values: Iterable[Any], *names: str) -> bool:
+    """Whether one of `values` is an object with something under one of `names`."""
+    return any(jsonio.dig(value, name) for value in values for name in names)
 
 
 def count(value: Any, *path: str, otherwise: int | None = None) -> int | None:

@@ -14,8 +14,10 @@ from cuemark.providers.base import (
     ToolCallParts,
     Usage,
     count,
+    has_any,
     joined,
     last,
+    last_text,
     total,
 )
 from cuemark.providers.layout import MINUTE_S, CacheRules, Layout, Steps, parts, sections
@@ -65,6 +67,13 @@ class BedrockConverse(Api):
                 use = last([dig(block, "toolUse")])
                 parts.add(slot, name=use.get("name"), id=use.get("toolUseId"), arguments=use.get("input"))
         return parts.calls()
+
+    def has_content(self, event: Event) -> bool:
+        streamed = [dig(event, "contentBlockStart", "start"), dig(event, "contentBlockDelta", "delta")]
+        return has_any([*_blocks(event), *streamed], "text", "reasoningContent", "toolUse")
+
+    def finish_reason(self, events: Sequence[Event]) -> str | None:
+        return last_text(dig(event.get("messageStop", event), "stopReason") for event in events)
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return "metadata" in event

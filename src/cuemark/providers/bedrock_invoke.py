@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from cuemark.providers.anthropic import Anthropic
-from cuemark.providers.base import Api, Body, Event, ToolCall, Usage, count, joined, last
+from cuemark.providers.base import Api, Body, Event, ToolCall, Usage, count, joined, last, last_text
 from cuemark.providers.bedrock_converse import BedrockConverse
 from cuemark.providers.layout import Layout
 from cuemark.providers.openai_chat import OpenAIChat
@@ -58,6 +58,17 @@ class BedrockInvoke(Api):
     def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
         api, inner = _native(events)
         return api.tool_calls(inner)
+
+    def has_content(self, event: Event) -> bool:
+        api, inner = _native([event])
+        return any(map(api.has_content, inner)) or bool(self.text([event]))
+
+    def finish_reason(self, events: Sequence[Event]) -> str | None:
+        api, inner = _native(events)
+        answers = (last([event, dig(event, "results", 0), dig(event, "outputs", 0)]) for event in inner)
+        return api.finish_reason(inner) or last_text(
+            answer.get("stop_reason") or answer.get("completionReason") for answer in answers
+        )
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return dig(event, "chunk", "bytes", _METRICS) is not None

@@ -105,6 +105,18 @@ class Call:
         return prices.cost(self, self.usage)
 
     @property
+    def first_token_ms(self) -> float | None:
+        """From the request to the first frame with content, as recorded. None if that is unknown."""
+        from cuemark.providers.first_token import first_token_ms
+
+        return None if self.scripted else first_token_ms(self.endpoint.api, self.response)
+
+    @property
+    def finish_reason(self) -> str | None:
+        """Why the model stopped, in its API's own word."""
+        return self.endpoint.api.finish_reason(self.events)
+
+    @property
     def text(self) -> str:
         return self.endpoint.api.text(self.events)
 

@@ -5,7 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from cuemark.providers.base import Api, Body, Event, ToolCall, ToolCallParts, Usage, count, joined, last
+from cuemark.providers.base import (
+    Api,
+    Body,
+    Event,
+    ToolCall,
+    ToolCallParts,
+    Usage,
+    count,
+    has_any,
+    joined,
+    last,
+    last_text,
+)
 from cuemark.providers.layout import Layout, Section, sections
 from cuemark.wire.jsonio import dig, objects
 
@@ -49,6 +61,14 @@ class Cohere(Api):
                 arguments = tool.get("arguments", tool.get("parameters"))
                 parts.add(slot, name=tool.get("name"), id=dig(call, "id"), arguments=arguments)
         return parts.calls()
+
+    def has_content(self, event: Event) -> bool:
+        message = last([event.get("message"), dig(event, "delta", "message")])
+        parts = [event, message, message.get("content"), *objects(message.get("content"))]
+        return has_any(parts, "text", "thinking", "tool_plan", "tool_calls", "tool_call_delta")
+
+    def finish_reason(self, events: Sequence[Event]) -> str | None:
+        return last_text(dig(event.get("delta", event), "finish_reason") for event in events)
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return event.get("type") == "message-end" or event.get("event_type") == "stream-end"

@@ -5,7 +5,20 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from cuemark.providers.base import Api, Body, Event, ToolCall, Usage, count, joined, last, tool_call, total
+from cuemark.providers.base import (
+    Api,
+    Body,
+    Event,
+    ToolCall,
+    Usage,
+    count,
+    has_any,
+    joined,
+    last,
+    last_text,
+    tool_call,
+    total,
+)
 from cuemark.providers.layout import CacheRules, Layout, Steps, parts, sections
 from cuemark.wire.jsonio import dig, objects
 
@@ -48,6 +61,15 @@ class Gemini(Api):
     def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
         calls = objects([part.get("functionCall") for part in _parts(events)])
         return [tool_call(call["name"], call.get("args"), call.get("id")) for call in calls if "name" in call]
+
+    def has_content(self, event: Event) -> bool:
+        return has_any(_parts([event]), "text", "functionCall", "inlineData", "executableCode")
+
+    def finish_reason(self, events: Sequence[Event]) -> str | None:
+        return last_text(
+            dig(event, "candidates", 0, "finishReason") or dig(event, "promptFeedback", "blockReason")
+            for event in events
+        )
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return bool(dig(event, "candidates", 0, "finishReason"))

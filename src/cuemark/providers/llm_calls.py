@@ -7,11 +7,18 @@ from typing import Any
 
 from cuemark.providers import model_servers
 from cuemark.providers.endpoints import OTHER, Endpoint
+from cuemark.wire import uploads
 from cuemark.wire.messages import Request
 
 _LLM_PATH = re.compile(r"/(chat/completions|v1/(completions|responses|embeddings|audio/(speech|trans\w+)))$")
 _GRPC_SERVICES = ("/xai_api.", "/google.ai.generativelanguage.", "/google.cloud.aiplatform.")
 _API_PATH = re.compile(r"/(embed|embeddings|rerank|count_tokens|v1/(files|moderations|images/\w+))$")
+_MODEL_PATH = re.compile(
+    r"/(embed|embeddings|rerank|audio/(speech|trans\w+)|images/(generations|edits))$"
+    r"|[:/](batch)?embedContents?$",
+    re.I,
+)
+_COUNTING_PATH = re.compile(r"/(count_tokens|(de)?tokenize)$")
 _LLM_SDK = re.compile(
     r"(openai|anthropic|groq|ollama|mistral(ai)?|cohere|google-genai|litellm)(?![a-z])"
     r"|anthropic(bedrock|vertex|foundry)",
@@ -48,6 +55,18 @@ def has_model_content(request: Request, endpoint: Endpoint) -> bool:
     if endpoint.api is not OTHER or is_llm_call(request, endpoint, None):
         return True
     return model_servers.has_path(endpoint) and is_llm_call(request, endpoint, request.json)
+
+
+def runs_a_model(request: Request, endpoint: Endpoint) -> bool:
+    """Whether a model works on this call. A provider also has files, jobs, lists and token counts."""
+    if request.method != "POST" or _COUNTING_PATH.search(endpoint.path):
+        return endpoint.api.is_socket
+    body = uploads.steady(request).json
+    fields = body if isinstance(body, dict) else {}
+    if endpoint.api is not OTHER or _MODEL_PATH.search(endpoint.path):
+        # Other services have such paths too: /v1/messages may send an SMS.
+        return bool(endpoint.known or endpoint.model or "model" in fields or is_from_llm_sdk(request))
+    return model_servers.takes(endpoint, fields)
 
 
 def may_be_llm_call(request: Request, endpoint: Endpoint) -> bool:

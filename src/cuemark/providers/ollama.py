@@ -5,7 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from cuemark.providers.base import Api, Body, Event, ToolCall, Usage, count, joined, last, tool_call
+from cuemark.providers.base import (
+    Api,
+    Body,
+    Event,
+    ToolCall,
+    Usage,
+    count,
+    has_any,
+    joined,
+    last,
+    last_text,
+    tool_call,
+)
 from cuemark.providers.layout import Layout, sections
 from cuemark.wire.jsonio import dig, objects
 
@@ -32,6 +44,12 @@ class Ollama(Api):
             for event in events
             for call in objects(dig(event, "message", "tool_calls"))
         ]
+
+    def has_content(self, event: Event) -> bool:
+        return has_any([event, event.get("message")], "response", "content", "thinking", "tool_calls")
+
+    def finish_reason(self, events: Sequence[Event]) -> str | None:
+        return last_text(event.get("done_reason") for event in events)
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return event.get("done") is True

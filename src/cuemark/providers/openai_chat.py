@@ -7,11 +7,24 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cuemark.providers.anthropic import claude_rules
-from cuemark.providers.base import Api, Body, Event, ToolCall, ToolCallParts, Usage, count, joined, last
+from cuemark.providers.base import (
+    Api,
+    Body,
+    Event,
+    ToolCall,
+    ToolCallParts,
+    Usage,
+    count,
+    has_any,
+    joined,
+    last,
+    last_text,
+)
 from cuemark.providers.layout import HOUR_S, MINUTE_S, CacheRules, Layout, Steps, sections, text_paths
 from cuemark.wire.jsonio import dig, objects
 
 _OPENAI_MODEL = re.compile(r"\bgpt-(\d)(?:\.(\d+))?|\bo\d\b")
+_CONTENT = ("content", "reasoning", "reasoning_content", "refusal", "audio", "tool_calls", "function_call")
 _OTHER_PROVIDERS = {"groq": CacheRules(ttl_s=2 * HOUR_S), "deepseek": CacheRules(step_tokens=64)}
 
 
@@ -76,6 +89,13 @@ class OpenAIChat(Api):
                 arguments = tool.get("arguments", tool.get("input"))
                 parts.add((index, ids[index]), name=tool.get("name"), id=ids[index], arguments=arguments)
         return parts.calls()
+
+    def has_content(self, event: Event) -> bool:
+        return has_any(_messages([event]), *_CONTENT)
+
+    def finish_reason(self, events: Sequence[Event]) -> str | None:
+        choices = (choice for event in events for choice in objects(event.get("choices")))
+        return last_text(choice.get("finish_reason") for choice in choices if not choice.get("index"))
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return chunk.strip() in (b"data: [DONE]", b"data:[DONE]")

@@ -6,7 +6,19 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from cuemark.providers.base import Api, Body, Event, ToolCall, Usage, count, joined, last, tool_call
+from cuemark.providers.base import (
+    Api,
+    Body,
+    Event,
+    ToolCall,
+    Usage,
+    count,
+    has_any,
+    joined,
+    last,
+    last_text,
+    tool_call,
+)
 from cuemark.providers.layout import Layout, Steps, sections, text_paths
 from cuemark.providers.openai_chat import openai_rules
 from cuemark.wire.jsonio import dig, objects
@@ -46,6 +58,22 @@ class OpenAIResponses(Api):
             for item in _items(events)
             if item.get("type") in ("function_call", "custom_tool_call")
         ]
+
+    def has_content(self, event: Event) -> bool:
+        kind = str(event.get("type"))
+        if kind.startswith("response.") and kind.endswith(".delta"):
+            return bool(event.get("delta"))
+        items = objects([event.get("item")]) if kind == "response.output_item.added" else _items([event])
+        parts = (
+            part for item in items for part in objects(item.get("content")) + objects(item.get("summary"))
+        )
+        is_call = any(str(item.get("type")).endswith("_call") for item in items)
+        return is_call or has_any(parts, "text", "refusal", "transcript")
+
+    def finish_reason(self, events: Sequence[Event]) -> str | None:
+        response = last(event.get("response") for event in events) or last(events)
+        details = last([response.get("incomplete_details"), response.get("status_details")])  # or Realtime's
+        return last_text([response.get("status"), details.get("reason")])
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return event.get("type") in ("response.completed", "response.incomplete", "response.failed")

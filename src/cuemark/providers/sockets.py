@@ -6,7 +6,19 @@ import re
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from cuemark.providers.base import Api, Body, Event, ToolCall, Usage, count, joined, last, tool_call, total
+from cuemark.providers.base import (
+    Api,
+    Body,
+    Event,
+    ToolCall,
+    Usage,
+    count,
+    has_any,
+    joined,
+    last,
+    tool_call,
+    total,
+)
 from cuemark.providers.layout import CacheRules, Layout, Section, sections
 from cuemark.providers.openai_chat import openai_rules
 from cuemark.providers.openai_responses import OpenAIResponses
@@ -104,6 +116,13 @@ class GeminiLive(SocketApi):
         content: Any = event.get("serverContent")
         is_said = isinstance(content, dict) and ("modelTurn" in content or "outputTranscription" in content)
         return is_said or "toolCall" in event
+
+    def has_content(self, event: Event) -> bool:
+        return self.is_first(event)
+
+    def finish_reason(self, events: Sequence[Event]) -> str | None:
+        contents = [event.get("serverContent") for event in events]
+        return next((name for name in ("interrupted", "turnComplete") if has_any(contents, name)), None)
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return "toolCall" in event or bool(dig(event, "serverContent", "turnComplete"))

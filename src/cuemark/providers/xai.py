@@ -6,7 +6,20 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cuemark.providers.base import Api, Body, Event, ToolCall, Usage, count, joined, last, tool_call, total
+from cuemark.providers.base import (
+    Api,
+    Body,
+    Event,
+    ToolCall,
+    Usage,
+    count,
+    has_any,
+    joined,
+    last,
+    last_text,
+    tool_call,
+    total,
+)
 from cuemark.providers.layout import Layout, Steps, sections, text_paths
 from cuemark.wire.jsonio import dig, objects
 
@@ -54,6 +67,16 @@ class XaiChat(Api):
             for call in objects(message.get("tool_calls"))
             if _is_for_the_app(call) and dig(call, "function", "name")
         ]
+
+    def has_content(self, event: Event) -> bool:
+        return has_any(
+            (message for _, message in _messages([event])), "content", "reasoning_content", "tool_calls"
+        )
+
+    def finish_reason(self, events: Sequence[Event]) -> str | None:
+        return last_text(
+            output.get("finish_reason") for event in events for output in objects(event.get("outputs"))
+        )
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return any(output.get("finish_reason") for output in objects(event.get("outputs")))

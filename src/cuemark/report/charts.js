@@ -65,7 +65,7 @@ function tokenChart(calls, isFaulty, choose) {
 }
 
 // The wait for the first frame, then a tick for each. All the calls of a test share `longestMs`.
-function timeline({ count, offsets_ms: offsets, longest_gap_ms: gap }, longestMs) {
+function timeline({ count, offsets_ms: offsets, longest_gap_ms: gap, first_token_ms: firstToken }, longestMs) {
   const frames = counted(count, "frame");
   if (!offsets.length) return html("div.soft.small", count ? `${frames}, timing unknown` : frames);
   const x = (ms) => (1000 * ms) / longestMs;
@@ -78,5 +78,6 @@ function timeline({ count, offsets_ms: offsets, longest_gap_ms: gap }, longestMs
   );
   const [first, last] = [duration(offsets[0]), duration(offsets.at(-1))];
   const words = count > 1 ? `${frames} from ${first} to ${last}, longest gap ${duration(gap)}` : `${frames} at ${first}`;
-  return html("div", picture, html("div.soft.small", words));
+  const token = count > 1 && firstToken !== null ? `, first token after ${duration(firstToken)}` : "";
+  return html("div", picture, html("div.soft.small", words + token));
 }

@@ -22,7 +22,6 @@ from cuemark.providers import prices
 from cuemark.providers.calls import Call
 from cuemark.report import transcript
 from cuemark.wire import jsonio
-from cuemark.wire.messages import Response
 from cuemark.wire.text import printable
 
 MAX_TEXT_CHARS = 100_000
@@ -76,13 +75,19 @@ def _cleaner(cassette: CallLog) -> Clean:
     return clean
 
 
-def _frames(response: Response) -> dict[str, Any]:
+def _frames(call: Call) -> dict[str, Any]:
+    response = call.response
     offsets_ms = response.offsets_ms or []
     gap_ms = max((later - earlier for earlier, later in pairwise(offsets_ms)), default=0)
     if len(offsets_ms) > _MAX_TICKS:  # of the frames that would share a tick, the last
         step_ms = offsets_ms[-1] / _MAX_TICKS or 1
         offsets_ms = [offsets_ms[0], *{offset // step_ms: offset for offset in offsets_ms}.values()]
-    return {"count": len(response.chunks), "offsets_ms": list(offsets_ms), "longest_gap_ms": gap_ms}
+    return {
+        "count": len(response.chunks),
+        "offsets_ms": list(offsets_ms),
+        "longest_gap_ms": gap_ms,
+        "first_token_ms": call.first_token_ms,
+    }
 
 
 def _call(
@@ -99,7 +104,7 @@ def _call(
         "conversation": row and row.conversation,
         "mark_tokens": row.mark_tokens if row else 0,
         "cost": prices.cost(call, usage, model),
-        "frames": _frames(call.response),
+        "frames": _frames(call),
         "lines": [{"role": clean(role), "text": clean(text), "style": style} for role, text, style in lines],
     }
 
