@@ -40,6 +40,10 @@ class CassetteMiss(BaseException):
         self.path = path
 
 
+class Drift(CassetteMiss, AssertionError):
+    """`record="verify"` could not confirm a recording. It fails its test in every way that a miss does."""
+
+
 class CassetteWarning(UserWarning):
     """Something was recorded but not saved."""
 

@@ -103,6 +103,10 @@ class _Use:
             accepted = [accepted_note(outcome.accepted, 'record="missing"')] if outcome.accepted else []
             for note in (*outcome.notes, *accepted):
                 warnings.warn(note, CassetteWarning, stacklevel=3)
+            for what in {what for call in outcome.checked for what in call["what"]}:
+                warnings.warn(
+                    f"While verifying a call of {session.path}: {what}", CassetteWarning, stacklevel=3
+                )
             if outcome.not_saved:
                 warnings.warn(
                     f"{session.path} was not saved: {outcome.not_saved}", CassetteWarning, stacklevel=3

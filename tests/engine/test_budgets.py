@@ -211,8 +211,10 @@ def test_a_local_model_has_no_price_and_an_imported_call_no_timing(
         },
     }
     path.with_name("old.yaml").write_text(json.dumps({"version": 1, "interactions": [exchange]}))
-    command("import", "old.yaml", "-o", "new.json")
-    assert "has no timing" in failure(cuemark.load("new.json"), first_token_ms=10**9)
+    command("import", "old.yaml", "--to", "new", "--no-collect")
+    assert "has no timing" in failure(
+        cuemark.load(next(path.with_name("new").rglob("*.json"))), first_token_ms=10**9
+    )
 
 
 def test_a_stall_in_a_fast_replay_keeps_the_recorded_time_to_the_first_token(server, record, replay, send):

@@ -183,3 +183,16 @@ def test_a_message_is_readable_json_and_comes_back_the_same(message):
 def test_a_recorded_field_that_the_class_lacks_is_an_error():
     with pytest.raises(cuemark.CassetteError, match=r"xai_api\.Message.*colour"):
         protobuf.from_json(b'{"colour":"red"}', chat_pb2.Message)
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_verify_asks_again_and_a_budget_reads_the_answers(record, replay, is_async, is_streamed):
+    with serving(Grok().add) as grok:
+        with record():
+            agent(grok.target, is_async, is_streamed)
+        with replay(record="verify") as cassette:
+            assert agent(grok.target, is_async, is_streamed) == "Hello there"
+    cassette.assert_budget(calls=2, input_tokens=18, first_token_ms=float("inf"))
+    with pytest.raises(AssertionError, match="Could not verify"), replay(record="verify"):
+        assert agent(grok.target, is_async, is_streamed) == "Hello there"

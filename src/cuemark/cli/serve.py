@@ -169,6 +169,9 @@ def _sum_up(session: Session, arguments: argparse.Namespace) -> None:
     )
     if outcome.accepted:
         _say(accepted_note(outcome.accepted, "--record=missing"))
+    for call in outcome.checked:
+        for what in call["what"]:
+            _say(f"{call['result']}: {what}")
     if outcome.not_saved:
         complain(f"{arguments.cassette} was not saved: {outcome.not_saved}")
     if arguments.json:

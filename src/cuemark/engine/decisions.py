@@ -35,6 +35,7 @@ class RecordThenPlay:
 
     recorder: Recorder
     player: Callable[[], Player]
+    hidden: tuple[type[Exception], ...] = ()  # errors of the live call, after which the app still gets that
 
 
 Decision = Pass | Play | Record | RecordThenPlay

@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from cuemark.engine.saving import Save, Saver
     from cuemark.engine.sockets.host import Host
     from cuemark.engine.time_and_faults import TimeAndFaults
+    from cuemark.engine.verifying import Verifier
     from cuemark.wire.conversation import Conversation, Place
 
 # Who opened the cassette: `use_cassette` or a command, pytest for a test, or pytest for a wider fixture.
@@ -115,6 +116,11 @@ class Session(CallLog):
             from cuemark.engine import saving
 
             self.saver = saving.Saver(self._lookup, self.outcome, self._lock, is_block=kind == "block")
+        self._verifier: Verifier | None = None
+        if options.record == "verify":
+            from cuemark.engine import verifying
+
+            self._verifier = verifying.Verifier(self, self.outcome)
         self.senders = Senders(self._recordings)
         self._sockets: Host | None = None
         self.own_servers = OwnServers(self._recordings)
@@ -145,6 +151,14 @@ class Session(CallLog):
         for reason in self._time_and_faults.close() if self._time_and_faults else ():
             if not failed:  # it would hide the error that caused it
                 self.miss(reason)
+        self.report_drift(failed=failed, is_last=True)
+
+    def report_drift(self, *, failed: bool, is_last: bool) -> None:
+        if self._verifier:
+            with self._lock:
+                drift = self._verifier.report(self._command("all"), is_last=is_last)
+            if drift and not failed:  # it would hide the test's own error
+                self.misses.append(drift)
 
     @property
     def file(self) -> CassetteFile | None:
@@ -178,7 +192,8 @@ class Session(CallLog):
     @property
     def is_offline(self) -> bool:
         """Work that outlives its cassette can still replay, but nothing would save what it recorded."""
-        return self.options.is_offline or not (self.is_open or self._live)
+        is_replay = self.options.is_offline or self._verifier is not None
+        return is_replay or not (self.is_open or self._live)
 
     def needs_body(self, request: Request) -> bool:
         is_own = self.own_servers.has(resolve(request.url, self.options.providers))
@@ -197,7 +212,8 @@ class Session(CallLog):
         if role == "withheld" and not self._live:
             return self._make_up(role, request)
         if role != "capture" or "upgrade" in request.headers:
-            return self._make_up(role, request) if role != "pass" and self.is_offline else Pass()
+            passes = role == "pass" or not self.is_offline or (role == "token" and self._verifier)
+            return Pass() if passes else self._make_up(role, request)
 
         query = Query(self._recordings, call := Call(None, endpoint, request), steady)
         if caller is not THE_TEST:
@@ -273,8 +289,10 @@ class Session(CallLog):
     def _after_search(self, query: Query, is_retry: bool) -> Decision:
         __tracebackhide__ = True
         with _Deciding(self, query):
-            decision = self._replay(query) if query.found else self._record(query, is_retry)
-        if isinstance(decision, Play):
+            decision: Decision = self._replay(query) if query.found else self._record(query, is_retry)
+            if self._verifier and self.is_open and query.found and isinstance(decision, Play):
+                decision = self._verifier.ask_again(query.call, query.found.response, decision)
+        if query.found:
             self._observe(query.call)
         return decision
 

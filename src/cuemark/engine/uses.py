@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypedDict
 
 from cuemark.engine.recorder import Recorder
 from cuemark.matching.keying import Keyed
@@ -40,6 +40,14 @@ class Use:
         return self.origin in ("live", "unsaved", "accepted")
 
 
+class Checked(TypedDict):
+    """What `record="verify"` made of one call. It is plain data, to travel from xdist."""
+
+    result: str
+    what: list[str]
+    where: str
+
+
 @dataclass
 class Outcome:
     replayed: int = 0
@@ -50,6 +58,7 @@ class Outcome:
     reused: int = 0  # of those replayed, how many an unsaved run had paid for
     not_saved: str = ""  # why, where the user might have expected otherwise
     notes: list[str] = field(default_factory=list)
+    checked: list[Checked] = field(default_factory=list)
 
 
 def accepted_note(count: int, how: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Generic, TypeVar
 
@@ -95,8 +95,8 @@ def run(decider: Decider, exchange: Exchange[Native]) -> Native:
         case Record(recorder):
             with _live(exchange, recorder):
                 return exchange.record(recorder)
-        case RecordThenPlay(recorder, make_player):
-            with _live(exchange, recorder):
+        case RecordThenPlay(recorder, make_player, hidden):
+            with suppress(*hidden), _live(exchange, recorder):
                 exchange.drain(exchange.record(recorder))
             return exchange.play(make_player())
 
@@ -123,7 +123,7 @@ async def run_async(decider: Decider, exchange: AsyncExchange[Native]) -> Native
         case Record(recorder):
             with _live(exchange, recorder):
                 return await exchange.record(recorder)
-        case RecordThenPlay(recorder, make_player):
-            with _live(exchange, recorder):
+        case RecordThenPlay(recorder, make_player, hidden):
+            with suppress(*hidden), _live(exchange, recorder):
                 await exchange.drain(await exchange.record(recorder))
             return await exchange.play(make_player())

@@ -91,6 +91,7 @@ class Attempt:
             self.verdict = "failed"
         if not self.in_use:
             return
+        self.in_use.session.report_drift(failed=error is not None, is_last=is_last)
         if miss := self.unreported_miss():
             self._reported, self.verdict = len(self.in_use.cassette.misses), "failed"
             fail(miss)

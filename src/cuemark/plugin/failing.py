@@ -15,7 +15,7 @@ _OURS = "is_from_cuemark"  # a subclass would change the name that pytest prints
 def fail(error: BaseException, fixture_request: Any = None) -> NoReturn:
     """With `fixture_request`, the fixture's other tests fail in the same way."""
     failure = pytest.fail.Exception(
-        f"CassetteMiss: {error}" if isinstance(error, CassetteMiss) else str(error), False
+        f"CassetteMiss: {error}" if type(error) is CassetteMiss else str(error), False
     )
     vars(failure)[_OURS] = error
     if fixture_request:

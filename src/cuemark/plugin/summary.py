@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from cuemark.engine.uses import Outcome, accepted_note
+from cuemark.engine.uses import Checked, Outcome, accepted_note
 from cuemark.wire.text import printable
 
 _MAX_UNUSED = 10
@@ -19,6 +19,7 @@ class Summary:
         self.counts: Counter[str] = Counter()
         self.unused: list[str] = []
         self.notes: list[str] = []
+        self.checked: list[Checked] = []
         self._not_saved: dict[tuple[Path, str], str] = {}  # the note, by cassette and its test or fixture
 
     def add(self, path: Path, outcome: Outcome, owner: str = "") -> None:
@@ -34,6 +35,7 @@ class Summary:
             unused=outcome.unused,
         )
         self.notes += outcome.notes
+        self.checked += outcome.checked
         if outcome.unused or outcome.not_saved:
             from cuemark.matching.explain import shown_path
 
@@ -44,13 +46,19 @@ class Summary:
                 self._not_saved[path, owner] = self.notes[-1]
 
     def export(self) -> dict[str, Any]:
-        return {"counts": dict(self.counts), "unused": self.unused, "notes": self.notes}
+        return {
+            "counts": dict(self.counts),
+            "unused": self.unused,
+            "notes": self.notes,
+            "checked": self.checked,
+        }
 
     def merge(self, exported: dict[str, Any]) -> None:
         """Add what an xdist worker did."""
         self.counts.update(exported["counts"])
         self.unused += exported["unused"]
         self.notes += exported["notes"]
+        self.checked += exported["checked"]
 
     def write(self, terminal: pytest.TerminalReporter) -> None:
         counts = self.counts
@@ -70,5 +78,10 @@ class Summary:
             terminal.write_line(line)
         if len(self.unused) > _MAX_UNUSED:
             terminal.write_line(f"and in {len(self.unused) - _MAX_UNUSED} more cassettes")
+        if self.checked:
+            from cuemark.plugin import verified
+
+            for line in verified.lines(self.checked):
+                terminal.write_line(line)
         for note in self.notes:
             terminal.write_line(printable(note), yellow=True)

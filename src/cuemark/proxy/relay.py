@@ -113,7 +113,7 @@ class Relay:
             self._child.error(400, "miss", f"CassetteMiss: {miss}")
 
     async def _serve(self, request: Request, caller: Caller) -> None:
-        if not self._session or not self._session.is_offline:
+        if not self._session or not self._session.options.is_offline:
             self._clients.to(request.url, self._network)  # this is slow, and must not be in a recorded offset
         decision = await decide_async(self._decider, request, caller) if self._decider else Pass()
         self._decided(decision, request)
@@ -124,8 +124,9 @@ class Relay:
                 await self._forward(None, request, self._child)
             case Record(recorder):
                 await self._forward(recorder, request, self._child)
-            case RecordThenPlay(recorder, make_player):
-                await self._forward(recorder, request, None)
+            case RecordThenPlay(recorder, make_player, hidden):
+                with suppress(*hidden):
+                    await self._forward(recorder, request, None)
                 await self._play(make_player(), request)
 
     async def _play(self, player: Player, request: Request) -> None:
