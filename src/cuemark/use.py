@@ -20,7 +20,7 @@ from cuemark.engine.session import Session
 from cuemark.engine.uses import Verdict, accepted_note
 from cuemark.errors import CassetteWarning
 from cuemark.intercept import ownership
-from cuemark.intercept.credentials import Credentials
+from cuemark.intercept.credentials import Credentials, Scripting
 from cuemark.native import variables
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -29,10 +29,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class InUse:
     """While entered, HTTP calls go to `session`."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, scripting: Callable[[], Scripting] | None = None) -> None:
         hooks.install()
         self.session, self.cassette = session, Cassette(session)
-        self.credentials = Credentials(session)
+        self.credentials = Credentials(session, scripting)
 
     def __enter__(self) -> Cassette:
         hooks.check()

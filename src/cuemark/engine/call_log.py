@@ -15,6 +15,7 @@ from cuemark.store.base import Stats
 
 if TYPE_CHECKING:
     from cuemark.engine.faults import Fault
+    from cuemark.engine.replies import Reply
     from cuemark.prompt_cache.audit.assertions import PromptCache
 
 
@@ -34,6 +35,9 @@ class CallLog:
 
     def inject(self, fault: Fault) -> None:
         raise CassetteError("This cassette is not in use, so no call will meet the fault.")
+
+    def reply(self, reply: Reply) -> None:
+        raise CassetteError("This cassette is not in use, so no call will get the reply.")
 
     def scrubber(self) -> Callable[[str], str]:
         """A function that takes out of a text the secrets of the calls so far."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,8 @@ from cuemark.store.base import Stats
 if TYPE_CHECKING:
     from cuemark.engine.faults import Fault
     from cuemark.prompt_cache.audit.assertions import PromptCache
+    from cuemark.providers.answers.base import Finish
+    from cuemark.providers.base import ToolCall, Usage
 
 
 class Cassette:
@@ -71,6 +74,35 @@ class Cassette:
         }
         if problems := budget.problems(self.calls, limits):
             raise AssertionError(self._log.scrub(problems))
+
+    def reply(
+        self,
+        text: str | Callable[[Call], str] = "",
+        *,
+        tool_calls: Iterable[ToolCall] = (),
+        reasoning: str | None = None,
+        refusal: str | None = None,
+        finish: Finish | None = None,
+        usage: Usage | None = None,
+        when: Callable[[Call], object] | None = None,
+        times: int | None = 1,
+    ) -> None:
+        """Script the answer to the next `times` LLM calls that `when` accepts. None is every such call."""
+        __tracebackhide__ = True
+        from cuemark.engine.replies import Reply
+
+        self._log.reply(
+            Reply(
+                text=text,
+                tool_calls=tool_calls,
+                reasoning=reasoning,
+                refusal=refusal,
+                finish=finish,
+                usage=usage,
+                when=when,
+                times=times,
+            )
+        )
 
 
 def log_of(cassette: Cassette) -> CallLog:

@@ -95,6 +95,7 @@ class Injection:
                     held.response, held.keyed.volatile_values, keyed.volatile_values
                 )
                 call.key, call.replayed, call.recorded_at = keyed.key, True, held.call.recorded_at
+                call.scripted = held.call.scripted
                 return held.overrun
         return None
 

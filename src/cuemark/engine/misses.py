@@ -35,7 +35,7 @@ class Misses:
     command: Callable[[str], str]
     root: Path
 
-    def unmatched(self, query: Query) -> CassetteMiss:
+    def unmatched(self, query: Query, notes: list[str]) -> CassetteMiss:
         session, key = self.session, query.keyed.key
         if not session.is_open:
             return session.miss(
@@ -45,7 +45,7 @@ class Misses:
                 key,
             )
         first, *details = explain(query, self.root)
-        cause = causes.of(query, details, session.calls)
+        cause = causes.of(query, details + notes, session.calls)
         accept = f"To keep the recorded answer, with no key: {self.command('accept')}" * cause["can_accept"]
         record = f"If that is intended: {self.command('missing')}"
         lines = [first, *cause["lines"], causes.bill([cause]), accept, record]

@@ -3,7 +3,8 @@
 - A good answer goes to the journal as it arrives, and leaves it once the cassette has it.
 - A run that failed, or that meets an objection, does not change the cassette.
 - A recording is dropped only if the test has shown that it does without it. A test that made no call has
-  not, nor has one that xfailed, or that may have taken the answer from the app's own cache.
+  not, nor has one that xfailed, or that may have taken the answer from the app's own cache. Only `all` drops
+  the recording of a request that a script answered.
 - A failure that the cassette must not get leaves the journal too, so that the next run asks again.
 """
 
@@ -100,6 +101,7 @@ class Saver:
         self._journal = self._recordings.unsaved  # read now, and not later on an event loop
         self._senders = run.current().senders
         self._uses: list[Use] = []
+        self.scripted: list[Call] = []
         self._dropped: list[Recording] = []
         self._unwanted: set[str | None] = set()  # the keys of failures that must not be saved
         self._verdict: Verdict = "stopped"
@@ -247,6 +249,9 @@ class Saver:
         if not self._uses or not recordings.file:
             return []
         used = {use.recording for use in self._uses}
+        if self.scripted and options.record != "all" and (own := recordings.file.own()):
+            covered = {recordings.keying.sent(call).key for call in self.scripted}
+            used.update(old for old in own if old.key in covered)
         sent = {use.call.key for use in self._uses}
         outdated = {use.replaces for use in self._uses}
         if afresh := [old for old in outdated if old and old.context.accepted and not options.is_offline]:

@@ -44,7 +44,9 @@ from cuemark.wire.messages import Context, Request
 if TYPE_CHECKING:
     from cuemark.engine.faults import Fault
     from cuemark.engine.misses import Misses
+    from cuemark.engine.replies import Reply
     from cuemark.engine.saving import Save, Saver
+    from cuemark.engine.script import Script
     from cuemark.engine.sockets.host import Host
     from cuemark.engine.time_and_faults import TimeAndFaults
     from cuemark.engine.verifying import Verifier
@@ -107,6 +109,8 @@ class Session(CallLog):
         self.is_open = False
         self.outcome = Outcome()
         self.on_miss: Callable[[], None] | None = None
+        self.on_reply: Callable[[], None] | None = None
+        self._script: Script | None = None
         self._command, self._root, self._live = command, root, live
         self._uses: list[Use] = []
         self._recordings = Recordings(path, test, options, self._keying, None if live else since)
@@ -148,7 +152,8 @@ class Session(CallLog):
         """A fixture's session is opened again for its teardown."""
         self.is_open = False
         self.senders.stop_waiting()
-        for reason in self._time_and_faults.close() if self._time_and_faults else ():
+        reasons = self._time_and_faults.close() if self._time_and_faults else []
+        for reason in reasons + (self._script.problems() if self._script else []):
             if not failed:  # it would hide the error that caused it
                 self.miss(reason)
         self.report_drift(failed=failed, is_last=True)
@@ -174,6 +179,17 @@ class Session(CallLog):
         if not self.is_open:
             super().inject(fault)
         self._with_time_and_faults().inject(fault)
+
+    def reply(self, reply: Reply) -> None:
+        from cuemark.engine.script import Script
+
+        if not self.is_open:
+            super().reply(reply)
+        with self._lock:
+            self._script = self._script or Script(self.calls)
+            self._script.add(reply)
+        if self.on_reply:
+            self.on_reply()
 
     def miss(self, message: str, key: str | None = None) -> CassetteMiss:
         """A miss to raise. It is noted too, since an SDK or the app may swallow it."""
@@ -255,6 +271,9 @@ class Session(CallLog):
             )
         call = Call(None, endpoint, request, context=Context(sender=caller.sender))
         call.tenant = self.options.tenant_of(request)
+        if self._script:
+            with _Deciding(self, Query(self._recordings, call, request)):
+                self._script.check_socket(call)
         return conversation.SocketConversation(self._sockets, call, earlier)
 
     def _note_serving(self, call: Call, port: int) -> None:
@@ -269,6 +288,12 @@ class Session(CallLog):
         if self._time_and_faults and (player := self._time_and_faults.preempt(query.call)):
             self.calls.append(query.call)
             return Play(player)
+        if self._script and self._script.answer(query.call):
+            self.calls.append(query.call)
+            self.outcome.scripted += 1
+            if self.saver:
+                self.saver.scripted.append(query.call)
+            return Play(self._player(query.call))
         if not self._lookup.may_block and self._lookup.find(query):
             return self._replay(query)
         return None
@@ -337,6 +362,8 @@ class Session(CallLog):
         call, keyed, timing = query.call, query.keyed, self._time_and_faults
         if self.is_offline:  # it closed during the search
             raise self._unmatched(query)
+        if self._script:
+            self._script.check_live(call)
         if timing and (moment := real.moment(timing.moment)):
             call.context = replace(call.context, delay_ms=round((real.wall() - moment.timestamp()) * 1000, 1))
         call.key = keyed.key
@@ -377,7 +404,10 @@ class Session(CallLog):
         from cuemark.engine import grpc_misses
 
         message = grpc_misses.explain(query, self._command, is_open=self.is_open)
-        return self.miss(message, query.keyed.key) if message else self._wording().unmatched(query)
+        notes = [self._script.tally] if self._script else []
+        if message:
+            return self.miss("\n".join([message, *notes]), query.keyed.key)
+        return self._wording().unmatched(query, notes)
 
     def _wording(self) -> Misses:
         from cuemark.engine.misses import Misses

@@ -54,6 +54,7 @@ class Outcome:
     recorded: int = 0
     missed: int = 0
     unused: int = 0
+    scripted: int = 0
     accepted: int = 0  # of those replayed, how many were given for an earlier request
     reused: int = 0  # of those replayed, how many an unsaved run had paid for
     not_saved: str = ""  # why, where the user might have expected otherwise

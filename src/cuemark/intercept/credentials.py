@@ -1,6 +1,7 @@
 """Which credentials get a placeholder during a replay, so that SDKs start and do not go looking for any.
 
-Only those that the recording used: one more could make the app choose another provider.
+Only those that the recording used: one more could make the app choose another provider. A test that scripts
+its answers and has no recording to go by gets all the usual ones.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Literal
 
 from cuemark.config.run import Run, current
 from cuemark.engine.session import Session
@@ -34,9 +36,11 @@ _GROUPS = (
     ("OPENROUTER_API_KEY",),
     credential_variables.AWS,
 )
+_MORE_FOR_SCRIPTS = ("XAI_API_KEY", "CEREBRAS_API_KEY", "FIREWORKS_API_KEY", "TOGETHER_API_KEY")
 _NAME = re.compile(r"[^=\0]+")
 _ABOUT_CREDENTIALS = re.compile(r"api.?key|credential|authenticat|_TOKEN\b", re.I)
 
+Scripting = Literal["none", "some", "all"]  # which of a cassette's tests call `cassette.reply`
 _Used = set[tuple[str, ...] | None]  # each distinct `Context.credentials`
 
 
@@ -96,8 +100,9 @@ def for_the_run(run: Run, root: Path) -> Callable[[], None]:
 class Credentials:
     """The environment of one cassette. A fixture's is opened again for its teardown."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, scripting: Callable[[], Scripting] | None = None) -> None:
+        self._session, self._scripting = session, scripting
+        self._for_script: list[str] | None = None
         self._held: list[str] | None = None
         self._read: set[str] | None = None
 
@@ -112,8 +117,30 @@ class Credentials:
                 used.add(None)
             self._held = _names(used or _used_nearby(session, current()))
             environment.hold(self._held)
+        session.on_reply = self._hold_for_script
+        if self._scripting and self._may_hold_for_script:
+            scripting = self._scripting()
+            # A fixture that other tests share keeps to what their recordings used, if there are any.
+            if scripting == "all" or (scripting == "some" and self._held == []):
+                self._hold_for_script()
+
+    @property
+    def _may_hold_for_script(self) -> bool:
+        options, file = self._session.options, self._session.file
+        return options.placeholders != "off" and not (
+            options.is_offline and file and file.exists and file.contexts()
+        )
+
+    def _hold_for_script(self) -> None:
+        if self._for_script is None and self._may_hold_for_script:
+            self._for_script = [*_names({None}), *_MORE_FOR_SCRIPTS]
+            environment.hold(self._for_script)
 
     def close(self) -> None:
+        self._session.on_reply = None
+        if self._for_script is not None:
+            environment.release(self._for_script)
+            self._for_script = None
         if self._held is not None:
             environment.release(self._held)
         if self._read is not None:

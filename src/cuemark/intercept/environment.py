@@ -26,9 +26,14 @@ _listed: dict[str, str] = {}
 read_in_run: set[str] = set()
 
 
+def _get(name: str) -> str | None:
+    """A variable, which no watch takes for one that the app has read."""
+    return os.environ.get(_listed.setdefault(name, "".join([*name])))
+
+
 def is_users(name: str) -> bool:
     """Whether the variable has a value that is not ours."""
-    return os.environ.get(name, "") not in ("", PLACEHOLDER)
+    return _get(name) not in (None, "", PLACEHOLDER)
 
 
 def hold(names: Collection[str]) -> None:
@@ -37,7 +42,7 @@ def hold(names: Collection[str]) -> None:
         _held.append(names)
         for name in names:
             # CI systems pass a secret that a fork may not see as an empty string.
-            if not (value := os.environ.get(name)):
+            if not (value := _get(name)):
                 _replaced.setdefault(name, value)
                 os.environ[name] = PLACEHOLDER
 
@@ -49,7 +54,7 @@ def release(names: Collection[str]) -> None:
             if name not in _replaced or any(name in others for others in _held):
                 continue
             value = _replaced.pop(name)
-            if os.environ.get(name) != PLACEHOLDER:  # the test has changed it
+            if _get(name) != PLACEHOLDER:  # the test has changed it
                 continue
             if value is None:
                 del os.environ[name]

@@ -18,7 +18,7 @@ from cuemark.config import options
 from cuemark.engine.cassette import Cassette
 from cuemark.engine.uses import Verdict
 from cuemark.errors import CassetteError, CassetteMiss, OptionError
-from cuemark.plugin import configuration, naming
+from cuemark.plugin import configuration, naming, scripting
 from cuemark.plugin.failing import fail
 from cuemark.plugin.interruption import Interruption
 from cuemark.plugin.shared_fixtures import upstream
@@ -64,7 +64,9 @@ class Attempt:
                 chosen = suite.run.resolve(marked, self.config())
                 owner = naming.user_of(item) if shared else ""
                 path = suite.path_of(item, is_recording=chosen.saves)
-                in_use = InUse(suite.session(item, path, chosen, "test", owner))
+                in_use = InUse(
+                    suite.session(item, path, chosen, "test", owner), partial(scripting.among, [item])
+                )
                 in_use.__enter__()
             except (CassetteError, OptionError) as error:
                 fail(error)

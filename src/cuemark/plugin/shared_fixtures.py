@@ -26,7 +26,7 @@ from cuemark.config.options import Options
 from cuemark.engine.session import Session
 from cuemark.engine.uses import Verdict
 from cuemark.errors import CassetteMiss
-from cuemark.plugin import naming
+from cuemark.plugin import naming, scripting
 from cuemark.plugin.failing import fail
 from cuemark.store import disk
 from cuemark.use import InUse
@@ -186,7 +186,7 @@ class SharedFixture:
 
         with self.turn():
             self.session = session = make(path, options)
-            in_use = InUse(session)
+            in_use = InUse(session, partial(scripting.among, self.users))
             request.addfinalizer(finish)  # finalizers run last to first, so this follows the fixture's own
             try:
                 with in_use:

@@ -33,6 +33,7 @@ class Summary:
             reused=outcome.reused,
             accepted=outcome.accepted,
             unused=outcome.unused,
+            scripted=outcome.scripted,
         )
         self.notes += outcome.notes
         self.checked += outcome.checked
@@ -68,6 +69,8 @@ class Summary:
         terminal.write_line(
             ", ".join(f"{counts[name]} {name}" for name in ("replayed", "recorded", "missed", "unused"))
         )
+        if counts["scripted"]:
+            terminal.write_line(f"{counts['scripted']} scripted, with simulated usage")
         if counts["accepted"]:
             terminal.write_line(accepted_note(counts["accepted"], "--cassette-record=missing"), yellow=True)
         if counts["reused"]:

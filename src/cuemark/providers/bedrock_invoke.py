@@ -12,7 +12,7 @@ from cuemark.providers.layout import Layout
 from cuemark.providers.openai_chat import OpenAIChat
 from cuemark.wire.jsonio import dig, objects
 
-_METRICS = "amazon-bedrock-invocationMetrics"
+METRICS = "amazon-bedrock-invocationMetrics"
 
 
 def _native(events: Sequence[Event]) -> tuple[Api, list[Event]]:
@@ -33,12 +33,12 @@ class BedrockInvoke(Api):
         api, inner = _native(events)
         if (usage := api.usage(inner)) != Usage():
             return usage
-        if metrics := last(event.get(_METRICS) for event in inner):
+        if metrics := last(event.get(METRICS) for event in inner):
             return Usage(count(metrics, "inputTokenCount"), count(metrics, "outputTokenCount"))
         body = last(inner)  # Llama, or Titan
         return Usage(
             count(body, "prompt_token_count", otherwise=count(body, "inputTextTokenCount")),
-            count(body, "generation_token_count"),
+            count(body, "generation_token_count", otherwise=count(dig(body, "results", 0), "tokenCount")),
         )
 
     def usage_in_headers(self, headers: Mapping[str, str]) -> Usage:
@@ -71,7 +71,7 @@ class BedrockInvoke(Api):
         )
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
-        return dig(event, "chunk", "bytes", _METRICS) is not None
+        return dig(event, "chunk", "bytes", METRICS) is not None
 
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
         if "anthropic_version" in body:

@@ -7,11 +7,13 @@ from typing import Any
 
 from cuemark.providers.base import Event, ToolCall, Usage
 from cuemark.providers.endpoints import Endpoint, resolve
-from cuemark.wire import framing, uploads
+from cuemark.wire import framing, jsonio, uploads
 from cuemark.wire.jsonio import dig
 from cuemark.wire.messages import USUAL, Context, Ending, Frame, Recording, Request, Response
 
 PENDING = Response(status=0, ending="cancelled")
+# A scripted answer's header. It has all four counts, also where the API's own shape leaves some out.
+SIMULATED_USAGE = "cuemark-simulated-usage"
 
 
 @dataclass(eq=False, repr=False)
@@ -90,7 +92,8 @@ class Call:
     def usage(self) -> Usage:
         api, response = self.endpoint.api, self.response
         if self._usage is None or self._usage[0] is not response:
-            usage = api.usage(self.events)
+            simulated = self.scripted and response.header(SIMULATED_USAGE)
+            usage = Usage(*jsonio.parse(simulated.encode())) if simulated else api.usage(self.events)
             self._usage = (
                 response,
                 usage if usage != Usage() else api.usage_in_headers(dict(response.headers)),

@@ -10,7 +10,7 @@ function tokenParts(call) {
 function usageText(call) {
   const counts = { in: call.input_tokens, cached: call.cache_read, written: call.cache_write || null, out: call.output_tokens };
   const given = Object.entries(counts).filter(([, count]) => count !== null);
-  return given.map(([name, count]) => `${number(count)} ${name}`).join(", ");
+  return given.map(([name, count]) => `${number(count)} ${name}`).join(", ") + (call.scripted ? " (scripted, simulated)" : "");
 }
 
 // The step of a grid of at most five lines: 1, 2 or 5 times a power of ten.

@@ -103,7 +103,8 @@ def _call(
         "ending": call.ending,
         "conversation": row and row.conversation,
         "mark_tokens": row.mark_tokens if row else 0,
-        "cost": prices.cost(call, usage, model),
+        "scripted": call.scripted,
+        "cost": None if call.scripted else prices.cost(call, usage, model),
         "frames": _frames(call),
         "lines": [{"role": clean(role), "text": clean(text), "style": style} for role, text, style in lines],
     }
@@ -151,7 +152,8 @@ def entry_of(cassette: CallLog, name: str, file: str = "", misses: Sequence[Cass
         rated_tokens=sum(call["input_tokens"] for call in rated),
         lost_tokens=sum(fault["tokens_lost"] for fault in faults),
         unpriced_calls=sum(
-            call["cost"] is None and bool(call["model"]) and call["status"] < 400 for call in calls
+            call["cost"] is None and not call["scripted"] and bool(call["model"]) and call["status"] < 400
+            for call in calls
         ),
         cost=dollars(call["cost"] for call in calls),
         waste=dollars(fault["waste"] for fault in faults),

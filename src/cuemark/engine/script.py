@@ -1,0 +1,156 @@
+"""A cassette's scripted answers. A call gets the first reply that suits it, before any recording."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+from zlib import crc32
+
+from cuemark.engine.replies import Reply
+from cuemark.errors import CassetteError
+from cuemark.masking.secrets import PLACEHOLDER
+from cuemark.prompt_cache.simulated_usage import SimulatedUsage
+from cuemark.prompt_cache.token_estimate import BYTES_PER_TOKEN
+from cuemark.providers.answers.base import Answer, as_text
+from cuemark.providers.answers.rendering import generates, render
+from cuemark.providers.base import Body, ToolCall, Usage
+from cuemark.providers.calls import Call
+from cuemark.providers.endpoints import OTHER
+from cuemark.wire import jsonio
+
+Result = TypeVar("Result")
+
+_NO_USAGE = Usage()
+
+
+def _ask(function: Callable[[Call], Result], call: Call, name: str, reply: Reply) -> Result:
+    try:
+        return function(call)
+    except Exception as error:
+        frames = error.__traceback__ and error.__traceback__.tb_next
+        shown = "".join(traceback.format_exception(type(error), error, frames))
+        raise CassetteError(f"The `{name}` function of reply {reply.number} raised:\n{shown}") from error
+
+
+def _tool_id(call: Call, answer_id: str, index: int) -> str:
+    if call.provider == "mistral":  # it takes back only nine letters and digits
+        return f"s{crc32(f'{answer_id}_{index}'.encode()):08x}"
+    return f"{'toolu' if call.endpoint.api.name == 'anthropic' else 'call'}_{answer_id}_{index}"
+
+
+def _either(given: int | None, simulated: int) -> int:
+    return simulated if given is None else given
+
+
+def _why_unused(reply: Reply) -> str:
+    if reply.used:
+        return f"{reply} answered only {reply.used} of its {reply.times} calls. For any number: times=None."
+    wanted = "LLM call that `when` accepts" if reply.when else "LLM call"
+    return f"{reply} was never used: no {wanted} was left for it."
+
+
+class Script:
+    """Not thread-safe: the session calls it under its lock. `calls` is the session's list."""
+
+    def __init__(self, calls: Sequence[Call]) -> None:
+        self._waiting: dict[Reply, None] = {}
+        self._added = self._used = 0
+        self._usage = SimulatedUsage(calls)
+
+    def add(self, reply: Reply) -> None:
+        self._added = reply.number = self._added + 1
+        self._waiting[reply] = None
+
+    def due(self, call: Call) -> Reply | None:
+        for reply in self._waiting:
+            if reply.when is None or _ask(reply.when, call, "when", reply):
+                return reply
+        return None
+
+    def answer(self, call: Call) -> bool:
+        """Give `call` its response, if a reply is due."""
+        if not self._waiting or call.endpoint.api is OTHER or call.request.method != "POST":
+            return False
+        body = jsonio.parse(call.request.body)
+        if not isinstance(body, dict) or not generates(call.endpoint, body) or not (reply := self.due(call)):
+            return False
+        reply.used += 1
+        self._used += 1
+        if reply.used == reply.times:
+            del self._waiting[reply]
+        call.scripted = call.replayed = True
+        call.response = render(call, self._answer(reply, call, body))
+        return True
+
+    def _answer(self, reply: Reply, call: Call, body: Body) -> Answer:
+        text = reply.text if isinstance(reply.text, str) else _ask(reply.text, call, "text", reply)
+        if not isinstance(text, str):
+            raise CassetteError(
+                f"The `text` function of reply {reply.number} returned {text!r:.80}, not a string."
+            )
+        # A recorded call may quote these ids, so they depend on the script alone.
+        answer_id = f"scripted_{reply.number}_{reply.used}"
+        tool_calls = [
+            ToolCall(tool.name, tool.arguments, tool.id or _tool_id(call, answer_id, index))
+            for index, tool in enumerate(reply.tool_calls)
+        ]
+        reasoning, refusal = reply.reasoning or "", reply.refusal or ""
+        output = "".join([text, reasoning, refusal, *(tool.name + as_text(tool) for tool in tool_calls)])
+        model = str(call.endpoint.model or body.get("model") or "")
+        simulated, given = self._usage.of(call, body, model), reply.usage or _NO_USAGE
+
+        # The counts that the test gave hold, and the others make room for them.
+        cached = (given.cache_read or 0) + (given.cache_write or 0)
+        input_tokens = _either(given.input_tokens, max(simulated.input_tokens or 0, cached))
+        read = _either(given.cache_read, min(simulated.cache_read or 0, input_tokens - cached))
+        write = given.cache_write
+        if write is None and simulated.cache_write is not None:
+            write = min(simulated.cache_write, input_tokens - read)
+        return Answer(
+            endpoint=call.endpoint,
+            request=body,
+            model=model,
+            id=answer_id,
+            text=text,
+            reasoning=reasoning,
+            refusal=refusal,
+            tool_calls=tool_calls,
+            finish=reply.finish or ("tool_calls" if tool_calls else "stop"),
+            input_tokens=input_tokens,
+            output_tokens=_either(
+                given.output_tokens, 1 + len(output.encode(errors="replace")) // BYTES_PER_TOKEN
+            ),
+            cache_read=read,
+            cache_write=write,
+        )
+
+    @property
+    def tally(self) -> str:
+        """For the miss of a call that no reply answered."""
+        left = f"the {len(self._waiting)} left cannot answer this call" if self._waiting else "none is left"
+        return f"cassette.reply: {self._used} scripted answer(s) were used, and {left}."
+
+    def check_live(self, call: Call) -> None:
+        """A placeholder that let a scripted client start must not go to a provider."""
+        sent = (call.request.url, *call.request.headers.values())
+        if not call.endpoint.loopback and any(PLACEHOLDER in value for value in sent):
+            raise CassetteError(
+                f"{self.tally}\nTo record the call to {call.endpoint.host}, set its real key, which is a "
+                'placeholder now. If the SDK finds a login by itself, give placeholders="off".'
+            )
+
+    def check_socket(self, handshake: Call) -> None:
+        if handshake.endpoint.api.is_socket and (reply := self.due(handshake)):
+            raise CassetteError(
+                f"{reply} is next, and a WebSocket's answers cannot be scripted. If it is for another "
+                "call, give it `when=`, or script it once the WebSocket is open."
+            )
+
+    def problems(self) -> list[str]:
+        """Why the test has not proved what it claims. Each is told once."""
+        unused = [reply for reply in self._waiting if reply.times or not reply.used]
+        for reply in unused:
+            del self._waiting[reply]
+        lines = list(map(_why_unused, unused))
+        return ["\n".join(["A scripted answer is unused.", *lines])] if lines else []

@@ -1,0 +1,105 @@
+"""Which calls can be scripted, and an answer as the frames of a response."""
+
+from __future__ import annotations
+
+from cuemark.errors import CassetteError
+from cuemark.providers.answers import (
+    anthropic,
+    bedrock_converse,
+    bedrock_invoke,
+    cohere,
+    gemini,
+    ollama,
+    openai_chat,
+    openai_responses,
+    xai,
+)
+from cuemark.providers.answers.base import Answer, Shape
+from cuemark.providers.base import Body, Event
+from cuemark.providers.calls import SIMULATED_USAGE, Call
+from cuemark.providers.endpoints import Endpoint
+from cuemark.providers.keys import is_streamed
+from cuemark.wire import eventstream, grpc, jsonio
+from cuemark.wire.messages import Framing, Response
+
+_SHAPES: dict[str, Shape] = {
+    "openai-chat": openai_chat,
+    "openai-responses": openai_responses,
+    "anthropic": anthropic,
+    "gemini": gemini,
+    "bedrock-converse": bedrock_converse,
+    "bedrock-invoke": bedrock_invoke,
+    "cohere": cohere,
+    "ollama": ollama,
+    "xai-chat": xai,
+}
+_MEDIA = {
+    "sse": "text/event-stream",
+    "ndjson": "application/x-ndjson",
+    "eventstream": "application/vnd.amazon.eventstream",
+}
+_HEAD_MS, _FRAME_MS = 300.0, 20.0
+
+
+def generates(endpoint: Endpoint, request: Body) -> bool:
+    """Whether a call asks a model for an answer, in an API that can be scripted."""
+    match endpoint.api.name:
+        case "bedrock-invoke":
+            return bedrock_invoke.generates(endpoint.model or "", request)
+        case "ollama":  # with neither, it loads the model
+            return bool(request.get("messages") or request.get("prompt"))
+        case "openai-responses" if endpoint.path.endswith("/compact"):
+            return False
+    return endpoint.api.name in _SHAPES and not jsonio.dig(request, "prompt_cache_options", "prewarm")
+
+
+def _aws_message(event: Event) -> bytes:
+    [(kind, payload)] = event.items()
+    headers = {":event-type": kind, ":content-type": "application/json", ":message-type": "event"}
+    return eventstream.encode(headers, jsonio.dump(payload))
+
+
+def _stream(call: Call, events: list[Event]) -> tuple[Framing, list[bytes]]:
+    endpoint, api = call.endpoint, call.endpoint.api.name
+    if api.startswith("bedrock"):
+        return "eventstream", list(map(_aws_message, events))
+    texts = list(map(jsonio.dump, events))
+    if api == "ollama" or grpc.is_call(call.request) or cohere.is_version_1(endpoint):
+        return "ndjson", [text + b"\n" for text in texts]
+    if api == "openai-chat":
+        return "sse", [b"data: %s\n\n" % text for text in (*texts, b"[DONE]")]
+    if api != "gemini":
+        named = zip(events, texts, strict=True)
+        return "sse", [b"event: %s\ndata: %s\n\n" % (event["type"].encode(), text) for event, text in named]
+    if "alt=array" in endpoint.plain:
+        return "array", [b"[" + texts[0], *(b",\r\n" + text for text in texts[1:]), b"]"]
+    return "sse", [b"data: %s\r\n\r\n" % text for text in texts]
+
+
+def _headers(call: Call, answer: Answer, framing: Framing) -> list[tuple[str, str]]:
+    counts = [answer.input_tokens, answer.output_tokens, answer.cache_read, answer.cache_write]
+    is_grpc = grpc.is_call(call.request)
+    media = _MEDIA.get(framing, grpc.ONE if is_grpc else "application/json")
+    headers = [("content-type", media), (SIMULATED_USAGE, jsonio.dump(counts).decode())]
+    if is_grpc:
+        headers.append((grpc.STATUS, "OK"))
+    elif call.endpoint.api.name == "bedrock-invoke" and framing == "whole":
+        headers.append(("x-amzn-bedrock-input-token-count", str(answer.input_tokens)))
+        headers.append(("x-amzn-bedrock-output-token-count", str(answer.output_tokens)))
+    return headers
+
+
+def render(call: Call, answer: Answer) -> Response:
+    shape, request = _SHAPES[call.endpoint.api.name], answer.request
+    is_chat = shape is openai_responses or request.keys() & {"messages", "message", "contents"}
+    if answer.tool_calls and not is_chat:
+        raise CassetteError(f"A tool call was scripted, and {call.endpoint.path} only continues a text.")
+    if is_streamed(call.endpoint, answer.request):
+        framing, chunks = _stream(call, list(shape.events(answer)))
+        head_ms = _HEAD_MS
+    else:
+        framing, chunks = "whole", [jsonio.dump(shape.whole(answer))]
+        head_ms = _HEAD_MS + _FRAME_MS * answer.output_tokens
+    offsets_ms = [head_ms + _FRAME_MS * index for index in range(len(chunks))]
+    headers = _headers(call, answer, framing)
+    return Response(200, headers, chunks, framing, "complete", offsets_ms, head_ms, offsets_ms[-1])

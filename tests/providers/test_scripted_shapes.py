@@ -1,0 +1,346 @@
+"""Each real SDK parses a scripted answer, and our own readers give back what was scripted."""
+
+import json
+from dataclasses import replace
+
+import anthropic
+import boto3
+import cohere
+import groq
+import httpx2
+import ollama
+import openai
+import pydantic
+import pytest
+import xai_sdk
+from google import genai
+from mistralai.client import Mistral
+
+from cuemark import CassetteMiss, ToolCall, Usage
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+TEXT, THOUGHT = "Två  ord,\nand more. ", "Let me think."
+CALLS = [ToolCall("refund", {"order": 7, "why": "it is late"}), ToolCall("ping", {})]
+WANTED = [(call.name, call.arguments) for call in CALLS]
+USAGE = Usage(100, 20, 60)
+HI = [{"role": "user", "content": "Hi"}]
+STRICT = {"_strict_response_validation": True}
+both_ways = pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
+
+
+class City(pydantic.BaseModel):
+    name: str
+
+
+def functions(calls):
+    return [(call.function.name, json.loads(call.function.arguments)) for call in calls or ()]
+
+
+# Each gives the text, the reasoning, the tool calls and the finish reason, as the SDK read them.
+
+
+def openai_chat(stream):
+    chat, given = openai.OpenAI(**STRICT).chat.completions, {"model": "gpt-5", "messages": HI}
+    if stream:
+        with chat.stream(**given, stream_options={"include_usage": True}) as events:
+            [choice] = events.until_done().current_completion_snapshot.choices
+    else:
+        [choice] = chat.create(**given).choices
+    said = choice.message
+    return (
+        said.content,
+        getattr(said, "reasoning_content", ""),
+        functions(said.tool_calls),
+        choice.finish_reason,
+    )
+
+
+def openai_responses(stream):
+    responses = openai.OpenAI(**STRICT).responses
+    if stream:
+        with responses.stream(model="gpt-5", input="Hi") as events:
+            *rest, last = events
+        response = last.response
+        assert (
+            "".join(e.delta for e in rest if e.type == "response.output_text.delta") == response.output_text
+        )
+    else:
+        response = responses.create(model="gpt-5", input="Hi")
+    thought = "".join(item.summary[0].text for item in response.output if item.type == "reasoning")
+    calls = [
+        (item.name, json.loads(item.arguments)) for item in response.output if item.type == "function_call"
+    ]
+    return response.output_text, thought, calls, response.status
+
+
+def claude(stream, client=lambda: anthropic.Anthropic(**STRICT)):
+    messages, given = client().messages, {"model": "claude-sonnet-5", "max_tokens": 9, "messages": HI}
+    if stream:
+        with messages.stream(**given) as events:
+            message = events.get_final_message()
+    else:
+        message = messages.create(**given)
+    text, thought = ("".join(getattr(b, name, "") for b in message.content) for name in ("text", "thinking"))
+    return (
+        text,
+        thought,
+        [(b.name, b.input) for b in message.content if b.type == "tool_use"],
+        message.stop_reason,
+    )
+
+
+def claude_on_bedrock(stream):
+    return claude(stream, lambda: anthropic.AnthropicBedrock(aws_region="us-east-1"))
+
+
+def gemini(stream):
+    with genai.Client() as client:
+        given = {"model": "gemini-3-flash", "contents": "Hi"}
+        models = client.models
+        chunks = (
+            list(models.generate_content_stream(**given)) if stream else [models.generate_content(**given)]
+        )
+    parts = [part for chunk in chunks for part in chunk.parts]
+    text, thought = ("".join(p.text or "" for p in parts if p.thought is kind) for kind in (None, True))
+    calls = [(call.name, call.args) for chunk in chunks for call in chunk.function_calls or ()]
+    return text, thought, calls, chunks[-1].candidates[0].finish_reason.value
+
+
+def bedrock():
+    return boto3.Session().client("bedrock-runtime", region_name="us-east-1")
+
+
+def converse(stream):
+    given = {"modelId": "amazon.nova-pro-v1:0", "messages": [{"role": "user", "content": [{"text": "Hi"}]}]}
+    if not stream:
+        answer = bedrock().converse(**given)
+        blocks = answer["output"]["message"]["content"]
+        thought = "".join(
+            b["reasoningContent"]["reasoningText"]["text"] for b in blocks if "reasoningContent" in b
+        )
+        calls = [(b["toolUse"]["name"], b["toolUse"]["input"]) for b in blocks if "toolUse" in b]
+        return "".join(b.get("text", "") for b in blocks), thought, calls, answer["stopReason"]
+    text, thought, calls = "", "", []
+    *events, stop, _ = bedrock().converse_stream(**given)["stream"]
+    for event in events:
+        if start := event.get("contentBlockStart"):
+            calls.append([start["start"]["toolUse"]["name"], ""])
+        delta = event.get("contentBlockDelta", {}).get("delta", {})
+        text, thought = (
+            text + delta.get("text", ""),
+            thought + delta.get("reasoningContent", {}).get("text", ""),
+        )
+        if "toolUse" in delta:
+            calls[-1][1] += delta["toolUse"]["input"]
+    return (
+        text,
+        thought,
+        [(name, json.loads(given)) for name, given in calls],
+        stop["messageStop"]["stopReason"],
+    )
+
+
+def cohere_2(stream):
+    client, given = cohere.ClientV2("placeholder"), {"model": "command-a", "messages": HI}
+    if stream:
+        *events, end = client.chat_stream(**given)
+        parts = [event.delta.message.content for event in events if event.type == "content-delta"]
+        calls, finish = [], end.delta.finish_reason
+        for event in events:
+            if event.type == "tool-call-start":
+                calls.append([event.delta.message.tool_calls.function.name, ""])
+            elif event.type == "tool-call-delta":
+                calls[-1][1] += event.delta.message.tool_calls.function.arguments
+        calls = [(name, json.loads(arguments)) for name, arguments in calls]
+    else:
+        answer = client.chat(**given)
+        parts, calls, finish = (
+            answer.message.content,
+            functions(answer.message.tool_calls),
+            answer.finish_reason,
+        )
+    text, thought = ("".join(getattr(p, name, "") or "" for p in parts) for name in ("text", "thinking"))
+    return text, thought, calls, finish
+
+
+def cohere_1(stream):
+    client = cohere.Client("placeholder")
+    answer = list(client.chat_stream(message="Hi"))[-1].response if stream else client.chat(message="Hi")
+    return answer.text, None, [(c.name, c.parameters) for c in answer.tool_calls or ()], answer.finish_reason
+
+
+def ollama_chat(stream):
+    answer = ollama.Client().chat("qwen3", HI, stream=stream)
+    lines = list(answer) if stream else [answer]
+    text, thought = (
+        "".join(line.message.get(name) or "" for line in lines) for name in ("content", "thinking")
+    )
+    calls = [(c.function.name, c.function.arguments) for line in lines for c in line.message.tool_calls or ()]
+    return text, thought, calls, lines[-1].done_reason
+
+
+def _like_openai(choices):
+    said = [getattr(choice, "delta", None) or choice.message for choice in choices]
+    calls = [call for one in said for call in functions(one.tool_calls or ())]
+    return "".join(one.content or "" for one in said), None, calls, choices[-1].finish_reason
+
+
+def groq_chat(stream):
+    answer = groq.Groq().chat.completions.create(model="llama", messages=HI, stream=stream)
+    return _like_openai([chunk.choices[0] for chunk in answer] if stream else answer.choices)
+
+
+def mistral(stream):
+    with Mistral("placeholder") as client:
+        if stream:
+            return _like_openai(
+                [event.data.choices[0] for event in client.chat.stream(model="m", messages=HI)]
+            )
+        return _like_openai(client.chat.complete(model="m", messages=HI).choices)
+
+
+def xai(stream):
+    with xai_sdk.Client() as client:
+        chat = client.chat.create("grok-4", messages=[xai_sdk.chat.user("Hi")])
+        answer = list(chat.stream())[-1][0] if stream else chat.sample()
+    return answer.content, answer.reasoning_content, functions(answer.tool_calls), answer.finish_reason
+
+
+FINISHES = {  # after tool calls, and at the limit
+    openai_chat: ("tool_calls", "length"),
+    openai_responses: ("completed", "incomplete"),
+    claude: ("tool_use", "max_tokens"),
+    claude_on_bedrock: ("tool_use", "max_tokens"),
+    gemini: ("STOP", "MAX_TOKENS"),
+    converse: ("tool_use", "max_tokens"),
+    cohere_2: ("TOOL_CALL", "MAX_TOKENS"),
+    cohere_1: ("COMPLETE", "MAX_TOKENS"),
+    ollama_chat: ("stop", "length"),
+    groq_chat: ("tool_calls", "length"),
+    mistral: ("tool_calls", "length"),
+    xai: ("REASON_TOOL_CALLS", "REASON_MAX_LEN"),
+}
+
+
+@both_ways
+@pytest.mark.parametrize("ask", FINISHES)
+def test_the_sdk_and_our_readers_get_what_was_scripted(replay, ask, stream):
+    with replay() as cassette:
+        cassette.reply(TEXT, reasoning=THOUGHT, tool_calls=CALLS, usage=USAGE)
+        cassette.reply("Cut", finish="length")
+        text, thought, calls, finish = ask(stream)
+        cut = ask(stream)
+
+    assert (text, calls, (finish, cut[3])) == (TEXT, WANTED, FINISHES[ask])
+    assert thought in (THOUGHT, None)  # None where the API has none
+    assert (cut[0], cut[2]) == ("Cut", [])
+    call = cassette.calls[0]
+    assert (call.text, [(tool.name, tool.arguments) for tool in call.tool_calls]) == (TEXT, WANTED)
+    for usage in call.usage, call.endpoint.api.usage(call.events):
+        assert replace(usage, cache_write=None) == USAGE
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("ask", "finish"),
+    [(claude, "refusal"), (gemini, "SAFETY"), (converse, "content_filtered"), (ollama_chat, "stop")],
+)
+def test_a_refusal_is_the_text_where_it_has_no_field(replay, ask, finish, stream):
+    with replay() as cassette:
+        cassette.reply(refusal="I cannot help.")
+        assert ask(stream) == ("I cannot help.", "", [], finish)
+
+
+def test_openais_helpers_parse_structured_output_and_refusals(replay):
+    with replay() as cassette:
+        cassette.reply('{"name": "Oslo"}', times=4)
+        cassette.reply(refusal="I cannot help.", times=4)
+        client = openai.OpenAI(**STRICT)
+        chat = {"model": "gpt-5", "messages": HI, "response_format": City}
+        responses = {"model": "gpt-5", "input": "Hi", "text_format": City}
+
+        def four_ways():
+            with client.chat.completions.stream(**chat) as one, client.responses.stream(**responses) as other:
+                return [
+                    one.get_final_completion().choices[0].message,
+                    other.get_final_response().output[0].content[0],
+                    client.chat.completions.parse(**chat).choices[0].message,
+                    client.responses.parse(**responses).output[0].content[0],
+                ]
+
+        assert [said.parsed for said in four_ways()] == [City(name="Oslo")] * 4
+        assert [said.refusal for said in four_ways()] == ["I cannot help."] * 4
+
+
+def test_other_sdks_parse_structured_output(replay):
+    with replay() as cassette:
+        cassette.reply('{"name": "Oslo"}', times=3)
+        messages = anthropic.Anthropic().messages
+        given = {"model": "claude-sonnet-5", "max_tokens": 9, "messages": HI, "output_format": City}
+        with messages.stream(**given) as events, genai.Client() as google:
+            config = {"response_mime_type": "application/json", "response_schema": City}
+            assert [
+                events.get_final_message().parsed_output,
+                messages.parse(**given).parsed_output,
+                google.models.generate_content(model="gemini-3-flash", contents="Hi", config=config).parsed,
+            ] == [City(name="Oslo")] * 3
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("model", "body", "field"),
+    [
+        ("amazon.nova-pro-v1:0", {"messages": [{"role": "user", "content": [{"text": "Hi"}]}]}, "stopReason"),
+        ("openai.gpt-oss-20b-1:0", {"messages": HI}, "choices"),
+        ("us.deepseek.r1-v1:0", {"prompt": "Hi"}, "choices"),
+        ("meta.llama3-8b-instruct-v1:0", {"prompt": "Hi"}, "generation"),
+        ("amazon.titan-text-express-v1", {"inputText": "Hi"}, "outputText"),
+        ("mistral.mistral-7b-instruct-v0:2", {"prompt": "Hi"}, "outputs"),
+    ],
+)
+def test_invoke_model_answers_in_the_models_own_format(replay, model, body, field, stream):
+    with replay() as cassette:
+        cassette.reply(TEXT, usage=Usage(100, 20))
+        given = {"modelId": model, "body": json.dumps(body)}
+        if stream:
+            got = [e["chunk"]["bytes"] for e in bedrock().invoke_model_with_response_stream(**given)["body"]]
+        else:
+            got = [bedrock().invoke_model(**given)["body"].read()]
+
+    assert field.encode() in b"".join(got)
+    [call] = cassette.calls
+    read = replace(call, scripted=False, _usage=None).usage
+    assert (call.text, read.input_tokens, read.output_tokens) == (TEXT, 100, 20)
+
+
+@both_ways
+def test_apis_that_continue_a_text(replay, stream):
+    with replay() as cassette:
+        cassette.reply(TEXT, times=2)
+        old = openai.OpenAI().completions.create(model="davinci", prompt="Hi", stream=stream)
+        assert "".join(chunk.choices[0].text for chunk in (old if stream else [old])) == TEXT
+        local = ollama.Client().generate("qwen3", "Hi", stream=stream)
+        assert "".join(line.response for line in (local if stream else [local])) == TEXT
+
+
+def test_geminis_stream_is_an_array_without_sse(replay):
+    url = "https://generativelanguage.googleapis.com/v1/models/gemini-3-flash:streamGenerateContent"
+    with replay() as cassette:
+        cassette.reply("One two")
+        chunks = httpx2.post(url, json={"contents": [{"parts": [{"text": "Hi"}]}]}).json()
+    assert [chunk["candidates"][0]["content"]["parts"] for chunk in chunks] == [
+        [{"text": "One"}],
+        [{"text": " two"}],
+    ]
+
+
+def test_broken_arguments_reach_the_app_where_they_are_text(replay):
+    with replay() as cassette:
+        cassette.reply(tool_calls=[ToolCall("refund", '{"order": ', "call_7")])
+        [call] = openai.OpenAI().chat.completions.create(model="m", messages=HI).choices[0].message.tool_calls
+    assert (call.id, call.function.arguments) == ("call_7", '{"order": ')
+
+    with pytest.raises(CassetteMiss, match="as a JSON object"), replay() as cassette:
+        cassette.reply(tool_calls=[ToolCall("refund", '{"order": ')])
+        gemini(False)
