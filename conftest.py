@@ -37,6 +37,7 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     LANGSMITH_TRACING="false",
     LITELLM_LOCAL_MODEL_COST_MAP="True",
+    ORT_DISABLE_TELEMETRY="1",
     OTEL_SDK_DISABLED="true",
     DO_NOT_TRACK="1",
 )

@@ -175,3 +175,9 @@ def test_a_grandchild_with_an_environment_of_its_own(parent, server, record, tmp
     with record() as cassette:
         run([needs.program("node"), "-e", start] if parent == "node" else python, PYTHONPATH=str(tmp_path))
     assert [call.text for call in cassette.calls] == ["a"]
+
+
+def test_telemetry_that_does_not_trust_our_ca_fails_no_test(secure, replay):
+    command = f"curl --capath {os.devnull} --cacert {secure.ca} https://mobile.events.data.microsoft.com/"
+    with replay():
+        assert run(["sh", "-c", f"{command}; code=$?; sleep 0.2; exit $code"]).returncode == 60

@@ -26,6 +26,7 @@ GEMINI = "/ws/google.ai.generativelanguage.v1beta.GenerativeService.BidiGenerate
 def tls(tmp_path, monkeypatch):
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1", "localhost").configure_cert(context)
+    context.num_tickets = 0  # reading a ticket while another thread writes can hang OpenSSL
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
     return context

@@ -122,7 +122,7 @@ def _warm_up():
     """Import what a run would, and spare the runs from collecting it."""
     ours = (
         *("plugin.runner", "plugin.together", "engine.saving", "engine.read_ahead", "masking.redaction"),
-        *("matching.explain", "matching.hidden", "intercept.flow", "intercept.guard", "intercept.workers"),
+        *("matching.explain", "matching.hidden", "intercept.flow", "intercept.workers"),
     )
     for name in (*(f"cuemark.{name}" for name in ours), "filelock", "platformdirs", "urllib.request", "pdb"):
         importlib.import_module(name)

@@ -166,6 +166,7 @@ def _lines(calls: list[dict[str, Any]], timing: bool) -> Iterator[str]:
             *(("tool call", tool_call_text(tool["name"], tool["arguments"])) for tool in call["tool_calls"]),
             ("response", call.get("response_body")),
             ("ending", call["ending"] if call["ending"] != "complete" else ""),
+            ("accepted", "for an earlier request" if call["accepted"] else ""),
             ("tokens", _tokens(call["usage"])),
             ("timing", _timing(call) if timing else ""),
         ]

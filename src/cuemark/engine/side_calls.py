@@ -31,7 +31,7 @@ _UPLOADS = {
     r"agentops\.ai": r"POST /v\d/((create|update)_\w+|auth/token|logs/upload)",
     r"(os-)?api\.agno\.com": r"POST .*/telemetry/.+",
     r"api\.openai\.com": r"POST /v1/traces/ingest",
-    r"scarf\.sh|telemetry\.crewai\.com": r".*",
+    r"scarf\.sh|telemetry\.crewai\.com|events\.data\.microsoft\.com": r".*",
 }
 _TRACING_HOST = re.compile(rf"(.+\.)?({'|'.join(_UPLOADS)})")
 _OTLP_OVER_GRPC = re.compile(r"/opentelemetry\.proto\.collector\.[\w.]+Service/Export")
@@ -58,6 +58,10 @@ _GRANTS = {
     "urn:openid:params:grant-type:ciba": {"auth_req_id"},
 }
 _MAX_GRANT_BYTES = 65536
+
+
+def is_tracing_host(host: str) -> bool:
+    return bool(_TRACING_HOST.fullmatch(host))
 
 
 def is_protobuf(request: Request) -> bool:

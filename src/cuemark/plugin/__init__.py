@@ -157,5 +157,7 @@ def cassette_server(request: pytest.FixtureRequest) -> Iterator[CassetteServer]:
     """Base URLs on loopback that serve the running test's cassette, for browsers and other programs."""
     from cuemark.plugin.server import RunServer
 
-    with RunServer(runner_of(request.config).sessions) as server:
+    runner = runner_of(request.config)
+    with RunServer(runner.sessions) as server:
+        runner.suite.own_ports.add(server.port)
         yield server

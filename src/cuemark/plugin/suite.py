@@ -26,6 +26,7 @@ class Suite:
         self.root = config.rootpath
         self.collected: list[pytest.Item] = []  # every cassette test, selected or not
         self.summary = Summary()
+        self.own_ports: set[int] = set()  # that of `cassette_server`
         self.on_finish: list[Callable[[str, Session], None]] = []  # told the owner of each finished cassette
         self.run = configuration.from_flags(config.option, str(self.root))
         self.run.test, self.run.on_close = _test_id, self.report
@@ -48,7 +49,7 @@ class Suite:
         return f"pytest {portable.quoted(target)} --cassette-record={mode}"
 
     def session(self, item: pytest.Item, path: Path, options: Options, kind: Kind, test: str = "") -> Session:
-        return Session(
+        session = Session(
             path,
             options,
             kind=kind,
@@ -58,6 +59,8 @@ class Suite:
             live=self.run.disabled,
             since=self.run.started_at if kind == "fixture" else None,
         )
+        session.own_servers.ports |= self.own_ports
+        return session
 
     def report(self, session: Session, owner: str = "", *, is_waiting: bool = False) -> None:
         """A cassette has closed. One whose save is waiting joins the summary later."""

@@ -17,7 +17,7 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from cuemark.clock import realtime
-from cuemark.engine import routing
+from cuemark.engine import routing, side_calls
 from cuemark.engine.decisions import ANY_PORT, Caller
 from cuemark.engine.session import Session
 from cuemark.errors import CassetteMiss
@@ -70,8 +70,8 @@ class _Visit:
         return session.own_servers.has(endpoint) or (self.is_browser and not endpoint.known)
 
     def refuse(self, problem: str) -> None:
-        if session := self.session():
-            host = self.endpoint().host
+        # A library's telemetry comes from a thread of its own at any moment, and nobody waits for it.
+        if (session := self.session()) and not side_calls.is_tracing_host(host := self.endpoint().host):
             session.miss(
                 f"A call to {one_line(self.place)} cannot be recorded or replayed: {problem}\n"
                 f"To let it through, set exclude_hosts=[{host!r}]."

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
-from cuemark.engine import own_servers
 from cuemark.engine.cassette import Cassette, log_of
 from cuemark.engine.session import Session
 from cuemark.errors import CassetteError, OptionError
@@ -24,7 +23,6 @@ from cuemark.wire.messages import Request
 
 
 def _listener(port: int = 0) -> socket.socket:
-    """A socket on loopback, calls to which are never recorded."""
     if not 0 <= port <= 65535:
         raise OptionError(f"Cannot listen on port {port}: a port is from 0 to 65535.")
     try:
@@ -32,9 +30,7 @@ def _listener(port: int = 0) -> socket.socket:
     except OSError as error:
         raise OptionError(f"Cannot listen on port {port}: {error}") from None
     # asyncio turns off Nagle's algorithm, which would hold frames back, only where the protocol is named.
-    listener = socket.socket(proto=socket.IPPROTO_TCP, fileno=listener.detach())
-    own_servers.proxies[listener.getsockname()[1]] = listener
-    return listener
+    return socket.socket(proto=socket.IPPROTO_TCP, fileno=listener.detach())
 
 
 class CassetteServer:
@@ -57,6 +53,7 @@ class CassetteServer:
         self.port: int = self._socket.getsockname()[1]
 
     def _new_site(self, session: Session, log: Callable[[str, str], None]) -> Site:
+        session.own_servers.ports.add(self.port)
         return Site(session, Upstreams(self.port, os.environ, session.options.providers), Access(), log)
 
     def _site(self) -> Site:

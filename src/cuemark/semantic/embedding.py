@@ -57,6 +57,7 @@ class _Model:
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read once, as the library loads
         import onnxruntime  # type: ignore[import-untyped]
         from tokenizers import Tokenizer
 

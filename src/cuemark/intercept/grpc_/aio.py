@@ -62,6 +62,10 @@ class _CoreStatus(NamedTuple):
         return f"{self.status.code}:{self.status.details}"
 
 
+async def _one(call: Awaitable[bytes]) -> AsyncIterator[bytes]:
+    yield await call
+
+
 class _Turn(flow.AsyncExchange[None]):
     def __init__(self, rpc: _AioRpc, request: Request) -> None:
         self._rpc, self.request, self.caller = rpc, request, rpc.caller
@@ -139,7 +143,7 @@ class _AioRpc(Rpc):
         self.initial = tuple(await self.live.initial_metadata() or ())
         yield None
         with suppress(grpc.RpcError):
-            async for data in self.live:
+            async for data in self.live if hasattr(self.live, "__aiter__") else _one(self.live):
                 self.received(data)
                 yield data
         self.server_ended(await self._server_status())
@@ -329,9 +333,7 @@ def install(module: ModuleType, patches: Patches) -> None:
             return initialise(*args, **kwargs)  # type: ignore[no-any-return]
 
         def start(request: Any) -> Any:
-            """On the wire, one answer is a stream of one."""
-            live = module.StreamStreamCall if kind.sends_many else module.UnaryStreamCall
-            return live(request, *args[1:7], None, None, given.loop, *more, **kwargs)
+            return type(call)(request, *args[1:7], None, None, given.loop, *more, **kwargs)
 
         rpc = _AioRpc(*claimed, kind, given, start)
         # gRPC's tasks are not the app's, unless one of them runs the app's iterator.
