@@ -111,6 +111,8 @@ def test_a_miss_fails_the_test_even_if_the_app_swallows_it(project, server, caug
             "The nearest differs at messages[[]0].content:",
             "  - Summarise in 3 lines",
             "  + Summarise in 5 lines",
+            "Recording again takes up to 1 call(s) and 7 tokens, at no known price.",
+            "To keep the recorded answer, with no key: pytest test_app.py::test_it --cassette-record=accept",
             "If that is intended: pytest test_app.py::test_it --cassette-record=missing",
             "*= cuemark =*",
         ],
@@ -229,7 +231,7 @@ def test_a_miss_in_a_shared_fixture_fails_all_its_tests(project, call):
     """)
     result = project.go()
     result.assert_outcomes(errors=2)
-    result.stdout.fnmatch_lines(["CassetteMiss: No recording matches*fixture.index.json*"] * 2)
+    result.stdout.fnmatch_lines(["*CassetteMiss in 2 tests*", "No recording matches*fixture.index.json*"])
 
 
 def test_xunit_and_unittest_setup_is_covered(project, server):

@@ -8,11 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from cuemark import portable
+from cuemark.matching.causes import bill
+from cuemark.matching.explain import shown_path
 from cuemark.plugin.failing import CAUSE
 from cuemark.wire.text import printable
 
@@ -31,12 +34,11 @@ def _showing(stats: dict[str, list[Any]], reports: dict[str, list[Any]]) -> Iter
 
 
 def _message(reports: list[Any], config: pytest.Config) -> Iterator[str]:
-    from cuemark.matching.causes import bill
-
     causes = [getattr(report, CAUSE) for report in reports]
     tests = list(dict.fromkeys(str(config.cwd_relative_nodeid(report.nodeid)) for report in reports))
     shown = tests if config.get_verbosity() > 0 else tests[:_MAX_TESTS]
-    yield "No recording matches their requests."
+    files = sorted({one["cassette"] for one in causes})
+    yield f"No recording matches their requests{f' in {shown_path(Path(files[0]))}' * (len(files) == 1)}."
     yield from causes[0]["lines"]
     yield "The tests:"
     yield from (f"  {test}" for test in shown)

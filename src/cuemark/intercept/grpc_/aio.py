@@ -324,7 +324,7 @@ def _target(core: Any) -> str | bytes:
 
 
 def install(module: ModuleType, patches: Patches) -> None:
-    def create(kind: Kind, initialise: Any, call: object, args: Any, kwargs: Any) -> None:
+    def create(kind: Kind, initialise: Any, call: Any, args: Any, kwargs: Any) -> None:
         __tracebackhide__ = True
         given, more = _Arguments._make(args[:10]), args[10:]
         is_open = not given.channel.closed()
