@@ -1,6 +1,7 @@
 """`assert_budget`, and the cost and the time to the first token that it reads."""
 
 import json
+import sys
 import time
 
 import provider_shapes
@@ -10,6 +11,7 @@ from scripted import DONE, DROP, chat, completion, delta, json_reply, sse, sse_r
 
 import cuemark
 from cuemark import faults
+from cuemark.providers import prices
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import resolve
 from cuemark.wire.messages import Request, Response
@@ -191,6 +193,15 @@ def test_what_is_unknown_never_passes(server, sold, send, reply, limit, reason):
     message = failure(sold, **{limit: 10**9})
     assert message.startswith(f"Cannot check {limit}: call 0")
     assert reason in message
+
+
+def test_a_missing_extra_is_named(server, sold, send, monkeypatch, request):
+    server.reply(json_reply(completion("Hi")))
+    send(server.chat_url, chat(model="gpt-4o"))
+    monkeypatch.setitem(sys.modules, "genai_prices", None)
+    prices.are_installed.cache_clear()
+    request.addfinalizer(prices.are_installed.cache_clear)
+    assert "cuemark[prices]" in failure(sold, usd=1)
 
 
 def test_a_local_model_has_no_price_and_an_imported_call_no_timing(

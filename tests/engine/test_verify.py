@@ -7,6 +7,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import asking
+import needs
 import provider_shapes
 import pytest
 import socket_servers
@@ -118,6 +120,7 @@ def test_drift_fails_with_its_cause(outcome, then, now, message):
     [
         (answer("Hi"), answer("Hello there", id="other", created=2.5, usage={"prompt_tokens": 9})),
         (answer(system_fingerprint="a", tier=None), answer(tier="flex", novel=1)),
+        (answer(), answer(usage={"completion_tokens": 2})),
         (answer(finish="length"), answer()),
         (weather(city="Oslo", unit="C"), weather(city="Bergen")),
         (weather(city="Oslo"), answer("Wait", "tool_calls", [("weather", {"city": "A"})] * 2)),
@@ -244,7 +247,7 @@ def test_a_socket_is_replayed_and_does_not_pass_as_verified(record, verify):
 def test_a_childs_calls_are_verified(server, record, verify):
     def ask():
         source = f"import asking; print(asking.ask({server.chat_url!r}), end='')"
-        folder = Path(provider_shapes.__file__).parent
+        folder = Path(asking.__file__).parent
         return subprocess.check_output([sys.executable, "-c", source], cwd=folder, text=True)
 
     server.reply(answer("old"), answer("new", "length"))
@@ -254,6 +257,16 @@ def test_a_childs_calls_are_verified(server, record, verify):
     with pytest.raises(Drift, match="finish reason"), verify():
         heard.append(ask())
     assert heard == ["old"]
+
+
+def test_the_proxy_serves_the_recording_in_an_outage(server, record, verify):
+    command = [needs.program("curl"), *asking.curl(server.chat_url)[1:]]
+    server.reply(answer("old"), Reply([DROP]))
+    with record():
+        heard = [subprocess.check_output(command)]
+    with pytest.raises(Drift, match="Could not verify"), verify():
+        heard.append(subprocess.check_output(command))
+    assert heard[0] == heard[1]
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -275,7 +288,7 @@ def test_a_real_server_does_not_drift_from_itself(local_provider, record, verify
 @pytest.mark.parametrize("workers", [(), ("-p", "xdist", "-n", "2")])
 def test_drift_fails_its_tests_and_is_summed_up(pytester, server, monkeypatch, workers):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    pytester.makepyfile(asking=Path(provider_shapes.__file__).with_name("asking.py").read_text())
+    pytester.makepyfile(asking=Path(asking.__file__).read_text())
     pytester.makepyfile(
         f"""
         import asking, cuemark, pytest

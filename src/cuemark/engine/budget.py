@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 from cuemark.providers import llm_calls, prices
 from cuemark.providers.calls import Call
-from cuemark.providers.endpoints import OTHER
 from cuemark.providers.failures import failure_of
 from cuemark.providers.sockets import SocketApi
 from cuemark.wire.text import one_line
@@ -98,7 +97,8 @@ def _usd(call: Call) -> Amount:
 def _first_token_ms(call: Call) -> Amount:
     if (wait_ms := call.first_token_ms) is not None:
         return wait_ms
-    if _is_free(call) or (call.endpoint.api is OTHER and call.response.framing == "whole"):
+    may_embed = call.endpoint.api.name in ("other", "bedrock-invoke") and call.response.framing == "whole"
+    if _is_free(call) or (may_embed and not call.text and not call.finish_reason):
         return None
     if call.scripted:
         return Unknown("is scripted, so its timing is made up. Record it, or leave this limit out")

@@ -18,8 +18,8 @@ Result = Literal["unchanged", "drifted", "unverified", "skipped"]
 
 _GONE = r"not.?found|not exist|no longer|expired"
 _RETIRED = re.compile(
-    rf"model\b.{{0,200}}({_GONE}|deprecat|decommission|retired|end of (its )?life|identifier is invalid)"
-    r"|(unknown|invalid) model|models/\S+ is not found|^model: ",
+    rf"model\b.{{0,200}}({_GONE}|deprecat|decommission|retired|was removed|end of (its )?life)"
+    r"|model identifier is invalid|(unknown|invalid) model|models/\S+ is not found|^model: ",
     re.I,
 )
 _HELD_BY_THE_SERVER = re.compile(

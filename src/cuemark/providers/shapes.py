@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from cuemark.providers.base import Usage
 from cuemark.providers.calls import Call
 from cuemark.wire import jsonio
 
@@ -125,7 +126,7 @@ def changes(recorded: Call, live: Call) -> Iterator[str]:
     before, after = _shape(recorded.events, _FREE_FORM), _shape(live.events, _FREE_FORM)
     yield from (f"the response {change}" for change in _retyped(before, after))
     yield from (f"the response has lost {_named(p)}" for p in _lost(before, after) if p[-1] in _ESSENTIAL)
-    if recorded.usage.input_tokens is not None and live.usage.input_tokens is None:
+    if live.usage == Usage() != recorded.usage:  # one count may be left out: Ollama's, for a cached prompt
         yield "the response has lost its usage"
     if _dimensions(recorded) != _dimensions(live):
         yield "the embedding has another length"
