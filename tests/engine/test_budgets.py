@@ -242,3 +242,12 @@ def test_a_stall_in_a_fast_replay_keeps_the_recorded_time_to_the_first_token(ser
 def test_a_budget_needs_a_number(replay, limits):
     with replay() as cassette, pytest.raises((TypeError, ValueError), match="assert_budget"):
         cassette.assert_budget(**limits)
+
+
+def test_a_scripted_call_has_usage_but_no_timing_and_is_never_sent(server, replay, send):
+    with replay(record="verify") as cassette:
+        cassette.reply("Hello")
+        send(server.chat_url, chat())
+    cassette.assert_budget(calls=1, input_tokens=100, output_tokens=10)
+    assert "is scripted" in failure(cassette, first_token_ms=10**9)
+    assert not server.requests

@@ -81,6 +81,7 @@ def test_the_timeline_has_a_tick_at_each_frames_offset(server, send, record, pat
         ticks = page.locator(".timeline path").get_attribute("d").split("M")[1:]
         assert [float(tick.split()[0]) for tick in ticks] == [1000 * ms / offsets[-1] for ms in offsets]
         expect(page.locator(".call")).to_contain_text("3 frames from")
+        expect(page.locator(".call")).to_contain_text("first token after")
 
 
 def test_text_from_a_model_or_a_name_stays_text(server, send, tmp_path, report):
