@@ -23,7 +23,7 @@ TROUBLE = 2  # a bad file, option or argument
 
 _COMMANDS = {
     "show": ("show", "print the conversations in cassettes"),
-    "diff": ("diff", "say what changed in prompts, answers and usage"),
+    "diff": ("diff", "say what changed in prompts, answers, tokens and cost"),
     "check": ("check", "find prompt-cache faults and leaked secrets"),
     "import": ("import_", "convert vcrpy, cassetter and HAR files to cuemark cassettes"),
     "export": ("export", "convert cuemark cassettes to vcrpy's format"),

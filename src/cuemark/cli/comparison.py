@@ -3,27 +3,20 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import cache
 from itertools import zip_longest
 from typing import Any, Literal
 
+from cuemark import loading
+from cuemark.config.run import current
 from cuemark.matching import imported
-from cuemark.providers import keys
+from cuemark.matching.keying import Keying
+from cuemark.providers import incidental, keys
 from cuemark.providers.calls import Call
 from cuemark.wire import jsonio
 from cuemark.wire.diff import ABSENT, Difference, differences
-
-_IDS = frozenset(
-    {
-        *("id", "call_id", "tool_call_id", "tool_use_id", "toolUseId", "previous_response_id", "request_id"),
-        *("signature", "thoughtSignature", "thought_signature", "encrypted_content", "responseId"),
-        *("created", "created_at", "completed_at", "createTime", "system_fingerprint", "latencyMs"),
-        *("total_duration", "load_duration", "prompt_eval_duration", "eval_duration"),
-    }
-)
-# A tool's arguments and results are the user's own data, in which an `id` means something.
-_PAYLOADS = frozenset({"args", "arguments", "input", "json", "response", "properties"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,23 +29,11 @@ class Change:
     differences: list[tuple[Literal["request", "answer"], Difference]]
 
 
-def _without_ids(value: Any, is_top: bool = False) -> Any:
-    if isinstance(value, list):
-        return [_without_ids(item) if isinstance(item, dict | list) else item for item in value]
-    return {
-        name: item
-        if not isinstance(item, dict | list) or (name in _PAYLOADS and not is_top)
-        else _without_ids(item)
-        for name, item in value.items()
-        if name not in _IDS or isinstance(item, dict | list)
-    }
-
-
 def _content(document: Any, body: bytes, has_ids: bool) -> dict[str, Any]:
     if document is None:
         return {"body": body.decode(errors="backslashreplace")} if body else {}
     document = document if isinstance(document, dict) else {"body": document}
-    return dict(_without_ids(document, True) if has_ids else document)
+    return dict(incidental.without(document, []) if has_ids else document)
 
 
 def _request(call: Call) -> dict[str, Any]:
@@ -116,14 +97,27 @@ def _request_differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[D
         yield from differences(one, other, name)
 
 
-def compare(before: list[Call], after: list[Call]) -> Iterator[Change]:
-    """A difference in a prompt is given once, though each later turn repeats it."""
+def _scrubbed(value: Any, scrub: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {scrub(name): _scrubbed(item, scrub) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_scrubbed(item, scrub) for item in value]
+    return scrub(value) if isinstance(value, str) else value
+
+
+def compare(before: Sequence[Call], after: Sequence[Call]) -> Iterator[Change]:
+    """A difference in a prompt is given once, though each later turn repeats it.
+
+    Secrets are taken out, since a file may be older than the rule that hides one.
+    """
+    calls = [*before, *after]
+    redactor = cache(lambda: loading.redactor_of(Keying(current().resolve({}), calls), calls))
     old_requests, new_requests = list(map(_request, before)), list(map(_request, after))
     prints = [[jsonio.dump(request, sort=True) for request in side] for side in (old_requests, new_requests)]
     told: set[tuple[str, bytes]] = set()
     for old, new in _paired(*prints):
         call = after[new] if new is not None else before[old or 0]
-        summary = f"{call.provider} {call.model or call.endpoint.path}"
+        summary = f"{call.provider} {call.model or redactor().text(call.endpoint.path)}"
         if old is None or new is None:
             yield Change(old, new, summary, [])
             continue
@@ -137,4 +131,9 @@ def compare(before: list[Call], after: list[Call]) -> Iterator[Change]:
                     found.append(("request", difference))
         found += [("answer", difference) for difference in differences(_answer(before[old]), _answer(call))]
         if found:
-            yield Change(old, new, summary, found)
+            scrub = redactor().text
+            clean = [
+                (part, Difference(*_scrubbed([one.path, one.before, one.after], scrub)))
+                for part, one in found
+            ]
+            yield Change(old, new, summary, clean)

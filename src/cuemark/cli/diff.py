@@ -1,18 +1,20 @@
-"""`cuemark diff`: what changed between two cassettes, or two folders of them."""
+"""`cuemark diff`: what changed since a commit, or between two cassettes or folders."""
 
 from __future__ import annotations
 
 import argparse
 import filecmp
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cuemark.cli import FOUND, OK, TROUBLE, add_json_option, counted, print_json
+from cuemark.cli import FOUND, OK, TROUBLE, add_json_option, complain, counted, git, print_json, review
 from cuemark.cli.batch import Batch
 from cuemark.cli.comparison import Change, compare
-from cuemark.errors import CassetteError
+from cuemark.errors import CassetteError, OptionError
+from cuemark.fileformat import document
 from cuemark.foreign import reading
 from cuemark.loading import load
 from cuemark.wire.diff import ABSENT
@@ -22,8 +24,17 @@ _SHOWN = 12  # differences of one call, in text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("before", metavar="A", type=Path, help="a cassette, or a folder of them")
-    parser.add_argument("after", metavar="B", type=Path, help="another; the formats may differ")
+    parser.usage = "%(prog)s [GIT_REF] [--markdown | --json] [--full]\n       %(prog)s A B [--json]"
+    parser.add_argument(
+        "before",
+        nargs="?",
+        default="HEAD",
+        metavar="GIT_REF | A",
+        help="the commit to compare with (default: HEAD); or a cassette, or a folder of them",
+    )
+    parser.add_argument("after", nargs="?", metavar="B", type=Path, help="another; the formats may differ")
+    parser.add_argument("--markdown", action="store_true", help="print a comment for a pull request")
+    parser.add_argument("--full", action="store_true", help="list every change and every cassette")
     add_json_option(parser)
 
 
@@ -92,8 +103,64 @@ def _exists(path: Path) -> bool:
     return True
 
 
+def _may_be_cassette(name: str, data: bytes) -> bool:
+    """A repository has JSON and YAML of all kinds, and a fault in those is not ours to report."""
+    return "cassettes" in Path(name).parts or b'"cuemark"' in data[:200] + data[-200:]
+
+
+def _since(ref: str, arguments: argparse.Namespace) -> int:
+    commit, errors = git.Commit.named(ref), list[dict[str, str]]()
+    before, after = dict[str, review.Side](), dict[str, review.Side]()
+
+    def read(sides: dict[str, review.Side], name: str, path: Path, shown: str) -> None:
+        try:
+            if _may_be_cassette(name, document.read(path) or b""):
+                sides[name] = review.Side.read(path, name)
+        except reading.NotACassette:
+            pass
+        except CassetteError as error:
+            errors.append({"file": name, "error": str(error).replace(str(path), shown)})
+            complain(errors[-1]["error"])
+
+    names = commit.changed()
+    with tempfile.TemporaryDirectory() as scratch:
+        for number, (name, data) in enumerate(commit.contents(names)):
+            (copy := Path(scratch, f"{number}{Path(name).suffix}")).write_bytes(data)
+            read(before, name, copy, f"{ref}:{name}")
+    for name in names:
+        if (path := commit.top / name).is_file() and not path.is_symlink():
+            read(after, name, path, name)
+    for error in errors:  # so that its other side does not pass for added or removed
+        before.pop(error["file"], None)
+        after.pop(error["file"], None)
+    pairs = review.paired(before, after)
+    changed = [pair for pair in pairs if pair.is_changed]
+    if arguments.json:
+        files = [
+            {"before": one.before.name, "after": one.after.name, "changes": list(map(_as_data, one.changes))}
+            for one in changed
+        ]
+        sums = {side: review.totals(getattr(one, side) for one in changed) for side in ("before", "after")}
+        print_json({"totals": sums, "files": files, "errors": errors})
+    else:
+        if changed or not errors:
+            lines = review.report(
+                pairs, commit.id[:8], is_markdown=arguments.markdown, is_full=arguments.full
+            )
+            print(*lines, sep="\n")
+        if errors:
+            print(f"\n{counted(len(errors), 'file')} could not be read.")
+    return TROUBLE if errors else FOUND if changed else OK
+
+
 def run(arguments: argparse.Namespace) -> int:
-    before, after = arguments.before, arguments.after
+    if arguments.markdown and arguments.json:
+        raise OptionError("Give --markdown or --json, not both.")
+    if arguments.after is None:
+        return _since(arguments.before, arguments)
+    if arguments.markdown or arguments.full:
+        raise OptionError("--markdown and --full are for `cuemark diff [GIT_REF]`, not for two paths.")
+    before, after = Path(arguments.before), arguments.after
     if before.is_dir() != after.is_dir():
         odd = after if before.is_dir() else before
         raise CassetteError(f"diff compares two files or two folders, and {odd} is no folder.")
