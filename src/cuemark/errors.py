@@ -26,6 +26,10 @@ class Cause(TypedDict):
     usd: float | None
 
 
+class MergeConflict(CassetteError):
+    """A cassette holds conflict marks."""
+
+
 class CassetteMiss(BaseException):
     """A call has no recording.
 

@@ -57,7 +57,7 @@ def test_a_failed_stream_leaves_the_file_and_a_whole_one_replaces_it(send, serve
 
     def run(reply):
         server.reply(reply)
-        with record(record="all", include_hosts="127.0.0.1"):
+        with record(record="all", include_hosts="127.0.0.1", ttl=3600):  # so an equal answer is saved too
             send(server.url + route, chat(stream=True))
         return path.read_bytes()
 

@@ -442,10 +442,10 @@ def test_a_damaged_cassette_is_an_error_with_its_line_and_is_not_overwritten(pro
     project.go(RECORD)
     path = project.path / "cassettes/test_app/test_it.json"
     lines = path.read_text().splitlines(keepends=True)
-    path.write_text(damaged := "".join([*lines[:3], "<<<<<<< HEAD\n", *lines[3:]]))
+    path.write_text(damaged := "".join([*lines[:3], "stray text\n", *lines[3:]]))
     result = project.go("--cassette-record=all")
     result.assert_outcomes(errors=1)
-    result.stdout.fnmatch_lines(["*test_it.json, line 4: it holds merge-conflict marks*"])
+    result.stdout.fnmatch_lines(["*test_it.json, line 4: it is cut short or is not JSON*"])
     assert path.read_text() == damaged
 
 

@@ -42,6 +42,9 @@ class Run:
     keys_read: set[str] = field(default_factory=set)  # variables that shared setup read while recording
     # The cassettes and tests that have sent each key. The app may have cached those answers.
     senders: dict[str, set[tuple[Path, str]]] = field(default_factory=dict)
+    # What changed requests have gained, and for each id that was not saved, how to save its answer after all.
+    new_words: set[str] = field(default_factory=set)
+    unsaved_ids: dict[str, list[Callable[[], None]]] = field(default_factory=dict)
     on_close: Callable[[Any], None] | None = None  # is given each `Session` that `use_cassette` ends
 
     def resolve(self, given: Mapping[str, Any], fixture: Mapping[str, Any] | None = None) -> options.Options:

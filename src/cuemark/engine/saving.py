@@ -11,14 +11,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 
 from cuemark.clock import real
 from cuemark.config import run
+from cuemark.engine import unchanged
 from cuemark.engine.objections import objection, unwanted_failures
 from cuemark.engine.uses import Outcome, Use, Verdict, without_retried_attempts
 from cuemark.errors import CassetteError
@@ -48,10 +49,24 @@ class Save:
     spent: set[str]  # what the journal need not hold afterwards
     journalled: int = 0
     is_accepting: bool = False
+    write_changes: Callable[[], None] | None = None  # as `write`, but unchanged calls stay; see `unchanged`
+    new_ids: set[str] = field(default_factory=set)
+    new_words: set[str] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)  # for the summary, once it is saved
 
     def commit(self) -> None:
-        if self.write:
+        shared = run.current()
+        if self.write and self.write_changes and not self.new_ids & shared.new_words:
+            self.write_changes()
+            write_once = cache(self.write)
+            for word in self.new_ids:
+                shared.unsaved_ids.setdefault(word, []).append(write_once)
+        elif self.write:
             self.write()
+        for word in self.new_words:
+            for write in shared.unsaved_ids.pop(word, ()):
+                write()
+        self.outcome.notes += self.notes
         self.outcome.recorded = self.live
         self.outcome.unused -= self.dropped
         if self.spent:
@@ -69,7 +84,7 @@ def _write_file(path: Path, test: str, used: Sequence[Recording], dropped: Seque
     def identity(recording: Recording) -> tuple[str, str | None, bytes]:
         return recording.key, recording.recorded_at, recording.response.body
 
-    file = CassetteFile(path, test=test)
+    file = CassetteFile(path, test=test, resolves=True)
     held: dict[tuple[str, str | None, bytes], list[Recording]] = {}
     for recording in file.recordings():
         held.setdefault(identity(recording), []).append(recording)
@@ -105,6 +120,7 @@ class Saver:
         self._dropped: list[Recording] = []
         self._unwanted: set[str | None] = set()  # the keys of failures that must not be saved
         self._verdict: Verdict = "stopped"
+        self._stays: dict[Recording, Recording] = {}
 
     def arrived(self, use: Use) -> None:
         # What fails here, such as the user's `redact` function, fails again on saving and is reported there.
@@ -158,6 +174,9 @@ class Saver:
         )
         self._unwanted = {call.key for call, _ in unwanted}
         spent = {use.journalled.id for use in uses if use.journalled}
+        compared = self._compared() if is_passed else unchanged.Comparison()
+        self._stays = stays = compared.stays
+        run.current().new_words |= compared.new_words
         return Save(
             path=recordings.path,
             outcome=outcome,
@@ -166,10 +185,32 @@ class Saver:
             live=len(live),
             is_accepting=any(use.origin == "accepted" for use in uses),
             dropped=len(dropped),
-            write=partial(self._lookup.save, self._kept(), dropped),
+            write=partial(self._lookup.save, *self._change({})),
+            write_changes=partial(self._lookup.save, *self._change(stays)) if stays else None,
+            new_ids=compared.new_ids,
+            new_words=compared.new_words,
+            notes=self._conflict_notes(),
             journal=self._journal.path,
             spent=self._journal.ids if spent and not self._is_block else spent,
         )
+
+    def _compared(self) -> unchanged.Comparison:
+        is_all = self._recordings.options.record == "all"
+        if not is_all and not run.current().unsaved_ids:
+            return unchanged.Comparison()
+        new = [use.recording for use in self._uses if use.is_new and use.recording]
+        return unchanged.compare(new, self._dropped if is_all else [], self._recordings)
+
+    def _conflict_notes(self) -> list[str]:
+        recordings = self._recordings
+        if not recordings.file or not (
+            others := sorted((recordings.file.disputed or set()) - {recordings.test})
+        ):
+            return []
+        return [
+            f"{recordings.path.name} had conflict marks in other tests' calls, which are now gone. "
+            f"Record these tests too, unless this run did: {', '.join(others)}"
+        ]
 
     def _unwanted_later(self) -> list[tuple[Call, Failure]]:
         """The failures in the journal that a run which passes with them could not save."""
@@ -210,10 +251,15 @@ class Saver:
         recordings = self._recordings
         if any(store.cache is not recordings.file for store in recordings.stores):
             reason = "an xdist worker cannot pass on a change to a `store`, so record it without -n"
-            return replace(save, write=None, objection=save.objection or reason)
-        used = dict.fromkeys(one.recording for one in self._kept())
-        parts = ([storable(one.key, one) for one in part] for part in (used, self._dropped))
-        return replace(save, write=partial(_write_file, recordings.path, recordings.test, *parts))
+            return replace(save, write=None, write_changes=None, objection=save.objection or reason)
+
+        def writer(stays: Mapping[Recording, Recording]) -> Callable[[], None]:
+            kept, dropped = self._change(stays)
+            used = dict.fromkeys(one.recording for one in kept)
+            parts = ([storable(one.key, one) for one in part] for part in (used, dropped))
+            return partial(_write_file, recordings.path, recordings.test, *parts)
+
+        return replace(save, write=writer({}), write_changes=writer(self._stays) if self._stays else None)
 
     def postpone(self, save: Save) -> None:
         """Bring the journal up to date, for a save that is not made now and may never be.
@@ -282,9 +328,15 @@ class Saver:
         keys = {use.call.key or "" for use in self._uses if use.is_new}
         if recordings.options.record != "all" or not keys:
             return False
-        return bool(recordings.file and recordings.file.own()) or any(
+        return bool((file := recordings.file) and (file.own() or file.disputed is not None)) or any(
             not recordings.is_in_file(key) and recordings.store_for(key).peek([key]) for key in keys
         )
+
+    def _change(self, stays: Mapping[Recording, Recording]) -> tuple[list[Kept], list[Recording]]:
+        """What to hold and what to give up, if these stored calls stay in place of new ones."""
+        kept = [replace(one, recording=stays.get(one.recording, one.recording)) for one in self._kept()]
+        staying = set(stays.values())
+        return kept, [old for old in self._dropped if old not in staying]
 
     def _kept(self) -> list[Kept]:
         """Each recording with its slot. In a store that others share, a similar request gets none."""

@@ -29,7 +29,7 @@ from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
 from cuemark.engine.senders import Senders
 from cuemark.engine.uses import Outcome, Use, Verdict, is_transient, says_retry
-from cuemark.errors import CassetteError, CassetteMiss
+from cuemark.errors import CassetteError, CassetteMiss, MergeConflict
 from cuemark.matching.lookup import Lookup
 from cuemark.matching.recordings import Recordings
 from cuemark.matching.sources import Query
@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from cuemark.engine.sockets.host import Host
     from cuemark.engine.time_and_faults import TimeAndFaults
     from cuemark.engine.verifying import Verifier
+    from cuemark.matching.former import Finder
     from cuemark.wire.conversation import Conversation, Place
 
 # Who opened the cassette: `use_cassette` or a command, pytest for a test, or pytest for a wider fixture.
@@ -103,6 +104,7 @@ class Session(CallLog):
         root: Path | None = None,
         live: bool = False,
         since: float | None = None,
+        former: Finder | None = None,
     ) -> None:
         super().__init__(path, options := _only_watching(options) if live else options)
         self.kind = kind
@@ -113,7 +115,13 @@ class Session(CallLog):
         self._script: Script | None = None
         self._command, self._root, self._live = command, root, live
         self._uses: list[Use] = []
-        self._recordings = Recordings(path, test, options, self._keying, None if live else since)
+        try:
+            self._recordings = Recordings(path, test, options, self._keying, None if live else since)
+        except MergeConflict as error:
+            advice = f"Take one side of the merge, or replace the file: {command('all')}"
+            raise CassetteError(f"{error} {advice}", path=path, line=error.line) from None
+        if former and self.file and not self.file.exists and options.record != "all":
+            self._recordings.may_be_renamed(former)
         self._lookup = Lookup(self._recordings, self.outcome.notes)
         self.saver: Saver | None = None
         if options.saves and not live:
@@ -168,6 +176,10 @@ class Session(CallLog):
     @property
     def file(self) -> CassetteFile | None:
         return self._recordings.file
+
+    @property
+    def borrowed(self) -> Path | None:
+        return self._recordings.borrowed
 
     @property
     def stats(self) -> Stats:

@@ -13,7 +13,7 @@ from typing import Any
 
 import orjson
 
-from cuemark.errors import CassetteError
+from cuemark.errors import CassetteError, MergeConflict
 from cuemark.fileformat import key_order
 from cuemark.fileformat.call import MALFORMED, Entry
 from cuemark.wire import jsonio
@@ -74,11 +74,12 @@ def holds(path: Path, data: bytes) -> bool:
     return False
 
 
-def refuse_conflict(data: bytes, path: Path, remedy: str = "") -> None:
+def refuse_conflict(data: bytes, path: Path) -> None:
     """For a file that does not parse: raise if a merge is the reason."""
     if conflict := _CONFLICT.search(data):
         line = data.count(b"\n", 0, conflict.start()) + 1
-        raise unreadable(path, "it holds merge-conflict marks", line, remedy) from None
+        message = str(unreadable(path, "it holds merge-conflict marks", line))
+        raise MergeConflict(message, path=path, line=line) from None
 
 
 def _foreign(path: Path) -> CassetteError:
@@ -141,7 +142,7 @@ def parse(data: bytes, path: Path) -> list[Entry]:
     try:
         document = orjson.loads(data)
     except orjson.JSONDecodeError as error:
-        refuse_conflict(data, path, _REMEDY)
+        refuse_conflict(data, path)
         if data.startswith(b"version https://git-lfs"):
             raise CassetteError(f"{path} is a Git LFS pointer. Run `git lfs pull`.", path=path) from None
         if path.suffix in (".yaml", ".yml", ".gz") and not data.lstrip().startswith(b"{"):

@@ -190,7 +190,10 @@ def explain(query: Query, root: Path) -> list[str]:
             lines += nearest(sent, near, recordings)
         if in_file:
             lines += [] if store.cache.exists else ["That cassette does not exist."]
-            if other := neighbour(key, recordings.path, root):
+            if orphan := recordings.former(key):
+                advice = "If the test was renamed, a recording run takes it over with no live call."
+                lines.append(f"{shown_path(orphan)} holds this call. {advice}")
+            elif other := neighbour(key, recordings.path, root):
                 advice = "If the test was renamed, rename that file to match."
                 lines.append(f"{shown_path(other)} holds this call. {advice}")
     if ttl and not query.expired and kind_of(store.cache) != "file":

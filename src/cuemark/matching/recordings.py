@@ -25,6 +25,7 @@ from cuemark.store.file import CassetteFile
 from cuemark.wire.messages import Recording
 
 if TYPE_CHECKING:
+    from cuemark.matching.former import Finder
     from cuemark.store.journal import Journal
 
 T = TypeVar("T")
@@ -82,6 +83,8 @@ class Recordings:
         self._candidates: dict[int, list[Candidate]] = {}
         self._labels: dict[Hashable, Collection[Any]] = {}
         self._is_rekeyed = False
+        self._find_former: Finder | None = None
+        self.borrowed: Path | None = None  # the cassette of a former name that answers in place of the file
         plain, streams = options.store or (None, None)
         self._plain = self._open(plain)
         self._streams = self._plain if streams is plain else self._open(streams)
@@ -90,7 +93,7 @@ class Recordings:
         if given is not None:
             cache = given.cache if isinstance(given, Wrapping) else given
             return adapt(cache, partial(_user, self.path, self.test))
-        self.file = CassetteFile(self.path, test=self.test)
+        self.file = CassetteFile(self.path, test=self.test, resolves=self.options.record == "all")
         return FileStore(self.file, is_own=True)
 
     @property
@@ -118,6 +121,8 @@ class Recordings:
 
     def due(self, key: str, sender: str = "") -> Recording | None:
         """The next answer to `key`. Equal requests may come in another order, so a sender's own is first."""
+        if self._find_former and self.options.saves:
+            self._borrow_for(key)
         if key not in self._unused:
             store, occurrence = self.store_for(key), self.occurrence(key)
             first = store.get(key, occurrence)
@@ -126,6 +131,37 @@ class Recordings:
             later = takewhile(bool, map(partial(store.get, key), count(occurrence + 1)))
             self._unused[key] = _Unused([first, *filter(None, later)])
         return self._unused[key].next_for(sender)
+
+    def may_be_renamed(self, find: Finder) -> None:
+        """For a cassette that does not exist. A recording run then takes answers from an orphaned one."""
+        self._find_former = find
+        shows_moment = self.options.saves and self.options.clock == "recorded"
+        if shows_moment and self.file and (likeliest := find(lambda _: True)):
+            self.file.borrow(likeliest)  # only for its moment, which the first request may hold
+
+    def former(self, key: str) -> Path | None:
+        """The orphaned cassette that has the next answer to `key`."""
+        from cuemark.matching.former import holding
+
+        if not self._find_former or not self.is_in_file(key):
+            return None
+        return holding(self._find_former, self.keying, key, self.used)
+
+    def expect_socket(self) -> None:
+        """A WebSocket's turns are matched as it goes, so the orphan is chosen by its name."""
+        if self._find_former and self.options.saves and not self.borrowed:
+            self._borrow(self._find_former(lambda file: any(one.response.turn for one in file.own())))
+
+    def _borrow_for(self, key: str) -> None:
+        if self.file and not (self.borrowed and len(self.file.answers(key)) >= self.occurrence(key)):
+            self._borrow(self.former(key))
+
+    def _borrow(self, path: Path | None) -> None:
+        if self.file and (path or (self.file.exists and not self.borrowed)):
+            self.file.borrow(path or self.path)
+            self.borrowed, self._is_rekeyed = path, False
+            self._unused, self._candidates = {}, {}
+            self.rekey()
 
     def count(self, key: str, recording: Recording | None) -> None:
         """Note that a request was sent, so that its repeat gets the next answer."""
@@ -196,5 +232,5 @@ class Recordings:
         for store in self.stores:
             share = [one for one in kept if self.store_for(one.slot) is store]
             gone = [recording for recording in dropped if self.store_for(recording.key) is store]
-            if share or gone:
+            if share or gone or (self.file and store.cache is self.file and self.file.disputed is not None):
                 store.save(share, gone, self.options.ttl)

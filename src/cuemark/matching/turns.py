@@ -62,6 +62,7 @@ def _held(recordings: Recordings) -> Iterator[tuple[Recording, Origin]]:
 def load(recordings: Recordings) -> dict[str, list[Stored]]:
     """The turns that a cassette may use, by the link of the turn before."""
     found: dict[str, list[Stored]] = {}
+    recordings.expect_socket()
     for recording, origin in _held(recordings):
         if (turn := recording.response.turn) and (request := recording.request):
             body = jsonio.parse(request.body)

@@ -20,6 +20,7 @@ FOLDER = "cassettes"
 FIXTURE_PREFIX = "fixture."
 _MAX_LENGTH = 100
 _UNPORTABLE = re.compile(r"[^A-Za-z0-9_.,=+\[\]-]+")
+_HASH = re.compile(r"-[0-9a-f]{8}$")
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.I)
 
 
@@ -37,6 +38,11 @@ def file_name(name: str, *, ambiguous: bool = False) -> str:
     if safe != name or ambiguous or parameters != parameters.lower() or _RESERVED.match(name):
         safe = f"{'_' if _RESERVED.match(name) else ''}{safe}-{_digest(name)}"
     return f"{safe}.json"
+
+
+def function_in(file: str) -> str:
+    """The start of a cassette's name, which all cases of its test or fixture share."""
+    return _HASH.sub("", file.removesuffix(".json")).partition("[")[0]
 
 
 def folder_of(root: Path, source: Path) -> Path:

@@ -22,8 +22,9 @@ from cuemark.fileformat.contents import StoredCalls
 from cuemark.foreign import reading
 from cuemark.plugin import naming
 
-_HASH = re.compile(r"-[0-9a-f]{8}$")
 _IDLE = "its test did not use it, but a hook may give it the marker in another run"
+# The `pytest_generate_tests` hooks of these packages apply to every test, and follow only its source.
+_STEADY_HOOKS = ("_pytest.", "anyio.", "pytest_asyncio.")
 
 Exported = dict[str, list[str] | dict[str, str]]
 
@@ -57,6 +58,16 @@ class Verdict:
     path: Path
     is_orphan: bool
     reason: str
+
+
+def is_open_ended(item: pytest.Item) -> bool:
+    """Whether a flag or another machine may well give this test's function other cases."""
+    hooks = item.ihook.pytest_generate_tests.get_hookimpls()
+    return (
+        any(not hook.function.__module__.startswith(_STEADY_HOOKS) for hook in hooks)
+        or any(hasattr(getattr(item, part, None), "pytest_generate_tests") for part in ("module", "cls"))
+        or any("empty parameter set" in str(mark.kwargs.get("reason")) for mark in item.own_markers)
+    )
 
 
 def _unless_renamed(path: Path, reason: str, heirs: Iterable[str]) -> Verdict:
@@ -130,7 +141,7 @@ class Judge:
         found = {}
         for function in {test.partition("[")[0] for test in self._facts.tests}:
             module, _, name = function.partition("::")
-            found[module, _HASH.sub("", naming.file_name(name).removesuffix(".json"))] = function
+            found[module, naming.function_in(naming.file_name(name))] = function
         return found
 
     def _judge(self, path: Path) -> Verdict | None:
@@ -171,9 +182,9 @@ class Judge:
 
     def _of_test(self, path: Path, module: Path) -> Verdict:
         source = self._relative(module)
-        start, has_id, _ = _HASH.sub("", path.stem).partition("[")
+        start = naming.function_in(path.name)
         if function := self._functions.get((source, start)):
-            return self._of_case(path, function, has_id=bool(has_id))
+            return self._of_case(path, function, has_id="[" in path.name)
         name, outermost = start.rpartition(".")[2], start.partition(".")[0]
         if not any(fnmatch(name, f"{prefix}*") for prefix in self._ini("python_functions")):
             return Verdict(path, False, "it is not named like a test, and does not say which tests use it")
@@ -202,7 +213,7 @@ class Judge:
         return _unless_renamed(path, "its test no longer has this case", heirs)
 
     def _of_fixture(self, path: Path) -> Verdict | None:
-        name = _HASH.sub("", path.stem).partition("[")[0].rpartition(".")[2]
+        name = naming.function_in(path.name).rpartition(".")[2]
         if name in self._facts.fixtures:
             return None
         waiting = (self._root / self._facts.tests[test] for test in self._facts.marked - self._facts.started)

@@ -8,11 +8,7 @@ removed file goes to the user's cache folder.
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
 from collections.abc import Generator
-from contextlib import suppress
-from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,9 +18,9 @@ from cuemark import portable
 from cuemark.errors import OptionError
 from cuemark.plugin import naming
 from cuemark.plugin.marking import uses_cassette
-from cuemark.plugin.orphans import Facts, Judge, Verdict
+from cuemark.plugin.orphans import Facts, Judge, Verdict, is_open_ended
+from cuemark.plugin.pruned import Bin
 from cuemark.plugin.shared_fixtures import XUNIT
-from cuemark.store import disk
 from cuemark.wire.text import printable
 
 if TYPE_CHECKING:
@@ -33,18 +29,6 @@ if TYPE_CHECKING:
 
 _OUTPUT = "cuemark-prune"
 _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
-# The `pytest_generate_tests` hooks of these packages apply to every test, and follow only its source.
-_STEADY_HOOKS = ("_pytest.", "anyio.", "pytest_asyncio.")
-
-
-def _is_open_ended(item: pytest.Item) -> bool:
-    """Whether a flag or another machine may well give this test's function other cases."""
-    hooks = item.ihook.pytest_generate_tests.get_hookimpls()
-    return (
-        any(not hook.function.__module__.startswith(_STEADY_HOOKS) for hook in hooks)
-        or any(hasattr(getattr(item, part, None), "pytest_generate_tests") for part in ("module", "cls"))
-        or any("empty parameter set" in str(mark.kwargs.get("reason")) for mark in item.own_markers)
-    )
 
 
 def _registered_fixtures(session: pytest.Session) -> set[str]:
@@ -55,13 +39,6 @@ def _registered_fixtures(session: pytest.Session) -> set[str]:
     return {definition.argname for definition in manager._get_all_fixture_defs()}
 
 
-def _new_pruned_folder(root: Path) -> Path:
-    """Each run has its own, so that no pruned file overwrites another."""
-    parent = disk.cache_folder() / "pruned"
-    parent.mkdir(parents=True, exist_ok=True)
-    return Path(tempfile.mkdtemp(prefix=f"{root.name}-{date.today()}-", dir=parent))
-
-
 class Pruner:
     def __init__(self, config: pytest.Config, suite: Suite) -> None:
         self._config, self._suite = config, suite
@@ -69,7 +46,7 @@ class Pruner:
         self._items: list[pytest.Item] = []
         self._partial: set[str] = set()  # modules with a part that was not collected
         self._lines: list[str] = []
-        self._pruned_folder: Path | None = None
+        self._bin = Bin(suite.root)
         suite.on_finish.append(self._note_opened)
 
     def _relative(self, path: Path) -> str:
@@ -133,7 +110,7 @@ class Pruner:
                 continue
             if uses_cassette(item) or item.get_closest_marker("vcr"):
                 facts.marked.add(name)
-            if _is_open_ended(item):
+            if is_open_ended(item):
                 facts.open_ended.add(name.partition("[")[0])
             facts.fixtures.update(getattr(item, "fixturenames", ()))
         facts.collected -= self._partial
@@ -169,7 +146,7 @@ class Pruner:
             if verdict.is_orphan:
                 try:
                     if removing:
-                        self._remove(verdict.path)
+                        self._bin.take(verdict.path)
                     action, count = "Removed" if removing else "Unowned", count + 1
                 except OSError as error:
                     reason = f"it cannot be moved ({error.strerror})"
@@ -177,18 +154,7 @@ class Pruner:
         kept = f", {len(verdicts) - count} kept in doubt" if len(verdicts) > count else ""
         self._lines.append(f"{count} {'removed' if removing else 'unowned'}{kept}")
         if removing and count:
-            self._lines.append(f"To restore a file, copy it back from {self._pruned_folder}")
-
-    def _remove(self, path: Path) -> None:
-        self._pruned_folder = self._pruned_folder or _new_pruned_folder(self._suite.root)
-        target = self._pruned_folder / path.relative_to(self._suite.root)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(path, target)
-        with suppress(OSError):  # at the first folder that is not empty
-            for folder in path.parents:
-                if folder == self._suite.root / naming.FOLDER:
-                    break
-                folder.rmdir()
+            self._lines.append(f"To restore a file, copy it back from {self._bin.folder}")
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._lines:

@@ -32,6 +32,7 @@ class Runner:
         self._config = config
         self._is_only_planning = config.getoption("setupplan", False)  # no fixture runs, and each gives None
         self._attempt: Attempt | None = None
+        self._rivals: list[str] | None = None
         self._sharing = Sharing(self.suite)
         self._interruption = Interruption(self._unreported_miss)
         config.add_cleanup(self._interruption.close)
@@ -66,6 +67,12 @@ class Runner:
 
             return watch(request)
         return log_of(self.cassette_for(request))
+
+    @pytest.hookimpl(wrapper=True, trylast=True)  # before --lf takes tests out
+    def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        self.suite.found += report.result
+        return report
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, object, object]:
@@ -171,22 +178,35 @@ class Runner:
             from cuemark.plugin.same_cause import SameCause
 
             self._config.pluginmanager.register(SameCause(self._config))
-        together = self._sharing.together
+        together, suite = self._sharing.together, self.suite
+        if suite.taken and suite.collected:
+            self._rivals = suite.renames.rivals()
         if hasattr(self._config, "workeroutput"):
             waiting = together.hand_over() if together else b""
             self._config.workeroutput["cuemark"] = (
                 self.suite.summary.export(),
                 self._sharing.passed,
                 waiting,
+                suite.taken,
+                self._rivals,
             )
-        elif together:
+            return
+        if together:
             together.settle()
             if together.has_error and session.exitstatus == pytest.ExitCode.OK:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if suite.taken:
+            from cuemark.plugin.renames import remove_taken
 
-    def merge(self, output: tuple[dict[str, Any], dict[str, bool], bytes]) -> None:
+            suite.summary.notes += remove_taken(suite.root, suite.taken, self._rivals)
+
+    def merge(
+        self, output: tuple[dict[str, Any], dict[str, bool], bytes, dict[str, str], list[str] | None]
+    ) -> None:
         """Take over what an xdist worker did."""
-        summary, passed, waiting = output
+        summary, passed, waiting, taken, rivals = output
+        self.suite.taken |= taken
+        self._rivals = rivals or self._rivals
         self.suite.summary.merge(summary)
         self._sharing.merge(passed, waiting)
 

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
 from cuemark import portable
 from cuemark.config.options import Options
 from cuemark.engine.session import Kind, Session
-from cuemark.errors import CassetteMiss
+from cuemark.errors import CassetteMiss, OptionError
 from cuemark.plugin import configuration, naming
 from cuemark.plugin.summary import Summary
+
+if TYPE_CHECKING:
+    from cuemark.plugin.renames import Renames
+    from cuemark.store.file import CassetteFile
 
 
 def _test_id() -> str:
@@ -25,6 +31,9 @@ class Suite:
     def __init__(self, config: pytest.Config) -> None:
         self.root = config.rootpath
         self.collected: list[pytest.Item] = []  # every cassette test, selected or not
+        self.found: list[pytest.Item | pytest.Collector] = []  # also what the arguments then leave out
+        self.taken: dict[str, str] = {}  # the orphan that each new cassette took its answers from
+        self._config = config
         self.summary = Summary()
         self.own_ports: set[int] = set()  # that of `cassette_server`
         self.on_finish: list[Callable[[str, Session], None]] = []  # told the owner of each finished cassette
@@ -35,6 +44,19 @@ class Suite:
     @cached_property
     def _names(self) -> naming.Names:
         return naming.Names(self.root, self.collected)
+
+    @cached_property
+    def renames(self) -> Renames:
+        from cuemark.plugin.renames import Renames
+
+        wanted = []
+        for item in self.collected:
+            with suppress(OptionError):  # its own run reports a bad marker
+                wanted.append(self.path_of(item))
+        return Renames(self._config, wanted, self.found, self.run.started_at)
+
+    def _former(self, path: Path, fits: Callable[[CassetteFile], bool]) -> Path | None:
+        return self.renames.former(path, fits)
 
     def path_of(self, item: pytest.Item, *, is_recording: bool = False) -> Path:
         """The cassette of a test, shared or its own."""
@@ -58,12 +80,15 @@ class Suite:
             root=self.root / naming.FOLDER,
             live=self.run.disabled,
             since=self.run.started_at if kind == "fixture" else None,
+            former=None if test else partial(self._former, path),
         )
         session.own_servers.ports |= self.own_ports
         return session
 
     def report(self, session: Session, owner: str = "", *, is_waiting: bool = False) -> None:
         """A cassette has closed. One whose save is waiting joins the summary later."""
+        if session.borrowed:
+            self.taken[str(session.path)] = str(session.borrowed)
         if not is_waiting:
             self.summary.add(session.path, session.outcome, owner)
         session.on_miss = partial(self._note_late_miss, session.misses, len(session.misses))

@@ -18,6 +18,7 @@ from pathlib import Path
 
 import pytest
 
+from cuemark.engine import unchanged
 from cuemark.engine.saving import Save, Saver
 from cuemark.engine.session import Session
 from cuemark.engine.uses import Verdict
@@ -62,6 +63,15 @@ def _without_failed_attempts(waiting: Sequence[Waiting]) -> list[Waiting]:
 
 def _is_overwriting(group: Sequence[Waiting]) -> bool:
     return any(one.is_fixture and one.save.is_overwriting for one in group)
+
+
+def _replace_quoted_fixtures(group: Sequence[Waiting]) -> None:
+    """A fixture keeps its old ids only if no changed request in its group can have come from the new ones."""
+    fixtures = [one.save for one in group if one.is_fixture]
+    words = {word for one in group for word in one.save.new_words}
+    if unchanged.may_quote(words, {word for save in fixtures for word in save.new_ids}):
+        for save in fixtures:
+            save.write_changes = None
 
 
 class Together:
@@ -116,6 +126,7 @@ class Together:
         for group in _groups(_without_failed_attempts(self._waiting)):
             if _is_overwriting(group):
                 reason = self._obstacle(group)
+                _replace_quoted_fixtures(group)
                 for one in group:
                     self._settle(one, reason)
                     reason = reason or ("another cassette could not be saved" if self.has_error else "")

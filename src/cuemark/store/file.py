@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 from cuemark.clock import real
-from cuemark.errors import CassetteError
+from cuemark.errors import CassetteError, MergeConflict
+from cuemark.fileformat import document
 from cuemark.fileformat.contents import Row, StoredCalls
 from cuemark.fileformat.groups import Groups
 from cuemark.store import disk, parsed
@@ -66,15 +67,36 @@ def _in_both(first: Sequence[int], second: Sequence[int]) -> list[int]:
 
 
 class CassetteFile(BothTiers):
-    """A `Cache` and a `StreamCache` in one JSON file. `test` names the user of a shared file."""
+    """A `Cache` and a `StreamCache` in one JSON file. `test` names the user of a shared file.
+
+    With `resolves`, a file with conflict marks is read as far as both sides agree, and a change replaces it.
+    """
 
     kind = "file"
 
-    def __init__(self, path: str | os.PathLike[str], *, test: str = "") -> None:
+    def __init__(self, path: str | os.PathLike[str], *, test: str = "", resolves: bool = False) -> None:
         self.path = path if isinstance(path, Path) else Path(path)
         self._test = test
         self._hits = self._misses = 0
-        self._use(parsed.read(self.path))
+        self._resolves = resolves
+        self.disputed: set[str] | None = None  # while it has conflict marks, the tests that they concern
+        self._use(self._read())
+
+    def _read(self) -> StoredCalls:
+        self.disputed = None
+        try:
+            return parsed.read(self.path)
+        except MergeConflict:
+            if not self._resolves:
+                raise
+        from cuemark.fileformat import conflicts
+
+        calls, self.disputed = conflicts.salvage(document.read(self.path) or b"", self.path)
+        return calls
+
+    def borrow(self, other: Path) -> None:
+        """Answer from another file until the next change, which is made to this one."""
+        self._use(parsed.read(other))
 
     def _use(self, calls: StoredCalls) -> None:
         self._calls = calls
@@ -182,6 +204,10 @@ class CassetteFile(BothTiers):
         found = self._calls.groups("recording", lambda index: (self._calls.recording(index),)).get(recording)
         return found[0] if found else None
 
+    def expires(self, recording: Recording) -> bool:
+        """Whether it was stored with an expiry of its own."""
+        return (at := self.position(recording)) is not None and "expires_at" in self._calls.rows[at].entry
+
     def derived(self, name: Hashable, derive: Callable[[Recording], T]) -> Sequence[T]:
         """`derive` of every call, in order. A result is kept for later tests, while its call is in the file.
 
@@ -249,8 +275,8 @@ class CassetteFile(BothTiers):
     def _change(self, plan: Callable[[], _Edit]) -> None:
         try:
             with disk.locked(self.path):
-                self._use(parsed.read(self.path))
-                if (edit := plan()) == _Edit():
+                self._use(self._read())
+                if (edit := plan()) == _Edit() and self.disputed is None:
                     return
                 if rows := edit.applied(self._calls.rows):
                     changed = self._calls.with_rows(rows)
