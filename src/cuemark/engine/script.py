@@ -17,7 +17,7 @@ from cuemark.providers.answers.rendering import generates, render
 from cuemark.providers.base import Body, ToolCall, Usage
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import OTHER
-from cuemark.wire import jsonio
+from cuemark.wire.growing import GrowingBodies
 
 Result = TypeVar("Result")
 
@@ -56,6 +56,7 @@ class Script:
     def __init__(self, calls: Sequence[Call]) -> None:
         self._waiting: dict[Reply, None] = {}
         self._added = self._used = 0
+        self._bodies = GrowingBodies()
         self._usage = SimulatedUsage(calls)
 
     def add(self, reply: Reply) -> None:
@@ -72,7 +73,7 @@ class Script:
         """Give `call` its response, if a reply is due."""
         if not self._waiting or call.endpoint.api is OTHER or call.request.method != "POST":
             return False
-        body = jsonio.parse(call.request.body)
+        body = self._bodies.parse(call.request.body)
         if not isinstance(body, dict) or not generates(call.endpoint, body) or not (reply := self.due(call)):
             return False
         reply.used += 1

@@ -62,10 +62,7 @@ class Block:
     value: Any
     data: bytes
     tool_id: str | None  # of the tool call that this makes or answers
-
-    @property
-    def size(self) -> int:
-        return 0 if self.role == "setting" else len(self.data)
+    size: int  # the bytes that the model reads, which a setting has none of
 
     @property
     def text(self) -> str:
@@ -137,7 +134,8 @@ def piece(where: str, role: str, raw: Any) -> Piece:
     if isinstance(value, str) and isinstance(raw, dict):
         where += ".text"
     tool_id, role = _tool_id(value, role)
-    return Piece(where, Block(role, value, jsonio.dump(value), tool_id), ttl_s)
+    data = jsonio.dump(value)
+    return Piece(where, Block(role, value, data, tool_id, 0 if role == "setting" else len(data)), ttl_s)
 
 
 def tool_pieces(tool: Any) -> list[Piece]:

@@ -58,7 +58,7 @@ class Prompt:
     @cached_property
     def offsets(self) -> list[int]:
         """The bytes before each position."""
-        return list(accumulate((block.size for block in self.blocks), initial=0))
+        return list(accumulate([block.size for block in self.blocks], initial=0))
 
     @cached_property
     def writes(self) -> list[int]:
@@ -122,7 +122,7 @@ class PromptReader:
         for section in (Section("setting", "model", model), *layout.sections):
             start, given = len(blocks), _items(section)
             for first in range(0, len(given), _RUN_ITEMS):
-                runs.append(run := self._run(section, first, given[first : first + _RUN_ITEMS]))
+                runs.append(run := self.run(section, first, given[first : first + _RUN_ITEMS]))
                 for position, ttl_s in run.markers:
                     markers[len(blocks) + position] = ttl_s
                 marked += len(run.markers)
@@ -134,7 +134,7 @@ class PromptReader:
         head = len(blocks) if head is None else head
         return Prompt(blocks, head, markers, marked, runs, layout.rules, model, layout.follows, layout.thread)
 
-    def _run(self, section: Section, first: int, items: list[Any]) -> Run:
+    def run(self, section: Section, first: int, items: list[Any]) -> Run:
         index = first if section.kind != "setting" and isinstance(section.value, list) else None
         key = (section.path, index, jsonio.dump(items))
         run = self._runs.get(key)

@@ -4,14 +4,32 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import is_
+from typing import Any
 
 from cuemark.prompt_cache.audit.steps import scope
 from cuemark.prompt_cache.blocks import Block
-from cuemark.prompt_cache.prompts import Prompt, PromptReader
+from cuemark.prompt_cache.prompts import Prompt, PromptReader, Run
 from cuemark.prompt_cache.simulator import SimulatedCache
 from cuemark.prompt_cache.token_estimate import TokenEstimate
 from cuemark.providers.base import Body, Usage
 from cuemark.providers.calls import Call
+from cuemark.providers.layout import Section
+
+
+class _Reader(PromptReader):
+    """Knows a message that it has read by its identity, since nothing changes these bodies."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._latest: dict[tuple[str, int], tuple[list[Any], Run]] = {}
+
+    def run(self, section: Section, first: int, items: list[Any]) -> Run:
+        known, run = self._latest.get((section.path, first), ((), None))
+        if run is None or len(known) != len(items) or not all(map(is_, known, items)):
+            run = super().run(section, first, items)
+            self._latest[section.path, first] = items, run
+        return run
 
 
 class _Provider:
@@ -44,7 +62,7 @@ class SimulatedUsage:
 
     def __init__(self, calls: Sequence[Call]) -> None:
         self._calls, self._seen = calls, 0
-        self._reader = PromptReader()
+        self._reader = _Reader()
         self._providers: dict[tuple[str, ...], _Provider] = defaultdict(_Provider)
 
     def of(self, call: Call, body: Body, model: str) -> Usage:

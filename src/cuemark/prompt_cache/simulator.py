@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate, islice
 
 from cuemark.prompt_cache.blocks import Block, common_bytes
-from cuemark.prompt_cache.prompts import Prompt
+from cuemark.prompt_cache.prompts import Prompt, shared
 from cuemark.prompt_cache.token_estimate import TokenEstimate
 from cuemark.providers.base import Usage
 
@@ -41,7 +41,16 @@ class SimulatedCache:
     """One provider's cache. All its prompts must come from one `PromptReader`."""
 
     def __init__(self) -> None:
-        self._root = _Node()
+        self._blocks: list[Block] = []  # of the latest prompt
+        self._nodes = [_Node()]  # the root, and one after each of those
+
+    def _path(self, blocks: list[Block]) -> list[_Node]:
+        nodes, kept = self._nodes, shared(self._blocks, blocks)
+        del nodes[kept + 1 :]
+        for block in blocks[kept:]:
+            nodes.append(nodes[-1].next.get(block) or nodes[-1].next.setdefault(block, _Node()))
+        self._blocks = blocks
+        return nodes
 
     def send(self, prompt: Prompt, estimate: TokenEstimate, now_s: float = 0) -> Usage:
         """Read and write as the provider would for `prompt`, and return the usage that it would report."""
@@ -49,27 +58,28 @@ class SimulatedCache:
         total = estimate.tokens(offsets[-1])
         if not rules.enabled:
             return Usage(total, cache_read=0)
-        nodes = [self._root]
-        for block in prompt.blocks:
-            nodes.append(nodes[-1].next.get(block) or nodes[-1].next.setdefault(block, _Node()))
-        alive = [at for at, node in enumerate(nodes) if node.expires_s >= now_s]
+        nodes = self._path(prompt.blocks)
+        alive = (at for at in reversed(range(len(nodes))) if nodes[at].expires_s >= now_s)
         if rules.markers_only:
             counted = distances(prompt)
-            hit = next((at for at in reversed(alive) if within_lookback(prompt, at, counted)), 0)
+            hit = next((at for at in alive if within_lookback(prompt, at, counted)), 0)
             read = estimate.tokens(offsets[hit])
             written = [at for at in prompt.writes if estimate.tokens(offsets[at]) >= rules.minimum_tokens]
-            stored = [hit, *written] if hit else written
+            for at in [hit, *written] if hit else written:
+                ttl_s = prompt.markers.get(at) or rules.ttl_s or math.inf
+                nodes[at].expires_s = max(nodes[at].expires_s, now_s + ttl_s)
             write = max(0, estimate.tokens(offsets[written[-1]]) - read) if written else 0
-        else:
-            hit = alive[-1] if alive else 0
-            read = estimate.tokens(offsets[hit] + _partial(nodes[hit], prompt.blocks[hit:], now_s))
-            read -= read % rules.step_tokens
-            read = read if read >= rules.minimum_tokens else 0
-            stored, write = list(range(len(nodes))) if total >= rules.minimum_tokens else [], None
-        for at in stored:
-            ttl_s = prompt.markers.get(at) or rules.ttl_s or math.inf
-            nodes[at].expires_s = max(nodes[at].expires_s, now_s + ttl_s)
-        return Usage(total, cache_read=read, cache_write=write)
+            return Usage(total, cache_read=read, cache_write=write)
+        hit = next(alive, 0)
+        read = estimate.tokens(offsets[hit] + _partial(nodes[hit], prompt.blocks[hit:], now_s))
+        read -= read % rules.step_tokens
+        if total >= rules.minimum_tokens:
+            expires_s = now_s + (rules.ttl_s or math.inf)
+            for node in reversed(nodes):
+                if node.expires_s >= expires_s:  # and so does all that is before it
+                    break
+                node.expires_s = expires_s
+        return Usage(total, cache_read=read if read >= rules.minimum_tokens else 0)
 
 
 def _partial(node: _Node, rest: list[Block], now_s: float) -> int:

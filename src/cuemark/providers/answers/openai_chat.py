@@ -20,10 +20,14 @@ def _envelope(answer: Answer, kind: str) -> Body:
     return {"id": f"chatcmpl-{answer.id}", "object": kind, "created": CREATED_S, "model": answer.model}
 
 
-def _choices(answer: Answer, field: str, message: Body, finish: str | None) -> list[Body]:
-    content = {field: message} if _is_chat(answer) else {"text": message.get("content") or ""}
-    count = count if type(count := answer.request.get("n")) is int else 1
-    return [{"index": index, **content, "logprobs": None, "finish_reason": finish} for index in range(count)]
+def _indexes(answer: Answer) -> range:
+    return range(count if type(count := answer.request.get("n")) is int else 1)
+
+
+def _choice(index: int, field: str | None, message: Body, finish: str | None = None) -> Body:
+    """`field` is None for the older Completions, which have only text."""
+    content = message if field else message.get("content") or ""
+    return {"index": index, field or "text": content, "logprobs": None, "finish_reason": finish}
 
 
 def _usage(answer: Answer) -> Body:
@@ -54,7 +58,8 @@ def whole(answer: Answer) -> Body:
         message[_reasoning_field(answer)] = answer.reasoning
     if answer.tool_calls:
         message["tool_calls"] = list(map(as_function, answer.tool_calls))
-    choices = _choices(answer, "message", message, answer.finish)
+    field = "message" if _is_chat(answer) else None
+    choices = [_choice(index, field, message, answer.finish) for index in _indexes(answer)]
     return _envelope(answer, "chat.completion") | {"choices": choices, "usage": _usage(answer)}
 
 
@@ -75,11 +80,12 @@ def _deltas(answer: Answer) -> Iterator[Body]:
 
 def events(answer: Answer) -> Iterator[Event]:
     envelope = _envelope(answer, "chat.completion.chunk")
+    field, indexes = "delta" if _is_chat(answer) else None, _indexes(answer)
     for delta in _deltas(answer):
-        for choice in _choices(answer, "delta", delta, None):
-            yield envelope | {"choices": [choice]}
+        for index in indexes:
+            yield {**envelope, "choices": [_choice(index, field, delta)]}
     usage = given(usage=answer.endpoint.provider in _ALWAYS_COUNT and _usage(answer))
-    for choice in _choices(answer, "delta", {}, answer.finish):
-        yield envelope | {"choices": [choice]} | usage
+    for index in indexes:
+        yield {**envelope, "choices": [_choice(index, field, {}, answer.finish)], **usage}
     if dig(answer.request, "stream_options", "include_usage") and not usage:
         yield envelope | {"choices": [], "usage": _usage(answer)}

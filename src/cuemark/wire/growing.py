@@ -1,0 +1,68 @@
+"""Parsing the requests of a conversation, each of which repeats the one before it, without the repeats."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import deque
+from typing import Any, NamedTuple
+
+from cuemark.wire import jsonio
+
+_LONG_BYTES = 16 << 10
+_HISTORY = re.compile(rb'"(messages|input|contents)":\s*\[\s*')
+_COMMA = re.compile(r"\s*,\s*")
+_UNSETTLED = 4  # the last messages, from which the next request may take a cache marker
+_DECODER = json.JSONDecoder()
+
+
+class _Start(NamedTuple):
+    """A body up to one of its messages."""
+
+    data: bytes
+    fields: dict[str, Any]  # those before the history
+    name: str  # of the history
+    messages: list[Any]
+
+
+def _before_history(body: bytes) -> _Start | None:
+    found = _HISTORY.search(body)
+    fields = found and jsonio.parse(body[: found.end()] + b"]}")
+    if not found or not isinstance(fields, dict):  # that was a field further down
+        return None
+    return _Start(body[: found.end()], fields, found[1].decode(), [])
+
+
+def _length_of(count: int, rest: bytes) -> int:
+    """Of the first `count` items of a JSON list, each with its comma."""
+    text, at = rest.decode("latin-1"), 0
+    for _ in range(count):
+        comma = _COMMA.match(text, _DECODER.raw_decode(text, at)[1])
+        assert comma
+        at = comma.end()
+    return at
+
+
+class GrowingBodies:
+    """The documents share their messages, so none may be changed."""
+
+    def __init__(self) -> None:
+        self._starts: deque[_Start] = deque(maxlen=8)  # the latest first
+
+    def parse(self, body: bytes) -> Any:
+        if len(body) < _LONG_BYTES:
+            return jsonio.parse(body)
+        start = next((one for one in self._starts if body.startswith(one.data)), None) or _before_history(
+            body
+        )
+        if start is None:
+            return jsonio.parse(body)
+        name, rest = start.name, body[len(start.data) :]
+        later = jsonio.parse(b'{"%s":[%s' % (name.encode(), rest))
+        if not isinstance(later, dict) or not isinstance(later[name], list):
+            return jsonio.parse(body)
+        messages = start.messages + later[name]
+        if (settled := len(later[name]) - _UNSETTLED) > 0:
+            data = body[: len(start.data) + _length_of(settled, rest)]
+            self._starts.appendleft(_Start(data, start.fields, name, messages[:-_UNSETTLED]))
+        return start.fields | later | {name: messages}
