@@ -38,7 +38,7 @@ def row(name, work, text, path, client):
 
     with traffic.serving(work) as url, cuemark.use_cassette(path, record="all"):
         send()
-    rounds = [(timed(replay), timed(script)) for _ in range(7)]
+    rounds = [(timed(replay), timed(script)) for _ in range(30)]
     replayed, scripted = map(min, zip(*rounds, strict=True))
     print(f"| {name} | {replayed:,.0f} ms | {scripted:,.0f} ms | {scripted / replayed:.1f} |", flush=True)
 

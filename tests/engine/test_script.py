@@ -209,3 +209,22 @@ def test_history_that_the_server_holds_is_counted(replay):
         second = responses.create(model="gpt-5", input="More", previous_response_id=first.id)
     assert second.usage.input_tokens > first.usage.input_tokens
     assert second.usage.input_tokens_details.cached_tokens == 1536
+
+
+def test_a_long_conversation_counts_as_if_each_request_were_read_whole(replay):
+    def body(turns):
+        texts = [{"type": "text", "text": f"{turn} {LONG}"} for turn in range(turns)]
+        texts[-1]["cache_control"] = {"type": "ephemeral"}
+        messages = [{"role": "user", "content": [text]} for text in texts]
+        return {"model": "claude-sonnet-5", "messages": messages}
+
+    def usages(lengths):
+        with replay() as cassette:
+            cassette.reply("Yes", times=None)
+            for turns in lengths:
+                httpx2.post("https://api.anthropic.com/v1/messages", json=body(turns))
+        return [call.usage for call in cassette.calls]
+
+    stepwise = usages(range(1, 25))
+    assert stepwise[-1] == usages([23, 24])[1]
+    assert [usage.cache_read for usage in stepwise[1:]] == [usage.input_tokens for usage in stepwise[:-1]]

@@ -36,6 +36,16 @@ class Run(NamedTuple):
     blocks: list[Block]
     markers: list[tuple[int, float]]
 
+    @classmethod
+    def of(cls, path: str, first: int | None, items: list[list[Piece]]) -> Run:
+        run = cls(path, first, items, [], [])
+        for found in chain.from_iterable(items):
+            if found.block:
+                run.blocks.append(found.block)
+            if found.ttl_s is not None:
+                run.markers.append((len(run.blocks), found.ttl_s))
+        return run
+
 
 @dataclass(eq=False)
 class Prompt:
@@ -59,6 +69,13 @@ class Prompt:
     def offsets(self) -> list[int]:
         """The bytes before each position."""
         return list(accumulate([block.size for block in self.blocks], initial=0))
+
+    @cached_property
+    def distances(self) -> list[int]:
+        """Each position as a marker's search counts it: a run of tool calls, or of results, is one block."""
+        runs = [block.role if block.tool_id else None for block in self.blocks]
+        steps = (run is None or run != before for before, run in zip([None, *runs], runs, strict=False))
+        return list(accumulate(steps, initial=0))
 
     @cached_property
     def writes(self) -> list[int]:
@@ -139,12 +156,7 @@ class PromptReader:
         key = (section.path, index, jsonio.dump(items))
         run = self._runs.get(key)
         if run is None:
-            run = Run(section.path, index, [self._take_apart(section, item) for item in items], [], [])
-            for found in chain.from_iterable(run.items):
-                if found.block:
-                    run.blocks.append(found.block)
-                if found.ttl_s is not None:
-                    run.markers.append((len(run.blocks), found.ttl_s))
+            run = Run.of(section.path, index, [self._take_apart(section, item) for item in items])
             self._runs.update({key: run})
         return run
 

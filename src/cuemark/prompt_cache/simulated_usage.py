@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import takewhile
 from operator import is_
 from typing import Any
 
@@ -25,10 +26,16 @@ class _Reader(PromptReader):
         self._latest: dict[tuple[str, int], tuple[list[Any], Run]] = {}
 
     def run(self, section: Section, first: int, items: list[Any]) -> Run:
-        known, run = self._latest.get((section.path, first), ((), None))
-        if run is None or len(known) != len(items) or not all(map(is_, known, items)):
+        known, run = self._latest.get((section.path, first), ([], None))
+        if run and len(known) == len(items) and all(map(is_, known, items)):
+            return run
+        kept = sum(takewhile(bool, map(is_, known, items)))
+        if run and kept:
+            new = [self._take_apart(section, item) for item in items[kept:]]
+            run = Run.of(run.path, run.first, run.items[:kept] + new)
+        else:
             run = super().run(section, first, items)
-            self._latest[section.path, first] = items, run
+        self._latest[section.path, first] = items, run
         return run
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from dataclasses import dataclass, field
-from itertools import accumulate, islice
+from itertools import islice
 
 from cuemark.prompt_cache.blocks import Block, common_bytes
 from cuemark.prompt_cache.prompts import Prompt, shared
@@ -21,20 +21,15 @@ class _Node:
     expires_s: float = -math.inf  # of the entry that ends here
 
 
-def distances(prompt: Prompt) -> list[int]:
-    """Each position as a marker's search counts it: a run of tool calls, or of results, is one block."""
-    runs = [block.role if block.tool_id else None for block in prompt.blocks]
-    steps = (run is None or run != before for before, run in zip([None, *runs], runs, strict=False))
-    return list(accumulate(steps, initial=0))
-
-
-def within_lookback(prompt: Prompt, position: int, counted: list[int]) -> bool:
+def within_lookback(prompt: Prompt, position: int) -> bool:
     """Whether a marker of `prompt` finds an entry that ends at `position`."""
     nearest = bisect_left(prompt.writes, position)
     if nearest == len(prompt.writes):
         return False
-    lookback = prompt.rules.lookback
-    return lookback is None or counted[prompt.writes[nearest]] - counted[position] < lookback
+    marker, lookback = prompt.writes[nearest], prompt.rules.lookback
+    if lookback is None or marker - position < lookback:
+        return True
+    return prompt.distances[marker] - prompt.distances[position] < lookback
 
 
 class SimulatedCache:
@@ -61,8 +56,7 @@ class SimulatedCache:
         nodes = self._path(prompt.blocks)
         alive = (at for at in reversed(range(len(nodes))) if nodes[at].expires_s >= now_s)
         if rules.markers_only:
-            counted = distances(prompt)
-            hit = next((at for at in alive if within_lookback(prompt, at, counted)), 0)
+            hit = next((at for at in alive if within_lookback(prompt, at)), 0)
             read = estimate.tokens(offsets[hit])
             written = [at for at in prompt.writes if estimate.tokens(offsets[at]) >= rules.minimum_tokens]
             for at in [hit, *written] if hit else written:

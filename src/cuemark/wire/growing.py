@@ -12,7 +12,7 @@ from cuemark.wire import jsonio
 _LONG_BYTES = 16 << 10
 _HISTORY = re.compile(rb'"(messages|input|contents)":\s*\[\s*')
 _COMMA = re.compile(r"\s*,\s*")
-_UNSETTLED = 4  # the last messages, from which the next request may take a cache marker
+_UNSETTLED = 3  # the last messages, from which the next request may take a cache marker
 _DECODER = json.JSONDecoder()
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from cuemark.prompt_cache.audit.findings import Finding
 from cuemark.prompt_cache.audit.steps import Step
-from cuemark.prompt_cache.simulator import distances, within_lookback
+from cuemark.prompt_cache.simulator import within_lookback
 
 
 def check(step: Step) -> Iterator[Finding]:
@@ -41,8 +41,8 @@ def compare(previous: Step, step: Step) -> Iterator[Finding]:
     finding = partial(Finding, call=step.turn.index, previous=previous.turn.index)
     if not new.rules.markers_only or not old.writes:
         return
-    stored, counted = old.writes[-1], distances(new)
-    if within_lookback(new, stored, counted):
+    stored, counted = old.writes[-1], new.distances
+    if within_lookback(new, stored):
         earlier = previous.previous.turn.prompt.writes if previous.previous else []
         was_moving = earlier and earlier[-1] < stored
         if was_moving and new.writes[-1] == stored < len(new.blocks) and new.blocks[-1].role == "tool":
@@ -52,7 +52,7 @@ def compare(previous: Step, step: Step) -> Iterator[Finding]:
                 cause="this tool-only turn has no cache marker, so what it adds is not stored",
             )
         return
-    reached = max((at for at in old.writes if within_lookback(new, at, counted)), default=0)
+    reached = max((at for at in old.writes if within_lookback(new, at)), default=0)
     lost = tokens(stored) - tokens(reached) if tokens(stored) >= old.rules.minimum_tokens else 0
     later = [at for at in new.writes if at > stored]
     if later and new.rules.lookback != 1:

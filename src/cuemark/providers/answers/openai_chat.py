@@ -63,19 +63,22 @@ def whole(answer: Answer) -> Body:
     return _envelope(answer, "chat.completion") | {"choices": choices, "usage": _usage(answer)}
 
 
-def _deltas(answer: Answer) -> Iterator[Body]:
-    yield {"role": "assistant", "content": None if answer.tool_calls or answer.refusal else ""}
+def _deltas(answer: Answer) -> list[Body]:
+    deltas: list[Body] = [
+        {"role": "assistant", "content": None if answer.tool_calls or answer.refusal else ""}
+    ]
     texts = {_reasoning_field(answer): answer.reasoning, "content": answer.text, "refusal": answer.refusal}
     for field, text in texts.items():
-        yield from ({field: word} for word in words(text))
+        deltas += [{field: word} for word in words(text)]
     for index, call in enumerate(answer.tool_calls):
         start = {"index": index, **as_function(call)}
         if answer.endpoint.provider in ("groq", "mistral"):  # they send a call in one piece
-            yield {"tool_calls": [start]}
+            deltas.append({"tool_calls": [start]})
             continue
-        yield {"tool_calls": [start | {"function": {"name": call.name, "arguments": ""}}]}
+        deltas.append({"tool_calls": [start | {"function": {"name": call.name, "arguments": ""}}]})
         for word in words(as_text(call)):
-            yield {"tool_calls": [{"index": index, "function": {"arguments": word}}]}
+            deltas.append({"tool_calls": [{"index": index, "function": {"arguments": word}}]})
+    return deltas
 
 
 def events(answer: Answer) -> Iterator[Event]:
