@@ -57,11 +57,9 @@ def _answer(recording: Recording) -> tuple[object, list[Any]]:
     headers = sorted(response.headers)
     ids += [value for name, value in headers if incidental.HEADER.fullmatch(name)]
     headers = [(name, "" if incidental.HEADER.fullmatch(name) else value) for name, value in headers]
-    cues = response.turn and [cue._replace(at_ms=0) for cue in response.turn.cues]
-    ids += [response.turn.link] if response.turn else []
     context = replace(recording.context, delay_ms=0, done_ms=0)
     is_timed = response.end_ms is not None
-    return (response.status, response.ending, response.framing, is_timed, headers, frames, cues, context), ids
+    return (response.status, response.ending, response.framing, is_timed, headers, frames, context), ids
 
 
 def _changed_ids(old: Recording, new: Recording) -> set[tuple[str, str]] | None:
@@ -116,6 +114,8 @@ def compare(new: Sequence[Recording], old: Sequence[Recording], recordings: Reco
             continue
         stored = same.pop(0)
         linked.append([one, *(giver for now in quoted for giver in givers[now])])
+        if stored.response.turn:  # the next turn names this one, and may be in another cassette
+            continue
         if options.ttl or not file or file.expires(stored) or not (quoted or stored.key == one.key):
             continue
         if (ids := _changed_ids(stored, one)) is not None:
@@ -127,7 +127,7 @@ def compare(new: Sequence[Recording], old: Sequence[Recording], recordings: Reco
                     givers.setdefault(now, []).append(one)
     linked += by_key.values()  # equal requests get their answers in the file's order
     # These read the times of several calls together.
-    if options.clock == "recorded" or any(one.context.sender or one.response.turn for one in new):
+    if options.clock == "recorded" or any(one.context.sender for one in new):
         linked.append(list(new))
     while split := [calls for calls in linked if len({one in found.stays for one in calls}) > 1]:
         for one in (one for calls in split for one in calls):
