@@ -69,3 +69,13 @@ def test_a_socket_to_a_remote_model_outside_any_cassette_is_refused(run):
     result.assert_outcomes(passed=1, failed=1)
     result.stdout.fnmatch_lines(["*A call to a model at 127.1 was made outside any cassette*"])
     assert server.connections == 0
+
+
+def test_a_renamed_test_takes_over_its_connection(run, pytester):
+    source = "from socket_servers import chat\ndef test_old(cassette): chat(URL, 'one')\n"
+    with serving(realtime) as server:
+        for name in ("test_old", "test_new"):
+            renamed = source.replace("test_old", name)
+            run(renamed, server.url(), "--cassette-record=missing").assert_outcomes(passed=1)
+    assert server.connections == 1
+    assert [path.name for path in pytester.path.glob("cassettes/*/*")] == ["test_new.json"]
