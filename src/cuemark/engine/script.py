@@ -137,7 +137,7 @@ class Script:
         sent = (call.request.url, *call.request.headers.values())
         if not call.endpoint.loopback and any(PLACEHOLDER in value for value in sent):
             raise CassetteError(
-                f"{self.tally}\nTo record the call to {call.endpoint.host}, set its real key, which is a "
+                f"{self.tally}\nTo send this call to {call.endpoint.host}, set its real key, which is a "
                 'placeholder now. If the SDK finds a login by itself, give placeholders="off".'
             )
 

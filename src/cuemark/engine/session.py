@@ -328,6 +328,8 @@ class Session(CallLog):
         with _Deciding(self, query):
             decision: Decision = self._replay(query) if query.found else self._record(query, is_retry)
             if self._verifier and self.is_open and query.found and isinstance(decision, Play):
+                if self._script:
+                    self._script.check_live(query.call)
                 decision = self._verifier.ask_again(query.call, query.found.response, decision)
         if query.found:
             self._observe(query.call)
