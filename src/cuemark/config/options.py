@@ -44,6 +44,7 @@ class Options:
     prefix_stable: bool = False
     placeholders: Literal["test", "run", "off"] = "test"
     unmarked: Literal["fail", "live"] = "fail"
+    vcr_marker: bool = False
 
     @property
     def is_offline(self) -> bool:
@@ -170,6 +171,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "prefix_stable": _flag,
     "placeholders": _choice("test", "run", "off"),
     "unmarked": _choice("fail", "live"),
+    "vcr_marker": _flag,
 }
 DEFAULTS = Options()
 

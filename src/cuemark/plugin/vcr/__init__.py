@@ -1,0 +1,1 @@
+"""`vcr_marker = true`: serving a suite that was written for vcrpy."""
