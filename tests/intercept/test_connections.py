@@ -113,6 +113,47 @@ def test_a_stock_store_is_loaded_on_first_use_with_no_temporary_file(cafile, rep
     assert ssl._SSLContext.cert_store_stats(context) == usual
 
 
+def test_a_stock_store_waits_also_beside_a_folder_or_more_certificates(authority, secure, replay, tmp_path):
+    with replay():
+        folder = ssl.create_default_context(cafile=certifi.where(), capath=tmp_path)
+        data = ssl.create_default_context(cafile=certifi.where(), cadata=authority.cert_pem.bytes().decode())
+        with pytest.raises(ssl.SSLError):
+            ssl.create_default_context(cafile=certifi.where(), cadata="no certificate")
+    assert ssl._SSLContext.cert_store_stats(folder)["x509"] == 0
+    secure.reply(json_reply("trusted"))
+    with httpx.Client(verify=data) as trusting, httpx.Client(verify=folder) as other:
+        assert trusting.get(secure.url).json() == "trusted"
+        with pytest.raises(httpx.ConnectError, match="CERTIFICATE_VERIFY_FAILED"):
+            other.get(secure.url)
+
+
+@pytest.mark.parametrize("mode", ["none", "all"])
+def test_a_run_defers_the_store_of_clients_made_at_import_and_in_fixtures(pytester, mode):
+    pytester.makepyprojecttoml("[tool.cuemark]")
+    pytester.makeconftest(
+        """
+        import certifi, pytest, ssl
+
+        at_import = ssl.create_default_context(cafile=certifi.where())
+
+        @pytest.fixture(scope="session")
+        def contexts():
+            return at_import, ssl.create_default_context(cafile=certifi.where())
+        """
+    )
+    pytester.makepyfile(
+        f"""
+        import ssl
+
+        def test_unmarked(contexts):
+            for context in contexts:
+                assert bool(ssl._SSLContext.cert_store_stats(context)["x509"]) is {mode == "all"}
+                assert context.verify_mode is ssl.CERT_REQUIRED and context.get_ca_certs()
+        """
+    )
+    pytester.runpytest_subprocess(f"--cassette-record={mode}").assert_outcomes(passed=1)
+
+
 def test_a_deferred_store_verifies_on_an_event_loop_too(authority, secure, replay):
     async def get(url):
         async with aiohttp.ClientSession() as session, session.get(url, ssl=context) as response:

@@ -1,8 +1,9 @@
 """Not loading the CA store for a client that may never connect.
 
-Parsing it takes tens of milliseconds for each new client, which is most of a replayed test. During
-a replay, the bundle of the system, of certifi or of botocore is loaded only when its context is
-first used. Were that step ever missed, the client would trust nothing. Any other file loads at once.
+Parsing it takes tens of milliseconds for each new client, which is most of a replayed test. In a
+cassette, and anywhere in a pytest run, the bundle of the system, of certifi or of botocore is loaded
+only when its context is first used. Were that step ever missed, the client would trust less, never
+more. Any other file loads at once. So does each under `record="all"`, where it would count as latency.
 """
 
 from __future__ import annotations
@@ -11,11 +12,11 @@ import os
 import ssl
 import sys
 import threading
-import weakref
 from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
+from cuemark.config.options import Options
 from cuemark.intercept import ownership
 from cuemark.patching import Patches
 
@@ -25,6 +26,14 @@ _PENDING = "cuemark_pending_bundles"
 _OpenSSL: Any = next(kind for kind in ssl.SSLContext.__mro__ if kind.__module__ == "_ssl")
 _lock = threading.Lock()
 _SYSTEM = ssl.get_default_verify_paths()
+# A Python that brings its own OpenSSL may not know where the system has its bundle.
+_SYSTEM_BUNDLES = (
+    _SYSTEM.openssl_cafile,
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/cert.pem",
+)
+runs: list[Options] = []  # the last decides for clients that are made outside any cassette
 
 
 @cache
@@ -33,7 +42,7 @@ def _stock_bundles(*package_files: str) -> frozenset[str]:
     paths = [os.path.join(os.path.dirname(file), "cacert.pem") for file in package_files]
     return frozenset(
         name
-        for path in (*paths, _SYSTEM.openssl_cafile)
+        for path in (*paths, *_SYSTEM_BUNDLES)
         if os.path.isfile(path)
         for name in (path, os.path.realpath(path))
     )
@@ -42,14 +51,14 @@ def _stock_bundles(*package_files: str) -> frozenset[str]:
 def _can_wait(cafile: object) -> bool:
     if not isinstance(cafile, str | os.PathLike):
         return False
-    if not any(session.options.record != "all" for session in ownership.innermost()):
+    deciding = [session.options for session in ownership.innermost()] or runs[-1:]
+    if all(options.record == "all" for options in deciding):
         return False
     packages = (sys.modules.get(name) for name in ("certifi", "botocore"))
     return os.fspath(cafile) in _stock_bundles(*(p.__file__ for p in packages if p and p.__file__))
 
 
-def _use(reference: weakref.ref[ssl.SSLContext], name: str, *args: Any, **kwargs: Any) -> Any:
-    context = reference()
+def _use(context: ssl.SSLContext, name: str, *args: Any, **kwargs: Any) -> Any:
     with _lock:
         for load in vars(context).get(_PENDING, ()):
             load(context)
@@ -61,13 +70,15 @@ def _use(reference: weakref.ref[ssl.SSLContext], name: str, *args: Any, **kwargs
 def _defer(context: ssl.SSLContext, load: object) -> None:
     """The context itself holds what is left to do, so that outlasts our patches."""
     vars(context).setdefault(_PENDING, []).append(load)
-    vars(context).update({name: partial(_use, weakref.ref(context), name) for name in _USES})
+    vars(context).update({name: partial(_use, context, name) for name in _USES})
 
 
 def _load_locations(original: Any, context: ssl.SSLContext, args: Any, kwargs: Any) -> None:
     given = dict(zip(("cafile", "capath", "cadata"), args, strict=False)) | kwargs
     cafile = given.pop("cafile", None)
-    if not any(given.values()) and _can_wait(cafile):
+    if _can_wait(cafile):
+        if any(value is not None for value in given.values()):  # a folder is only searched on demand
+            original(**given)
         _defer(context, partial(_OpenSSL.load_verify_locations, cafile=cafile))
     else:
         original(*args, **kwargs)

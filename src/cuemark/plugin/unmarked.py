@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from cuemark import hooks
-from cuemark.intercept import ownership
+from cuemark.intercept import ca_store, ownership
 from cuemark.intercept.outside import Outside
 from cuemark.plugin import configuration
 
@@ -60,6 +60,8 @@ def watch(config: pytest.Config, arguments: object) -> None:
     config.pluginmanager.register(Unmarked(outside), _PLUGIN)
     if is_outermost := hooks.install():  # not inside another pytest run
         config.add_cleanup(hooks.uninstall)
+    ca_store.runs.append(options)
+    config.add_cleanup(ca_store.runs.pop)
     if options.is_offline and options.unmarked == "fail" and not run.disabled:
         ownership.outside.append(outside)
         config.add_cleanup(lambda: ownership.outside.remove(outside))
