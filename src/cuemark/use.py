@@ -16,7 +16,7 @@ from cuemark.clock import realtime
 from cuemark.config.options import check
 from cuemark.config.run import current
 from cuemark.engine.cassette import Cassette
-from cuemark.engine.session import Session
+from cuemark.engine.session import BLOCK_COMMAND, Session
 from cuemark.engine.uses import Verdict, accepted_note
 from cuemark.errors import CassetteWarning
 from cuemark.intercept import ownership
@@ -56,9 +56,16 @@ def _verdict(error: BaseException | None) -> Verdict:
     return "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
 
 
-class _Use:
-    def __init__(self, path: Path, given: Mapping[str, Any], *, repeats: bool = False) -> None:
-        self._path, self._given = path, given
+class Block:
+    def __init__(
+        self,
+        path: Path,
+        given: Mapping[str, Any],
+        *,
+        repeats: bool = False,
+        command: Callable[[str], str] = BLOCK_COMMAND,
+    ) -> None:
+        self._path, self._given, self._command = path, given, command
         # A block that asks for `all` itself starts its file afresh. Others may be one of several in a run.
         self._repeats = repeats or "record" not in given
         self._entered: list[InUse] = []
@@ -73,7 +80,9 @@ class _Use:
         )  # the block may change folder
         chosen = run.resolve(self._given)
         since = run.started_at if self._repeats and chosen.record == "all" else None
-        session = Session(path, chosen, test=run.test(), live=run.disabled, since=since)
+        session = Session(
+            path, chosen, test=run.test(), command=self._command, live=run.disabled, since=since
+        )
         return InUse(session)
 
     def _begin(self, in_use: InUse) -> Cassette:
@@ -129,8 +138,8 @@ class _Use:
         self._report(session, error)
 
     def __call__(self, function: Function) -> Function:
-        def fresh() -> _Use:
-            return _Use(self._path, self._given, repeats=True)
+        def fresh() -> Block:
+            return Block(self._path, self._given, repeats=True)
 
         def plain(*args: Any, **kwargs: Any) -> Any:
             with fresh():
@@ -161,8 +170,8 @@ class _Use:
         return cast(Function, functools.wraps(function)(wrapper))
 
 
-def use_cassette(path: str | os.PathLike[str], **options: Any) -> _Use:
+def use_cassette(path: str | os.PathLike[str], **options: Any) -> Block:
     """Record to or replay from `path`. A context manager and a decorator, sync and async."""
     __tracebackhide__ = True  # pytest prints a frame's arguments, and options can hold secrets
     given = check(options, "use_cassette()") if options else options
-    return _Use(path if isinstance(path, Path) else Path(path), given)
+    return Block(path if isinstance(path, Path) else Path(path), given)

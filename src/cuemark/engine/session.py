@@ -24,6 +24,7 @@ from cuemark.engine.decisions import (
     Record,
     RecordThenPlay,
 )
+from cuemark.engine.held_hosts import is_held
 from cuemark.engine.own_servers import OwnServers
 from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
 # Who opened the cassette: `use_cassette` or a command, pytest for a test, or pytest for a wider fixture.
 Kind = Literal["block", "test", "fixture"]
 
+BLOCK_COMMAND = 'use_cassette(..., record="{}")'.format
 _SCALES = {"burst": 0, "paced": 1, "virtual": 1}  # real seconds for each recorded second
 
 
@@ -100,7 +102,7 @@ class Session(CallLog):
         *,
         kind: Kind = "block",
         test: str = "",
-        command: Callable[[str], str] = 'use_cassette(..., record="{}")'.format,
+        command: Callable[[str], str] = BLOCK_COMMAND,
         root: Path | None = None,
         live: bool = False,
         since: float | None = None,
@@ -178,6 +180,10 @@ class Session(CallLog):
         return self._recordings.file
 
     @property
+    def uses(self) -> list[Use]:
+        return self._uses.copy()
+
+    @property
     def borrowed(self) -> Path | None:
         return self._recordings.borrowed
 
@@ -224,8 +230,9 @@ class Session(CallLog):
         return is_replay or not (self.is_open or self._live)
 
     def needs_body(self, request: Request) -> bool:
-        is_own = self.own_servers.has(resolve(request.url, self.options.providers))
-        return not is_own and not routing.passes_any_body(request, self.options)
+        if self.own_servers.has(endpoint := resolve(request.url, self.options.providers)):
+            return False
+        return not routing.passes_any_body(request, self.options) or is_held(endpoint, self._recordings)
 
     def decide(self, request: Request, caller: Caller, *, is_retry: bool = False) -> Decision | Later:
         __tracebackhide__ = True
@@ -237,6 +244,8 @@ class Session(CallLog):
             self._huge_bytes = garbage.collect_if_due(self._huge_bytes) + size
         steady = uploads.steady(request)
         role = routing.role(steady, endpoint, options)
+        if role in ("pass", "tracing", "download") and is_held(endpoint, self._recordings):
+            role = "capture"
         if role == "withheld" and not self._live:
             return self._make_up(role, request)
         if role != "capture" or "upgrade" in request.headers:

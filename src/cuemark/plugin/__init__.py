@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from cuemark.config import started as runs
-from cuemark.plugin.marking import FIXTURES, has_traces, names_us, uses_cassette
+from cuemark.plugin.marking import FIXTURES, RUNNER, VCR_PLUGIN, has_traces, names_us, uses_cassette
 
 if TYPE_CHECKING:
     from cuemark.engine.cassette import Cassette
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from cuemark.prompt_cache.project.ledger import CacheMarkLedger
     from cuemark.proxy.server import CassetteServer
 
-_RUNNER = "cuemark-runner"
 _IS_USED = pytest.StashKey[bool]()
 
 
@@ -44,12 +43,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def runner_of(config: pytest.Config) -> Runner:
     """The part of the plugin that only a run with cassettes needs."""
-    found: Runner | None = config.pluginmanager.get_plugin(_RUNNER)
+    found: Runner | None = config.pluginmanager.get_plugin(RUNNER)
     if found is None:
         from cuemark.plugin.runner import Runner
 
         found = Runner(config)
-        config.pluginmanager.register(found, _RUNNER)
+        config.pluginmanager.register(found, RUNNER)
     return found
 
 
@@ -59,13 +58,32 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         return
     from cuemark.plugin.unmarked import watch
 
+    pyproject = early_config.rootpath / "pyproject.toml"
+    settings = pyproject.read_bytes() if pyproject.is_file() else b""
+    if b"vcr_marker" in settings:
+        from cuemark.plugin.vcr import serving
+
+        serving.start(early_config)
     watch(early_config, early_config.known_args_namespace)
     # A conftest may build clients as it is imported, so placeholders for the whole run go in now.
-    pyproject = early_config.rootpath / "pyproject.toml"
-    if pyproject.is_file() and b"placeholders" in pyproject.read_bytes():
+    if b"placeholders" in settings:
         from cuemark.plugin.configuration import hold_placeholders
 
         hold_placeholders(early_config)
+
+
+@pytest.hookimpl(wrapper=True, specname="pytest_load_initial_conftests")
+def pytest_declare_vcr_flags(
+    early_config: pytest.Config, parser: pytest.Parser
+) -> Generator[None, None, None]:
+    """After the conftests, which may declare the same."""
+    try:
+        return (yield)
+    finally:
+        if early_config.pluginmanager.has_plugin(VCR_PLUGIN):
+            from cuemark.plugin.vcr import flags
+
+            flags.declare(parser)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -90,7 +108,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> None:
-    if not parent.config.pluginmanager.has_plugin(_RUNNER) and names_us(module_path):
+    if not parent.config.pluginmanager.has_plugin(RUNNER) and names_us(module_path):
         runner_of(parent.config)
 
 
@@ -110,7 +128,7 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
     try:
         return (yield)
     finally:
-        if started := item.config.pluginmanager.get_plugin(_RUNNER):
+        if started := item.config.pluginmanager.get_plugin(RUNNER):
             started.end()
 
 

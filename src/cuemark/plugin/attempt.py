@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -21,18 +21,33 @@ from cuemark.errors import CassetteError, CassetteMiss, OptionError
 from cuemark.plugin import configuration, naming, scripting
 from cuemark.plugin.failing import fail
 from cuemark.plugin.interruption import Interruption
+from cuemark.plugin.marking import VCR_PLUGIN, is_served
 from cuemark.plugin.shared_fixtures import upstream
 from cuemark.plugin.suite import Suite
 from cuemark.use import InUse
 
+if TYPE_CHECKING:
+    from cuemark.plugin.vcr.serving import Serving
+
 CONFIG_FIXTURE = "cassette_config"
 
 
+def _serving(item: pytest.Item) -> Serving | None:
+    return item.config.pluginmanager.get_plugin(VCR_PLUGIN) if is_served(item) else None
+
+
+def needed_for_config(item: pytest.Item) -> set[str]:
+    """The fixtures that `config_of` sets up."""
+    serving = _serving(item)
+    return upstream(item, [CONFIG_FIXTURE, *([serving.config_fixture] if serving else [])])
+
+
 def config_of(item: Any) -> Mapping[str, Any]:
-    """The options that its `cassette_config` gives. Items have no public request; tested with pytest 9.2."""
+    """The options that its fixtures give. Items have no public request; tested with pytest 9.2."""
     if not hasattr(item, "_request"):
         return {}
-    return options.check(item._request.getfixturevalue(CONFIG_FIXTURE), f"the {CONFIG_FIXTURE} fixture")
+    own = options.check(item._request.getfixturevalue(CONFIG_FIXTURE), f"the {CONFIG_FIXTURE} fixture")
+    return options.combine(serving.options_of(item), own) if (serving := _serving(item)) else own
 
 
 class Attempt:
@@ -61,6 +76,8 @@ class Attempt:
             item, suite = self.item, self._suite
             try:
                 shared, marked = configuration.from_markers(item.iter_markers("cassette"))
+                if serving := _serving(item):
+                    marked = {**serving.mode_for(partial(suite.path_of, item)), **marked}
                 chosen = suite.run.resolve(marked, self.config())
                 owner = naming.user_of(item) if shared else ""
                 path = suite.path_of(item, is_recording=chosen.saves)
@@ -79,7 +96,7 @@ class Attempt:
         __tracebackhide__ = True
         if self._is_configuring:
             return
-        if self._config is not None or fixture not in upstream(self.item, [CONFIG_FIXTURE]):
+        if self._config is not None or fixture not in needed_for_config(self.item):
             self.open()
 
     def end_phase(self, error: BaseException | None, *, is_last: bool) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pytest
 
+RUNNER, VCR_PLUGIN = "cuemark-runner", "cuemark-vcr"
 FIXTURES = frozenset({"cassette", "prompt_cache", "ledger", "cassette_server"})
 
 
@@ -28,8 +29,16 @@ def names_us(module: Path) -> bool:
     return b"cassette" in source and bool(re.search(_USE, source))
 
 
+def is_served(item: pytest.Item) -> bool:
+    """Whether it was written for vcrpy, and `vcr_marker` gives it one of our cassettes."""
+    return item.config.pluginmanager.has_plugin(VCR_PLUGIN) and bool(
+        item.get_closest_marker("vcr")
+        or ("vcr_cassette" in getattr(item, "fixturenames", ()) and _is_ours(item, "vcr_cassette"))
+    )
+
+
 def uses_cassette(item: pytest.Item) -> bool:
-    if item.get_closest_marker("cassette"):
+    if item.get_closest_marker("cassette") or is_served(item):
         return True
     asked = FIXTURES.intersection(getattr(item, "fixturenames", ()))
     # A suite may have a `ledger` of its own, or be using another recorder's `cassette`.
@@ -39,7 +48,7 @@ def uses_cassette(item: pytest.Item) -> bool:
 def _is_ours(item: Any, name: str) -> bool:
     """Whether `name` is our fixture for `item`. No public API tells; tested with pytest 8.2 and 9.2."""
     for definition in reversed(item._fixtureinfo.name2fixturedefs.get(name, ())):
-        if definition.func.__module__ == __package__:
+        if definition.func.__module__.startswith(str(__package__)):
             return True
         if name not in definition.argnames:
             break

@@ -16,13 +16,24 @@ from cuemark.plugin import unmarked
 from cuemark.plugin.attempt import CONFIG_FIXTURE, Attempt
 from cuemark.plugin.failing import fail, insist
 from cuemark.plugin.interruption import Interruption
+from cuemark.plugin.marking import uses_cassette
 from cuemark.plugin.shared_fixtures import XUNIT
 from cuemark.plugin.sharing import Sharing
 from cuemark.plugin.suite import Suite
 
+# The modules whose fixtures need no cassette.
+_MAKE_NO_CALLS = (
+    "_pytest.",
+    "pytest_asyncio.",
+    "xdist.",
+    "pytest_recording.",
+    "pytest_vcr",
+    "cuemark.plugin.vcr.",
+)
+
 
 def _is_vcrs(item: pytest.Item) -> bool:
-    return bool(item.get_closest_marker("vcr")) and not item.get_closest_marker("cassette")
+    return bool(item.get_closest_marker("vcr")) and not uses_cassette(item)
 
 
 class Runner:
@@ -80,9 +91,9 @@ class Runner:
         if self._is_only_planning:
             return (yield)
         name = fixturedef.argname
-        is_builtin = fixturedef.func.__module__.startswith(("_pytest.", "pytest_asyncio.", "xdist."))
+        is_builtin = fixturedef.func.__module__.startswith(_MAKE_NO_CALLS)
         is_ours = name == "cassette_server" and fixturedef.func.__module__ == __package__
-        if name == CONFIG_FIXTURE or is_ours or (is_builtin and not XUNIT.match(name)):
+        if name in (CONFIG_FIXTURE, "vcr_config") or is_ours or (is_builtin and not XUNIT.match(name)):
             return (yield)
         if fixturedef.scope == "function":
             if self._attempt:

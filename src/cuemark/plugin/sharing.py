@@ -14,8 +14,8 @@ from cuemark.engine.session import Session
 from cuemark.engine.uses import Verdict
 from cuemark.intercept import ownership
 from cuemark.plugin import configuration, naming, shared_fixtures
-from cuemark.plugin.attempt import CONFIG_FIXTURE, Attempt, config_of
-from cuemark.plugin.shared_fixtures import SharedFixture, may_ask_later, upstream
+from cuemark.plugin.attempt import Attempt, config_of, needed_for_config
+from cuemark.plugin.shared_fixtures import SharedFixture, may_ask_later
 from cuemark.plugin.suite import Suite
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Sharing:
     def _options(self, name: str, request: Any, attempt: Attempt | None) -> Options:
         item = request._pyfuncitem
         config: Mapping[str, Any] = {}
-        if name not in upstream(item, [CONFIG_FIXTURE]):
+        if name not in needed_for_config(item):
             config = attempt.config() if attempt else config_of(item)
         own = configuration.from_markers(item.iter_markers("cassette"))[1]
         scope = configuration.from_markers(request.node.iter_markers("cassette"))[1]

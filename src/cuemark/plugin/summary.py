@@ -86,5 +86,5 @@ class Summary:
 
             for line in verified.lines(self.checked):
                 terminal.write_line(line)
-        for note in self.notes:
+        for note in dict.fromkeys(self.notes):  # each xdist worker may have made it
             terminal.write_line(printable(note), yellow=True)

@@ -1,0 +1,215 @@
+"""`vcr_marker = true`: a suite that was written for vcrpy runs on cuemark as it is."""
+
+import pytest
+from scripted import completion, json_reply
+
+ASKING = """
+import json, os, urllib.request
+
+def ask(text="Hi", url=os.environ["CHAT_URL"], **headers):
+    body = {"model": "m", "messages": [{"role": "user", "content": text + os.environ.get("EDIT", "")}]}
+    headers = {"content-type": "application/json", "x-shop": "shop-0451-private", **headers}
+    with urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)) as response:
+        return json.load(response)["choices"][0]["message"]["content"]
+"""
+CONFTEST = """
+import pytest
+
+@pytest.fixture(scope="module")
+def vcr_config():
+    return {
+        "record_mode": "all",
+        "filter_headers": [("X-Shop", "x"), "content-type"],
+        "before_record_response": lambda response: response,
+    }
+"""
+MARKED = """
+import pytest
+from asking import ask
+
+@pytest.mark.vcr("another.yaml")
+@pytest.mark.default_cassette("named.yaml")
+def test_marked():
+    assert ask() == "Hello"
+"""
+VIEWED = """
+import json, pytest
+from asking import ask
+
+@pytest.mark.vcr
+def test_viewed(vcr, vcr_cassette, cassette):
+    is_replay = vcr.record_mode == "none"
+    assert (len(vcr), vcr.play_count, vcr.all_played) == ((2, 0, False) if is_replay else (0, 0, True))
+    ask("One", authorization="Bearer some-key")
+    assert vcr.play_counts == ({0: 1} if is_replay else {})
+    ask("Two")
+    assert (len(vcr_cassette), vcr.play_count, vcr.all_played) == (2, 2 * is_replay, is_replay)
+    assert [json.loads(one.body)["messages"][0]["content"] for one in vcr.requests] == ["One", "Two"]
+    first, response = vcr.requests[0], vcr.responses[0]
+    assert (first.method, first.path) == ("POST", "/v1/chat/completions")
+    assert first.headers["Content-Type"] == "application/json"
+    assert "authorization" not in first.headers and "x-shop" not in first.headers
+    assert response["status"]["code"] == 200 and b"Hello" in response["body"]["string"]
+    assert vcr._path == str(cassette.path)
+
+def test_unmarked(vcr):
+    assert vcr is None
+"""
+BLOCKS = """
+import asyncio, http.client, vcr
+from asking import ask
+
+ORIGINAL = http.client.HTTPConnection
+recorder = vcr.VCR(cassette_library_dir="tapes", filter_headers=["x-shop"], record_mode="all")
+
+def test_block():
+    with recorder.use_cassette("block.yaml") as tape:
+        assert http.client.HTTPConnection is ORIGINAL
+        assert ask() == "Hello"
+    assert len(tape.requests) == 1
+
+@recorder.use_cassette
+def test_decorated():
+    assert ask() == "Hello"
+
+def test_injected_and_async():
+    @vcr.use_cassette("async.yml", inject_cassette=True, filter_headers=["x-shop"])
+    async def main(tape):
+        ask()
+        return len(tape)
+    assert asyncio.run(main()) == 1
+"""
+# What matters of pytest-vcr, which cannot be installed beside pytest-recording.
+PYTEST_VCR = """
+import pytest
+from vcr import VCR
+
+def pytest_addoption(parser):
+    parser.addoption("--vcr-record")
+
+@pytest.fixture(scope="module")
+def vcr(vcr_config):
+    return VCR(**vcr_config)
+
+@pytest.fixture
+def vcr_cassette():
+    raise AssertionError("vcrpy's cassette")
+"""
+
+
+@pytest.fixture
+def run(pytester, server, monkeypatch):
+    server.respond = lambda request: json_reply(completion("Hello"), headers={"x-shop": "shop-0451-private"})
+    monkeypatch.setenv("CHAT_URL", server.chat_url)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # the others take seconds to load
+    pytester.makepyprojecttoml("[tool.cuemark]\nvcr_marker = true\n[tool.pytest.ini_options]\n")
+    pytester.makepyfile(asking=ASKING, conftest=CONFTEST, test_marked=MARKED)
+    return lambda *arguments: pytester.runpytest_subprocess("-p", "cuemark", "--strict-markers", *arguments)
+
+
+def files(pytester):
+    found = (path for path in pytester.path.rglob("*") if path.suffix in (".json", ".yaml", ".yml"))
+    return {path.relative_to(pytester.path).as_posix(): path.read_text() for path in found}
+
+
+@pytest.mark.parametrize("plugin", [(), ("-p", "recording")], ids=["alone", "pytest-recording"])
+def test_a_suite_records_replays_and_misses_an_edited_prompt(run, pytester, server, monkeypatch, plugin):
+    pytester.makepyfile(test_viewed=VIEWED, test_blocks=BLOCKS)
+    run(*plugin, "--record-mode=once").assert_outcomes(passed=6)
+    recorded, sent = files(pytester), len(server.requests)
+    assert sorted(recorded) == [
+        "cassettes/test_marked/test_marked.json",
+        "cassettes/test_viewed/test_viewed.json",
+        "cassettes/vcr/async.json",
+        "cassettes/vcr/tapes/block.json",
+        "cassettes/vcr/tapes/test_decorated.json",
+    ]
+    assert "shop-0451-private" not in "".join(recorded.values())
+
+    replay = run(*plugin)
+    replay.assert_outcomes(passed=6)
+    assert replay.stdout.str().count("vcrpy's before_record_response is not run") == 1
+    assert replay.stdout.str().count("record mode in the suite's settings is not used") == 1
+
+    monkeypatch.setenv("EDIT", "!")
+    edited = run(*plugin, "-o", "addopts=--record-mode=all")
+    edited.assert_outcomes(passed=1, failed=5)
+    edited.stdout.fnmatch_lines(["*pytest --cassette-record=missing*"])
+    run(*plugin, "--record-mode", "once").assert_outcomes(passed=1, failed=5)
+    assert (files(pytester), len(server.requests)) == (recorded, sent)
+
+
+def test_the_flags_record_again_and_switch_cassettes_off(run, pytester, server):
+    run("--disable-recording").assert_outcomes(passed=1)
+    assert not files(pytester)
+    for flag, sent in (("--vcr-record=new_episodes", 2), ("--record-mode=rewrite", 3)):
+        run(flag).assert_outcomes(passed=1)
+        assert (len(server.requests), len(files(pytester))) == (sent, 1)
+
+
+def test_filters_count_that_a_hook_sets(run, pytester):
+    pytester.makeconftest("def pytest_recording_configure(vcr):\n    vcr.filter_headers = ['x-shop']")
+    run("--record-mode=once").assert_outcomes(passed=1)
+    [text] = files(pytester).values()
+    assert "shop-0451-private" not in text
+
+
+def test_with_pytest_vcr_the_vcr_fixture_stays_a_recorder(run, pytester):
+    pytester.makepyfile(
+        pytest_vcr=PYTEST_VCR,
+        test_marked="""
+        import pytest
+        from asking import ask
+
+        @pytest.fixture(scope="module")
+        def vcr(vcr):
+            vcr.filter_sensitive_data = {"<NAME>": lambda: "Ada Lovelace"}
+            return vcr
+
+        def test_without_the_marker(vcr_cassette):
+            ask("Ada Lovelace")
+            assert len(vcr_cassette) == 1
+        """,
+    )
+    run("-p", "pytest_vcr", "--vcr-record=once").assert_outcomes(passed=1)
+    assert "Lovelace" not in files(pytester)["cassettes/test_marked/test_without_the_marker.json"]
+
+
+def test_ignored_hosts_stay_live(run, pytester, server):
+    pytester.makeconftest(CONFTEST.replace('"record_mode": "all"', '"ignore_localhost": True'))
+    run().assert_outcomes(passed=1)
+    assert (len(server.requests), files(pytester)) == (1, {})
+
+
+def test_a_cassette_that_holds_a_loopback_call_replays_it(run, pytester, server):
+    test = MARKED.replace("ask()", f"ask(url={server.url + '/search'!r})")
+    pytester.makepyfile(
+        asking=ASKING.replace('"model": "m", "messages"', '"filters"'),
+        test_marked=test.replace("def test", "@pytest.mark.cassette(include_hosts='*')\ndef test"),
+    )
+    run("--record-mode=once").assert_outcomes(passed=1)
+    pytester.makepyfile(test_marked=test)
+    run().assert_outcomes(passed=1)
+    assert len(server.requests) == 1
+
+
+def test_block_network_refuses_sockets_unless_the_test_records(run, pytester, server):
+    pytester.makepyfile(
+        test_blocked=f"""
+        import socket, pytest
+
+        def connect():
+            with socket.socket() as connection:
+                connection.connect(("127.0.0.1", {server.url.rpartition(":")[2]}))
+
+        def test_blocked():
+            with pytest.raises(RuntimeError, match="Network is disabled"):
+                connect()
+
+        @pytest.mark.block_network(allowed_hosts=["127"])
+        def test_allowed():
+            connect()
+        """
+    )
+    run("--block-network", "--cassette-record=missing").assert_outcomes(passed=3)
+    run("--block-network").assert_outcomes(passed=3)
