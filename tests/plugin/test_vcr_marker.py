@@ -134,7 +134,7 @@ def test_a_suite_records_replays_and_misses_an_edited_prompt(run, pytester, serv
     monkeypatch.setenv("EDIT", "!")
     edited = run(*plugin, "-o", "addopts=--record-mode=all")
     edited.assert_outcomes(passed=1, failed=5)
-    edited.stdout.fnmatch_lines(["*pytest --cassette-record=missing*"])
+    edited.stdout.fnmatch_lines(["*+ Hi!", "*pytest * --cassette-record=missing"])
     run(*plugin, "--record-mode", "once").assert_outcomes(passed=1, failed=5)
     assert (files(pytester), len(server.requests)) == (recorded, sent)
 
