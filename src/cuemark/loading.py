@@ -25,7 +25,7 @@ from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import OTHER, resolve
 from cuemark.store.base import Stats
 from cuemark.wire import jsonio
-from cuemark.wire.messages import Recording
+from cuemark.wire.messages import Context, Recording
 
 _NOT_REPLAYED = {"pass": "a loopback server", "tracing": "a tracing service", "download": "a download site"}
 
@@ -58,7 +58,8 @@ def call_of(exchange: Exchange, options: Options) -> Call:
     request = exchange.request
     tenant = options.tenant_of(request)
     endpoint = resolve(request.url, options.providers)
-    return Call(None, endpoint, request, exchange.response, True, tenant, exchange.recorded_at)
+    context = Context(accepted=imported.ANSWER in request.headers.get(imported.UNKNOWN, ""))
+    return Call(None, endpoint, request, exchange.response, True, tenant, exchange.recorded_at, context)
 
 
 def role_of(call: Call, options: Options) -> routing.Role:

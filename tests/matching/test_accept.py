@@ -201,3 +201,46 @@ def test_a_miss_says_that_history_is_now_rewritten(send, server, record, replay)
         turns("Hello there")
     with pytest.raises(CassetteMiss, match="breaks the prompt cache: an earlier user message was"), replay():
         turns("Hello")
+
+
+def test_the_same_question_wins_over_a_smaller_edit_of_another(talk, record, accept):
+    with record():
+        talk("Answer briefly.", "order 2"), talk("Answer kindly.", "order 3")
+    with accept():
+        assert talk("Answer kindly.", "order 2") == ["answer 1"]
+
+
+def test_edits_in_different_places_are_not_weighed_against_each_other(talk, record, accept):
+    with record():
+        talk("Answer briefly.", "order 2!"), talk("Answer kindly.", "order 3")
+    with pytest.raises(CassetteMiss, match="no single counterpart"), accept():
+        talk("Answer kindly.", "order 2")
+
+
+def test_a_diff_pairs_calls_that_changed_order_under_one_edit(talk, tmp_path, command):
+    for name, system, cities in (("a", "Be brief.", ["Rome", "Lima"]), ("b", "Be kind.", ["Lima", "Rome"])):
+        with cuemark.use_cassette(tmp_path / f"{name}.json", record="missing"):
+            for city in cities:
+                talk(system, city)
+    told = command("diff", "a.json", "b.json").out
+    assert "Be kind." in told and "Rome" not in told
+
+
+def test_the_mark_survives_an_export_and_an_import(talk, record, accept, path, command, tmp_path):
+    with record():
+        talk("Be brief.", "a")
+    with accept():
+        talk("Be kind.", "a")
+    command("export", path, "--to", "theirs", "--no-collect")
+    assert [call.accepted for call in cuemark.load(next(tmp_path.glob("theirs/**/*.yaml"))).calls] == [True]
+
+
+def test_a_block_inside_counts_for_the_budget_and_gets_the_script(talk, record, server, tmp_path):
+    with record() as outer:
+        outer.reply("scripted")
+        with cuemark.use_cassette(tmp_path / "inner.json", record="missing"):
+            assert talk("s", "a") == ["scripted"]
+        outer.assert_budget(calls=1)
+        with pytest.raises(AssertionError):
+            outer.assert_budget(calls=0)
+    assert server.requests == []

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from scripted import completion, json_reply
 
 ROOT = Path(__file__).parents[2]
 
@@ -68,3 +69,41 @@ def test_other_failures_and_other_readers_keep_their_reports(edit, pytester):
     result.stdout.fnmatch_lines(["*assert (1 + 1) == 3", "I see 31", "FAILED test_other.py*", "*31 failed*"])
     assert (pytester.path / "results.xml").read_text().count("<failure") == 31
     assert run(pytester, "-vv").stdout.str().count("\nFAILED test_support_bot.py") == 30
+
+
+ASKING = """
+import os, pytest
+from asking import ask
+
+@pytest.fixture(scope="module")
+def shared():
+    return ask(os.environ["URL"], os.environ["WORD"])
+
+@pytest.mark.cassette(record="missing")
+@pytest.mark.parametrize("number", range(3))
+def test_it(shared, number):
+    ask(os.environ["URL"], f"{shared} {number}")
+
+@pytest.mark.cassette
+@pytest.mark.xfail(raises=ZeroDivisionError)
+def test_known_fault():
+    ask(os.environ["URL"])
+    1 / 0
+"""
+
+
+def test_fixtures_markers_and_xfail_do_not_bend_accept_or_verify(pytester, server, monkeypatch):
+    pytester.makepyfile(test_app=ASKING)
+    shutil.copy(ROOT / "tests/support/asking.py", pytester.path)
+    server.respond = lambda request: json_reply(completion("a"))
+    for name, value in (("URL", server.chat_url), ("WORD", "one"), ("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")):
+        monkeypatch.setenv(name, value)
+    run(pytester, "--cassette-record=missing").assert_outcomes(passed=3, xfailed=1)
+    monkeypatch.setenv("WORD", "two")
+    run(pytester, "--cassette-record=verify", "-k", "test_it").stdout.fnmatch_lines(
+        ["*up to 4 call(s) and 28 *"]
+    )
+    run(pytester, "--cassette-record=accept").assert_outcomes(passed=3, xfailed=1)
+    assert len(server.requests) == 5
+    server.respond = lambda request: json_reply({"error": {"code": "model_not_found"}}, 404)
+    run(pytester, "--cassette-record=verify", "-k", "known_fault").assert_outcomes(failed=1)

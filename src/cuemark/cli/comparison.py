@@ -15,6 +15,7 @@ from cuemark.matching import imported
 from cuemark.matching.keying import Keying
 from cuemark.providers import incidental, keys
 from cuemark.providers.calls import Call
+from cuemark.providers.conversation import dialogue
 from cuemark.wire import jsonio
 from cuemark.wire.diff import ABSENT, Difference, differences
 
@@ -66,19 +67,19 @@ def _answer(call: Call) -> dict[str, Any]:
     return answer | {"usage": asdict(call.usage)}
 
 
-def _paired(before: list[bytes], after: list[bytes]) -> list[tuple[int | None, int | None]]:
-    """Equal requests pair up wherever they stand, as concurrent calls do; the rest pair up in order."""
-    waiting: dict[bytes, deque[int]] = {}
-    for index, request in enumerate(before):
-        waiting.setdefault(request, deque()).append(index)
+def _paired(before: list[dict[str, Any]], after: list[dict[str, Any]]) -> list[tuple[int | None, int | None]]:
+    """Equal requests pair up wherever they stand, then equal dialogues, and then the rest in order."""
+    old, new = dict(enumerate(before)), dict(enumerate(after))
     pairs: list[tuple[int | None, int | None]] = []
-    new = []
-    for index, request in enumerate(after):
-        if waiting.get(request):
-            pairs.append((waiting[request].popleft(), index))
-        else:
-            new.append(index)
-    pairs += zip_longest(sorted(index for indexes in waiting.values() for index in indexes), new)
+    for part in (dict, dialogue):
+        waiting: dict[bytes, deque[int]] = {}
+        for index, request in old.items():
+            waiting.setdefault(jsonio.dump(part(request), sort=True), deque()).append(index)
+        for index, request in list(new.items()):
+            if same := waiting.get(jsonio.dump(part(request), sort=True)):
+                pairs.append((same[0], index))
+                del old[same.popleft()], new[index]
+    pairs += zip_longest(old, new)
     return sorted(pairs, key=lambda pair: (pair[0] if pair[1] is None else pair[1]) or 0)
 
 
@@ -113,9 +114,8 @@ def compare(before: Sequence[Call], after: Sequence[Call]) -> Iterator[Change]:
     calls = [*before, *after]
     redactor = cache(lambda: loading.redactor_of(Keying(current().resolve({}), calls), calls))
     old_requests, new_requests = list(map(_request, before)), list(map(_request, after))
-    prints = [[jsonio.dump(request, sort=True) for request in side] for side in (old_requests, new_requests)]
     told: set[tuple[str, bytes]] = set()
-    for old, new in _paired(*prints):
+    for old, new in _paired(old_requests, new_requests):
         call = after[new] if new is not None else before[old or 0]
         summary = f"{call.provider} {call.model or redactor().text(call.endpoint.path)}"
         if old is None or new is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 from cuemark.cli import converting, suite
@@ -10,6 +11,7 @@ from cuemark.cli.batch import Batch
 from cuemark.fileformat.contents import StoredCalls
 from cuemark.foreign import reading, vcr_writing
 from cuemark.masking.markers import REDACTED
+from cuemark.matching import imported
 from cuemark.wire import grpc
 
 
@@ -42,6 +44,10 @@ def _convert(path: Path, user: str = "") -> converting.Output:
             notes.append(
                 f"Call {index} has a scrubbed URL. vcrpy needs filter_sensitive_data for {REDACTED}."
             )
+        if recording.context.accepted:
+            notes.append(f"Call {index} was answered for an earlier request, and vcrpy will not say so.")
+            unknown = f"{request.headers.get(imported.UNKNOWN, '')} {imported.ANSWER}".strip()
+            request = replace(request, headers={**request.headers, imported.UNKNOWN: unknown})
         calls.append((request, response))
     return converting.Output(vcr_writing.render(calls), len(calls), notes)
 

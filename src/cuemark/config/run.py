@@ -50,6 +50,8 @@ class Run:
     def resolve(self, given: Mapping[str, Any], fixture: Mapping[str, Any] | None = None) -> options.Options:
         """Options from checked layers: `given` wins, then the flags, the fixture, the file."""
         merged = options.combine(from_pyproject(self.root or os.getcwd()), fixture or {}, self.flags, given)
+        if self.flags.get("record") in ("accept", "verify") and merged["record"] != "none":
+            merged["record"] = self.flags["record"]  # these promise not to go live, or not to write
         return options.Options(**merged) if merged else options.DEFAULTS
 
 

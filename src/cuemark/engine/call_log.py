@@ -23,6 +23,7 @@ class CallLog:
     def __init__(self, path: Path, options: Options) -> None:
         self.path, self.options = path, options
         self.calls: list[Call] = []
+        self.blocks: list[list[Call]] = []  # the calls of each `use_cassette` block inside it
         self.misses: list[CassetteMiss] = []
         self.observers: list[Callable[[Call], None]] = []  # told of each call once its answer is known
         self._keying = Keying(options, self.calls)

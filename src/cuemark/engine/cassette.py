@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -72,7 +73,7 @@ class Cassette:
             "usd": usd,
             "first_token_ms": first_token_ms,
         }
-        if problems := budget.problems(self.calls, limits):
+        if problems := budget.problems([*self.calls, *chain(*self._log.blocks)], limits):
             raise AssertionError(self._log.scrub(problems))
 
     def reply(

@@ -115,6 +115,7 @@ class Session(CallLog):
         self.on_miss: Callable[[], None] | None = None
         self.on_reply: Callable[[], None] | None = None
         self._script: Script | None = None
+        self._outer: Session | None = None
         self._command, self._root, self._live = command, root, live
         self._uses: list[Use] = []
         try:
@@ -304,12 +305,25 @@ class Session(CallLog):
             if use.recorder:
                 self.forget(use.recorder)
 
+    def nest_in(self, outer: Session) -> None:
+        """A block's calls count for the budgets around it, and get the replies that were scripted there."""
+        self._outer = outer
+        around: Session | None = outer
+        while around:
+            around.blocks.append(self.calls)
+            around = around._outer
+
+    def _is_scripted(self, call: Call) -> bool:
+        with self._lock:
+            is_mine = self._script and self._script.answer(call)
+        return bool(is_mine or (self._outer and self._outer._is_scripted(call)))
+
     def _at_once(self, query: Query) -> Play | None:
         """The answer, if memory has it."""
         if self._time_and_faults and (player := self._time_and_faults.preempt(query.call)):
             self.calls.append(query.call)
             return Play(player)
-        if self._script and self._script.answer(query.call):
+        if (self._script or self._outer) and self._is_scripted(query.call):
             self.calls.append(query.call)
             self.outcome.scripted += 1
             if self.saver:

@@ -63,7 +63,9 @@ _unfinished: WeakSet[Work] = WeakSet()
 def enter(session: Session) -> None:
     global _open
     with _lock:
-        _open = {**_open, session: _work.get()}
+        _open = {**_open, session: (outer := _work.get())}
+    if session.kind == "block" and outer and outer.session and outer.session.is_open:
+        session.nest_in(outer.session)
     _work.set(Work(session))
 
 

@@ -5,6 +5,7 @@ That is the test's unused recording which is clearly the nearest. Where none is,
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -15,20 +16,14 @@ from cuemark.matching.recordings import Candidate
 from cuemark.matching.sources import Found, Query
 from cuemark.providers import fitting
 from cuemark.providers.calls import Call
-from cuemark.wire import jsonio, websocket
+from cuemark.providers.conversation import dialogue, history
+from cuemark.wire import websocket
 from cuemark.wire.diff import Difference
 from cuemark.wire.messages import Recording, Request
 
-_HISTORIES = ("messages", "input", "contents")
-
 
 def _history(request: Request | None) -> list[Any]:
-    found = (jsonio.dig(request and request.json, name) for name in _HISTORIES)
-    return next((items for items in found if isinstance(items, list)), [])
-
-
-def _turns(keyed: Keyed) -> int:
-    return len(_history(keyed.masked))
+    return history(request and request.json)
 
 
 def later_turns(replaced: list[Recording], held: list[Recording]) -> Iterator[Recording]:
@@ -44,10 +39,13 @@ def _size(difference: Difference) -> int:
 
 
 def _is_clearly_nearer(one: list[Difference], other: list[Difference]) -> bool:
-    """It needs only some of the other's edits, or those that they do not share are half as large."""
+    """Of the edits that they do not share, its own are at most half as large, in every place."""
     edits = [{(found.path, edit) for found in side for edit in found.edit()} for side in (one, other)]
-    own, rival = (sum(len(old + new) for _, (old, new) in side - (edits[0] & edits[1])) for side in edits)
-    return rival > 0 and 2 * own <= rival
+    lead = Counter[str]()
+    for side, weight in ((edits[0] - edits[1], -2), (edits[1] - edits[0], 1)):
+        for path, (old, new) in side:
+            lead[path] += weight * len(old + new)
+    return bool(lead) and min(lead.values()) >= 0
 
 
 class Counterparts:
@@ -55,19 +53,26 @@ class Counterparts:
 
     def __init__(self) -> None:
         self._described: dict[str, dict[str, Any]] = {}
-        self._turns: dict[str, int] = {}
+        self._dialogues: dict[str, list[Any]] = {}
+
+    def _likeliest(self, sent: Keyed, stored: dict[str, Candidate]) -> list[str]:
+        """The keys of those with the same dialogue, or else with one about as long."""
+        for key in stored.keys() - self._dialogues.keys():
+            self._dialogues[key] = dialogue(stored[key].keyed.masked.json)
+        own = dialogue(sent.masked.json)
+        gaps = {key: abs(len(self._dialogues[key]) - len(own)) for key in stored}
+        least = min(gaps.values())
+        same = [key for key in stored if self._dialogues[key] == own]
+        return same or [key for key, gap in gaps.items() if gap <= least + 1]
 
     def _nearest(self, query: Query, unused: list[Candidate]) -> Candidate | None:
         sent, options = query.keyed, query.recordings.options
         # Equal requests are one rival. Of those, a sender's own answer comes first, and then the earliest.
         by_key: dict[str, Candidate] = {}
         for one in sorted(unused, key=lambda one: one.recording.context.sender != query.call.context.sender):
-            if by_key.setdefault(one.keyed.key, one) is one and one.keyed.key not in self._turns:
-                self._turns[one.keyed.key] = _turns(one.keyed)
-        turns = _turns(sent)
-        gaps = {key: abs(self._turns[key] - turns) for key in by_key}
-        least, wanted, found = min(gaps.values()), described(sent, options), []
-        for key in (key for key, gap in gaps.items() if gap <= least + 1):
+            by_key.setdefault(one.keyed.key, one)
+        wanted, found = described(sent, options), []
+        for key in self._likeliest(sent, by_key):
             if key not in self._described:
                 self._described[key] = described(by_key[key].keyed, options)
             found.append((list(differences_of(self._described[key], wanted)), by_key[key]))

@@ -14,6 +14,7 @@ from cuemark.matching.recordings import Candidate
 from cuemark.matching.sources import Query
 from cuemark.prompt_cache.audit import edits
 from cuemark.providers.calls import Call
+from cuemark.store.file import CassetteFile
 
 _MAX_DIFFERENCES = 20
 _DIFF_LINE = ("The nearest differs", "and at ", "  - ", "  + ")
@@ -66,3 +67,10 @@ def bill(causes: Iterable[Cause]) -> str:
         return ""
     price = "at no known price" if usd is None else f"for about ${usd:,.{2 if usd >= 0.1 else 4}f}"
     return f"Recording again takes up to {calls:,} call(s) and {tokens:,} tokens, {price}."
+
+
+def with_calls_of(cause: Cause, file: CassetteFile) -> Cause:
+    """The cost of a test whose fixture has missed. All that it recorded may quote that fixture."""
+    calls = list(map(Call.of, file.own()))
+    tokens, usd = _cost(calls)
+    return {**cause, "calls": len(calls), "tokens": tokens, "usd": usd}

@@ -18,6 +18,7 @@ from cuemark.wire import jsonio
 UNKNOWN = "cuemark-unknown"
 HEADERS = "other-headers"
 ORDER = "property-order"
+ANSWER = "answer"  # an exported call had been accepted
 
 
 @dataclass(frozen=True, slots=True)

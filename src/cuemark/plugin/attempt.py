@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from cuemark.plugin.vcr.serving import Serving
 
 CONFIG_FIXTURE = "cassette_config"
+_NO_FAILURES = (pytest.skip.Exception, pytest.xfail.Exception)
 
 
 def _serving(item: pytest.Item) -> Serving | None:
@@ -110,7 +111,8 @@ class Attempt:
             self.verdict = "failed"
         if not self.in_use:
             return
-        self.in_use.session.report_drift(failed=error is not None, is_last=is_last)
+        is_excused = self.item.get_closest_marker("xfail") or isinstance(error, _NO_FAILURES)
+        self.in_use.session.report_drift(failed=error is not None and not is_excused, is_last=is_last)
         if miss := self.unreported_miss():
             self._reported, self.verdict = len(self.in_use.cassette.misses), "failed"
             fail(miss)

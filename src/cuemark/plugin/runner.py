@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
 import pytest
 
 from cuemark.engine.call_log import CallLog
 from cuemark.engine.cassette import Cassette, log_of
 from cuemark.engine.session import Session
-from cuemark.errors import CassetteError, CassetteMiss, OptionError
+from cuemark.errors import CassetteError, CassetteMiss, Cause, OptionError
 from cuemark.masking import folders
-from cuemark.plugin import unmarked
+from cuemark.plugin import naming, unmarked
 from cuemark.plugin.attempt import CONFIG_FIXTURE, Attempt
-from cuemark.plugin.failing import fail, insist
+from cuemark.plugin.failing import CAUSE, fail, insist
 from cuemark.plugin.interruption import Interruption
 from cuemark.plugin.marking import uses_cassette
 from cuemark.plugin.shared_fixtures import XUNIT
 from cuemark.plugin.sharing import Sharing
 from cuemark.plugin.suite import Suite
+from cuemark.store.file import CassetteFile
 
 # The modules whose fixtures need no cassette.
 _MAKE_NO_CALLS = (
@@ -147,6 +149,8 @@ class Runner:
         error = call.excinfo and call.excinfo.value  # unittest puts its own in this one's place
         report = yield  # unittest's failures and subtests show only here
         insist(report, error)
+        if report.when == "setup" and (cause := getattr(report, CAUSE, None)):
+            self._add_own_cost(item, cause)
         attempt = self._attempt
         is_expected = report.skipped and hasattr(report, "wasxfail")
         if attempt and not report.passed:
@@ -156,6 +160,15 @@ class Runner:
         is_green = (is_expected and has_begun) or (report.passed and report.when == "call")
         self._sharing.note_result(item, report, attempt, is_green=is_green)
         return report
+
+    def _add_own_cost(self, item: pytest.Item, cause: dict[str, Any]) -> None:
+        from cuemark.matching.causes import with_calls_of
+
+        with suppress(CassetteError, OptionError):
+            if str(path := self.suite.path_of(item)) != cause["cassette"]:
+                cause["own"] = with_calls_of(
+                    cast(Cause, cause), CassetteFile(path, test=naming.user_of(item))
+                )
 
     def _close(self) -> None:
         __tracebackhide__ = True

@@ -49,7 +49,7 @@ def _message(reports: list[Any], config: pytest.Config) -> Iterator[str]:
         (one["cassette"], r.nodeid if r.when == "call" else ""): one
         for r, one in zip(reports, causes, strict=True)
     }
-    yield bill(owners.values())
+    yield bill([*owners.values(), *(one["own"] for one in causes if "own" in one)])
     files = sorted({test.partition("::")[0] for test in tests})
     given = config.args if config.args_source is pytest.Config.ArgsSource.ARGS else []
     command = " ".join(["pytest", *map(portable.quoted, files if len(files) <= _MAX_FILES else given)])
