@@ -63,6 +63,7 @@ _TARGETS = (
     _Target("aiohttp", "intercept.sockets.strays.install_aiohttp"),
     _Target("botocore.handlers", "intercept.botocore_.install"),
     _Target("os", "proxy.forward.install"),
+    _Target("os", "native.variables.install_os"),
     _Target("socket", "native.sockets.install_socket"),
     _Target("ssl", "native.sockets.install_ssl"),
     _Target("ssl", "native.variables.install_ssl"),  # below the next, which may put off the call

@@ -21,7 +21,6 @@ _lock = threading.RLock()
 _holders = 0
 _ours: dict[str, str] = {}
 _is_trust_wanted = False  # making the CA is slow, so it waits for a sign of a native client
-_following = Patches()
 
 
 def _users(*names: str) -> str:
@@ -59,9 +58,10 @@ def _restore() -> None:
 
 def _written(write: Any, environ: object, args: Any, kwargs: Any) -> None:
     write(*args, **kwargs)
-    with _lock:
-        if os.fsdecode(args[0]) in _ours:
-            _apply()
+    if _holders:
+        with _lock:
+            if os.fsdecode(args[0]) in _ours:
+                _apply()
 
 
 def hold() -> None:
@@ -72,19 +72,14 @@ def hold() -> None:
         if _holders == 1:
             with suppress(OSError):  # a sandbox with no network
                 _apply()
-            # `os.environ` has no hooks. Its class is private, and tested with Python 3.11 to 3.15.
-            _following.wrap(os._Environ, "__setitem__", _written)
-            _following.wrap(os._Environ, "__delitem__", _written)
 
 
 def release() -> None:
     global _holders
     with _lock:
         _holders -= 1
-        if _holders:
-            return
-        _following.undo()
-        _restore()
+        if not _holders:
+            _restore()
 
 
 def are_set() -> bool:
@@ -112,6 +107,12 @@ def _spawn(spawn: Any, module: None, args: Any, kwargs: Any) -> Any:
             return spawn(*args, **kwargs)
         finally:
             _apply()
+
+
+def install_os(module: ModuleType, patches: Patches) -> None:
+    """`os.environ` has no hooks. Its class is private, and tested with Python 3.11 to 3.15."""
+    patches.wrap(module._Environ, "__setitem__", _written)
+    patches.wrap(module._Environ, "__delitem__", _written)
 
 
 def install_multiprocessing(util: ModuleType, patches: Patches) -> None:

@@ -61,7 +61,7 @@ def watch(config: pytest.Config, arguments: object) -> None:
     if is_outermost := hooks.install():  # not inside another pytest run
         config.add_cleanup(hooks.uninstall)
     ca_store.runs.append(options)
-    config.add_cleanup(ca_store.runs.pop)
+    config.add_cleanup(partial(ca_store.runs.remove, options))
     if options.is_offline and options.unmarked == "fail" and not run.disabled:
         ownership.outside.append(outside)
         config.add_cleanup(lambda: ownership.outside.remove(outside))
