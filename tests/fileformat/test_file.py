@@ -78,6 +78,17 @@ def test_format_version_2_is_pinned(path):
     assert path.read_bytes() == GOLDEN.read_bytes()
 
 
+@pytest.mark.parametrize("reformat", [False, True])
+def test_the_indented_items_of_a_streamed_array_are_stored_as_data(path, reformat):
+    item = json.dumps({"z": {"text": 'a "b"'}, "a": 1.0}, indent=2).encode()
+    chunks = [b"[" + item, b"\n,\r\n" + item, b"," + item.replace(b"b", b"\\u003c"), b"\n]"]
+    CassetteFile(path).save([Recording(Response(200, [], chunks, "array"), key="k")])
+    assert '[null,"\\n,\\r\\n",{"z":{"text":"a \\"b\\""},"a":1.0}],\n' in path.read_text()
+    if reformat:
+        path.write_text(json.dumps(json.loads(path.read_text().replace(":1.0}", ":1}")), sort_keys=True))
+    assert CassetteFile(path).get("k").response.chunks == chunks
+
+
 def test_version_1_opens_whole_and_marked():
     assert same(CassetteFile(VERSION_1).recordings(), golden_recordings([Context(format=1)] * 4))
 

@@ -86,10 +86,19 @@ def _shared_ends(texts: Sequence[str]) -> tuple[str, str]:
     return (start, end) if len(start) + len(end) >= _MIN_SHARED else ("", "")
 
 
+def _indented(chunk: bytes) -> tuple[str, Any] | None:
+    """The separator and the object, if that is what an item of a streamed array is made of."""
+    at = chunk.find(b"{\n")
+    if at < 0 or chunk[:at].strip(b"[, \r\n") or (value := _document(chunk[at:])) is None:
+        return None
+    return (chunk[:at].decode(), value) if _LAYOUTS["indented"](value) == chunk[at:] else None
+
+
 def _frames(response: Response) -> Entry:
     readable = eventstream.to_text if response.framing == "eventstream" else bytes
     texts = [None if (data := readable(chunk)) is None else as_utf8(data) for chunk in response.chunks]
-    start, end = _shared_ends([text for text in texts if text is not None])
+    items = [_indented(chunk) if response.framing == "array" else None for chunk in response.chunks]
+    start, end = ("", "") if any(items) else _shared_ends([text for text in texts if text is not None])
 
     def content(text: str | None, chunk: bytes) -> Any:
         if text is None:
@@ -101,7 +110,8 @@ def _frames(response: Response) -> Entry:
     offsets: Sequence[float | None] = response.offsets_ms or ()
     offsets = offsets or [None] * len(texts)
     frames = [
-        [at, content(text, chunk)] for at, text, chunk in zip(offsets, texts, response.chunks, strict=True)
+        [at, *item] if item else [at, content(text, chunk)]
+        for at, item, text, chunk in zip(offsets, items, texts, response.chunks, strict=True)
     ]
     return _given(frame_start=start, frame_end=end) | {"frames": frames}
 
@@ -111,13 +121,15 @@ def _chunks(part: Entry, framing: str) -> list[bytes]:
     build: Callable[[str], bytes] = str.encode
     if framing == "eventstream":
         build = lambda text: eventstream.from_text(str.encode(text))  # noqa: E731
+
+    def spelled_out(content: Any, item: Any = None) -> bytes:
+        if item is not None:
+            return build(content) + _LAYOUTS["indented"](item)
+        return base64.b64decode(content["base64"], validate=True) if type(content) is dict else build(content)
+
     return [
-        build(start + content[0] + end)
-        if type(content) is list
-        else base64.b64decode(content["base64"], validate=True)
-        if type(content) is dict
-        else build(content)
-        for _, content in part["frames"]
+        build(start + content[0] + end) if type(content := frame[1]) is list else spelled_out(*frame[1:])
+        for frame in part["frames"]
     ]
 
 

@@ -8,6 +8,7 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,8 @@ _FIRST_LINE = b'{"cuemark": %d, "calls": ['
 _END = b"\n]}\n"
 # Only a call's own braces stand at the start of a line.
 _BETWEEN_CALLS = b"\n},\n{\n"
-_LONG_LINE = 16 << 10
+_SHORT_LINE, _LONG_LINE = 120, 16 << 10
+_INDENT = re.compile(rb"(\n)( +)\2")  # orjson only indents by two, and one is enough
 _CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.M)
 _TOO_DEEP = re.compile("Recursion limit|depth (limit )?exceeded")  # orjson has no types for these errors
 _REMEDY = " Restore it from version control, or delete it and record again."
@@ -87,8 +89,14 @@ def _foreign(path: Path) -> CassetteError:
     return CassetteError(f"{path} is not a cuemark cassette. {advice}", path=path)
 
 
+def _items(entry: Entry) -> list[list[Any]]:
+    """The frames that hold JSON as data."""
+    return [frame for frame in entry["response"].get("frames", ()) if type(frame) is list and frame[2:]]
+
+
 def _bodies(entry: Entry) -> list[Any]:
-    return [entry.get(side, {}).get("json") for side in ("request", "response")]
+    sides = [entry.get(side, {}).get("json") for side in ("request", "response")]
+    return sides + [frame[2] for frame in _items(entry)]
 
 
 def _is_call(entry: Any) -> bool:
@@ -173,9 +181,11 @@ def parse(data: bytes, path: Path) -> list[Entry]:
                 bodies = key_order.restore(_bodies(entry), entry["order"])
             except MALFORMED as error:
                 raise malformed(path, f"call {number} is malformed", error) from None
-            for side, body in zip(("request", "response"), bodies, strict=True):
+            for side, body in zip(("request", "response"), bodies[:2], strict=True):
                 if body is not None:
                     entry[side]["json"] = body
+            for frame, body in zip(_items(entry), bodies[2:], strict=True):
+                frame[2] = body
     return entries
 
 
@@ -183,27 +193,43 @@ def _inline(value: Any) -> orjson.Fragment:
     return orjson.Fragment(orjson.dumps(value))
 
 
+def _room_after(value: Any, room: int) -> int:
+    """Roughly what `value` leaves of a line. Objects in a list, such as messages, never share one."""
+    if type(value) not in (dict, list):
+        return room - len(str(value)) - len('"",')
+    if type(value) is list and len(value) > 1 and type(value[0]) is dict:
+        return -1
+    room -= len("{}")
+    for part in chain.from_iterable(value.items()) if type(value) is dict else value:
+        if room < 0:
+            break
+        room = _room_after(part, room)
+    return room
+
+
 def _laid_out(value: Any) -> Any:
-    """Keep lists of numbers, such as embeddings, and one-member objects, such as references, on one line."""
-    if type(value) is dict:
-        if len(value) == 1 and type(next(iter(value.values()))) not in (dict, list):
-            return _inline(value)
-        return {name: _laid_out(item) for name, item in value.items()}
+    """One line for what is short, for a list of numbers, such as an embedding, and for a lone member."""
+    if type(value) not in (dict, list):
+        return value
+    if _room_after(value, _SHORT_LINE) >= 0:
+        return _inline(value)
     if type(value) is list:
-        return _inline(value) if value and type(value[0]) in (int, float) else list(map(_laid_out, value))
-    return value
+        return _inline(value) if type(value[0]) in (int, float) else list(map(_laid_out, value))
+    if len(value) == 1 and type(next(iter(value.values()))) not in (dict, list):
+        return _inline(value)
+    return {name: _laid_out(item) for name, item in value.items()}
 
 
 def render_call(entry: Entry) -> bytes:
     shown = {name: value for name, value in entry.items() if name != "order"}
     if any(bodies := _bodies(entry)):
         shown["order"] = key_order.note(bodies)
-    response = shown["response"]
-    shown = _laid_out(shown | {"response": response | {"frames": None} if "frames" in response else response})
-    if "frames" in response:
-        shown["response"]["frames"] = list(map(_inline, response["frames"]))
-    # The text is kept, and what orjson gives may hold ten times as much spare room.
-    return bytes(memoryview(orjson.dumps(shown, option=orjson.OPT_INDENT_2)))
+    for side in shown.keys() & {"request", "response"}:
+        shown[side] = {
+            name: list(map(_inline, value)) if name == "frames" else _laid_out(value)
+            for name, value in shown[side].items()
+        }
+    return _INDENT.sub(rb"\1\2", orjson.dumps(shown, option=orjson.OPT_INDENT_2))
 
 
 def join(texts: Sequence[bytes]) -> bytes:
