@@ -67,19 +67,19 @@ def _attempt(work: Callable[[Path], T], path: Path) -> T | _Failure:
         gc.enable()
 
 
-class _Progress:
+class Progress:
     """A count on stderr, once the work has taken long enough to need one."""
 
-    def __init__(self, label: str, total: int) -> None:
-        self._label, self._total = label, total
+    def __init__(self, label: str, noun: str) -> None:
+        self._label, self._noun = label, noun
         self._in_place = sys.stderr.isatty()
         self._due = time.monotonic() + _QUIET_S
         self._shown = False
 
-    def show(self, done: int) -> None:
-        if (now := time.monotonic()) >= self._due and done < self._total:
+    def show(self, done: int, total: int) -> None:
+        if (now := time.monotonic()) >= self._due and done < total:
             self._due, self._shown = now + (0.1 if self._in_place else 5), self._in_place
-            line = f"{self._label} {done:,} of {self._total:,} files"
+            line = f"{self._label} {done:,} of {total:,} {self._noun}"
             print(line, end="\r" if self._in_place else "\n", file=sys.stderr, flush=True)
 
     def clear(self) -> None:
@@ -157,7 +157,7 @@ class Batch:
 
         Much work is spread over processes, so `work` and its results must pickle.
         """
-        progress, worked = _Progress(label, len(self.sources)), False
+        progress, worked = Progress(label, "files"), False
         with self._mapper() as mapper:
             results = mapper(partial(_attempt, work), [source.path for source in self.sources])
             for done, (source, result) in enumerate(zip(self.sources, results, strict=True), 1):
@@ -173,7 +173,7 @@ class Batch:
                 elif not (result.is_other_kind and source.folder):
                     progress.clear()
                     self.fail(source.path, result.message)
-                progress.show(done)
+                progress.show(done, len(self.sources))
         progress.clear()
         if not (worked or self.errors or self._may_be_empty):
             places = ", ".join(f"'{path}'" for path in self._paths)

@@ -14,6 +14,8 @@ from cuemark.config import options
 from cuemark.config import started as runs
 from cuemark.errors import OptionError
 
+ON_VCRPY = "CUEMARK_ON_VCRPY"  # `cuemark migrate` sets this variable to run a moved suite on vcrpy again
+
 
 @lru_cache(maxsize=8)
 def from_pyproject(folder: str) -> Mapping[str, Any]:
@@ -26,6 +28,8 @@ def from_pyproject(folder: str) -> Mapping[str, Any]:
                 table = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("cuemark", {})
             except ValueError as error:
                 raise OptionError(f"Cannot read {path}: {error}") from None
+            if ON_VCRPY in os.environ:
+                table = {**table, "vcr_marker": False}
             return options.check(table, f"[tool.cuemark] of {path}")
     return {}
 

@@ -210,3 +210,11 @@ def exchange(call: Any, allowance: Allowance) -> Exchange:
     request, was_parsed = _request(call["request"], typed, allowance)
     response = _response(call["response"], request, allowance)
     return Exchange(request, response, recorded_at(call, response), was_parsed)
+
+
+def of_vcrpy(request: Any, response: Any, allowance: Allowance) -> Exchange:
+    """`exchange` for a request and a response as vcrpy holds them in memory."""
+    body = request.body
+    body = body.read() if hasattr(body, "read") else Chunks(body) if hasattr(body, "__next__") else body
+    parts = {"method": request.method, "uri": request.uri, "headers": dict(request.headers), "body": body}
+    return exchange({"request": parts, "response": response}, allowance)

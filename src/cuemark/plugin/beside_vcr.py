@@ -50,13 +50,8 @@ class _Watched(CallLog):
         setattr(theirs, adding, added)
 
     def _note(self, sent: Any, answer: Any, *, replayed: bool) -> None:
-        body = sent.body
-        parts = {"method": sent.method, "uri": sent.uri, "headers": dict(sent.headers)}
-        parts["body"] = body.read() if hasattr(body, "read") else body
-        if hasattr(parts["body"], "__next__"):
-            parts["body"] = dialects.Chunks(parts["body"])
         try:
-            exchange = dialects.exchange({"request": parts, "response": answer}, Allowance(0))
+            exchange = dialects.of_vcrpy(sent, answer, Allowance(0))
         except (*dialects.MALFORMED, PastLimit):
             return  # such as aiohttp's FormData; watching must not break the call
         request, options = exchange.request, self.options

@@ -1,0 +1,134 @@
+"""`cuemark migrate`: run a suite on vcrpy, store what it sends and gets, and check it on cuemark."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from cuemark import loading, portable
+from cuemark.cli import FOUND, OK, TROUBLE, complain, counted
+from cuemark.cli.batch import Progress
+from cuemark.config import started
+from cuemark.config.run import Run
+from cuemark.errors import CassetteError
+from cuemark.migrate import cassettes, keys, old_files, running, volatile
+from cuemark.migrate.calls import parts_of
+from cuemark.migrate.notes import COLLECTION, Notes, Orders
+from cuemark.migrate.settings import Settings
+from cuemark.wire.text import one_line
+
+_MAX_TRIES = 4  # an app stops at the first key that it lacks, so each run may show one more
+_MAX_LINES = 8
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("pytest", nargs="*", metavar="PYTEST_ARGS", help="arguments for pytest, after --")
+
+
+def _run(label: str, arguments: Sequence[str], orders: Orders) -> tuple[Notes, str]:
+    print(f"{label} ...", file=sys.stderr, flush=True)
+    progress = Progress("  Ran", "tests")
+    try:
+        return running.run(arguments, orders, progress.show)
+    finally:
+        progress.clear()
+
+
+def _run_on_vcrpy(arguments: Sequence[str]) -> tuple[Notes, Notes]:
+    """Two runs in which the tests have the keys that they need."""
+    given: dict[str, set[str]] = {}
+    first, ending = _run("Running the suite on vcrpy", arguments, Orders(True))
+    second = None
+    for _ in range(_MAX_TRIES):
+        if (more := keys.wanted(first, given)) == given:
+            break
+        again, ending = _run("Running it with placeholder keys", arguments, Orders(True, more))
+        if again.passed <= first.passed and keys.wanted(again, more) == more:
+            second = again
+            break
+        first, given = again, more
+    if not any(test.calls for test in first.tests.values()):
+        raise CassetteError(
+            f"vcrpy replayed no call, so there is nothing to move. pytest ended with:\n{ending}"
+        )
+    return first, second or _run("Running it again, to see what changes", arguments, Orders(True, given))[0]
+
+
+def _choose_settings(settings: Settings, first: Notes, second: Notes) -> None:
+    settings.set("vcr_marker", True)
+    passed = [first.tests[name] for name in first.passed]
+    # Only a cassette gives its test placeholders.
+    reads_early = first.tests[COLLECTION].keys_read or any(t.keys_read and not t.has_cassette for t in passed)
+    if reads_early and not settings.has("placeholders"):
+        settings.set("placeholders", "run")
+    for part in parts_of(first, settings.checked()).values():
+        for moved in part.calls:
+            if moved.played.stored and loading.role_of(moved.call, part.options) != "capture":
+                settings.add("include_hosts", [moved.call.endpoint.host])
+    for _ in range(2):  # today's date may stand beside a value that changes
+        checked = settings.checked()
+        settings.add("volatile", volatile.rules_for(parts_of(first, checked), parts_of(second, checked)))
+
+
+def _report_differences(before: Notes, after: Notes) -> bool:
+    lost, total = sorted(before.passed - after.passed), len(before.passed)
+    print(f"\nOf {counted(total, 'test')} that passed on vcrpy, {total - len(lost):,} passed on cuemark.")
+    for name in lost:
+        test = after.tests.get(name)
+        why = test.why if test and test.why else after.tests[COLLECTION].why or "It did not run."
+        print(f"\n{one_line(name, 400)}")
+        for line in why.strip().splitlines()[:_MAX_LINES]:
+            print(f"  {one_line(line, 200)}")
+    failed = sorted(name for name, test in before.tests.items() if test.outcome == "failed")
+    if failed:
+        print(f"\n{counted(len(failed), 'test')} failed on vcrpy, offline:")
+    for name in failed:
+        now = "passes now" if name in after.passed else one_line(before.tests[name].why, 120)
+        print(f"  {one_line(name, 400)}: {now}")
+    for line in before.tests[COLLECTION].why.splitlines():
+        print(f"Not collected: {one_line(line, 400)}")
+    return bool(lost)
+
+
+def _report_written(written: cassettes.Written, settings: Settings) -> None:
+    print(f"Wrote {counted(written.calls, 'call')} in {counted(len(written.files), 'cassette')}.")
+    if written.kept:
+        print(f"Kept the calls that cuemark already has for {counted(written.kept, 'test')}.")
+    if written.drifted:
+        print(
+            f"{counted(written.drifted, 'call')} had drifted from the recorded request, and got an accepted "
+            "answer. `cuemark check --strict` lists them; `pytest --cassette-record=missing` records them."
+        )
+    if written.refused:
+        print(f"{counted(written.refused, 'call')} that vcrpy refused will fail to connect.")
+    if settings.changed:
+        print(f"In [tool.cuemark] of {portable.relative(settings.path, Path.cwd())}:")
+    for line in settings.changed:
+        print(f"  {one_line(line, 400)}")
+    for error in written.errors:
+        complain(error)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    first, second = _run_on_vcrpy(arguments.pytest)
+    settings, project = Settings(first.root), Run(str(first.root))
+    started.started.append(lambda: project)
+    try:
+        print("Writing cassettes ...", file=sys.stderr, flush=True)
+        _choose_settings(settings, first, second)
+        written = cassettes.write(first, parts_of(first, settings.checked()))
+    finally:
+        started.started.pop()
+    settings.save()
+    after, _ = _run(
+        "Running the suite on cuemark", [*arguments.pytest, "--cassette-record=none"], Orders(False)
+    )
+    _report_written(written, settings)
+    differs = _report_differences(first, after)
+    safe = old_files.safe_to_delete(first, after)
+    print(f"\nSafe to delete: {counted(len(safe), 'old file')}.")
+    for path in safe:
+        print(f"  {one_line(portable.relative(path, Path.cwd()), 8192)}")
+    return TROUBLE if written.errors else FOUND if differs else OK

@@ -1,0 +1,1 @@
+"""`cuemark migrate`: moving a vcrpy suite by running it."""

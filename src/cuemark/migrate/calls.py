@@ -1,0 +1,88 @@
+"""The calls of a run on vcrpy as our cassettes will hold them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from cuemark import loading
+from cuemark.config.options import Options, check, combine
+from cuemark.masking import placeholders
+from cuemark.matching.comparing import changes
+from cuemark.matching.keying import Keyed, Keying
+from cuemark.migrate.notes import Notes, Played
+from cuemark.providers.calls import Call
+from cuemark.providers.endpoints import OTHER, resolve
+from cuemark.wire.diff import ABSENT, Difference
+from cuemark.wire.messages import Request
+
+
+@dataclass(frozen=True, slots=True)
+class Moved:
+    played: Played
+    call: Call
+    keyed: Keyed
+
+
+def _is_lost(difference: Difference) -> bool:
+    """Whether the old file has only a mask, or nothing at all, where today's request has something."""
+    if difference.path == "body":
+        return difference.before in ("", ABSENT)
+    return (
+        isinstance(difference.before, str)
+        and placeholders.is_mask(difference.before.strip())
+        and (" " not in difference.before.strip())
+    )
+
+
+class Part:
+    """The calls that one test makes in one cassette, but for those that replay answers by itself."""
+
+    def __init__(self, played: list[Played], settings: Mapping[str, Any], secrets: set[str]) -> None:
+        self.is_block = played[0].is_block
+        self.options = Options(**combine(settings, check(played[0].options, "the options for vcrpy")))
+        # Not replayed: these are keyed as the live calls of today's code.
+        calls = [replace(loading.call_of(one.exchange, self.options), replayed=False) for one in played]
+        self.keying = Keying(self.options, calls)
+        self.keying.secrets.of_children = frozenset(("API_KEY", value) for value in secrets)
+        loading.redactor_of(self.keying, [call for call in calls if call.endpoint.api is OTHER])
+        self.calls = [
+            Moved(one, call, self.keying.sent(call))
+            for one, call in zip(played, calls, strict=True)
+            if loading.role_of(call, self.options) not in ("token", "withheld", "tracing")
+        ]
+
+    def _keyed(self, moved: Moved, request: Request) -> Keyed:
+        endpoint = resolve(request.url, self.options.providers)
+        return self.keying.sent(replace(moved.call, request=request, endpoint=endpoint, replayed=True))
+
+    def drift(self, moved: Moved) -> list[Difference]:
+        """How the request has changed since it was recorded. Both sides have lost the same to the project."""
+        stored, today = moved.played.stored, moved.played.filtered
+        if not stored or not today:
+            return []
+        if not stored.body:
+            today = replace(today, body=b"")
+        if "user-agent" not in stored.headers:  # every client sends it, so the file has lost headers
+            today = replace(today, headers={n: v for n, v in today.headers.items() if n in stored.headers})
+        before, after = self._keyed(moved, stored), self._keyed(moved, today)
+        if before.key == after.key:
+            return []
+        return [found for found in changes(before, after, self.options) if not _is_lost(found)]
+
+
+def _grouped(notes: Notes) -> Iterator[tuple[tuple[Path, str], list[Played]]]:
+    for name, test in notes.tests.items():
+        groups: dict[tuple[Path, str], list[Played]] = {}
+        for played in test.calls:
+            # A test may pass because vcrpy refuses a call, which its app takes for a failed connection.
+            if test.outcome == "passed" or played.stored:
+                groups.setdefault((played.cassette, name), []).append(played)
+        yield from groups.items()
+
+
+def parts_of(notes: Notes, settings: Mapping[str, Any]) -> dict[tuple[Path, str], Part]:
+    """By our cassette and the test's name."""
+    return {place: Part(played, settings, notes.secrets) for place, played in _grouped(notes)}

@@ -1,0 +1,65 @@
+"""Writing the cassettes of a moved suite. Calls that cuemark has already are never replaced."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from cuemark.errors import CassetteError
+from cuemark.fileformat.contents import Row, StoredCalls
+from cuemark.migrate.calls import Part
+from cuemark.migrate.notes import COLLECTION, Notes
+from cuemark.store import disk
+from cuemark.wire.messages import Context
+
+
+@dataclass(slots=True)
+class Written:
+    files: set[Path] = field(default_factory=set)
+    calls: int = 0
+    drifted: int = 0
+    refused: int = 0
+    kept: int = 0  # tests that had their calls already
+    errors: list[str] = field(default_factory=list)
+
+
+def _is_imported(file: StoredCalls) -> bool:
+    """`cuemark import` copies the old file's requests, which may have drifted. It knows no credentials."""
+    return all(file.context(index) == Context() for index in range(len(file.rows)))
+
+
+def _rows(part: Part, test: str, keys: set[str], written: Written) -> list[Row]:
+    calls = []
+    for moved in part.calls:
+        credentials = tuple(sorted(keys | moved.played.credentials))
+        context = Context(accepted=bool(part.drift(moved)), credentials=credentials)
+        calls.append((replace(moved.call, context=context), moved.keyed))
+        written.calls += 1
+        written.drifted += context.accepted
+        written.refused += not moved.played.stored
+    return [Row.of(one, [test] if part.is_block and test else []) for one in part.keying.recordings(calls)]
+
+
+def write(notes: Notes, parts: dict[tuple[Path, str], Part]) -> Written:
+    written, by_file = Written(), dict[Path, dict[str, Part]]()
+    for (path, name), part in parts.items():
+        by_file.setdefault(path, {})[name] = part
+    for path, users in by_file.items():
+        try:
+            with disk.locked(path):
+                file = StoredCalls(path, path.read_bytes() if path.exists() else None)
+                file = StoredCalls(path, None) if _is_imported(file) else file
+                rows = []
+                for name, part in users.items():
+                    test = notes.tests[name]
+                    if any(not row.tests or test.id in row.tests for row in file.rows):
+                        written.kept += 1
+                    else:
+                        keys = test.keys_read | notes.tests[COLLECTION].keys_read
+                        rows += _rows(part, test.id, keys, written)
+                if rows:
+                    disk.replace(path, file.with_rows([*file.rows, *rows]).data or b"")
+                    written.files.add(path)
+        except (CassetteError, OSError) as error:
+            written.errors.append(f"Cannot write {path}: {error}")
+    return written

@@ -1,0 +1,75 @@
+"""What the processes of a pytest run tell `cuemark migrate`. It holds secrets, and is kept only briefly."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from cuemark.foreign.dialects import Exchange
+from cuemark.wire.messages import Request
+
+FOLDER = "CUEMARK_MIGRATE_NOTES"  # the variable that says where they go
+ORDERS, PROGRESS, SUFFIX = "orders", "progress", ".notes"
+COLLECTION = ""  # in place of a test's id, for what happens outside all tests
+
+
+@dataclass(frozen=True, slots=True)
+class Orders:
+    """What a run is to do."""
+
+    is_on_vcrpy: bool
+    placeholders: dict[str, set[str]] = field(default_factory=dict)  # the keys to set for each test
+
+
+@dataclass(frozen=True, slots=True)
+class Played:
+    """A call that vcrpy answered or refused."""
+
+    cassette: Path  # ours
+    is_block: bool  # of a plain `vcr.use_cassette`
+    options: dict[str, Any]  # the project's options for vcrpy, as ours
+    exchange: Exchange  # the request as the app sent it
+    filtered: Request | None = None  # as the project would store it today
+    stored: Request | None = None  # the one that vcrpy matched; None if it refused the call
+    credentials: frozenset[str] = frozenset()
+
+
+@dataclass(slots=True)
+class Test:
+    source: Path
+    id: str
+    name: str
+    outcome: Literal["not run", "passed", "skipped", "failed"] = "not run"
+    why: str = ""  # it did not pass
+    has_cassette: bool = False
+    calls: list[Played] = field(default_factory=list)
+    old_files: set[Path] = field(default_factory=set)  # those that vcrpy loaded for it
+    keys_read: set[str] = field(default_factory=set)  # variables that the suite does not set itself
+    keys_missing: set[str] = field(default_factory=set)
+
+
+@dataclass(slots=True)
+class Notes:
+    root: Path
+    tests: dict[str, Test] = field(default_factory=dict)
+    touched: set[str] = field(default_factory=set)  # the files that were opened or looked for
+    secrets: set[str] = field(default_factory=set)  # the values of credentials in the environment
+
+    @property
+    def passed(self) -> set[str]:
+        return {name for name, test in self.tests.items() if test.outcome == "passed"}
+
+    def merge(self, other: Notes) -> None:
+        """Each xdist worker collects every test, and runs some."""
+        for name, test in other.tests.items():
+            known = self.tests.setdefault(name, test)
+            if name == COLLECTION:
+                known.keys_read |= test.keys_read
+                known.keys_missing |= test.keys_missing
+                known.old_files |= test.old_files
+                known.calls, known.why = known.calls or test.calls, known.why or test.why
+            elif test.outcome != "not run":
+                self.tests[name] = test
+        self.touched |= other.touched
+        self.secrets |= other.secrets

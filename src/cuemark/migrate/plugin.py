@@ -1,0 +1,110 @@
+"""The pytest plugin of the runs that `cuemark migrate` makes. Each process writes its `Notes` as it ends."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+from collections.abc import Generator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from cuemark.migrate import notes
+from cuemark.migrate.notes import COLLECTION, Notes, Orders, Test
+from cuemark.patching import Patches
+from cuemark.plugin import naming
+
+
+class Outcomes:
+    """How each test ends, and which files the suite needs."""
+
+    def __init__(self, root: Path, folder: Path) -> None:
+        self._folder = folder
+        self.notes = Notes(root, {COLLECTION: Test(root, "", "")})
+        self.test = self.notes.tests[COLLECTION]
+        self._is_listing = False  # pytest looks at every file of a folder
+        sys.addaudithook(self._note_open)
+        Patches().wrap(os, "stat", self._stat)
+
+    def _touch(self, path: object) -> None:
+        if isinstance(path, str | Path):
+            self.notes.touched.add(os.path.abspath(path))
+
+    def _note_open(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open":
+            self._touch(arguments[0])
+
+    def _stat(self, original: Any, module: None, args: Any, kwargs: Any) -> Any:
+        if args and not self._is_listing:
+            self._touch(args[0])
+        return original(*args, **kwargs)
+
+    def write(self) -> None:
+        (self._folder / f"{os.getpid()}{notes.SUFFIX}").write_bytes(pickle.dumps(self.notes))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+        before, self._is_listing = self._is_listing, isinstance(collector, pytest.Directory | pytest.Session)
+        try:
+            return (yield)
+        finally:
+            self._is_listing = before
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self.test.why += f"{report.nodeid}: {report.longreprtext.splitlines()[-1].lstrip('E ')}\n"
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self.notes.tests[naming.user_of(item)] = Test(item.path, item.nodeid, item.name)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        self.test = self.notes.tests.setdefault(naming.user_of(item), Test(item.path, item.nodeid, item.name))
+        try:
+            return (yield)
+        finally:
+            self.test = self.notes.tests[COLLECTION]
+            with open(self._folder / notes.PROGRESS, "a") as progress:
+                print(len(item.session.items), file=progress)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        test = self.test
+        if test is self.notes.tests[COLLECTION]:  # xdist's controller
+            return
+        if report.when == "setup":
+            test.outcome, test.why = "not run", ""
+        if test.outcome == "failed":
+            return
+        if report.failed:
+            crash = getattr(report.longrepr, "reprcrash", None)
+            test.outcome, test.why = "failed", crash.message if crash else report.longreprtext
+        elif report.skipped:
+            reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "It failed as expected."
+            test.outcome, test.why = "skipped", reason
+        elif report.passed and report.when == "call":
+            test.outcome = "passed"
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    folder = Path(os.environ[notes.FOLDER])
+    orders: Orders = pickle.loads((folder / notes.ORDERS).read_bytes())
+    outcomes = Outcomes(early_config.rootpath, folder)
+    early_config.pluginmanager.register(outcomes)
+    early_config.add_cleanup(outcomes.write)
+    if orders.is_on_vcrpy:
+        from cuemark.migrate.keys import KeyWatch
+        from cuemark.migrate.on_vcrpy import VcrWatch
+
+        running = partial(getattr, outcomes, "test")
+        keys = KeyWatch(running, outcomes.notes.secrets, orders.placeholders)
+        early_config.pluginmanager.register(keys)
+        early_config.pluginmanager.register(VcrWatch(early_config.rootpath, running, keys))
+    try:
+        return (yield)
+    except Exception as error:
+        outcomes.test.why = f"{error}\n"
+        raise
