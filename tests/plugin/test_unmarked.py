@@ -104,3 +104,21 @@ def test_an_exit_handler_reaches_no_provider(run, server):
     result = run("import atexit\n@pytest.mark.cassette\ndef test_marked(): atexit.register(ask)")
     result.stderr.fnmatch_lines([REFUSED])
     assert server.requests == []
+
+
+def test_in_a_suite_from_vcrpy_it_fails_to_connect(run, server, pytester):
+    pytester.makepyprojecttoml("[tool.cuemark]\nvcr_marker = true")
+    source = """
+import socket
+def by_socket():
+    with socket.create_connection(("127.1", PORT)) as connection:
+        head = "POST /v1/responses HTTP/1.1", "Host: 127.1", "Content-Length: 2"
+        connection.sendall("\\r\\n".join([*head, "", "{}"]).encode())
+
+@pytest.mark.parametrize("call", [ask, by_socket])
+def test_expecting_it(call):
+    with pytest.raises(OSError, match="outside any cassette"):
+        call()
+"""
+    run(source.replace("PORT", str(server.server_port))).assert_outcomes(passed=2)
+    assert server.requests == []

@@ -8,13 +8,14 @@ from typing import Any
 
 from cuemark.config.options import Options
 from cuemark.engine import routing
-from cuemark.engine.decisions import Caller, Pass
+from cuemark.engine.decisions import Caller, Decider, Pass, Play
+from cuemark.engine.player import Player
 from cuemark.errors import CassetteMiss
 from cuemark.patching import Patches
 from cuemark.providers.endpoints import resolve
 from cuemark.providers.llm_calls import is_llm_call
 from cuemark.wire import text
-from cuemark.wire.messages import Request
+from cuemark.wire.messages import Request, Response
 
 _SOCKET = socket.socket
 _in_vcrpy: set[int] = set()  # its open cassettes
@@ -29,29 +30,46 @@ class Outside:
     def needs_body(self, request: Request) -> bool:
         return False
 
-    def decide(self, request: Request, caller: Caller, *, is_retry: bool = False) -> Pass:
+    def decide(self, request: Request, caller: Caller, *, is_retry: bool = False) -> Pass | Play:
         __tracebackhide__ = True
-        if self.is_allowed or _in_vcrpy or socket.socket is not _SOCKET:  # as under httpretty
+        if not (reason := self._refusal(request)):
             return Pass()
+        if self.options.vcr_marker:  # on vcrpy such a test may pass by expecting its call to fail
+            return Play(Player(Response(0, ending="unreachable"), reason=reason))
+        raise self._miss(reason)
+
+    def socket(self, request: Request, caller: Caller, earlier: object = None) -> None:
+        __tracebackhide__ = True
+        if reason := self._refusal(request):
+            raise self._miss(reason)
+
+    def _miss(self, reason: str) -> CassetteMiss:
+        self.misses.append(miss := CassetteMiss(reason))
+        return miss
+
+    def _refusal(self, request: Request) -> str | None:
+        if self.is_allowed or _in_vcrpy or socket.socket is not _SOCKET:  # as under httpretty
+            return None
         endpoint = resolve(request.url, self.options.providers)
         if (
             endpoint.loopback
             or routing.role(request, endpoint, self.options) != "capture"
             or not is_llm_call(request, endpoint, request.json)
         ):
-            return Pass()
-        miss = CassetteMiss(
+            return None
+        return (
             f"A call to a model at {text.one_line(endpoint.host)} was made outside any cassette, and a "
             "replay run never goes live.\n"
             "To record it, make it in a test that has @pytest.mark.cassette, or in a fixture of one.\n"
             'To let it through, mark the test @pytest.mark.live, or set unmarked = "live" in [tool.cuemark].'
         )
-        self.misses.append(miss)
-        raise miss
 
-    def socket(self, request: Request, caller: Caller, earlier: object = None) -> None:
-        __tracebackhide__ = True
-        self.decide(request, caller)
+
+def let_through(decider: Decider, request: Request, caller: Caller) -> None:
+    """For a call that no cassette will take, from a client that cannot be given a `Player`."""
+    __tracebackhide__ = True
+    if isinstance(decider.decide(request, caller), Play):
+        raise ConnectionRefusedError("This call to a model is outside any cassette, so it may not go live.")
 
 
 def _enter(enter: Any, block: object, args: Any, kwargs: Any) -> Any:

@@ -26,7 +26,7 @@ from cuemark.engine.decisions import THE_TEST, Decider
 from cuemark.engine.session import Session
 from cuemark.errors import CassetteMiss
 from cuemark.intercept import ownership
-from cuemark.intercept.outside import Outside
+from cuemark.intercept.outside import Outside, let_through
 from cuemark.providers.endpoints import is_loopback
 from cuemark.wire import text
 from cuemark.wire.messages import Request, fold_headers
@@ -201,7 +201,7 @@ class Destination:
             return False
         if not (decider := cassette()):
             if outside := ownership.current():
-                outside.decide(request, THE_TEST)
+                let_through(outside, request, THE_TEST)
             return False
         if head[1] == b"CONNECT":  # its path is not known yet
             request = Request("POST", request.url, {"content-type": "application/json"})

@@ -39,7 +39,8 @@ class Unmarked:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._outside.is_allowed = any(marker.name in ("live", "vcr") for marker in item.iter_markers())
+        allowed = ("live",) if self._outside.options.vcr_marker else ("live", "vcr")
+        self._outside.is_allowed = any(marker.name in allowed for marker in item.iter_markers())
         try:
             return (yield)
         finally:

@@ -20,6 +20,7 @@ from cuemark.engine.player import Broken, Player
 from cuemark.engine.recorder import Recorder
 from cuemark.errors import CassetteError
 from cuemark.intercept import ownership
+from cuemark.intercept.outside import let_through
 from cuemark.wire import grpc, protobuf
 from cuemark.wire.grpc import Metadata, Status
 from cuemark.wire.messages import Ending, Request, Response
@@ -66,7 +67,7 @@ def claim(
     head = grpc.request(_url(target, method), metadata or (), gets_many=kind.gets_many)
     if decider.needs_body(head):
         return decider, head
-    decider.decide(head, ownership.caller())  # it passes, or is refused
+    let_through(decider, head, ownership.caller())
     return None
 
 
