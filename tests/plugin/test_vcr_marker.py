@@ -1,5 +1,7 @@
 """`vcr_marker = true`: a suite that was written for vcrpy runs on cuemark as it is."""
 
+import sys
+
 import pytest
 from scripted import completion, json_reply
 
@@ -213,3 +215,36 @@ def test_block_network_refuses_sockets_unless_the_test_records(run, pytester, se
     )
     run("--block-network", "--cassette-record=missing").assert_outcomes(passed=3)
     run("--block-network").assert_outcomes(passed=3)
+
+
+def test_a_refused_call_and_a_suites_own_fixture_survive_the_move(run, pytester, server, monkeypatch):
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p cuemark -p recording")
+    pytester.makepyprojecttoml("[tool.pytest.ini_options]")
+    pytester.makeconftest("")
+    pytester.makepyfile(
+        test_marked="""
+        import pytest, vcr as vcrpy
+        from asking import ask
+
+        @pytest.mark.vcr
+        def test_refused():
+            with pytest.raises(vcrpy.errors.CannotOverwriteExistingCassetteException):
+                ask()
+
+        class TestOwn:
+            @pytest.fixture
+            def vcr(self):
+                with vcrpy.use_cassette("own.yaml") as tape:
+                    yield tape
+
+            @pytest.mark.vcr
+            def test_own(self, vcr):
+                assert (ask(), len(vcr)) == ("Hello", 1)
+        """
+    )
+    run().assert_outcomes(passed=2)
+    moved = pytester.run(sys.executable, "-m", "cuemark", "migrate")
+    moved.stdout.fnmatch_lines(["2 of the 2 tests that pass on vcrpy pass on cuemark."])
+    monkeypatch.setenv("EDIT", "!")
+    run().assert_outcomes(failed=2)
+    assert len(server.requests) == 1

@@ -102,7 +102,7 @@ def _report_written(written: cassettes.Written, settings: Settings) -> None:
             "answer. `cuemark check --strict` lists them; `pytest --cassette-record=missing` records them."
         )
     if written.refused:
-        print(f"{counted(written.refused, 'call')} that vcrpy refused will fail to connect.")
+        print(f"{counted(written.refused, 'call')} that vcrpy refused will be refused again.")
     if settings.changed:
         print(f"In [tool.cuemark] of {portable.relative(settings.path, Path.cwd())}:")
     for line in settings.changed:

@@ -24,7 +24,7 @@ from cuemark.engine.decisions import (
     Record,
     RecordThenPlay,
 )
-from cuemark.engine.held_hosts import is_held
+from cuemark.engine.from_vcrpy import Refusal, is_held, was_refused
 from cuemark.engine.own_servers import OwnServers
 from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
@@ -373,6 +373,8 @@ class Session(CallLog):
             __tracebackhide__ = True
             self._wording().overrun(call)
 
+        if self.options.vcr_marker and was_refused(call.response):
+            return Refusal(call.response)
         if self._time_and_faults:
             return self._time_and_faults.play(call, overrun)
         return Player(as_live.encoded(call.response), self._scale, overrun)

@@ -100,7 +100,9 @@ class VcrWatch:
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, object, object]:
         before = self._opening
-        is_markers = fixturedef.argname in ("vcr", "vcr_cassette") and fixturedef.scope == "function"
+        # A suite's own fixture of that name still runs after the move, and opens a block.
+        is_theirs = fixturedef.func.__module__ in ("pytest_recording.plugin", "pytest_vcr")
+        is_markers = is_theirs and fixturedef.argname in ("vcr", "vcr_cassette")
         self._opening = request.node if is_markers else None
         try:
             return (yield)
