@@ -471,3 +471,19 @@ def test_async_tests_and_fixtures_are_covered(project, server):
     assert prompts(project.path / "cassettes/test_app/fixture.shared.json") == ["shared", "closing"]
     server.stop()
     project.go().assert_outcomes(passed=4)
+
+
+def test_pytest_rewrites_the_suites_assertions_and_not_our_modules(pytester):
+    pytester.makepyfile(
+        """
+        import pytest
+
+        @pytest.mark.cassette
+        def test_loaders():
+            from cuemark.plugin import runner
+
+            assert type(runner.__loader__).__name__ == "SourceFileLoader"
+            assert type(__loader__).__name__ == "AssertionRewritingHook"
+        """
+    )
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)

@@ -44,8 +44,13 @@ def _error(library: ModuleType, broken: Broken) -> BaseException:
 _url_text = lru_cache(maxsize=256)(str)  # httpx would put the URL together again for each call
 
 
+@lru_cache(maxsize=256)  # a client sends nearly the same ones each time
+def _header(raw: tuple[bytes, bytes]) -> tuple[str, str]:
+    return raw[0].lower().decode("latin-1"), raw[1].decode("latin-1")
+
+
 def _headers(raw: list[tuple[bytes, bytes]]) -> dict[str, str]:
-    headers = {name.lower().decode("latin-1"): value.decode("latin-1") for name, value in raw}
+    headers = dict(map(_header, raw))
     return headers if len(headers) == len(raw) else fold_headers(raw)
 
 

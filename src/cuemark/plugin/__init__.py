@@ -11,6 +11,7 @@ import pytest
 
 from cuemark.config import started as runs
 from cuemark.plugin.marking import FIXTURES, RUNNER, VCR_PLUGIN, has_traces, names_us, uses_cassette
+from cuemark.plugin.own_imports import leave_as_compiled
 
 if TYPE_CHECKING:
     from cuemark.engine.cassette import Cassette
@@ -53,6 +54,7 @@ def runner_of(config: pytest.Config) -> Runner:
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    leave_as_compiled(early_config)
     early_config.stash[_IS_USED] = has_traces(early_config.rootpath)
     if not early_config.stash[_IS_USED]:
         return
