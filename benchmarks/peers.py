@@ -2,20 +2,23 @@
 
 Overhead is the time to open a cassette, replay it through httpx2 and close it, less the time of the
 same calls answered from memory, each in one piece. Each tool runs in a process of its own.
+All times are CPU time. The tools take turns, and a ratio compares those of one run.
 """
 
 import json
 import os
+import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 
 import httpx2
 import traffic
 
+RUNS = 5
 TOOLS = ("cuemark", "vcrpy", "cassetter")
 WORK = {
     "one small call": lambda: traffic.calls(1),
@@ -83,14 +86,14 @@ def from_memory(work):
     return httpx2.Client(transport=httpx2.MockTransport(answer))
 
 
-def timed(function):
-    start = perf_counter()
+def timed(function, clock=perf_counter):
+    start = clock()
     function()
-    return (perf_counter() - start) * 1000
+    return (clock() - start) * 1000
 
 
 def overhead(tool, name):
-    """The median over three seconds of rounds, and the size of the file."""
+    """The median over a second of rounds, and the size of the file."""
     work = WORK[name]()
     with tempfile.TemporaryDirectory() as folder, httpx2.Client() as client:
         path = Path(folder, "cassette.json" if tool == "cuemark" else "cassette.yaml")
@@ -102,10 +105,10 @@ def overhead(tool, name):
             with cassette(False):
                 play(client, url, work)
 
-        rounds, end = [], perf_counter() + 3
-        while len(rounds) < 4 or perf_counter() < end:
-            rounds.append(timed(replay) - timed(lambda: play(memory, url, work)))
-        return statistics.median(rounds[1:]), path.stat().st_size
+        rounds, end = [], process_time() + 1
+        while not rounds or process_time() < end:
+            rounds.append(timed(replay, process_time) - timed(lambda: play(memory, url, work), process_time))
+        return statistics.median(rounds), path.stat().st_size
 
 
 def sdk_parse_ms():
@@ -115,34 +118,35 @@ def sdk_parse_ms():
         api_key="k", base_url="http://127.0.0.1", http_client=from_memory(traffic.long_stream(3000))
     )
     return min(
-        timed(lambda: list(client.chat.completions.create(model="m", messages=[], stream=True)))
+        timed(lambda: list(client.chat.completions.create(model="m", messages=[], stream=True)), process_time)
         for _ in range(9)
     )
+
+
+def children_ms():
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return (used.ru_utime + used.ru_stime) * 1000
 
 
 def pytest_ms(folder, *arguments):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments]
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONDONTWRITEBYTECODE": ""}
-    return timed(
-        lambda: subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
-    )
+    start = children_ms()
+    subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
+    return children_ms() - start
 
 
-def suite_s(tool):
-    with tempfile.TemporaryDirectory() as folder:
-        with traffic.serving(traffic.calls(150)) as url:
-            marker = "cassette" if tool == "cuemark" else "vcr"
-            source = SUITE.format(
-                marker=marker, match=MATCH.get(tool), url=url.removesuffix("/chat/completions")
-            )
-            Path(folder, "test_suite.py").write_text(source)
-            pytest_ms(
-                folder,
-                "-p",
-                PLUGINS[tool],
-                "--cassette-record=all" if tool == "cuemark" else "--record-mode=all",
-            )
-        return statistics.median(pytest_ms(folder, "-p", PLUGINS[tool]) for _ in range(5)) / 1000
+def suite_s():
+    """For each run, what each tool took."""
+    with tempfile.TemporaryDirectory() as root:
+        for tool in TOOLS:
+            (folder := Path(root, tool)).mkdir()
+            marker, flag = ("cassette", "--cassette-record") if tool == "cuemark" else ("vcr", "--record-mode")
+            with traffic.serving(traffic.calls(150)) as url:
+                base = url.removesuffix("/chat/completions")
+                (folder / "test_suite.py").write_text(SUITE.format(marker=marker, match=MATCH.get(tool), url=base))
+                pytest_ms(folder, "-p", PLUGINS[tool], f"{flag}=all")
+        return [[pytest_ms(Path(root, tool), "-p", PLUGINS[tool]) / 1000 for tool in TOOLS] for _ in range(RUNS)]
 
 
 def idle_ms():
@@ -151,28 +155,37 @@ def idle_ms():
         Path(folder, "test_idle.py").write_text(
             "".join(f"def test_{number}(): pass\n" for number in range(150))
         )
-        return statistics.median(
-            pytest_ms(folder, "-p", PLUGINS["cuemark"]) - pytest_ms(folder) for _ in range(41)
-        )
+        return [pytest_ms(folder, "-p", PLUGINS["cuemark"]) - pytest_ms(folder) for _ in range(3 * RUNS)]
 
 
-def row(name, values, unit):
-    cells = " | ".join(f"{value:.3g} {unit}" if value < 1000 else f"{value:,.0f} {unit}" for value in values)
-    print(f"| {name} | {cells} | {min(values[1:]) / values[0]:.1f}x |", flush=True)
+def spread(values, unit):
+    """The median, then the least and the most."""
+    median, least, most = (
+        f"{value:.3g}" if value < 1000 else f"{value:,.0f}"
+        for value in (statistics.median(values), min(values), max(values))
+    )
+    return f"{median}{unit}" + (f" ({least} to {most})" if least != most else "")
+
+
+def row(name, runs, unit):
+    cells = [spread(values, f" {unit}") for values in zip(*runs, strict=True)]
+    ratios = [min(peers) / ours for ours, *peers in runs]
+    print(f"| {name} | {' | '.join(cells)} | {spread(ratios, 'x')} |", flush=True)
 
 
 def main():
     print("| Work |", " | ".join(TOOLS), "| Against the better peer |\n|---|---|---|---|---|")
-    row("Whole pytest run, 150 tests", list(map(suite_s, TOOLS)), "s")
+    row("Whole pytest run, 150 tests", suite_s(), "s")
     for name in WORK:
-        results = [
-            json.loads(subprocess.check_output([sys.executable, __file__, tool, name])) for tool in TOOLS
+        runs = [
+            [json.loads(subprocess.check_output([sys.executable, __file__, tool, name])) for tool in TOOLS]
+            for _ in range(RUNS)
         ]
-        row(f"Overhead, {name}", [ms for ms, _ in results], "ms")
+        row(f"Overhead, {name}", [[ms for ms, _ in run] for run in runs], "ms")
         if "agent" in name:
-            row(f"File size, {name}", [size / 1e6 for _, size in results], "MB")
+            row(f"File size, {name}", [[size / 1e6 for _, size in run] for run in runs], "MB")
     print(f"\nThe OpenAI SDK parses the 3,000-frame stream in {sdk_parse_ms():.1f} ms.")
-    print(f"A run of 150 tests that use no cassette takes {idle_ms():.1f} ms longer with the plugin.")
+    print(f"A run of 150 tests that use no cassette takes {spread(idle_ms(), ' ms')} longer with the plugin.")
 
 
 if __name__ == "__main__":

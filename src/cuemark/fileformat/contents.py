@@ -101,7 +101,7 @@ class StoredCalls:
 
     @cached_property
     def keys_by_exact(self) -> dict[str, str]:
-        return {str(entry["exact"]): entry["key"] for entry in self.entries if "exact" in entry}
+        return {str(row.entry["exact"]): row.entry["key"] for row in self.rows if "exact" in row.entry}
 
     def _malformed(self, index: int, error: Exception) -> CassetteError:
         return document.malformed(self.path, f"call {index} is malformed ({error!r})", error)
