@@ -141,12 +141,18 @@ def suite_s():
     with tempfile.TemporaryDirectory() as root:
         for tool in TOOLS:
             (folder := Path(root, tool)).mkdir()
-            marker, flag = ("cassette", "--cassette-record") if tool == "cuemark" else ("vcr", "--record-mode")
+            marker, flag = (
+                ("cassette", "--cassette-record") if tool == "cuemark" else ("vcr", "--record-mode")
+            )
             with traffic.serving(traffic.calls(150)) as url:
                 base = url.removesuffix("/chat/completions")
-                (folder / "test_suite.py").write_text(SUITE.format(marker=marker, match=MATCH.get(tool), url=base))
+                (folder / "test_suite.py").write_text(
+                    SUITE.format(marker=marker, match=MATCH.get(tool), url=base)
+                )
                 pytest_ms(folder, "-p", PLUGINS[tool], f"{flag}=all")
-        return [[pytest_ms(Path(root, tool), "-p", PLUGINS[tool]) / 1000 for tool in TOOLS] for _ in range(RUNS)]
+        return [
+            [pytest_ms(Path(root, tool), "-p", PLUGINS[tool]) / 1000 for tool in TOOLS] for _ in range(RUNS)
+        ]
 
 
 def idle_ms():

@@ -87,7 +87,7 @@ def test_a_run_without_cassettes_imports_nothing_heavy(project):
         import sys
         def test_it():
             ours = {name for name in sys.modules if name.startswith('cuemark')}
-            light = ('', '.plugin', '.plugin.marking', '.config', '.config.started')
+            light = ('', '.plugin', '.plugin.marking', '.plugin.own_imports', '.config', '.config.started')
             assert ours == {'cuemark' + name for name in light}
             heavy = {'httpx', 'httpx2', 'urllib3', 'vcr', 'freezegun', 'hypothesis', 'orjson'}
             assert not heavy & set(sys.modules)
@@ -484,6 +484,20 @@ def test_pytest_rewrites_the_suites_assertions_and_not_our_modules(pytester):
 
             assert type(runner.__loader__).__name__ == "SourceFileLoader"
             assert type(__loader__).__name__ == "AssertionRewritingHook"
+        """
+    )
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+def test_asking_for_the_platform_makes_no_certificate_authority(pytester):
+    pytester.makepyfile(
+        """
+        import platform, sys, pytest
+
+        @pytest.mark.cassette
+        def test_platform():
+            assert platform.platform()
+            assert "trustme" not in sys.modules
         """
     )
     pytester.runpytest_subprocess().assert_outcomes(passed=1)

@@ -47,9 +47,14 @@ def _with_our_ca(command: Any) -> tuple[Any, list[str]]:
     return [*command[:at], authority.bundle(own), *command[at + 1 :]], [own]
 
 
+def _asks_about_the_machine(command: object) -> bool:
+    """`platform` runs these for an SDK's first request. To follow a child, the slow CA has to be made."""
+    return isinstance(command, list) and command[:2] in (["uname", "-p"], ["file", "-b"])
+
+
 def _popen(init: Any, process: Any, args: Any, kwargs: Any) -> None:
     __tracebackhide__ = True
-    if not _is_followed():
+    if not _is_followed() or _asks_about_the_machine(args[0] if args else kwargs.get("args")):
         return init(*args, **kwargs)  # type: ignore[no-any-return]
     kwargs |= dict(zip(_POPEN_ARGUMENTS, args, strict=False))
     command, roots = _with_our_ca(kwargs.get("args"))
