@@ -244,7 +244,7 @@ def test_a_refused_call_and_a_suites_own_fixture_survive_the_move(run, pytester,
     )
     run().assert_outcomes(passed=2)
     moved = pytester.run(sys.executable, "-m", "cuemark", "migrate")
-    moved.stdout.fnmatch_lines(["2 of the 2 tests that pass on vcrpy pass on cuemark."])
+    moved.stdout.fnmatch_lines(["Of 2 tests * 2 passed on cuemark."])
     monkeypatch.setenv("EDIT", "!")
     run().assert_outcomes(failed=2)
     assert len(server.requests) == 1
