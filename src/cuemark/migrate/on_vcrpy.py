@@ -33,6 +33,8 @@ from cuemark.providers.endpoints import resolve
 from cuemark.wire.messages import Request
 
 _NO_ANSWER = {"status": {"code": 0}}
+_EMPTY = {"status": {"code": 200, "message": "OK"}, "headers": {}, "body": {"string": b""}}
+_LONG_BYTES = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,15 +50,23 @@ def _request(theirs: Any) -> Request:
     return dialects.of_vcrpy(theirs, _NO_ANSWER, Allowance(0)).request
 
 
-def _as_stored_today(cassette: Any, request: Any, response: Any) -> Request | None:
+def _as_stored_today(cassette: Any, request: Any, stored: Request) -> Request | None:
     """What the project's filters and serializer leave of a request. Loading filters it a second time."""
     serializing = import_module("vcr.serialize")
     filtered = cassette.filter_request(copy.deepcopy(request))
+    if not filtered:
+        return None
+    # Writing YAML is slow, so the response is left out, and so is a long body that has not changed.
+    today = _request(filtered)
+    is_same = len(today.body) > _LONG_BYTES and (today.json or today.body) == (stored.json or stored.body)
     with suppress(Exception):  # the project's code, which may want a whole file or a persister of its own
-        content = {"requests": [copy.deepcopy(filtered)], "responses": [copy.deepcopy(response)]}
+        content = {"requests": [written := copy.deepcopy(filtered)], "responses": [copy.deepcopy(_EMPTY)]}
+        if is_same:
+            written.body = b"{}"
         text = serializing.serialize(content, cassette._serializer)
         filtered = cassette.filter_request(serializing.deserialize(text, cassette._serializer)[0][0])
-    return _request(filtered) if filtered else None
+        today = _request(filtered)
+    return replace(today, body=stored.body) if is_same else today
 
 
 def _without_rewriting(original: Any, instance: None, args: Any, kwargs: Any) -> Any:
@@ -152,6 +162,6 @@ class VcrWatch:
             credentials = self._keys.sent_with(Call(None, resolve(exchange.request.url), exchange.request))
             played = Played(opened.path, opened.is_block, opened.options, exchange, credentials=credentials)
             if stored:
-                filtered = _as_stored_today(cassette, request, response)
+                filtered = _as_stored_today(cassette, request, _request(stored))
                 played = replace(played, filtered=filtered, stored=_request(stored))
             self._running().calls.append(played)
