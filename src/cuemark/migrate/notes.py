@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from os import getcwd
+from os.path import isabs, join, normpath
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +14,11 @@ from cuemark.wire.messages import Request
 FOLDER = "CUEMARK_MIGRATE_NOTES"  # the variable that says where they go
 ORDERS, PROGRESS, SUFFIX = "orders", "progress", ".notes"
 COLLECTION = ""  # in place of a test's id, for what happens outside all tests
+
+
+def absolute(path: str | Path) -> str:
+    """This may run on the suite's event loop, where blockbuster replaces `abspath` with one that raises."""
+    return normpath(path if isabs(path) else join(getcwd(), path))
 
 
 @dataclass(frozen=True, slots=True)

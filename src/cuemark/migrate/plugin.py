@@ -31,7 +31,7 @@ class Outcomes:
 
     def _touch(self, path: object) -> None:
         if isinstance(path, str | Path):
-            self.notes.touched.add(os.path.abspath(path))
+            self.notes.touched.add(notes.absolute(path))
 
     def _note_open(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":

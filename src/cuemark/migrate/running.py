@@ -56,6 +56,7 @@ def run(arguments: Sequence[str], orders: Orders, show: Callable[[int, int], Non
         folder, log = Path(scratch), Path(scratch, "log")
         (folder / notes.ORDERS).write_bytes(pickle.dumps(orders))
         command = [sys.executable, "-m", "pytest", "-p", "cuemark.migrate.plugin", *arguments]
+        command += ["--tb=line"]  # a traceback parses its test file, and only the message is shown
         command += ["--maxfail=0", "--continue-on-collection-errors", "-o", f"cache_dir={folder / 'cache'}"]
         environment = _environment(orders, folder, closed.getsockname()[1])
         with log.open("wb") as output:

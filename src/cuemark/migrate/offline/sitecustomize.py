@@ -13,6 +13,7 @@ import os
 import socket
 import subprocess
 import sys
+from os import getcwd  # before blockbuster, which would fail the suite for our calls on its event loop
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,8 +37,9 @@ def _is_local(host: Any) -> bool:
 def _is_cassette(given: Any) -> bool:
     if isinstance(given, int):
         return False
-    path, project = os.path.abspath(os.fsdecode(given)), _SETTINGS["CUEMARK_OFFLINE_PROJECT"]
-    if not path.startswith(project + os.sep) or not os.path.isfile(path):
+    path = os.path.normpath(os.path.join(getcwd(), os.fsdecode(given)))
+    project = _SETTINGS["CUEMARK_OFFLINE_PROJECT"]
+    if not path.startswith(project + os.sep) or "__pycache__" in path or not os.path.isfile(path):
         return False
     if os.stat(path).st_mtime > float(_SETTINGS["CUEMARK_OFFLINE_SINCE"]):  # the suite's own scratch file
         return False
