@@ -12,7 +12,7 @@ import os
 import ssl
 import sys
 import threading
-from functools import cache, partial
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -33,19 +33,17 @@ _SYSTEM_BUNDLES = (
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/cert.pem",
 )
+_ON_THIS_SYSTEM = frozenset(
+    name for path in _SYSTEM_BUNDLES if os.path.isfile(path) for name in (path, os.path.realpath(path))
+)
 runs: list[Options] = []  # the last decides for clients that are made outside any cassette
 
 
-@cache
-def _stock_bundles(*package_files: str) -> frozenset[str]:
-    """Each under the name that its owner gives it, and under its real path."""
-    paths = [os.path.join(os.path.dirname(file), "cacert.pem") for file in package_files]
-    return frozenset(
-        name
-        for path in (*paths, *_SYSTEM_BUNDLES)
-        if os.path.isfile(path)
-        for name in (path, os.path.realpath(path))
-    )
+def _is_stock(cafile: str) -> bool:
+    """It asks the disk nothing, since clients are made on event loops."""
+    packages = (sys.modules.get(name) for name in ("certifi", "botocore"))
+    folders = (os.path.dirname(p.__file__) for p in packages if p and p.__file__)
+    return cafile in _ON_THIS_SYSTEM or any(cafile == os.path.join(one, "cacert.pem") for one in folders)
 
 
 def _can_wait(cafile: object) -> bool:
@@ -54,8 +52,7 @@ def _can_wait(cafile: object) -> bool:
     deciding = [session.options for session in ownership.innermost()] or runs[-1:]
     if all(options.record == "all" for options in deciding):
         return False
-    packages = (sys.modules.get(name) for name in ("certifi", "botocore"))
-    return os.fspath(cafile) in _stock_bundles(*(p.__file__ for p in packages if p and p.__file__))
+    return _is_stock(os.fspath(cafile))
 
 
 def _use(context: ssl.SSLContext, name: str, *args: Any, **kwargs: Any) -> Any:
