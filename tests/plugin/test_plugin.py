@@ -492,11 +492,11 @@ def test_pytest_rewrites_the_suites_assertions_and_not_our_modules(pytester):
 def test_asking_for_the_platform_makes_no_certificate_authority(pytester):
     pytester.makepyfile(
         """
-        import platform, sys, pytest
+        import ctypes.util, platform, sys, pytest
 
         @pytest.mark.cassette
         def test_platform():
-            assert platform.platform()
+            assert platform.platform() and ctypes.util.find_library("c")
             assert "trustme" not in sys.modules
         """
     )

@@ -14,6 +14,8 @@ from cuemark.intercept import ownership
 from cuemark.patching import Patches
 
 _PIPE = -1
+# `platform` and `ctypes.util` run these, for an SDK's first request and for importing trio.
+_ABOUT_THE_MACHINE = (["uname", "-p"], ["file", "-b"], ["/sbin/ldconfig", "-p"])
 _POPEN_ARGUMENTS = (
     *("args", "bufsize", "executable", "stdin", "stdout", "stderr", "preexec_fn", "close_fds", "shell"),
     *("cwd", "env", "universal_newlines", "startupinfo", "creationflags", "restore_signals"),
@@ -48,8 +50,8 @@ def _with_our_ca(command: Any) -> tuple[Any, list[str]]:
 
 
 def _asks_about_the_machine(command: object) -> bool:
-    """`platform` runs these for an SDK's first request. To follow a child, the slow CA has to be made."""
-    return isinstance(command, list) and command[:2] in (["uname", "-p"], ["file", "-b"])
+    """To follow a child, the CA has to be made, which is slow."""
+    return isinstance(command, list) and command[:2] in _ABOUT_THE_MACHINE
 
 
 def _popen(init: Any, process: Any, args: Any, kwargs: Any) -> None:

@@ -10,6 +10,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 
 import pytest
@@ -45,22 +46,27 @@ def function_in(file: str) -> str:
     return _HASH.sub("", file.removesuffix(".json")).partition("[")[0]
 
 
+# pathlib is slow, and each test of a file asks the same of these two.
+_is_inside = lru_cache(maxsize=256)(Path.is_relative_to)
+
+
+@lru_cache(maxsize=256)
 def folder_of(root: Path, source: Path) -> Path:
     """The folder for the cassettes of a test file."""
     name = source.name.removesuffix(".py")
-    if source.is_relative_to(root):
+    if _is_inside(source, root):
         return root / FOLDER / source.relative_to(root).with_name(name)
     return root / FOLDER / f"{name}-{_digest(portable.relative(source, root))}"
 
 
 def _earlier_folder(root: Path, source: Path) -> Path:
-    relative = source.relative_to(root) if source.is_relative_to(root) else Path(source.name)
+    relative = source.relative_to(root) if _is_inside(source, root) else Path(source.name)
     return root / FOLDER / relative.with_suffix("")
 
 
 def _has_namesake(root: Path, source: Path) -> bool:
     """Whether a Python file owns the folder that version 1 gave to `source`."""
-    owner = (source if source.is_relative_to(root) else root / source.name).with_suffix(".py")
+    owner = (source if _is_inside(source, root) else root / source.name).with_suffix(".py")
     return owner != source and owner.exists()
 
 
@@ -71,7 +77,7 @@ def existing(path: Path, earlier: Path) -> Path:
 def in_folder_of(root: Path, source: Path, name: str, *, is_recording: bool) -> Path:
     """The file `name` among the cassettes of `source`."""
     path = folder_of(root, source) / name
-    if (source.suffix == ".py" and source.is_relative_to(root)) or (
+    if (source.suffix == ".py" and _is_inside(source, root)) or (
         is_recording and _has_namesake(root, source)
     ):
         return path
@@ -89,9 +95,7 @@ def user_of(item: pytest.Item) -> str:
     """The name under which a shared cassette lists a test. Outside the root, node ids are not distinct."""
     root = item.config.rootpath
     source = (
-        item.nodeid.partition("::")[0]
-        if item.path.is_relative_to(root)
-        else portable.relative(item.path, root)
+        item.nodeid.partition("::")[0] if _is_inside(item.path, root) else portable.relative(item.path, root)
     )
     return f"{source}::{name_of(item)}"
 
