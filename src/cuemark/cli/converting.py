@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,7 +53,7 @@ class Writer:
             return "it exists with other content. Use --force to replace it"
         return ""
 
-    def write(self, sources: Sequence[Path], target: Path, output: Output) -> None:
+    def write(self, source: Path, target: Path, output: Output) -> None:
         target = target.relative_to(cwd) if target.is_relative_to(cwd := Path.cwd()) else target
         try:
             refusal = self._refusal(target, output.data)
@@ -63,18 +63,18 @@ class Writer:
         except OSError as error:
             refusal = error.strerror or str(error)
         if refusal:
-            self._batch.fail(sources[0], f"Cannot write {sources[0]} to {target}: {refusal}.")
+            self._batch.fail(source, f"Cannot write {source} to {target}: {refusal}.")
             return
-        self._sources[identity(target)] = sources[0]
+        self._sources[identity(target)] = source
         self._written.append(
-            {"from": list(map(str, sources)), "to": str(target), "calls": output.calls, "notes": output.notes}
+            {"from": [str(source)], "to": str(target), "calls": output.calls, "notes": output.notes}
         )
         if not self._arguments.json:
-            print(one_line(f"{' + '.join(map(str, sources))} -> {target}", 8192))
+            print(one_line(f"{source} -> {target}", 8192))
             for note in output.notes:
                 print(f"  {one_line(note, 400)}")
 
-    def finish(self, failed: bool) -> int:
+    def finish(self, failed: bool = False) -> int:
         errors = self._batch.errors
         if self._arguments.json:
             print_json({"files": self._written, "errors": errors})

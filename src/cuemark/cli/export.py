@@ -69,7 +69,7 @@ def _users(paths: list[Path]) -> tuple[dict[Path, list[suite.Test]], bool]:
         modules.setdefault(root, set()).add(module)
     for folder in {p for path in paths for p in path.parents if p.name == suite.FOLDER}:
         if any(path.parent == folder for path in paths):  # a shared cassette may be any test's
-            modules.setdefault(folder.parent, set()).update(suite.test_files_near([folder], folder.parent))
+            modules.setdefault(folder.parent, set()).update(suite.test_files_in(folder.parent))
     users: dict[Path, list[suite.Test]] = {}
     failed = False
     for root, files in modules.items():
@@ -91,8 +91,8 @@ def run(arguments: argparse.Namespace) -> int:
         for test in tests:
             is_shared = test.ours.parent.name != test.source.stem or len(tests) > 1
             writer.write(
-                [source.path], test.theirs, _convert(source.path, test.user) if is_shared else converted
+                source.path, test.theirs, _convert(source.path, test.user) if is_shared else converted
             )
         if not tests:
-            writer.write([source.path], by_path.with_name(f"{reading.stem(source.path)}.yaml"), converted)
+            writer.write(source.path, by_path.with_name(f"{reading.stem(source.path)}.yaml"), converted)
     return writer.finish(failed)

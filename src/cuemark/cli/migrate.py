@@ -7,13 +7,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from cuemark import loading, portable
+from cuemark import portable
 from cuemark.cli import FOUND, OK, TROUBLE, complain, counted
 from cuemark.cli.batch import Progress
 from cuemark.config import started
 from cuemark.config.run import Run
 from cuemark.errors import CassetteError
-from cuemark.migrate import cassettes, keys, old_files, running, volatile
+from cuemark.migrate import cassettes, keys, old_files, running, secrets, volatile
 from cuemark.migrate.calls import parts_of
 from cuemark.migrate.notes import COLLECTION, Notes, Orders
 from cuemark.migrate.settings import Settings
@@ -63,13 +63,12 @@ def _choose_settings(settings: Settings, first: Notes, second: Notes) -> None:
     reads_early = first.tests[COLLECTION].keys_read or any(t.keys_read and not t.has_cassette for t in passed)
     if reads_early and not settings.has("placeholders"):
         settings.set("placeholders", "run")
-    for part in parts_of(first, settings.checked()).values():
-        for moved in part.calls:
-            if moved.played.stored and loading.role_of(moved.call, part.options) != "capture":
-                settings.add("include_hosts", [moved.call.endpoint.host])
     for _ in range(2):  # today's date may stand beside a value that changes
         checked = settings.checked()
         settings.add("volatile", volatile.rules_for(parts_of(first, checked), parts_of(second, checked)))
+    for part in parts_of(first, settings.checked()).values():
+        for hidden in secrets.exposed(part):
+            settings.add(f"redact.{hidden.kind}", filter(None, [hidden.rule]))
 
 
 def _report_differences(before: Notes, after: Notes) -> bool:

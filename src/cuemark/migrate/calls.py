@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +18,9 @@ from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import OTHER, resolve
 from cuemark.wire.diff import ABSENT, Difference
 from cuemark.wire.messages import Request
+
+# The places in a request whose text a person writes, or which hold more than one value.
+PROMPT = re.compile(r"(content|text|input|prompt|system|instructions|query|body|endpoint)(\[\d+\])?$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +61,13 @@ class Part:
     def _keyed(self, moved: Moved, request: Request) -> Keyed:
         endpoint = resolve(request.url, self.options.providers)
         return self.keying.sent(replace(moved.call, request=request, endpoint=endpoint, replayed=True))
+
+    def filtered_out(self, moved: Moved) -> Iterator[Difference]:
+        """From what the project would store to what we would."""
+        if (filtered := moved.played.filtered) and (
+            kept := self._keyed(moved, filtered)
+        ).key != moved.keyed.key:
+            yield from changes(kept, moved.keyed, self.options)
 
     def drift(self, moved: Moved) -> list[Difference]:
         """How the request has changed since it was recorded. Both sides have lost the same to the project."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cuemark.errors import CassetteError
 from cuemark.fileformat.contents import Row, StoredCalls
+from cuemark.migrate import secrets
 from cuemark.migrate.calls import Part
 from cuemark.migrate.notes import COLLECTION, Notes
 from cuemark.store import disk
@@ -54,6 +55,11 @@ def write(notes: Notes, parts: dict[tuple[Path, str], Part]) -> Written:
                     test = notes.tests[name]
                     if any(not row.tests or test.id in row.tests for row in file.rows):
                         written.kept += 1
+                    elif hidden := next(secrets.exposed(part), None):
+                        written.errors.append(
+                            f"{name} is not moved: the project hides a value in {hidden.place}, and cuemark "
+                            "would store it. Add a `redact` rule to [tool.cuemark], and migrate again."
+                        )
                     else:
                         keys = test.keys_read | notes.tests[COLLECTION].keys_read
                         rows += _rows(part, test.id, keys, written)

@@ -127,22 +127,29 @@ class VcrWatch:
         """A persister may read any file, or several."""
         if event == "open" and getattr(self._thread, "is_loading", False):
             path = arguments[0]
-            if isinstance(path, str | Path) and not str(path).endswith((".py", ".pyc")):
+            if (
+                isinstance(path, str | Path)
+                and not str(path).endswith((".py", ".pyc"))
+                and os.path.isfile(path)
+            ):
                 self._running().old_files.add(Path(os.path.abspath(path)))
 
     def _load(self, original: Any, cassette: Any, args: Any, kwargs: Any) -> None:
         cassette.record_mode = import_module("vcr.record_mode").RecordMode.NONE
-        item, options = self._opening, getattr(self._thread, "options", {})
-        path = (
-            self._names.path_of(item, is_recording=True) if item else block_path(self._root, cassette._path)
-        )
-        cassette.cuemark = _Opened(path, not item, options)
-        self._running().has_cassette |= bool(item)
+        item, options, test = self._opening, getattr(self._thread, "options", {}), self._running()
         self._thread.is_loading = True
         try:
             original(*args, **kwargs)
         finally:
             self._thread.is_loading = False
+        if item:
+            test.has_cassette = True
+            path = self._names.path_of(item, is_recording=True)
+            if path in test.old_files:
+                path = path.with_name(naming.file_name(naming.name_of(item), ambiguous=True))
+        else:
+            path = block_path(self._root, cassette._path)
+        cassette.cuemark = _Opened(path, not item, options)
 
     def _play(self, original: Any, cassette: Any, args: Any, kwargs: Any) -> Any:
         response = original(*args, **kwargs)

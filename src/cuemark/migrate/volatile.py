@@ -14,7 +14,7 @@ from typing import Any
 
 from cuemark.masking.volatile import NAMED, Volatile
 from cuemark.matching.comparing import changes, described
-from cuemark.migrate.calls import Moved, Part
+from cuemark.migrate.calls import PROMPT, Moved, Part
 from cuemark.wire.diff import Difference
 from cuemark.wire.messages import Request
 from cuemark.wire.text import common_ends
@@ -30,7 +30,6 @@ _TOKENS = [
 _NUMBER = re.compile(r"\d+(\.\d+)?")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _LABEL = re.compile(r"<[^<>]*>|REDACTED\S*")  # in place of a folder, a secret or another rule's value
-_PROMPT = re.compile(r"(content|text|input|prompt|system|instructions|query|body|endpoint)(\[\d+\])?$")
 _CONTEXTS = (20, 60, 200)  # characters; more are taken where fewer would also match a value that is fixed
 _MIN_CONTEXT = 8
 _MIN_RANDOM = 6
@@ -110,7 +109,7 @@ def _choices(difference: Difference) -> Iterator[list[str]]:
         yield [f"header:{path.removeprefix('headers.')}"]
     elif isinstance(one, str) and isinstance(other, str):
         found = list(_between(one, other))
-        if found and not _PROMPT.search(path) and not re.search(r"\s", one + other) and "[" not in path:
+        if found and not PROMPT.search(path) and not re.search(r"\s", one + other) and "[" not in path:
             yield [f"$.{path}", *found[0]] if len(found) == 1 else [f"$.{path}"]
         else:
             yield from found

@@ -141,7 +141,9 @@ class Names:
 
         plain, function = place(file_name(name)), name.partition("[")[0]
         is_like_a_fixture = name.startswith(FIXTURE_PREFIX)  # a doctest in fixture.py
-        if function == function.lower() and not is_like_a_fixture:
+        # The plain name may be that of vcrpy's own JSON file, which `cuemark migrate` leaves in place.
+        may_be_vcrpys = source.parent == root and item.get_closest_marker("vcr")
+        if function == function.lower() and not is_like_a_fixture and not may_be_vcrpys:
             return plain
         hashed = place(file_name(name, ambiguous=True))
         if is_like_a_fixture or len(self._spellings.get((source, function.lower()), ())) > 1:

@@ -1,7 +1,7 @@
-"""A plugin for `cuemark import` and `export`: it writes down where each test's cassettes live.
+"""A plugin for `cuemark export`: it writes down where each test's cassettes live.
 
-vcrpy's plugins replace characters in a test's name and leave out its outer classes, so only the
-collected test can say which file of theirs belongs with which of ours.
+pytest-recording replaces characters in a test's name and leaves out its outer classes, so only the
+collected test can say which file of its belongs with which of ours.
 """
 
 from __future__ import annotations
@@ -30,8 +30,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
     _items.append(item)
 
 
-def _their_names(item: pytest.Item) -> list[str]:
-    """As pytest-recording names the cassette, then as pytest-vcr does."""
+def _their_path(item: pytest.Item) -> Path:
     owner = getattr(item, "cls", None)
     plain = f"{owner.__name__}.{item.name}" if owner else item.name
     marker = item.get_closest_marker("default_cassette")
@@ -39,7 +38,7 @@ def _their_names(item: pytest.Item) -> list[str]:
     if len(name) > _MAX_NAME:
         digest = hashlib.md5(name.encode(), usedforsecurity=False).hexdigest()
         name = f"{name[: _MAX_NAME - len(digest) - 3]}...{digest}"
-    return [name] if marker else list(dict.fromkeys([name, plain]))
+    return item.path.parent / "cassettes" / item.path.stem / f"{name.removesuffix('.yaml')}.yaml"
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
@@ -50,16 +49,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
             ours = suite.path_of(item).relative_to(suite.root / naming.FOLDER)
         except (OptionError, ValueError):
             continue
-        user = naming.user_of(item)
-        extras = [str(path) for marker in item.iter_markers("vcr") for path in marker.args]
-        tests.append(
-            {
-                "source": str(item.path),
-                "ours": str(ours),
-                "user": user,
-                "names": _their_names(item),
-                "extras": extras,
-            }
-        )
-    found = {"root": str(suite.root), "tests": tests, "errors": session.testsfailed}
+        user, theirs = naming.user_of(item), _their_path(item)
+        tests.append({"source": str(item.path), "ours": str(ours), "user": user, "theirs": str(theirs)})
+    found = {"tests": tests, "errors": session.testsfailed}
     Path(session.config.getoption("--cassette-owners")).write_text(json.dumps(found))
