@@ -62,6 +62,7 @@ def default_cassette_name(request):
 
 SUITE = """
 import datetime, os, pathlib, time, uuid, pytest, vcr as vcrpy
+from vcr.errors import CannotOverwriteExistingCassetteException as Refusal
 from app import ask
 
 marked = pytest.mark.vcr
@@ -93,7 +94,11 @@ def test_sorted(): assert ask("Sort", tools=[{"properties": {"to": {}, "body": {
 
 @marked
 def test_refused():
-    with pytest.raises(Exception): ask("Nobody answers")
+    with pytest.raises((OSError, Refusal)): ask("Nobody answers")
+
+@marked
+def test_no_key():
+    with pytest.raises(KeyError): ask("Who am I")
 
 @marked
 def test_reads_its_file():
@@ -190,7 +195,7 @@ def moved(tmp_path_factory):
     sent = json.dumps(chat("Sort") | {"tools": [{"properties": {"to": {}, "body": {}}}]}, sort_keys=True)
     stored = {"version": 1, "interactions": [interaction(sent, completion("sorted"))]}
     project.write("tests/tapes/sorted.sorted", json.dumps(stored))
-    project.count = 11
+    project.count = 12
     if find_spec("blockbuster"):
         project.write("tests/test_loop.py", ON_THE_LOOP)
         project.tape("tests/tapes/loop.yaml", "Loop")
@@ -209,7 +214,7 @@ def test_every_test_that_passes_on_vcrpy_moves_with_no_key_and_no_edit(moved):
 
 def test_only_a_request_that_drifted_is_accepted(moved):
     calls = {path.stem: cuemark.load(path).calls for path in moved.files("cassettes/**/*.json")}
-    assert [name for name, [call] in calls.items() if call.accepted] == ["test_drifted"]
+    assert [name for name in calls if any(call.accepted for call in calls[name])] == ["test_drifted"]
     assert "1 call had drifted" in moved.ran.stdout
 
 
@@ -257,7 +262,7 @@ def test_it_runs_again_under_xdist_and_keeps_what_was_recorded_since(tmp_path):
         (tmp_path / "cassettes/test_app").mkdir(parents=True, exist_ok=True)
         project.write(f"cassettes/test_app/test_{name}.json", json.dumps(stored))
     old = project.files("cassettes/**/*")
-    assert safe_to_delete(project.migrate("-k", "test_a")) == {"test_a"}
+    assert safe_to_delete(project.migrate("-k", "not test_b")) == {"test_a"}
     [ours] = project.files("cassettes/**/*").keys() - old.keys()
     project.edit(ours, "Hello", "Recorded since")
     before = project.files("cassettes/**/*")
@@ -323,7 +328,7 @@ def test_children_are_held_back_and_a_suite_without_calls_is_left_alone(tmp_path
     [
         "[tool.other]\r\nx = 1  # mine\r\n\r\n[project]\r\nname = 'a'",
         "[tool.cuemark]  # mine\r\nvolatile = 'uuid'\r\n[tool.cuemark.redact]\r\nheaders = ['a']\r\n[z]\r\n",
-        "[tool.a]\r\n[project]  # mine\r\n[tool.cuemark]\r\nvolatile = ['uuid']\r\nredact = {headers = ['a']}\r\n",
+        "[tool.a]\r\n[b]  # mine\r\n[tool.cuemark]\r\nvolatile=['uuid']\r\nredact={headers=['a']}\r\n",
         "[tool]  # mine\r\ncuemark.volatile = ['uuid']\r\ncuemark.redact = [{headers = ['a']}]\r\n",
     ],
 )

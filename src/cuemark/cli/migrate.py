@@ -60,15 +60,27 @@ def _choose_settings(settings: Settings, first: Notes, second: Notes) -> None:
     settings.set("vcr_marker", True)
     passed = [first.tests[name] for name in first.passed]
     # Only a cassette gives its test placeholders.
-    reads_early = first.tests[COLLECTION].keys_read or any(t.keys_read and not t.has_cassette for t in passed)
-    if reads_early and not settings.has("placeholders"):
+    outside = [test for test in passed if test.asks_outside and not test.cassette]
+    if any(test.keys_read for test in [*outside, first.tests[COLLECTION]]) and not settings.has(
+        "placeholders"
+    ):
         settings.set("placeholders", "run")
-    for _ in range(2):  # today's date may stand beside a value that changes
-        checked = settings.checked()
-        settings.add("volatile", volatile.rules_for(parts_of(first, checked), parts_of(second, checked)))
-    for part in parts_of(first, settings.checked()).values():
-        for hidden in secrets.exposed(part):
-            settings.add(f"redact.{hidden.kind}", filter(None, [hidden.rule]))
+    # What changes between runs is no secret, and a rule must not quote what is one.
+    rules = volatile.rules_for(first, second, settings.checked())
+    parts = parts_of(first, volatile.with_rules(settings.checked(), rules))
+    if exposed := [hidden for part in parts.values() for hidden in secrets.exposed(part) if hidden.rule]:
+        for hidden in exposed:
+            settings.add(f"redact.{hidden.kind}", [hidden.rule])
+        rules = volatile.rules_for(first, second, settings.checked())
+    settings.add("volatile", rules)
+
+
+def _calls_outside(before: Notes, after: Notes) -> set[str]:
+    """The tests without a cassette that fail for calling a model. vcrpy let them."""
+    failed = {name for name, test in after.tests.items() if "CassetteMiss" in test.why}
+    return {
+        name for name, test in before.tests.items() if name in failed and not test.cassette and not test.calls
+    }
 
 
 def _report_differences(before: Notes, after: Notes) -> bool:
@@ -84,8 +96,14 @@ def _report_differences(before: Notes, after: Notes) -> bool:
     if failed:
         print(f"\n{counted(len(failed), 'test')} failed on vcrpy, offline:")
     for name in failed:
-        now = "passes now" if name in after.passed else one_line(before.tests[name].why, 120)
+        now = (
+            "passes now" if name in after.passed else one_line(before.tests[name].why.partition("\n")[0], 120)
+        )
         print(f"  {one_line(name, 400)}: {now}")
+    if live := _calls_outside(before, after):
+        print(
+            f'{counted(len(live), "test")} called a model with no cassette. To allow that: unmarked = "live".'
+        )
     for line in before.tests[COLLECTION].why.splitlines():
         print(f"Not collected: {one_line(line, 400)}")
     return bool(lost)
@@ -121,9 +139,12 @@ def run(arguments: argparse.Namespace) -> int:
     finally:
         started.started.pop()
     settings.save()
-    after, _ = _run(
-        "Running the suite on cuemark", [*arguments.pytest, "--cassette-record=none"], Orders(False)
-    )
+    on_cuemark = [*arguments.pytest, "--cassette-record=none"]
+    after, _ = _run("Running the suite on cuemark", on_cuemark, Orders(False))
+    if _calls_outside(first, after) & first.passed and not settings.has("unmarked"):
+        settings.set("unmarked", "live")
+        settings.save()
+        after, _ = _run("Running it again, with calls allowed outside cassettes", on_cuemark, Orders(False))
     _report_written(written, settings)
     differs = _report_differences(first, after)
     safe = old_files.safe_to_delete(first, after)

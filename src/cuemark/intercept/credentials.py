@@ -115,7 +115,10 @@ class Credentials:
             used = _used(session.file.contexts()) if session.file else set()
             if session.options.store:
                 used.add(None)
-            self._held = _names(used or _used_nearby(session, current()))
+            # `cuemark migrate` writes a file with no calls for a test that must find no key.
+            if not used and not (session.file and session.file.exists and not session.file.all_contexts()):
+                used = _used_nearby(session, current())
+            self._held = _names(used)
             environment.hold(self._held)
         session.on_reply = self._hold_for_script
         if self._scripting and self._may_hold_for_script:

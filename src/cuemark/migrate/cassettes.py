@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cuemark.errors import CassetteError
-from cuemark.fileformat.contents import Row, StoredCalls
+from cuemark.fileformat.contents import Row, StoredCalls, render
 from cuemark.migrate import secrets
 from cuemark.migrate.calls import Part
 from cuemark.migrate.notes import COLLECTION, Notes
@@ -41,10 +41,21 @@ def _rows(part: Part, test: str, keys: set[str], written: Written) -> list[Row]:
     return [Row.of(one, [test] if part.is_block and test else []) for one in part.keying.recordings(calls)]
 
 
+def _for_no_keys(notes: Notes) -> set[Path]:
+    """A test with no cassette gets the keys of its neighbours. One that passed without them must not."""
+    used = {key for test in notes.tests.values() for key in test.keys_read}
+    idle = (test for name in notes.passed if not (test := notes.tests[name]).calls and not test.keys_read)
+    return {
+        one.cassette for one in idle if one.cassette and one.keys_missing & used and not one.cassette.exists()
+    }
+
+
 def write(notes: Notes, parts: dict[tuple[Path, str], Part]) -> Written:
     written, by_file = Written(), dict[Path, dict[str, Part]]()
     for (path, name), part in parts.items():
         by_file.setdefault(path, {})[name] = part
+    for path in _for_no_keys(notes):
+        disk.replace(path, render([]))
     for path, users in by_file.items():
         try:
             with disk.locked(path):

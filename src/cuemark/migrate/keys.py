@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pytest
@@ -64,26 +65,34 @@ class KeyWatch:
         finally:
             is_asked = isinstance(name, str) and self._listed.get(name) is not name and not self._is_ours
             if is_asked and is_api_key(name):
+                self._running().asks_outside |= not self._running().open_cassettes
                 if not value:
                     self._running().keys_missing.add(name)
                 elif self._is_from_outside(name, value):
                     self._running().keys_read.add(name)
 
-    def sent_with(self, call: Call) -> frozenset[str]:
-        """The variables that hold a call's credentials, which its client may have read long before."""
+    @contextmanager
+    def _unwatched(self) -> Iterator[None]:
         self._is_ours = True
         try:
+            yield
+        finally:
+            self._is_ours = False
+
+    def sent_with(self, call: Call) -> frozenset[str]:
+        """The variables that hold a call's credentials, which its client may have read long before."""
+        with self._unwatched():
             credential_variables.note(call)
             held = {name: os.environ.get(name, "") for name in call.context.credentials or ()}
             self._secrets.update(value for name, value in os.environ.items() if is_api_key(name))
-        finally:
-            self._is_ours = False
         return frozenset(name for name, value in held.items() if value and self._is_from_outside(name, value))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        environment.hold(names := self._given.get(naming.user_of(item), ()))
+        with self._unwatched():
+            environment.hold(names := self._given.get(naming.user_of(item), ()))
         try:
             return (yield)
         finally:
-            environment.release(names)
+            with self._unwatched():
+                environment.release(names)

@@ -49,7 +49,9 @@ class Test:
     name: str
     outcome: Literal["not run", "passed", "skipped", "failed"] = "not run"
     why: str = ""  # it did not pass
-    has_cassette: bool = False
+    cassette: Path | None = None  # ours, if it has the marker
+    open_cassettes: int = 0
+    asks_outside: bool = False  # for a key, with no cassette open
     calls: list[Played] = field(default_factory=list)
     old_files: set[Path] = field(default_factory=set)  # those that vcrpy loaded for it
     keys_read: set[str] = field(default_factory=set)  # variables that the suite does not set itself

@@ -14,6 +14,10 @@ def _function(name: str) -> str:
     return name.partition("[")[0]
 
 
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", name.lower())) - {"test"}
+
+
 def _test_files(root: Path) -> Iterator[Path]:
     for folder, folders, names in os.walk(root):
         folders[:] = [name for name in folders if not re.match(r"\.|(node_modules|site-packages)$", name)]
@@ -26,7 +30,8 @@ class _LeftOut:
     def __init__(self, before: Notes, moved: set[str]) -> None:
         self._tests = [test for name, test in before.tests.items() if name not in moved | {COLLECTION}]
         self._read = {path for test in self._tests for path in test.old_files}
-        self._unrun = [test for test in self._tests if test.outcome != "failed" and not test.old_files]
+        self._unrun = [test for test in self._tests if not test.cassette and not test.old_files]
+        self._root = before.root
         collected = {test.source for test in before.tests.values()}
         sources = {*collected, *_test_files(before.root)}
         self._texts = {path: path.read_text("utf-8", "replace") for path in sources if path.is_file()}
@@ -38,21 +43,28 @@ class _LeftOut:
             if any((source, name) not in names for name in re.findall(r"def (test\w*)", text))
         }
 
+    def _is_named_in(self, module: Path, path: Path, reader: Test) -> bool:
+        """In a string, or as a test's name. A folder that is named after a module is not another's."""
+        text, stem = self._texts.get(module, ""), re.escape(_function(path.stem).rpartition(".")[2])
+        if reader.source.stem in path.parts and module != reader.source and reader.source.stem not in text:
+            return False
+        return bool(re.search(rf"""["'/]{stem}(\.\w+)?["']""", text)) or (
+            module != reader.source and f"def {stem}(" in text
+        )
+
     def may_own(self, path: Path, reader: Test) -> bool:
-        if path in self._read:
-            return True
         modules = self._uncollected | {test.source for test in self._unrun}
-        if _function(reader.name) in path.stem and reader.name:
-            unrun = {_function(test.name) for test in self._unrun if test.source == reader.source}
-            if _function(reader.name) in unrun and path.stem.endswith(_function(reader.name)):
-                return True  # all cases of the test share it
-            if reader.source.stem in path.parts:
-                return False
-            modules -= {reader.source}
-        elif reader.source in modules:
+        if path in self._read or any(self._is_named_in(module, path, reader) for module in modules):
             return True
-        named = re.compile(rf"\b{re.escape(_function(path.stem).rpartition('.')[2])}\b")
-        return any(named.search(self._texts.get(module, "")) for module in modules)
+        words = _words(str(path.relative_to(self._root)))
+        if not _words(_function(reader.name)) <= words:  # any test of its module may have given that name
+            return reader.source in modules
+        return any(
+            test.source == reader.source
+            and _words(_function(test.name)) <= words
+            and _words(test.name) >= _words(reader.name) & words
+            for test in self._unrun
+        )
 
 
 def safe_to_delete(before: Notes, after: Notes) -> list[Path]:

@@ -92,7 +92,7 @@ class VcrWatch:
         cassette, wrap = vcr.cassette.Cassette, self._patches.wrap
         wrap(vcr.VCR, "get_merged_config", self._configure)
         wrap(cassette, "_load", self._load)
-        wrap(cassette, "_save", lambda *call: None)
+        wrap(cassette, "_save", self._close)
         wrap(cassette, "play_response", self._play)
         wrap(vcr.errors.CannotOverwriteExistingCassetteException, "__init__", self._refuse)
 
@@ -143,13 +143,19 @@ class VcrWatch:
         finally:
             self._thread.is_loading = False
         if item:
-            test.has_cassette = True
             path = self._names.path_of(item, is_recording=True)
             if path in test.old_files:
                 path = path.with_name(naming.file_name(naming.name_of(item), ambiguous=True))
+            test.cassette = path
         else:
             path = block_path(self._root, cassette._path)
         cassette.cuemark = _Opened(path, not item, options)
+        test.open_cassettes += 1
+
+    def _close(self, original: Any, cassette: Any, args: Any, kwargs: Any) -> None:
+        """In place of saving."""
+        test = self._running()
+        test.open_cassettes = max(0, test.open_cassettes - 1)
 
     def _play(self, original: Any, cassette: Any, args: Any, kwargs: Any) -> Any:
         response = original(*args, **kwargs)

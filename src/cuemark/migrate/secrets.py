@@ -41,7 +41,7 @@ def _is_secret(value: str, instead: str) -> bool:
 
 def _pattern(before: str, value: str) -> str:
     def shape(part: re.Match[str]) -> str:
-        kind = r"\d" if part[0].isdigit() else r"\w"
+        kind = r"\w" if any(map(str.isalpha, value)) else r"\d"
         return f"{kind}{{{len(part[0])}}}" if part[0].isalnum() else re.escape(part[0])
 
     context = (_CONTEXT.search(before[-20:]) or [""])[0]

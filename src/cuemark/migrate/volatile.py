@@ -7,14 +7,15 @@ before a value and that value's shape. Words never get one, since an edit would 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from cuemark.masking.volatile import NAMED, Volatile
 from cuemark.matching.comparing import changes, described
-from cuemark.migrate.calls import PROMPT, Moved, Part
+from cuemark.migrate.calls import PROMPT, Moved, Part, parts_of
+from cuemark.migrate.notes import Notes
 from cuemark.wire.diff import Difference
 from cuemark.wire.messages import Request
 from cuemark.wire.text import common_ends
@@ -83,7 +84,7 @@ def _anchored(before: str, shape: str, after: str, *, is_first: bool, is_last: b
 
 
 def _in_text(tokens: list[str], shapes: dict[int, str]) -> Iterator[list[str]]:
-    edges = [-1, *shapes, len(tokens)]
+    edges = [-1, *sorted(shapes), len(tokens)]
     for previous, at, following in zip(edges, edges[1:], edges[2:], strict=False):
         before, after = "".join(tokens[previous + 1 : at]), "".join(tokens[at + 1 : following])
         yield list(
@@ -98,7 +99,7 @@ def _between(one: str, other: str) -> Iterator[list[str]]:
             pairs = enumerate(zip(ones, others, strict=True))
             shapes = {at: _shape(*pair) or "" for at, pair in pairs if pair[0] != pair[1]}
             if all(shapes.values()):
-                yield from _in_text(ones, shapes)
+                yield from _in_text(ones, _shapes_of_today(ones) | shapes)
                 return
 
 
@@ -126,11 +127,17 @@ def _strings(value: Any) -> Iterator[str]:
 
 
 def _is_today(text: str) -> bool:
+    if not _MOMENT.fullmatch(text):
+        return False
     numbers = set(map(int, re.findall(r"\d+", text)))
-    return bool(_MOMENT.fullmatch(text)) and any(
+    return any(
         {day.year, day.day} <= numbers and (day.month in numbers or f"{day:%b}" in text)
         for day in (datetime.now(), datetime.now(UTC))
     )
+
+
+def _shapes_of_today(tokens: list[str]) -> dict[int, str]:
+    return {at: _shape_of_moment(token) for at, token in enumerate(tokens) if _is_today(token)}
 
 
 def _for_today(part: Part, moved: Moved) -> Iterator[list[str]]:
@@ -139,9 +146,7 @@ def _for_today(part: Part, moved: Moved) -> Iterator[list[str]]:
     for text in _strings(described(moved.keyed, part.options)):
         if any(year in text for year in years):
             tokens = _TOKENS[0].findall(text)
-            yield from _in_text(
-                tokens, {at: _shape_of_moment(t) for at, t in enumerate(tokens) if _is_today(t)}
-            )
+            yield from _in_text(tokens, _shapes_of_today(tokens))
 
 
 def _unmatched(calls: list[Moved], others: list[Moved]) -> Iterator[Moved]:
@@ -163,15 +168,16 @@ def _chosen(choices: Iterable[list[str]], fixed: list[Request]) -> list[str]:
     return list(dict.fromkeys(next(filter(is_narrow, rules), rules[-1]) for rules in distinct))
 
 
-def rules_for(first: Parts, second: Parts) -> list[str]:
+def _rules_for(first: Parts, second: Parts) -> list[str]:
     choices: list[list[str]] = []
     fixed: list[Request] = []
     for place, part in first.items():
         others = second[place].calls if place in second else part.calls
         changed = list(_unmatched(part.calls, others))
         for moved in part.calls:
-            if moved not in changed:
-                choices += (dated := list(_for_today(part, moved)))
+            if not any(moved is one for one in changed):
+                dated = list(_for_today(part, moved))
+                choices += dated
                 fixed += [] if dated else [moved.keyed.masked]
         rivals = list(_unmatched(others, part.calls))
         for moved in changed[: len(rivals)]:
@@ -180,3 +186,19 @@ def rules_for(first: Parts, second: Parts) -> list[str]:
             rivals.pop(nearest := sizes.index(min(sizes)))
             choices += [rules for difference in found[nearest] for rules in _choices(difference)]
     return _chosen(choices, fixed)
+
+
+def rules_for(first: Notes, second: Notes, settings: Mapping[str, Any]) -> list[str]:
+    """The rules to add. The second pass finds today's date in requests that the first has made equal."""
+    rules: list[str] = []
+    for _ in range(2):
+        trial = with_rules(settings, rules)
+        if not (more := _rules_for(parts_of(first, trial), parts_of(second, trial))):
+            break
+        rules += more
+    return rules
+
+
+def with_rules(settings: Mapping[str, Any], rules: list[str]) -> Mapping[str, Any]:
+    own = settings["volatile"].rules if settings.get("volatile") else ()
+    return {**settings, "volatile": Volatile([*own, *rules])} if rules else settings

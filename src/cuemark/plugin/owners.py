@@ -16,6 +16,7 @@ import pytest
 
 from cuemark.errors import OptionError
 from cuemark.plugin import naming, runner_of
+from cuemark.plugin.marking import uses_cassette
 
 _FORBIDDEN = re.compile(r"""[<>?%*:|"'/\\]""")
 _MAX_NAME = 255 - len(".yaml")
@@ -43,7 +44,7 @@ def _their_path(item: pytest.Item) -> Path:
 
 def pytest_collection_finish(session: pytest.Session) -> None:
     suite, tests = runner_of(session.config).suite, list[dict[str, Any]]()
-    suite.collected += [item for item in _items if item.get_closest_marker("vcr")]
+    suite.collected += [item for item in _items if item.get_closest_marker("vcr") and not uses_cassette(item)]
     for item in _items:
         try:
             ours = suite.path_of(item).relative_to(suite.root / naming.FOLDER)
