@@ -46,11 +46,12 @@ class _LeftOut:
     def _is_named_in(self, module: Path, path: Path, reader: Test) -> bool:
         """In a string, or as a test's name. A folder that is named after a module is not another's."""
         text, stem = self._texts.get(module, ""), re.escape(_function(path.stem).rpartition(".")[2])
-        if reader.source.stem in path.parts and module != reader.source and reader.source.stem not in text:
+        quoted = rf"""["'/]{stem}(\.\w+)?["']"""
+        if module == reader.source:
+            return bool(re.search(rf"(vcr|cassette)\([^)]*{quoted}", text))
+        if reader.source.stem in path.parts and reader.source.stem not in text:
             return False
-        return bool(re.search(rf"""["'/]{stem}(\.\w+)?["']""", text)) or (
-            module != reader.source and f"def {stem}(" in text
-        )
+        return bool(re.search(rf"{quoted}|def {stem}\(", text))
 
     def may_own(self, path: Path, reader: Test) -> bool:
         modules = self._uncollected | {test.source for test in self._unrun}
