@@ -15,6 +15,12 @@ from foreign_files import KEY, URL, interaction, write
 from scripted import chat, completion
 
 import cuemark
+from cuemark.foreign import dialects
+from cuemark.foreign.allowance import Allowance
+from cuemark.masking.volatile import Volatile
+from cuemark.migrate import volatile
+from cuemark.migrate.notes import Notes, Played
+from cuemark.migrate.notes import Test as Ran
 from cuemark.migrate.settings import Settings
 
 APP = f"""
@@ -343,3 +349,53 @@ def test_settings_keep_comments_line_endings_and_what_was_set(tmp_path, text):
     assert (b"# mine\r\n" in saved, saved.count(b"\n")) == (True, saved.count(b"\r\n"))
     assert (now["vcr_marker"], now["volatile"].rules) == (True, ("uuid",) * had + (r"run-\d+",))
     assert now["redact"].headers == ({"a", "b"} if had else {"b"})
+
+
+def rules_between(*pairs):
+    """For a suite whose tests each sent the first prompt of a pair, and the second in the next run."""
+
+    def run(side):
+        notes = Notes(Path())
+        for index, pair in enumerate(pairs):
+            exchange = dialects.exchange(interaction(chat(pair[side])), Allowance(0))
+            calls = [Played(Path(f"{index}.json"), False, {}, exchange)]
+            notes.tests[str(index)] = Ran(Path(), "", "", "passed", calls=calls)
+        return notes
+
+    return volatile.rules_for(run(0), run(1), {})
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "later", "edited"),
+    [
+        ("Job 17 of 3", "Job 4051 of 3", "Job 9 of 3", "Job 17 of 4"),
+        (
+            "Use item 5, not item 81",
+            "Use item 5, not item 7",
+            "Use item 5, not item 1",
+            "Use item 6, not item 7",
+        ),
+        ("Run 3fa9-77 twice", "Run 0c1b-5 twice", "Run abcd-123 twice", "Run 3fa9-77 once"),
+        (
+            "In /x/tmpa1_b2c3d/a.txt",
+            "In /x/tmpzz9y8x7w/a.txt",
+            "In /x/tmp_q0w9e8r/a.txt",
+            "In /x/tmpa1_b2c3d/b.txt",
+        ),
+        (
+            "At 2020-01-01T10:00:01.5",
+            "At 2020-01-01T10:00:02.25",
+            "At 2031-12-31T23:59:59",
+            "By 2020-01-01T10:00:01.5",
+        ),
+        ("Say 12 or 3", "Say 345 or 3", "Say 6 or 3", "Say 12 or 4"),
+    ],
+)
+def test_a_rule_covers_a_later_run_and_no_edit(first, second, later, edited):
+    rules = Volatile(rules_between((first, second), ("Say 12 times", "Say 12 times")))
+
+    def masked(prompt):
+        return rules.mask(cuemark.Request("POST", URL, {}, json.dumps(chat(prompt)).encode()))[0].body
+
+    assert masked(first) == masked(later) != masked(edited)
+    assert masked("Say 12 times") != masked("Say 13 times")

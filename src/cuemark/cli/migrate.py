@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from cuemark.cli.batch import Progress
 from cuemark.config import started
 from cuemark.config.run import Run
 from cuemark.errors import CassetteError
+from cuemark.masking.redaction import Redactor
 from cuemark.migrate import cassettes, keys, old_files, running, secrets, volatile
 from cuemark.migrate.calls import parts_of
 from cuemark.migrate.notes import COLLECTION, Notes, Orders
@@ -58,12 +60,7 @@ def _run_on_vcrpy(arguments: Sequence[str]) -> tuple[Notes, Notes]:
 
 def _choose_settings(settings: Settings, first: Notes, second: Notes) -> None:
     settings.set("vcr_marker", True)
-    passed = [first.tests[name] for name in first.passed]
-    # Only a cassette gives its test placeholders.
-    outside = [test for test in passed if test.asks_outside and not test.cassette]
-    if any(test.keys_read for test in [*outside, first.tests[COLLECTION]]) and not settings.has(
-        "placeholders"
-    ):
+    if keys.read_outside(first) and not settings.has("placeholders"):
         settings.set("placeholders", "run")
     # What changes between runs is no secret, and a rule must not quote what is one.
     rules = volatile.rules_for(first, second, settings.checked())
@@ -84,27 +81,26 @@ def _calls_outside(before: Notes, after: Notes) -> set[str]:
 
 
 def _report_differences(before: Notes, after: Notes) -> bool:
+    scrub = Redactor(environ=os.environ).text
     lost, total = sorted(before.passed - after.passed), len(before.passed)
     print(f"\nOf {counted(total, 'test')} that passed on vcrpy, {total - len(lost):,} passed on cuemark.")
     for name in lost:
         test = after.tests.get(name)
         why = test.why if test and test.why else after.tests[COLLECTION].why or "It did not run."
         print(f"\n{one_line(name, 400)}")
-        for line in why.strip().splitlines()[:_MAX_LINES]:
+        for line in scrub(why).strip().splitlines()[:_MAX_LINES]:
             print(f"  {one_line(line, 200)}")
     failed = sorted(name for name, test in before.tests.items() if test.outcome == "failed")
     if failed:
         print(f"\n{counted(len(failed), 'test')} failed on vcrpy, offline:")
     for name in failed:
-        now = (
-            "passes now" if name in after.passed else one_line(before.tests[name].why.partition("\n")[0], 120)
-        )
-        print(f"  {one_line(name, 400)}: {now}")
+        now = "passes now" if name in after.passed else scrub(before.tests[name].why).partition("\n")[0]
+        print(f"  {one_line(name, 400)}: {one_line(now, 120)}")
     if live := _calls_outside(before, after):
         print(
             f'{counted(len(live), "test")} called a model with no cassette. To allow that: unmarked = "live".'
         )
-    for line in before.tests[COLLECTION].why.splitlines():
+    for line in scrub(before.tests[COLLECTION].why).splitlines():
         print(f"Not collected: {one_line(line, 400)}")
     return bool(lost)
 

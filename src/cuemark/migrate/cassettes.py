@@ -1,4 +1,4 @@
-"""Writing the cassettes of a moved suite. Calls that cuemark has already are never replaced."""
+"""Writing the cassettes of a moved suite. Calls that cuemark has recorded or moved are never replaced."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from cuemark.errors import CassetteError
 from cuemark.fileformat.contents import Row, StoredCalls, render
 from cuemark.migrate import secrets
 from cuemark.migrate.calls import Part
-from cuemark.migrate.notes import COLLECTION, Notes
+from cuemark.migrate.keys import read_outside
+from cuemark.migrate.notes import Notes
 from cuemark.store import disk
 from cuemark.wire.messages import Context
 
@@ -54,6 +55,7 @@ def write(notes: Notes, parts: dict[tuple[Path, str], Part]) -> Written:
     written, by_file = Written(), dict[Path, dict[str, Part]]()
     for (path, name), part in parts.items():
         by_file.setdefault(path, {})[name] = part
+    for_the_run = read_outside(notes)
     for path in _for_no_keys(notes):
         disk.replace(path, render([]))
     for path, users in by_file.items():
@@ -72,8 +74,7 @@ def write(notes: Notes, parts: dict[tuple[Path, str], Part]) -> Written:
                             "would store it. Add a `redact` rule to [tool.cuemark], and migrate again."
                         )
                     else:
-                        keys = test.keys_read | notes.tests[COLLECTION].keys_read
-                        rows += _rows(part, test.id, keys, written)
+                        rows += _rows(part, test.id, test.keys_read | for_the_run, written)
                 if rows:
                     disk.replace(path, file.with_rows([*file.rows, *rows]).data or b"")
                     written.files.add(path)

@@ -36,6 +36,13 @@ def wanted(notes: Notes, given: dict[str, set[str]]) -> dict[str, set[str]]:
     return given | {name: keys | given.get(name, set()) for name, keys in failed.items() if keys}
 
 
+def read_outside(notes: Notes) -> set[str]:
+    """The keys that the suite reads where no cassette can give it a placeholder."""
+    tests = (notes.tests[name] for name in notes.passed)
+    outside = [test for test in tests if test.asks_outside and not test.cassette]
+    return {key for test in (*outside, notes.tests[COLLECTION]) for key in test.keys_read}
+
+
 class KeyWatch:
     """`os.environ` has no hooks, so this patches its private class. Tested with Python 3.11 to 3.15."""
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +47,11 @@ def _shape_of_moment(text: str) -> str:
             return r"\d+"
         if part[0][0] == ".":
             return r"(?:\.\d+)?" if part[0][1:] else r"\."
+        if part[0].isspace():  # `ctime` pads the day
+            return r"\s+"
         return "[A-Za-z]+" if part[0][1:] else _escaped(part[0])
 
-    return re.sub(r"(?<=:\d\d)\.\d+|\d+|[A-Za-z]+|.", shape, text)
+    return re.sub(r"(?<=:\d\d)\.\d+|\d+|[A-Za-z]+|\s+|.", shape, text)
 
 
 def _shape(one: str, other: str) -> str | None:
@@ -58,12 +61,12 @@ def _shape(one: str, other: str) -> str | None:
         return _UUID.pattern
     if all(map(_MOMENT.fullmatch, both)):
         return _shape_of_moment(one)
-    if all(map(_NUMBER.fullmatch, both)) and (len(one) != len(other) or len(one) not in (8, 12, 16, 32)):
+    if all(map(_NUMBER.fullmatch, both)):
         return r"\d+(?:\.\d+)?"
+    if len(one) == len(other) and re.fullmatch(r"(?=.*\d)[0-9a-f]+", one + other):
+        return f"[0-9a-f]{{{len(one)}}}"
     if len(one) != len(other) or len(one) < _MIN_RANDOM:
         return None
-    if all(re.fullmatch("[0-9a-f]+", value) for value in both):
-        return f"[0-9a-f]{{{len(one)}}}"
     if all(map(_WORD.fullmatch, both)) and len(one) < 2 * _MIN_RANDOM:
         return None
     shared = min(common_ends(one, other)[0], len(one) - _MIN_RANDOM)
@@ -84,12 +87,19 @@ def _anchored(before: str, shape: str, after: str, *, is_first: bool, is_last: b
 
 
 def _in_text(tokens: list[str], shapes: dict[int, str]) -> Iterator[list[str]]:
-    edges = [-1, *sorted(shapes), len(tokens)]
-    for previous, at, following in zip(edges, edges[1:], edges[2:], strict=False):
-        before, after = "".join(tokens[previous + 1 : at]), "".join(tokens[at + 1 : following])
-        yield list(
-            _anchored(before, shapes[at], after, is_first=previous < 0, is_last=following == len(tokens))
-        )
+    """Values with too little between them to tell their place share one rule."""
+    texts, values = [""], list[str]()
+    for at, token in enumerate(tokens):
+        if at not in shapes:
+            texts[-1] += token
+        elif values and len(texts[-1]) < _MIN_CONTEXT and not _LABEL.search(texts[-1]):
+            values[-1] += _escaped(texts[-1]) + shapes[at]
+            texts[-1] = ""
+        else:
+            values.append(shapes[at])
+            texts.append("")
+    for at, shape in enumerate(values):
+        yield list(_anchored(texts[at], shape, texts[at + 1], is_first=not at, is_last=at == len(values) - 1))
 
 
 def _between(one: str, other: str) -> Iterator[list[str]]:
@@ -106,6 +116,8 @@ def _between(one: str, other: str) -> Iterator[list[str]]:
 def _choices(difference: Difference) -> Iterator[list[str]]:
     """For each value that differs, the rules that would cover it."""
     path, one, other = difference.path, difference.before, difference.after
+    if path in ("host", "provider", "tenant", "model"):  # no rule reaches these, or should
+        return
     if path.startswith("headers."):
         yield [f"header:{path.removeprefix('headers.')}"]
     elif isinstance(one, str) and isinstance(other, str):
@@ -159,33 +171,36 @@ def _unmatched(calls: list[Moved], others: list[Moved]) -> Iterator[Moved]:
             yield call
 
 
-def _chosen(choices: Iterable[list[str]], fixed: list[Request]) -> list[str]:
-    def is_narrow(rule: str) -> bool:
-        volatile = Volatile([rule])
-        return not any(any(volatile.mask(request)[1]) for request in fixed)
+def _chosen(choices: Iterable[list[str]], pairs: list[tuple[Request, Request]]) -> list[str]:
+    """`pairs` has each request as both runs sent it."""
 
-    distinct = dict.fromkeys(map(tuple, choices))
-    return list(dict.fromkeys(next(filter(is_narrow, rules), rules[-1]) for rules in distinct))
+    @cache
+    def is_narrow(rule: str) -> bool:
+        mask = Volatile([rule]).mask
+        values = (both for one, other in pairs for both in zip(mask(one)[1], mask(other)[1], strict=False))
+        return not any(one and one == other and not _is_today(one) for one, other in values)
+
+    return list(dict.fromkeys(next(filter(is_narrow, rules), rules[-1]) for rules in choices))
 
 
 def _rules_for(first: Parts, second: Parts) -> list[str]:
     choices: list[list[str]] = []
-    fixed: list[Request] = []
+    pairs: list[tuple[Request, Request]] = []
     for place, part in first.items():
         others = second[place].calls if place in second else part.calls
         changed = list(_unmatched(part.calls, others))
         for moved in part.calls:
             if not any(moved is one for one in changed):
-                dated = list(_for_today(part, moved))
-                choices += dated
-                fixed += [] if dated else [moved.keyed.masked]
+                choices += _for_today(part, moved)
+                pairs.append((moved.keyed.masked, moved.keyed.masked))
         rivals = list(_unmatched(others, part.calls))
         for moved in changed[: len(rivals)]:
             found = [list(changes(moved.keyed, rival.keyed, part.options)) for rival in rivals]
             sizes = [sum(len(old + new) for one in each for old, new in one.edit()) for each in found]
-            rivals.pop(nearest := sizes.index(min(sizes)))
+            rival = rivals.pop(nearest := sizes.index(min(sizes)))
+            pairs.append((moved.keyed.masked, rival.keyed.masked))
             choices += [rules for difference in found[nearest] for rules in _choices(difference)]
-    return _chosen(choices, fixed)
+    return _chosen(choices, pairs)
 
 
 def rules_for(first: Notes, second: Notes, settings: Mapping[str, Any]) -> list[str]:
