@@ -63,5 +63,5 @@ def test_cassette_server_in_a_wider_fixture(run, server, pytester):
 def test_a_test_that_waits_for_ever_on_a_child_that_missed_fails(run, server):
     result = run("waiting.py")
     result.assert_outcomes(failed=5)
-    assert result.stdout.str().count("\nCassetteMiss: No recording matches") == 5
+    result.stdout.fnmatch_lines(["*CassetteMiss in 5 tests, with one cause*"])
     assert server.requests == []
