@@ -248,3 +248,41 @@ def test_a_refused_call_and_a_suites_own_fixture_survive_the_move(run, pytester,
     monkeypatch.setenv("EDIT", "!")
     run().assert_outcomes(failed=2)
     assert len(server.requests) == 1
+
+
+def test_random_words_and_a_stale_request_survive_the_move(run, pytester, server, monkeypatch):
+    server.respond = lambda request: json_reply(completion("Hello\x95"))
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p cuemark -p recording")
+    pytester.makepyprojecttoml("[tool.pytest.ini_options]")
+    pytester.makeconftest("")
+    pytester.makepyfile(
+        asking=ASKING.replace(
+            "    headers = {",
+            '    body["messages"] += [{"result": os.environ["WORDS"]}] if "WORDS" in os.environ else []\n'
+            "    headers = {",
+        ),
+        test_marked="""
+        import pathlib, pytest, yaml
+        from asking import ask
+
+        @pytest.mark.vcr
+        def test_random(monkeypatch):
+            counter = pathlib.Path("runs")
+            counter.write_text(words := (counter.read_text() if counter.exists() else "") + "more words ")
+            monkeypatch.setenv("WORDS", words)
+            ask()
+
+        @pytest.mark.vcr
+        def test_stale(vcr):
+            ask()
+            assert b'"Hi"' in vcr.requests[0].body
+            if vcr.record_mode == "none":
+                assert yaml.safe_load(pathlib.Path(vcr._path).read_text("utf-8"))
+        """,
+    )
+    run("--record-mode=once").assert_outcomes(passed=2)
+    monkeypatch.setenv("EDIT", " there")
+    moved = pytester.run(sys.executable, "-m", "cuemark", "migrate")
+    moved.stdout.fnmatch_lines(["*test_random: $.messages*.result", "Of 2 tests * 2 passed on cuemark."])
+    monkeypatch.setenv("EDIT", "!")
+    run().assert_outcomes(failed=2)

@@ -116,6 +116,10 @@ def _report_written(written: cassettes.Written, settings: Settings) -> None:
         )
     if written.refused:
         print(f"{counted(written.refused, 'call')} that vcrpy refused will be refused again.")
+    if written.ignored:
+        print("These hold other words on each run, and do not count until their test is recorded again:")
+    for line in written.ignored:
+        print(f"  {one_line(line, 400)}")
     if settings.changed:
         print(f"In [tool.cuemark] of {portable.relative(settings.path, Path.cwd())}:")
     for line in settings.changed:
@@ -131,7 +135,9 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         print("Writing cassettes ...", file=sys.stderr, flush=True)
         _choose_settings(settings, first, second)
-        written = cassettes.write(first, parts_of(first, settings.checked()))
+        parts = parts_of(first, settings.checked())
+        ignored = volatile.random_words(parts, parts_of(second, settings.checked()))
+        written = cassettes.write(first, parts, ignored)
     finally:
         started.started.pop()
     settings.save()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, get_args
 
@@ -140,6 +141,8 @@ def _encode_context(context: Context) -> Entry:
         done_ms=context.done_ms or None,
         via=context.via,
         accepted=context.accepted or None,
+        ignored=" ".join(context.ignored),
+        earlier_body=context.earlier_body,
     )
     if context.credentials is not None:
         given["credentials"] = " ".join(context.credentials)
@@ -148,7 +151,7 @@ def _encode_context(context: Context) -> Entry:
 
 def context_of(entry: Entry) -> Context:
     names = entry.get("credentials")
-    return _context(
+    context = _context(
         entry.get("format", USUAL.format),
         entry.get("sender", ""),
         entry.get("delay_ms", 0),
@@ -157,6 +160,10 @@ def context_of(entry: Entry) -> Context:
         bool(entry.get("accepted")),
         names,
     )
+    if "ignored" in entry or "earlier_body" in entry:
+        ignored = tuple(str(entry.get("ignored", "")).split())
+        return replace(context, ignored=ignored, earlier_body=str(entry.get("earlier_body", "")))
+    return context
 
 
 @lru_cache(maxsize=256)  # most calls of a suite have the same

@@ -28,6 +28,8 @@ _END = b"\n]}\n"
 _BETWEEN_CALLS = b"\n},\n{\n"
 _SHORT_LINE, _LONG_LINE = 120, 16 << 10
 _INDENT = re.compile(rb"(\n)( +)\2")  # orjson only indents by two, and one is enough
+# JSON allows these as they are. Terminals act on some, and a YAML parser refuses the file.
+_UNPRINTABLE = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xef\xbf[\xbe\xbf]")
 _CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.M)
 _TOO_DEEP = re.compile("Recursion limit|depth (limit )?exceeded")  # orjson has no types for these errors
 _REMEDY = " Restore it from version control, or delete it and record again."
@@ -229,7 +231,8 @@ def render_call(entry: Entry) -> bytes:
             name: list(map(_inline, value)) if name == "frames" else _laid_out(value)
             for name, value in shown[side].items()
         }
-    return _INDENT.sub(rb"\1\2", orjson.dumps(shown, option=orjson.OPT_INDENT_2))
+    text = _INDENT.sub(rb"\1\2", orjson.dumps(shown, option=orjson.OPT_INDENT_2))
+    return _UNPRINTABLE.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), text)
 
 
 def join(texts: Sequence[bytes]) -> bytes:

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from cuemark.masking.volatile import Volatile
+from cuemark.matching.keying import Keyed
 from cuemark.matching.recordings import Candidate
 from cuemark.matching.sources import Found, Query
 from cuemark.matching.version_1 import for_version_1
@@ -58,6 +60,23 @@ class Imported:
             if (loss, key) in recordings.labels(store, _loss_and_key):
                 return query.take(query.due(key), key, sent)
         return None
+
+
+def with_random_words(query: Query) -> Found | None:
+    """A source. Unlike a `volatile` rule, `ignored` holds for one call and leaves its answer as it is."""
+    recordings, sent = query.recordings, query.keyed
+    if not recordings.file or not any(context.ignored for context in recordings.file.contexts()):
+        return None
+
+    def key_without(paths: tuple[str, ...], keyed: Keyed) -> str:
+        request, headers = Volatile(paths).mask(keyed.masked)[0], recordings.options.key_headers
+        return keys.key_of(request, request.json, keyed.endpoint, keyed.tenant, headers)
+
+    for one in recordings.unused():
+        paths = one.recording.context.ignored
+        if paths and key_without(paths, one.keyed) == key_without(paths, sent):
+            return query.take(query.due(one.keyed.key), one.keyed.key, sent)
+    return None
 
 
 def refused(query: Query) -> Found | None:

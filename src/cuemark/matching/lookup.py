@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from cuemark.matching import sources
 from cuemark.matching.elsewhere import with_other_folders
-from cuemark.matching.imported import Imported, refused
+from cuemark.matching.imported import Imported, refused, with_random_words
 from cuemark.matching.recordings import Recordings
 from cuemark.matching.sources import Found, Query, Source
 from cuemark.matching.version_1 import recorded_by_version_1
@@ -52,6 +52,8 @@ class Lookup:
         chosen: list[Source] = [] if options.volatile else [sources.byte_for_byte]
         chosen += [sources.as_sent, sources.scrubbed, _hidden_otherwise, Imported()]
         chosen += [recorded_by_version_1, refused, with_other_folders, _imported_grpc]
+        if options.vcr_marker:
+            chosen.append(with_random_words)
         if options.volatile:
             chosen.append(sources.before_the_rules)
         if options.record == "missing":

@@ -18,6 +18,7 @@ from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import OTHER, resolve
 from cuemark.wire.diff import ABSENT, Difference
 from cuemark.wire.messages import Request
+from cuemark.wire.text import as_utf8
 
 # The places in a request whose text a person writes, or which hold more than one value.
 PROMPT = re.compile(r"(content|text|input|prompt|system|instructions|query|body|endpoint)(\[\d+\])?$")
@@ -61,6 +62,14 @@ class Part:
     def _keyed(self, moved: Moved, request: Request) -> Keyed:
         endpoint = resolve(request.url, self.options.providers)
         return self.keying.sent(replace(moved.call, request=request, endpoint=endpoint, replayed=True))
+
+    def earlier_body(self, moved: Moved) -> str:
+        """The body that vcrpy has recorded, without secrets."""
+        if not (stored := moved.played.stored):
+            return ""
+        call = replace(moved.call, request=stored)
+        request = self.keying.recordings([(call, self._keyed(moved, stored))])[0].request
+        return (request and as_utf8(request.body)) or ""
 
     def filtered_out(self, moved: Moved) -> Iterator[Difference]:
         """From what the project would store to what we would."""

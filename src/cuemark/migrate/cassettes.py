@@ -10,7 +10,7 @@ from cuemark.fileformat.contents import Row, StoredCalls, render
 from cuemark.migrate import secrets
 from cuemark.migrate.calls import Part
 from cuemark.migrate.keys import read_outside
-from cuemark.migrate.notes import Notes
+from cuemark.migrate.notes import Notes, Test
 from cuemark.store import disk
 from cuemark.wire.messages import Context
 
@@ -22,6 +22,7 @@ class Written:
     drifted: int = 0
     refused: int = 0
     kept: int = 0  # tests that had their calls already
+    ignored: list[str] = field(default_factory=list)  # tests, each with a path that does not count
     errors: list[str] = field(default_factory=list)
 
 
@@ -30,16 +31,20 @@ def _is_imported(file: StoredCalls) -> bool:
     return all(file.context(index) == Context() for index in range(len(file.rows)))
 
 
-def _rows(part: Part, test: str, keys: set[str], written: Written) -> list[Row]:
+def _rows(part: Part, test: Test, keys: set[str], ignored: tuple[str, ...], written: Written) -> list[Row]:
     calls = []
     for moved in part.calls:
         credentials = tuple(sorted(keys | moved.played.credentials))
-        context = Context(accepted=bool(part.drift(moved)), credentials=credentials)
+        context = Context(accepted=bool(part.drift(moved)), credentials=credentials, ignored=ignored)
+        if context.accepted and test.reads_requests:
+            context = replace(context, earlier_body=part.earlier_body(moved))
         calls.append((replace(moved.call, context=context), moved.keyed))
         written.calls += 1
         written.drifted += context.accepted
         written.refused += not moved.played.stored
-    return [Row.of(one, [test] if part.is_block and test else []) for one in part.keying.recordings(calls)]
+    return [
+        Row.of(one, [test.id] if part.is_block and test.id else []) for one in part.keying.recordings(calls)
+    ]
 
 
 def _for_no_keys(notes: Notes) -> set[Path]:
@@ -51,7 +56,9 @@ def _for_no_keys(notes: Notes) -> set[Path]:
     }
 
 
-def write(notes: Notes, parts: dict[tuple[Path, str], Part]) -> Written:
+def write(
+    notes: Notes, parts: dict[tuple[Path, str], Part], ignored: dict[tuple[Path, str], tuple[str, ...]]
+) -> Written:
     written, by_file = Written(), dict[Path, dict[str, Part]]()
     for (path, name), part in parts.items():
         by_file.setdefault(path, {})[name] = part
@@ -74,7 +81,9 @@ def write(notes: Notes, parts: dict[tuple[Path, str], Part]) -> Written:
                             "would store it. Add a `redact` rule to [tool.cuemark], and migrate again."
                         )
                     else:
-                        rows += _rows(part, test.id, test.keys_read | for_the_run, written)
+                        paths = ignored.get((path, name), ())
+                        rows += _rows(part, test, test.keys_read | for_the_run, paths, written)
+                        written.ignored += [f"{name}: {one}" for one in paths]
                 if rows:
                     disk.replace(path, file.with_rows([*file.rows, *rows]).data or b"")
                     written.files.add(path)

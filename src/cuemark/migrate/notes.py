@@ -52,6 +52,7 @@ class Test:
     cassette: Path | None = None  # ours, if it has the marker
     open_cassettes: int = 0
     asks_outside: bool = False  # for a key, with no cassette open
+    reads_requests: bool = False  # those that vcrpy has recorded
     calls: list[Played] = field(default_factory=list)
     old_files: set[Path] = field(default_factory=set)  # those that vcrpy loaded for it
     keys_read: set[str] = field(default_factory=set)  # variables that the suite does not set itself

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -91,6 +91,7 @@ class VcrWatch:
     def _patch(self, vcr: ModuleType) -> None:
         cassette, wrap = vcr.cassette.Cassette, self._patches.wrap
         wrap(vcr.VCR, "get_merged_config", self._configure)
+        cassette.requests = property(partial(self._requests, cassette.requests.fget))
         wrap(cassette, "_load", self._load)
         wrap(cassette, "_save", self._close)
         wrap(cassette, "play_response", self._play)
@@ -118,6 +119,10 @@ class VcrWatch:
             return (yield)
         finally:
             self._opening = before
+
+    def _requests(self, original: Callable[[Any], Any], cassette: Any) -> Any:
+        self._running().reads_requests = True
+        return original(cassette)
 
     def _configure(self, original: Any, vcr: Any, args: Any, kwargs: Any) -> Any:
         self._thread.options = translate(vars(vcr) | kwargs).options

@@ -29,6 +29,7 @@ _TOKENS = [
     re.compile(rf"{_UUID.pattern}|{_MOMENT.pattern}|\d+\.\d+(?!\w)|{word}|.", re.S)
     for word in ("[A-Za-z0-9]+", r"[\w-]+")
 ]
+_IN_A_LIST = re.compile(r"\w+\[\d+\](\.\w+|\[\d+\])+")
 _NUMBER = re.compile(r"\d+(\.\d+)?")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _LABEL = re.compile(r"<[^<>]*>|REDACTED\S*")  # in place of a folder, a secret or another rule's value
@@ -217,3 +218,22 @@ def rules_for(first: Notes, second: Notes, settings: Mapping[str, Any]) -> list[
 def with_rules(settings: Mapping[str, Any], rules: list[str]) -> Mapping[str, Any]:
     own = settings["volatile"].rules if settings.get("volatile") else ()
     return {**settings, "volatile": Volatile([*own, *rules])} if rules else settings
+
+
+def random_words(first: Parts, second: Parts) -> dict[tuple[Path, str], tuple[str, ...]]:
+    """For each test, the JSON paths outside its prompts at which the runs still differ."""
+    found = {}
+    for place in first.keys() & second.keys():
+        part, others = first[place], second[place].calls
+        pairs = zip(_unmatched(part.calls, others), _unmatched(others, part.calls), strict=False)
+        paths = {
+            "$." + re.sub(r"\[\d+\]", "[*]", difference.path)
+            for one, other in pairs
+            for difference in changes(one.keyed, other.keyed, part.options)
+            if _IN_A_LIST.fullmatch(difference.path)
+            and not PROMPT.search(difference.path)
+            and type(difference.before) is type(difference.after) is str
+        }
+        if paths:
+            found[place] = tuple(sorted(paths))
+    return found

@@ -126,6 +126,8 @@ class Context:
     via: str = ""  # the route of the request to the app's own server that led to this call
     accepted: bool = False  # its answer was given for an earlier request
     credentials: tuple[str, ...] | None = None  # the variables that held them; None if unknown
+    ignored: tuple[str, ...] = ()  # JSON paths at which a migration saw its test send random words
+    earlier_body: str = ""  # of the request that an accepted answer was given for, if its test reads that
 
 
 USUAL, VERSION_1 = Context(), Context(format=1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
@@ -95,6 +95,9 @@ class VcrCassette:
         for use in self._session.uses:
             source = next((one for one in (use.recording, use.replaces) if id(one) in entries), use)
             entries[id(source)] = _Entry(use.call.request, use.call.response, use.call.replayed)
+        for one in stored if self.record_mode == "none" else ():
+            if (body := one.context.earlier_body) and (entry := entries.get(id(one))):
+                entries[id(one)] = entry._replace(request=replace(entry.request, body=body.encode()))
         return list(entries.values())
 
     def _request(self, request: Request) -> VcrRequest:
