@@ -246,7 +246,7 @@ def test_a_refused_call_and_a_suites_own_fixture_survive_the_move(run, pytester,
     moved = pytester.run(sys.executable, "-m", "cuemark", "migrate")
     moved.stdout.fnmatch_lines(["Of 2 tests * 2 passed on cuemark."])
     monkeypatch.setenv("EDIT", "!")
-    run().assert_outcomes(failed=2)
+    run().assert_outcomes(failed=2, errors=1)  # a block raises its miss again as it closes
     assert len(server.requests) == 1
 
 
