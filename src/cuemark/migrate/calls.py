@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from cuemark import loading
 from cuemark.config.options import Options, check, combine
@@ -35,11 +36,8 @@ def _is_lost(difference: Difference) -> bool:
     """Whether the old file has only a mask, or nothing at all, where today's request has something."""
     if difference.path == "body":
         return difference.before in ("", ABSENT)
-    return (
-        isinstance(difference.before, str)
-        and placeholders.is_mask(difference.before.strip())
-        and (" " not in difference.before.strip())
-    )
+    stored = difference.before
+    return isinstance(stored, str) and " " not in stored and placeholders.is_mask(stored)
 
 
 class Part:
@@ -73,9 +71,8 @@ class Part:
 
     def filtered_out(self, moved: Moved) -> Iterator[Difference]:
         """From what the project would store to what we would."""
-        if (filtered := moved.played.filtered) and (
-            kept := self._keyed(moved, filtered)
-        ).key != moved.keyed.key:
+        kept = self._keyed(moved, moved.played.filtered) if moved.played.filtered else moved.keyed
+        if kept.key != moved.keyed.key:
             yield from changes(kept, moved.keyed, self.options)
 
     def drift(self, moved: Moved) -> list[Difference]:
@@ -103,6 +100,15 @@ def _grouped(notes: Notes) -> Iterator[tuple[tuple[Path, str], list[Played]]]:
         yield from groups.items()
 
 
-def parts_of(notes: Notes, settings: Mapping[str, Any]) -> dict[tuple[Path, str], Part]:
+Parts = dict[tuple[Path, str], Part]
+# Keying a suite takes seconds, and only the rules that the move adds can change the result.
+_latest: WeakKeyDictionary[Notes, tuple[object, Parts]] = WeakKeyDictionary()
+
+
+def parts_of(notes: Notes, settings: Mapping[str, Any]) -> Parts:
     """By our cassette and the test's name."""
-    return {place: Part(played, settings, notes.secrets) for place, played in _grouped(notes)}
+    rules = settings.get("redact"), settings.get("volatile") and settings["volatile"].rules
+    if notes not in _latest or _latest[notes][0] != rules:
+        parts = {place: Part(played, settings, notes.secrets) for place, played in _grouped(notes)}
+        _latest[notes] = rules, parts
+    return _latest[notes][1]

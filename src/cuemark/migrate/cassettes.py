@@ -8,7 +8,7 @@ from pathlib import Path
 from cuemark.errors import CassetteError
 from cuemark.fileformat.contents import Row, StoredCalls, render
 from cuemark.migrate import secrets
-from cuemark.migrate.calls import Part
+from cuemark.migrate.calls import Part, Parts
 from cuemark.migrate.keys import read_outside
 from cuemark.migrate.notes import Notes, Test
 from cuemark.store import disk
@@ -56,9 +56,7 @@ def _for_no_keys(notes: Notes) -> set[Path]:
     }
 
 
-def write(
-    notes: Notes, parts: dict[tuple[Path, str], Part], ignored: dict[tuple[Path, str], tuple[str, ...]]
-) -> Written:
+def write(notes: Notes, parts: Parts, ignored: dict[tuple[Path, str], tuple[str, ...]]) -> Written:
     written, by_file = Written(), dict[Path, dict[str, Part]]()
     for (path, name), part in parts.items():
         by_file.setdefault(path, {})[name] = part

@@ -59,7 +59,7 @@ class Test:
     keys_missing: set[str] = field(default_factory=set)
 
 
-@dataclass(slots=True)
+@dataclass(eq=False)
 class Notes:
     root: Path
     tests: dict[str, Test] = field(default_factory=dict)

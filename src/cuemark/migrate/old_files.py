@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from cuemark.migrate.notes import COLLECTION, Notes, Test
+from cuemark.migrate.notes import Notes, Test
 
 
 def _function(name: str) -> str:
@@ -24,42 +26,55 @@ def _test_files(root: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in names if re.fullmatch(r"test_.*\.py|.*_test\.py", name))
 
 
+def _split(text: str, functions: set[str]) -> tuple[str, str]:
+    """The source of these functions, with their decorators, and the rest of a module."""
+    lines, inside = text.split("\n"), set[int]()
+    with suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(text)) if functions else ():
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name in functions:
+                start = min(part.lineno for part in (node, *node.decorator_list))
+                inside.update(range(start - 1, node.end_lineno or start))
+    rest = (line for at, line in enumerate(lines) if at not in inside)
+    return "\n".join(lines[at] for at in sorted(inside)), "\n".join(rest)
+
+
 class _LeftOut:
     """The tests that have not passed on both. Only running a test tells which files it reads."""
 
     def __init__(self, before: Notes, moved: set[str]) -> None:
-        self._tests = [test for name, test in before.tests.items() if name not in moved | {COLLECTION}]
-        self._read = {path for test in self._tests for path in test.old_files}
-        self._unrun = [test for test in self._tests if not test.cassette and not test.old_files]
         self._root = before.root
-        collected = {test.source for test in before.tests.values()}
-        sources = {*collected, *_test_files(before.root)}
-        self._texts = {path: path.read_text("utf-8", "replace") for path in sources if path.is_file()}
-        # A file that was named with `::` has tests that pytest has not collected.
-        names = {(test.source, _function(test.name)) for test in before.tests.values()}
-        self._uncollected = {
-            source
-            for source, text in self._texts.items()
-            if any((source, name) not in names for name in re.findall(r"def (test\w*)", text))
-        }
-
-    def _is_named_in(self, module: Path, path: Path, reader: Test) -> bool:
-        """In a string, or as a test's name. A folder that is named after a module is not another's."""
-        text, stem = self._texts.get(module, ""), re.escape(_function(path.stem).rpartition(".")[2])
-        quoted = rf"""["'/]{stem}(\.\w+)?["']"""
-        if module == reader.source:
-            return bool(re.search(rf"(vcr|cassette)\([^)]*{quoted}", text))
-        if reader.source.stem in path.parts and reader.source.stem not in text:
-            return False
-        return bool(re.search(rf"{quoted}|def {stem}\(", text))
+        tests = [test for name, test in before.tests.items() if name not in moved]
+        self._read = {path for test in tests if test.name for path in test.old_files}
+        self._unrun = [test for test in tests if test.name and not test.cassette and not test.old_files]
+        known: dict[Path, set[str]] = {source: set() for source in _test_files(before.root)}
+        for test in filter(lambda test: test.source.is_file(), before.tests.values()):
+            known.setdefault(test.source, set()).add(_function(test.name))
+        for test in self._unrun:
+            known.get(test.source, set()).discard(_function(test.name))
+        # Of each module with tests that were skipped, deselected or not even collected:
+        self._ran: dict[Path, str] = {}
+        self._rest: dict[Path, str] = {}
+        with_unrun = {test.source for test in self._unrun}
+        for source, functions in known.items():
+            ran, rest = _split(source.read_text("utf-8", "replace"), functions)
+            if source in with_unrun or "def test" in rest:
+                self._ran[source], self._rest[source] = ran, rest
 
     def may_own(self, path: Path, reader: Test) -> bool:
-        modules = self._uncollected | {test.source for test in self._unrun}
-        if path in self._read or any(self._is_named_in(module, path, reader) for module in modules):
+        stem = re.escape(_function(path.stem).rpartition(".")[2])
+        quoted = rf"""["'/]{stem}(\.\w+)?["']"""
+        for module, text in self._rest.items():
+            # A folder that is named after a module is not another's.
+            may_reach = module == reader.source or reader.source.stem not in path.parts
+            if (may_reach or reader.source.stem in text) and re.search(quoted, text):
+                return True
+            if may_reach and module != reader.source and re.search(rf"def {stem}\(", text):
+                return True
+        if path in self._read:
             return True
         words = _words(str(path.relative_to(self._root)))
-        if not _words(_function(reader.name)) <= words:  # any test of its module may have given that name
-            return reader.source in modules
+        if not _words(_function(reader.name)) <= words:  # a fixture may give all its tests that name
+            return reader.source in self._ran and not re.search(quoted, self._ran[reader.source])
         return any(
             test.source == reader.source
             and _words(_function(test.name)) <= words

@@ -24,7 +24,7 @@ import wrapt
 from cuemark.foreign import dialects
 from cuemark.foreign.allowance import Allowance, PastLimit
 from cuemark.migrate.keys import KeyWatch
-from cuemark.migrate.notes import Played, Test
+from cuemark.migrate.notes import Played, Test, absolute
 from cuemark.patching import Patches
 from cuemark.plugin import naming
 from cuemark.plugin.vcr.options import block_path, translate
@@ -137,7 +137,7 @@ class VcrWatch:
                 and not str(path).endswith((".py", ".pyc"))
                 and os.path.isfile(path)
             ):
-                self._running().old_files.add(Path(os.path.abspath(path)))
+                self._running().old_files.add(Path(absolute(path)))
 
     def _load(self, original: Any, cassette: Any, args: Any, kwargs: Any) -> None:
         cassette.record_mode = import_module("vcr.record_mode").RecordMode.NONE

@@ -15,13 +15,11 @@ from typing import Any
 
 from cuemark.masking.volatile import NAMED, Volatile
 from cuemark.matching.comparing import changes, described
-from cuemark.migrate.calls import PROMPT, Moved, Part, parts_of
+from cuemark.migrate.calls import PROMPT, Moved, Part, Parts, parts_of
 from cuemark.migrate.notes import Notes
 from cuemark.wire.diff import Difference
 from cuemark.wire.messages import Request
 from cuemark.wire.text import common_ends
-
-Parts = dict[tuple[Path, str], Part]
 
 _UUID, _MOMENT = NAMED["uuid"], NAMED["datetime"]
 # The second is for random values that hold `-` or `_` by chance.
