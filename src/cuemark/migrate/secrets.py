@@ -7,6 +7,7 @@ and its shape, never its value.
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -19,6 +20,7 @@ from cuemark.wire.diff import ABSENT, Difference
 
 _TOKEN = re.compile(r"\s+|[^\s=&?/:,;\"'()]+|.", re.S)
 _CONTEXT = re.compile(r"[\w =:/-]{0,20}\Z", re.A)  # the same in JSON text as in the string
+_TYPOGRAPHY = re.compile(r"[\u2010-\u2027]")  # dashes, curly quotes and the ellipsis
 _NO_SECRET = re.compile(r"model|method|provider|host|headers\.(accept.*|content-.*|.*-(beta|version))")
 
 
@@ -34,6 +36,8 @@ def _is_secret(value: str, instead: str) -> bool:
     if not value.strip() or placeholders.is_mask(value) or NAMED["datetime"].fullmatch(value):
         return False
     if len(value) > 200 or len(value.split()) > 4:
+        return False
+    if _TYPOGRAPHY.search(value) and not placeholders.is_mask(instead):
         return False
     is_masked = placeholders.is_mask(instead) or (len(instead) > 3 and placeholders.is_placeholder(instead))
     return is_masked or (" " not in value and looks.is_random(value))
@@ -59,6 +63,10 @@ def _in_text(place: str, kept: str, sent: str) -> Iterator[Hidden]:
             yield Hidden(place, "patterns", _pattern(sent[:at], value))
 
 
+def _letters(text: str) -> str:
+    return re.sub(r"\W", "", unicodedata.normalize("NFKC", text))
+
+
 def _hidden(difference: Difference) -> Iterator[Hidden]:
     place, kept, sent = difference.path, difference.before, difference.after
     if isinstance(sent, dict) and kept is ABSENT:
@@ -67,6 +75,8 @@ def _hidden(difference: Difference) -> Iterator[Hidden]:
     if not isinstance(sent, str) or _NO_SECRET.fullmatch(place):
         return
     kept, name = kept if isinstance(kept, str) else "", place.rpartition(".")[2]
+    if kept and _letters(kept) == _letters(sent):  # only its punctuation was tidied
+        return
     if place.startswith("headers."):
         if _is_secret(looks.without_scheme(sent), kept):
             yield Hidden(place, "headers", name)
