@@ -66,7 +66,8 @@ class _LeftOut:
         for module, text in self._rest.items():
             # A folder that is named after a module is not another's.
             may_reach = module == reader.source or reader.source.stem not in path.parts
-            if (may_reach or reader.source.stem in text) and re.search(quoted, text):
+            names_folder = re.search(rf"""["'/]{re.escape(reader.source.stem)}["'/]""", text)
+            if (may_reach or names_folder) and re.search(quoted, text):
                 return True
             if may_reach and module != reader.source and re.search(rf"def {stem}\(", text):
                 return True
