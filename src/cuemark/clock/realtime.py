@@ -33,8 +33,8 @@ class Event(Protocol):
 
 def running_trio() -> Any:
     """The trio module if it is running this task, otherwise None."""
-    trio = sys.modules.get("trio")
-    return trio if trio and trio.lowlevel.in_trio_task() else None
+    trio = sys.modules.get("trio")  # which another thread may have only begun to import
+    return trio if trio and hasattr(trio, "lowlevel") and trio.lowlevel.in_trio_task() else None
 
 
 def event() -> Event:

@@ -131,7 +131,7 @@ def work() -> Work | None:
     if found and found.session and not found.session.senders.are_several:
         return found
     task = None
-    with suppress(KeyError, RuntimeError):
+    with suppress(KeyError, AttributeError, RuntimeError):  # not imported, half imported, or not running
         task = sys.modules["asyncio"].current_task()
     for own in (task and tasks.get(task), getattr(_thread, "work", None)):
         if own and own.inherited is found:

@@ -81,7 +81,7 @@ class Interruption:
         if self._timer and self._timer.is_alive():
             return
         loop = None
-        with suppress(KeyError, RuntimeError):
+        with suppress(KeyError, AttributeError, RuntimeError):
             loop = sys.modules["asyncio"].get_running_loop()
         if ownership.sending.get():  # this is the proxy's thread, or the link's
             self._timer = threading.Timer(_CHILD_GRACE_S, self._interrupt_for_child, [session])
