@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, wraps
 from typing import Any
@@ -33,8 +34,9 @@ _switched: list[Rebinding] = []
 def _task() -> Any:
     if trio := realtime.running_trio():
         return trio.lowlevel.current_task()
-    asyncio = sys.modules.get("asyncio")
-    return asyncio.current_task() if asyncio and asyncio._get_running_loop() else None
+    with suppress(KeyError, AttributeError, RuntimeError):  # not imported, half imported, or not running
+        return sys.modules["asyncio"].current_task()
+    return None
 
 
 def _take(wanted: Callable[[_Failure], bool]) -> bool:
