@@ -1,6 +1,6 @@
 """Keeping pytest from rewriting our modules, as it does all of a plugin's package.
 
-It would ignore the bytecode that pip has compiled, which costs a second in each new environment.
+It would ignore the bytecode that pip has compiled, and compile them again in each new environment.
 """
 
 import sys
