@@ -1,5 +1,6 @@
 """A cassette is the old one or the new one, whole, whatever happens while it is written."""
 
+import itertools
 import subprocess
 import sys
 
@@ -54,7 +55,8 @@ with cuemark.use_cassette(sys.argv[1], record="all"):
 
 
 def test_200_kills_at_random_moments(server, path):
-    server.respond = lambda request: json_reply(completion("x" * 100_000))
+    answers = map("{:x>100000}".format, itertools.count())  # an unchanged one would not be saved
+    server.respond = lambda request: json_reply(completion(next(answers)))
     result = subprocess.run(
         [sys.executable, "-c", KILLER, path, server.chat_url], capture_output=True, text=True
     )
