@@ -399,3 +399,43 @@ def test_a_rule_covers_a_later_run_and_no_edit(first, second, later, edited):
 
     assert masked(first) == masked(later) != masked(edited)
     assert masked("Say 12 times") != masked("Say 13 times")
+
+
+HIDING = r"""
+import re, pytest
+from app import ask
+
+def hide(request):
+    request.headers.pop("x-mail", None)
+    request.headers = {name: value for name, value in request.headers.items() if name != "X-Desk"}
+    request.body = re.sub(rb"CUST\w+|\d{3}-\d\d-\d{4}", b"X", request.body)
+    return request
+
+def empty(request):
+    request.body = None
+    return request
+
+@pytest.mark.vcr(before_record_request=hide)
+def test_hook(): ask("Tell CUST9 of 123-45-6789 in Italy", {"x-mail": "alice", "X-Desk": "seventh"})
+
+@pytest.mark.vcr(before_record_request=empty)
+def test_empty(): ask("Tell nobody")
+
+@pytest.mark.vcr(filter_post_data_parameters=["pin"])
+def test_number(): ask("Unlock", {"content-type": "application/json"}, pin=86420)
+"""
+
+
+def test_what_a_hook_or_filter_hid_is_not_stored_whatever_it_looks_like(tmp_path):
+    project = Project(tmp_path)
+    project.write("test_it.py", HIDING)
+    (tmp_path / "cassettes/test_it").mkdir(parents=True)
+    for name, prompt in {"hook": "Tell X of X in Italy", "empty": "", "number": "Unlock"}.items():
+        project.tape(f"cassettes/test_it/test_{name}.yaml", prompt)
+    ran = project.migrate()
+    stored = b"".join([*project.files("cassettes/**/*.json").values(), *project.files("*.toml").values()])
+    assert b"Tell X of X in Italy" in stored
+    assert not re.search(b"CUST|6789|alice|seventh|nobody|86420", stored)
+    assert set(re.findall(r"::test_(\w+) is not moved", ran.stderr)) == {"empty", "number"}
+    assert "Of 3 tests that passed on vcrpy, 1 passed on cuemark." in ran.stdout
+    assert "drifted" not in ran.stdout

@@ -1,5 +1,6 @@
 """`vcr_marker = true`: a suite that was written for vcrpy runs on cuemark as it is."""
 
+import re
 import sys
 
 import pytest
@@ -22,7 +23,7 @@ def vcr_config():
     return {
         "record_mode": "all",
         "filter_headers": [("X-Shop", "x"), "content-type"],
-        "before_record_response": lambda response: response,
+        "match_on": ["uri"],
     }
 """
 MARKED = """
@@ -130,7 +131,7 @@ def test_a_suite_records_replays_and_misses_an_edited_prompt(run, pytester, serv
 
     replay = run(*plugin)
     replay.assert_outcomes(passed=6)
-    assert replay.stdout.str().count("vcrpy's before_record_response is not run") == 1
+    assert replay.stdout.str().count("vcrpy's match_on is not used") == 1
     assert replay.stdout.str().count("record mode in the suite's settings is not used") == 1
 
     monkeypatch.setenv("EDIT", "!")
@@ -286,3 +287,71 @@ def test_random_words_and_a_stale_request_survive_the_move(run, pytester, server
     moved.stdout.fnmatch_lines(["*test_random: $.messages*.result", "Of 2 tests * 2 passed on cuemark."])
     monkeypatch.setenv("EDIT", "!")
     run().assert_outcomes(failed=2)
+
+
+HOOKS = r"""
+import re, pytest
+
+def on_request(request):
+    request.headers.pop("X-Mail")
+    request.uri = re.sub(r"acct=\w+", "acct=X", request.uri)
+    request.body = re.sub(rb"\w+@corp\.example", b"EMAIL", request.body).decode()
+    return request
+
+def on_response(response):
+    del response["headers"]["X-Desk"]
+    response["headers"] = {k: v for k, v in response["headers"].items() if k not in {"X-Tenant"}}
+    response["body"]["string"] = response["body"]["string"].replace(b"Smith", b"NAME")
+    return response
+
+@pytest.fixture
+def vcr_config():
+    return {"before_record_request": [on_request], "before_record_response": on_response}
+"""
+HOOKED = """
+import os, pytest
+from asking import ask
+
+@pytest.mark.vcr
+def test_hooked():
+    url = os.environ["CHAT_URL"] + "?acct=acme"
+    assert ask("Write to alice@corp.example", url, **{"x-mail": "bob"}).startswith("Dear")
+"""
+
+
+def stored(pytester):
+    return b"".join(path.read_bytes() for path in pytester.path.rglob("*") if is_written(path))
+
+
+def is_written(path):
+    return path.is_file() and path.suffix not in (".py", ".pyc") and not path.name.startswith("std")
+
+
+def test_what_the_suites_hooks_hide_is_not_recorded_and_the_rest_counts(run, pytester, server, monkeypatch):
+    headers = {"x-tenant": "north", "x-desk": "seventh", "x-kept": "plain"}
+    server.respond = lambda request: json_reply(completion("Dear Smith"), headers=headers)
+    pytester.makepyfile(conftest=HOOKS, test_marked=HOOKED)
+    run("--record-mode=once").assert_outcomes(passed=1)
+    assert b"alice@" in server.requests[0].body
+    assert all(text in stored(pytester) for text in (b"Write to EMAIL", b"Dear NAME", b"x-kept"))
+    assert not re.search(b"alice|bob|acme|Smith|north|seventh", stored(pytester))
+    run().assert_outcomes(passed=1)
+    monkeypatch.setenv("EDIT", " now")
+    run().assert_outcomes(failed=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [
+        ("before_record_request=lambda request: None", "a before_record hook leaves it out"),
+        ("before_record_response=lambda response: 1 / 0", "before_record_response raised ZeroDivisionError"),
+        ("before_record=lambda one: setattr(one, 'body', None) or one", "removes its whole body"),
+        ("before_save_interaction=print", "before_save_interaction is not run"),
+    ],
+)
+def test_a_call_that_a_hook_cannot_clean_is_not_saved(run, pytester, options, why):
+    pytester.makepyfile(test_marked=MARKED.replace('"another.yaml"', options))
+    ran = run("--record-mode=once")
+    ran.stdout.fnmatch_lines([f"*The call is not saved: *{why}*"])
+    assert ran.ret == 1
+    assert b"Hello" not in stored(pytester)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Protocol, get_args
 
 from cuemark.config import stores
 from cuemark.errors import OptionError
@@ -13,11 +13,18 @@ from cuemark.masking.names import squash
 from cuemark.masking.rules import Rules
 from cuemark.masking.volatile import Volatile
 from cuemark.providers.endpoints import Names
-from cuemark.wire.messages import Request
+from cuemark.wire.messages import Request, Response
 from cuemark.wire.text import did_you_mean
 
 Record = Literal["none", "missing", "all", "accept", "verify"]
 Replay = Literal["burst", "paced", "fast-forward", "virtual"]
+
+
+class VcrHooks(Protocol):
+    """What a suite's hooks leave of a call. They raise `CassetteError` if it must not be stored."""
+
+    def request(self, sent: Request) -> Request: ...
+    def response(self, sent: Request, live: Response) -> Response: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +52,7 @@ class Options:
     placeholders: Literal["test", "run", "off"] = "test"
     unmarked: Literal["fail", "live"] = "fail"
     vcr_marker: bool = False
+    vcr_hooks: VcrHooks | None = field(default=None, repr=False)  # set by the plugin, not by users
 
     @property
     def is_offline(self) -> bool:

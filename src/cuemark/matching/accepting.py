@@ -110,7 +110,7 @@ class Counterparts:
             return None
         context = replace(old.context, format=2, accepted=True, sender=query.call.context.sender)
         call = replace(query.call, response=found.response, recorded_at=old.recorded_at, context=context)
-        [found.recording] = recordings.keying.recordings([(call, sent)])
+        [found.recording] = recordings.keying.recordings([(replace(call, replayed=True), sent)])
         recordings.taken_over.add(old)
         found.replaces = old
         return found

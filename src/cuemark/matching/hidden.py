@@ -98,9 +98,10 @@ def _form_and_key(candidate: Candidate) -> tuple[_Form, str]:
 
 def _fitting(query: Query, forms: Sequence[_Form]) -> Iterator[tuple[_Form, str, list[Hole]]]:
     """Each form that the request fits, the key that it has in that form, and what the markers hide."""
-    keying, options, call = query.recordings.keying, query.recordings.options, query.call
+    keying, options = query.recordings.keying, query.recordings.options
+    call = keying.after_hooks(replace(query.call, request=query.steady))
     redactor = keying.secrets.known
-    sent = keying.keyed(redactor.by_rules(query.steady), call.endpoint, call.tenant, options.volatile)
+    sent = keying.keyed(redactor.by_rules(call.request), call.endpoint, call.tenant, options.volatile)
     parts = old_parts = parts_of(sent.masked)
     if b"@" in sent.masked.body and not llm_calls.has_model_content(call.request, call.endpoint):
         old_parts = parts_of(replace(sent.masked, body=_USER_IN_FIELD.sub(rb"\1", sent.masked.body)))

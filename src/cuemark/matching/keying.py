@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from cuemark.config.options import Options
 from cuemark.config.run import current
+from cuemark.errors import CassetteError
 from cuemark.masking import folders, markers
 from cuemark.masking.volatile import Volatile
 from cuemark.matching.call_secrets import CallSecrets, hidden_tenant
@@ -112,8 +114,27 @@ class Keying:
             kept[folders.HEADER] = note
         return replace(clean, headers=kept)
 
+    def after_hooks(self, call: Call) -> Call:
+        """`call` with the request that a vcrpy suite would store."""
+        if hooks := self._options.vcr_hooks:
+            with suppress(CassetteError):  # `recordings` raises it, so the call is not stored
+                return self._with_request(call, hooks.request(call.request))
+        return call
+
+    def _with_request(self, call: Call, request: Request) -> Call:
+        if request.url == call.request.url:
+            return replace(call, request=request)
+        return replace(call, request=request, endpoint=resolve(request.url, self._options.providers))
+
+    def _as_hooks_store(self, call: Call) -> Call:
+        if not (hooks := self._options.vcr_hooks):
+            return call
+        response = call.response if call.replayed else hooks.response(call.request, call.response)
+        return replace(self._with_request(call, hooks.request(call.request)), response=response)
+
     def sent(self, call: Call) -> Keyed:
         """Key a request as the app sent it."""
+        call = self.after_hooks(call)
         request, endpoint, tenant = call.request, call.endpoint, call.tenant
         redactor, steady = self.secrets.redactor(), aws_tokens.steady(uploads.steady(request))
         steady = agents.steady(steady)[0]
@@ -184,7 +205,8 @@ class Keying:
     def recordings(self, calls: Sequence[tuple[Call, Keyed]]) -> list[Recording]:
         """Finished live calls as they are stored. A secret seen in any of them is removed from all."""
         redactor, made = self.secrets.redactor(), []
-        for call, keyed in calls:
+        for live, keyed in calls:
+            call = self._as_hooks_store(live)
             is_llm = llm_calls.has_model_content(call.request, call.endpoint)
             response = response_headers.stored(
                 call, self._options.keep_headers, partial(redactor.response, llm=is_llm)

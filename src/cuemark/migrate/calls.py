@@ -69,9 +69,9 @@ class Part:
         request = self.keying.recordings([(call, self._keyed(moved, stored))])[0].request
         return (request and as_utf8(request.body)) or ""
 
-    def filtered_out(self, moved: Moved) -> Iterator[Difference]:
-        """From what the project would store to what we would."""
-        kept = self._keyed(moved, moved.played.filtered) if moved.played.filtered else moved.keyed
+    def filtered_out(self, moved: Moved, left: Request | None) -> Iterator[Difference]:
+        """From what the project has `left` of a request to what we would store."""
+        kept = self._keyed(moved, left) if left and left != moved.call.request else moved.keyed
         if kept.key != moved.keyed.key:
             yield from changes(kept, moved.keyed, self.options)
 

@@ -73,6 +73,8 @@ def write(notes: Notes, parts: Parts, ignored: dict[tuple[Path, str], tuple[str,
                     test = notes.tests[name]
                     if any(not row.tests or test.id in row.tests for row in file.rows):
                         written.kept += 1
+                    elif why := max((one.played.objection for one in part.calls), default=""):
+                        written.errors.append(f"{name} is not moved. {why}")
                     elif hidden := next(secrets.exposed(part), None):
                         written.errors.append(
                             f"{name} is not moved: the project hides a value in {hidden.place}, and cuemark "

@@ -36,10 +36,12 @@ class Played:
     cassette: Path  # ours
     is_block: bool  # of a plain `vcr.use_cassette`
     options: dict[str, Any]  # the project's options for vcrpy, as ours
-    exchange: Exchange  # the request as the app sent it
+    exchange: Exchange  # the request as the app sent it, less what its hooks hide
     filtered: Request | None = None  # as the project would store it today
     stored: Request | None = None  # the one that vcrpy matched; None if it refused the call
     credentials: frozenset[str] = frozenset()
+    unserialized: Request | None = None  # as vcrpy's filters and hooks leave it
+    objection: str = ""  # why its hooks do not let us store it
 
 
 @dataclass(slots=True)

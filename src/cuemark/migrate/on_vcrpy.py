@@ -21,12 +21,14 @@ from typing import Any
 import pytest
 import wrapt
 
+from cuemark.errors import CassetteError
 from cuemark.foreign import dialects
 from cuemark.foreign.allowance import Allowance, PastLimit
 from cuemark.migrate.keys import KeyWatch
 from cuemark.migrate.notes import Played, Test, absolute
 from cuemark.patching import Patches
 from cuemark.plugin import naming
+from cuemark.plugin.vcr.hooks import Hooks
 from cuemark.plugin.vcr.options import block_path, translate
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import resolve
@@ -44,6 +46,7 @@ class _Opened:
     path: Path
     is_block: bool
     options: dict[str, Any]
+    hooks: Hooks | None
 
 
 def _request(theirs: Any) -> Request:
@@ -126,6 +129,7 @@ class VcrWatch:
 
     def _configure(self, original: Any, vcr: Any, args: Any, kwargs: Any) -> Any:
         self._thread.options = translate(vars(vcr) | kwargs).options
+        self._thread.hooks = Hooks.of(vars(vcr) | kwargs)
         return original(*args, **kwargs | {"record_mode": "none"})
 
     def _note_file(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -154,7 +158,7 @@ class VcrWatch:
             test.cassette = path
         else:
             path = block_path(self._root, cassette._path)
-        cassette.cuemark = _Opened(path, not item, options)
+        cassette.cuemark = _Opened(path, not item, options, getattr(self._thread, "hooks", None))
         test.open_cassettes += 1
 
     def _close(self, original: Any, cassette: Any, args: Any, kwargs: Any) -> None:
@@ -179,6 +183,14 @@ class VcrWatch:
             exchange = dialects.of_vcrpy(request, response, Allowance(1 << 30))
             credentials = self._keys.sent_with(Call(None, resolve(exchange.request.url), exchange.request))
             played = Played(opened.path, opened.is_block, opened.options, exchange, credentials=credentials)
+            if left := cassette.filter_request(copy.deepcopy(request)):
+                played = replace(played, unserialized=_request(left))
+            try:
+                if opened.hooks:
+                    exchange = replace(exchange, request=opened.hooks.request(exchange.request))
+                    played = replace(played, exchange=exchange)
+            except CassetteError as error:
+                played = replace(played, objection=str(error))
             if stored:
                 filtered = _as_stored_today(cassette, request, _request(stored))
                 played = replace(played, filtered=filtered, stored=_request(stored))

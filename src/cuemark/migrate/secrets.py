@@ -1,7 +1,7 @@
 """`redact` rules for the secrets that only a project's own filter or serializer knows of.
 
-Those functions do not run on cuemark. What they hid, and we would store, gets a rule that names its place
-and its shape, never its value.
+Its hooks run on cuemark too, but its serializer does not. What the project hid, and we would still store,
+gets a rule that names its place and its shape, never its value.
 """
 
 from __future__ import annotations
@@ -14,8 +14,10 @@ from difflib import SequenceMatcher
 from typing import Literal
 
 from cuemark.masking import looks, placeholders
+from cuemark.masking.markers import REDACTED
 from cuemark.masking.volatile import NAMED
 from cuemark.migrate.calls import PROMPT, Part
+from cuemark.plugin.vcr.options import PLAIN_HEADER
 from cuemark.wire.diff import ABSENT, Difference
 
 _TOKEN = re.compile(r"\s+|[^\s=&?/:,;\"'()]+|.", re.S)
@@ -86,8 +88,21 @@ def _hidden(difference: Difference) -> Iterator[Hidden]:
         yield Hidden(place, "fields", name)
 
 
+def _filtered(difference: Difference) -> Iterator[Hidden]:
+    """What a filter or a hook takes out is a secret, whatever it looks like."""
+    place, sent = difference.path, difference.after
+    if sent is ABSENT or (isinstance(sent, str) and REDACTED in sent):
+        return
+    if not place.startswith("headers."):
+        yield Hidden(place, "fields", "")
+    elif not PLAIN_HEADER.fullmatch(name := place.removeprefix("headers.")):
+        yield Hidden(place, "headers", name)
+
+
 def exposed(part: Part) -> Iterator[Hidden]:
     """What the part's calls would still give away."""
     for moved in part.calls:
-        for difference in part.filtered_out(moved):
+        for difference in part.filtered_out(moved, moved.played.unserialized):
+            yield from _filtered(difference)
+        for difference in part.filtered_out(moved, moved.played.filtered):
             yield from _hidden(difference)

@@ -13,16 +13,12 @@ from cuemark.plugin import naming
 
 _LOCALHOST = ("localhost", "127.0.0.1", "0.0.0.0", "::1")
 # Suites filter these to keep their files short. Their values, such as "gzip", are no secrets.
-_PLAIN_HEADER = re.compile(
+PLAIN_HEADER = re.compile(
     r"accept.*|content-.*|connection|date|host|server|transfer-encoding|user-agent|x-stainless-.*"
     r"|anthropic-(version|beta)|openai-(version|beta|processing-ms)"
 )
-_NOT_RUN = "is not run. To hide a secret, use `redact`; to leave a host out, `exclude_hosts`"
 _NOT_HONOURED = {
-    "before_record": _NOT_RUN,
-    "before_record_request": _NOT_RUN,
-    "before_record_response": _NOT_RUN,
-    "before_save_interaction": _NOT_RUN,
+    "before_save_interaction": "is not run, so no call is saved. To hide a secret, use `redact`",
     "after_load_interaction": "is not run. To replay a failure, use `cassette.inject`",
     "match_on": "is not used. The whole request counts; `volatile` leaves parts out",
     "additional_matchers": "is not used. The whole request counts; `volatile` leaves parts out",
@@ -54,7 +50,7 @@ def translate(given: Mapping[str, Any]) -> Translated:
     """`given` has the keywords of `VCR` and `use_cassette`. It never decides the record mode."""
     options: dict[str, Any] = {}
     redact = {
-        "headers": [n for n in _names(given.get("filter_headers")) if not _PLAIN_HEADER.fullmatch(n.lower())],
+        "headers": [n for n in _names(given.get("filter_headers")) if not PLAIN_HEADER.fullmatch(n.lower())],
         "fields": _names(given.get("filter_query_parameters"))
         + _names(given.get("filter_post_data_parameters")),
         "values": _secrets(given.get("filter_sensitive_data")),

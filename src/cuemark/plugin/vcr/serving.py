@@ -17,6 +17,7 @@ from cuemark.patching import Patches
 from cuemark.plugin import configuration
 from cuemark.plugin.marking import RUNNER, VCR_PLUGIN
 from cuemark.plugin.vcr import blocks, fixtures, flags
+from cuemark.plugin.vcr.hooks import Hooks
 from cuemark.plugin.vcr.options import block_path, translate
 from cuemark.use import Block
 
@@ -110,6 +111,8 @@ class Serving:
         checked = options.check(translated.options, "vcrpy's options")
         if "exclude_hosts" in checked:
             checked["exclude_hosts"] += from_pyproject(str(self._config.rootpath)).get("exclude_hosts", ())
+        if hooks := Hooks.of(given):
+            checked["vcr_hooks"] = hooks
         return checked
 
     def options_of(self, item: Any) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, MutableMapping
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
@@ -15,23 +16,33 @@ from cuemark.wire.messages import Recording, Request, Response
 _MODES = {"missing": "new_episodes", "all": "all"}
 
 
-class Headers(Mapping[str, str]):
+class Headers(MutableMapping[str, Any]):
     """Names match in any case."""
 
-    def __init__(self, lowered: Mapping[str, str]) -> None:
+    def __init__(self, lowered: dict[str, Any]) -> None:
         self._lowered = lowered
+        self._spelled: dict[str, str] = {}
 
-    def __getitem__(self, name: str) -> str:
+    def __getitem__(self, name: str) -> Any:
         return self._lowered[name.lower()]
 
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._lowered[name.lower()], self._spelled[name.lower()] = value, name
+
+    def __delitem__(self, name: str) -> None:
+        del self._lowered[name.lower()]
+
+    def copy(self) -> Headers:
+        return deepcopy(self)
+
     def __iter__(self) -> Iterator[str]:
-        return iter(self._lowered)
+        return iter([self._spelled.get(name, name) for name in self._lowered])
 
     def __len__(self) -> int:
         return len(self._lowered)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(repr=False)
 class VcrRequest:
     method: str
     uri: str
