@@ -302,6 +302,39 @@ def test_with_pytest_vcr_a_test_that_differs_is_named(tmp_path):
     assert (ran.returncode, safe_to_delete(ran), project.settings) == (1, {"test_a"}, {"vcr_marker": True})
 
 
+STEADY_BESIDE_RANDOM = """
+import time, pytest
+from app import ask
+pytestmark = pytest.mark.vcr
+
+def test_random_seed(): ask("Hi", seed=time.time_ns())
+def test_steady_seed(): ask("Hi", seed=1)
+def test_random_number(): ask(str(time.time_ns()))
+def test_steady_number(): ask("7")
+def test_random_header(): ask("Hi", {"x-run": str(time.time_ns())})
+def test_steady_header(): ask("Hi", {"x-run": "7"})
+def test_random_text(): ask(f"Find the order {time.time_ns()}")
+def test_steady_text(): ask("Find the order 7")
+"""
+
+
+def test_one_tests_random_value_hides_no_edit_of_another_test(tmp_path):
+    project = Project(tmp_path)
+    project.more = {"OPENAI_API_KEY": KEY}
+    project.write("test_app.py", STEADY_BESIDE_RANDOM)
+    names = re.findall(r"def (test_\w+)", STEADY_BESIDE_RANDOM)
+    for name in names:
+        (tmp_path / "cassettes/test_app").mkdir(parents=True, exist_ok=True)
+        project.tape(f"cassettes/test_app/{name}.yaml", "5" if "number" in name else "Hi")
+    ran = project.migrate()
+    assert (ran.returncode, project.settings) == (0, {"vcr_marker": True}), ran
+    assert "test_random_seed: $.seed" in ran.stdout
+    assert not cuemark.load(tmp_path / "cassettes/test_app/test_random_number.json").calls[0].accepted
+    project.write("test_app.py", STEADY_BESIDE_RANDOM.replace("7", "8").replace("seed=1", "seed=2"))
+    failed = re.findall(r"::(test_\w+) FAILED", project.run("pytest", "-vv").stdout)
+    assert failed == [name for name in names if "steady" in name]
+
+
 CHILD = """
 import os, socket, subprocess, sys, pytest
 

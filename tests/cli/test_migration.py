@@ -74,3 +74,18 @@ def test_export_gives_each_test_its_own_calls_from_a_shared_cassette(command, tm
         "test_a.yaml": ["a"],
         "test_b.yaml": ["b"],
     }
+
+
+def test_export_writes_names_that_differ_in_case_where_the_file_system_has_both(command, tmp_path):
+    (tmp_path / "test_app.py").write_text(
+        "import pytest\n@pytest.mark.cassette('team')\n"
+        "@pytest.mark.parametrize('text', 'aA')\ndef test_a(text): pass"
+    )
+    answering(tmp_path / "old.yaml", "a")
+    [call] = cuemark.load("old.yaml").calls
+    cuemark.CassetteFile("cassettes/team.json").save(
+        [cuemark.Recording(call.response, call.request, call.key)]
+    )
+    status = command("export", "cassettes", "--force").status
+    expected = (2, 1) if (tmp_path / "OLD.yaml").exists() else (0, 2)
+    assert (status, len(list(tmp_path.glob("cassettes/test_app/*.yaml")))) == expected

@@ -123,8 +123,8 @@ def test_a_suite_records_replays_and_misses_an_edited_prompt(run, pytester, serv
     assert sorted(recorded) == [
         "cassettes/test_marked/test_marked.json",
         "cassettes/test_viewed/test_viewed.json",
-        "cassettes/vcr/async.json",
-        "cassettes/vcr/tapes/block.json",
+        "cassettes/vcr/async.yml.json",
+        "cassettes/vcr/tapes/block.yaml.json",
         "cassettes/vcr/tapes/test_decorated.json",
     ]
     assert "shop-0451-private" not in "".join(recorded.values())
@@ -355,3 +355,47 @@ def test_a_call_that_a_hook_cannot_clean_is_not_saved(run, pytester, options, wh
     ran.stdout.fnmatch_lines([f"*The call is not saved: *{why}*"])
     assert ran.ret == 1
     assert b"Hello" not in stored(pytester)
+
+
+def test_paths_that_differ_in_their_ending_are_different_cassettes(run, pytester, server):
+    answers = iter("123")
+    server.respond = lambda request: json_reply(completion(next(answers)))
+    pytester.makepyfile(
+        test_marked="""
+        import vcr
+        from asking import ask
+
+        def test_endings():
+            assert [vcr.use_cassette(name)(ask)() for name in ("x.yaml", "x.json", "x")] == ["1", "2", "3"]
+        """
+    )
+    run("--record-mode=once").assert_outcomes(passed=1)
+    run().assert_outcomes(passed=1)
+
+
+def test_a_file_that_a_test_opens_twice_keeps_and_counts_the_calls_of_both(run, pytester, monkeypatch):
+    pytester.makepyprojecttoml("[tool.cuemark]\nvcr_marker = true\ndrop_unused = true\n")
+    pytester.makepyfile(
+        test_marked="""
+        import os, vcr
+        from asking import ask
+
+        def test_twice():
+            for text in ("One", os.environ.get("SECOND", "Two")):
+                with vcr.use_cassette("x.yaml"):
+                    ask(text)
+        """
+    )
+    run("--record-mode=new_episodes").stdout.fnmatch_lines(["0 replayed, 2 recorded, 0 missed, 0 unused"])
+    replay = run().stdout.str()
+    assert ("2 replayed, 0 recorded, 0 missed, 0 unused" in replay, "unused in" in replay) == (True, False)
+    monkeypatch.setenv("SECOND", "Three")
+    edited = run("--record-mode=new_episodes").stdout.str()
+    assert ("1 recorded, 0 missed, 1 unused" in edited, edited.count("unused in")) == (True, 1)
+
+
+def test_a_miss_suggests_no_rule_for_a_whole_message(run, monkeypatch):
+    run("--record-mode=once").assert_outcomes(passed=1)
+    monkeypatch.setenv("EDIT", "-there2")
+    missed = run().stdout.str()
+    assert ("+ Hi-there2" in missed, "volatile=" in missed) == (True, False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,19 +36,27 @@ def configure(parser: argparse.ArgumentParser, destination: str) -> None:
     add_json_option(parser)
 
 
+def _file(path: Path) -> tuple[str, int | str]:
+    """Names that differ in case are one file only where the file system says so."""
+    try:
+        return identity(path), path.stat().st_ino
+    except OSError:
+        return identity(path), os.path.realpath(path)
+
+
 class Writer:
     def __init__(self, batch: Batch, arguments: argparse.Namespace, originals: Iterable[Path]) -> None:
         self._batch, self._arguments = batch, arguments
-        self._originals = set(map(identity, originals))
-        self._sources: dict[str, Path] = {}  # of each file written
+        self._originals = set(map(_file, originals))
+        self._sources: dict[tuple[str, int | str], Path] = {}  # of each file written
         self._written: list[dict[str, Any]] = []
 
     def _refusal(self, target: Path, data: bytes) -> str:
-        if other := self._sources.get(identity(target)):
+        if other := self._sources.get(_file(target)):
             return f"{other} has the same name there"
         if not target.exists():
             return ""
-        if identity(target) in self._originals:
+        if _file(target) in self._originals:
             return "that is an original. Give another folder with --to"
         if not self._arguments.force and target.read_bytes() != data:
             return "it exists with other content. Use --force to replace it"
@@ -65,7 +74,7 @@ class Writer:
         if refusal:
             self._batch.fail(source, f"Cannot write {source} to {target}: {refusal}.")
             return
-        self._sources[identity(target)] = source
+        self._sources[_file(target)] = source
         self._written.append(
             {"from": [str(source)], "to": str(target), "calls": output.calls, "notes": output.notes}
         )

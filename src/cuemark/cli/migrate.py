@@ -117,7 +117,7 @@ def _report_written(written: cassettes.Written, settings: Settings) -> None:
     if written.refused:
         print(f"{counted(written.refused, 'call')} that vcrpy refused will be refused again.")
     if written.ignored:
-        print("These hold other words on each run, and do not count until their test is recorded again:")
+        print("These change on each run, and do not count in their test until it is recorded again:")
     for line in written.ignored:
         print(f"  {one_line(line, 400)}")
     if settings.changed:
@@ -136,7 +136,7 @@ def run(arguments: argparse.Namespace) -> int:
         print("Writing cassettes ...", file=sys.stderr, flush=True)
         _choose_settings(settings, first, second)
         parts = parts_of(first, settings.checked())
-        ignored = volatile.random_words(parts, parts_of(second, settings.checked()))
+        ignored = volatile.rules_of_calls(parts, parts_of(second, settings.checked()))
         written = cassettes.write(first, parts, ignored)
     finally:
         started.started.pop()

@@ -482,6 +482,12 @@ class Session(CallLog):
                 self.options.volatile.forget()
         return save
 
+    def used_keys(self) -> list[str]:
+        return [use.recording.key for use in self._uses if use.recording]
+
+    def stored_keys(self) -> list[str]:
+        return file.stored_keys() if (file := self._recordings.file) else []
+
     def finish(self, verdict: Verdict) -> Outcome:
         """End the run, and save what it recorded unless it failed. A fork leaves that to its parent."""
         if os.getpid() == self._process and (save := self.conclude(verdict)) and self.saver:

@@ -141,7 +141,7 @@ def _encode_context(context: Context) -> Entry:
         done_ms=context.done_ms or None,
         via=context.via,
         accepted=context.accepted or None,
-        ignored=" ".join(context.ignored),
+        ignored=list(context.ignored) or None,
         earlier_body=context.earlier_body,
     )
     if context.credentials is not None:
@@ -161,7 +161,8 @@ def context_of(entry: Entry) -> Context:
         names,
     )
     if "ignored" in entry or "earlier_body" in entry:
-        ignored = tuple(str(entry.get("ignored", "")).split())
+        rules = entry.get("ignored", [])
+        ignored = tuple(map(str, rules if isinstance(rules, list) else [rules]))
         return replace(context, ignored=ignored, earlier_body=str(entry.get("earlier_body", "")))
     return context
 

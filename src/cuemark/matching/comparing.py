@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
@@ -10,6 +11,9 @@ from cuemark.config.options import Options
 from cuemark.matching.keying import Keyed
 from cuemark.providers import keys
 from cuemark.wire.diff import Difference, differences
+
+# The places in a request whose text a person writes, or which hold more than one value.
+PROMPT = re.compile(r"(content|text|input|prompt|system|instructions|query|body|endpoint)(\[\d+\])?$")
 
 
 def described(keyed: Keyed, options: Options) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from cuemark.config.options import Options
 from cuemark.masking import looks, markers
 from cuemark.masking.volatile import Volatile
-from cuemark.matching.comparing import changes
+from cuemark.matching.comparing import PROMPT, changes
 from cuemark.matching.keying import Keyed
 from cuemark.matching.neighbours import neighbour
 from cuemark.matching.recordings import Recordings, age_s
@@ -27,6 +27,7 @@ _SHOWN = 4
 _MAX_WORDS = 20_000
 _HEADER = ("headers.", "headers[")
 _TOKENS = (re.compile(r"[\w+/=.~-]{8,}"), re.compile(r"[\w-]{8,}"))
+_MORE_TEXT = re.compile(r"\b(messages?|preamble|contents|inputs|texts|documents|output)(\[\d+\])?$")
 _ID = re.compile(r"(?<![0-9a-zA-Z])(?=[a-f]*\d)[0-9a-f]{8,64}(?![0-9a-zA-Z])")
 
 
@@ -91,6 +92,7 @@ def _matching_rule(
         re.fullmatch(r"(?=.*\d)\S{6,}", str(d.before if d.after is ABSENT else d.after))
         and d.path != "model"
         and "(" not in d.path
+        and not (PROMPT.search(d.path) or _MORE_TEXT.search(d.path))  # that would hide each later edit
         for d in in_body
     ):
         attempts.append([f"$.{d.path}" for d in in_body])

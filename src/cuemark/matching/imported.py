@@ -7,10 +7,11 @@ if it is the same once it has lost the same things. Cookies never count; all els
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 
+from cuemark.errors import CassetteError
 from cuemark.masking.volatile import Volatile
-from cuemark.matching.keying import Keyed
 from cuemark.matching.recordings import Candidate
 from cuemark.matching.sources import Found, Query
 from cuemark.matching.version_1 import for_version_1
@@ -62,19 +63,19 @@ class Imported:
         return None
 
 
-def with_random_words(query: Query) -> Found | None:
+def by_own_rules(query: Query) -> Found | None:
     """A source. Unlike a `volatile` rule, `ignored` holds for one call and leaves its answer as it is."""
     recordings, sent = query.recordings, query.keyed
     if not recordings.file or not any(context.ignored for context in recordings.file.contexts()):
         return None
 
-    def key_without(paths: tuple[str, ...], keyed: Keyed) -> str:
-        request, headers = Volatile(paths).mask(keyed.masked)[0], recordings.options.key_headers
-        return keys.key_of(request, request.json, keyed.endpoint, keyed.tenant, headers)
-
+    without = recordings.keying.without
     for one in recordings.unused():
-        paths = one.recording.context.ignored
-        if paths and key_without(paths, one.keyed) == key_without(paths, sent):
+        try:
+            rules = Volatile(one.recording.context.ignored)
+        except (ValueError, re.error) as error:
+            raise CassetteError(f"{recordings.path} has a bad rule in `ignored`: {error}") from None
+        if rules.rules and without(rules, one.keyed).key == without(rules, sent).key:
             return query.take(query.due(one.keyed.key), one.keyed.key, sent)
     return None
 

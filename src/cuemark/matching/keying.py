@@ -92,6 +92,10 @@ class Keying:
         key = keys.key_of(masked, jsonio.parse(masked.body), where, tenant, self._options.key_headers)
         return Keyed(request, where, tenant, key, masked, values, self._options.key_headers, paths)
 
+    def without(self, rules: Volatile, keyed: Keyed) -> Keyed:
+        """`keyed` under some more rules."""
+        return self.keyed(keyed.masked, keyed.endpoint, keyed.tenant, rules)
+
     def as_sent(self, call: Call, request: Request) -> tuple[str, Keyed | None]:
         """The key of a request that has no secret in what counts, and all else if rules masked it."""
         options, endpoint = self._options, call.endpoint

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from cuemark.matching import sources
 from cuemark.matching.elsewhere import with_other_folders
-from cuemark.matching.imported import Imported, refused, with_random_words
+from cuemark.matching.imported import Imported, by_own_rules, refused
 from cuemark.matching.recordings import Recordings
 from cuemark.matching.sources import Found, Query, Source
 from cuemark.matching.version_1 import recorded_by_version_1
@@ -53,7 +53,7 @@ class Lookup:
         chosen += [sources.as_sent, sources.scrubbed, _hidden_otherwise, Imported()]
         chosen += [recorded_by_version_1, refused, with_other_folders, _imported_grpc]
         if options.vcr_marker:
-            chosen.append(with_random_words)
+            chosen.append(by_own_rules)
         if options.volatile:
             chosen.append(sources.before_the_rules)
         if options.record == "missing":

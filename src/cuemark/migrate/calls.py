@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from weakref import WeakKeyDictionary
 from cuemark import loading
 from cuemark.config.options import Options, check, combine
 from cuemark.masking import placeholders
+from cuemark.masking.volatile import Volatile
 from cuemark.matching.comparing import changes
 from cuemark.matching.keying import Keyed, Keying
 from cuemark.migrate.notes import Notes, Played
@@ -20,9 +20,6 @@ from cuemark.providers.endpoints import OTHER, resolve
 from cuemark.wire.diff import ABSENT, Difference
 from cuemark.wire.messages import Request
 from cuemark.wire.text import as_utf8
-
-# The places in a request whose text a person writes, or which hold more than one value.
-PROMPT = re.compile(r"(content|text|input|prompt|system|instructions|query|body|endpoint)(\[\d+\])?$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +72,7 @@ class Part:
         if kept.key != moved.keyed.key:
             yield from changes(kept, moved.keyed, self.options)
 
-    def drift(self, moved: Moved) -> list[Difference]:
+    def drift(self, moved: Moved, ignored: tuple[str, ...] = ()) -> list[Difference]:
         """How the request has changed since it was recorded. Both sides have lost the same to the project."""
         stored, today = moved.played.stored, moved.played.filtered
         if not stored or not today:
@@ -85,6 +82,9 @@ class Part:
         if "user-agent" not in stored.headers:  # every client sends it, so the file has lost headers
             today = replace(today, headers={n: v for n, v in today.headers.items() if n in stored.headers})
         before, after = self._keyed(moved, stored), self._keyed(moved, today)
+        if ignored:
+            rules = Volatile(ignored)
+            before, after = self.keying.without(rules, before), self.keying.without(rules, after)
         if before.key == after.key:
             return []
         return [found for found in changes(before, after, self.options) if not _is_lost(found)]
@@ -101,6 +101,7 @@ def _grouped(notes: Notes) -> Iterator[tuple[tuple[Path, str], list[Played]]]:
 
 
 Parts = dict[tuple[Path, str], Part]
+Ignored = dict[tuple[Path, str], list[tuple[str, ...]]]  # the own rules of each call of a part
 # Keying a suite takes seconds, and only the rules that the move adds can change the result.
 _latest: WeakKeyDictionary[Notes, tuple[object, Parts]] = WeakKeyDictionary()
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 from cuemark.errors import CassetteError
 from cuemark.fileformat.contents import Row, StoredCalls, render
 from cuemark.migrate import secrets
-from cuemark.migrate.calls import Part, Parts
+from cuemark.migrate.calls import Ignored, Part, Parts
 from cuemark.migrate.keys import read_outside
 from cuemark.migrate.notes import Notes, Test
 from cuemark.store import disk
@@ -22,7 +23,7 @@ class Written:
     drifted: int = 0
     refused: int = 0
     kept: int = 0  # tests that had their calls already
-    ignored: list[str] = field(default_factory=list)  # tests, each with a path that does not count
+    ignored: list[str] = field(default_factory=list)  # tests, each with a rule of its own
     errors: list[str] = field(default_factory=list)
 
 
@@ -31,11 +32,14 @@ def _is_imported(file: StoredCalls) -> bool:
     return all(file.context(index) == Context() for index in range(len(file.rows)))
 
 
-def _rows(part: Part, test: Test, keys: set[str], ignored: tuple[str, ...], written: Written) -> list[Row]:
+def _rows(
+    part: Part, test: Test, keys: set[str], ignored: list[tuple[str, ...]], written: Written
+) -> list[Row]:
     calls = []
-    for moved in part.calls:
+    for moved, rules in zip(part.calls, ignored, strict=True):
         credentials = tuple(sorted(keys | moved.played.credentials))
-        context = Context(accepted=bool(part.drift(moved)), credentials=credentials, ignored=ignored)
+        drift = part.drift(moved, () if test.reads_requests else rules)  # it may expect the old value
+        context = Context(accepted=bool(drift), credentials=credentials, ignored=rules)
         if context.accepted and test.reads_requests:
             context = replace(context, earlier_body=part.earlier_body(moved))
         calls.append((replace(moved.call, context=context), moved.keyed))
@@ -56,7 +60,7 @@ def _for_no_keys(notes: Notes) -> set[Path]:
     }
 
 
-def write(notes: Notes, parts: Parts, ignored: dict[tuple[Path, str], tuple[str, ...]]) -> Written:
+def write(notes: Notes, parts: Parts, ignored: Ignored) -> Written:
     written, by_file = Written(), dict[Path, dict[str, Part]]()
     for (path, name), part in parts.items():
         by_file.setdefault(path, {})[name] = part
@@ -81,9 +85,9 @@ def write(notes: Notes, parts: Parts, ignored: dict[tuple[Path, str], tuple[str,
                             "would store it. Add a `redact` rule to [tool.cuemark], and migrate again."
                         )
                     else:
-                        paths = ignored.get((path, name), ())
-                        rows += _rows(part, test, test.keys_read | for_the_run, paths, written)
-                        written.ignored += [f"{name}: {one}" for one in paths]
+                        rules = ignored[path, name]
+                        rows += _rows(part, test, test.keys_read | for_the_run, rules, written)
+                        written.ignored += [f"{name}: {one}" for one in dict.fromkeys(chain(*rules))]
                 if rows:
                     disk.replace(path, file.with_rows([*file.rows, *rows]).data or b"")
                     written.files.add(path)

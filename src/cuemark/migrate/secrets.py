@@ -16,7 +16,8 @@ from typing import Literal
 from cuemark.masking import looks, placeholders
 from cuemark.masking.markers import REDACTED
 from cuemark.masking.volatile import NAMED
-from cuemark.migrate.calls import PROMPT, Part
+from cuemark.matching.comparing import PROMPT
+from cuemark.migrate.calls import Part
 from cuemark.plugin.vcr.options import PLAIN_HEADER
 from cuemark.wire.diff import ABSENT, Difference
 

@@ -1,24 +1,26 @@
 """The narrowest `volatile` rules that cover what changes between two runs.
 
-A rule holds for the whole project, so each is tied to its place: a header, a JSON path, or the text
-before a value and that value's shape. Words never get one, since an edit would then match.
+Each rule is tied to its place: a header, a JSON path, or the text before a value and that value's shape.
+It holds for the whole project only if it covers nothing that was steady in any test. Otherwise it is
+stored with the calls that need it. Words in a prompt never get one, since an edit would then match.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache
-from pathlib import Path
+from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 from cuemark.masking.volatile import NAMED, Volatile
-from cuemark.matching.comparing import changes, described
-from cuemark.migrate.calls import PROMPT, Moved, Part, Parts, parts_of
+from cuemark.matching.comparing import PROMPT, changes, described
+from cuemark.matching.keying import Keyed
+from cuemark.migrate.calls import Ignored, Moved, Part, Parts, parts_of
 from cuemark.migrate.notes import Notes
 from cuemark.wire.diff import Difference
-from cuemark.wire.messages import Request
 from cuemark.wire.text import common_ends
 
 _UUID, _MOMENT = NAMED["uuid"], NAMED["datetime"]
@@ -151,11 +153,12 @@ def _shapes_of_today(tokens: list[str]) -> dict[int, str]:
     return {at: _shape_of_moment(token) for at, token in enumerate(tokens) if _is_today(token)}
 
 
-def _for_today(part: Part, moved: Moved) -> Iterator[list[str]]:
-    """Today's date is the same in both runs, and another tomorrow."""
+def _for_today(part: Part, moved: Moved, differences: list[Difference]) -> Iterator[list[str]]:
+    """Today's date is the same in both runs, and another tomorrow. `_between` sees to texts that differ."""
+    differing = {text for difference in differences for text in _strings(difference.before)}
     years = {str(day.year) for day in (datetime.now(), datetime.now(UTC))}
     for text in _strings(described(moved.keyed, part.options)):
-        if any(year in text for year in years):
+        if text not in differing and any(year in text for year in years):
             tokens = _TOKENS[0].findall(text)
             yield from _in_text(tokens, _shapes_of_today(tokens))
 
@@ -170,40 +173,60 @@ def _unmatched(calls: list[Moved], others: list[Moved]) -> Iterator[Moved]:
             yield call
 
 
-def _chosen(choices: Iterable[list[str]], pairs: list[tuple[Request, Request]]) -> list[str]:
-    """`pairs` has each request as both runs sent it."""
+@dataclass(frozen=True, slots=True)
+class _Pair:
+    """One call as both runs sent it."""
 
-    @cache
-    def is_narrow(rule: str) -> bool:
-        mask = Volatile([rule]).mask
-        values = (both for one, other in pairs for both in zip(mask(one)[1], mask(other)[1], strict=False))
-        return not any(one and one == other and not _is_today(one) for one, other in values)
+    one: Keyed
+    other: Keyed
+    differences: list[Difference]
+    today: list[list[str]]  # for each of today's dates in it, the rules that would cover it
 
-    return list(dict.fromkeys(next(filter(is_narrow, rules), rules[-1]) for rules in choices))
+    def has_steady(self, rule: Volatile) -> bool:
+        """Whether `rule` covers a value that was the same in both runs."""
+        masked, values = rule.mask(self.one.masked)
+        if (path := rule.rules[0]).startswith("$"):  # `values` has no numbers
+            is_there = masked.json != self.one.masked.json
+            return is_there and not any(path == f"$.{one.path}" for one in self.differences)
+        same = set(values).intersection(rule.mask(self.other.masked)[1]) if any(values) else ()
+        return any(value and not _is_today(value) for value in same)
+
+
+def _pairs(part: Part, second: Part) -> Iterator[_Pair]:
+    """One for each call, in order. A call that the second run did not make counts as steady."""
+    changed = list(_unmatched(part.calls, second.calls))
+    rivals = list(_unmatched(second.calls, part.calls))
+    for moved in part.calls:
+        other, differences = moved, list[Difference]()
+        if rivals and any(moved is one for one in changed):
+            found = [list(changes(moved.keyed, rival.keyed, part.options)) for rival in rivals]
+            sizes = [sum(len(old + new) for one in each for old, new in one.edit()) for each in found]
+            nearest = sizes.index(min(sizes))
+            other, differences = rivals.pop(nearest), found[nearest]
+        yield _Pair(moved.keyed, other.keyed, differences, list(_for_today(part, moved, differences)))
+
+
+def _is_narrow(pairs: list[_Pair], rule: str) -> bool:
+    try:
+        compiled = Volatile([rule])
+    except ValueError:  # a name that no JSON path can spell
+        return False
+    return not any(pair.has_steady(compiled) for pair in pairs)
 
 
 def _rules_for(first: Parts, second: Parts) -> list[str]:
-    choices: list[list[str]] = []
-    pairs: list[tuple[Request, Request]] = []
-    for place, part in first.items():
-        others = second[place].calls if place in second else part.calls
-        changed = list(_unmatched(part.calls, others))
-        for moved in part.calls:
-            if not any(moved is one for one in changed):
-                choices += _for_today(part, moved)
-                pairs.append((moved.keyed.masked, moved.keyed.masked))
-        rivals = list(_unmatched(others, part.calls))
-        for moved in changed[: len(rivals)]:
-            found = [list(changes(moved.keyed, rival.keyed, part.options)) for rival in rivals]
-            sizes = [sum(len(old + new) for one in each for old, new in one.edit()) for each in found]
-            rival = rivals.pop(nearest := sizes.index(min(sizes)))
-            pairs.append((moved.keyed.masked, rival.keyed.masked))
-            choices += [rules for difference in found[nearest] for rules in _choices(difference)]
-    return _chosen(choices, pairs)
+    pairs = [pair for place, part in first.items() for pair in _pairs(part, second.get(place, part))]
+    is_narrow = cache(partial(_is_narrow, pairs))
+    chosen = (
+        next(filter(is_narrow, rules), "")
+        for pair in pairs
+        for rules in chain(*map(_choices, pair.differences), pair.today)
+    )
+    return list(dict.fromkeys(filter(None, chosen)))
 
 
 def rules_for(first: Notes, second: Notes, settings: Mapping[str, Any]) -> list[str]:
-    """The rules to add. The second pass finds today's date in requests that the first has made equal."""
+    """The project's new rules. The second pass finds values whose context the first has masked."""
     rules: list[str] = []
     for _ in range(2):
         trial = with_rules(settings, rules)
@@ -218,20 +241,28 @@ def with_rules(settings: Mapping[str, Any], rules: list[str]) -> Mapping[str, An
     return {**settings, "volatile": Volatile([*own, *rules])} if rules else settings
 
 
-def random_words(first: Parts, second: Parts) -> dict[tuple[Path, str], tuple[str, ...]]:
-    """For each test, the JSON paths outside its prompts at which the runs still differ."""
-    found = {}
-    for place in first.keys() & second.keys():
-        part, others = first[place], second[place].calls
-        pairs = zip(_unmatched(part.calls, others), _unmatched(others, part.calls), strict=False)
-        paths = {
-            "$." + re.sub(r"\[\d+\]", "[*]", difference.path)
-            for one, other in pairs
-            for difference in changes(one.keyed, other.keyed, part.options)
-            if _IN_A_LIST.fullmatch(difference.path)
-            and not PROMPT.search(difference.path)
-            and type(difference.before) is type(difference.after) is str
-        }
-        if paths:
-            found[place] = tuple(sorted(paths))
-    return found
+def _own_rules(pairs: list[_Pair]) -> Iterator[tuple[str, ...]]:
+    """Random words may be the same twice by chance, so their paths hold for each of the test's calls."""
+    own, words = list[list[str]](), set[str]()
+    for pair in pairs:
+        is_narrow = partial(_is_narrow, [pair])
+        own.append([next(filter(is_narrow, rules), "") for rules in pair.today])
+        for difference in pair.differences:
+            path = difference.path
+            chosen = [next(filter(is_narrow, rules), "") for rules in _choices(difference)]
+            is_text = type(difference.before) is type(difference.after) is str
+            if is_text and _IN_A_LIST.fullmatch(path) and not PROMPT.search(path):
+                if not chosen:
+                    words.add("$." + re.sub(r"\[\d+\]", "[*]", path))
+                elif not all(chosen):
+                    chosen = [f"$.{path}"]
+            own[-1] += chosen
+    for rules in own:
+        yield tuple(dict.fromkeys(filter(None, [*rules, *sorted(words)])))
+
+
+def rules_of_calls(first: Parts, second: Parts) -> Ignored:
+    """For what still changes under the project's rules."""
+    return {
+        place: list(_own_rules(list(_pairs(part, second.get(place, part))))) for place, part in first.items()
+    }

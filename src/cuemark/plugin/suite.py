@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,6 +29,14 @@ def _test_id() -> str:
     return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
 
 
+@dataclass(slots=True)
+class _Openings:
+    """What one test's blocks have made of one file so far."""
+
+    used_keys: list[str]
+    unused: int = 0
+
+
 class Suite:
     def __init__(self, config: pytest.Config) -> None:
         self.root = config.rootpath
@@ -38,7 +48,8 @@ class Suite:
         self.own_ports: set[int] = set()  # that of `cassette_server`
         self.on_finish: list[Callable[[str, Session], None]] = []  # told the owner of each finished cassette
         self.run = configuration.from_flags(config.option, str(self.root))
-        self.run.test, self.run.on_close = _test_id, self.report
+        self.run.test, self.run.on_close = _test_id, self._report_block
+        self._blocks: dict[tuple[Path, str], _Openings] = {}
         self._started_in = config.invocation_params.dir
 
     @cached_property
@@ -94,6 +105,18 @@ class Suite:
         session.on_miss = partial(self._note_late_miss, session.misses, len(session.misses))
         for listener in self.on_finish:
             listener(owner or _test_id(), session)
+
+    def _report_block(self, session: Session) -> None:
+        """A test may open a file several times. A call is unused only if none of those blocks used it."""
+        so_far, outcome = self._blocks.setdefault((session.path, _test_id()), _Openings([])), session.outcome
+        so_far.used_keys += session.used_keys()
+        if outcome.unused:
+            left = Counter(session.stored_keys()) - Counter(so_far.used_keys)
+            outcome.unused = min(outcome.unused, left.total())
+        if so_far.unused:
+            self.summary.withdraw_unused(session.path, so_far.unused)
+        so_far.unused = outcome.unused
+        self.report(session)
 
     def _note_late_miss(self, misses: list[CassetteMiss], earlier: int) -> None:
         if len(misses) == earlier + 1:

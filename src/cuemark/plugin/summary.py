@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,13 @@ class Summary:
             if outcome.not_saved:
                 self.notes.append(f"Not saved: {shown_path(path)}: {outcome.not_saved}")
                 self._not_saved[path, owner] = self.notes[-1]
+
+    def withdraw_unused(self, path: Path, count: int) -> None:
+        from cuemark.matching.explain import shown_path
+
+        self.counts["unused"] -= count
+        with suppress(ValueError):  # the test has changed folder since
+            self.unused.remove(f"{count} unused in {shown_path(path)}")
 
     def export(self) -> dict[str, Any]:
         return {

@@ -194,6 +194,10 @@ class CassetteFile(BothTiers):
         rows = self._calls.rows
         return [self._calls.recording(i) for i in self._own() if rows[i].entry.get("tests") == [self._test]]
 
+    def stored_keys(self) -> list[str]:
+        """The stored key of each of `own()`. It decodes nothing."""
+        return [self._calls.rows[index].entry["key"] for index in self._own()]
+
     def count_unused(self, used: Iterable[Recording | None]) -> int:
         """How many of `own()` are not among `used`. It decodes nothing."""
         identities, rows = set(map(id, used)) - {id(None)}, self._calls.rows

@@ -126,7 +126,7 @@ class Context:
     via: str = ""  # the route of the request to the app's own server that led to this call
     accepted: bool = False  # its answer was given for an earlier request
     credentials: tuple[str, ...] | None = None  # the variables that held them; None if unknown
-    ignored: tuple[str, ...] = ()  # JSON paths at which a migration saw its test send random words
+    ignored: tuple[str, ...] = ()  # `volatile` rules that a migration made for this call alone
     earlier_body: str = ""  # of the request that an accepted answer was given for, if its test reads that
 
 

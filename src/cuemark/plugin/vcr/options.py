@@ -78,5 +78,5 @@ def block_path(root: Path, theirs: str | os.PathLike[str]) -> Path:
     path = Path(os.path.abspath(theirs))
     inside = Path(os.path.relpath(path, root)) if path.anchor == root.anchor else Path(*path.parts[1:])
     *folders, name = ("_up" if part == ".." else part for part in inside.parts)
-    # Another ending may be part of the name, as in `gpt-4.1`.
-    return root.joinpath(naming.FOLDER, "vcr", *folders, re.sub(r"\.(ya?ml|json)$", "", name) + ".json")
+    # The ending stays, since `x.yaml`, `x.json` and `x` are three cassettes.
+    return root.joinpath(naming.FOLDER, "vcr", *folders, f"{name}.json")

@@ -131,7 +131,9 @@ class Serving:
     def _block(self, theirs: str, given: Mapping[str, Any]) -> Block:
         path = block_path(self._config.rootpath, theirs)
         command = "pytest --cassette-record={}".format
-        return Block(path, self._checked(given) | self.mode_for(lambda: path), repeats=True, command=command)
+        # A later block may open the same file, and need the calls that this one leaves unused.
+        chosen = self._checked(given) | self.mode_for(lambda: path) | {"drop_unused": False}
+        return Block(path, chosen, repeats=True, command=command)
 
 
 def start(config: pytest.Config) -> None:
