@@ -31,6 +31,7 @@ def test_two_that_race_to_record_one_request_both_replay(names, use, ask, server
     both_asked = threading.Barrier(2)
 
     def talk(name, pause=lambda: None):
+        pause()  # or one could find the other's answer in the journal
         first = ask()
         pause()
         return first, ask(f"{name} follows up on {first}")
