@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import threading
 import warnings
@@ -24,9 +25,10 @@ _POPEN_ARGUMENTS = (
 
 
 def _is_followed() -> bool:
-    if ownership.innermost() or (ownership.for_later_tests.get() and not ownership.sending.get()):
-        return True
-    return not ownership.sending.get() and any(hasattr(one, "ticket") for one in ownership.outside[-1:])
+    if ownership.sending.get():
+        return False
+    is_child = any(hasattr(one, "ticket") for one in ownership.outside[-1:])
+    return bool(ownership.innermost()) or ownership.for_later_tests.get() or is_child
 
 
 def _environment(given: Mapping[Any, Any] | None, name: object, **more: Any) -> dict[str, str]:
@@ -151,8 +153,6 @@ def _map(original: Any, pool: object, args: Any, kwargs: Any) -> Any:
     kwargs |= dict(zip(("func", "iterable", "chunksize", "callback", "error_callback"), args, strict=False))
     if not _is_for_a_process(pool) or not kwargs.keys() >= {"func", "iterable"}:
         return original(**kwargs)
-    import operator
-
     job, is_starred = _job(kwargs.pop("func")), original.__name__.startswith("star")
     items = ((job.numbered(at), item) for at, item in enumerate(kwargs.pop("iterable")))
     return original(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn, Protocol
 
 from cuemark.clock import real
+from cuemark.engine import grpc_misses
 from cuemark.errors import CassetteMiss
 from cuemark.matching import causes
 from cuemark.matching.explain import explain, shown_path
@@ -34,9 +35,12 @@ class Misses:
     session: _Session
     command: Callable[[str], str]
     root: Path
+    notes: list[str]  # for a request that has no recording
 
-    def unmatched(self, query: Query, notes: list[str]) -> CassetteMiss:
+    def unmatched(self, query: Query) -> CassetteMiss:
         session, key = self.session, query.keyed.key
+        if of_a_stream := grpc_misses.explain(query, self.command, is_open=session.is_open):
+            return session.miss("\n".join([of_a_stream, *self.notes]), key)
         if not session.is_open:
             return session.miss(
                 f"A thread, task or child that was started in {shown_path(session.path)} called "
@@ -45,7 +49,7 @@ class Misses:
                 key,
             )
         first, *details = explain(query, self.root)
-        cause = causes.of(query, details + notes, session.calls)
+        cause = causes.of(query, details + self.notes, session.calls)
         accept = f"To keep the recorded answer, with no key: {self.command('accept')}" * cause["can_accept"]
         record = f"If that is intended: {self.command('missing')}"
         lines = [first, *cause["lines"], causes.bill([cause]), accept, record]

@@ -340,7 +340,7 @@ class Session(CallLog):
                 return
             try:
                 if self.is_offline:
-                    raise self._unmatched(query)
+                    raise self._wording().unmatched(query)
                 if self.options.record == "all":  # before paying for an answer that could not be saved
                     self._recordings.store_for(query.keyed.key).ping()
             finally:
@@ -400,7 +400,7 @@ class Session(CallLog):
     def _record(self, query: Query, is_retry: bool) -> Record | RecordThenPlay:
         call, keyed, timing = query.call, query.keyed, self._time_and_faults
         if self.is_offline:  # it closed during the search
-            raise self._unmatched(query)
+            raise self._wording().unmatched(query)
         if self._script:
             self._script.check_live(call)
         if timing and (moment := real.moment(timing.moment)):
@@ -439,24 +439,16 @@ class Session(CallLog):
                     use = self._uses.pop(index)
                     return self.saver.forget(use) if self.saver else None
 
-    def _unmatched(self, query: Query) -> CassetteMiss:
-        from cuemark.engine import grpc_misses
-
-        message = grpc_misses.explain(query, self._command, is_open=self.is_open)
-        notes = [self._script.tally] if self._script else []
-        if message:
-            return self.miss("\n".join([message, *notes]), query.keyed.key)
-        return self._wording().unmatched(query, notes)
-
     def _wording(self) -> Misses:
         from cuemark.engine.misses import Misses
 
-        return Misses(self, self._command, self._root or self.path.parent)
+        notes = [self._script.tally] if self._script else []
+        return Misses(self, self._command, self._root or self.path.parent, notes)
 
     @property
     def under_way(self) -> set[Recorder]:
         """The calls that are being recorded at this moment."""
-        return {use.recorder for use in self._uses.copy() if use.recorder and not use.recorder.has_ended}
+        return {use.recorder for use in self.uses if use.recorder and not use.recorder.has_ended}
 
     @property
     def has_new_answers(self) -> bool:
@@ -481,12 +473,6 @@ class Session(CallLog):
             if self.options.volatile:
                 self.options.volatile.forget()
         return save
-
-    def used_keys(self) -> list[str]:
-        return [use.recording.key for use in self._uses if use.recording]
-
-    def stored_keys(self) -> list[str]:
-        return file.stored_keys() if (file := self._recordings.file) else []
 
     def finish(self, verdict: Verdict) -> Outcome:
         """End the run, and save what it recorded unless it failed. A fork leaves that to its parent."""

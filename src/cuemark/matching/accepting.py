@@ -17,7 +17,7 @@ from cuemark.matching.sources import Found, Query
 from cuemark.providers import fitting
 from cuemark.providers.calls import Call
 from cuemark.providers.conversation import dialogue, history
-from cuemark.wire import websocket
+from cuemark.wire import grpc, websocket
 from cuemark.wire.diff import Difference
 from cuemark.wire.messages import Recording, Request
 
@@ -84,7 +84,7 @@ class Counterparts:
         recordings, sent = query.recordings, query.keyed
         if not recordings.is_in_file(sent.key):
             return None, "only a cassette file can hold an accepted answer, and this call goes to a `store`"
-        if query.expired or "grpc-turn" in sent.request.headers:
+        if query.expired or grpc.TURN in sent.request.headers:
             return (
                 None,
                 "its own recording has expired" if query.expired else "it is part of a two-way stream",

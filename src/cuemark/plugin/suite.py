@@ -109,9 +109,9 @@ class Suite:
     def _report_block(self, session: Session) -> None:
         """A test may open a file several times. A call is unused only if none of those blocks used it."""
         so_far, outcome = self._blocks.setdefault((session.path, _test_id()), _Openings([])), session.outcome
-        so_far.used_keys += session.used_keys()
-        if outcome.unused:
-            left = Counter(session.stored_keys()) - Counter(so_far.used_keys)
+        so_far.used_keys += [use.recording.key for use in session.uses if use.recording]
+        if outcome.unused and session.file:
+            left = Counter(session.file.stored_keys()) - Counter(so_far.used_keys)
             outcome.unused = min(outcome.unused, left.total())
         if so_far.unused:
             self.summary.withdraw_unused(session.path, so_far.unused)
