@@ -50,6 +50,20 @@ _OPAQUE = frozenset(
 _OPAQUE_CHARS = 200
 _ROLES = {"model": "assistant", "chatbot": "assistant", "developer": "system", "function": "tool"}
 _TEXT_TYPES = (None, "text", "input_text", "output_text")
+_REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning", "thought")
+# Fields that hold reasoning beside the rest of a message, or of one of Gemini's parts.
+_REASONING_FIELDS = (
+    "encrypted_content",
+    "reasoning",
+    "reasoningContent",
+    "reasoning_content",
+    "reasoning_details",
+    "reasoning_opaque",
+    "reasoning_text",
+    "thinking",
+    "thinking_blocks",
+)
+_SIGNATURES = ("thoughtSignature", "thought_signature")
 RESULT_FIELDS = ("toolResult", "functionResponse", "function_response")
 CALL_FIELDS = ("toolUse", "functionCall", "function_call", "function")
 
@@ -63,6 +77,7 @@ class Block:
     data: bytes
     tool_id: str | None  # of the tool call that this makes or answers
     size: int  # the bytes that the model reads, which a setting has none of
+    is_reasoning: bool = False  # the model's thinking, in the clear or encrypted
 
     @property
     def text(self) -> str:
@@ -125,6 +140,13 @@ def _tool_id(value: Any, role: str) -> tuple[str | None, str]:
     return None, role
 
 
+def _is_reasoning(value: Any) -> bool:
+    if not isinstance(value, dict) or not value:
+        return False
+    is_only_reasoning = all(name in _REASONING_FIELDS or name in _SIGNATURES for name in value)
+    return is_only_reasoning or value.get("type") in _REASONING_TYPES or value.get("thought") is True
+
+
 def piece(where: str, role: str, raw: Any) -> Piece:
     markers: list[Any] = []
     value = plain(raw, markers)
@@ -135,7 +157,17 @@ def piece(where: str, role: str, raw: Any) -> Piece:
         where += ".text"
     tool_id, role = _tool_id(value, role)
     data = jsonio.dump(value)
+    if role == "assistant" and _is_reasoning(value):
+        return Piece(where, Block(role, value, data, None, len(data), is_reasoning=True), ttl_s)
     return Piece(where, Block(role, value, data, tool_id, 0 if role == "setting" else len(data)), ttl_s)
+
+
+def _part_pieces(where: str, role: str, part: Any) -> list[Piece]:
+    """A part, and before it the reasoning that Gemini attaches to an answer or a call."""
+    name = next((name for name in _SIGNATURES if dig(part, name)), None)
+    if name is None or part.get("thought") or len(part) == 1:
+        return [piece(where, role, part)]
+    return [piece(where, role, {name: part[name]}), piece(where, role, part | {name: None})]
 
 
 def tool_pieces(tool: Any) -> list[Piece]:
@@ -160,11 +192,13 @@ def message_pieces(message: Any, role: str | None = None) -> list[Piece]:
     rest = {name: item for name, item in message.items() if name not in ("role", "type", "status", "id")}
     if role == "tool" and field == "content":
         return [piece("", role, rest)]
-    pieces = []
+    thoughts = {name: item for name in _REASONING_FIELDS if name in rest and (item := rest.pop(name))}
+    pieces = [piece("", role, thoughts)] if thoughts else []
     for name in (field, "tool_calls"):
         value = rest.pop(name, None)
         if isinstance(value, list):
-            pieces += [piece(f".{name}[{index}]", role, item) for index, item in enumerate(value)]
+            for index, item in enumerate(value):
+                pieces += _part_pieces(f".{name}[{index}]", role, item)
         elif value:
             pieces.append(piece(f".{name}", role, value))
     others = piece("", role, rest)
