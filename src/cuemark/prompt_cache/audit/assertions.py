@@ -4,53 +4,37 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
 from typing import NoReturn
 
+from cuemark.prompt_cache.audit.excuses import Excused, Excuses, ExpectedBreak
 from cuemark.prompt_cache.audit.findings import Finding, Row
 from cuemark.prompt_cache.audit.judging import Audit
 from cuemark.prompt_cache.audit.steps import Step
 from cuemark.providers.calls import Call
-from cuemark.wire.text import one_line
 
 __tracebackhide__ = True
 
 _SHOWN = 3
-_OPEN = 2**63  # the end of a block that has not been left yet
 _IF_DELIBERATE = "If that is deliberate: prompt_cache.expect_break(reason)"
-
-
-@dataclass(eq=False)
-class ExpectedBreak:
-    """What `expect_break` returns. As a context manager it excuses every break in its block."""
-
-    reason: str
-    calls: Sequence[Call]
-    start: int
-    stop: int | None = None  # None: one break, the next from `start` or else the last before it
-
-    def __enter__(self) -> None:
-        self.stop = _OPEN
-
-    def __exit__(self, *_: object) -> None:
-        self.stop = len(self.calls)
-
-    def choose(self, candidates: list[int]) -> list[int]:
-        if self.stop is not None:
-            return [call for call in candidates if self.start <= call < self.stop]
-        return [call for call in candidates if call >= self.start][:1] or candidates[-1:]
 
 
 class PromptCache:
     """The prompt cache as `calls` used it. The list may keep growing, and is read when asked about.
 
-    `scrub` takes secrets out of the text that findings quote.
+    `scrub` takes secrets out of the text that findings quote. `allow_breaks` names the kinds of finding that
+    are accepted.
     """
 
-    def __init__(self, calls: Sequence[Call], *, scrub: Callable[[str], str] = str) -> None:
+    def __init__(
+        self,
+        calls: Sequence[Call],
+        *,
+        scrub: Callable[[str], str] = str,
+        allow_breaks: str | Iterable[str] = (),
+    ) -> None:
         self._calls = calls
         self._audit = Audit(calls, scrub)
-        self._expected: list[ExpectedBreak] = []
+        self._excuses = Excuses(calls, allow_breaks)
         self._lock = threading.Lock()
 
     def __repr__(self) -> str:
@@ -64,7 +48,7 @@ class PromptCache:
     @property
     def findings(self) -> list[Finding]:
         """Every break, broken marker rule and miss of the provider's, in the order of the calls."""
-        return self._excuse(self._steps())[0]
+        return self._excused().findings
 
     @property
     def breaks(self) -> list[Finding]:
@@ -77,11 +61,7 @@ class PromptCache:
 
     def expect_break(self, reason: str, *, call: int | None = None) -> ExpectedBreak:
         """Excuse one deliberate break: that of `call`, else the next one, else the last one so far."""
-        if not isinstance(reason, str) or not reason.strip():
-            raise ValueError(f"expect_break needs a reason, such as 'compaction', not {reason!r}.")
-        start, stop = (len(self._calls), None) if call is None else (call, call + 1)
-        self._expected.append(ExpectedBreak(one_line(reason), self._calls, start, stop))
-        return self._expected[-1]
+        return self._excuses.expect(reason, call)
 
     def assert_progression(self, expected: Sequence[int] | None = None) -> None:
         """Fail if the mark never rises, or is not `expected`, or the app made a call read less than it."""
@@ -157,39 +137,27 @@ class PromptCache:
             )
         return steps
 
-    def _excuse(self, steps: list[Step]) -> tuple[list[Finding], list[ExpectedBreak]]:
-        """The findings with the expected breaks labelled, and the expectations that nothing met."""
-        findings = [finding for step in steps for finding in step.findings]
-        breaks = [finding.call for finding in findings if finding.is_break]
-        # A compaction that keeps nothing of the history looks like a new conversation.
-        restarts = [step.turn.index for step in steps[1:] if not step.previous]
-        reasons: dict[int, str] = {}
-        unmet = []
-        for expected in sorted(self._expected, key=lambda expected: expected.stop is None):
-            chosen = expected.choose([call for call in breaks if call not in reasons])
-            if not chosen or chosen[0] < expected.start:
-                later = [call for call in restarts if call not in reasons and call >= expected.start]
-                chosen = expected.choose(later) or chosen or expected.choose(restarts)
-            reasons |= dict.fromkeys(chosen, expected.reason)
-            if not chosen:
-                unmet.append(expected)
-        return [
-            replace(f, expected=reasons[f.call]) if f.is_break and f.call in reasons else f for f in findings
-        ], unmet
+    def _excused(self) -> Excused:
+        with self._lock:
+            steps = self._audit.steps()
+            return self._excuses.apply([finding for step in steps for finding in step.findings], steps)
 
     def _check(self, headline: str, counts: Callable[[Finding], bool]) -> None:
-        steps = self._steps()
-        findings, unmet = self._excuse(steps)
+        findings, unmet, _ = self._excused()
         if faults := [f for f in findings if f.app_fault and f.expected is None and counts(f)]:
-            _fail(headline, faults, _IF_DELIBERATE if faults[0].is_break else "")
-        for expected in unmet:
-            if steps and expected.stop != _OPEN:
-                _fail(f"A break was expected ({expected.reason}), but the prefix held.")
+            _fail(headline, faults, _IF_DELIBERATE)
+        if unmet and self._steps():
+            _fail(f"A break was expected ({unmet[0].reason}), but the prefix held.")
 
 
 def steps_of(cache: PromptCache) -> dict[int, Step]:
     """The calls that carried a prompt, by index. A function, so that it stays out of the user's view."""
     return {step.turn.index: step for step in cache._steps()}
+
+
+def expected_in(cache: PromptCache) -> dict[int, str]:
+    """The reasons given to `expect_break`, by the call that each excuses."""
+    return cache._excused().reasons if cache._excuses.expected else {}
 
 
 def _share_a_head(steps: list[Step]) -> bool:
