@@ -34,7 +34,8 @@ class _Loaded(CallLog):
     """Its `calls` are all that the file holds, in order."""
 
     def __init__(self, path: Path, calls: list[Call], size_bytes: int) -> None:
-        super().__init__(path, Options(redact=current().resolve({}).redact))
+        project = current().resolve({})
+        super().__init__(path, Options(redact=project.redact, allow_breaks=project.allow_breaks))
         self.calls += calls
         self._size_bytes = size_bytes
 
@@ -155,6 +156,13 @@ def by_test(file: StoredCalls | reading.Foreign, count: int) -> dict[str, list[i
     return groups
 
 
+def as_seen_by(test: str, call: Call) -> Call:
+    """`call` without other tests' excuses. One that lists no test keeps them all."""
+    if not test or not call.excuses:
+        return call
+    return replace(call, excuses=tuple(excuse for excuse in call.excuses if excuse.test == test))
+
+
 def _scrubbed_calls(file: StoredCalls | reading.Foreign, path: Path) -> list[Call]:
     if isinstance(file, StoredCalls):
         recordings = recordings_of(file)
@@ -175,6 +183,6 @@ def load_by_test(path: Path) -> dict[str, CallLog]:
     file = reading.read(path)
     calls = _scrubbed_calls(file, path)
     return {
-        test: _Loaded(path, [calls[index] for index in group], file.bytes)
+        test: _Loaded(path, [as_seen_by(test, calls[index]) for index in group], file.bytes)
         for test, group in by_test(file, len(calls)).items()
     }

@@ -49,8 +49,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_json_option(parser)
 
 
-def _findings(calls: list[Call], group: list[int], scrub: Callable[[str], str]) -> Iterator[Finding]:
-    for finding in PromptCache([calls[index] for index in group], scrub=scrub).findings:
+def _findings(
+    calls: list[Call], test: str, group: list[int], judge: Callable[[list[Call]], PromptCache]
+) -> Iterator[Finding]:
+    for finding in judge([loading.as_seen_by(test, calls[index]) for index in group]).findings:
         previous = None if finding.previous is None else group[finding.previous]
         yield replace(finding, call=group[finding.call], previous=previous)
 
@@ -68,11 +70,22 @@ def _check(path: Path, only: str | None) -> _Result:
     def scrub(text: str) -> str:
         return redactor().text(text)
 
-    groups = [] if only == "secrets" else loading.by_test(file, len(calls)).values()
-    findings = dict.fromkeys(finding for group in groups for finding in _findings(calls, group, scrub))
+    judge = partial(PromptCache, scrub=scrub, allow_breaks=options.allow_breaks)
+    groups = {} if only == "secrets" else loading.by_test(file, len(calls))
+    findings = dict.fromkeys(
+        one for test, group in groups.items() for one in _findings(calls, test, group, judge)
+    )
     found = [] if only == "cache" else leaks.find(calls, options.redact)
     accepted = [number for number, call in enumerate(calls) if call.accepted]
     return _Result(len(calls), sorted(findings, key=lambda finding: finding.call), found, accepted)
+
+
+def _total_for(finding: Finding) -> str:
+    if finding.expected is not None:
+        return "expected"
+    if finding.app_fault:
+        return "faults"
+    return "below_minimum" if finding.kind == "below-minimum" else "provider_misses"
 
 
 def _print(path: Path, findings: list[Finding], found: list[leaks.Leak], accepted: list[int]) -> None:
@@ -85,17 +98,32 @@ def _print(path: Path, findings: list[Finding], found: list[leaks.Leak], accepte
         print(f"  [{finding.kind}] {indent(printable(str(finding)), '    ').lstrip()}")
 
 
+def _print_totals(totals: Counter[str], only: str | None, errors: int) -> None:
+    if short := totals["below_minimum"]:
+        print(f"Below the model's minimum for caching, which is no fault: {counted(short, 'prompt')}.")
+    parts = [counted(totals["faults"], "prompt-cache fault")] if only != "secrets" else []
+    parts += [counted(totals["secrets"], "secret")] if only != "cache" else []
+    labels = {"expected": "expected", "provider_misses": "missed by the provider", "accepted": "accepted"}
+    parts += [f"{totals[name]:,} {label}" for name, label in labels.items() if totals[name]]
+    parts += [counted(errors, "error")] if errors else []
+    checked = f"{counted(totals['calls'], 'call')} in {counted(totals['cassettes'], 'cassette')}"
+    print(f"Checked {checked}: {', '.join(parts)}.")
+
+
 def run(arguments: argparse.Namespace) -> int:
     current().resolve({})  # a bad option is one error, not one for each file
     batch, files = Batch(arguments.paths), []
-    totals = Counter(cassettes=0, calls=0, faults=0, provider_misses=0, secrets=0, accepted=0)
+    totals = Counter(
+        cassettes=0, calls=0, faults=0, expected=0, below_minimum=0, provider_misses=0, secrets=0, accepted=0
+    )
     for source, result in batch.map(partial(_check, only=arguments.only), "Checking"):
         findings = [finding for finding in result.findings if finding.kind not in arguments.ignore]
-        faults = sum(finding.app_fault for finding in findings)
-        totals.update(cassettes=1, calls=result.calls, faults=faults)
+        totals.update(map(_total_for, findings))
         totals.update(
-            provider_misses=len(findings) - faults, secrets=len(result.leaks), accepted=len(result.accepted)
+            cassettes=1, calls=result.calls, secrets=len(result.leaks), accepted=len(result.accepted)
         )
+        if not arguments.json:
+            findings = [one for one in findings if _total_for(one) in ("faults", "provider_misses")]
         accepted = result.accepted if arguments.strict or arguments.json else []
         if not findings and not result.leaks and not accepted:
             continue
@@ -107,15 +135,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json({"totals": totals, "files": files, "errors": batch.errors})
     else:
-        parts = [counted(totals["faults"], "prompt-cache fault")] if arguments.only != "secrets" else []
-        parts += [counted(totals["secrets"], "secret")] if arguments.only != "cache" else []
-        parts += (
-            [f"{totals['provider_misses']:,} missed by the provider"] if totals["provider_misses"] else []
-        )
-        parts += [f"{totals['accepted']:,} accepted"] if totals["accepted"] else []
-        parts += [counted(len(batch.errors), "error")] if batch.errors else []
-        checked = f"{counted(totals['calls'], 'call')} in {counted(totals['cassettes'], 'cassette')}"
-        print(f"Checked {checked}: {', '.join(parts)}.")
+        _print_totals(totals, arguments.only, len(batch.errors))
     is_doubtful = totals["provider_misses"] or totals["accepted"]
     failed = totals["faults"] or totals["secrets"] or (arguments.strict and is_doubtful)
     return batch.status or (FOUND if failed else 0)

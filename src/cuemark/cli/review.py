@@ -30,7 +30,8 @@ class Side:
     @classmethod
     def read(cls, path: Path, name: str) -> Side:
         logs = loading.load_by_test(path).values()
-        findings = [f"[{one.kind}] {one.cause}" for log in logs for one in log.prompt_cache.findings]
+        found = (one for log in logs for one in log.prompt_cache.findings)
+        findings = [f"[{one.kind}] {one.cause}" for one in found if one.expected is None]
         return cls(name, loading.load(path).calls, findings)
 
 

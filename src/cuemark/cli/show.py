@@ -102,6 +102,8 @@ def transcript(calls: list[Call], full: bool) -> Iterator[dict[str, Any]]:
         elif call.request.body:
             shown["request_body"] = _body(call.request.body, full)
         shown |= {"status": call.status, "ending": call.ending, "accepted": call.accepted, "text": text}
+        shown["expect_break"] = list(dict.fromkeys(one.reason for one in call.excuses if one.reason))
+        shown["allow_breaks"] = sorted({kind for one in call.excuses for kind in one.kinds})
         shown["tool_calls"] = [{"name": t.name, "arguments": t.arguments, "id": t.id} for t in tool_calls]
         if not text and not tool_calls and response.chunks:
             shown["response_body"] = _body(response.body, full)
@@ -167,6 +169,8 @@ def _lines(calls: list[dict[str, Any]], timing: bool) -> Iterator[str]:
             ("response", call.get("response_body")),
             ("ending", call["ending"] if call["ending"] != "complete" else ""),
             ("accepted", "for an earlier request" if call["accepted"] else ""),
+            *(("expected", f"a break: {reason}") for reason in call["expect_break"]),
+            ("allowed", f"breaks: {', '.join(call['allow_breaks'])}" if call["allow_breaks"] else ""),
             ("tokens", _tokens(call["usage"])),
             ("timing", _timing(call) if timing else ""),
         ]

@@ -49,6 +49,7 @@ class Options:
     store: tuple[Any, ...] = ()  # or that of plain responses and that of streams; None is the file
     drop_unused: bool | None = None
     prefix_stable: bool = False
+    allow_breaks: frozenset[str] = frozenset()
     placeholders: Literal["test", "run", "off"] = "test"
     unmarked: Literal["fail", "live"] = "fail"
     vcr_marker: bool = False
@@ -107,6 +108,12 @@ def _hosts(value: Any) -> tuple[str, ...]:
         if "/" in host:
             raise ValueError(f"{host!r} is not a host, such as 'api.example.com' or '*.example.com:8443'.")
     return hosts
+
+
+def _kinds(value: Any) -> frozenset[str]:
+    from cuemark.prompt_cache.audit.excuses import checked_kinds
+
+    return checked_kinds(_several(value))
 
 
 def _tenant(value: Any) -> Any:
@@ -177,6 +184,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "store": stores.stores,
     "drop_unused": _flag,
     "prefix_stable": _flag,
+    "allow_breaks": _kinds,
     "placeholders": _choice("test", "run", "off"),
     "unmarked": _choice("fail", "live"),
     "vcr_marker": _flag,
@@ -201,7 +209,7 @@ def check(given: Mapping[str, Any], source: str) -> dict[str, Any]:
 
 
 def combine(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """One layer from checked layers, of which the last wins. Only `redact` adds up."""
+    """One layer from checked layers, of which the last wins. Only `redact` and `allow_breaks` add up."""
     merged: dict[str, Any] = {}
     for layer in layers:
         if "redact" in layer and "redact" in merged:
@@ -213,5 +221,7 @@ def combine(*layers: Mapping[str, Any]) -> dict[str, Any]:
                 old.functions + new.functions,
             )
             layer = {**layer, "redact": both}
+        if "allow_breaks" in layer and "allow_breaks" in merged:
+            layer = {**layer, "allow_breaks": merged["allow_breaks"] | layer["allow_breaks"]}
         merged |= layer
     return merged

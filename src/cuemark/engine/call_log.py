@@ -12,6 +12,7 @@ from cuemark.errors import CassetteError, CassetteMiss
 from cuemark.matching.keying import Keying
 from cuemark.providers.calls import Call
 from cuemark.store.base import Stats
+from cuemark.wire.text import one_line
 
 if TYPE_CHECKING:
     from cuemark.engine.faults import Fault
@@ -62,5 +63,17 @@ class CallLog:
         from cuemark.prompt_cache.audit.assertions import PromptCache
 
         if self._prompt_cache is None:
-            self._prompt_cache = PromptCache(self.calls, scrub=self.scrub)
+            self._prompt_cache = PromptCache(
+                self.calls, scrub=self.scrub, allow_breaks=self.options.allow_breaks
+            )
         return self._prompt_cache
+
+    def _expected_breaks(self) -> dict[Call, str]:
+        """Every call with the reason that `expect_break` gave for it, if any. Empty if none has one."""
+        if self._prompt_cache is None:
+            return {}
+        from cuemark.prompt_cache.audit.assertions import expected_in
+
+        given = expected_in(self._prompt_cache)
+        reasons = {at: one_line(self.scrub(reason)) for at, reason in given.items()}
+        return {call: reasons.get(at, "") for at, call in enumerate(self.calls)} if reasons else {}

@@ -20,6 +20,7 @@ from pathlib import Path
 from cuemark.clock import real
 from cuemark.config import run
 from cuemark.engine import unchanged
+from cuemark.engine.excusing import excuses_for
 from cuemark.engine.objections import objection, unwanted_failures
 from cuemark.engine.uses import Outcome, Use, Verdict, without_retried_attempts
 from cuemark.errors import CassetteError
@@ -31,7 +32,7 @@ from cuemark.store import journal
 from cuemark.store.base import Kept, kind_of, slot
 from cuemark.store.file import CassetteFile
 from cuemark.store.values import storable
-from cuemark.wire.messages import Recording
+from cuemark.wire.messages import Excuse, Recording
 
 
 @dataclass(kw_only=True)
@@ -78,7 +79,9 @@ class Save:
             self.outcome.not_saved = f"{reason}.{kept if self.journalled else ''}"
 
 
-def _write_file(path: Path, test: str, used: Sequence[Recording], dropped: Sequence[Recording]) -> None:
+def _write_file(
+    path: Path, test: str, used: Mapping[Recording, Excuse], dropped: Sequence[Recording]
+) -> None:
     """Save recordings that another process has read from the file, or made."""
 
     def identity(recording: Recording) -> tuple[str, str | None, bytes]:
@@ -92,7 +95,8 @@ def _write_file(path: Path, test: str, used: Sequence[Recording], dropped: Seque
     def own(recording: Recording) -> Recording:
         return same.pop(0) if (same := held.get(identity(recording))) else recording
 
-    file.save(list(map(own, used)), list(map(own, dropped)))
+    excuses = {own(recording): excuse for recording, excuse in used.items()}
+    file.save(list(excuses), list(map(own, dropped)), excuses)
 
 
 def _is_worth_keeping(use: Use) -> bool:
@@ -121,6 +125,7 @@ class Saver:
         self._unwanted: set[str | None] = set()  # the keys of failures that must not be saved
         self._verdict: Verdict = "stopped"
         self._stays: dict[Recording, Recording] = {}
+        self._excuses: Mapping[Recording, Excuse] = {}
 
     def arrived(self, use: Use) -> None:
         # What fails here, such as the user's `redact` function, fails again on saving and is reported there.
@@ -151,7 +156,7 @@ class Saver:
                 (self._recordings.path, self._recordings.test)
             )
 
-    def prepare(self, uses: Sequence[Use], verdict: Verdict) -> Save:
+    def prepare(self, uses: Sequence[Use], verdict: Verdict, expected: Mapping[Call, str]) -> Save:
         """All recorders have ended."""
         recordings, outcome = self._recordings, self._outcome
         self.share(uses)
@@ -164,7 +169,7 @@ class Saver:
         reused = [use.recording for use in uses if use.origin == "unsaved" and use.recording]
         outcome.reused = sum(not recordings.is_of_this_run(recording) for recording in reused)
 
-        self._verdict = verdict
+        self._verdict, self._excuses = verdict, excuses_for(uses, expected, recordings)
         is_passed = verdict in ("passed", "xfailed")
         self._dropped = dropped = self._to_drop(verdict) if is_passed else []
         unwanted = (
@@ -255,9 +260,10 @@ class Saver:
 
         def writer(stays: Mapping[Recording, Recording]) -> Callable[[], None]:
             kept, dropped = self._change(stays)
-            used = dict.fromkeys(one.recording for one in kept)
-            parts = ([storable(one.key, one) for one in part] for part in (used, dropped))
-            return partial(_write_file, recordings.path, recordings.test, *parts)
+            excuses = {one.recording: one.excuse for one in kept}
+            used = {storable(one.key, one): excuse for one, excuse in excuses.items()}
+            gone = [storable(one.key, one) for one in dropped]
+            return partial(_write_file, recordings.path, recordings.test, used, gone)
 
         return replace(save, write=writer({}), write_changes=writer(self._stays) if self._stays else None)
 
@@ -347,5 +353,7 @@ class Saver:
             ):
                 counts[recording.key] += 1
                 name = slot(recording.key, counts[recording.key])
-                kept.append(Kept(slot=name, recording=recording, is_new=use.is_new))
+                kept.append(
+                    Kept(slot=name, recording=recording, is_new=use.is_new, excuse=self._excuses[recording])
+                )
         return kept

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, NoReturn
 
 from cuemark.clock import real, realtime
 from cuemark.config.options import Options
-from cuemark.engine import as_live, garbage, routing
+from cuemark.engine import as_live, excusing, garbage, routing
 from cuemark.engine.call_log import CallLog
 from cuemark.engine.decisions import (
     THE_TEST,
@@ -465,11 +465,15 @@ class Session(CallLog):
         for use in self._uses:
             if use.recorder:
                 use.recorder.end("closed")
+        # Not under the lock, which the audit takes after its own.
+        expected = self._expected_breaks() if verdict in ("passed", "xfailed") else {}
         with self._lock:
             verdict = "failed" if self.misses else verdict
             if verdict in ("passed", "xfailed") and (file := self._recordings.file):
                 self.outcome.unused = file.count_unused([use.recording for use in self._uses])
-            save = self.saver.prepare(self._uses, verdict) if self.saver else None
+                if self.kind == "test" and self.options.record == "none":
+                    self.outcome.notes += excusing.stale_notes(self._uses, expected, self._recordings)
+            save = self.saver.prepare(self._uses, verdict, expected) if self.saver else None
             if self.options.volatile:
                 self.options.volatile.forget()
         return save

@@ -13,7 +13,18 @@ import orjson
 
 from cuemark.wire import eventstream, jsonio
 from cuemark.wire.headers import grouped
-from cuemark.wire.messages import USUAL, Context, Cue, Ending, Framing, Recording, Request, Response, Turn
+from cuemark.wire.messages import (
+    USUAL,
+    Context,
+    Cue,
+    Ending,
+    Excuse,
+    Framing,
+    Recording,
+    Request,
+    Response,
+    Turn,
+)
 from cuemark.wire.text import as_utf8, common_ends
 
 Entry = dict[str, Any]
@@ -183,6 +194,28 @@ def _context(
     )
 
 
+def encode_excuses(excuses: Sequence[Excuse]) -> Entry:
+    notes = [
+        _given(test=one.test, expect_break=one.reason, allow_breaks=" ".join(one.kinds)) for one in excuses
+    ]
+    return {"excuses": notes} if notes else {}
+
+
+def excuses_of(entry: Entry) -> tuple[Excuse, ...]:
+    return (
+        tuple(
+            Excuse(
+                test=str(note.get("test", "")),
+                reason=str(note.get("expect_break", "")),
+                kinds=tuple(note.get("allow_breaks", "").split()),
+            )
+            for note in entry["excuses"]
+        )
+        if "excuses" in entry
+        else ()
+    )
+
+
 def _encode_turn(turn: Turn) -> Entry:
     cues = [[*cue[:4], "binary" if cue.binary else "text"] for cue in turn.cues]
     return {"connection": turn.connection, "link": turn.link, "cues": cues}
@@ -206,7 +239,7 @@ def encode(recording: Recording) -> Entry:
         tenant=recording.tenant,
         recorded_at=recording.recorded_at,
     )
-    entry |= _encode_context(recording.context)
+    entry |= _encode_context(recording.context) | encode_excuses(recording.excuses)
     if request := recording.request:
         entry["request"] = encode_request(request)
     response = recording.response
@@ -276,4 +309,5 @@ def decode(entry: Entry, request: Callable[[], Request] | None = None) -> Record
         recorded_at and str(recorded_at),
         context_of(entry),
         str(entry.get("exact", "")),
+        excuses_of(entry),
     )

@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 
 from cuemark.errors import CassetteError
 from cuemark.fileformat import document
-from cuemark.fileformat.call import MALFORMED, Entry, context_of, decode, encode
+from cuemark.fileformat.call import MALFORMED, Entry, context_of, decode, encode, encode_excuses, excuses_of
 from cuemark.fileformat.groups import Grouping, Groups
 from cuemark.fileformat.requests import Requests, StoredRequest
-from cuemark.wire.messages import Context, Recording
+from cuemark.wire.messages import Context, Excuse, Recording
 
 T = TypeVar("T")
 
@@ -53,6 +53,14 @@ class Row:
 
     def with_tests(self, tests: list[str]) -> Row:
         return Row(self.entry | {"tests": tests}, self.request)
+
+    def with_excuse(self, excuse: Excuse) -> Row:
+        """This very row, if it already says that."""
+        held = excuses_of(self.entry)
+        if (excuses := excuse.among(held)) == held:
+            return self
+        entry = {name: value for name, value in self.entry.items() if name != "excuses"}
+        return Row(entry | encode_excuses(excuses), self.request)
 
     def written(self, request: StoredRequest) -> Row:
         head = {name: v for name, v in self.entry.items() if name not in ("tests", "request", "response")}

@@ -115,6 +115,10 @@ class Recordings:
     def is_in_file(self, key: str) -> bool:
         return self.store_for(key).cache is self.file
 
+    def user_of(self, key: str) -> str:
+        """This cassette's name among the users of the store that has `key`."""
+        return self.test if self.is_in_file(key) else _user(self.path, self.test)
+
     def occurrence(self, key: str) -> int:
         """Which answer to `key` is due: the nth time that a request is sent, it gets the nth."""
         return self.used.get(key, 0) + 1

@@ -9,7 +9,7 @@ from cuemark.providers.base import Event, ToolCall, Usage
 from cuemark.providers.endpoints import Endpoint, resolve
 from cuemark.wire import framing, jsonio, uploads
 from cuemark.wire.jsonio import dig
-from cuemark.wire.messages import USUAL, Context, Ending, Frame, Recording, Request, Response
+from cuemark.wire.messages import USUAL, Context, Ending, Excuse, Frame, Recording, Request, Response
 
 PENDING = Response(status=0, ending="cancelled")
 # A scripted answer's header. It has all four counts, also where the API's own shape leaves some out.
@@ -32,6 +32,7 @@ class Call:
     recorded_at: str | None = None
     context: Context = USUAL
     scripted: bool = False  # `cassette.reply` gave its answer, so its usage and timing are simulated
+    excuses: tuple[Excuse, ...] = ()  # only of a call that was read from a store, never in a running test
     # Each is kept with the response that it was read from.
     _parsed: tuple[Response, list[Event]] | None = None
     _usage: tuple[Response, Usage] | None = None
@@ -50,6 +51,7 @@ class Call:
             recording.tenant,
             recording.recorded_at,
             recording.context,
+            excuses=recording.excuses,
         )
 
     @property

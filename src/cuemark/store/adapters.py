@@ -105,7 +105,8 @@ class FileStore(CacheStore):
         if not self._is_own:
             dropped = [old for one in kept if one.is_new and (old := self._file.get(one.slot))]
         # A recording that also answered a similar request was used twice, and is one call still.
-        self._file.save(list({id(one.recording): one.recording for one in kept}.values()), dropped)
+        excuses = {one.recording: one.excuse for one in kept}
+        self._file.save(list(excuses), dropped, excuses)
 
     def first_slots(self) -> list[str]:
         return list(dict.fromkeys(recording.key for recording in self._file.recordings()))

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-from cuemark.wire.messages import Frame, Recording
+from cuemark.wire.messages import Excuse, Frame, Recording
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,7 @@ class Kept:
     slot: str
     recording: Recording
     is_new: bool
+    excuse: Excuse  # takes the place of the one that its test stored
 
 
 @runtime_checkable

@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar, cast
@@ -23,7 +23,7 @@ from cuemark.fileformat.groups import Groups
 from cuemark.store import disk, parsed
 from cuemark.store.base import Stats, parse_slot
 from cuemark.store.values import BothTiers, Value, limit, storable
-from cuemark.wire.messages import Context, Recording
+from cuemark.wire.messages import Context, Excuse, Recording
 
 T = TypeVar("T")
 
@@ -230,12 +230,26 @@ class CassetteFile(BothTiers):
         self._index = self._calls.groups(("key", name), lambda i: {rows[i].entry["key"], key_at(i)} - {None})
         self._chosen = {}
 
-    def save(self, used: Sequence[Recording], dropped: Sequence[Recording] = ()) -> None:
-        """In one change, hold all of `used`, in this order where they are new, and give up `dropped`."""
-        seen = self._calls
-        self._change(lambda: self._saving(used, dropped, seen))
+    def save(
+        self,
+        used: Sequence[Recording],
+        dropped: Sequence[Recording] = (),
+        excuses: Mapping[Recording, Excuse] | None = None,
+    ) -> None:
+        """In one change, hold all of `used`, in this order where they are new, and give up `dropped`.
 
-    def _saving(self, used: Sequence[Recording], dropped: Sequence[Recording], seen: StoredCalls) -> _Edit:
+        Each of `excuses` takes the place of its test's earlier one on that recording.
+        """
+        seen = self._calls
+        self._change(lambda: self._saving(used, dropped, excuses or {}, seen))
+
+    def _saving(
+        self,
+        used: Sequence[Recording],
+        dropped: Sequence[Recording],
+        excuses: Mapping[Recording, Excuse],
+        seen: StoredCalls,
+    ) -> _Edit:
         """`seen` is the file from which the stored ones of these recordings came."""
         rows, edit = self._calls.rows, _Edit()
         tests = [self._test] if self._test else []
@@ -258,18 +272,24 @@ class CassetteFile(BothTiers):
         following: dict[int, list[Recording]] = {}
         found: list[int] = []
         for recording in used:
+            excuse = excuses.get(recording)
             if (at := take(recording)) is None:
-                (following.setdefault(found[-1] + 1, []) if found else leading).append(recording)
+                new = replace(recording, excuses=excuse.among(())) if excuse else recording
+                (following.setdefault(found[-1] + 1, []) if found else leading).append(new)
                 continue
             found.append(at)
-            if (listed := rows[at].tests) and self._test and self._test not in listed:
-                edit.replaced[at] = rows[at].with_tests(sorted([*listed, self._test]))
+            row = rows[at].with_excuse(excuse) if excuse else rows[at]
+            if (listed := row.tests) and self._test and self._test not in listed:
+                row = row.with_tests(sorted([*listed, self._test]))
+            if row is not rows[at]:
+                edit.replaced[at] = row
         for at in map(take, dropped):
             if at is not None:
                 found.append(at)
                 others = [test for test in rows[at].tests if test != self._test]
                 if not others or others != rows[at].tests:
-                    edit.replaced[at] = rows[at].with_tests(others) if others else None
+                    row = rows[at].with_excuse(Excuse(test=self._test))
+                    edit.replaced[at] = row.with_tests(others) if others else None
         if leading:
             following.setdefault(found[0] if found else len(rows), []).extend(leading)
         edit.inserted = {at: [Row.of(one, tests) for one in new] for at, new in following.items()}

@@ -19,6 +19,7 @@ import re
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import orjson
 
@@ -147,14 +148,16 @@ class RedisCache(BothTiers):
     def save_for(self, test: str, kept: Sequence[Kept], ttl: float = 0) -> None:
         """In one change, make these the answers of `test`."""
         names, ids = [self._start + one.slot for one in kept], [_id(one.recording) for one in kept]
+        excuses = [one.excuse.among(one.recording.excuses) for one in kept]
         if (
             not any(one.is_new for one in kept)
+            and excuses == [one.recording.excuses for one in kept]
             and self._fields((name, _field(test)) for name in names) == ids
         ):
             return
         arguments: list[bytes | int] = [_field(test), self._ttl_ms(ttl)]
-        for one, id in zip(kept, ids, strict=True):
-            arguments += [id, _packed(one.recording), int(one.is_new)]
+        for one, id, notes in zip(kept, ids, excuses, strict=True):
+            arguments += [id, _packed(replace(one.recording, excuses=notes)), int(one.is_new)]
         with self._link as redis:
             redis.eval(_SAVE, len(names), *names, *arguments)
 

@@ -133,6 +133,20 @@ class Context:
 USUAL, VERSION_1 = Context(), Context(format=1)
 
 
+@dataclass(frozen=True, slots=True, kw_only=True, order=True)
+class Excuse:
+    """What one test says of a call's prompt-cache findings."""
+
+    test: str = ""  # empty where a cassette has one user
+    reason: str = ""  # given to `expect_break`
+    kinds: tuple[str, ...] = ()  # the test's own `allow_breaks`
+
+    def among(self, held: Iterable[Excuse]) -> tuple[Excuse, ...]:
+        """`held` with this in place of its test's earlier one. One that says nothing is left out."""
+        others = [excuse for excuse in held if excuse.test != self.test]
+        return tuple(sorted([*others, self] if self.reason or self.kinds else others))
+
+
 @dataclass(frozen=True, eq=False)
 class Recording(Sequence[Frame]):
     """What a store holds: a scrubbed response, and the call that it answered.
@@ -149,6 +163,7 @@ class Recording(Sequence[Frame]):
     recorded_at: str | None = None  # ISO 8601, with the UTC offset of the machine that recorded
     context: Context = USUAL
     exact: str = ""  # a digest of the request's bytes, which finds `key` without parsing them
+    excuses: tuple[Excuse, ...] = ()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"context": VERSION_1} | state)  # a user's store may hold pickles of version 1

@@ -1,4 +1,7 @@
-"""Which findings are deliberate: those that `expect_break` announced, and those of an allowed kind."""
+"""Which findings are deliberate: those that `expect_break` announced, and those of an allowed kind.
+
+A call that was read from a cassette brings what its test said of it.
+"""
 
 from __future__ import annotations
 
@@ -65,7 +68,7 @@ class Excuses:
         if not isinstance(reason, str) or not reason.strip():
             raise ValueError(f"expect_break needs a reason, such as 'compaction', not {reason!r}.")
         start, stop = (len(self._calls), None) if call is None else (call, call + 1)
-        self.expected.append(expected := ExpectedBreak(one_line(reason), self._calls, start, stop))
+        self.expected.append(expected := ExpectedBreak(reason, self._calls, start, stop))
         return expected
 
     def apply(self, findings: Sequence[Finding], steps: Sequence[Step]) -> Excused:
@@ -86,22 +89,29 @@ class Excuses:
         self._steps_seen = max(self._steps_seen, len(steps))
         found = _Candidates(breaks=[], faults=[], allowed=[], restarts=self._restarts)
         for finding in findings:
-            if finding.kind in self._allowed:
+            if self._standing_reason(finding):
                 found.allowed.append(finding.call)
             elif finding.app_fault:
                 (found.breaks if finding.is_break else found.faults).append(finding.call)
         return found
 
+    def _standing_reason(self, finding: Finding) -> str | None:
+        """Why it is deliberate whatever `expect_break` is told now."""
+        is_allowed = finding.kind in self._allowed
+        for stored in self._calls[finding.call].excuses:
+            if stored.reason and finding.app_fault:
+                return stored.reason
+            is_allowed |= finding.kind in stored.kinds
+        return f"allow_breaks has {finding.kind}" if is_allowed else None
+
     def _label(self, finding: Finding, reasons: dict[int, str]) -> Finding:
-        reason = reasons.get(finding.call) if finding.app_fault else None
-        if reason is None and finding.kind in self._allowed:
-            reason = f"allow_breaks has {finding.kind}"
+        reason = (reasons.get(finding.call) if finding.app_fault else None) or self._standing_reason(finding)
         if reason is None:
             return finding
         # Copying a finding is slow, and a test may ask after every call.
         known = self._labelled.get(key := (id(finding), reason))
         if known is None:
-            known = self._labelled[key] = finding, replace(finding, expected=reason)
+            known = self._labelled[key] = finding, replace(finding, expected=one_line(reason))
         return known[1]
 
 

@@ -1,0 +1,61 @@
+"""What a cassette keeps of a test's `expect_break` and `allow_breaks`, for readers without the test.
+
+The running test never reads these notes. Each run that saves replaces its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from cuemark.config.run import current
+from cuemark.engine.uses import Use
+from cuemark.matching.recordings import Recordings
+from cuemark.providers.calls import Call
+from cuemark.wire.messages import Excuse, Recording
+
+
+def _stored_for(call: Call, calls: Sequence[Call], stored: Mapping[int, Use]) -> Use | None:
+    """A scripted call or a failed attempt is not stored, so its break shows in its retry or the next turn."""
+    if id(call.request) in stored:
+        return stored[id(call.request)]
+    later = (one for one in calls[calls.index(call) :] if one.endpoint.api is call.endpoint.api)
+    uses = [stored[id(one.request)] for one in later if id(one.request) in stored]
+    retries = (use for use in uses if use.call.request.body == call.request.body)
+    return next(retries, uses[0] if uses else None)
+
+
+def excuses_for(
+    uses: Sequence[Use], expected: Mapping[Call, str], recordings: Recordings
+) -> dict[Recording, Excuse]:
+    """This test's note on each recording that it used. `expected` is as `CallLog` gives it."""
+    stored = {id(use.call.request): use for use in uses if use.recording}  # a use may hold a copy of its call
+    reasons = {
+        use.recording: reason
+        for call, reason in expected.items()
+        if reason and (use := _stored_for(call, list(expected), stored))
+    }
+    # The project's kinds are not stored: whoever reads the cassette has them too.
+    kinds = tuple(sorted(recordings.options.allow_breaks - current().resolve({}).allow_breaks))
+    return {
+        one: Excuse(test=recordings.user_of(one.key), reason=reasons.get(one, ""), kinds=kinds)
+        for use in uses
+        if (one := use.recording)
+    }
+
+
+def stale_notes(uses: Sequence[Use], expected: Mapping[Call, str], recordings: Recordings) -> list[str]:
+    """For the summary of a run that saves nothing, if the file has other notes than the test gave."""
+    has_notes = any(use.recording.excuses for use in uses if use.recording)
+    if not (has_notes or expected or recordings.options.allow_breaks):
+        return []
+    excuses = excuses_for(uses, expected, recordings)
+    if all(
+        new.among(one.excuses) == one.excuses
+        for one, new in excuses.items()
+        if recordings.is_in_file(one.key)
+    ):
+        return []
+    return [
+        "A cassette has another `expect_break` or `allow_breaks` than its test, so `cuemark check` may "
+        "disagree. To store them without a live call: --cassette-record=accept"
+    ]
