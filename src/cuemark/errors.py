@@ -52,5 +52,9 @@ class CassetteWarning(UserWarning):
     """Something was recorded but not saved."""
 
 
+class CallSkipped(UserWarning):
+    """One call of a file cannot be read. The others can."""
+
+
 class OptionError(ValueError):
     """An option has an unknown name or a bad value."""

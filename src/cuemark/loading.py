@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from cuemark.config.run import current
 from cuemark.engine import routing
 from cuemark.engine.call_log import CallLog
 from cuemark.engine.cassette import Cassette
-from cuemark.errors import CassetteError
+from cuemark.errors import CallSkipped, CassetteError
 from cuemark.fileformat.contents import StoredCalls
 from cuemark.foreign import reading
 from cuemark.foreign.dialects import Exchange
@@ -138,11 +139,18 @@ def recordings_of(file: StoredCalls) -> list[Recording]:
     return list(map(file.recording, range(len(file.entries))))
 
 
-def calls_of(recordings: list[Recording], path: Path) -> list[Call]:
+def _call_of_recording(recording: Recording, number: int, path: Path) -> Call:
     try:
-        return list(map(Call.of, recordings))
+        return Call.of(recording)
     except ValueError:
-        raise CassetteError(f"Cannot read the cassette {path}: a call has a bad URL.", path=path) from None
+        warnings.warn(
+            f"In {path}, call {number} has a bad URL, so its request is not read.", CallSkipped, stacklevel=1
+        )
+        return Call.of(replace(recording, source=None))
+
+
+def calls_of(recordings: list[Recording], path: Path) -> list[Call]:
+    return [_call_of_recording(recording, number, path) for number, recording in enumerate(recordings)]
 
 
 def by_test(file: StoredCalls | reading.Foreign, count: int) -> dict[str, list[int]]:

@@ -302,10 +302,19 @@ def test_an_identical_prefix_that_the_provider_misses_is_not_the_apps_fault():
     cache.assert_suffix_only()
 
 
-def test_a_miss_after_the_caches_lifetime_is_named_as_that():
+@pytest.mark.parametrize(
+    ("fields", "kind"),
+    [
+        ({"model": "gpt-4o"}, "expired"),
+        ({"model": "gpt-4.1", "prompt_cache_retention": "in_memory"}, "expired"),
+        ({"model": "gpt-4.1"}, "provider-miss"),
+        ({"model": "gpt-5.5", "prompt_cache_retention": "in_memory"}, "provider-miss"),
+    ],
+)
+def test_a_miss_after_the_caches_lifetime_is_named_as_that(fields, kind):
     times = ["2026-03-01T09:00:00+00:00", "2026-03-01T09:01:00+00:00", "2026-03-01T10:00:00+00:00"]
-    calls = [chat(m, read, at=at) for m, read, at in zip(agent_requests(3), [0, 2816, 0], times, strict=True)]
-    assert kinds(calls) == [(2, "expired")]
+    rows = zip(agent_requests(3), [0, 2816, 0], times, strict=True)
+    assert kinds([chat(messages, read, at=at, **fields) for messages, read, at in rows]) == [(2, kind)]
 
 
 def test_secrets_are_scrubbed_before_the_text_is_cut():

@@ -155,6 +155,7 @@ def test_botocore_backs_off_in_no_real_time(server, use, monkeypatch):
 
 RAISED_IN_STREAM = {
     sdks.openai_chat: openai.APIError,
+    sdks.openai_responses: openai.APIError,
     sdks.anthropic_messages: anthropic.APIStatusError,
     sdks.gemini: google.ServerError,
     sdks.converse: botocore.exceptions.EventStreamError,
@@ -163,7 +164,6 @@ RAISED_IN_STREAM = {
     sdks.ollama_chat: ollama.ResponseError,
 }
 YIELDED_IN_STREAM = {
-    sdks.openai_responses: ["'type': 'error'", "'code': 'server_is_overloaded'", "try later"],
     sdks.mistral: ["'finish_reason': 'error'"],
     sdks.cohere_chat: ["'type': 'message-end'", "'finish_reason': 'ERROR'", "try later"],
 }

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from cuemark.cli import OK, TROUBLE, complain
-from cuemark.errors import CassetteError
+from cuemark.errors import CallSkipped, CassetteError
 from cuemark.foreign.reading import SUFFIXES, NotACassette, OtherData
 
 T = TypeVar("T")
@@ -67,6 +68,12 @@ def _attempt(work: Callable[[Path], T], path: Path) -> T | _Failure:
         gc.enable()
 
 
+def _attempt_noting_skips(work: Callable[[Path], T], path: Path) -> tuple[T | _Failure, list[str]]:
+    with warnings.catch_warnings(record=True, action="always", category=CallSkipped) as caught:
+        result = _attempt(work, path)
+    return result, list(dict.fromkeys(str(one.message) for one in caught if one.category is CallSkipped))
+
+
 class Progress:
     """A count on stderr, once the work has taken long enough to need one."""
 
@@ -89,7 +96,7 @@ class Progress:
 
 
 class Batch:
-    """The cassettes under some paths. A bad file is named on stderr, and the rest are still worked on.
+    """The cassettes under some paths. A bad file or call is named on stderr, and the work goes on.
 
     A YAML file that is no cassette is skipped with one line. In a folder, such a JSON file is passed over.
     """
@@ -159,8 +166,11 @@ class Batch:
         """
         progress, worked = Progress(label, "files"), False
         with self._mapper() as mapper:
-            results = mapper(partial(_attempt, work), [source.path for source in self.sources])
-            for done, (source, result) in enumerate(zip(self.sources, results, strict=True), 1):
+            results = mapper(partial(_attempt_noting_skips, work), [source.path for source in self.sources])
+            for done, (source, (result, skips)) in enumerate(zip(self.sources, results, strict=True), 1):
+                for skip in skips:
+                    progress.clear()
+                    self.fail(source.path, skip)
                 if not isinstance(result, _Failure):
                     worked = True
                     if sys.stdout.isatty():

@@ -49,7 +49,7 @@ def _body(data: bytes, full: bool) -> str:
 def _settings(call: Call) -> dict[str, Any]:
     """The fields of a request that are not its prompt."""
     body = call.request.json
-    layout = call.endpoint.api.layout(body, call.provider, call.model or "")
+    layout = call.api.layout(body, call.provider, call.model or "")
     prompt = {s.path for s in (layout.sections if layout else ()) if s.kind != "setting"}
     # Bedrock keeps the tools and the tool choice in one field.
     rest = {

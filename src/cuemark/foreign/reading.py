@@ -5,12 +5,13 @@ from __future__ import annotations
 import codecs
 import os
 import re
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cuemark.errors import CassetteError
+from cuemark.errors import CallSkipped, CassetteError
 from cuemark.fileformat import document
 from cuemark.fileformat.contents import StoredCalls
 from cuemark.fileformat.document import unreadable
@@ -22,6 +23,7 @@ from cuemark.wire.text import one_line
 
 SUFFIXES = (".json", ".yaml", ".yml", ".har", ".json.gz", ".yaml.gz", ".yml.gz", ".har.gz")
 
+_MAX_SKIPPED = 100  # more odd calls than this mean a file of another kind
 _OURS = re.compile(rb'"cuemark"\s*:\s*\d')
 _JSON = re.compile(rb"\s*(?:\[|\{(?!\w))")  # a bare name starts YAML in flow style
 _JSON_MARK = re.compile(rb'"(?:interactions|entries|responses?)"\s*:\s*[\[{]')
@@ -81,19 +83,10 @@ def _parse(data: bytes, path: Path, allowance: Allowance) -> Any:
         raise unreadable(path, one_line(str(error), 300), error.line) from None
 
 
-def _each(
-    calls: list[Any], what: str, path: Path, convert: Callable[[Any], list[Exchange]]
-) -> list[Exchange]:
-    exchanges = []
-    for number, call in enumerate(calls):
-        try:
-            exchanges += convert(call)
-        except dialects.MALFORMED as error:
-            # Other errors quote the value, which may be a secret.
-            is_ours = type(error) is ValueError and str(error).startswith(("its ", "reading a "))
-            why = f"it lacks {error}" if type(error) is KeyError else error if is_ours else "it is malformed"
-            raise unreadable(path, f"{what} {number} cannot be used, as {why}") from None
-    return exchanges
+def _why(error: Exception) -> str:
+    # Other errors quote the value, which may be a secret.
+    is_ours = type(error) is ValueError and str(error).startswith(("its ", "reading a "))
+    return f"it lacks {error}" if type(error) is KeyError else str(error) if is_ours else "it is malformed"
 
 
 def _listed(parsed: Any, name: str) -> list[Any]:
@@ -104,15 +97,32 @@ def _foreign(parsed: Any, path: Path, size_bytes: int, allowance: Allowance) -> 
     calls = dialects.interactions(parsed)
     if calls is None:
         raise OtherData(f"{path} is not a cassette of cuemark, vcrpy or cassetter, nor HAR.", path=path)
-    exchanges = _each(calls, "call", path, lambda call: [dialects.exchange(call, allowance)])
-    rpcs = _listed(parsed, "grpc_interactions")
-    exchanges += _each(rpcs, "gRPC call", path, lambda call: grpc_calls.exchanges(call, allowance))
-    exchanges += _each(_listed(parsed, "ws_interactions"), "WebSocket", path, socket_calls.exchanges)
+    kinds: list[tuple[str, list[Any], Callable[[Any], list[Exchange]]]] = [
+        ("call", calls, lambda call: [dialects.exchange(call, allowance)]),
+        ("gRPC call", _listed(parsed, "grpc_interactions"), lambda rpc: grpc_calls.exchanges(rpc, allowance)),
+        ("WebSocket", _listed(parsed, "ws_interactions"), socket_calls.exchanges),
+    ]
+    exchanges, problems = [], []
+    for what, given, convert in kinds:
+        for number, call in enumerate(given):
+            try:
+                exchanges += convert(call)
+            except dialects.MALFORMED as error:
+                problems.append(f"{what} {number} cannot be used, as {_why(error)}")
+                if len(problems) > _MAX_SKIPPED:
+                    raise unreadable(path, problems[-1]) from None
+    if problems and not exchanges:
+        raise unreadable(path, problems[0])
+    for problem in problems:
+        warnings.warn(f"In {path}, {problem}. The others are numbered without it.", CallSkipped, stacklevel=1)
     return Foreign(exchanges, size_bytes)
 
 
 def read(path: Path) -> StoredCalls | Foreign:
-    """Nothing in the file is ever run. Raises `CassetteError`; `NotACassette` for other files."""
+    """Nothing in the file is ever run. Raises `CassetteError`; `NotACassette` for other files.
+
+    A foreign call that cannot be read is left out, with a `CallSkipped` warning.
+    """
     raw = document.read(path)
     if raw is None:
         raise unreadable(path, "No such file or directory")

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
@@ -17,7 +18,7 @@ from pathlib import Path
 import pytest
 
 from cuemark import portable
-from cuemark.errors import CassetteError
+from cuemark.errors import CallSkipped, CassetteError
 from cuemark.fileformat.contents import StoredCalls
 from cuemark.foreign import reading
 from cuemark.plugin import naming
@@ -153,7 +154,8 @@ class Judge:
         if is_modules and not self._was_seen(module):
             return None
         try:
-            file = reading.read(path)
+            with warnings.catch_warnings(action="ignore", category=CallSkipped):
+                file = reading.read(path)
         except reading.NotACassette:
             return None
         except CassetteError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, chain, compress, count
@@ -10,9 +11,9 @@ from typing import Any, NamedTuple
 
 from cuemark.prompt_cache.blocks import Block, Piece, message_pieces, piece, tool_pieces
 from cuemark.prompt_cache.recent import Recent
-from cuemark.providers.base import Api
+from cuemark.providers.base import Api, Usage
 from cuemark.providers.calls import Call
-from cuemark.providers.layout import CacheRules, Section
+from cuemark.providers.layout import CITATIONS, CacheRules, Section
 from cuemark.wire import jsonio
 
 _RUN_ITEMS = 16
@@ -21,10 +22,17 @@ _DEFAULTS: dict[str, tuple[Any, ...]] = {
     "tool_choice": ("auto", {"type": "auto"}),
     "toolConfig.toolChoice": ({"auto": {}},),
     "parallel_tool_calls": (True,),
+    "chat_template_kwargs": ({},),
+    "documents": ([],),
+    "safe_prompt": (False,),
+    "verbosity": ("medium",),
+    "text.verbosity": ("medium",),
     "service_tier": ("auto",),
     "response_format": ({"type": "text"},),
     "text.format": ({"type": "text"},),
 }
+_CITES = b'"citations":{"enabled":true}'
+_MEDIA = re.compile(rb'"(?:image_url|file_data|file_id|file_url|input_audio)":')
 
 
 class Run(NamedTuple):
@@ -35,16 +43,36 @@ class Run(NamedTuple):
     items: list[list[Piece]]
     blocks: list[Block]
     markers: list[tuple[int, float]]
+    cites: bool
+    has_media: bool
 
     @classmethod
     def of(cls, path: str, first: int | None, items: list[list[Piece]]) -> Run:
-        run = cls(path, first, items, [], [])
+        blocks: list[Block] = []
+        markers = []
         for found in chain.from_iterable(items):
             if found.block:
-                run.blocks.append(found.block)
+                blocks.append(found.block)
             if found.ttl_s is not None:
-                run.markers.append((len(run.blocks), found.ttl_s))
-        return run
+                markers.append((len(blocks), found.ttl_s))
+        data = b"".join(block.data for block in blocks)
+        return cls(path, first, items, blocks, markers, _CITES in data, bool(_MEDIA.search(data)))
+
+
+def _joined(runs: list[Run]) -> tuple[list[Block], list[tuple[int, float]]]:
+    """The blocks of `runs`, and the position and lifetime of each marker."""
+    blocks: list[Block] = []
+    markers = []
+    for run in runs:
+        if run.markers:
+            markers += [(len(blocks) + position, ttl_s) for position, ttl_s in run.markers]
+        blocks += run.blocks
+    return blocks, markers
+
+
+def _head(blocks: list[Block], start: int) -> int:
+    """System messages that open the history belong to the head."""
+    return next((at for at in range(start, len(blocks)) if blocks[at].role != "system"), len(blocks))
 
 
 @dataclass(eq=False)
@@ -60,6 +88,9 @@ class Prompt:
     model: str
     follows: Any  # as in `Layout`
     thread: Any
+    held: tuple[str, ...]
+    opening: dict[str, list[Run]]  # the sections before the messages, by path
+    start: int  # where the messages start
 
     @cached_property
     def history(self) -> list[Block]:
@@ -85,7 +116,6 @@ class Prompt:
 
     def path(self, position: int) -> str:
         """Where the block at `position` is in the request."""
-        # History is counted from its end, as the server may hold its start.
         step, left = (-1, len(self.blocks) - 1 - position) if position >= self.head else (1, position)
         found = ""
         for run in self.runs[::step]:
@@ -96,11 +126,55 @@ class Prompt:
                         return found
         return found
 
-    def after(self, held: list[Block]) -> Prompt:
-        """This prompt with the history that the server holds put in."""
-        markers = {at + len(held) * (at > self.head): ttl_s for at, ttl_s in self.markers.items()}
-        blocks = self.blocks[: self.head] + held + self.history
-        return replace(self, blocks=blocks, markers=markers)
+    def after(self, earlier: Prompt) -> Prompt:
+        """This prompt with what the server holds of `earlier`, which it continues, put in."""
+        opening = dict(self.opening)
+        for path in self.held:
+            if all(block.value is None for run in opening[path] for block in run.blocks):
+                opening[path] = earlier.opening.get(path, opening[path])
+        runs = list(chain.from_iterable(opening.values()))
+        blocks, markers = _joined(runs)
+        start = len(blocks)
+        blocks += earlier.blocks[earlier.start :]
+        markers += [
+            (len(blocks) + at - self.start, ttl_s) for at, ttl_s in self.markers.items() if at > self.start
+        ]
+        blocks += self.blocks[self.start :]
+        for prompt in (earlier, self):
+            runs += prompt.runs[sum(map(len, prompt.opening.values())) :]
+        head = _head(blocks, start)
+        return replace(
+            self, blocks=blocks, head=head, markers=dict(markers), runs=runs, opening=opening, start=start
+        )
+
+    @cached_property
+    def stripped(self) -> frozenset[int]:
+        """The positions of the reasoning that the server takes out before the model reads the prompt."""
+        if not self.rules.strips_reasoning:
+            return frozenset()
+        return frozenset(at for at in range(self._turn_start) if self.blocks[at].is_reasoning)
+
+    @cached_property
+    def _turn_start(self) -> int:
+        return next((at for at in reversed(range(len(self.blocks))) if self.blocks[at].role == "user"), 0)
+
+    def extends_once_stripped(self, old: Prompt) -> bool:
+        """Whether this repeats all of `old` but for reasoning that the server would take out anyway."""
+        if not self.rules.strips_reasoning:
+            return False
+        finished = [block for block in self.blocks[: self._turn_start] if not block.is_reasoning]
+        kept: list[Block] = []
+        for block in old.blocks:
+            if not block.is_reasoning or len(kept) > len(finished):
+                kept.append(block)
+        return (finished + self.blocks[self._turn_start :])[: len(kept)] == kept
+
+    def usage_of(self, call: Call) -> Usage:
+        """The counts of `call` that measure this prompt. Each is None where the provider's has more in it."""
+        usage = call.usage if call.scripted else call.api.prefix_usage(call.events, call.usage)
+        rules = self.rules
+        is_inflated = rules.hidden_input or (rules.media_uncached and any(run.has_media for run in self.runs))
+        return replace(usage, input_tokens=None) if is_inflated and not call.scripted else usage
 
 
 def shared(old: list[Block], new: list[Block]) -> int:
@@ -119,37 +193,51 @@ class PromptReader:
         self._runs: Recent[tuple[str, int | None, bytes], Run] = Recent(1024)
 
     def of_call(self, call: Call) -> Prompt | None:
-        endpoint, request = call.endpoint, call.request
-        if type(endpoint.api) is Api:
+        endpoint, request, api = call.endpoint, call.request, call.api
+        if type(api) is Api:
             return None
         # `request.json` would keep every turn's copy of the history, so it is used only if already there.
         body = vars(request).get("json") or jsonio.parse(request.body)
         if not isinstance(body, dict):
             return None
-        return self.read(endpoint.api, body, call.provider, str(endpoint.model or body.get("model") or ""))
+        return self.read(api, body, call.provider, str(endpoint.model or body.get("model") or ""))
 
     def read(self, api: Api, body: dict[str, Any], provider: str, model: str) -> Prompt | None:
         layout = api.layout(body, provider, model)
         if layout is None:
             return None
-        blocks: list[Block] = []
-        markers: dict[int, float] = {}
-        runs: list[Run] = []
-        head, marked = None, 0
+        messages = [
+            run for section in layout.sections if section.kind == "history" for run in self._runs_of(section)
+        ]
+        opening = {}
         for section in (Section("setting", "model", model), *layout.sections):
-            start, given = len(blocks), _items(section)
-            for first in range(0, len(given), _RUN_ITEMS):
-                runs.append(run := self.run(section, first, given[first : first + _RUN_ITEMS]))
-                for position, ttl_s in run.markers:
-                    markers[len(blocks) + position] = ttl_s
-                marked += len(run.markers)
-                blocks += run.blocks
-            if head is None and section.kind == "history":
-                head = next((at for at in range(start, len(blocks)) if blocks[at].role != "system"), None)
+            if section.path == CITATIONS:
+                section = section._replace(value=any(run.cites for run in messages) or None)
+            if section.kind != "history":
+                opening[section.path] = self._runs_of(section)
+        runs = [*chain.from_iterable(opening.values()), *messages]
+        blocks, markers = _joined(runs)
         if not any(block.size for block in blocks):
             return None
-        head = len(blocks) if head is None else head
-        return Prompt(blocks, head, markers, marked, runs, layout.rules, model, layout.follows, layout.thread)
+        start = sum(len(run.blocks) for run in runs[: len(runs) - len(messages)])
+        return Prompt(
+            blocks=blocks,
+            head=_head(blocks, start),
+            markers=dict(markers),
+            marker_count=len(markers),
+            runs=runs,
+            rules=layout.rules,
+            model=model,
+            follows=layout.follows,
+            thread=layout.thread,
+            held=layout.held,
+            opening=opening,
+            start=start,
+        )
+
+    def _runs_of(self, section: Section) -> list[Run]:
+        given = _items(section)
+        return [self.run(section, at, given[at : at + _RUN_ITEMS]) for at in range(0, len(given), _RUN_ITEMS)]
 
     def run(self, section: Section, first: int, items: list[Any]) -> Run:
         index = first if section.kind != "setting" and isinstance(section.value, list) else None

@@ -9,7 +9,6 @@ from operator import is_
 from typing import Any
 
 from cuemark.prompt_cache.audit.steps import scope
-from cuemark.prompt_cache.blocks import Block
 from cuemark.prompt_cache.prompts import Prompt, PromptReader, Run
 from cuemark.prompt_cache.simulator import SimulatedCache
 from cuemark.prompt_cache.token_estimate import TokenEstimate
@@ -46,20 +45,21 @@ class _Provider:
         self._cache = SimulatedCache()
         self._estimate = TokenEstimate()
         self._answered: list[tuple[Call, Prompt]] = []  # whose ids have not been read yet
-        self._histories: dict[str, list[Block]] = {}  # by the id of a response or a thread
+        self._held: dict[str, Prompt] = {}  # by the id of a response or a thread
 
     def _with_held_history(self, prompt: Prompt) -> Prompt:
         for call, earlier in self._answered:
-            self._histories[str(call.endpoint.api.response_id(call.events))] = earlier.history
-            self._histories[str(earlier.thread)] = earlier.history
+            self._held[str(call.api.response_id(call.events))] = earlier
+            self._held[str(earlier.thread)] = earlier
         self._answered.clear()
-        return prompt.after(self._histories.get(str(prompt.follows or prompt.thread), []))
+        held = self._held.get(str(prompt.follows or prompt.thread))
+        return prompt.after(held) if held else prompt
 
     def send(self, call: Call, prompt: Prompt) -> Usage:
         if prompt.follows or prompt.thread:
             prompt = self._with_held_history(prompt)
         self._answered.append((call, prompt))
-        if not call.scripted and (counted := call.usage.input_tokens):  # so that the scale is the provider's
+        if not call.scripted and (counted := prompt.usage_of(call).input_tokens):  # for the provider's scale
             self._estimate = TokenEstimate([(prompt.offsets[-1], counted)])
         return self._cache.send(prompt, self._estimate)
 
@@ -78,6 +78,6 @@ class SimulatedUsage:
             if not earlier.scripted and earlier.response.is_ok and (prompt := self._reader.of_call(earlier)):
                 self._providers[scope(earlier)].send(earlier, prompt)
         self._seen = len(self._calls)
-        if prompt := self._reader.read(call.endpoint.api, body, call.provider, model):
+        if prompt := self._reader.read(call.api, body, call.provider, model):
             return self._providers[scope(call)].send(call, prompt)
         return Usage(TokenEstimate().tokens(len(call.request.body)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from cuemark.providers.base import (
@@ -21,14 +22,17 @@ from cuemark.providers.base import (
     total,
 )
 from cuemark.providers.layout import (
+    CITATIONS,
     HOUR_S,
     MINUTE_S,
+    TEMPLATE_SETTINGS,
     CacheRules,
     Layout,
     Section,
     Steps,
     parts,
     sections,
+    setting,
     text_paths,
 )
 from cuemark.wire.jsonio import dig, objects
@@ -37,12 +41,32 @@ from cuemark.wire.jsonio import dig, objects
 _MINIMUM_TOKENS = (
     (r"(opus|fable|mythos)-5|-5[-.]5\b", 512),
     (r"opus-4[-.][56]\b|haiku-4", 4096),
-    (r"opus-4[-.]7\b|haiku", 2048),
+    (r"opus-4[-.]7\b|haiku|mythos-preview", 2048),
 )
+_STRIPS_THINKING = re.compile(r"claude-3|(haiku|sonnet)-4(?![-.][6-9]\b)|opus-4(?![-.][5-9]\b)")
+_MEDIUM_EFFORT = re.compile(r"(opus|haiku)-5[-.]5\b")
+_MISS_REASONS = {
+    "model_changed": "the model or its speed changed",
+    "system_changed": "the system prompt changed",
+    "tools_changed": "the tools changed",
+    "messages_changed": "an earlier message changed",
+    "previous_message_not_found": "it has no record of the call to compare with",
+    "unavailable": "it cannot tell why, as when a parameter such as thinking or tool_choice changed",
+}
+
+
+def claude_effort(body: Body, path: str, model: str) -> Section:
+    return setting(body, path, "medium" if _MEDIUM_EFFORT.search(model) else "high")
+
+
+def claude_thinking(body: Body, path: str) -> Section:
+    return setting(body, path, {"type": "disabled"})
 
 
 def claude_rules(body: Body, model: str) -> CacheRules:
     """Claude's rules, through whichever API it is reached."""
+    edits = objects(dig(body, "context_management", "edits"))
+    is_chosen = any(str(edit.get("type")).startswith("clear_thinking") for edit in edits)
     return CacheRules(
         markers_only=True,
         auto_marker=bool(body.get("cache_control")),
@@ -50,9 +74,31 @@ def claude_rules(body: Body, model: str) -> CacheRules:
         lookback=20,
         server_edits=bool(body.get("context_management")),
         images_reset=True,
+        strips_reasoning=bool(_STRIPS_THINKING.search(model)) and not is_chosen,
         minimum_tokens=next((n for pattern, n in _MINIMUM_TOKENS if re.search(pattern, model)), 1024),
         ttl_s=HOUR_S if dig(body, "cache_control", "ttl") == "1h" else 5 * MINUTE_S,
     )
+
+
+def _reported(events: Sequence[Event]) -> dict[str, Any]:
+    """The usage object. A stream's later counts replace its earlier ones."""
+    found: dict[str, Any] = {}
+    for event in events:
+        given = last([dig(event, "message", "usage"), event.get("usage")])
+        found |= {name: value for name, value in given.items() if value is not None}
+    return found
+
+
+def _billed(events: Sequence[Event]) -> list[dict[str, Any]]:
+    """The top-level counts leave out those of a compaction."""
+    found = _reported(events)
+    return [found, *(step for step in objects(found.get("iterations")) if step.get("type") == "compaction")]
+
+
+def _summed(*counts: dict[str, Any]) -> Usage:
+    names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    fresh, output, read, write = (total(*(count(found, name) for found in counts)) for name in names)
+    return Usage(total(fresh, read, write), output, read, write)
 
 
 class Anthropic(Api):
@@ -67,14 +113,32 @@ class Anthropic(Api):
         return path.replace(":streamRawPredict", ":rawPredict"), [p for p in query if p != ("beta", "true")]
 
     def usage(self, events: Sequence[Event]) -> Usage:
-        found: dict[str, Any] = {}
-        for event in events:
-            given = last([dig(event, "message", "usage"), event.get("usage")])
-            found |= {name: value for name, value in given.items() if value is not None}
-        read, write = count(found, "cache_read_input_tokens"), count(found, "cache_creation_input_tokens")
-        return Usage(
-            total(count(found, "input_tokens"), read, write), count(found, "output_tokens"), read, write
+        return _summed(*_billed(events))
+
+    def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
+        if steps := objects(_reported(events).get("iterations")):
+            return _summed(steps[0])
+        blocks = (
+            b for event in events for b in objects(event.get("content") or [event.get("content_block")])
         )
+        if not any(block.get("type") in ("server_tool_use", "mcp_tool_use") for block in blocks):
+            return billed
+        # A stream opens with the counts of its first step. A plain answer has only the sums.
+        return replace(_summed(last([dig(events, 0, "message", "usage")])), output_tokens=None)
+
+    def hour_writes(self, events: Sequence[Event]) -> int | None:
+        return total(
+            *(count(found, "cache_creation", "ephemeral_1h_input_tokens") for found in _billed(events))
+        )
+
+    def cache_diagnostics(self, events: Sequence[Event]) -> str | None:
+        holders = (holder for event in events for holder in (event, event.get("message"), event.get("delta")))
+        reason = last(dig(holder, "diagnostics", "cache_miss_reason") for holder in holders)
+        if not isinstance(kind := reason.get("type"), str):
+            return None
+        tokens = count(reason, "cache_missed_input_tokens")
+        lost = f", which lost about {tokens:,} cached tokens" if tokens else ""
+        return f"Anthropic says that {_MISS_REASONS.get(kind, f'the reason is {kind!r}')}{lost}"
 
     def text(self, events: Sequence[Event]) -> str:
         return joined(
@@ -110,18 +174,26 @@ class Anthropic(Api):
         rules = claude_rules(body, model)
         if "claude" not in model and provider != "anthropic":  # servers that copy the API need no markers
             rules = rules._replace(markers_only=False, minimum_tokens=0, ttl_s=None)
-        thinking = None if dig(body, "thinking", "type") == "disabled" else body.get("thinking")
+        is_copy = not rules.markers_only
         return Layout(
             [
+                *(sections(body, "setting", *TEMPLATE_SETTINGS) if is_copy else []),
                 *sections(body, "tools", "tools"),
-                *sections(body, "setting", "speed", "output_config.format", "output_format"),
+                *sections(body, "setting", "speed", "output_config.format", "output_format", CITATIONS),
                 *sections(body, "system", "system"),
-                Section("setting", "thinking", thinking),
-                *sections(body, "setting", "output_config.effort", "tool_choice"),
+                claude_thinking(body, "thinking"),
+                claude_effort(body, "output_config.effort", model),
+                *sections(body, "setting", "tool_choice"),
                 *sections(body, "history", "messages"),
             ],
             rules,
             follows=dig(body, "thread", "previous_message_id"),
+            held=("tools", "system", CITATIONS),
+        )
+
+    def is_answer(self, event: Event) -> bool:
+        return event.get("type") == "message_start" or (
+            event.get("type") == "message" and "stop_reason" in event
         )
 
     def response_id(self, events: Sequence[Event]) -> Any:

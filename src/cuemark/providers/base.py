@@ -65,6 +65,21 @@ class Api:
             count(found, "completion_tokens", otherwise=count(found, "output_tokens")),
         )
 
+    def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
+        """The counts of the prompt as it was sent, or None for each that is unknown.
+
+        They are less than `billed` where the server ran tools and the model read the prompt again.
+        """
+        return billed
+
+    def hour_writes(self, events: Sequence[Event]) -> int | None:
+        """How many of the written tokens are kept for an hour, which has a price of its own."""
+        return None
+
+    def cache_diagnostics(self, events: Sequence[Event]) -> str | None:
+        """The provider's own account of a cache miss, in plain words."""
+        return None
+
     def usage_in_headers(self, headers: Mapping[str, str]) -> Usage:
         """The counts of a response whose body gives none."""
         return Usage()
@@ -94,6 +109,10 @@ class Api:
     def response_id(self, events: Sequence[Event]) -> Any:
         """The id by which a later request can continue this response."""
         return None
+
+    def is_answer(self, event: Event) -> bool:
+        """Whether only this API answers with such an event."""
+        return False
 
     def tool_outputs(self, message: Body) -> list[Steps]:
         """Where a message in this API's shape holds the output of a tool."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from cuemark.providers.anthropic import claude_rules
+from cuemark.providers.anthropic import claude_effort, claude_rules, claude_thinking
 from cuemark.providers.base import (
     Api,
     Body,
@@ -20,7 +20,7 @@ from cuemark.providers.base import (
     last_text,
     total,
 )
-from cuemark.providers.layout import MINUTE_S, CacheRules, Layout, Steps, parts, sections
+from cuemark.providers.layout import CITATIONS, MINUTE_S, CacheRules, Layout, Steps, parts, sections
 from cuemark.wire.jsonio import dig, objects
 
 _OTHER_MODELS = CacheRules(markers_only=True, max_markers=4, ttl_s=5 * MINUTE_S)
@@ -50,6 +50,11 @@ class BedrockConverse(Api):
         return Usage(
             total(count(found, "inputTokens"), read, write), count(found, "outputTokens"), read, write
         )
+
+    def hour_writes(self, events: Sequence[Event]) -> int | None:
+        found = last(event.get("usage") or dig(event, "metadata", "usage") for event in events)
+        hourly = (part for part in objects(found.get("cacheDetails")) if part.get("ttl") == "1h")
+        return total(*(count(part, "inputTokens") for part in hourly))
 
     def text(self, events: Sequence[Event]) -> str:
         return joined(
@@ -86,14 +91,17 @@ class BedrockConverse(Api):
             [
                 *sections(body, "tools", "toolConfig.tools"),
                 *([] if claude else choice),  # Nova's recordings lose the system prompt to it
-                *sections(body, "setting", "outputConfig.textFormat"),
+                *sections(body, "setting", "outputConfig.textFormat", f"{extra}.output_config.format"),
+                *sections(body, "setting", CITATIONS),
                 *sections(body, "system", "system"),
-                *sections(body, "setting", f"{extra}.thinking", f"{extra}.output_config"),
-                *sections(body, "setting", f"{extra}.reasoningConfig"),
+                claude_thinking(body, f"{extra}.thinking"),
+                claude_effort(body, "outputConfig.effort", model),
+                claude_effort(body, f"{extra}.output_config.effort", model),
+                *sections(body, "setting", f"{extra}.reasoningConfig", f"{extra}.reasoning_effort"),
                 *(choice if claude else []),
                 *sections(body, "history", "messages"),
             ],
-            claude_rules(body, model) if claude else _OTHER_MODELS,
+            claude_rules(last([body.get(extra)]), model) if claude else _OTHER_MODELS,
         )
 
     def tool_outputs(self, message: Body) -> list[Steps]:

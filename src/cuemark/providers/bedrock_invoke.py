@@ -41,6 +41,18 @@ class BedrockInvoke(Api):
             count(body, "generation_token_count", otherwise=count(dig(body, "results", 0), "tokenCount")),
         )
 
+    def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
+        api, inner = _native(events)
+        return api.prefix_usage(inner, billed)
+
+    def hour_writes(self, events: Sequence[Event]) -> int | None:
+        api, inner = _native(events)
+        return api.hour_writes(inner)
+
+    def cache_diagnostics(self, events: Sequence[Event]) -> str | None:
+        api, inner = _native(events)
+        return api.cache_diagnostics(inner)
+
     def usage_in_headers(self, headers: Mapping[str, str]) -> Usage:
         given = (headers.get(f"x-amzn-bedrock-{side}-token-count", "") for side in ("input", "output"))
         return Usage(*(int(value) if value.isdecimal() else None for value in given))

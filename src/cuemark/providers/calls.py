@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from cuemark.providers.base import Event, ToolCall, Usage
-from cuemark.providers.endpoints import Endpoint, resolve
+from cuemark.providers.base import Api, Event, ToolCall, Usage
+from cuemark.providers.endpoints import APIS, Endpoint, resolve
+from cuemark.providers.openai_chat import OpenAIChat
 from cuemark.wire import framing, jsonio, uploads
 from cuemark.wire.jsonio import dig
 from cuemark.wire.messages import USUAL, Context, Ending, Excuse, Frame, Recording, Request, Response
@@ -14,6 +15,8 @@ from cuemark.wire.messages import USUAL, Context, Ending, Excuse, Frame, Recordi
 PENDING = Response(status=0, ending="cancelled")
 # A scripted answer's header. It has all four counts, also where the API's own shape leaves some out.
 SIMULATED_USAGE = "cuemark-simulated-usage"
+# APIs whose paths other servers use for other shapes, and the paths that name no API.
+_AMBIGUOUS = ("cohere", "ollama", "other")
 
 
 @dataclass(eq=False, repr=False)
@@ -55,6 +58,16 @@ class Call:
         )
 
     @property
+    def api(self) -> Api:
+        """The API whose shape the bodies have. The key goes by the path alone, which is `endpoint.api`."""
+        by_path = self.endpoint.api
+        if by_path.name not in _AMBIGUOUS or self.request.method != "POST":
+            return by_path
+        if self.endpoint.path.endswith("/v1/chat") and dig(self.request.json, "messages"):
+            return OpenAIChat()  # Cohere's version 1 has no such field
+        return next((api for event in self.events[:2] for api in APIS if api.is_answer(event)), by_path)
+
+    @property
     def provider(self) -> str:
         return self.endpoint.provider
 
@@ -92,9 +105,9 @@ class Call:
 
     @property
     def usage(self) -> Usage:
-        api, response = self.endpoint.api, self.response
+        response = self.response
         if self._usage is None or self._usage[0] is not response:
-            simulated = self.scripted and response.header(SIMULATED_USAGE)
+            api, simulated = self.api, self.scripted and response.header(SIMULATED_USAGE)
             usage = Usage(*jsonio.parse(simulated.encode())) if simulated else api.usage(self.events)
             self._usage = (
                 response,
@@ -114,20 +127,20 @@ class Call:
         """From the request to the first frame with content, as recorded. None if that is unknown."""
         from cuemark.providers.first_token import first_token_ms
 
-        return None if self.scripted else first_token_ms(self.endpoint.api, self.response)
+        return None if self.scripted else first_token_ms(self.api, self.response)
 
     @property
     def finish_reason(self) -> str | None:
         """Why the model stopped, in its API's own word."""
-        return self.endpoint.api.finish_reason(self.events)
+        return self.api.finish_reason(self.events)
 
     @property
     def text(self) -> str:
-        return self.endpoint.api.text(self.events)
+        return self.api.text(self.events)
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        return self.endpoint.api.tool_calls(self.events)
+        return self.api.tool_calls(self.events)
 
     def __repr__(self) -> str:
         how = "scripted, usage simulated" if self.scripted else "replayed" if self.replayed else "live"

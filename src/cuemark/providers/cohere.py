@@ -76,6 +76,7 @@ class Cohere(Api):
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
         return Layout(
             [
+                *sections(body, "setting", "safety_mode", "thinking"),
                 *sections(body, "tools", "tools"),
                 *sections(body, "system", "preamble"),
                 *sections(body, "history", "messages"),

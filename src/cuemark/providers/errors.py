@@ -121,8 +121,8 @@ def last_frames(
         case "anthropic" | "groq":
             name = "error"
         case "openai-responses":
-            name, code = "error", body["error"]["code"] or "server_error"
-            body = {"type": name, "code": code, "message": message, "param": None, "sequence_number": served}
+            name, error = "error", body["error"] | {"code": body["error"]["code"] or "server_error"}
+            body = {"type": name, "error": error, "sequence_number": served}
         case "cohere" if kind == "sse":
             name = "message-end"
             body = {"type": name, "delta": {"error": message, "finish_reason": "ERROR"}}

@@ -69,7 +69,7 @@ def _is_page(call: Call) -> bool:
 
 def _has_last_event(call: Call, events: Sequence[Event]) -> bool:
     """Some servers that copy an API send the reason for stopping, and nothing after it."""
-    api = call.endpoint.api
+    api = call.api
     return any(api.is_last(chunk, {}) for chunk in call.response.chunks[-2:]) or any(
         api.is_last(b"", event)
         or dig(event, "choices", 0, "finish_reason")
@@ -81,12 +81,12 @@ def _has_last_event(call: Call, events: Sequence[Event]) -> bool:
 
 
 def _shape_failure(call: Call) -> Failure | None:
-    api, events = call.endpoint.api.name, call.events
-    if api == "other" or call.ending == "closed" or call.request.method != "POST":
+    if call.endpoint.api.name == "other" or call.ending == "closed" or call.request.method != "POST":
         return None
+    events = call.events
     if call.response.framing not in ("whole", "raw"):
         return None if _has_last_event(call, events) else Failure("ended before its last event", False)
-    fields = _ANSWER_FIELDS.get(api)
+    fields = _ANSWER_FIELDS.get(call.api.name)
     has_answer = fields is None or any(event.get(name) is not None for event in events for name in fields)
     return None if has_answer and call.response.chunks else Failure("got a body with no answer in it", False)
 

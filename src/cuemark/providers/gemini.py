@@ -53,7 +53,12 @@ class Gemini(Api):
     def usage(self, events: Sequence[Event]) -> Usage:
         found = last(event.get("usageMetadata") for event in events)
         output = total(count(found, "candidatesTokenCount"), count(found, "thoughtsTokenCount"))
-        return Usage(count(found, "promptTokenCount"), output, count(found, "cachedContentTokenCount"))
+        sent = total(count(found, "promptTokenCount"), count(found, "toolUsePromptTokenCount"))
+        return Usage(sent, output, count(found, "cachedContentTokenCount"))
+
+    def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
+        found = last(event.get("usageMetadata") for event in events)
+        return Usage(count(found, "promptTokenCount")) if found.get("toolUsePromptTokenCount") else billed
 
     def text(self, events: Sequence[Event]) -> str:
         return joined(part.get("text") for part in _parts(events) if not part.get("thought"))
@@ -87,6 +92,9 @@ class Gemini(Api):
                 enabled=dig(body, "cacheControl", "mode") != "OFF",
             ),
         )
+
+    def is_answer(self, event: Event) -> bool:
+        return "candidates" in event and "usageMetadata" in event
 
     def tool_outputs(self, message: Body) -> list[Steps]:
         return [

@@ -11,6 +11,21 @@ Steps = tuple[str | int, ...]  # a path into a message
 
 MINUTE_S = 60
 HOUR_S = 3600
+CITATIONS = "citations"  # a setting that is on while any block of the history asks for citations
+# Parameters that a model server's chat template writes into the prompt, or that choose its cache.
+TEMPLATE_SETTINGS = (
+    "cache_salt",
+    "chat_template",
+    "chat_template_args",
+    "chat_template_kwargs",
+    "clear_thinking",
+    "documents",
+    "enable_thinking",
+    "lora",
+    "preserve_thinking",
+    "prompt_mode",
+    "safe_prompt",
+)
 
 
 class CacheRules(NamedTuple):
@@ -26,6 +41,9 @@ class CacheRules(NamedTuple):
     enabled: bool = True
     server_edits: bool = False  # the request lets the server shorten the history
     images_reset: bool = False  # adding the first image or removing the last loses the cached messages
+    strips_reasoning: bool = False  # the server takes out the reasoning before the last user message
+    media_uncached: bool = False  # the input count has the tokens of images and files, and reads may not
+    hidden_input: bool = False  # the input count has text that the server adds, such as search results
 
 
 class Section(NamedTuple):
@@ -44,11 +62,18 @@ class Layout(NamedTuple):
     # History that the server holds: the id of the response that this continues, or of a thread.
     follows: Any = None
     thread: Any = None
+    held: tuple[str, ...] = ()  # the paths of other sections that it holds, if this request leaves them out
 
 
 def sections(body: dict[str, Any], kind: SectionKind, *paths: str) -> list[Section]:
     """One section for each dotted path."""
     return [Section(kind, path, dig(body, *path.split("."))) for path in paths]
+
+
+def setting(body: dict[str, Any], path: str, default: Any) -> Section:
+    """A setting whose `default` means the same as leaving it out."""
+    value = dig(body, *path.split("."))
+    return Section("setting", path, None if value == default else value)
 
 
 def text_paths(value: Any, *path: str | int) -> list[Steps]:

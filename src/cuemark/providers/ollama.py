@@ -57,7 +57,7 @@ class Ollama(Api):
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
         return Layout(
             [
-                *sections(body, "setting", "think"),
+                *sections(body, "setting", "think", "template", "options.num_ctx"),
                 *sections(body, "tools", "tools"),
                 *sections(body, "system", "system"),
                 *sections(body, "history", "messages", "prompt"),

@@ -19,25 +19,54 @@ from cuemark.providers.base import (
     joined,
     last,
     last_text,
+    total,
 )
-from cuemark.providers.layout import HOUR_S, MINUTE_S, CacheRules, Layout, Steps, sections, text_paths
+from cuemark.providers.layout import (
+    HOUR_S,
+    MINUTE_S,
+    TEMPLATE_SETTINGS,
+    CacheRules,
+    Layout,
+    Section,
+    Steps,
+    sections,
+    setting,
+    text_paths,
+)
 from cuemark.wire.jsonio import dig, objects
 
 _OPENAI_MODEL = re.compile(r"\bgpt-(\d)(?:\.(\d+))?|\bo\d\b")
 _CONTENT = ("content", "reasoning", "reasoning_content", "refusal", "audio", "tool_calls", "function_call")
+_CACHE_READS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")
 _OTHER_PROVIDERS = {"groq": CacheRules(ttl_s=2 * HOUR_S), "deepseek": CacheRules(step_tokens=64)}
+
+
+def _generation(model: str) -> tuple[int, int] | None:
+    """Such as (5, 1) for gpt-5.1, and (0, 0) for the o series."""
+    found = _OPENAI_MODEL.search(model)
+    return (int(found[1] or 0), int(found[2] or 0)) if found else None
+
+
+def openai_effort(body: Body, path: str, model: str) -> Section:
+    defaults = {(0, 0): "medium", (5, 0): "high" if "-pro" in model else "medium", (5, 1): "none"}
+    generation = _generation(model)
+    return setting(body, path, generation and defaults.get(generation))
 
 
 def openai_rules(body: Body, provider: str, model: str) -> CacheRules:
     """The rules of whichever model answers through one of OpenAI's APIs."""
     if "claude" in model:  # a gateway that forwards markers
         return claude_rules(body, model)
-    found = _OPENAI_MODEL.search(model)
-    if not found and provider not in ("openai", "azure"):
+    generation = _generation(model)
+    if not generation and provider not in ("openai", "azure"):
         return _OTHER_PROVIDERS.get(provider, CacheRules())
-    if not found or (int(found[1] or 0), int(found[2] or 0)) < (5, 6):
-        ttl_s = 24 * HOUR_S if body.get("prompt_cache_retention") == "24h" else 5 * MINUTE_S
-        return CacheRules(minimum_tokens=1024, step_tokens=128, ttl_s=ttl_s)
+    if not generation or generation < (5, 6):
+        # A day is the default where the model offers it, unless the account has zero data retention.
+        usual = "24h" if generation and generation >= (4, 1) else "in_memory"
+        is_only_choice = generation == (5, 5)
+        is_kept = is_only_choice or (body.get("prompt_cache_retention") or usual) == "24h"
+        ttl_s = 24 * HOUR_S if is_kept else 5 * MINUTE_S
+        return CacheRules(minimum_tokens=1024, step_tokens=128, ttl_s=ttl_s, media_uncached=True)
     explicit = dig(body, "prompt_cache_options", "mode") == "explicit"
     return CacheRules(
         markers_only=True,
@@ -46,6 +75,16 @@ def openai_rules(body: Body, provider: str, model: str) -> CacheRules:
         minimum_tokens=1024,
         ttl_s=12 * HOUR_S if dig(body, "prompt_cache_options", "ttl") == "12h" else 30 * MINUTE_S,
     )
+
+
+def output_tokens(usage: Body, sent: str, answered: str) -> int | None:
+    """Most servers count reasoning within the answer. xAI counts it beside, as its total shows."""
+    output, reasoning = count(usage, answered), count(usage, f"{answered}_details", "reasoning_tokens")
+    if output is None or not reasoning:
+        return output
+    whole = count(usage, "total_tokens")
+    is_beside = whole == total(count(usage, sent), output, reasoning) if whole else reasoning > output
+    return output + reasoning if is_beside else output
 
 
 def _messages(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
@@ -65,16 +104,19 @@ class OpenAIChat(Api):
     def usage(self, events: Sequence[Event]) -> Usage:
         given = (event.get("usage") or dig(event, "x_groq", "usage") for event in reversed(events))
         found = next((usage for usage in given if usage and isinstance(usage, dict)), {})
-        elsewhere = count(found, "prompt_cache_hit_tokens", otherwise=count(found, "cached_tokens"))
+        elsewhere = next((count(found, name) for name in _CACHE_READS if name in found), None)
         return Usage(
             count(found, "prompt_tokens"),
-            count(found, "completion_tokens"),
+            output_tokens(found, "prompt_tokens", "completion_tokens"),
             count(found, "prompt_tokens_details", "cached_tokens", otherwise=elsewhere),
             count(found, "prompt_tokens_details", "cache_write_tokens"),
         )
 
+    def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
+        return Usage() if has_any(_messages(events), "executed_tools") else billed  # Groq ran them
+
     def text(self, events: Sequence[Event]) -> str:
-        contents = (message.get("content") for message in _messages(events))
+        contents = (message.get("content") or message.get("refusal") for message in _messages(events))
         # Mistral's reasoning models answer with a list of parts.
         return joined(joined(p.get("text") for p in objects(c)) if type(c) is list else c for c in contents)
 
@@ -82,7 +124,8 @@ class OpenAIChat(Api):
         parts = ToolCallParts()
         ids: dict[str, Any] = {}  # some servers give every call the same index, and a new id
         for message in _messages(events):
-            for position, call in enumerate(objects(message.get("tool_calls"))):
+            legacy = [{"function": function} for function in objects([message.get("function_call")])]
+            for position, call in enumerate(objects(message.get("tool_calls")) or legacy):
                 index = str(call.get("index", position))
                 ids[index] = call.get("id") or ids.get(index)
                 tool = last([call.get("custom"), call.get("function")])
@@ -101,16 +144,26 @@ class OpenAIChat(Api):
         return chunk.strip() in (b"data: [DONE]", b"data:[DONE]")
 
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        rules = openai_rules(body, provider, model)
+        searches = "web_search_options" in body or "-search" in model or model.endswith(":online")
         return Layout(
             [
+                *(sections(body, "setting", *TEMPLATE_SETTINGS) if provider != "openai" else []),
                 *sections(body, "setting", "prompt_cache_key", "service_tier", "parallel_tool_calls"),
-                *sections(body, "setting", "reasoning_effort", "reasoning.effort", "thinking", "verbosity"),
+                openai_effort(body, "reasoning_effort", model),
+                openai_effort(body, "reasoning.effort", model),
+                *sections(
+                    body, "setting", "reasoning.enabled", "reasoning.max_tokens", "thinking", "verbosity"
+                ),
                 *sections(body, "tools", "tools", "functions"),
                 *sections(body, "setting", "response_format"),
                 *sections(body, "history", "messages", "prompt"),
             ],
-            openai_rules(body, provider, model),
+            rules._replace(hidden_input=searches),
         )
+
+    def is_answer(self, event: Event) -> bool:
+        return any(isinstance(dig(event, "choices", 0, name), dict) for name in ("message", "delta"))
 
     def tool_outputs(self, message: Body) -> list[Steps]:
         is_output = message.get("role") in ("tool", "function")

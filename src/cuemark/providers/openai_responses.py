@@ -19,9 +19,27 @@ from cuemark.providers.base import (
     last_text,
     tool_call,
 )
-from cuemark.providers.layout import Layout, Steps, sections, text_paths
-from cuemark.providers.openai_chat import openai_rules
+from cuemark.providers.layout import TEMPLATE_SETTINGS, Layout, Section, Steps, sections, text_paths
+from cuemark.providers.openai_chat import openai_effort, openai_rules, output_tokens
 from cuemark.wire.jsonio import dig, objects
+
+_TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
+_SERVER_CALLS = (
+    "web_search_call",
+    "file_search_call",
+    "code_interpreter_call",
+    "image_generation_call",
+    "mcp_call",
+)
+
+
+def _visible(tool: Any) -> Any:
+    """What the model sees of a tool until a search loads it."""
+    if dig(tool, "type") == "namespace":
+        return tool | {"tools": [one for one in objects(tool.get("tools")) if not one.get("defer_loading")]}
+    if dig(tool, "defer_loading") is True:
+        return {n: tool.get(n) for n in ("type", "name", "description", "server_label", "server_description")}
+    return tool
 
 
 def _items(events: Sequence[Event]) -> list[Event]:
@@ -40,16 +58,24 @@ class OpenAIResponses(Api):
         found = last(event.get("usage") or dig(event, "response", "usage") for event in events)
         return Usage(
             count(found, "input_tokens"),
-            count(found, "output_tokens"),
+            output_tokens(found, "input_tokens", "output_tokens"),
             count(found, "input_tokens_details", "cached_tokens"),
             count(found, "input_tokens_details", "cache_write_tokens"),
         )
 
+    def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
+        ran = (
+            item.get("type") in _SERVER_CALLS or item.get("execution") == "server" for item in _items(events)
+        )
+        return Usage() if any(ran) else billed
+
     def text(self, events: Sequence[Event]) -> str:
-        deltas = joined(e.get("delta") for e in events if e.get("type") == "response.output_text.delta")
+        deltas = joined(e.get("delta") for e in events if e.get("type") in _TEXT_DELTAS)
         messages = (item for item in _items(events) if item.get("type") == "message")
         return deltas or joined(
-            part.get("text") for item in messages for part in objects(item.get("content"))
+            part.get("text") or part.get("refusal")
+            for item in messages
+            for part in objects(item.get("content"))
         )
 
     def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
@@ -80,19 +106,26 @@ class OpenAIResponses(Api):
 
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
         server_edits = bool(body.get("context_management")) or body.get("truncation") == "auto"
+        tools = objects(body.get("tools"))
+        searches = any(str(tool.get("type")).startswith("web_search") for tool in tools)
         return Layout(
             [
+                *(sections(body, "setting", *TEMPLATE_SETTINGS) if provider != "openai" else []),
                 *sections(body, "setting", "prompt_cache_key", "service_tier", "parallel_tool_calls"),
-                *sections(body, "setting", "reasoning.effort", "text.verbosity", "prompt"),
-                *sections(body, "tools", "tools"),
+                openai_effort(body, "reasoning.effort", model),
+                *sections(body, "setting", "text.verbosity", "prompt"),
+                Section("tools", "tools", list(map(_visible, tools))),
                 *sections(body, "setting", "text.format"),
                 *sections(body, "system", "instructions"),
                 *sections(body, "history", "input"),
             ],
-            openai_rules(body, provider, model)._replace(server_edits=server_edits),
+            openai_rules(body, provider, model)._replace(server_edits=server_edits, hidden_input=searches),
             follows=body.get("previous_response_id"),
             thread=dig(body, "conversation", "id") or body.get("conversation"),
         )
+
+    def is_answer(self, event: Event) -> bool:
+        return last([event, event.get("response")]).get("object") == "response"
 
     def response_id(self, events: Sequence[Event]) -> Any:
         return dig(events, 0, "response", "id") or dig(events, 0, "id")

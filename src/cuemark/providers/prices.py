@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Protocol
 
 from cuemark.clock.real import moment
-from cuemark.providers.base import Usage
+from cuemark.providers.base import Api, Event, Usage
 from cuemark.providers.endpoints import Endpoint
 
 if TYPE_CHECKING:
@@ -25,6 +25,10 @@ class Call(Protocol):
 
     @property
     def model(self) -> str | None: ...
+    @property
+    def api(self) -> Api: ...
+    @property
+    def events(self) -> list[Event]: ...
 
 
 @cache
@@ -53,6 +57,7 @@ def cost(call: Call, usage: Usage, model: str | None = None) -> float | None:
     import genai_prices
 
     sent = moment(call.recorded_at)
+    hourly = min(call.api.hour_writes(call.events) or 0, usage.cache_write or 0)
     for provider, url in sellers:
         # An unknown model, counts that contradict each other, or a date out of range.
         with suppress(LookupError, ValueError, OverflowError):
@@ -61,6 +66,7 @@ def cost(call: Call, usage: Usage, model: str | None = None) -> float | None:
                 output_tokens=usage.output_tokens,
                 cache_read_tokens=usage.cache_read,
                 cache_write_tokens=usage.cache_write,
+                cache_write_1h_tokens=hourly or None,
             )
             return float(
                 _bundled().calc(counts, model, provider, url, sent and sent.astimezone(UTC)).total_price

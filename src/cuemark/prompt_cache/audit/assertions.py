@@ -102,7 +102,7 @@ class PromptCache:
         if not 0 <= at_least <= 1:
             raise ValueError(f"at_least is a share from 0 to 1, not {at_least!r}.")
         steps = self._with_usage()
-        total = sum(step.usage.input_tokens or 0 for step in self._steps())
+        total = sum(step.turn.call.usage.input_tokens or 0 for step in self._steps())
         if not total:
             _fail("Nothing to judge: no response gave its input tokens.")
         lost = {finding.call: finding.tokens_lost for finding in self.breaks}
@@ -123,7 +123,9 @@ class PromptCache:
         return self._steps() or _fail("Nothing to judge: no call sent a prompt to an LLM.")
 
     def _with_usage(self) -> list[Step]:
-        return [step for step in self._with_prompts() if step.usage.cache_read is not None] or _fail(
+        return [
+            step for step in self._with_prompts() if step.turn.call.usage.cache_read is not None
+        ] or _fail(
             "Nothing to judge: no response said how many tokens were read from the cache. A Chat Completions "
             "stream says so only with stream_options={'include_usage': True}.",
             self.findings,
@@ -168,7 +170,7 @@ def _share_a_head(steps: list[Step]) -> bool:
 
 def _could_read(step: Step, lost: int | None) -> int:
     """The tokens read, but no more than the request as sent now can have read."""
-    read = step.usage.cache_read or 0
+    read = step.turn.call.usage.cache_read or 0
     if not lost or not step.previous or not step.findings[0].before_mark:
         return read
     return min(read, max(0, step.previous.tokens(-1) - lost))
@@ -182,7 +184,7 @@ def _fell_short(step: Step, finding: Finding) -> bool:
 
 
 def _why_uncached(steps: list[Step]) -> str:
-    longest = max(steps, key=lambda step: step.usage.input_tokens or 0)
+    longest = max(steps, key=lambda step: step.turn.call.usage.input_tokens or 0)
     rules, tokens = longest.turn.prompt.rules, longest.usage.input_tokens or 0
     if rules.markers_only and not any(step.turn.prompt.writes for step in steps):
         return " No request has a cache marker, and this model caches nothing without one."

@@ -40,7 +40,7 @@ class Change:
 def first_change(old: Prompt, new: Prompt) -> int | None:
     """The position of the first block of `old` that `new` does not repeat. None if it extends `old`."""
     at = shared(old.blocks, new.blocks)
-    if at == len(old.blocks):
+    if at == len(old.blocks) or new.extends_once_stripped(old):
         return None
     if at < min(old.head, new.head) and old.path(at) == new.path(at):
         # Forcing a tool is routine, and costs nothing when only what precedes the messages is marked.

@@ -177,7 +177,7 @@ class Conversations:
             self._read_answers()
             turn.parent = self._held.get(str(prompt.follows or prompt.thread))
             if turn.parent:
-                turn.prompt = prompt.after(turn.parent.prompt.history)
+                turn.prompt = prompt.after(turn.parent.prompt)
             if prompt.thread and (call.response is PENDING or call.response.is_ok):
                 self._held[str(prompt.thread)] = turn
         else:

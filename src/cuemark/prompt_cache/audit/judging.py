@@ -51,7 +51,7 @@ class Audit:
             previous = steps[earlier] if (earlier := turn.previous) else None
             joins = previous and latest[previous.conversation] is previous and not turn.borrowed
             number = previous.conversation if previous and joins else len(latest)
-            usage = Usage() if turn.call.response is PENDING else turn.call.usage
+            usage = Usage() if turn.call.response is PENDING else turn.prompt.usage_of(turn.call)
             step = steps[turn] = Step(turn, usage, previous, number)
             latest[number : number + 1] = [step]
             self._advance(step)

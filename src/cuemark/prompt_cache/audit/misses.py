@@ -74,6 +74,8 @@ def _why(step: Step, share: str) -> tuple[Kind, str]:
     if old and rules.images_reset and _has_image(new) and not _has_image(old):
         return "image", f"the prompt gained its first image, which loses the cached messages: it read {share}"
     unchanged = f"the prefix is unchanged, yet the provider read {share}. "
+    if new.prompt.stripped:
+        return "server-edit", unchanged + "This model drops earlier thinking at each new user message"
     if rules.server_edits:
         return "server-edit", unchanged + "The request lets the server edit the history, and it probably did"
     return (

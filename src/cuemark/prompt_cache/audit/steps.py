@@ -17,7 +17,7 @@ class Step:
     """What is known of a conversation after one of its calls."""
 
     turn: Turn
-    usage: Usage
+    usage: Usage  # of the prompt alone; `row` has all that was billed
     previous: Step | None
     conversation: int
     counts: list[tuple[int, int]] = field(default_factory=list)  # bytes and tokens of this prompt's prefixes
@@ -35,7 +35,7 @@ class Step:
 
     @property
     def row(self) -> Row:
-        call, usage = self.turn.call, self.usage
+        call, usage = self.turn.call, self.turn.call.usage
         return Row(
             call=self.turn.index,
             conversation=self.conversation,

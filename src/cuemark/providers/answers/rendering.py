@@ -60,7 +60,7 @@ def _aws_message(event: Event) -> bytes:
 
 
 def _stream(call: Call, events: list[Event]) -> tuple[Framing, list[bytes]]:
-    endpoint, api = call.endpoint, call.endpoint.api.name
+    endpoint, api = call.endpoint, call.api.name
     if api.startswith("bedrock"):
         return "eventstream", list(map(_aws_message, events))
     texts = list(map(jsonio.dump, events))
@@ -90,7 +90,7 @@ def _headers(call: Call, answer: Answer, framing: Framing) -> list[tuple[str, st
 
 
 def render(call: Call, answer: Answer) -> Response:
-    shape, request = _SHAPES[call.endpoint.api.name], answer.request
+    shape, request = _SHAPES[call.api.name], answer.request
     is_chat = shape is openai_responses or request.keys() & {"messages", "message", "contents"}
     if answer.tool_calls and not is_chat:
         raise CassetteError(f"A tool call was scripted, and {call.endpoint.path} only continues a text.")
