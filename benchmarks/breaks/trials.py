@@ -74,6 +74,8 @@ class Bench:
             need(loses_prefix(prompts[at], prompts[at - 1]))
         known = set().union(*(self.unedited[id(each)] for each in [conversation, *scene.joined]))
         new = [found for found in faults(prompts) if (prompts[found.call].origin, found.kind) not in known]
+        if any(kind == "below-minimum" for _, kind in known):  # then it is as true of any other of its calls
+            new = [found for found in new if found.kind != "below-minimum"]
         return Trial(edit, conversation, at, prompts, new)
 
     def trials(self, edit, api):
