@@ -158,16 +158,28 @@ class Prompt:
     def _turn_start(self) -> int:
         return next((at for at in reversed(range(len(self.blocks))) if self.blocks[at].role == "user"), 0)
 
+    def with_reasoning_of(self, old: Prompt) -> Prompt:
+        """This prompt as an extension of `old`, if only reasoning that the server takes out differs."""
+        if shared(old.blocks, self.blocks) == len(old.blocks):
+            return self
+        at, places = 0, {}  # the position in `old` of each of this prompt's
+        for place, block in enumerate(old.blocks, 1):
+            while at in self.stripped:
+                at += 1
+            if block.is_reasoning and at < self._turn_start:
+                continue
+            if self.blocks[at : at + 1] != [block]:
+                return self
+            at += 1
+            places[at] = place
+        markers = {
+            end - at + len(old.blocks) if end > at else places.get(end, end): ttl_s
+            for end, ttl_s in self.markers.items()
+        }
+        return replace(self, blocks=old.blocks + self.blocks[at:], markers=markers)
+
     def extends_once_stripped(self, old: Prompt) -> bool:
-        """Whether this repeats all of `old` but for reasoning that the server would take out anyway."""
-        if not self.rules.strips_reasoning:
-            return False
-        finished = [block for block in self.blocks[: self._turn_start] if not block.is_reasoning]
-        kept: list[Block] = []
-        for block in old.blocks:
-            if not block.is_reasoning or len(kept) > len(finished):
-                kept.append(block)
-        return (finished + self.blocks[self._turn_start :])[: len(kept)] == kept
+        return False
 
     def usage_of(self, call: Call) -> Usage:
         """The counts of `call` that measure this prompt. Each is None where the provider's has more in it."""
@@ -191,6 +203,7 @@ class PromptReader:
         self._blocks: dict[tuple[str, str, bytes], Block] = {}
         self._pieces: dict[tuple[str, bytes], list[Piece]] = {}
         self._runs: Recent[tuple[str, int | None, bytes], Run] = Recent(1024)
+        self._latest_from: dict[tuple[Block, Block], Prompt] = {}  # by model and first message
 
     def of_call(self, call: Call) -> Prompt | None:
         endpoint, request, api = call.endpoint, call.request, call.api
@@ -220,7 +233,7 @@ class PromptReader:
         if not any(block.size for block in blocks):
             return None
         start = sum(len(run.blocks) for run in runs[: len(runs) - len(messages)])
-        return Prompt(
+        prompt = Prompt(
             blocks=blocks,
             head=_head(blocks, start),
             markers=dict(markers),
@@ -234,6 +247,10 @@ class PromptReader:
             opening=opening,
             start=start,
         )
+        if layout.rules.strips_reasoning and prompt.history and not prompt.follows:
+            first = (blocks[0], blocks[prompt.head])
+            prompt = self._latest_from[first] = prompt.with_reasoning_of(self._latest_from.get(first, prompt))
+        return prompt
 
     def _runs_of(self, section: Section) -> list[Run]:
         given = _items(section)
