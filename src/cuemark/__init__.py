@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from cuemark.loading import load
     from cuemark.prompt_cache.audit.assertions import PromptCache
     from cuemark.prompt_cache.audit.findings import Finding
+    from cuemark.prompt_cache.project.expansion import expand, expand_tool
     from cuemark.prompt_cache.project.ledger import CacheMarkLedger, Mark
     from cuemark.prompt_cache.project.projection import project
     from cuemark.prompt_cache.search.check import check_compressor
@@ -62,6 +63,8 @@ __all__ = [
     "ToolCall",
     "Usage",
     "check_compressor",
+    "expand",
+    "expand_tool",
     "key",
     "kind_of",
     "load",
@@ -84,6 +87,7 @@ _HOMES = {
     "errors": ("CassetteError", "CassetteMiss", "CassetteWarning", "OptionError"),
     "prompt_cache.audit.assertions": ("PromptCache",),
     "prompt_cache.audit.findings": ("Finding",),
+    "prompt_cache.project.expansion": ("expand", "expand_tool"),
     "prompt_cache.project.ledger": ("CacheMarkLedger", "Mark"),
     "prompt_cache.project.projection": ("project",),
     "prompt_cache.search.check": ("check_compressor",),

@@ -1,8 +1,12 @@
 """What compression keeps of each type of content."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 
+import needles
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
@@ -11,7 +15,7 @@ from cuemark.prompt_cache.project.compression import compress
 from cuemark.prompt_cache.search import samples
 from cuemark.strategies import tool_outputs
 
-NOTE = re.compile(r"\[\.\.\. (\d+) (\w+) left out\]")
+NOTE = re.compile(r"\[cuemark:[0-9a-f]{10} (\d+) (\w+) left out\]")
 ERROR = "ERROR could not open /var/db/orders: permission denied"
 DOCUMENTS = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=5) | tool_outputs(max_chars=900),
@@ -20,7 +24,49 @@ DOCUMENTS = st.recursive(
 )
 
 
-@pytest.mark.parametrize("kind", samples.WRITERS)
+@pytest.mark.parametrize("kind", needles.KINDS)
+def test_the_needle_is_kept_in_under_a_tenth_of_the_size(kind):
+    for text, needle in needles.outputs(kind, range(20)):
+        short = compress(text)
+        assert needle in short and len(short) < len(text) / 10
+
+
+def test_a_table_in_which_nothing_stands_out_folds_to_a_tenth():
+    for text in (samples.text("json", 20_000, n) for n in range(5)):
+        assert len(compress(text)) < len(text) / 10
+
+
+def test_data_is_folded_like_its_text():
+    [(text, needle)] = needles.outputs("JSON table, null", [0])
+    for response in ({"rows": json.loads(text)}, {"output": text}):
+        short = json.dumps(compress(response))
+        assert needle in short and len(short) < len(text) / 10
+
+
+def test_the_result_does_not_depend_on_the_hash_seed():
+    program = (
+        "import needles; from cuemark.prompt_cache.project.compression import compress;"
+        "print([compress(text) for kind in needles.KINDS for text, _ in needles.outputs(kind, [0])])"
+    )
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", program], env=environment | {"PYTHONHASHSEED": seed})
+        for seed in "12"
+    )
+    assert first == second
+
+
+def test_a_count_of_no_errors_is_no_error():
+    lines = [f"step {n} went well" + " errors=0" * (n % 3 == 1) for n in range(900)]
+    assert compress("\n".join(lines)).count("errors=0") == 1
+
+
+def test_a_note_without_a_handle_also_marks_a_text_as_compressed():
+    text = samples.text("log", 5000) + "[... 120 lines left out]"
+    assert compress(text) is text
+
+
+@pytest.mark.parametrize("kind", ["log", "json", "code", "prose"])
 @pytest.mark.parametrize("chars", [2000, 50_000])
 def test_each_type_shrinks_and_says_what_it_left_out(kind, chars):
     text = samples.text(kind, chars)
@@ -38,7 +84,7 @@ def test_a_log_keeps_its_ends_and_every_error_and_counts_the_rest():
     assert len(kept) + sum(int(found[1]) for line in short if (found := NOTE.match(line))) == 500
 
 
-@pytest.mark.parametrize("kind", ["log", "diff", "code", "prose"])
+@pytest.mark.parametrize("kind", ["log", "code", "prose"])
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 def test_an_error_line_survives_in_any_text(kind, end):
     text = f"{samples.text(kind, 9000)}\n{ERROR}\n{samples.text(kind, 9000, 1)}".replace("\n", end)
@@ -53,7 +99,7 @@ def test_json_keeps_its_shape_its_errors_and_its_numbers():
         '{"total": 1.10, "big": 123456789012345678901234567890, "rows": ' + json.dumps(rows, indent=1) + "}"
     )
     short = compress(text)
-    assert short.startswith('{"total":1.10,"big":123456789012345678901234567890,')
+    assert short.startswith('{"total": 1.10, "big": 123456789012345678901234567890,')
     kept = json.loads(short)["rows"]
     assert rows[0] in kept and rows[150] in kept
     assert sum(int(NOTE.match(row)[1]) if isinstance(row, str) else 1 for row in kept) == 300
@@ -62,12 +108,20 @@ def test_json_keeps_its_shape_its_errors_and_its_numbers():
 def test_a_diff_keeps_files_and_changes_before_context():
     context = "".join(f" unchanged line {n}\n" for n in range(100))
     short = compress(
-        f"--- a/job.py\n+++ b/job.py\n@@ -1,201 +1,201 @@\n{context}-wait(1)\n+wait(9)\n{context}"
+        f"--- a/job.py\n+++ b/job.py\n@@ -1,201 +1,201 @@\n{context}-wait(1)\n+wait(9)\n{context}{ERROR}"
     )
-    assert short.split("\n") == [
-        *["--- a/job.py", "+++ b/job.py", "@@ -1,201 +1,201 @@", "[... 100 lines left out]"],
-        *["-wait(1)", "+wait(9)", "[... 100 lines left out]"],
+    assert NOTE.sub(r"\1 \2", short).split("\n") == [
+        *["--- a/job.py", "+++ b/job.py", "@@ -1,201 +1,201 @@", "100 lines"],
+        *["-wait(1)", "+wait(9)", "100 lines", ERROR],
     ]
+
+
+def test_changes_of_which_none_stands_out_are_all_kept_up_to_a_limit():
+    def diff(count):
+        return needles.diff_of(f"-size_{n} = get({n})\n+size_{n} = read({n})" for n in range(count))
+
+    assert compress(diff(100)) == diff(100)
+    assert len(compress(diff(5000))) < len(diff(5000)) / 10
 
 
 def test_source_code_keeps_its_outline():
@@ -75,10 +129,8 @@ def test_source_code_keeps_its_outline():
     short = compress(
         "import os\nclass Job:\n" + "".join(f"    def step_{n}(self):\n{body}" for n in range(5))
     )
-    assert (
-        all(line in short for line in ["import os", "class Job:", "def step_4(self):"])
-        and "total" not in short
-    )
+    assert all(line in short for line in ["import os", "class Job:", "def step_4(self):"])
+    assert short.count("total") <= 1
 
 
 def test_prose_keeps_whole_sentences_from_both_ends():

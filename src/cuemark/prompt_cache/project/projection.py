@@ -6,17 +6,20 @@ For each message with a long output, the first of these that holds decides:
 2. A signed thinking block follows it: it stays as it is.
 3. It begins before the mark, or was sent whole under a mark that still applies: it stays as it is.
 4. It is compressed.
+
+The result of a call to `expand` never counts as an output, or the model could not read it.
 """
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from cuemark.prompt_cache.blocks import as_text
 from cuemark.prompt_cache.project.compression import compress
+from cuemark.prompt_cache.project.expansion import answers, expand_calls
 from cuemark.prompt_cache.project.ledger import CacheMarkLedger, as_usage, log
 from cuemark.prompt_cache.project.prefix_hashes import Link, PrefixHashes, as_data, as_json
 from cuemark.prompt_cache.recent import Recent
@@ -66,6 +69,7 @@ class _Facts:
     link: Link
     is_signed: bool
     outputs: list[tuple[Steps, int]]  # each with its length
+    expand_calls: frozenset[str]
 
     @classmethod
     def of(cls, data: Any) -> _Facts:
@@ -74,7 +78,7 @@ class _Facts:
         paths = [path for api in APIS for path in api.tool_outputs(data)] if holds_outputs else []
         found = [(path, dig(data, *path)) for path in paths]
         outputs = [(path, len(as_text(out))) for path, out in found if isinstance(out, str | dict | list)]
-        return cls(link, _is_signed(data), outputs)
+        return cls(link, _is_signed(data), outputs, expand_calls(data if link.by_model else None))
 
 
 # The outputs that a threshold replaces, and the message after that. Data is kept as JSON, so that each
@@ -125,6 +129,22 @@ class _Message:
         if sum(len(short) for _, short in edits) <= _REMEMBERED_CHARS:
             _forms.update({(self.digest, threshold): form})
         return form
+
+
+def _read(messages: Iterable[Any]) -> list[_Message]:
+    history: list[_Message] = []
+    calls: frozenset[str] = frozenset()  # those of the model's last turn, since ids may be used again
+    for message in map(_Message.of, messages):
+        if message.facts.link.by_model:
+            same_turn = history and history[-1].facts.link.by_model
+            calls = message.facts.expand_calls.union(calls if same_turn else ())
+        elif calls and message.facts.outputs:
+            data = as_data(message.given)
+            outputs = [output for output in message.facts.outputs if not answers(calls, data, output[0])]
+            message.facts = replace(message.facts, outputs=outputs)
+            message.digest += repr(outputs).encode()
+        history.append(message)
+    return history
 
 
 @dataclass(slots=True)
@@ -214,7 +234,7 @@ def project(
     if min_output_chars < 0:
         raise ValueError(f"min_output_chars must be 0 or more, not {min_output_chars!r}.")
     counts = as_usage(usage)
-    history = [_Message.of(message) for message in messages]
+    history = _read(messages)
 
     def decide(
         sent_with: Callable[[str], int | None], measure: Callable[[PrefixHashes], tuple[int, TokenEstimate]]

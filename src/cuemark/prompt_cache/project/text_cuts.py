@@ -1,0 +1,146 @@
+"""What to cut from a text that is not JSON: a log, a diff, a stack trace, a listing or prose."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from cuemark.prompt_cache.project import rarity
+from cuemark.prompt_cache.project.handles import Cut
+from cuemark.prompt_cache.project.selection import MAX_CHARS, Selection
+
+_LONG_LINE = 1000
+_PIECE = 300
+_FRAMES = 3  # at each end of a stack trace
+_MIN_DEFINITIONS = 5
+_LINES_PER_DEFINITION = 60
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+# Where a long line is split, best first: escaped line ends, records, sentences, clauses, fields.
+_BREAKS = [re.compile(rf"(?<={end})") for end in (r"\\n", r"[})\]],", r"[.!?]\s|.。", r"[;|]", r"></", r",")]
+_WORDS = re.compile(r".{1,100}\S{0,40}\s?", re.S)
+_FRAME = re.compile(r"[^\W\d]:\d|line \d")
+_DEFINITION = re.compile(
+    r"\s{0,16}(?:\d+[\t:|→] *)?(?:(?:export|default|pub|public|private|protected|static|async) )*"
+    r"(?:def|class|function|func|fn|interface|struct|enum|impl|trait) [\w(]"
+)
+_HUNK = re.compile(r"^@@+ -\d|^diff --git ", re.M)
+
+
+def _split(line: str) -> Iterator[str]:
+    if len(line) <= _LONG_LINE:
+        yield line
+        return
+    splits = (pattern.split(line) for pattern in _BREAKS)
+    for piece in next((pieces for pieces in splits if len(pieces) * _PIECE > len(line)), [line]):
+        yield from _WORDS.findall(piece) if len(piece) > _LONG_LINE else filter(None, [piece])
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip(" \t"))
+
+
+def _headings(lines: Sequence[str]) -> dict[int, int]:
+    """For each indented line, the nearest one above it that is indented less."""
+    headings: dict[int, int] = {}
+    above: list[int] = []
+    for at, line in enumerate(lines):
+        if line.strip():
+            while above and _indent(lines[above[-1]]) >= _indent(line):
+                above.pop()
+            if above:
+                headings[at] = above[-1]
+            above.append(at)
+    return headings
+
+
+def _select_lines(lines: Sequence[str]) -> Selection:
+    found, headings = rarity.of_lines(lines), _headings(lines)
+    under: dict[int, list[int]] = {}
+    for at, heading in headings.items():
+        under.setdefault(heading, []).append(at)
+    # The frames under an exception count with it, though the same ones may stand under others.
+    for heading in [at for at in under if found.scores[at] >= found.outstanding]:
+        for at in under[heading][:_FRAMES] + under[heading][-_FRAMES:]:
+            if _FRAME.search(lines[at]):
+                found.scores[at] = max(found.scores[at], found.outstanding)
+    selection = Selection([len(line) for line in lines], headings)
+    total_chars = sum(map(len, lines))
+    outline = [at for at, line in enumerate(lines) if _DEFINITION.match(line)]
+    if len(outline) >= max(_MIN_DEFINITIONS, len(lines) / _LINES_PER_DEFINITION):  # source code
+        selection.keep(outline, min(total_chars / 5, MAX_CHARS / 2))
+    selection.keep_rare(found, total_chars)
+    return selection
+
+
+@dataclass(slots=True)
+class _Diff:
+    """Which lines are what. Those in no list are context. `others` are headers, and text around the diff."""
+
+    files: list[int] = field(default_factory=list)
+    changes: list[int] = field(default_factory=list)
+    others: list[int] = field(default_factory=list)
+    headings: dict[int, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, lines: Sequence[str]) -> _Diff:
+        diff, hunk = cls(), None
+        for at, line in enumerate(lines):
+            if at and not lines[at - 1].endswith(("\n", "\r")):  # the rest of a long line
+                if diff.changes[-1:] == [at - 1]:
+                    diff.changes.append(at)
+            elif line.startswith("diff ") or (_names_old_file(lines, at) and (hunk or not diff.files)):
+                diff.files.append(at)
+                hunk = None
+            elif line.startswith("@@"):
+                hunk = at
+                if diff.files:
+                    diff.headings[at] = diff.files[-1]
+            elif hunk is not None and line[0] in "+-":
+                diff.changes.append(at)
+                diff.headings[at] = hunk
+            elif hunk is None or line[0] not in " \r\n":
+                diff.others.append(at)
+        return diff
+
+
+def _select_changes(lines: Sequence[str]) -> Selection:
+    """Every changed line, under its file and hunk. But changes that repeat give way to one that does not."""
+    diff, scores = _Diff.of(lines), [0.0] * len(lines)
+    for group in (diff.changes, diff.others):
+        for at, score in zip(group, rarity.of_lines([lines[at] for at in group]).scores, strict=True):
+            scores[at] = score * len(lines) / len(group)
+    found = rarity.Rarity(scores, [""] * len(lines))
+    changed = [lines[at] for at in diff.changes]
+    selection = Selection([len(line) for line in lines], diff.headings)
+    if not (any(scores[at] >= found.outstanding for at in diff.changes) and rarity.is_repetitive(changed)):
+        wanted = diff.changes + [at for at in diff.others if scores[at] >= found.outstanding]
+        limit_chars = math.inf if sum(len(lines[at]) for at in wanted) <= MAX_CHARS else MAX_CHARS
+        selection.keep(diff.files, MAX_CHARS / 4)
+        selection.keep(sorted(wanted, key=lambda at: -scores[at]), limit_chars)
+    selection.keep_rare(found, sum(map(len, lines)), diff.changes[:2] + diff.files)
+    return selection
+
+
+def _names_old_file(lines: Sequence[str], at: int) -> bool:
+    return lines[at].startswith("--- ") and at + 1 < len(lines) and lines[at + 1].startswith("+++ ")
+
+
+def text_cuts(text: str) -> Iterator[Cut]:
+    pieces = [piece for line in _LINE.findall(text) for piece in _split(line)]
+    if not pieces:
+        return
+    starts = [0, *accumulate(map(len, pieces))]
+    selection = _select_changes(pieces) if _HUNK.search(text) else _select_lines(pieces)
+    for gap in selection.gaps():
+        start, end = starts[gap.start], starts[gap.stop]
+        removed = text[start:end]
+        if (not start or text[start - 1] in "\r\n") and (end == len(text) or removed[-1] in "\r\n"):
+            # The last line end stays, so that the note has a line of its own.
+            length = len(removed.removesuffix("\n").removesuffix("\r"))
+            yield Cut(start, start + length, len(_LINE.findall(removed)), "line")
+        else:
+            length = len(removed.removesuffix(" "))
+            yield Cut(start, start + length, length, "character")
