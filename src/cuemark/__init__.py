@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from cuemark.loading import load
     from cuemark.prompt_cache.audit.assertions import PromptCache
     from cuemark.prompt_cache.audit.findings import Finding
+    from cuemark.prompt_cache.project.account import Mark
     from cuemark.prompt_cache.project.expansion import expand, expand_tool
-    from cuemark.prompt_cache.project.ledger import CacheMarkLedger, Mark
+    from cuemark.prompt_cache.project.ledger import CacheMarkLedger
     from cuemark.prompt_cache.project.projection import project
     from cuemark.prompt_cache.search.check import check_compressor
     from cuemark.providers.base import ToolCall, Usage
@@ -88,7 +89,8 @@ _HOMES = {
     "prompt_cache.audit.assertions": ("PromptCache",),
     "prompt_cache.audit.findings": ("Finding",),
     "prompt_cache.project.expansion": ("expand", "expand_tool"),
-    "prompt_cache.project.ledger": ("CacheMarkLedger", "Mark"),
+    "prompt_cache.project.account": ("Mark",),
+    "prompt_cache.project.ledger": ("CacheMarkLedger",),
     "prompt_cache.project.projection": ("project",),
     "prompt_cache.search.check": ("check_compressor",),
     "providers.base": ("ToolCall", "Usage"),

@@ -11,7 +11,7 @@ from cache_calls import agent_requests, as_recorded, call
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from cuemark import CacheMarkLedger, Mark, Usage
+from cuemark import CacheMarkLedger, Mark, Usage, project
 
 
 def read(tokens):
@@ -49,7 +49,7 @@ def test_marks_only_rise_and_each_provider_has_its_own(updates):
             assert {name: ledger.get_mark(name).mark_tokens for name in highest} == highest
 
 
-@pytest.mark.parametrize("absent", [None, Usage(), Usage(input_tokens=9, cache_write=9), {}])
+@pytest.mark.parametrize("absent", [None, Usage(), {}, {"usage": None}])
 def test_absent_usage_changes_nothing(absent):
     now = [100.0]
     ledger = CacheMarkLedger(clock=lambda: now[0])
@@ -77,27 +77,6 @@ def test_the_mark_does_not_apply_to_another_prefix():
     ledger.apply_usage("a", read(500), prefix_hash="one")
     ledger.apply_usage("a", read(20), prefix_hash="two")
     assert [ledger.get_projection_mark("a", h) for h in ("one", "two", None)] == [500, 0, 500]
-
-
-def test_it_takes_each_sdks_own_usage():
-    from anthropic.types import Usage as Anthropic
-    from google.genai.types import GenerateContentResponseUsageMetadata as Gemini
-    from openai.types import CompletionUsage
-
-    details = {"cached_tokens": 64}
-    for usage in [
-        CompletionUsage(
-            prompt_tokens=99, completion_tokens=1, total_tokens=100, prompt_tokens_details=details
-        ),
-        Anthropic(input_tokens=3, output_tokens=1, cache_read_input_tokens=64),
-        Gemini(prompt_token_count=99, cached_content_token_count=64),
-        {"input_tokens": 99, "input_tokens_details": details},
-        {"inputTokens": 3, "cacheReadInputTokens": 64},
-        {"cache_read": 64},
-    ]:
-        assert CacheMarkLedger().apply_usage("a", usage).mark_tokens == 64
-    with pytest.raises(TypeError, match="not int"):
-        CacheMarkLedger().apply_usage("a", 64)
 
 
 def test_it_observes_calls_under_their_providers_name():
@@ -146,16 +125,38 @@ def test_threads_and_processes_share_a_new_file_without_losing_an_update(tmp_pat
         assert all(ledger.get_mark(f"own {me} {step}").mark_tokens for me in range(8) for step in range(40))
 
 
-@pytest.mark.parametrize(
-    "usage",
-    [
-        {"prompt_token_count": 90, "cached_content_token_count": 50},
-        {"input_tokens": 90, "input_token_details": {"cache_read": 50}},
-        {"id": "1", "usage": {"prompt_tokens": 90, "prompt_tokens_details": {"cached_tokens": 50}}},
-        {"usageMetadata": {"promptTokenCount": 90, "cachedContentTokenCount": 50}},
-        {"usage_metadata": {"prompt_token_count": 90, "cached_content_token_count": 50}},
-    ],
-    ids=["Gemini's model_dump", "LangChain", "a completion", "a Gemini response", "its model_dump"],
-)
-def test_a_read_is_not_overlooked_in_other_forms_of_usage(usage):
-    assert CacheMarkLedger().apply_usage("a", usage).mark_tokens == 50
+def test_any_usage_keeps_a_mark_from_going_idle():
+    now = [100.0]
+    ledger = CacheMarkLedger(max_idle_ms=60_000, clock=lambda: now[0])
+    ledger.apply_usage("a", read(500))
+    for _ in range(3):
+        now[0] += 50
+        assert ledger.apply_usage("a", Usage(input_tokens=900)).mark_tokens == 500
+    now[0] += 61
+    assert ledger.apply_usage("a", Usage(input_tokens=900)).mark_tokens == 0
+
+
+def test_written_tokens_are_left_alone_although_the_mark_counts_only_reads():
+    ledger = CacheMarkLedger()
+    assert (
+        ledger.apply_usage("a", Usage(cache_read=100, cache_write=400), prefix_hash="one").mark_tokens == 100
+    )
+    assert [ledger.get_projection_mark("a", h) for h in ("one", "two", None)] == [500, 0, 500]
+
+
+def test_a_history_has_the_hash_that_released_ledgers_hold():
+    marker = {"cache_control": {"type": "ephemeral"}}
+    history = [
+        {"role": "developer", "content": "Be brief.", "name": "ops"},
+        {"role": "assistant", "content": "Hm.", "reasoning_content": "Look.", "tool_calls": [{"id": "c"}]},
+        {"role": "tool", "tool_call_id": "c", "content": [{"type": "text", "text": "Done.", **marker}]},
+        {"role": "model", "parts": [{"functionCall": {"name": "f"}, "thoughtSignature": "c2ln"}]},
+        {"role": "user", "content": [{"toolResult": {"toolUseId": "c"}}, {"cachePoint": {"type": "x"}}]},
+        {"type": "function_call_output", "call_id": "c", "output": "Done."},
+    ]
+    ledger = CacheMarkLedger()
+    project(history, ledger=ledger, provider_id="a")
+    assert (
+        ledger.apply_usage("a", Usage(80, cache_read=80)).prefix_hash
+        == "4c5987e1f6eecea17ff4800bde0749d2b2197d545233523b4e3780c4e5d522b9"
+    )

@@ -134,6 +134,54 @@ def test_a_longer_conversation_does_not_take_anothers_protection(marks):
     assert shortened(send(requests[2], marks)) == [7]
 
 
+def other(messages):
+    return [system("Be brief."), *messages[1:]]
+
+
+def test_a_conversation_that_goes_on_keeps_its_mark_and_lets_anothers_expire():
+    now = [100.0]
+    ledger, requests = CacheMarkLedger(max_idle_ms=60_000, clock=lambda: now[0]), agent_requests(3)
+    for call in [*as_recorded(requests), *as_recorded(list(map(other, requests)))]:
+        ledger.observe(call)
+    for _ in range(3):
+        now[0] += 50
+        assert shortened(send(requests[2], ledger)) == [7]
+    assert ledger.get_mark("localhost").mark_tokens > 0
+    assert shortened(send(other(requests[2]), ledger)) == [3, 5, 7]
+
+
+def test_an_unbound_mark_goes_to_the_first_conversation_that_it_protects(marks):
+    requests = agent_requests(4)
+    marks.apply_usage("localhost", Usage(cache_read=count_tokens(requests[1])))
+    assert shortened(send([system("A new one."), *requests[0][1:]], marks)) == [3]
+    assert shortened(send(requests[2], marks)) == [7]
+    assert shortened(send(other(requests[2]), marks)) == [3, 5, 7]
+    assert shortened(send(requests[3], marks)) == [7, 9]
+
+
+def test_an_unbound_mark_leaves_a_conversation_that_is_too_short_for_it(marks):
+    marks.apply_usage("localhost", Usage(cache_read=90_000))
+    assert shortened(send(agent_requests(3)[-1], marks)) == [3, 5, 7]
+
+
+def test_usage_that_is_observed_and_also_applied_stays_with_its_conversation(marks):
+    requests = agent_requests(3)
+    for call in as_recorded(requests):
+        marks.observe(call)
+        marks.apply_usage("localhost", call.usage)
+    assert shortened(send(other(requests[2]), marks)) == [3, 5, 7]
+
+
+@pytest.mark.parametrize("was_projected", [True, False], ids=["bound", "unbound"])
+def test_what_the_provider_has_only_written_is_protected(marks, was_projected):
+    *_, first, second = agent_requests(3, "anthropic")
+    if was_projected:
+        send(first, marks, enabled=False)
+    tokens = count_tokens(first)
+    marks.apply_usage("localhost", Usage(tokens, cache_read=0, cache_write=tokens))
+    assert shortened(send(second, marks)) == [len(second) - 1]
+
+
 def test_what_was_sent_compressed_stays_so_in_another_process_and_at_another_threshold(tmp_path):
     first, second = agent_requests(2)
     with CacheMarkLedger(tmp_path / "marks.db") as ledger:

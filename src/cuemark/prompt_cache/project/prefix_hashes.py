@@ -1,4 +1,7 @@
-"""A list of messages as the ledger knows it: a hash and a length for each of its prefixes."""
+"""A list of messages as the ledger knows it: a hash and a length for each of its prefixes.
+
+Ledgers store the hashes, so how they are made must not change, however the audit divides a message.
+"""
 
 from __future__ import annotations
 
@@ -13,9 +16,11 @@ from typing import Any
 
 import orjson
 
-from cuemark.prompt_cache.blocks import message_blocks
+from cuemark.prompt_cache.blocks import RESULT_FIELDS, message_blocks, plain
 from cuemark.prompt_cache.recent import Recent
 from cuemark.wire import jsonio
+
+_ROLES = {"model": "assistant", "chatbot": "assistant", "developer": "system", "function": "tool"}
 
 
 def as_json(value: Any) -> bytes:
@@ -42,6 +47,37 @@ def _encodable(value: Any) -> Any:
     return str(value) if isinstance(value, Decimal | PurePath) else type(value).__name__
 
 
+def _parts(message: Any) -> tuple[str, list[Any]]:
+    """The role and the parts by which a message is hashed."""
+    if not isinstance(message, dict):
+        return "user", [message]
+    content = "parts" if "parts" in message else "content"
+    if "role" not in message and content != "parts":
+        return "tool" if str(message.get("type")).endswith("_output") else "assistant", [message]
+    role = str(message.get("role") or "user").lower()
+    role = _ROLES.get(role, role)
+    rest = {name: item for name, item in message.items() if name not in ("role", "type", "status", "id")}
+    if role == "tool" and content == "content":
+        return role, [rest]
+    parts = []
+    for value in filter(None, [rest.pop(content, None), rest.pop("tool_calls", None)]):
+        parts += value if isinstance(value, list) else [value]
+    return role, [rest, *parts] if plain(rest, []) else parts
+
+
+def _digest(message: Any) -> bytes:
+    digest = hashlib.sha256()
+    role, parts = _parts(message)
+    for part in parts:
+        markers: list[Any] = []
+        value = plain(part, markers)
+        names = value if isinstance(value, dict) else {}
+        is_result = names.get("type") == "tool_result" or any(name in names for name in RESULT_FIELDS)
+        if value != {} or not markers:
+            digest.update(("tool" if is_result else role).encode(errors="replace") + jsonio.dump(value))
+    return digest.digest()
+
+
 @dataclass(frozen=True, slots=True)
 class Link:
     """One message."""
@@ -56,11 +92,8 @@ class Link:
         if known := _links.get(key):
             return known
         blocks = message_blocks(message)
-        digest = hashlib.sha256()
-        for block in blocks:
-            digest.update(block.role.encode(errors="replace") + block.data)
         by_model = any(block.role == "assistant" for block in blocks)
-        link = cls(digest.digest(), sum(block.size for block in blocks), by_model)
+        link = cls(_digest(message), sum(block.size for block in blocks), by_model)
         _links.update({key: link})
         return link
 

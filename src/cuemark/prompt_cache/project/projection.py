@@ -4,7 +4,8 @@ For each message with a long output, the first of these that holds decides:
 
 1. An earlier projection sent it compressed: it is compressed in the same way again.
 2. A signed thinking block follows it: it stays as it is.
-3. It begins before the mark, or was sent whole under a mark that still applies: it stays as it is.
+3. It begins in what the provider has cached, or was sent whole under a mark that still applies: it stays
+   as it is.
 4. It is compressed.
 
 The result of a call to `expand` never counts as an output, or the model could not read it.
@@ -18,12 +19,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from cuemark.prompt_cache.blocks import as_text
+from cuemark.prompt_cache.project.account import Protection
 from cuemark.prompt_cache.project.compression import compress
 from cuemark.prompt_cache.project.expansion import answers, expand_calls
-from cuemark.prompt_cache.project.ledger import CacheMarkLedger, as_usage, log
+from cuemark.prompt_cache.project.ledger import CacheMarkLedger, log
 from cuemark.prompt_cache.project.prefix_hashes import Link, PrefixHashes, as_data, as_json
+from cuemark.prompt_cache.project.usage_objects import as_usage
 from cuemark.prompt_cache.recent import Recent
-from cuemark.prompt_cache.token_estimate import TokenEstimate
+from cuemark.providers.base import Usage
 from cuemark.providers.endpoints import APIS
 from cuemark.providers.layout import Steps
 from cuemark.wire import jsonio
@@ -152,6 +155,7 @@ class _Plan:
     messages: list[Any] = field(default_factory=list)
     prefixes: PrefixHashes = field(default_factory=PrefixHashes)
     thresholds: dict[str, int | None] = field(default_factory=dict)  # by the hash of the message as given
+    claim: str | None = None  # the last prefix that an unbound mark has newly protected
 
 
 def _walk(messages: list[_Message], choose: Callable[[int, str], int | None]) -> _Plan:
@@ -168,39 +172,35 @@ def _walk(messages: list[_Message], choose: Callable[[int, str], int | None]) ->
     return plan
 
 
-def _plan(
-    messages: list[_Message],
-    threshold: int,
-    sent_with: Callable[[str], int | None],
-    measure: Callable[[PrefixHashes], tuple[int, TokenEstimate]],
-) -> tuple[_Plan, PrefixHashes]:
-    """What to send now, and the prefixes of the history as it was sent before."""
-    earlier = _walk(messages, lambda _, prefix_hash: sent_with(prefix_hash))
-    mark, estimate = measure(earlier.prefixes)
+def _plan(messages: list[_Message], earlier: _Plan, threshold: int, protection: Protection) -> _Plan:
+    """What to send now. `earlier` is the history as it was sent before."""
     signed = next((at for at in reversed(range(len(messages))) if messages[at].facts.is_signed), 0)
-    guessed = []
+    guessed, protected = [], []
 
     def choose(at: int, prefix_hash: str) -> int | None:
         before = earlier.thresholds.get(prefix_hash)
-        if before or at < signed or (before == _PROTECTED and mark):
+        if before or at < signed or (before == _PROTECTED and protection.tokens):
             return before
         if all(length < threshold for _, length in messages[at].facts.outputs):
             return None
-        if not estimate.is_before(earlier.prefixes.offsets[at], mark):
+        if not protection.covers(offset := earlier.prefixes.offsets[at]):
             return threshold
-        if estimate.is_estimate(earlier.prefixes.offsets[at], mark):
+        protected.append(prefix_hash)
+        if protection.estimate.is_estimate(offset, protection.tokens):
             guessed.append(at)
         return _PROTECTED
 
     plan = _walk(messages, choose)
+    if protected and protection.is_unbound:
+        plan.claim = protected[-1]
     if guessed:
         log.info(
             "No count from the provider places the mark (%d tokens), so it is an estimate that "
             "protects more. These messages stay whole: %s",
-            mark,
+            protection.tokens,
             guessed,
         )
-    return plan, earlier.prefixes
+    return plan
 
 
 def _answered(messages: list[_Message], prefixes: PrefixHashes) -> PrefixHashes:
@@ -218,7 +218,7 @@ def project(
     *,
     ledger: CacheMarkLedger,
     provider_id: str,
-    usage: Any = None,
+    usage: object = None,
     enabled: bool = True,
     min_output_chars: int = 2000,
 ) -> list[M]:
@@ -236,25 +236,28 @@ def project(
     counts = as_usage(usage)
     history = _read(messages)
 
-    def decide(
-        sent_with: Callable[[str], int | None], measure: Callable[[PrefixHashes], tuple[int, TokenEstimate]]
-    ) -> tuple[_Plan, PrefixHashes]:
-        if enabled:
-            return _plan(history, max(1, min_output_chars), sent_with, measure)
-        whole = _walk(history, lambda *_: None)
-        return whole, whole.prefixes
+    def as_sent(sent_with: Callable[[str], int | None]) -> _Plan:
+        return _walk(history, lambda _, prefix_hash: sent_with(prefix_hash) if enabled else None)
+
+    def decide(earlier: _Plan, protection: Protection) -> _Plan:
+        return _plan(history, earlier, max(1, min_output_chars), protection) if enabled else earlier
 
     def recalled(prefix_hash: str) -> int | None:
         return ledger.recently_sent.get((provider_id, prefix_hash))
 
     try:
         with ledger.account(provider_id, hurry=True) as account:
-            plan, earlier = decide(lambda at: recalled(at) or account.sent_with(at), account.measure)
+            earlier = as_sent(lambda at: recalled(at) or account.sent_with(at))
+            answered = _answered(history, earlier.prefixes)
+            plan = decide(earlier, account.use(earlier.prefixes, answered.offsets[-1]))
             account.record(plan.thresholds)
-            account.apply(counts, _answered(history, earlier))
+            if plan.claim:
+                account.bind(plan.claim)
+            if counts != Usage():
+                account.apply(counts, answered)
     except Exception as error:
         ledger.log_failure(error)
-        plan, _ = decide(recalled, lambda _: (0, TokenEstimate()))
+        plan = decide(as_sent(recalled), Protection())
     ledger.recently_sent.update({(provider_id, at): sent for at, sent in plan.thresholds.items()})
     ledger.await_usage(provider_id, plan.prefixes)
     return plan.messages
