@@ -332,3 +332,13 @@ def test_long_work_shows_its_progress(tmp_path, capsys):
         write(tmp_path / f"{name}.yaml")
     list(Batch([tmp_path]).map(lambda path: time.sleep(1.1 if path.stem == "b" else 0), "Working on"))
     assert capsys.readouterr() == ("", "Working on 2 of 3 files\n")
+
+
+@pytest.mark.parametrize("odd", [{"request": {}}, interaction() | {"request": {"method": "GET", "uri": "?"}}])
+def test_one_odd_call_is_named_and_the_others_are_checked(command, tmp_path, odd):
+    write(tmp_path / "mixed.yaml", odd, interaction())
+    ran = command("check", "mixed.yaml")
+    assert (ran.status, ran.out.startswith("Checked 1 call in 1 cassette")) == (2, True)
+    assert "In mixed.yaml, call 0 cannot be used" in ran.err
+    with pytest.warns(UserWarning, match="call 0 cannot be used"):
+        assert len(cuemark.load(tmp_path / "mixed.yaml").calls) == 1

@@ -182,7 +182,7 @@ JUNK = st.recursive(
     max_leaves=10,
 )
 PATHS = ["/v1/chat/completions", "/v1/responses", "/v1/messages", "/m:generateContent", "/v2/chat"]
-PATHS += ["/model/claude/converse", "/model/m/invoke", "/api/chat"]
+PATHS += ["/model/claude/converse", "/model/m/invoke", "/api/chat", "/v1/interactions"]
 PATHS += ["/xai_api.Chat/GetCompletion", "/google.ai.v1.GenerativeService/GenerateContent"]
 
 

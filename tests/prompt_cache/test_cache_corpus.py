@@ -1,14 +1,12 @@
 """The audit and the simulator against real providers' recordings."""
 
 import json
-from collections import Counter
+import runpy
 from pathlib import Path
 
 import pytest
 
 from cuemark import Call, PromptCache, Recording, Request, Response
-from cuemark.prompt_cache.audit.judging import Audit
-from cuemark.prompt_cache.audit.misses import simulate
 from cuemark.wire import framing
 
 # Not labelled in the corpus, but real: the second call of each run reads less than the first wrote.
@@ -60,21 +58,8 @@ def test_no_file_that_was_cached_is_said_to_be_under_the_minimum(files):
     assert rows and not any(usage.cache_read or usage.cache_write for usage in rows)
 
 
-def test_the_simulator_agrees_with_the_recordings_as_often_as_the_docs_say(files):
-    counts = Counter()
-    for calls in files.values():
-        steps, seen = Audit(calls, str).steps(), set()
-        for step, predicted in zip(steps, simulate(steps), strict=True):
-            model = step.turn.call.provider, step.turn.prompt.model
-            if step.usage.cache_read is not None:
-                counts[model in seen, step.usage.cache_read > 0, predicted.cache_read > 0] += 1
-            seen.add(model)
-    page = (Path(__file__).parents[2] / "docs" / "check-compressor.md").read_text()
-    for later, label in [(True, "A later call"), (False, "A file's first call")]:
-        cells = [
-            counts[later, recorded, predicted]
-            for recorded in (True, False)
-            for predicted in (recorded, not recorded)
-        ]
-        agreed = f"{cells[0] + cells[2]} of {sum(cells)}"
-        assert f"| {label} to a model | {' | '.join(map(str, cells))} | {agreed} |" in page
+def test_the_simulator_agrees_with_the_recordings_as_often_as_the_docs_say(corpus, capsys):
+    root = Path(__file__).parents[2]
+    runpy.run_path(str(root / "benchmarks" / "simulator.py"))["main"]([corpus])
+    table = capsys.readouterr().out.split("\n\n")[1]
+    assert "| later |" in table and table in (root / "docs" / "check-compressor.md").read_text()

@@ -107,6 +107,26 @@ def gemini(stream):
     return text, thought, calls, chunks[-1].candidates[0].finish_reason.value
 
 
+def interactions(stream):
+    with genai.Client() as client:
+        answer = client.interactions.create(model="gemini-3-flash", input="Hi", stream=stream)
+        if not stream:
+            thought = "".join(step.summary[0].text for step in answer.steps if step.type == "thought")
+            calls = [(step.name, step.arguments) for step in answer.steps if step.type == "function_call"]
+            text = "".join(step.content[0].text for step in answer.steps if step.type == "model_output")
+            return text, thought, calls, answer.status
+        *events, end = answer
+    deltas = [event.delta for event in events if event.event_type == "step.delta"]
+    names = [e.step.name for e in events if e.event_type == "step.start" and e.step.type == "function_call"]
+    arguments = [json.loads(delta.arguments) for delta in deltas if delta.type == "arguments_delta"]
+    return (
+        "".join(delta.text for delta in deltas if delta.type == "text"),
+        "".join(delta.content.text for delta in deltas if delta.type == "thought_summary"),
+        list(zip(names, arguments, strict=True)),
+        end.interaction.status,
+    )
+
+
 def bedrock():
     return boto3.Session().client("bedrock-runtime", region_name="us-east-1")
 
@@ -213,6 +233,7 @@ FINISHES = {  # after tool calls, and at the limit
     claude: ("tool_use", "max_tokens"),
     claude_on_bedrock: ("tool_use", "max_tokens"),
     gemini: ("STOP", "MAX_TOKENS"),
+    interactions: ("requires_action", "incomplete"),
     converse: ("tool_use", "max_tokens"),
     cohere_2: ("TOOL_CALL", "MAX_TOKENS"),
     cohere_1: ("COMPLETE", "MAX_TOKENS"),

@@ -30,6 +30,7 @@ _PAYLOADS = frozenset(
         "parametersJsonSchema",
         "parameters_json_schema",
         "response",
+        "result",
         "schema",
     ]
 )
@@ -132,7 +133,7 @@ def _tool_id(value: Any, role: str) -> tuple[str | None, str]:
     if not isinstance(value, dict):
         return None, role
     field = next((name for name in RESULT_FIELDS + CALL_FIELDS if name in value), None)
-    if field in RESULT_FIELDS or value.get("type") == "tool_result":
+    if field in RESULT_FIELDS or value.get("type") in ("tool_result", "function_result"):
         role = "tool"
     for name in ("tool_call_id", "tool_use_id", "call_id", "toolUseId", "id"):
         if isinstance(found := value.get(name) or dig(value, field or "", name), str):

@@ -62,7 +62,7 @@ def labelled(block: Block) -> tuple[str, str]:
             f"\n{as_text(rest)}" if rest else ""
         )
     if block.role == "tool":
-        result = _first(_first(value, *RESULT_FIELDS) or value, "content", "output", "response")
+        result = _first(_first(value, *RESULT_FIELDS) or value, "content", "output", "response", "result")
         return "tool result", as_text(value if result is None else result)
     called = _first(value, *CALL_FIELDS) or value
     if (arguments := _first(called, "arguments", "input", "args")) is not None and dig(called, "name"):

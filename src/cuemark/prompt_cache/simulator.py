@@ -9,7 +9,7 @@ from itertools import islice
 
 from cuemark.prompt_cache.blocks import Block, common_bytes
 from cuemark.prompt_cache.prompts import Prompt, shared
-from cuemark.prompt_cache.token_estimate import TokenEstimate
+from cuemark.prompt_cache.token_estimate import BYTES_PER_TOKEN, TokenEstimate
 from cuemark.providers.base import Usage
 
 _SIBLINGS = 16  # how many recent alternatives to a block are searched for a common beginning
@@ -19,6 +19,7 @@ _SIBLINGS = 16  # how many recent alternatives to a block are searched for a com
 class _Node:
     next: dict[Block, _Node] = field(default_factory=dict)
     expires_s: float = -math.inf  # of the entry that ends here
+    recorded_read: int = 0  # what the provider read of a prompt that ended here
 
 
 def within_lookback(prompt: Prompt, position: int) -> bool:
@@ -51,6 +52,8 @@ class SimulatedCache:
         """Read and write as the provider would for `prompt`, and return the usage that it would report."""
         rules, offsets = prompt.rules, prompt.offsets
         total = estimate.tokens(offsets[-1])
+        if rules.reads_stored:  # all that was counted and not sent
+            return Usage(total, cache_read=max(0, total - offsets[-1] // BYTES_PER_TOKEN))
         if not rules.enabled:
             return Usage(total, cache_read=0)
         nodes = self._path(prompt.blocks)
@@ -67,13 +70,26 @@ class SimulatedCache:
         hit = next(alive, 0)
         read = estimate.tokens(offsets[hit] + _partial(nodes[hit], prompt.blocks[hit:], now_s))
         read -= read % rules.step_tokens
+        if read < rules.minimum_tokens:
+            # Minimums are not strict, and a server may put text first. What it has read once, it holds.
+            read = min(total, nodes[hit].recorded_read)
         if total >= rules.minimum_tokens:
-            expires_s = now_s + (rules.ttl_s or math.inf)
-            for node in reversed(nodes):
-                if node.expires_s >= expires_s:  # and so does all that is before it
-                    break
-                node.expires_s = expires_s
-        return Usage(total, cache_read=read if read >= rules.minimum_tokens else 0)
+            _keep(nodes, now_s + (rules.ttl_s or math.inf))
+        return Usage(total, cache_read=read)
+
+    def correct(self, prompt: Prompt, cache_read: int | None, now_s: float = 0) -> None:
+        """Learn what the provider really read of `prompt`, which was sent last."""
+        if cache_read and not prompt.rules.markers_only:
+            nodes = self._path(prompt.blocks)
+            nodes[-1].recorded_read = cache_read
+            _keep(nodes, now_s + (prompt.rules.ttl_s or math.inf))
+
+
+def _keep(nodes: list[_Node], until_s: float) -> None:
+    for node in reversed(nodes):
+        if node.expires_s >= until_s:  # and so does all that is before it
+            break
+        node.expires_s = until_s
 
 
 def _partial(node: _Node, rest: list[Block], now_s: float) -> int:

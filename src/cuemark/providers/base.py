@@ -47,6 +47,8 @@ class Api:
     # Top-level fields that cannot change the answer.
     inert: ClassVar[frozenset[str]] = frozenset()
     is_socket: ClassVar[bool] = False
+    # Services without a model use this path too, so it counts only at a known provider or on loopback.
+    has_common_path: ClassVar[bool] = False
     streams_by_default: ClassVar[bool] = False
     stream_suffix: ClassVar[str] = ""  # what the path of a streamed call adds
 

@@ -15,6 +15,7 @@ from cuemark.providers.bedrock_converse import BedrockConverse
 from cuemark.providers.bedrock_invoke import BedrockInvoke
 from cuemark.providers.cohere import Cohere
 from cuemark.providers.gemini import Gemini, GeminiOverGrpc
+from cuemark.providers.gemini_interactions import GeminiInteractions
 from cuemark.providers.ollama import Ollama
 from cuemark.providers.openai_chat import OpenAIChat
 from cuemark.providers.openai_responses import OpenAIResponses
@@ -31,6 +32,7 @@ APIS: tuple[Api, ...] = (
     BedrockInvoke(),
     Cohere(),
     Ollama(),
+    GeminiInteractions(),
     XaiChat(),
     GeminiOverGrpc(),
 )
@@ -134,6 +136,8 @@ def resolve(url: str, names: Names = ()) -> Endpoint:
     is_socket = parts.scheme in ("ws", "wss")
     apis = SOCKET_APIS if is_socket else APIS
     api, route = next(((a, m) for a in apis if (m := a.path.search(unquote(parts.path)))), (OTHER, None))
+    if api.has_common_path and not (provider or loopback):
+        api, route = OTHER, None
     scrubbed = secrets.scrub_url(url, llm=bool(provider or route))[0]
     clean = urlsplit(markers.ANY_CREDENTIAL.sub(markers.REDACTED, scrubbed))
     # botocore escapes the colon of a model id and other SDKs do not.

@@ -57,6 +57,8 @@ def _body(family: str, trouble: Trouble, status: int, message: str) -> dict[str,
             }
         case "gemini":
             return {"error": {"code": status, "message": message, "status": _GOOGLE.get(status, "INTERNAL")}}
+        case "gemini-interactions":
+            return {"error": {"code": _GOOGLE.get(status, "INTERNAL").lower(), "message": message}}
         case "bedrock":
             return {"message": message}
         case "cohere":
@@ -123,6 +125,8 @@ def last_frames(
         case "openai-responses":
             name, error = "error", body["error"] | {"code": body["error"]["code"] or "server_error"}
             body = {"type": name, "error": error, "sequence_number": served}
+        case "gemini-interactions":
+            name, body = "error", body | {"event_type": "error"}
         case "cohere" if kind == "sse":
             name = "message-end"
             body = {"type": name, "delta": {"error": message, "finish_reason": "ERROR"}}

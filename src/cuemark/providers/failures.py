@@ -22,6 +22,7 @@ _ANSWER_FIELDS = {
     "openai-responses": ("output",),
     "anthropic": ("content",),
     "gemini": ("candidates", "promptFeedback"),
+    "gemini-interactions": ("id", "status"),
     "bedrock-converse": ("output",),
     "cohere": ("finish_reason", "text", "id"),
     "ollama": ("done", "response"),
@@ -49,6 +50,7 @@ def _reports_error(event: Event) -> bool:
         bool(event.get("error") or event.get("errors"))
         or kind in ("error", "response.failed")
         or (kind == "response.done" and dig(event, "response", "status") == "failed")
+        or (kind.startswith("interaction") and dig(event.get("interaction", event), "status") == "failed")
         or any(str(ending).lower() == "error" for ending in endings)
         or any(name.endswith("Exception") for name in event)  # AWS
     )

@@ -33,6 +33,13 @@ def _parts(events: Sequence[Event]) -> list[Event]:
     ]
 
 
+def gemini_rules(model: str, stored: object, *, enabled: bool) -> CacheRules:
+    """`stored` is the name of the explicit cache that the request uses, if any."""
+    # No minimum is strict: 2.5 Flash has read from prompts of 328 tokens.
+    minimum = 1024 if "2.5-flash" in model else 2048 if "gemini-2" in model else 4096
+    return CacheRules(minimum_tokens=minimum, enabled=enabled, reads_stored=bool(stored))
+
+
 class Gemini(Api):
     name = "gemini"
     path = re.compile(r"/(?P<model>[^/:]+):(?:(?P<stream>streamG)|g)enerateContent$")
@@ -87,9 +94,8 @@ class Gemini(Api):
                 *sections(body, "tools", "tools"),
                 *sections(body, "history", "contents"),
             ],
-            CacheRules(
-                minimum_tokens=2048 if "gemini-2" in model else 4096,
-                enabled=dig(body, "cacheControl", "mode") != "OFF",
+            gemini_rules(
+                model, body.get("cachedContent"), enabled=dig(body, "cacheControl", "mode") != "OFF"
             ),
         )
 

@@ -41,6 +41,7 @@ class CacheRules(NamedTuple):
     enabled: bool = True
     server_edits: bool = False  # the request lets the server shorten the history
     images_reset: bool = False  # adding the first image or removing the last loses the cached messages
+    reads_stored: bool = False  # the request names a stored prefix, which is always read
     strips_reasoning: bool = False  # the server takes out the reasoning before the last user message
     media_uncached: bool = False  # the input count has the tokens of images and files, and reads may not
     hidden_input: bool = False  # the input count has text that the server adds, such as search results

@@ -21,6 +21,7 @@ from cuemark.providers.base import (
     last_text,
     total,
 )
+from cuemark.providers.gemini import gemini_rules
 from cuemark.providers.layout import (
     HOUR_S,
     MINUTE_S,
@@ -38,7 +39,9 @@ from cuemark.wire.jsonio import dig, objects
 _OPENAI_MODEL = re.compile(r"\bgpt-(\d)(?:\.(\d+))?|\bo\d\b")
 _CONTENT = ("content", "reasoning", "reasoning_content", "refusal", "audio", "tool_calls", "function_call")
 _CACHE_READS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")
-_OTHER_PROVIDERS = {"groq": CacheRules(ttl_s=2 * HOUR_S), "deepseek": CacheRules(step_tokens=64)}
+_CACHED_AT_GROQ = re.compile("gpt-oss|kimi")
+# Hosted servers cache whole blocks of tokens. Those of a host that is not listed are taken to have 64.
+_STEP_TOKENS = {"cerebras": 128, "deepseek": 128, "mistral": 16, "localhost": 1}
 
 
 def _generation(model: str) -> tuple[int, int] | None:
@@ -57,9 +60,13 @@ def openai_rules(body: Body, provider: str, model: str) -> CacheRules:
     """The rules of whichever model answers through one of OpenAI's APIs."""
     if "claude" in model:  # a gateway that forwards markers
         return claude_rules(body, model)
+    if "gemini-" in model:
+        return gemini_rules(model, dig(body, "extra_body", "google", "cached_content"), enabled=True)
+    if provider == "groq":
+        return CacheRules(step_tokens=256, ttl_s=2 * HOUR_S, enabled=bool(_CACHED_AT_GROQ.search(model)))
     generation = _generation(model)
     if not generation and provider not in ("openai", "azure"):
-        return _OTHER_PROVIDERS.get(provider, CacheRules())
+        return CacheRules(step_tokens=_STEP_TOKENS.get(provider, 64 if provider else 1))
     if not generation or generation < (5, 6):
         # A day is the default where the model offers it, unless the account has zero data retention.
         usual = "24h" if generation and generation >= (4, 1) else "in_memory"

@@ -108,6 +108,7 @@ class OpenAIResponses(Api):
         server_edits = bool(body.get("context_management")) or body.get("truncation") == "auto"
         tools = objects(body.get("tools"))
         searches = any(str(tool.get("type")).startswith("web_search") for tool in tools)
+        rules = openai_rules(body, provider, model)._replace(server_edits=server_edits, hidden_input=searches)
         return Layout(
             [
                 *(sections(body, "setting", *TEMPLATE_SETTINGS) if provider != "openai" else []),
@@ -119,7 +120,7 @@ class OpenAIResponses(Api):
                 *sections(body, "system", "instructions"),
                 *sections(body, "history", "input"),
             ],
-            openai_rules(body, provider, model)._replace(server_edits=server_edits, hidden_input=searches),
+            rules,
             follows=body.get("previous_response_id"),
             thread=dig(body, "conversation", "id") or body.get("conversation"),
         )

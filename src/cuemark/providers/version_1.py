@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from cuemark.providers import keys
-from cuemark.providers.endpoints import OTHER, Endpoint
+from cuemark.providers.endpoints import Endpoint
 from cuemark.wire.messages import Request
 
 _HEADERS = re.compile(
@@ -30,7 +30,8 @@ def _was_known(endpoint: Endpoint) -> bool:
 def kept_headers(endpoint: Endpoint, headers: Mapping[str, str], more: Collection[str]) -> dict[str, str]:
     """The headers that counted."""
     found = {name: value for name, value in headers.items() if name in more or _HEADERS.fullmatch(name)}
-    if endpoint.api is OTHER and not _was_known(endpoint) and headers.get("accept", "*/*") != "*/*":
+    had_no_api = endpoint.api.name in ("other", "gemini-interactions")
+    if had_no_api and not _was_known(endpoint) and headers.get("accept", "*/*") != "*/*":
         found["accept"] = headers["accept"]
     if "anthropic-beta" in found:
         found["anthropic-beta"] = ",".join(sorted(map(str.strip, found["anthropic-beta"].split(","))))

@@ -9,7 +9,7 @@ from cuemark.providers.endpoints import Endpoint
 from cuemark.wire.messages import Request
 
 # What a tool was asked and what it gave are data, as are images and signed thinking. None of that is text.
-_TEXT_TYPES = (None, "message", "text", "input_text", "output_text")
+_TEXT_TYPES = (None, "message", "text", "input_text", "output_text", "user_input", "model_output")
 _TOOL_ROLES = ("tool", "function", "TOOL", "ROLE_TOOL")
 _TEXT_FIELDS = ("content", "parts", "text", "message")
 

@@ -33,6 +33,7 @@ def simulate(steps: Sequence[Step]) -> list[Usage]:
         predicted.append(
             caches[scope(call)].send(step.turn.prompt, step.estimate, now_s) if answered else Usage()
         )
+        caches[scope(call)].correct(step.turn.prompt, call.usage.cache_read, now_s)
     return predicted
 
 

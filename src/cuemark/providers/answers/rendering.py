@@ -9,6 +9,7 @@ from cuemark.providers.answers import (
     bedrock_invoke,
     cohere,
     gemini,
+    gemini_interactions,
     ollama,
     openai_chat,
     openai_responses,
@@ -27,6 +28,7 @@ _SHAPES: dict[str, Shape] = {
     "openai-responses": openai_responses,
     "anthropic": anthropic,
     "gemini": gemini,
+    "gemini-interactions": gemini_interactions,
     "bedrock-converse": bedrock_converse,
     "bedrock-invoke": bedrock_invoke,
     "cohere": cohere,
@@ -69,8 +71,9 @@ def _stream(call: Call, events: list[Event]) -> tuple[Framing, list[bytes]]:
     if api == "openai-chat":
         return "sse", [b"data: %s\n\n" % text for text in (*texts, b"[DONE]")]
     if api != "gemini":
-        named = zip(events, texts, strict=True)
-        return "sse", [b"event: %s\ndata: %s\n\n" % (event["type"].encode(), text) for event, text in named]
+        names = [(event.get("type") or event["event_type"]).encode() for event in events]
+        end = [(b"done", b"[DONE]")] if api == "gemini-interactions" else []
+        return "sse", [b"event: %s\ndata: %s\n\n" % pair for pair in (*zip(names, texts, strict=True), *end)]
     if "alt=array" in endpoint.plain:
         return "array", [b"[" + texts[0], *(b",\r\n" + text for text in texts[1:]), b"]"]
     return "sse", [b"data: %s\r\n\r\n" % text for text in texts]
@@ -91,7 +94,11 @@ def _headers(call: Call, answer: Answer, framing: Framing) -> list[tuple[str, st
 
 def render(call: Call, answer: Answer) -> Response:
     shape, request = _SHAPES[call.api.name], answer.request
-    is_chat = shape is openai_responses or request.keys() & {"messages", "message", "contents"}
+    is_chat = shape in (openai_responses, gemini_interactions) or request.keys() & {
+        "messages",
+        "message",
+        "contents",
+    }
     if answer.tool_calls and not is_chat:
         raise CassetteError(f"A tool call was scripted, and {call.endpoint.path} only continues a text.")
     if is_streamed(call.endpoint, answer.request):

@@ -1,0 +1,158 @@
+"""Gemini's Interactions API, also on Vertex. Its first schema had `outputs` where `steps` are now."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from cuemark.providers.base import (
+    Api,
+    Body,
+    Event,
+    ToolCall,
+    ToolCallParts,
+    Usage,
+    count,
+    has_any,
+    joined,
+    last,
+    last_text,
+    total,
+)
+from cuemark.providers.gemini import gemini_rules
+from cuemark.providers.layout import Layout, Section, Steps, parts, sections, text_paths
+from cuemark.wire.jsonio import dig, objects
+
+_ROLES = {"user_input": "user", "model_output": "assistant", "system_input": "system"}
+_CONTENT_TYPES = ("text", "image", "audio", "video", "document")
+
+
+def _states(events: Sequence[Event]) -> Iterator[Any]:
+    """A plain answer is the interaction, and some events of a stream carry it."""
+    return (event.get("interaction", event) for event in events)
+
+
+def _reported(events: Sequence[Event]) -> dict[str, Any]:
+    return last(dig(state, "usage") for state in _states(events))
+
+
+def _pieces(events: Sequence[Event]) -> list[tuple[Any, Event]]:
+    """The answer's steps, or a stream's pieces of them, each with the index of its step."""
+    streamed = [
+        (event.get("index"), piece)
+        for event in events
+        for piece in objects([event.get("step"), event.get("content"), event.get("delta")])
+    ]
+    whole = last(_states(events))
+    steps = objects(whole.get("steps") or whole.get("outputs"))
+    # A stored interaction also lists what it was asked.
+    asked = max(
+        (at for at, step in enumerate(steps) if step.get("type") in ("user_input", "function_result")),
+        default=-1,
+    )
+    return streamed or list(enumerate(steps[asked + 1 :]))
+
+
+def _as_message(item: Any) -> Any:
+    """A step, or a piece of the user's content, as a message with a role."""
+    kind = str(dig(item, "type"))
+    if kind in _ROLES:
+        return item | {"role": _ROLES[kind]}
+    if kind in _CONTENT_TYPES:
+        return {"role": "user", "content": item}
+    return item
+
+
+class GeminiInteractions(Api):
+    name = "gemini-interactions"
+    path = re.compile(r"/(v1\w*|locations/[\w-]+)/interactions$")
+    has_common_path = True
+
+    def usage(self, events: Sequence[Event]) -> Usage:
+        found = _reported(events)
+        return Usage(
+            total(count(found, "total_input_tokens"), count(found, "total_tool_use_tokens")),
+            total(count(found, "total_output_tokens"), count(found, "total_thought_tokens")),
+            count(found, "total_cached_tokens"),
+        )
+
+    def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
+        sent = count(
+            _reported(events),
+            "initial_input_tokens",
+            otherwise=count(_reported(events), "total_input_tokens"),
+        )
+        return billed if sent == billed.input_tokens else Usage(sent)
+
+    def text(self, events: Sequence[Event]) -> str:
+        return joined(
+            part.get("text")
+            for _, piece in _pieces(events)
+            for part in (objects(piece.get("content")) if piece.get("type") == "model_output" else [piece])
+            if part.get("type") == "text"
+        )
+
+    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
+        calls = ToolCallParts()
+        for slot, piece in _pieces(events):
+            name = piece.get("name") if piece.get("type") == "function_call" else None
+            calls.add(slot, name=name, id=piece.get("id"), arguments=piece.get("arguments"))
+        return calls.calls()
+
+    def has_content(self, event: Event) -> bool:
+        return has_any(
+            (piece for _, piece in _pieces([event])),
+            "text",
+            "content",
+            "summary",
+            "name",
+            "arguments",
+            "data",
+        )
+
+    def finish_reason(self, events: Sequence[Event]) -> str | None:
+        status = last_text(dig(state, "status") for state in _states(events))
+        return None if status in ("in_progress", "queued") else status
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        is_end = event.get("event_type") in ("interaction.completed", "interaction.complete")
+        return is_end or chunk.rstrip().endswith(b"data: [DONE]")
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        given, control = body.get("input"), body.get("cache_control")
+        return Layout(
+            [
+                *sections(body, "setting", "agent", "cached_content"),
+                *sections(body, "system", "system_instruction"),
+                *sections(body, "tools", "tools"),
+                Section(
+                    "history",
+                    "input",
+                    list(map(_as_message, given)) if isinstance(given, list) else _as_message(given),
+                ),
+            ],
+            gemini_rules(
+                model, body.get("cached_content"), enabled="off" not in (control, dig(control, "mode"))
+            ),
+            follows=body.get("previous_interaction_id"),
+        )
+
+    def is_answer(self, event: Event) -> bool:
+        return event.get("object") == "interaction" or str(event.get("event_type")).startswith("interaction.")
+
+    def response_id(self, events: Sequence[Event]) -> Any:
+        return last_text(dig(state, "id") for state in _states(events))
+
+    def tool_outputs(self, message: Body) -> list[Steps]:
+        in_turn = [(("content", index), part) for index, part in parts(message.get("content"))]
+        return [
+            path
+            for where, step in [((), message), *in_turn]
+            if step.get("type") == "function_result"
+            for path in (
+                [(*where, "result")]
+                if isinstance(step.get("result"), dict)
+                else text_paths(step.get("result"), *where, "result")
+            )
+        ]
