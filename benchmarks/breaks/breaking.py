@@ -25,6 +25,8 @@ STRIPS_OLD_THINKING = re.compile(r"claude-(3|\w+-4([-.][015]\b|-20|$))")
 def stamp(scene, slot_of, lines):
     """Every call has one of `lines`, at the start or the end of a text. It changes from the edit on."""
     line, first = next(lines), scene.random.random() < 0.5
+    # At the end of a system prompt, it loses nothing unless the calls have a history in common.
+    first = first or scene.previous.history[:1] != scene.edited.history[:1]
     for prompt in scene.prompts:
         line = next(lines) if prompt in scene.later else line
         slot = slot_of(prompt)

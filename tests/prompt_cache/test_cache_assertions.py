@@ -7,6 +7,7 @@ from cuemark import PromptCache
 from cuemark.strategies import count_tokens
 
 ASSERTIONS = {
+    "holds": PromptCache.assert_holds,
     "progression": PromptCache.assert_progression,
     "suffix_only": PromptCache.assert_suffix_only,
     "prefix_stable": PromptCache.assert_prefix_stable,
@@ -32,7 +33,7 @@ def test_a_history_that_only_grows_passes(check):
     check(PromptCache(cleared()))
 
 
-@pytest.mark.parametrize("name", ["progression", "suffix_only", "prefix_stable"])
+@pytest.mark.parametrize("name", ["holds", "progression", "suffix_only", "prefix_stable"])
 def test_a_rewrite_fails_although_the_recorded_usage_looks_sound(name):
     with pytest.raises(AssertionError) as failure:
         ASSERTIONS[name](PromptCache(cleared(3)))

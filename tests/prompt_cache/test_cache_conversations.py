@@ -48,15 +48,23 @@ def test_a_parent_and_its_sub_agents_interleave():
 
 
 @pytest.mark.parametrize(
-    ("prompt", "fields"),
-    [("You write titles.", {}), (BRIEF, {"model": "gpt-4.1-nano"}), (BRIEF, {"tools": [tool("title")]})],
-    ids=["system", "model", "tools"],
+    ("prompt", "fields", "found"),
+    [
+        ("You write titles.", {}, [(1, "hand-off")]),
+        (BRIEF, {"tools": [tool("title")]}, [(1, "tools")]),
+        (BRIEF, {"model": "gpt-4.1-nano"}, []),
+    ],
+    ids=["system", "tools", "model"],
 )
-def test_a_sub_agent_that_is_handed_the_parents_history(prompt, fields):
+def test_a_side_call_with_the_whole_history_is_waste_unless_it_asks_another_model(prompt, fields, found):
     requests = agent_requests(2)
     first, second = as_recorded(requests)
     fork = chat([system(prompt), *requests[0][1:], user("Give this a title")], **fields)
-    assert conversations([first, fork, second]) == [0, 1, 0]
+    calls = [first, fork]
+    cache = PromptCache(calls)
+    assert len(cache.breaks) == 1
+    calls.append(second)
+    assert [(finding.call, finding.kind) for finding in cache.findings] == found == kinds(calls)
 
 
 def test_users_who_say_the_same_things_in_parallel():
@@ -68,12 +76,14 @@ def test_users_who_say_the_same_things_in_parallel():
     assert conversations(calls)[2:] == [0, 1, 0, 1]
 
 
-def test_each_conversation_may_keep_its_own_start_time():
+@pytest.mark.parametrize(("chars", "found"), [(400, []), (8000, [(2, "clock")])])
+def test_a_start_time_for_each_conversation_counts_once_what_follows_could_be_cached(chars, found):
     calls = []
     for start in ("09:15", "09:16"):
-        requests = [[system(f"Began {start}. {BRIEF}"), *messages[1:]] for messages in agent_requests(2)]
-        calls += as_recorded(requests)
-    assert conversations(calls) == [0, 0, 1, 1]
+        opening = [system(f"Began {start}. {BRIEF[:chars]}"), user("Hi")]
+        calls += [chat(opening), chat([*opening, assistant("ok"), user("Go on")])]
+    assert kinds(calls) == found
+    assert [row.conversation for row in PromptCache(calls).rows] == [0, 0, 1, 1]
 
 
 def test_a_retry_a_regenerated_answer_and_an_edited_question_are_no_breaks():

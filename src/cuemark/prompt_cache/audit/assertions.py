@@ -55,6 +55,11 @@ class PromptCache:
         """The findings in which a request does not extend the one before it, less the expected ones."""
         return [finding for finding in self.findings if finding.is_break and finding.expected is None]
 
+    @property
+    def wasted_tokens(self) -> int:
+        """The tokens that were sent again, and that a stable prefix would have read from the cache."""
+        return sum(step.wasted_tokens for step in self._steps())
+
     def marks(self, provider: str | None = None) -> list[int]:
         """The mark of its conversation after each call."""
         return [step.mark for step in self._steps() if provider in (None, step.turn.call.provider)]
@@ -62,6 +67,11 @@ class PromptCache:
     def expect_break(self, reason: str, *, call: int | None = None) -> ExpectedBreak:
         """Excuse one deliberate break: that of `call`, else the next one, else the last one so far."""
         return self._excuses.expect(reason, call)
+
+    def assert_holds(self) -> None:
+        """Fail on any fault of the app's: a moved prefix, a wrong marker or a parameter that resets it."""
+        self._check("The prompt cache does not hold.", lambda _: True)
+        self._with_sequels()
 
     def assert_progression(self, expected: Sequence[int] | None = None) -> None:
         """Fail if the mark never rises, or is not `expected`, or the app made a call read less than it."""
@@ -133,7 +143,7 @@ class PromptCache:
 
     def _with_sequels(self) -> list[Step]:
         steps = self._with_prompts()
-        if not any(step.previous for step in steps) and not _share_a_head(steps):
+        if not any(step.previous or (step.twin and step.resent) for step in steps):
             _fail(
                 f"Nothing to judge: none of the {len(steps)} prompts continues or begins like an earlier one."
             )
@@ -141,8 +151,7 @@ class PromptCache:
 
     def _excused(self) -> Excused:
         with self._lock:
-            steps = self._audit.steps()
-            return self._excuses.apply([finding for step in steps for finding in step.findings], steps)
+            return self._excuses.apply(self._audit.findings(), self._audit.steps())
 
     def _check(self, headline: str, counts: Callable[[Finding], bool]) -> None:
         findings, unmet, _ = self._excused()
@@ -160,12 +169,6 @@ def steps_of(cache: PromptCache) -> dict[int, Step]:
 def expected_in(cache: PromptCache) -> dict[int, str]:
     """The reasons given to `expect_break`, by the call that each excuses."""
     return cache._excused().reasons if cache._excuses.expected else {}
-
-
-def _share_a_head(steps: list[Step]) -> bool:
-    """Whether separate conversations were sent under the same tools and system prompt."""
-    heads = [step.turn.head for step in steps if any(block.size for block in step.turn.head)]
-    return len(set(heads)) < len(heads)
 
 
 def _could_read(step: Step, lost: int | None) -> int:
@@ -192,6 +195,8 @@ def _why_uncached(steps: list[Step]) -> str:
         return (
             f" The longest prompt has {tokens:,} tokens, and the model's minimum is {rules.minimum_tokens:,}."
         )
+    if (resent := max(step.estimate.tokens(step.resent) for step in steps)) < rules.minimum_tokens:
+        return f" The calls share about {resent:,} tokens, and the minimum is {rules.minimum_tokens:,}."
     return ""
 
 

@@ -1,68 +1,40 @@
-"""Where a prompt stops extending an earlier one, and what probably did that."""
+"""What probably made a prompt stop extending an earlier one."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
+from cuemark.prompt_cache.audit.changing import DATE, ID, TIME
+from cuemark.prompt_cache.audit.comparing import system_text, words
 from cuemark.prompt_cache.audit.findings import Finding, Kind
-from cuemark.prompt_cache.blocks import Block, as_text, common_bytes
+from cuemark.prompt_cache.audit.traces import Tracer, inputs, last_answer
+from cuemark.prompt_cache.blocks import Block, as_text
 from cuemark.prompt_cache.labels import tool_name
 from cuemark.prompt_cache.prompts import Prompt, shared
 from cuemark.wire import jsonio
 from cuemark.wire.text import common_ends, excerpts, one_line
 
-TIME = re.compile(r"(?:\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?|\b1\d{9}(?:\d{3}|\.\d+)?\b")
-DATE = re.compile(
-    r"\d{4}[-/]\d\d[-/]\d\d|\d\d?/\d\d?/\d{4}|\b(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day\b"
-    r"|(?:\d\d? )?\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]* (?:\d\d?,? )?\d{4}"
-)
-ID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|[0-9a-f]{16,}", re.I)
 _NEARBY = 64
 _ABSENT = "(nothing)"
-_MOVED: tuple[Kind, str] = (
-    "moved-text",
-    "this text moved to a later message, like a reminder that follows the newest one",
+_THOUGHT = re.compile(r"<(think|thinking|thought|reasoning)>", re.I)
+
+
+class Cause(NamedTuple):
+    kind: Kind
+    sentence: str
+
+
+_MOVED = Cause(
+    "moved-text", "this text moved to a later message, like a reminder that follows the newest one"
 )
-_SLID: tuple[Kind, str] = ("sliding-window", "the oldest turns were dropped, as by a sliding window")
-
-
-@dataclass(frozen=True, slots=True)
-class Change:
-    """The first difference, `offset` bytes into the old prompt. `finding` lacks its calls and counts."""
-
-    offset: int
-    finding: Finding
-
-
-def first_change(old: Prompt, new: Prompt) -> int | None:
-    """The position of the first block of `old` that `new` does not repeat. None if it extends `old`."""
-    at = shared(old.blocks, new.blocks)
-    if at == len(old.blocks) or new.extends_once_stripped(old):
-        return None
-    if at < min(old.head, new.head) and old.path(at) == new.path(at):
-        # Forcing a tool is routine, and costs nothing when only what precedes the messages is marked.
-        is_choice = old.path(at).endswith(("tool_choice", "toolChoice"))
-        if is_choice and old.rules.markers_only and max(old.writes, default=0) <= at:
-            at += 1 + shared(old.blocks[at + 1 :], new.blocks[at + 1 :])
-    if at == len(old.blocks) - 1 and at < len(new.blocks) and not old.rules.markers_only:
-        before, after = old.blocks[at], new.blocks[at]
-        if (
-            isinstance(before.value, str)
-            and before.role == after.role
-            and after.text.startswith(before.value)
-        ):
-            return None  # the last text goes on, and this cache matches tokens, not blocks
-    return at if at < len(old.blocks) else None
-
-
-def is_respelt(old: Block, new: Block) -> bool:
-    """Whether two blocks differ in no more than the order of keys or the id of a tool call."""
-    if old.tool_id and new.tool_id and old.tool_id != new.tool_id:
-        return old.text.replace(old.tool_id, new.tool_id) == new.text
-    return old is new or bool(old.value == new.value)
+_SLID = Cause("sliding-window", "the oldest turns were dropped, as by a sliding window")
+_REASONING = Cause(
+    "reasoning", "the model's earlier reasoning was sent back once, and is now left out or changed"
+)
+HAND_OFF = "the history was handed to another agent, which has a system prompt of its own"
 
 
 def _leaf(old: Any, new: Any) -> tuple[str, Any, Any]:
@@ -92,98 +64,161 @@ def _tool_names(prompt: Prompt) -> list[str]:
     return [tool_name(block) for block in prompt.blocks[: prompt.head] if block.role == "tools"]
 
 
-def _rearranged(old: Prompt, new: Prompt, at: int) -> tuple[Kind, str] | None:
+def is_hand_off(old: Prompt, new: Prompt) -> bool:
+    """Whether the call is another agent's: its system prompt is mostly new, and so are its tools, if any."""
+    systems = [system_text(prompt.blocks[: prompt.head]) for prompt in (old, new)]
+    tools = set(_tool_names(old)), set(_tool_names(new))
+    if not all(systems):
+        return any(systems) and all(tools) and tools[0].isdisjoint(tools[1])
+    short, long = sorted(map(words, systems), key=len)
+    if tools[0] != tools[1]:
+        return 4 * len(short & long) <= 3 * len(short)
+    return not tools[0] and 2 * len(short & long) <= len(short)
+
+
+def _has_text(blocks: list[Block], text: str) -> bool:
+    """Whether `text` is in one of the app's own blocks."""
+    quoted = jsonio.dump(text)[1:-1]
+    own = (block for block in blocks if block.role != "assistant")
+    return len(text) > 3 and any(quoted in block.data or text == block.text for block in own)
+
+
+def _is_within(part: list[Block], whole: list[Block]) -> bool:
+    rest = iter(whole)
+    return all(block in rest for block in part)
+
+
+def _end_in(new: Prompt, old: Prompt, answer: Iterable[str]) -> int:
+    """Where in the new prompt the old one ends, and what is new begins."""
+    history = new.history
+    weight, end = Tracer(history).of(old.history, answer, shared(old.history, history))
+    if not weight:
+        end = last_answer(history).start if last_answer(history) else len(history)
+    return new.head + end
+
+
+def _rearranged(old: Prompt, new: Prompt, at: int, end: int) -> Cause | None:
     """A change to the order or number of the history's blocks."""
-    was, now = old.blocks[at:], new.blocks[at:]
-    if not now:
-        return "dropped", "the end of the history was dropped"
-    if was[0].role in ("user", "system") and was[0] in now[len(was) :]:
-        rest = was[1:]
-        if now[: len(rest)] == rest and now[len(rest)].role == "assistant":
-            return _MOVED
-    if len(was) > 1 and sorted(map(id, was)) == sorted(map(id, now[: len(was)])):
-        return "reordered", "the same messages in another order"
-    if was[-1] in now and now[0] in was[1:]:
-        if at - old.head <= 1:  # a window often keeps the first message
-            return _SLID
-        return "dropped", "part of the history was dropped"
-    keeps_the_task = at == old.head + 1 and now[0].tool_id and len(now) <= len(was)
-    if (at == old.head or keeps_the_task) and not set(was) & set(now) and now[0].role == "assistant":
+    was, rest = old.blocks[at:], new.blocks[at:]
+    if len(was) > 1 and Counter(was) == Counter(rest[: len(was)]):
+        return Cause("reordered", "the same messages in another order")
+    now, added = new.blocks[at:end], new.blocks[max(at, end) :]
+    if was[0].role in ("user", "system") and was[1:] == now and _has_text(added, was[0].text):
+        return _MOVED
+    if _is_within(was, now) or (not now and rest and _is_within(was, rest)):
+        return Cause("inserted", "a message was put in before the end of the history")
+    if len(now) >= len(was):
+        return None
+    if not _is_within(now, was):
+        if len(was) - len(now) > 1 and now[0] not in was:
+            return Cause("rewrite", "earlier turns were replaced, as by a summary")
+        if now[0] not in was:
+            return None
+    gone = was[: was.index(now[0])] if now else was
+    if all(block.is_reasoning for block in gone):
+        return _REASONING
+    # A window often keeps the task.
+    is_oldest = at <= old.head + len(inputs(old.history))
+    if is_oldest and (at == old.head or any(block.role == "assistant" for block in gone)):
         return _SLID
-    if was[0] in now[1:] and now[now.index(was[0]) :][: len(was)] == was:
-        return "inserted", "a message was put in before the end of the history"
-    if was[0].role != now[0].role and now[0].role == "assistant":
-        return "dropped", "text that an earlier request added to the history was taken out again"
-    return None
+    return Cause("dropped", "part of the history was dropped")
 
 
-def _edited(role: str, old: Any, new: Any, later: list[Block]) -> tuple[Kind, str]:
+def _edited(role: str, old: Any, new: Any, later: list[Block]) -> Cause:
     """A change inside one block."""
     before, after = as_text(old), as_text(new)
     documents = _parsed(old), _parsed(new)
     if isinstance(documents[0], dict | list) and documents[0] == documents[1]:
         if jsonio.dump(documents[0]) != jsonio.dump(documents[1]):
-            return "key-order", "only the order of keys differs, as when history is saved and loaded again"
-        return "rewrite", "the same JSON was written out again with other spacing or escapes"
+            return Cause(
+                "key-order", "only the order of keys differs, as when history is saved and loaded again"
+            )
+        return Cause("rewrite", "the same JSON was written out again with other spacing or escapes")
     start, end = common_ends(before, after)
     removed = before[start : len(before) - end].strip()
-    if start + end == len(after) and len(removed) > 3 and role != "system":
-        quoted = jsonio.dump(removed)[1:-1]
-        if any(quoted in block.data for block in later[-4:] if block.role != "assistant"):
-            return _MOVED
+    if start + end == len(after) and role != "system" and _has_text(later[-4:], removed):
+        return _MOVED
+    if role == "assistant" and _THOUGHT.search(before) and not _THOUGHT.search(after):
+        return _REASONING
+    differs = f"the text differs from character {start:,} on, at what looks like"
     if any(_covers(pattern, before, start) and _covers(pattern, after, start) for pattern in (TIME, DATE)):
-        return "clock", f"the text differs from character {start:,} on, at what looks like a clock or a date"
+        return Cause("clock", f"{differs} a clock or a date")
     if _covers(ID, before, start) and _covers(ID, after, start):
-        return "random-id", f"the text differs from character {start:,} on, at what looks like a random id"
+        return Cause("random-id", f"{differs} a random id")
     if role == "tools":
-        return "tools", "the definition of a tool changed, which loses the cache of all that follows"
+        return Cause("tools", "the definition of a tool changed, which loses the cache of all that follows")
     if role == "system":
-        return "system", "the system prompt changed"
+        return Cause("system", "the system prompt changed")
     what = "tool result" if role == "tool" else f"{role} message"
+    if before.split() == after.split():
+        return Cause("rewrite", f"only the white space of an earlier {what} changed")
     how = f", from {len(before):,} to {len(after):,} characters" if len(before) != len(after) else ""
-    return "rewrite", f"an earlier {what} was rewritten{how}"
+    return Cause("rewrite", f"an earlier {what} was rewritten{how}")
 
 
-def explain(old: Prompt, new: Prompt, at: int, scrub: Callable[[str], str]) -> Change:
-    """Describe the change that `first_change` found."""
-    was = old.blocks[at]
-    now = new.blocks[at] if at < len(new.blocks) else None
-    path, offset = old.path(at), old.offsets[at]
-    before, after = was.text, now.text if now else _ABSENT
+class _Change(NamedTuple):
+    cause: Cause
+    path: str
+    before: str
+    after: str
+
+
+def _in_block(old: Prompt, new: Prompt, at: int) -> _Change:
+    was, now, path = old.blocks[at], new.blocks[at], old.path(at)
+    inner, before, after = _leaf(was.value, now.value) if was.data != now.data else ("", "", "")
+    cause = _edited(was.role, before, after, new.blocks[at + 1 :])
+    if was.is_reasoning or now.is_reasoning:
+        cause = _REASONING
+    elif was.tool_id and now.tool_id and was.text.replace(was.tool_id, now.tool_id) == now.text:
+        cause = Cause("random-id", "an earlier tool call was given another id")
+    if was.role != now.role:
+        return _Change(cause, path, f"{was.role}: {was.text}", f"{now.role}: {now.text}")
+    return _Change(cause, path + inner, as_text(before), as_text(after))
+
+
+def _change(old: Prompt, new: Prompt, at: int, end: int | None) -> _Change:
+    was, now = old.blocks[at], next(iter(new.blocks[at : at + 1]), None)
+    path, before, after = old.path(at), was.text, now.text if now else _ABSENT
     roles = {was.role, now.role if now else None}
-    kind: Kind
     if "tools" in roles and (old_tools := _tool_names(old)) != (new_tools := _tool_names(new)):
+        cause = Cause("tools", "tools were added or removed, which loses the cache of all that follows")
         if sorted(old_tools) == sorted(new_tools):
-            kind, cause = "tool-order", "the same tools in another order, as when they come from a set"
-        else:
-            kind, cause = "tools", "tools were added or removed, which loses the cache of all that follows"
-        before, after = ", ".join(old_tools) or _ABSENT, ", ".join(new_tools) or _ABSENT
+            cause = Cause("tool-order", "the same tools in another order, as when they come from a set")
         path = path if was.role == "tools" else new.path(at)
-    elif roles == {"setting"}:
-        kind, cause = "parameter", f"the parameter {path} changed, and the cache depends on it"
-        before, after = ("(default)" if text == "null" else text for text in (before, after))
-    elif at < old.head and was in new.history:
-        kind, cause = _MOVED
-    elif "system" in roles and len(roles) > 1 and at <= min(old.head, new.head):
-        kind, cause = "system", "part of the system prompt was added or removed"
-        path, before, after = (
-            (path, before, _ABSENT) if was.role == "system" else (new.path(at), _ABSENT, after)
+        return _Change(cause, path, ", ".join(old_tools) or _ABSENT, ", ".join(new_tools) or _ABSENT)
+    if roles == {"setting"}:
+        cause = Cause("parameter", f"the parameter {path} changed, and the cache depends on it")
+        return _Change(cause, path, *("(default)" if text == "null" else text for text in (before, after)))
+    if at < old.head and was in new.history:
+        return _Change(_MOVED, path, before, after)
+    if "system" in roles and len(roles) > 1 and at <= min(old.head, new.head):
+        cause = Cause("system", "part of the system prompt was added or removed")
+        if was.role == "system":
+            return _Change(cause, path, before, _ABSENT)
+        return _Change(cause, new.path(at), _ABSENT, after)
+    if now is None:
+        return _Change(Cause("dropped", "the end of the history was dropped"), path, before, after)
+    if end is not None and (moved := _rearranged(old, new, at, end)):
+        return _Change(moved, path, before, after)
+    return _in_block(old, new, at)
+
+
+def explain(
+    old: Prompt,
+    new: Prompt,
+    at: int,
+    scrub: Callable[[str], str],
+    *,
+    answer: Iterable[str] = (),
+    is_separate: bool = False,
+) -> Finding:
+    """The break at block `at`, still without its calls and counts. The other arguments are as in `Turn`."""
+    end = None if is_separate or at < old.head else _end_in(new, old, answer)
+    cause, path, before, after = _change(old, new, at, end)
+    if is_separate and at >= old.head:
+        cause = cause._replace(
+            sentence="text that differs for each call comes before text that the calls share"
         )
-    elif at >= old.head and (moved := _rearranged(old, new, at)):
-        kind, cause = moved
-    else:
-        assert now is not None
-        inner, old_value, new_value = _leaf(was.value, now.value) if was.data != now.data else ("", "", "")
-        kind, cause = _edited(was.role, old_value, new_value, new.blocks[at + 1 :])
-        if was.tool_id != now.tool_id and is_respelt(was, now):
-            kind, cause = "random-id", "an earlier tool call was given another id"
-        if was.role == now.role:
-            path, offset = path + inner, offset + common_bytes(was, now)
-            before, after = as_text(old_value), as_text(new_value)
-        else:
-            before, after = f"{was.role}: {before}", f"{now.role}: {after}"
     before, after = excerpts(scrub(before), scrub(after))
-    cause, path = one_line(scrub(cause), 300), one_line(scrub(path))
-    return Change(
-        offset, Finding(call=0, kind=kind, cause=cause, path=path, before=before, after=after, is_break=True)
-    )
+    said, path = one_line(scrub(cause.sentence), 300), one_line(scrub(path))
+    return Finding(call=0, kind=cause.kind, cause=said, path=path, before=before, after=after, is_break=True)

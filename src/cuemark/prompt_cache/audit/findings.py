@@ -20,10 +20,13 @@ Kind = Literal[
     "dropped",
     "inserted",
     "rewrite",
+    "reasoning",
+    "hand-off",
     # The prefix holds, but the request loses the cache by another rule.
     "missing-marker",
     "lookback",
     "too-many-markers",
+    "ttl-order",
     "below-minimum",
     "image",
     # Not the app's fault.
@@ -44,6 +47,7 @@ class Finding:
     before: str = ""
     after: str = ""
     tokens_lost: int = 0  # an estimate, from the provider's counts
+    share_lost: float = 0  # of the prompt, from 0 to 1, also when it is too short to be cached yet
     app_fault: bool = True
     is_break: bool = False
     previous: int | None = None
@@ -52,6 +56,7 @@ class Finding:
     before_mark: bool = False
     estimated: bool = False  # `before_mark` rests on an estimate
     expected: str | None = None  # the reason given to `expect_break`
+    diagnostics: str = ""  # what the provider itself said about its cache
 
     def __str__(self) -> str:
         place = f" at {self.path}" if self.path else ""
@@ -60,9 +65,15 @@ class Finding:
             lines += [f"  - {self.before}", f"  + {self.after}", f"Likely cause: {self.cause}."]
         else:
             lines = [f"Call {self.call}{place}: {self.cause}."]
-        cost = (
-            f"Tokens lost: about {self.tokens_lost:,}." if self.tokens_lost else "Tokens lost: none so far."
+        if self.diagnostics:
+            lines.append(f"The provider says: {self.diagnostics}.")
+        share = (
+            f"{self.share_lost:.0%} of the prompt" if self.share_lost >= 0.01 else "under 1% of the prompt"
         )
+        if self.tokens_lost:
+            cost = f"Tokens lost: about {self.tokens_lost:,}, {share}."
+        else:
+            cost = f"Tokens lost: none so far, but this affects {share}."
         if self.is_break and self.mark_tokens:
             side = "before" if self.before_mark else "beyond"
             cost += f" The change lies {side} the mark ({self.mark_tokens:,} tokens)"
@@ -85,3 +96,4 @@ class Row:
     input_tokens: int | None
     cache_read: int | None
     cache_write: int | None
+    wasted_tokens: int = 0

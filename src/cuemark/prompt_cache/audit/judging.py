@@ -2,22 +2,28 @@
 
 A break is read from the requests alone. Usage only places the mark and prices the loss: on replay
 it is what was recorded, whatever the app now sends.
+
+A verdict changes only when the call's response ends, or when a later call shows that it was
+independent. Then the calls from that one on are judged again.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from cuemark.prompt_cache.audit import markers
-from cuemark.prompt_cache.audit.causes import explain
-from cuemark.prompt_cache.audit.conversations import Conversations, Turn
-from cuemark.prompt_cache.audit.misses import add_misses
+from cuemark.prompt_cache.audit.causes import HAND_OFF, explain, is_hand_off
+from cuemark.prompt_cache.audit.conversations import Conversations
+from cuemark.prompt_cache.audit.findings import Finding
+from cuemark.prompt_cache.audit.misses import Predictions, miss
 from cuemark.prompt_cache.audit.steps import Step, scope
+from cuemark.prompt_cache.audit.turns import Turn
 from cuemark.prompt_cache.prompts import PromptReader
-from cuemark.providers.base import Usage
 from cuemark.providers.calls import PENDING, Call
+
+_SIDE_CALLS = 16  # of one call's children, how many may turn out to be independent
 
 
 class Audit:
@@ -28,100 +34,100 @@ class Audit:
         self._scrub = scrub
         self._reader = PromptReader()
         self._scopes: dict[tuple[str, ...], Conversations] = defaultdict(Conversations)
+        self._predictions = Predictions()
         self._turns: list[Turn] = []
         self._seen = 0
-        self._ended = 0
+        self._in_flight: list[Turn] = []
+        self._told: dict[Hashable, int] = {}  # what is said once, with the position at which it was
         self._steps: list[Step] = []
+        self._findings: list[Finding] = []
 
     def steps(self) -> list[Step]:
-        for call in self._calls[self._seen :]:
-            if prompt := self._reader.of_call(call):
-                self._turns.append(self._scopes[scope(call)].add(self._seen, call, prompt))
-            self._seen += 1
-        ended = sum(turn.call.response is not PENDING for turn in self._turns)
-        if ended != self._ended or len(self._steps) < len(self._turns):
-            self._steps, self._ended = self._judge(), ended
+        self._update()
         return self._steps
 
-    def _judge(self) -> list[Step]:
-        steps: dict[Turn, Step] = {}
-        latest: list[Step] = []  # of each conversation
-        told: set[tuple[int, str]] = set()
-        for turn in self._turns:
-            previous = steps[earlier] if (earlier := turn.previous) else None
-            joins = previous and latest[previous.conversation] is previous and not turn.borrowed
-            number = previous.conversation if previous and joins else len(latest)
-            usage = Usage() if turn.call.response is PENDING else turn.prompt.usage_of(turn.call)
-            step = steps[turn] = Step(turn, usage, previous, number)
-            latest[number : number + 1] = [step]
-            self._advance(step)
-            for finding in markers.check(step):
-                if (number, finding.kind) not in told:
-                    told.add((number, finding.kind))
-                    step.findings.append(finding)
-        found = list(steps.values())
-        add_misses(found)
-        for step in found:
-            step.findings = [replace(finding, conversation=step.conversation) for finding in step.findings]
-        return found
+    def findings(self) -> list[Finding]:
+        self._update()
+        return self._findings
 
-    def _advance(self, step: Step) -> None:
-        turn, previous, usage = step.turn, step.previous, step.usage
-        prompt = turn.prompt
-        if previous:
-            step.mark, step.confirmed = previous.mark, previous.confirmed
-            step.counts = [*dict.fromkeys(previous.counts)]  # a repeated request repeats its count
-            if turn.change is None:
-                step.counts += _after_answer(previous, turn)
-                step.findings += markers.compare(previous, step)
-            else:
-                self._add_break(step, previous, turn.change)
-        if prompt.rules.markers_only:
-            limit = len(prompt.blocks) if turn.change is None else turn.change
-            kept = (at for at in previous.stored if at <= limit) if previous else ()
-            step.stored = tuple({*kept, *prompt.writes})
-        read = usage.cache_read or 0
-        step.mark, step.confirmed = max(step.mark, read), max(step.confirmed, read)
-        if usage.input_tokens:
-            step.counts.append((prompt.offsets[-1], usage.input_tokens))
-        # A read with no write may have ended at an earlier marker, unless the markers have not moved.
-        reached = usage.cache_write or (read and previous and previous.turn.prompt.writes == prompt.writes)
-        if prompt.rules.markers_only and prompt.writes and reached:
-            step.counts.append((prompt.offsets[prompt.writes[-1]], read + (usage.cache_write or 0)))
+    def _update(self) -> None:
+        changed = [turn for turn in self._in_flight if turn.call.response is not PENDING]
+        for turn in self._read():
+            if (parent := turn.parent) and parent.goes_on:
+                changed += filter(self._is_withdrawn, [parent, *parent.children[-_SIDE_CALLS:]])
+        self._in_flight = [turn for turn in self._in_flight if turn.call.response is PENDING]
+        if changed:
+            self._forget_from(min(changed, key=lambda turn: turn.position))
+        for turn in self._turns[len(self._steps) :]:
+            self._judge(turn)
 
-    def _add_break(self, step: Step, previous: Step, position: int) -> None:
-        old = previous.turn.prompt
-        change = explain(old, step.turn.prompt, position, self._scrub)
-        kept = change.offset
-        if old.rules.markers_only and old.writes:  # a read can only end where something was written
-            kept = old.offsets[max((at for at in previous.stored if at <= position), default=0)]
-        mark = previous.confirmed
-        stored = max(mark, previous.tokens(old.writes[-1]) if old.writes else 0)
-        was_stored = stored >= old.rules.minimum_tokens or mark or previous.usage.cache_write
-        step.findings.append(
-            replace(
-                change.finding,
-                call=step.turn.index,
-                previous=previous.turn.index,
-                tokens_lost=max(0, stored - previous.estimate.tokens(kept)) if was_stored else 0,
-                mark_tokens=mark,
-                before_mark=previous.estimate.is_before(change.offset, mark),
-                estimated=previous.estimate.is_estimate(change.offset, mark),
-            )
+    def _read(self) -> Iterator[Turn]:
+        for call in self._calls[self._seen :]:
+            if prompt := self._reader.of_call(call):
+                turn = Turn(len(self._turns), self._seen, call, prompt, prompt)
+                self._scopes[scope(call)].add(turn)
+                self._turns.append(turn)
+                if call.response is PENDING:
+                    self._in_flight.append(turn)
+                yield turn
+            self._seen += 1
+
+    def _is_withdrawn(self, turn: Turn) -> bool:
+        return turn.position < len(self._steps) and bool(self._steps[turn.position].previous) != bool(
+            turn.previous
         )
-        step.counts = [count for count in step.counts if count[0] <= change.offset]
-        if step.findings[-1].before_mark:
-            step.confirmed = 0
 
+    def _forget_from(self, turn: Turn) -> None:
+        self._steps = self._steps[: turn.position]
+        self._findings = [finding for finding in self._findings if finding.call < turn.index]
+        self._told = {said: at for said, at in self._told.items() if at < turn.position}
 
-def _after_answer(previous: Step, turn: Turn) -> list[tuple[int, int]]:
-    """The count up to the end of the previous answer, which a server may have cached as it wrote it."""
-    usage, prompt = previous.usage, turn.prompt
-    start = end = len(previous.turn.prompt.blocks)
-    while end < len(prompt.blocks) and prompt.blocks[end].role == "assistant":
-        end += 1
-    size = prompt.offsets[end] - prompt.offsets[start]
-    # More tokens than that were thinking, which the history does not hold.
-    if usage.input_tokens and usage.output_tokens and 2 * usage.output_tokens <= size:
-        return [(prompt.offsets[end], usage.input_tokens + usage.output_tokens)]
-    return []
+    def _is_news(self, said: Hashable, turn: Turn) -> bool:
+        return self._told.setdefault(said, turn.position) == turn.position
+
+    def _judge(self, turn: Turn) -> None:
+        previous, twin = (
+            self._steps[other.position] if other else None for other in (turn.previous, turn.twin)
+        )
+        count = self._steps[-1].conversations if self._steps else 0
+        joins = previous and not turn.is_separate and self._is_news(previous.turn, turn)
+        number = previous.conversation if previous and joins else count
+        step = Step(turn, previous, twin, number, max(count, number + 1))
+        self._steps.append(step)
+        found = [self._break(step, previous)] if previous and step.change is not None else []
+        found += [
+            finding
+            for finding, about in markers.check(step)
+            if about is None or self._is_news((finding.kind, about), turn)
+        ]
+        found = found or miss(step, lambda: self._predictions.of(turn.position, self._steps))
+        if found:
+            said = turn.call.api.cache_diagnostics(turn.call.events) if step.has_ended else None
+            diagnostics = self._scrub(said) if said else ""
+            step.findings = [replace(f, conversation=number, diagnostics=diagnostics) for f in found]
+            self._findings += step.findings
+
+    def _break(self, step: Step, previous: Step) -> Finding:
+        assert step.change is not None
+        old, mark, estimate = previous.turn.prompt, previous.confirmed, previous.estimate
+        turn, answer = step.turn, previous.turn.answer
+        change = explain(
+            old, turn.prompt, step.change, self._scrub, answer=answer, is_separate=turn.is_separate
+        )
+        if not turn.is_separate and step.change <= old.head and is_hand_off(old, turn.prompt):
+            change = replace(change, kind="hand-off", cause=HAND_OFF)
+        kept = step.readable if old.writes else step.common
+        end = old.writes[-1] if old.writes else len(old.blocks)
+        stored_bytes = step.resent if step.turn.is_separate else old.offsets[end]
+        stored = max(mark, estimate.tokens(stored_bytes) if old.writes else 0)
+        was_stored = stored >= old.rules.minimum_tokens or mark or previous.usage.cache_write
+        return replace(
+            change,
+            call=step.turn.index,
+            previous=previous.turn.index,
+            tokens_lost=max(0, stored - estimate.tokens(kept)) if was_stored else 0,
+            share_lost=max(0, stored_bytes - kept) / old.offsets[-1],
+            mark_tokens=mark,
+            before_mark=step.is_before_mark,
+            estimated=estimate.is_estimate(step.common, mark),
+        )

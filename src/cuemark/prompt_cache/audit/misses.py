@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cuemark.clock.real import moment
-from cuemark.prompt_cache.audit.conversations import Turn
 from cuemark.prompt_cache.audit.findings import Finding, Kind
+from cuemark.prompt_cache.audit.openings import USUAL_MINIMUM_TOKENS
 from cuemark.prompt_cache.audit.steps import Step, scope
+from cuemark.prompt_cache.audit.turns import Turn
 from cuemark.prompt_cache.simulator import SimulatedCache
 from cuemark.providers.base import Usage
 from cuemark.providers.calls import Call
 
-_USUAL_MINIMUM_TOKENS = 1024
 _IMAGE = re.compile(rb'"type":"image|"image":\{')
 
 
@@ -22,49 +22,57 @@ def _sent_s(call: Call) -> float | None:
     return sent.timestamp() if (sent := moment(call.recorded_at)) else None
 
 
+class Predictions:
+    """The usage that each provider's rules predict, from an empty cache. Each call is simulated once."""
+
+    def __init__(self) -> None:
+        self._caches: dict[tuple[str, ...], SimulatedCache] = defaultdict(SimulatedCache)
+        self._now_s = 0.0
+        self._usages: list[Usage] = []
+
+    def of(self, position: int, steps: Sequence[Step]) -> Usage:
+        for step in steps[len(self._usages) : position + 1]:
+            call, prompt, usage = step.turn.call, step.turn.prompt, Usage()
+            cache = self._caches[scope(call)]
+            self._now_s = _sent_s(call) or self._now_s
+            if call.response.is_ok or not step.has_ended:
+                usage = cache.send(prompt, step.estimate, self._now_s)
+            cache.correct(prompt, call.usage.cache_read, self._now_s)
+            self._usages.append(usage)
+        return self._usages[position]
+
+
 def simulate(steps: Sequence[Step]) -> list[Usage]:
-    """The usage that each provider's rules predict for these calls, from an empty cache."""
-    caches: dict[tuple[str, ...], SimulatedCache] = defaultdict(SimulatedCache)
-    predicted, now_s = [], 0.0
-    for step in steps:
-        call = step.turn.call
-        now_s = _sent_s(call) or now_s
-        answered = call.response.is_ok
-        predicted.append(
-            caches[scope(call)].send(step.turn.prompt, step.estimate, now_s) if answered else Usage()
-        )
-        caches[scope(call)].correct(step.turn.prompt, call.usage.cache_read, now_s)
-    return predicted
+    predictions = Predictions()
+    return [predictions.of(position, steps) for position in range(len(steps))]
 
 
-def add_misses(steps: list[Step]) -> None:
-    """Give a finding to each such call that has none."""
-    doubtful = any(step.usage.cache_read == 0 and step.turn.prompt.rules.minimum_tokens for step in steps[1:])
-    predicted = simulate(steps) if doubtful else [Usage()] * len(steps)
-    for step, prediction in zip(steps, predicted, strict=True):
-        read, previous, rules = step.usage.cache_read, step.previous, step.turn.prompt.rules
-        if read is None or step.findings:
-            continue
-        due = previous.confirmed if previous else 0
-        if read == 0 and rules.minimum_tokens:
-            due = max(due, prediction.cache_read or 0)
-        elif read == 0 and previous and rules.enabled and not rules.markers_only:  # its rules are unknown
-            sent = previous.usage.input_tokens or 0
-            due = max(due, sent if sent >= _USUAL_MINIMUM_TOKENS else 0)
-        # A mark above the whole prompt comes from server-side tools, which add up several reads.
-        if read >= due or due > (step.usage.input_tokens or due):
-            continue
-        kind, cause = _why(step, f"{read:,} of its {due:,} tokens")
-        finding = Finding(
+def miss(step: Step, predict: Callable[[], Usage]) -> list[Finding]:
+    read, previous, rules = step.usage.cache_read, step.previous, step.turn.prompt.rules
+    if read is None:
+        return []
+    due = previous.confirmed if previous else 0
+    if read == 0 and rules.minimum_tokens and step.turn.position:
+        due = max(due, predict().cache_read or 0)
+    elif read == 0 and previous and rules.enabled and not rules.markers_only:  # its rules are unknown
+        sent = previous.usage.input_tokens or 0
+        due = max(due, sent if sent >= USUAL_MINIMUM_TOKENS else 0)
+    # A mark above the whole prompt comes from server-side tools, which add up several reads.
+    if read >= due or due > (total := step.usage.input_tokens or due):
+        return []
+    kind, cause = _why(step, f"{read:,} of its {due:,} tokens")
+    return [
+        Finding(
             call=step.turn.index,
             previous=previous.turn.index if previous else None,
             kind=kind,
             cause=cause,
             tokens_lost=due - read,
+            share_lost=(due - read) / total,
             app_fault=kind == "image",
             mark_tokens=previous.confirmed if previous else 0,
         )
-        step.findings.append(finding)
+    ]
 
 
 def _why(step: Step, share: str) -> tuple[Kind, str]:

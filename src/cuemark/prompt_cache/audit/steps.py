@@ -2,29 +2,89 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from bisect import bisect_right
 from functools import cached_property
 
-from cuemark.prompt_cache.audit.conversations import Turn
+from cuemark.prompt_cache.audit.comparing import common_prefix_bytes, first_change, resent_bytes
 from cuemark.prompt_cache.audit.findings import Finding, Row
+from cuemark.prompt_cache.audit.turns import Turn
+from cuemark.prompt_cache.prompts import shared
+from cuemark.prompt_cache.simulator import within_lookback
 from cuemark.prompt_cache.token_estimate import TokenEstimate
 from cuemark.providers.base import Usage
-from cuemark.providers.calls import Call
+from cuemark.providers.calls import PENDING, Call
 
 
-@dataclass(eq=False)
+def scope(call: Call) -> tuple[str, ...]:
+    """Calls can share a cache only within one scope."""
+    return call.provider, call.endpoint.site, call.endpoint.api.name, call.tenant
+
+
 class Step:
-    """What is known of a conversation after one of its calls."""
+    """What is known of a conversation after one of its calls. `conversations` counts those so far."""
 
-    turn: Turn
-    usage: Usage  # of the prompt alone; `row` has all that was billed
-    previous: Step | None
-    conversation: int
-    counts: list[tuple[int, int]] = field(default_factory=list)  # bytes and tokens of this prompt's prefixes
-    stored: tuple[int, ...] = ()  # the positions in this prompt at which markers have stored it
-    mark: int = 0  # never falls
-    confirmed: int = 0  # the part of the mark that this prompt still begins with
-    findings: list[Finding] = field(default_factory=list)
+    def __init__(
+        self, turn: Turn, previous: Step | None, twin: Step | None, conversation: int, conversations: int
+    ) -> None:
+        self.turn, self.previous, self.twin = turn, previous, twin
+        self.conversation, self.conversations = conversation, conversations
+        self.has_ended = turn.call.response is not PENDING
+        # Of the prompt alone. `row` has all that was billed.
+        self.usage = turn.prompt.usage_of(turn.call) if self.has_ended else Usage()
+        self.findings: list[Finding] = []
+        self.counts: list[tuple[int, int]] = []  # bytes and tokens of this prompt's prefixes
+        self.mark = 0  # never falls
+        self.confirmed = 0  # the part of the mark that this prompt still begins with
+        self.change: int | None = None  # the position of the block that breaks the previous prompt
+        self.common = 0  # the bytes that the two prompts begin with
+        self.is_before_mark = False
+        self._shared = {
+            other: shared(other.turn.prompt.blocks, turn.prompt.blocks) for other in (twin, previous) if other
+        }
+        if previous:
+            self._follow(previous)
+        self._count()
+        self._found: list[int] = []  # the positions at which earlier calls have stored this prompt
+        self.stored: list[int] = []  # those, and its own
+        if turn.prompt.rules.markers_only:
+            found = [other.stored[: bisect_right(other.stored, at)] for other, at in self._shared.items()]
+            self._found = max(found, key=lambda positions: positions[-1:], default=[])
+            self.stored = sorted({*self._found, *turn.prompt.writes})
+
+    def _follow(self, previous: Step) -> None:
+        old, new, at = previous.turn.prompt, self.turn.prompt, self._shared[previous]
+        self.mark, self.confirmed = previous.mark, previous.confirmed
+        if at == len(old.blocks):
+            self.common, self.counts = old.offsets[at], previous.counts + self._after_answer(previous)
+            return
+        self.change = first_change(old, new)
+        self.common = common_prefix_bytes(old, new, self.change or at)
+        self.counts = [count for count in previous.counts if count[0] <= self.common]
+        if self.change is not None and previous.estimate.is_before(self.common, previous.confirmed):
+            self.is_before_mark, self.confirmed = True, 0
+
+    def _after_answer(self, previous: Step) -> list[tuple[int, int]]:
+        """The count up to the end of the previous answer, which a server may have cached as it wrote it."""
+        usage, prompt = previous.usage, self.turn.prompt
+        start = end = len(previous.turn.prompt.blocks)
+        while end < len(prompt.blocks) and prompt.blocks[end].role == "assistant":
+            end += 1
+        size = prompt.offsets[end] - prompt.offsets[start]
+        # More tokens than that were thinking, which the history does not hold.
+        if usage.input_tokens and usage.output_tokens and 2 * usage.output_tokens <= size:
+            return [(prompt.offsets[end], usage.input_tokens + usage.output_tokens)]
+        return []
+
+    def _count(self) -> None:
+        prompt, usage, previous = self.turn.prompt, self.usage, self.previous
+        read = usage.cache_read or 0
+        self.mark, self.confirmed = max(self.mark, read), max(self.confirmed, read)
+        counts = [(prompt.offsets[-1], usage.input_tokens)] if usage.input_tokens else []
+        # A read with no write may have ended at an earlier marker, unless the markers have not moved.
+        reached = usage.cache_write or (read and previous and previous.turn.prompt.writes == prompt.writes)
+        if prompt.rules.markers_only and prompt.writes and reached:
+            counts.append((prompt.offsets[prompt.writes[-1]], read + (usage.cache_write or 0)))
+        self.counts += [count for count in counts if count not in self.counts[-2:]]
 
     @cached_property
     def estimate(self) -> TokenEstimate:
@@ -33,7 +93,38 @@ class Step:
     def tokens(self, position: int) -> int:
         return self.estimate.tokens(self.turn.prompt.offsets[position])
 
-    @property
+    @cached_property
+    def readable(self) -> int:
+        """The bytes that the provider's rules let this prompt read."""
+        prompt = self.turn.prompt
+        if prompt.rules.markers_only:
+            reached = (at for at in reversed(self._found) if within_lookback(prompt, at))
+            return prompt.offsets[next(reached, 0)]
+        return max([self.common, *(prompt.offsets[at] for at in self._shared.values())])
+
+    @cached_property
+    def resent(self) -> int:
+        """The bytes that were sent before, and that a stable prefix would have let it read."""
+        if self.previous and self.change is not None:
+            return resent_bytes(self.previous.turn.prompt, self.turn.prompt)
+        return self.turn.prompt.offsets[max(self._shared.values(), default=0)]
+
+    @cached_property
+    def wasted_tokens(self) -> int:
+        prompt = self.turn.prompt
+        rules = prompt.rules
+        may_have_no_cache = rules.markers_only and not rules.minimum_tokens and not self.stored
+        was_refused = self.has_ended and not self.turn.call.response.is_ok
+        if self.resent <= self.readable or not rules.enabled or may_have_no_cache or was_refused:
+            return 0
+        resent, read = self.estimate.tokens(self.resent), self.estimate.tokens(self.readable)
+        if self.change is None:  # a call that we have not seen may have stored more
+            read = max(read, self.usage.cache_read or 0)
+        if resent < rules.minimum_tokens:
+            return 0
+        return max(0, resent - (read if read >= rules.minimum_tokens else 0))
+
+    @cached_property
     def row(self) -> Row:
         call, usage = self.turn.call, self.turn.call.usage
         return Row(
@@ -45,9 +136,5 @@ class Step:
             input_tokens=usage.input_tokens,
             cache_read=usage.cache_read,
             cache_write=usage.cache_write,
+            wasted_tokens=self.wasted_tokens,
         )
-
-
-def scope(call: Call) -> tuple[str, ...]:
-    """Calls can share a cache only within one scope."""
-    return call.provider, call.endpoint.site, call.endpoint.api.name, call.tenant

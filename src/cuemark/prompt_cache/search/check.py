@@ -14,7 +14,8 @@ from hypothesis import HealthCheck, Phase, find, settings
 from hypothesis import strategies as st
 from hypothesis.errors import Flaky, NoSuchExample
 
-from cuemark.prompt_cache.audit.causes import explain, first_change
+from cuemark.prompt_cache.audit.causes import explain
+from cuemark.prompt_cache.audit.comparing import common_prefix_bytes, first_change
 from cuemark.prompt_cache.audit.findings import Finding
 from cuemark.prompt_cache.blocks import as_text, message_blocks
 from cuemark.prompt_cache.project.ledger import CacheMarkLedger
@@ -162,13 +163,16 @@ def _with_fewer_turns(case: _Case) -> Iterator[_Case]:
 
 def _break(old: Prompt, estimate: TokenEstimate, new: Prompt, mark: int) -> Finding | None:
     at = first_change(old, new)
-    if at is None or estimate.tokens(old.offsets[at]) >= mark:
+    if at is None or (kept := estimate.tokens(common_prefix_bytes(old, new, at))) >= mark:
         return None
-    change = explain(old, new, at, str)
-    if estimate.tokens(change.offset) >= mark:
-        return None
-    lost = estimate.tokens(old.offsets[-1]) - estimate.tokens(change.offset)
-    return replace(change.finding, tokens_lost=lost, mark_tokens=mark, before_mark=True)
+    total = estimate.tokens(old.offsets[-1])
+    return replace(
+        explain(old, new, at, str),
+        tokens_lost=total - kept,
+        share_lost=1 - kept / total,
+        mark_tokens=mark,
+        before_mark=True,
+    )
 
 
 def _describe(case: _Case, messages: list[Message], finding: Finding) -> str:

@@ -1,0 +1,68 @@
+"""Two prompts side by side: where the later one breaks the earlier, and how much it sends again."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from functools import lru_cache
+
+from cuemark.prompt_cache.blocks import Block, common_bytes
+from cuemark.prompt_cache.prompts import Prompt, shared
+from cuemark.wire.text import common_ends
+
+_WORD = re.compile(r"\b[^\W\d]+\b")
+_SENTENCE = re.compile(r"[^.\n]+[.\n]*")
+
+
+def first_change(old: Prompt, new: Prompt) -> int | None:
+    """The position of the first block that `old` had stored and `new` does not repeat, if there is one."""
+    at = shared(old.blocks, new.blocks)
+    is_unmarked = old.rules.markers_only and not old.writes and at < min(old.head, new.head)
+    if is_unmarked and all(prompt.path(at).endswith(("tool_choice", "toolChoice")) for prompt in (old, new)):
+        # Forcing a tool is routine, and costs nothing until a message is marked.
+        at += 1 + shared(old.blocks[at + 1 :], new.blocks[at + 1 :])
+    if at >= (old.writes[-1] if old.writes else len(old.blocks)) or new.extends_once_stripped(old):
+        return None
+    if at + 1 == len(old.blocks) == len(new.blocks) and not old.rules.markers_only:
+        was, now = old.blocks[at], new.blocks[at]
+        if isinstance(was.value, str) and was.role == now.role and now.text.startswith(was.value):
+            return None  # the last text goes on, and this cache matches tokens, not blocks
+    return at
+
+
+def common_prefix_bytes(old: Prompt, new: Prompt, at: int) -> int:
+    """Of two prompts that differ in block `at`."""
+    is_edited = at < min(len(old.blocks), len(new.blocks)) and old.blocks[at].role == new.blocks[at].role
+    return old.offsets[at] + (common_bytes(old.blocks[at], new.blocks[at]) if is_edited else 0)
+
+
+def words(text: str) -> set[str]:
+    """Less the numbers, which change most easily."""
+    return set(_WORD.findall(text.lower()))
+
+
+@lru_cache(32)
+def _sentences(text: str) -> Counter[str]:
+    return Counter(_SENTENCE.findall(text))
+
+
+def _common_chars(old: str, new: str) -> int:
+    """The length of what two versions of a text share: their ends, or their sentences wherever they are."""
+    sentences = _sentences(old) & _sentences(new)
+    return max(sum(common_ends(old, new)), sum(len(text) * times for text, times in sentences.items()))
+
+
+def system_text(blocks: list[Block]) -> str:
+    return "\n".join(block.text for block in blocks if block.role == "system")
+
+
+def resent_bytes(old: Prompt, new: Prompt, *, upto: int | None = None) -> int:
+    """Of the first `upto` blocks of `new`: those that `old` has, and what is left of its system prompt."""
+    at = shared(old.blocks, new.blocks)
+    if at == len(old.blocks):
+        return new.offsets[at]
+    was, now = set(old.blocks[at:]), new.blocks[at:upto]
+    repeated = was.intersection(now)
+    before = system_text([block for block in old.blocks[at : old.head] if block not in repeated])
+    after = system_text([block for block in new.blocks[at : new.head] if block not in repeated])
+    return new.offsets[at] + sum(block.size for block in repeated) + _common_chars(before, after)
