@@ -1,7 +1,7 @@
 """Compares `project` with headroom-ai on the same tool outputs: python benchmarks/compression.py [FILE ...]
 
-Run it where both are installed. Each row is 20 outputs with one needle each. The generated ones use seeds that
-the tests do not. Each FILE is a real output, into which one line is planted at 20 places in turn.
+Run it where both are installed. Each row is 20 outputs with one needle each. The generated ones use other
+seeds than the tests. Each FILE is a real output, into which a line is planted at 20 places in turn.
 """
 
 import os

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from cuemark.prompt_cache.project.compression import compress
+from cuemark.prompt_cache.project.rarity import of_lines
 from cuemark.prompt_cache.search import samples
 from cuemark.strategies import tool_outputs
 
@@ -122,6 +124,19 @@ def test_changes_of_which_none_stands_out_are_all_kept_up_to_a_limit():
 
     assert compress(diff(100)) == diff(100)
     assert len(compress(diff(5000))) < len(diff(5000)) / 10
+
+
+def test_a_long_diff_keeps_every_change_if_they_differ():
+    rng = random.Random(0)
+    diff = needles.diff_of(f"+{needles.code(rng)}" for _ in range(800))
+    assert compress(diff) == diff
+
+
+def test_an_error_word_in_a_name_is_no_error():
+    lines = [f"test_{word}_{other} PASSED" for word in needles.WORDS for other in needles.WORDS] * 3
+    lines[300:320] = [f"test_{word}_error PASSED" for word in needles.WORDS + needles.WORDS[:7]]
+    found = of_lines(lines)
+    assert max(found.scores) < found.outstanding
 
 
 def test_source_code_keeps_its_outline():

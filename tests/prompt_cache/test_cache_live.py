@@ -1,5 +1,7 @@
 """The fixtures and the suite setting, through real SDKs and against the real server."""
 
+import json
+import re
 import runpy
 import uuid
 from functools import partial
@@ -8,7 +10,7 @@ from pathlib import Path
 import anthropic
 import openai
 import pytest
-from cache_calls import log, tool_turn, user
+from cache_calls import assistant, log, tool_turn, user
 from scripted import completion, json_reply
 
 import cuemark
@@ -84,6 +86,42 @@ def test_project_holds_the_cache_through_the_other_apis(api, local_provider, tmp
         assert ledger.get_mark("local").mark_tokens == run.prompt_cache.marks()[-2] > 0
     assert str(sent).count("left out]") >= 4
     assert_all(run.prompt_cache)
+
+
+def test_an_agent_expands_the_handle_that_the_model_asks_for(local_provider, tmp_path):
+    """The small model's template has no tools, so a schema makes it write the call's arguments."""
+    tool = cuemark.expand_tool("openai")["function"]
+    output = log(1, 2000)
+    history = [user(f"Case {uuid.uuid4()}. Why so slow?"), *tool_turn(1, output)]
+    with (
+        openai.OpenAI(base_url=f"{local_provider}/v1", api_key="unused") as client,
+        cuemark.CacheMarkLedger() as ledger,
+        cuemark.use_cassette(tmp_path / "c.json", record="all") as run,
+    ):
+
+        def ask(**options):
+            sent = cuemark.project(history, ledger=ledger, provider_id="local")
+            response = client.chat.completions.create(
+                model="smollm2", messages=sent, temperature=0, **options
+            )
+            ledger.apply_usage("local", response.usage)
+            return sent, response.choices[0].message.content
+
+        sent, said = ask(max_tokens=4)
+        handles = re.findall(r"cuemark:\w+", sent[-1]["content"])
+        tool["parameters"]["properties"]["handle"]["enum"] = handles
+        schema = {"name": tool["name"], "schema": tool["parameters"] | {"additionalProperties": False}}
+        history += [assistant(said), user("Ask for a part that was left out.")]
+        _, arguments = ask(max_tokens=60, response_format={"type": "json_schema", "json_schema": schema})
+        text = cuemark.expand(json.loads(arguments)["handle"], history)
+        call = {"id": "2", "type": "function", "function": {"name": tool["name"], "arguments": arguments}}
+        history.append(assistant(arguments) | {"tool_calls": [call]})
+        history.append({"role": "tool", "tool_call_id": "2", "content": text})
+        sent = cuemark.project(history, ledger=ledger, provider_id="local", min_output_chars=1)
+        client.chat.completions.create(model="smollm2", messages=sent, max_tokens=4)
+    assert text in output and text not in sent[2]["content"]
+    assert run.calls[-1].request.json["messages"][-1]["content"] == text
+    run.prompt_cache.assert_holds()
 
 
 SUITE = """

@@ -165,7 +165,8 @@ def _score_errors(rarity: Rarity, lines: Sequence[str]) -> None:
     for at, line in enumerate(lines):
         lower = line.lower()
         for found in _ERROR.finditer(lower):
-            if not _NO_ERRORS.match(lower, found.end()):
+            in_a_name = lower.endswith("_", 0, found.start())  # as in `test_it_fails`
+            if not in_a_name and not _NO_ERRORS.match(lower, found.end()):
                 lines_with[found[0]].append(at)
                 break
     for found_at in lines_with.values():

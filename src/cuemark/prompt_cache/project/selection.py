@@ -1,7 +1,8 @@
 """Which lines or rows to keep, and so the gaps between them.
 
 1. The outstanding ones, in up to a third of the size.
-2. The first, the last and other rare ones, while the result stays under a tenth.
+2. The first, the last and other rare ones, while the result stays under a tenth; or in a twentieth more,
+   if it is already over.
 3. One of each template, to show what the rest is like, while it stays under a twelfth.
 """
 
@@ -49,7 +50,9 @@ class Selection:
         scores, count = rarity.scores, len(rarity.scores)
         rare = sorted((at for at in range(count) if scores[at] >= RARE), key=lambda at: -scores[at])
         self.keep((at for at in rare if scores[at] >= rarity.outstanding), min(total_chars / 3, MAX_CHARS))
-        self.keep([0, count - 1, *_one_of_each(rarity, rare), *rare], min(total_chars / 10.5, MAX_CHARS))
+        tenth = total_chars / 10.5
+        limit_chars = tenth if self._chars <= tenth else self._chars + tenth / 2
+        self.keep([0, count - 1, *_one_of_each(rarity, rare), *rare], min(limit_chars, MAX_CHARS))
         ends = (step // 2 if step % 2 == 0 else count - 1 - step // 2 for step in range(count))
         examples = [*samples, *_one_of_each(rarity, ends)]
         self.keep(examples, min(total_chars / 12, _MAX_SAMPLE_CHARS))

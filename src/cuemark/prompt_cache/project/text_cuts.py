@@ -15,6 +15,7 @@ from cuemark.prompt_cache.project.selection import MAX_CHARS, Selection
 _LONG_LINE = 1000
 _PIECE = 300
 _FRAMES = 3  # at each end of a stack trace
+_MAX_CHANGED_CHARS = 48_000
 _MIN_DEFINITIONS = 5
 _LINES_PER_DEFINITION = 60
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
@@ -113,13 +114,14 @@ def _select_changes(lines: Sequence[str]) -> Selection:
         for at, score in zip(group, rarity.of_lines([lines[at] for at in group]).scores, strict=True):
             scores[at] = score * len(lines) / len(group)
     found = rarity.Rarity(scores, [""] * len(lines))
-    changed = [lines[at] for at in diff.changes]
+    repeats = rarity.is_repetitive([lines[at] for at in diff.changes])
     selection = Selection([len(line) for line in lines], diff.headings)
-    if not (any(scores[at] >= found.outstanding for at in diff.changes) and rarity.is_repetitive(changed)):
+    if not (repeats and any(scores[at] >= found.outstanding for at in diff.changes)):
         wanted = diff.changes + [at for at in diff.others if scores[at] >= found.outstanding]
-        limit_chars = math.inf if sum(len(lines[at]) for at in wanted) <= MAX_CHARS else MAX_CHARS
+        limit_chars = MAX_CHARS if repeats else _MAX_CHANGED_CHARS
+        all_fit = sum(len(lines[at]) for at in wanted) <= limit_chars
         selection.keep(diff.files, MAX_CHARS / 4)
-        selection.keep(sorted(wanted, key=lambda at: -scores[at]), limit_chars)
+        selection.keep(sorted(wanted, key=lambda at: -scores[at]), math.inf if all_fit else limit_chars)
     selection.keep_rare(found, sum(map(len, lines)), diff.changes[:2] + diff.files)
     return selection
 
