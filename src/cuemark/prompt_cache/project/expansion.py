@@ -31,9 +31,9 @@ _SHAPES = {
         *("openai", "azure", "cohere", "deepseek", "groq", "litellm", "mistral", "ollama", "openrouter"),
         *("xai", "xai-chat"),
     ),
-    "openai-responses": ("responses", "gemini-interactions"),
+    "openai-responses": ("responses", "openai-realtime", "gemini-interactions"),
     "anthropic": ("claude", "anthropic-messages", "bedrock-invoke"),
-    "gemini": ("google", "vertex"),
+    "gemini": ("google", "vertex", "gemini-live"),
     "bedrock-converse": ("bedrock", "converse"),
 }
 
