@@ -98,29 +98,29 @@ def test_an_agent_expands_the_handle_that_the_model_asks_for(local_provider, tmp
         cuemark.CacheMarkLedger() as ledger,
         cuemark.use_cassette(tmp_path / "c.json", record="all") as run,
     ):
-
-        def ask(**options):
-            sent = cuemark.project(history, ledger=ledger, provider_id="local")
-            response = client.chat.completions.create(
-                model="smollm2", messages=sent, temperature=0, **options
-            )
-            ledger.apply_usage("local", response.usage)
-            return sent, response.choices[0].message.content
-
-        sent, said = ask(max_tokens=4)
-        handles = re.findall(r"cuemark:\w+", sent[-1]["content"])
+        prepare = partial(cuemark.project, ledger=ledger, provider_id="local", min_output_chars=100)
+        handles = re.findall(r"cuemark:\w+", prepare(history)[-1]["content"])
         tool["parameters"]["properties"]["handle"]["enum"] = handles
         schema = {"name": tool["name"], "schema": tool["parameters"] | {"additionalProperties": False}}
-        history += [assistant(said), user("Ask for a part that was left out.")]
-        _, arguments = ask(max_tokens=60, response_format={"type": "json_schema", "json_schema": schema})
-        text = cuemark.expand(json.loads(arguments)["handle"], history)
-        call = {"id": "2", "type": "function", "function": {"name": tool["name"], "arguments": arguments}}
-        history.append(assistant(arguments) | {"tool_calls": [call]})
-        history.append({"role": "tool", "tool_call_id": "2", "content": text})
-        sent = cuemark.project(history, ledger=ledger, provider_id="local", min_output_chars=1)
-        client.chat.completions.create(model="smollm2", messages=sent, max_tokens=4)
-    assert text in output and text not in sent[2]["content"]
-    assert run.calls[-1].request.json["messages"][-1]["content"] == text
+        for call_id in "ab":
+            sent = prepare(history)
+            response = client.chat.completions.create(
+                model="smollm2",
+                messages=sent,
+                response_format={"type": "json_schema", "json_schema": schema},
+                max_tokens=60,
+                temperature=0,
+            )
+            ledger.apply_usage("local", response.usage)
+            arguments = response.choices[0].message.content
+            function = {"name": tool["name"], "arguments": arguments}
+            call = {"id": call_id, "type": "function", "function": function}
+            history.append(assistant(arguments) | {"tool_calls": [call]})
+            text = cuemark.expand(json.loads(arguments)["handle"], history)
+            history.append({"role": "tool", "tool_call_id": call_id, "content": text})
+    expanded = history[4]["content"]
+    assert expanded in output and expanded not in sent[2]["content"]
+    assert run.calls[-1].request.json["messages"][-1]["content"] == expanded
     run.prompt_cache.assert_holds()
 
 
