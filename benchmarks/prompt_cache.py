@@ -42,16 +42,28 @@ def exchanges(sent):
     return found
 
 
-def audit(recorded, check, fails=False):
+def calls_of(recorded):
     url = "http://127.0.0.1/v1/chat/completions"
-    calls = [
+    return [
         cuemark.Call.of(
             cuemark.Recording(cuemark.Response(chunks=[answer]), cuemark.Request("POST", url, {}, body))
         )
         for body, answer in recorded
     ]
+
+
+def ask_after_each(recorded):
+    first, *rest = calls_of(recorded)
+    calls = [first]
+    cache = cuemark.PromptCache(calls)
+    for call in rest:
+        calls.append(call)
+        cache.assert_holds()
+
+
+def audit(recorded, check, fails=False):
     try:
-        check(cuemark.PromptCache(calls))
+        check(cuemark.PromptCache(calls_of(recorded)))
     except AssertionError:
         if not fails:
             raise
@@ -128,6 +140,7 @@ def search(count):
 def main():
     cache = cuemark.PromptCache
     rows = {
+        "assert_holds": assertion(cache.assert_holds),
         "assert_progression": assertion(cache.assert_progression),
         "assert_suffix_only": assertion(cache.assert_suffix_only),
         "assert_prefix_stable": assertion(cache.assert_prefix_stable),
@@ -147,8 +160,10 @@ def main():
         (small_s, small_bytes), (large_s, large_bytes) = map(measure, SIZES)
         growth = f"{large_s / small_s:>11.0f}x{large_bytes / small_bytes:>11.0f}x"
         print(f"{name:34}{small_s * 1000:>9.1f} ms{large_s * 1000:>9.1f} ms{growth}")
+    each_s = best(partial(ask_after_each, exchanges(requests(1000))))
+    print(f"\nassert_holds after each of 1,000 calls of that agent: {each_s:.2f} s")
     passing_s = best(partial(cuemark.check_compressor, cuemark.project))
-    print(f"\ncheck_compressor(project) with its defaults: {passing_s:.2f} s")
+    print(f"check_compressor(project) with its defaults: {passing_s:.2f} s")
     print(f"finding and shrinking a sliding window: {best(catch_a_window):.2f} s")
 
 

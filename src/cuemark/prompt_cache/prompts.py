@@ -15,6 +15,7 @@ from cuemark.providers.base import Api, Usage
 from cuemark.providers.calls import Call
 from cuemark.providers.layout import CITATIONS, CacheRules, Section
 from cuemark.wire import jsonio
+from cuemark.wire.growing import GrowingBodies
 
 _RUN_ITEMS = 16
 # Values of a setting that mean the same as leaving it out.
@@ -178,9 +179,6 @@ class Prompt:
         }
         return replace(self, blocks=old.blocks + self.blocks[at:], markers=markers)
 
-    def extends_once_stripped(self, old: Prompt) -> bool:
-        return False
-
     def usage_of(self, call: Call) -> Usage:
         """The counts of `call` that measure this prompt. Each is None where the provider's has more in it."""
         usage = call.usage if call.scripted else call.api.prefix_usage(call.events, call.usage)
@@ -197,20 +195,24 @@ def shared(old: list[Block], new: list[Block]) -> int:
 
 
 class PromptReader:
-    """Makes prompts whose equal blocks are one object, and takes each distinct message apart once."""
+    """Makes prompts whose equal blocks are one object, and takes each distinct message apart once.
+
+    It knows a message that it has just read by its identity, so no body may be changed afterwards.
+    """
 
     def __init__(self) -> None:
         self._blocks: dict[tuple[str, str, bytes], Block] = {}
         self._pieces: dict[tuple[str, bytes], list[Piece]] = {}
         self._runs: Recent[tuple[str, int | None, bytes], Run] = Recent(1024)
+        self._bodies = GrowingBodies()
+        self._latest: dict[str, tuple[list[Any], list[Run]]] = {}  # the items of each section, as last read
         self._latest_from: dict[tuple[Block, Block], Prompt] = {}  # by model and first message
 
     def of_call(self, call: Call) -> Prompt | None:
         endpoint, request, api = call.endpoint, call.request, call.api
         if type(api) is Api:
             return None
-        # `request.json` would keep every turn's copy of the history, so it is used only if already there.
-        body = vars(request).get("json") or jsonio.parse(request.body)
+        body = self._bodies.parse(request.body)
         if not isinstance(body, dict):
             return None
         return self.read(api, body, call.provider, str(endpoint.model or body.get("model") or ""))
@@ -253,10 +255,20 @@ class PromptReader:
         return prompt
 
     def _runs_of(self, section: Section) -> list[Run]:
-        given = _items(section)
-        return [self.run(section, at, given[at : at + _RUN_ITEMS]) for at in range(0, len(given), _RUN_ITEMS)]
+        items = _items(section)
+        known, runs = self._latest.get(section.path, ([], []))
+        same = next(compress(count(), map(is_not, known, items)), min(len(known), len(items)))
+        if same == len(known) == len(items):
+            return runs
+        runs = runs[: same // _RUN_ITEMS]
+        runs += [
+            self._run(section, at, items) for at in range(len(runs) * _RUN_ITEMS, len(items), _RUN_ITEMS)
+        ]
+        self._latest[section.path] = items, runs
+        return runs
 
-    def run(self, section: Section, first: int, items: list[Any]) -> Run:
+    def _run(self, section: Section, first: int, given: list[Any]) -> Run:
+        items = given[first : first + _RUN_ITEMS]
         index = first if section.kind != "setting" and isinstance(section.value, list) else None
         key = (section.path, index, jsonio.dump(items))
         run = self._runs.get(key)

@@ -4,38 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import takewhile
-from operator import is_
-from typing import Any
 
 from cuemark.prompt_cache.audit.steps import scope
-from cuemark.prompt_cache.prompts import Prompt, PromptReader, Run
+from cuemark.prompt_cache.prompts import Prompt, PromptReader
 from cuemark.prompt_cache.simulator import SimulatedCache
 from cuemark.prompt_cache.token_estimate import TokenEstimate
 from cuemark.providers.base import Body, Usage
 from cuemark.providers.calls import Call
-from cuemark.providers.layout import Section
-
-
-class _Reader(PromptReader):
-    """Knows a message that it has read by its identity, since nothing changes these bodies."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._latest: dict[tuple[str, int], tuple[list[Any], Run]] = {}
-
-    def run(self, section: Section, first: int, items: list[Any]) -> Run:
-        known, run = self._latest.get((section.path, first), ([], None))
-        if run and len(known) == len(items) and all(map(is_, known, items)):
-            return run
-        kept = sum(takewhile(bool, map(is_, known, items)))
-        if run and kept:
-            new = [self._take_apart(section, item) for item in items[kept:]]
-            run = Run.of(run.path, run.first, run.items[:kept] + new)
-        else:
-            run = super().run(section, first, items)
-        self._latest[section.path, first] = items, run
-        return run
 
 
 class _Provider:
@@ -69,7 +44,7 @@ class SimulatedUsage:
 
     def __init__(self, calls: Sequence[Call]) -> None:
         self._calls, self._seen = calls, 0
-        self._reader = _Reader()
+        self._reader = PromptReader()
         self._providers: dict[tuple[str, ...], _Provider] = defaultdict(_Provider)
 
     def of(self, call: Call, body: Body, model: str) -> Usage:

@@ -13,6 +13,7 @@ _LONG_BYTES = 16 << 10
 _HISTORY = re.compile(rb'"(messages|input|contents)":\s*\[\s*')
 _COMMA = re.compile(r"\s*,\s*")
 _UNSETTLED = 3  # the last messages, from which the next request may take a cache marker
+_FIRST = 16
 _DECODER = json.JSONDecoder()
 
 
@@ -62,7 +63,10 @@ class GrowingBodies:
         if not isinstance(later, dict) or not isinstance(later[name], list):
             return jsonio.parse(body)
         messages = start.messages + later[name]
-        if (settled := len(later[name]) - _UNSETTLED) > 0:
+        # A start is slow to measure, so it at most doubles each time that it has proved of use.
+        if (settled := min(len(later[name]) - _UNSETTLED, len(start.messages) + _FIRST)) > 0:
             data = body[: len(start.data) + _length_of(settled, rest)]
-            self._starts.appendleft(_Start(data, start.fields, name, messages[:-_UNSETTLED]))
+            self._starts.appendleft(
+                _Start(data, start.fields, name, messages[: len(start.messages) + settled])
+            )
         return start.fields | later | {name: messages}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from typing import NoReturn
 
 from cuemark.prompt_cache.audit.excuses import Excused, Excuses, ExpectedBreak
@@ -201,6 +202,6 @@ def _why_uncached(steps: list[Step]) -> str:
 
 
 def _fail(headline: str, findings: Iterable[Finding] = (), advice: str = "") -> NoReturn:
-    listed = sorted(findings, key=lambda finding: not finding.app_fault)
+    listed = sorted(findings, key=attrgetter("app_fault"), reverse=True)
     more = f"And {len(listed) - _SHOWN} more in prompt_cache.findings." if len(listed) > _SHOWN else ""
     raise AssertionError("\n\n".join(filter(None, [headline, *map(str, listed[:_SHOWN]), more, advice])))

@@ -21,7 +21,7 @@ def first_change(old: Prompt, new: Prompt) -> int | None:
     if is_unmarked and all(prompt.path(at).endswith(("tool_choice", "toolChoice")) for prompt in (old, new)):
         # Forcing a tool is routine, and costs nothing until a message is marked.
         at += 1 + shared(old.blocks[at + 1 :], new.blocks[at + 1 :])
-    if at >= (old.writes[-1] if old.writes else len(old.blocks)) or new.extends_once_stripped(old):
+    if at >= (old.writes[-1] if old.writes else len(old.blocks)):
         return None
     if at + 1 == len(old.blocks) == len(new.blocks) and not old.rules.markers_only:
         was, now = old.blocks[at], new.blocks[at]
@@ -36,9 +36,10 @@ def common_prefix_bytes(old: Prompt, new: Prompt, at: int) -> int:
     return old.offsets[at] + (common_bytes(old.blocks[at], new.blocks[at]) if is_edited else 0)
 
 
-def words(text: str) -> set[str]:
+@lru_cache(256)
+def words(text: str) -> frozenset[str]:
     """Less the numbers, which change most easily."""
-    return set(_WORD.findall(text.lower()))
+    return frozenset(_WORD.findall(text.lower()))
 
 
 @lru_cache(32)

@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 
 from cuemark.prompt_cache.audit import openings
 from cuemark.prompt_cache.audit.traces import Tracer, Weight, clues_of, clues_of_answer, last_answer
@@ -61,6 +61,11 @@ class Conversations:
         else:
             closest = self._walk(turn)
             turn.parent = self._find_parent(turn, closest)
+            if turn.parent and turn.parent.head != turn.head:  # an agent may be taking the history back
+                extended = (other for found in self._extended() for other in reversed(found))
+                turn.twin = next(
+                    (other for other in islice(extended, _RIVALS) if other.head == turn.head), None
+                )
             self._remember(turn)
         self._openings.add(turn)
         if parent := turn.parent:
@@ -98,17 +103,13 @@ class Conversations:
                 self._read_answers()
                 said = clues_of(history[answer.start : answer.stop])
                 base = max(found, key=lambda other: _fit(other, turn, said))
-            elif base.head == turn.head and base.is_open and len(base.prompt.history) >= answer.start:
+            elif base.is_open and len(base.prompt.history) >= answer.start:
                 return base
         equal = self._path[-1].turns
         repeated = next((other for other in reversed(equal) if other.head == turn.head), None)
         if repeated and not (base and base.is_open and base.head == turn.head):
             return repeated
-        parent = self._edited(turn, base, closest) or base
-        if parent and parent.head != turn.head:
-            extended = (other for found in self._extended() for other in reversed(found))
-            turn.twin = next((other for other in extended if other.head == turn.head), None)
-        return parent
+        return self._edited(turn, base, closest) or base
 
     def _edited(self, turn: Turn, base: Turn | None, closest: Turn | None) -> Turn | None:
         """The call that `turn` continues with its history changed, unless `base` explains it as well."""

@@ -62,7 +62,10 @@ class Excuses:
         # A compaction that keeps nothing of the history looks like a new conversation.
         self._restarts: list[int] = []
         self._steps_seen = 1
-        self._labelled: dict[tuple[int, str], tuple[Finding, Finding]] = {}
+        # The findings as they were last asked about, since a test may ask after every call.
+        self._findings: Sequence[Finding] = []
+        self._labelled: list[Finding] = []
+        self._reasons: dict[int, str] = {}
 
     def expect(self, reason: str, call: int | None) -> ExpectedBreak:
         if not isinstance(reason, str) or not reason.strip():
@@ -72,7 +75,7 @@ class Excuses:
         return expected
 
     def apply(self, findings: Sequence[Finding], steps: Sequence[Step]) -> Excused:
-        """`findings` and `steps` are in the order of the calls."""
+        """`findings` and `steps` are in the order of the calls. While it is one list, it only grows."""
         reasons: dict[int, str] = {}
         unmet = []
         if self.expected:
@@ -82,7 +85,13 @@ class Excuses:
                 reasons |= dict.fromkeys(chosen, expected.reason)
                 if not chosen and expected.stop != _OPEN:
                     unmet.append(expected)
-        return Excused([self._label(finding, reasons) for finding in findings], unmet, reasons)
+        if findings is not self._findings:
+            self._labelled = []
+        elif changed := reasons.items() ^ self._reasons.items():
+            del self._labelled[bisect_left(findings, min(changed)[0], key=lambda finding: finding.call) :]
+        self._findings, self._reasons = findings, reasons
+        self._labelled += [self._label(finding, reasons) for finding in findings[len(self._labelled) :]]
+        return Excused([*self._labelled], unmet, reasons)
 
     def _candidates(self, findings: Sequence[Finding], steps: Sequence[Step]) -> _Candidates:
         self._restarts += [step.turn.index for step in steps[self._steps_seen :] if not step.previous]
@@ -106,13 +115,7 @@ class Excuses:
 
     def _label(self, finding: Finding, reasons: dict[int, str]) -> Finding:
         reason = (reasons.get(finding.call) if finding.app_fault else None) or self._standing_reason(finding)
-        if reason is None:
-            return finding
-        # Copying a finding is slow, and a test may ask after every call.
-        known = self._labelled.get(key := (id(finding), reason))
-        if known is None:
-            known = self._labelled[key] = finding, replace(finding, expected=one_line(reason))
-        return known[1]
+        return finding if reason is None else replace(finding, expected=one_line(reason))
 
 
 class _Candidates(NamedTuple):

@@ -70,7 +70,7 @@ class SimulatedProvider:
 
     def send(self, messages: Sequence[Any], *, now_s: float = 0) -> Usage:
         """A model that needs cache markers gets one on the last block, unless `messages` hold their own."""
-        data = as_data(list(messages))
+        data = jsonio.parse(jsonio.dump(as_data(list(messages))))  # a copy, since the caller may edit its own
         prompt = self._reader.read(self._api, {self._shape.field: data}, "", self._model)
         if prompt is None:
             raise ValueError("The request holds no message with any content.")
