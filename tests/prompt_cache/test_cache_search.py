@@ -128,9 +128,9 @@ def test_mistakes_in_its_use_are_named():
         check_compressor(lambda messages, mark_tokens: 1 / mark_tokens)
 
 
-def test_openai_reads_in_steps_of_128_from_1024_tokens_for_five_minutes():
+def test_gpt_4o_reads_in_steps_of_128_from_1024_tokens_for_five_minutes():
     first, second = agent_requests(2)
-    provider = SimulatedProvider()
+    provider = SimulatedProvider(model="gpt-4o")
     reads = [provider.send(m, now_s=s).cache_read for m, s in [(first, 0), (second, 299), (second, 600)]]
     assert reads == [0, count_tokens(first) // 128 * 128, 0]
     short = [user(BRIEF[:3000])]
