@@ -18,7 +18,7 @@ def clear_old_logs(history):
 @pytest.mark.xfail(raises=AssertionError, strict=True, reason="the guide starts from this failure")
 def test_the_cache_holds(prompt_cache):
     investigate(prepare=clear_old_logs, turns=3)
-    prompt_cache.assert_suffix_only()
+    prompt_cache.assert_holds()
 
 
 @pytest.mark.cassette("examples/prompt_cache/clears_old_logs")
@@ -34,10 +34,11 @@ def test_the_cache_holds_with_project(prompt_cache, ledger):
         return cuemark.project(history, ledger=ledger, provider_id="localhost")
 
     investigate(prepare)
+    prompt_cache.assert_holds()
+    prompt_cache.assert_hit_rate(at_least=0.7)
+    assert prompt_cache.wasted_tokens == 0
     prompt_cache.assert_progression()
     prompt_cache.assert_suffix_only()
-    prompt_cache.assert_prefix_stable()
-    prompt_cache.assert_hit_rate(at_least=0.7)
     assert ledger.get_mark("localhost").mark_tokens == prompt_cache.marks()[-1]
 
 
@@ -54,4 +55,4 @@ def test_project_saves_four_fifths_of_the_uncached_tokens(prompt_cache, ledger):
 def test_a_deliberate_compaction(prompt_cache):
     prompt_cache.expect_break("old logs are cleared once the context is full")
     investigate(prepare=clear_old_logs, turns=3)
-    prompt_cache.assert_prefix_stable()
+    prompt_cache.assert_holds()
