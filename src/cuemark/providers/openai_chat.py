@@ -153,6 +153,10 @@ class OpenAIChat(Api):
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
         rules = openai_rules(body, provider, model)
         searches = "web_search_options" in body or "-search" in model or model.endswith(":online")
+        # A server that runs an open model enforces the format as it samples, and puts nothing in the prompt.
+        output_format = (
+            ["response_format"] if rules.minimum_tokens or provider not in ("", "localhost") else []
+        )
         return Layout(
             [
                 *(sections(body, "setting", *TEMPLATE_SETTINGS) if provider != "openai" else []),
@@ -163,7 +167,7 @@ class OpenAIChat(Api):
                     body, "setting", "reasoning.enabled", "reasoning.max_tokens", "thinking", "verbosity"
                 ),
                 *sections(body, "tools", "tools", "functions"),
-                *sections(body, "setting", "response_format"),
+                *sections(body, "setting", *output_format),
                 *sections(body, "history", "messages", "prompt"),
             ],
             rules._replace(hidden_input=searches),

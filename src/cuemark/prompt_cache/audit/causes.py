@@ -100,6 +100,8 @@ def _end_in(new: Prompt, old: Prompt, answer: Iterable[str]) -> int:
 def _rearranged(old: Prompt, new: Prompt, at: int, end: int) -> Cause | None:
     """A change to the order or number of the history's blocks."""
     was, rest = old.blocks[at:], new.blocks[at:]
+    if was[0].is_reasoning and next((b in rest[:3] for b in was if not b.is_reasoning), True):
+        return _REASONING
     if len(was) > 1 and Counter(was) == Counter(rest[: len(was)]):
         return Cause("reordered", "the same messages in another order")
     now, added = new.blocks[at:end], new.blocks[max(at, end) :]
@@ -115,8 +117,6 @@ def _rearranged(old: Prompt, new: Prompt, at: int, end: int) -> Cause | None:
         if now[0] not in was:
             return None
     gone = was[: was.index(now[0])] if now else was
-    if all(block.is_reasoning for block in gone):
-        return _REASONING
     # A window often keeps the task.
     is_oldest = at <= old.head + len(inputs(old.history))
     if is_oldest and (at == old.head or any(block.role == "assistant" for block in gone)):
