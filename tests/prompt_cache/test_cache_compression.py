@@ -196,3 +196,11 @@ def test_common_failures_that_do_not_say_error_are_kept(line):
     steps = "step went well\n" * 500
     assert line in compress(f"{steps}{line}\n{steps}")
     assert line in compress({"stdout": f"{steps}{line}\n{steps}"})["stdout"]
+
+
+@pytest.mark.parametrize(
+    ("usual", "rare"), [("订单{}处理成功", "订单{}支付失败"), ("注文{}は完了", "注文{}は失敗")]
+)
+def test_a_rare_line_is_kept_in_a_script_without_spaces(usual, rare):
+    text = "\n".join((rare if n == 211 else usual).format(n) for n in range(500))
+    assert rare.format(211) in compress(text) and len(compress(text)) < len(text) / 5

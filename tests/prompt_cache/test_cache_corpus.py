@@ -11,6 +11,8 @@ from cuemark.wire import framing
 
 # Not labelled in the corpus, but real: the second call of each run reads less than the first wrote.
 NOVA = "pydantic+pydantic-ai/test_cache__test_bedrock_single_tool_choice_preserves_cache-nova.yaml"
+# Two runs in one file, between which a schema in the system prompt got its keys in another order.
+TWO_RUNS = "traceloop+openllmetry/test_agents__test_agent_with_multiple_tools.yaml"
 
 
 def as_call(exchange):
@@ -33,10 +35,10 @@ def files(corpus, corpus_reader, manifest):
     }
 
 
-def test_the_files_that_move_the_prefix_show_a_break_and_only_one_other_does(files, manifest):
+def test_the_files_that_move_the_prefix_show_a_break_and_only_two_others_do(files, manifest):
     labelled = {entry["file"] for entry in manifest if entry.get("moves_prefix")}
     assert len(labelled) == 3
-    assert {name for name, calls in files.items() if PromptCache(calls).breaks} == labelled | {NOVA}
+    assert {name for name, calls in files.items() if PromptCache(calls).breaks} == labelled | {NOVA, TWO_RUNS}
 
 
 def test_the_unlabelled_break_cost_cached_tokens(files):

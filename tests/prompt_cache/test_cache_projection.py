@@ -13,7 +13,7 @@ from cache_calls import agent_requests, as_recorded, assistant, chat, log, marke
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from cuemark import CacheMarkLedger, Usage, project, strategies
+from cuemark import CacheMarkLedger, Usage, expand, project, strategies
 from cuemark.prompt_cache.search import samples
 from cuemark.strategies import SimulatedProvider, count_tokens
 
@@ -322,3 +322,16 @@ def test_changing_a_result_or_its_input_does_not_leak_into_the_next_projection(m
     assert send(messages, marks) == expected
     rows["rows"][0] = "changed"
     assert "changed" in json.dumps(send(messages, marks))
+
+
+def test_langchains_messages_are_projected_and_expanded():
+    messages = pytest.importorskip("langchain_core.messages")
+    output = "INFO the worker is ready\n" * 500
+    history = [
+        messages.HumanMessage("Look"),
+        messages.AIMessage("", tool_calls=[{"id": "c", "name": "read", "args": {}}]),
+        messages.ToolMessage(output, tool_call_id="c"),
+    ]
+    short = project(history, ledger=CacheMarkLedger(), provider_id="p")[-1].content
+    assert len(short) < 500 and history[-1].content == output
+    assert len(cut := expand(short, history)) > 10_000 and cut in output

@@ -202,3 +202,72 @@ def test_asking_after_every_call_gives_what_asking_once_does():
         at_once = PromptCache(calls)
         assert (cache.findings, cache.rows) == (at_once.findings, at_once.rows)
     assert [finding.kind for finding in cache.findings] == ["provider-miss", "rewrite"]
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        (lambda n: f"It is 09:1{n}.\n{BRIEF}", "clock"),
+        (lambda n: f"What of {'abc'[n] * 5}?\n{BRIEF}", "rewrite"),
+        (lambda n: BRIEF[500 * n : 6000 + 500 * n], "rewrite"),
+    ],
+    ids=["clock", "question-first", "window"],
+)
+def test_a_prompt_that_is_one_message_is_judged_by_its_text(text, kind):
+    assert kinds([chat([system("Be brief."), user(text(n))]) for n in range(3)]) == [(1, kind), (2, kind)]
+
+
+def test_one_message_that_only_grows_or_ends_in_the_question_holds():
+    assert holds([chat([user(BRIEF[: 5000 + 900 * n])]) for n in range(3)])
+    assert holds([chat([user(f"{BRIEF} What of {name}?")]) for name in ("Ada", "Bo")])
+
+
+def test_claude_needs_the_question_in_a_block_of_its_own():
+    calls = [claude(marked([user(f"{BRIEF} What of {name}?")], 0), 0, 4000) for name in ("Ada", "Bo")]
+    assert "one block holds" in PromptCache(calls).breaks[0].cause
+
+
+def test_passages_that_two_searches_both_found_are_no_break():
+    found = [[log(n, 5000) for n in numbers] for numbers in ((1, 2, 3, 4), (5, 1, 6, 2))]
+    assert holds([chat([system(), *map(user, passages)]) for passages in found])
+
+
+def test_the_same_examples_in_another_order_are_a_break():
+    examples = [[user(log(n, 900)), assistant("fine")] for n in range(8)]
+    orders = (examples, examples[::-1])
+    calls = [chat([system(), *itertools.chain(*order), user(f"No. {n}")]) for n, order in enumerate(orders)]
+    assert kinds(calls) == [(1, "reordered")]
+
+
+def test_two_agents_that_share_only_their_task_each_keep_their_own_cache():
+    said, calls = [], []
+    for turn in range(4):
+        history = [(assistant if (turn - n) % 2 == 0 else user)(text) for n, text in enumerate(said)]
+        said.append(log(turn, 200))
+        calls.append(
+            chat([system(("Argue for it.", "Object.")[turn % 2]), user("Refunds"), *history], says=said[-1])
+        )
+    assert holds(calls)
+
+
+def test_another_model_may_write_a_title_at_the_end():
+    requests = agent_requests(2)
+    assert holds(
+        [*as_recorded(requests), chat([system("Write a title."), *requests[1][1:]], model="gpt-4.1-nano")]
+    )
+
+
+def test_agents_may_share_a_preamble_and_no_more_is_lost_than_was_sent():
+    first, second = agent_requests(2)
+    first[0], second[0] = (
+        system(f"Work as a team. You triage.\n{BRIEF}"),
+        system("Work as a team. You refund."),
+    )
+    [finding] = PromptCache([chat(first, tools=[tool("read")]), chat(second, tools=[tool("pay")])]).findings
+    assert finding.kind == "hand-off" and 0 < finding.tokens_lost <= count_tokens(second)
+
+
+def test_with_nothing_to_judge_the_message_says_where_the_prompts_part():
+    cache = PromptCache([chat([system(), user("Hi")], prompt_cache_key=key) for key in "ab"])
+    with pytest.raises(AssertionError, match="Calls 0 and 1 differ from prompt_cache_key on"):
+        cache.assert_holds()

@@ -19,12 +19,15 @@ def fail(error: BaseException, fixture_request: Any = None) -> NoReturn:
     )
     vars(failure)[_OURS] = error
     if fixture_request:
-        # pytest remembers only what a fixture itself raised, and no BaseException.
-        # Tested with 8.2 and 9.2.
-        definition = fixture_request._fixturedef
-        raised = (failure, None) if pytest.version_tuple >= (8, 3) else failure  # 8.3 added the traceback
-        definition.cached_result = (None, definition.cache_key(fixture_request), raised)
+        remember(failure, fixture_request)
     raise failure from None
+
+
+def remember(error: BaseException, fixture_request: Any) -> None:
+    """pytest remembers only what a fixture itself raised, and after anything else cannot set it up again."""
+    definition = fixture_request._fixturedef  # nothing public does this; tested with 8.2 and 9.2
+    raised = (error, None) if pytest.version_tuple >= (8, 3) else error  # 8.3 added the traceback
+    definition.cached_result = (None, definition.cache_key(fixture_request), raised)
 
 
 def insist(report: pytest.TestReport, error: BaseException | None) -> None:

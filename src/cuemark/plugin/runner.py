@@ -15,7 +15,7 @@ from cuemark.errors import CassetteError, CassetteMiss, Cause, OptionError
 from cuemark.masking import folders
 from cuemark.plugin import naming, unmarked
 from cuemark.plugin.attempt import CONFIG_FIXTURE, Attempt
-from cuemark.plugin.failing import CAUSE, fail, insist
+from cuemark.plugin.failing import CAUSE, fail, insist, remember
 from cuemark.plugin.interruption import Interruption
 from cuemark.plugin.marking import uses_cassette
 from cuemark.plugin.shared_fixtures import XUNIT
@@ -98,8 +98,12 @@ class Runner:
         if name in (CONFIG_FIXTURE, "vcr_config") or is_ours or (is_builtin and not XUNIT.match(name)):
             return (yield)
         if fixturedef.scope == "function":
-            if self._attempt:
-                self._attempt.open_before(name)
+            try:
+                if self._attempt:
+                    self._attempt.open_before(name)
+            except BaseException as error:
+                remember(error, request)
+                raise
             return (yield)
         try:
             return (yield from self._sharing.set_up(fixturedef, request, self._attempt))

@@ -50,6 +50,7 @@ _OPAQUE = frozenset(
 )
 _OPAQUE_CHARS = 200
 _ROLES = {"model": "assistant", "chatbot": "assistant", "developer": "system", "function": "tool"}
+_LANGCHAIN_ROLES = {"human": "user", "system": "system", "tool": "tool"}
 _TEXT_TYPES = (None, "text", "input_text", "output_text")
 _REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning", "thought")
 # Fields that hold reasoning beside the rest of a message, or of one of Gemini's parts.
@@ -186,7 +187,8 @@ def message_pieces(message: Any, role: str | None = None) -> list[Piece]:
         return [piece("", role or "user", message)]
     field = "parts" if "parts" in message else "content"
     if "role" not in message and field != "parts":
-        made_by = "tool" if str(message.get("type")).endswith("_output") else "assistant"
+        kind = str(message.get("type"))
+        made_by = "tool" if kind.endswith("_output") else _LANGCHAIN_ROLES.get(kind, "assistant")
         return [piece("", role or made_by, message)]
     given = str(message.get("role") or "user").lower().removeprefix("role_")  # as xAI spells it
     role = role or _ROLES.get(given, given)

@@ -177,5 +177,5 @@ class OpenAIChat(Api):
         return any(isinstance(dig(event, "choices", 0, name), dict) for name in ("message", "delta"))
 
     def tool_outputs(self, message: Body) -> list[Steps]:
-        is_output = message.get("role") in ("tool", "function")
+        is_output = message.get("role", message.get("type")) in ("tool", "function")  # LangChain says `type`
         return text_paths(message.get("content"), "content") if is_output else []

@@ -11,11 +11,14 @@ from cuemark.prompt_cache.audit.excuses import Excused, Excuses, ExpectedBreak
 from cuemark.prompt_cache.audit.findings import Finding, Row
 from cuemark.prompt_cache.audit.judging import Audit
 from cuemark.prompt_cache.audit.steps import Step
+from cuemark.prompt_cache.prompts import shared
 from cuemark.providers.calls import Call
+from cuemark.wire.text import one_line
 
 __tracebackhide__ = True
 
 _SHOWN = 3
+_SHARED_BYTES = 8  # any two texts may begin with the same word
 _IF_DELIBERATE = "If that is deliberate: prompt_cache.expect_break(reason)"
 
 
@@ -144,10 +147,8 @@ class PromptCache:
 
     def _with_sequels(self) -> list[Step]:
         steps = self._with_prompts()
-        if not any(step.previous or (step.twin and step.resent) for step in steps):
-            _fail(
-                f"Nothing to judge: none of the {len(steps)} prompts continues or begins like an earlier one."
-            )
+        if not any(step.previous or step.resent >= _SHARED_BYTES for step in steps):
+            _fail(f"Nothing to judge: {_why_unrelated(steps)}.")
         return steps
 
     def _excused(self) -> Excused:
@@ -170,6 +171,17 @@ def steps_of(cache: PromptCache) -> dict[int, Step]:
 def expected_in(cache: PromptCache) -> dict[int, str]:
     """The reasons given to `expect_break`, by the call that each excuses."""
     return cache._excused().reasons if cache._excuses.expected else {}
+
+
+def _why_unrelated(steps: list[Step]) -> str:
+    if len(steps) == 1:
+        return "only one call sent a prompt"
+    old, new = (step.turn for step in steps[-2:])
+    path = one_line(new.prompt.path(shared(old.prompt.blocks, new.prompt.blocks)))
+    return (
+        f"none of the {len(steps)} prompts can read what an earlier one stored. "
+        f"Calls {old.index} and {new.index} differ from {path} on"
+    )
 
 
 def _could_read(step: Step, lost: int | None) -> int:

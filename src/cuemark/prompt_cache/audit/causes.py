@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from cuemark.prompt_cache.audit.changing import DATE, ID, TIME
-from cuemark.prompt_cache.audit.comparing import system_text, words
+from cuemark.prompt_cache.audit.comparing import common_prefix_bytes, sentences, system_text, words
 from cuemark.prompt_cache.audit.findings import Finding, Kind
 from cuemark.prompt_cache.audit.traces import Tracer, inputs, last_answer
 from cuemark.prompt_cache.blocks import Block, as_text
@@ -30,6 +30,7 @@ class Cause(NamedTuple):
 _MOVED = Cause(
     "moved-text", "this text moved to a later message, like a reminder that follows the newest one"
 )
+_REORDERED = Cause("reordered", "the same messages in another order")
 _SLID = Cause("sliding-window", "the oldest turns were dropped, as by a sliding window")
 _REASONING = Cause(
     "reasoning", "the model's earlier reasoning was sent back once, and is now left out or changed"
@@ -65,14 +66,15 @@ def _tool_names(prompt: Prompt) -> list[str]:
 
 
 def is_hand_off(old: Prompt, new: Prompt) -> bool:
-    """Whether the call is another agent's: its system prompt is mostly new, and so are its tools, if any."""
-    systems = [system_text(prompt.blocks[: prompt.head]) for prompt in (old, new)]
+    """Whether the call is another agent's: it has other instructions, and other tools if it has any."""
+    before, after = system_text(old), system_text(new)
     tools = set(_tool_names(old)), set(_tool_names(new))
-    if not all(systems):
-        return any(systems) and all(tools) and tools[0].isdisjoint(tools[1])
-    short, long = sorted(map(words, systems), key=len)
-    if tools[0] != tools[1]:
-        return 4 * len(short & long) <= 3 * len(short)
+    if not before or not after:
+        return bool(before or after) and all(tools) and tools[0].isdisjoint(tools[1])
+    if tools[0] != tools[1]:  # agents often share a preamble
+        was, now = ({words(sentence) for sentence in sentences(text)} for text in (before, after))
+        return bool(was - now and now - was)
+    short, long = sorted(map(words, (before, after)), key=len)
     return not tools[0] and 2 * len(short & long) <= len(short)
 
 
@@ -100,10 +102,14 @@ def _end_in(new: Prompt, old: Prompt, answer: Iterable[str]) -> int:
 def _rearranged(old: Prompt, new: Prompt, at: int, end: int) -> Cause | None:
     """A change to the order or number of the history's blocks."""
     was, rest = old.blocks[at:], new.blocks[at:]
-    if was[0].is_reasoning and next((b in rest[:3] for b in was if not b.is_reasoning), True):
+    if (
+        was[0].is_reasoning
+        and was[0] not in rest
+        and next((b in rest[:3] for b in was if not b.is_reasoning), True)
+    ):
         return _REASONING
     if len(was) > 1 and Counter(was) == Counter(rest[: len(was)]):
-        return Cause("reordered", "the same messages in another order")
+        return _REORDERED
     now, added = new.blocks[at:end], new.blocks[max(at, end) :]
     if was[0].role in ("user", "system") and was[1:] == now and _has_text(added, was[0].text):
         return _MOVED
@@ -203,6 +209,18 @@ def _change(old: Prompt, new: Prompt, at: int, end: int | None) -> _Change:
     return _in_block(old, new, at)
 
 
+def _between_openings(old: Prompt, new: Prompt, at: int, found: Cause) -> Cause:
+    if Counter(old.history[:-1]) == Counter(new.history[:-1]) and at < len(old.blocks) - 1:
+        return _REORDERED
+    if 2 * (common_prefix_bytes(old, new, at) - old.offsets[at]) > old.blocks[at].size:
+        return Cause(
+            found.kind, "one block holds what the calls share and what differs. Mark the first part alone"
+        )
+    if found.kind != "rewrite":
+        return found
+    return Cause("rewrite", "text that differs for each call comes before text that the calls share")
+
+
 def explain(
     old: Prompt,
     new: Prompt,
@@ -216,9 +234,7 @@ def explain(
     end = None if is_separate or at < old.head else _end_in(new, old, answer)
     cause, path, before, after = _change(old, new, at, end)
     if is_separate and at >= old.head:
-        cause = cause._replace(
-            sentence="text that differs for each call comes before text that the calls share"
-        )
+        cause = _between_openings(old, new, at, cause)
     before, after = excerpts(scrub(before), scrub(after))
     said, path = one_line(scrub(cause.sentence), 300), one_line(scrub(path))
     return Finding(call=0, kind=cause.kind, cause=said, path=path, before=before, after=after, is_break=True)

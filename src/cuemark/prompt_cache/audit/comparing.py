@@ -43,27 +43,30 @@ def words(text: str) -> frozenset[str]:
 
 
 @lru_cache(32)
-def _sentences(text: str) -> Counter[str]:
+def sentences(text: str) -> Counter[str]:
     return Counter(_SENTENCE.findall(text))
 
 
 def _common_chars(old: str, new: str) -> int:
     """The length of what two versions of a text share: their ends, or their sentences wherever they are."""
-    sentences = _sentences(old) & _sentences(new)
-    return max(sum(common_ends(old, new)), sum(len(text) * times for text, times in sentences.items()))
+    both = sentences(old) & sentences(new)
+    return max(sum(common_ends(old, new)), sum(len(text) * times for text, times in both.items()))
 
 
-def system_text(blocks: list[Block]) -> str:
-    return "\n".join(block.text for block in blocks if block.role == "system")
+def system_text(prompt: Prompt) -> str:
+    return "\n".join(block.text for block in prompt.blocks[: prompt.head] if block.role == "system")
+
+
+def _text(blocks: list[Block], but: set[Block]) -> str:
+    return "\n".join(block.text for block in blocks if block.role in ("system", "user") and block not in but)
 
 
 def resent_bytes(old: Prompt, new: Prompt, *, upto: int | None = None) -> int:
-    """Of the first `upto` blocks of `new`: those that `old` has, and what is left of its system prompt."""
+    """Of the first `upto` blocks of `new`: those that `old` has, and what is left of the app's own texts."""
     at = shared(old.blocks, new.blocks)
     if at == len(old.blocks):
         return new.offsets[at]
-    was, now = set(old.blocks[at:]), new.blocks[at:upto]
-    repeated = was.intersection(now)
-    before = system_text([block for block in old.blocks[at : old.head] if block not in repeated])
-    after = system_text([block for block in new.blocks[at : new.head] if block not in repeated])
-    return new.offsets[at] + sum(block.size for block in repeated) + _common_chars(before, after)
+    was, now = old.blocks[at:], new.blocks[at:upto]
+    repeated = set(was).intersection(now)
+    edited = _common_chars(_text(was, repeated), _text(now, repeated))
+    return min(new.offsets[-1], new.offsets[at] + sum(block.size for block in repeated) + edited)

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from itertools import chain, groupby, islice
 
 from cuemark.prompt_cache.audit import openings
+from cuemark.prompt_cache.audit.comparing import system_text
 from cuemark.prompt_cache.audit.traces import Tracer, Weight, clues_of, clues_of_answer, last_answer
 from cuemark.prompt_cache.audit.turns import Turn
 from cuemark.prompt_cache.blocks import Block
@@ -60,7 +61,8 @@ class Conversations:
                 self._held[str(sent.thread)] = turn
         else:
             closest = self._walk(turn)
-            turn.parent = self._find_parent(turn, closest)
+            parent = self._find_parent(turn, closest)
+            turn.parent = None if parent and _is_another_job(parent, turn) else parent
             if turn.parent and turn.parent.head != turn.head:  # an agent may be taking the history back
                 extended = (other for found in self._extended() for other in reversed(found))
                 turn.twin = next(
@@ -181,3 +183,10 @@ def _fit(other: Turn, turn: Turn, said: set[str]) -> tuple[bool, bool, bool, boo
 
 def _turns(history: list[Block]) -> int:
     return sum(role == "assistant" for role, _ in groupby(block.role for block in history))
+
+
+def _is_another_job(old: Turn, new: Turn) -> bool:
+    """Whether `new` only borrows from `old`: just its task, or its history for a model that never saw it."""
+    if old.head == new.head or system_text(old.prompt) == system_text(new.prompt):
+        return False
+    return old.prompt.model != new.prompt.model or not last_answer(new.prompt.history)

@@ -125,7 +125,7 @@ class Audit:
             change,
             call=step.turn.index,
             previous=previous.turn.index,
-            tokens_lost=max(0, stored - estimate.tokens(kept)) if was_stored else 0,
+            tokens_lost=max(0, min(stored, step.tokens(-1)) - estimate.tokens(kept)) if was_stored else 0,
             share_lost=max(0, stored_bytes - kept) / old.offsets[-1],
             mark_tokens=mark,
             before_mark=step.is_before_mark,

@@ -7,10 +7,11 @@ from functools import partial
 from itertools import pairwise
 
 from cuemark.prompt_cache.audit.findings import Finding
-from cuemark.prompt_cache.audit.openings import USUAL_MINIMUM_TOKENS
 from cuemark.prompt_cache.audit.steps import Step
 from cuemark.prompt_cache.simulator import within_lookback
 from cuemark.providers.layout import HOUR_S
+
+USUAL_MINIMUM_TOKENS = 1024
 
 
 def check(step: Step) -> Iterator[tuple[Finding, Hashable | None]]:

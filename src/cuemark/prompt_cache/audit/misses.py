@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from cuemark.clock.real import moment
 from cuemark.prompt_cache.audit.findings import Finding, Kind
-from cuemark.prompt_cache.audit.openings import USUAL_MINIMUM_TOKENS
+from cuemark.prompt_cache.audit.markers import USUAL_MINIMUM_TOKENS
 from cuemark.prompt_cache.audit.steps import Step, scope
 from cuemark.prompt_cache.audit.turns import Turn
 from cuemark.prompt_cache.simulator import SimulatedCache

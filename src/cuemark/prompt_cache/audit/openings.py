@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -14,7 +14,6 @@ from cuemark.prompt_cache.blocks import Block
 from cuemark.prompt_cache.prompts import Prompt, shared
 from cuemark.prompt_cache.token_estimate import BYTES_PER_TOKEN
 
-USUAL_MINIMUM_TOKENS = 1024
 _WORTHWHILE_BYTES = 256 * BYTES_PER_TOKEN
 _SENTENCE_BYTES = 40
 _RECENT = 8
@@ -42,9 +41,14 @@ def _loss(old: Prompt, new: Prompt, readable: int) -> _Loss:
     if new.blocks[at].role == "setting" and new.path(at) in _WHICH_CACHE:
         return _Loss(0, 0)
     kept = new.offsets[at] if new.rules.markers_only else common_prefix_bytes(old, new, at)
+    kept = max(kept, readable)
+    # Past its first answer a history is a conversation's own, unless it is examples in another order.
     opening = new.head + max(len(inputs(new.history)), shared(old.history, new.history))
-    resent = resent_bytes(old, new, upto=opening)
-    return _Loss(resent - max(readable, kept), resent)
+    is_shuffled = Counter(old.history[:-1]) == Counter(new.history[:-1])
+    resent = resent_bytes(old, new, upto=None if is_shuffled else opening)
+    # Retrieved passages overlap by chance, and no order of them could have been cached.
+    is_by_chance = at >= new.head and 3 * (resent - kept) < 2 * (new.offsets[-1] - kept)
+    return _Loss(0 if is_by_chance else resent - kept, resent)
 
 
 class Openings:
@@ -71,7 +75,7 @@ class Openings:
 
     def _most_wasted(self, turn: Turn) -> Turn | None:
         prompt, others = turn.prompt, [*reversed(self._recent), *filter(None, [turn.twin])]
-        cacheable = (prompt.rules.minimum_tokens or USUAL_MINIMUM_TOKENS) * BYTES_PER_TOKEN
+        cacheable = prompt.rules.minimum_tokens * BYTES_PER_TOKEN
         readable = prompt.offsets[max((shared(o.prompt.blocks, prompt.blocks) for o in others), default=0)]
         if prompt.offsets[-1] < max(cacheable, readable + _WORTHWHILE_BYTES):
             return None

@@ -100,14 +100,15 @@ class Step:
         if prompt.rules.markers_only:
             reached = (at for at in reversed(self._found) if within_lookback(prompt, at))
             return prompt.offsets[next(reached, 0)]
-        return max([self.common, *(prompt.offsets[at] for at in self._shared.values())])
+        reached = (common_prefix_bytes(other.turn.prompt, prompt, at) for other, at in self._shared.items())
+        return max([self.common, *reached])
 
     @cached_property
     def resent(self) -> int:
         """The bytes that were sent before, and that a stable prefix would have let it read."""
         if self.previous and self.change is not None:
             return resent_bytes(self.previous.turn.prompt, self.turn.prompt)
-        return self.turn.prompt.offsets[max(self._shared.values(), default=0)]
+        return max(self.readable, self.turn.prompt.offsets[max(self._shared.values(), default=0)])
 
     @cached_property
     def wasted_tokens(self) -> int:

@@ -24,9 +24,13 @@ _POSITIONS = 12  # the words at each end of a line whose position is a slot
 _ERRORS_PER_WORD = 10
 _ERRORS_PER_TEMPLATE = 3
 
+# Thai, Chinese and Japanese put no space between words, so their letters are never part of a value.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_SPACED = rf"[^\W_{_UNSPACED}]"
 # What varies between lines of one template: a UUID, or a word with a digit, such as a time or `12ms`.
 _VALUE = re.compile(
-    r"(?<![^\W_])([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|-?[^\W\d_]*+\d[^\W_]*+(?:[.:-]\d[^\W_]*+)*+)"
+    rf"(?<!{_SPACED})([0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}"
+    rf"|-?[^\W\d_{_UNSPACED}]*+\d{_SPACED}*+(?:[.:-]\d{_SPACED}*+)*+)"
 )
 _NUMBER = re.compile(r"(-?\d{1,30}(?:\.\d+)?)([^\W\d]{0,3})")
 _WORD = re.compile(r"[\W_]*+[^\W_]+|[\W_]+")  # with the punctuation before it
