@@ -64,10 +64,8 @@ class Conversations:
             parent = self._find_parent(turn, closest)
             turn.parent = None if parent and _is_another_job(parent, turn) else parent
             if turn.parent and turn.parent.head != turn.head:  # an agent may be taking the history back
-                extended = (other for found in self._extended() for other in reversed(found))
-                turn.twin = next(
-                    (other for other in islice(extended, _RIVALS) if other.head == turn.head), None
-                )
+                earlier = islice(chain.from_iterable(map(reversed, self._extended())), _RIVALS)
+                turn.twin = next((other for other in earlier if other.head == turn.head), None)
             self._remember(turn)
         self._openings.add(turn)
         if parent := turn.parent:

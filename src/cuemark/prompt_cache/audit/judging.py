@@ -73,9 +73,8 @@ class Audit:
             self._seen += 1
 
     def _is_withdrawn(self, turn: Turn) -> bool:
-        return turn.position < len(self._steps) and bool(self._steps[turn.position].previous) != bool(
-            turn.previous
-        )
+        is_judged = turn.position < len(self._steps)
+        return is_judged and not turn.previous and self._steps[turn.position].previous is not None
 
     def _forget_from(self, turn: Turn) -> None:
         self._steps = self._steps[: turn.position]
@@ -86,9 +85,8 @@ class Audit:
         return self._told.setdefault(said, turn.position) == turn.position
 
     def _judge(self, turn: Turn) -> None:
-        previous, twin = (
-            self._steps[other.position] if other else None for other in (turn.previous, turn.twin)
-        )
+        previous = self._steps[turn.previous.position] if turn.previous else None
+        twin = self._steps[turn.twin.position] if turn.twin else None
         count = self._steps[-1].conversations if self._steps else 0
         joins = previous and not turn.is_separate and self._is_news(previous.turn, turn)
         number = previous.conversation if previous and joins else count

@@ -109,8 +109,7 @@ class CacheMarkLedger:
     def observe(self, call: Call) -> None:
         """Apply the usage of a call that has ended, under its provider's name. Never raises."""
         try:
-            body, usage = call.request.json, call.usage
-            api = call.endpoint.api
+            body, usage, api = call.request.json, call.usage, call.api
             layout = api.layout(body, call.provider, call.model or "") if isinstance(body, dict) else None
             if layout is None or usage == Usage():
                 return
