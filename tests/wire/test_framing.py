@@ -116,3 +116,8 @@ def test_any_json_can_be_read_as_any_api(documents):
 def test_an_edit_across_pieces_equals_the_edit_of_the_whole(pieces):
     edited = edits.splice(pieces, lambda text: [(*match.span(), "X") for match in re.finditer("aba", text)])
     assert ("".join(edited), len(edited)) == ("".join(pieces).replace("aba", "X"), len(pieces))
+
+
+def test_a_byte_order_mark_does_not_hide_the_first_event():
+    body = b'\xef\xbb\xbfdata: {"a":1}\n\ndata: {"a":2}\n\n'
+    assert framing.events(recorded([body], {"content-type": "text/event-stream"})) == [{"a": 1}, {"a": 2}]

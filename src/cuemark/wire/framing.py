@@ -24,7 +24,7 @@ _BY_TYPE: dict[str, Framing] = {
 }
 _SSE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:data|event|id|retry|):")
 _SSE_END = re.compile(rb"\n(?:\r\n?|\n)|\r(?:\n(?:\r\n?|\n)|\r\n?)")  # two line ends of any kind
-_SSE_DATA = re.compile(rb"(?:^|[\r\n])data: ?([^\r\n]*)")
+_SSE_DATA = re.compile(rb"(?:^(?:\xef\xbb\xbf)?|[\r\n])data: ?([^\r\n]*)")
 _LINE_END = re.compile(rb"\n")
 
 
