@@ -98,6 +98,19 @@ def test_folders_match_on_another_machine_and_come_back_as_its_own(
         ask(*CI, name="b.txt")
 
 
+def test_folders_come_back_as_this_machines_after_a_formatter_has_sorted_the_file(
+    send, server, record, replay, monkeypatch, path
+):
+    server.reply(json_reply(completion(f"See {ADA[0]}/a.txt"), headers={"x-request-id": "1"}))
+    for use, root in ((record, ADA[0]), (replay, CI[0])):
+        monkeypatch.setattr(current(), "root", root)
+        with use() as cassette:
+            send(server.chat_url, chat(f"Read {root}/a.txt"))
+        path.write_text(json.dumps(json.loads(path.read_bytes()), sort_keys=True))
+    assert cassette.calls[0].text == f"See {CI[0]}/a.txt"
+    assert not cassette.calls[0].response.header("cuemark-folders")
+
+
 @pytest.mark.parametrize("roots", [("/app", "/home/ada"), ("/home/ada", "/app")])
 def test_text_that_is_one_machines_folder_by_chance_matches(send, server, record, replay, monkeypatch, roots):
     server.reply(json_reply(completion("See /app/main.py")))

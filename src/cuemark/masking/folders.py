@@ -178,18 +178,18 @@ def _spans(paths: Paths, text: str) -> edits.Spans:
 
 
 def with_note(response: Response, paths: Paths) -> Response:
-    """`response`, with `HEADER` as its last if it names any of `paths`."""
+    """`response`, with `HEADER` if it names any of `paths`."""
     if response.header(HEADER):  # it comes from an earlier run
-        return replace(response, headers=sorted(response.headers, key=lambda pair: pair[0] == HEADER))
+        return response
     if edits.replace_text(response, partial(_spans, paths)).chunks == response.chunks:
         return response
     return replace(response, headers=[*response.headers, (HEADER, note(paths))])
 
 
 def echo(response: Response, now: Paths) -> Response:
-    """A response whose last header is `HEADER`, without it and with the folders of this run."""
-    before = {label: path for label, path in noted(response.headers[-1][1]).items() if label in now}
-    response = replace(response, headers=response.headers[:-1])
+    """`response` without `HEADER`, and with this run's folders in place of those that it lists."""
+    before = {label: path for label, path in noted(response.header(HEADER)).items() if label in now}
+    response = replace(response, headers=[pair for pair in response.headers if pair[0] != HEADER])
     if all(path == now[label] for label, path in before.items()):
         return response
 

@@ -80,7 +80,7 @@ class Query:
                 return None
             recordings.keying.continue_from(keyed.key if keyed else key, recording)
         response = recording.response
-        if response.headers and response.headers[-1][0] == folders.HEADER:
+        if response.header(folders.HEADER):
             response = folders.echo(response, recordings.keying.paths)
         if keyed and keyed.volatile_values and (stored := recordings.keyed(recording)):
             response = volatile.echo(response, stored.volatile_values, keyed.volatile_values)

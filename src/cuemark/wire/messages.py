@@ -109,7 +109,11 @@ class Response:
         return self.ending in ("dropped", "timeout", "unreachable")
 
     def header(self, name: str) -> str:
-        return next((value for key, value in self.headers if key == name), "")
+        """The first value of the header `name`, which is given in lower case. Empty if there is none."""
+        for key, value in self.headers:
+            if key == name:
+                return value
+        return ""
 
     def __repr__(self) -> str:
         return f"<Response {self.status}, {len(self.chunks)} frames, {self.ending}>"
