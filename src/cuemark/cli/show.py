@@ -18,10 +18,11 @@ from cuemark.cli import OK, add_json_option, print_json
 from cuemark.cli.batch import Batch
 from cuemark.errors import CassetteError
 from cuemark.loading import load
-from cuemark.prompt_cache.blocks import Block, as_text
+from cuemark.prompt_cache.blocks import Block
 from cuemark.prompt_cache.labels import Shown, labelled, tool_call_text
 from cuemark.prompt_cache.prompts import Prompt, PromptReader, shared
 from cuemark.providers.calls import Call
+from cuemark.wire.jsonio import as_text
 from cuemark.wire.text import as_utf8, one_line, printable
 
 _RECENT = 16  # earlier calls that a call may continue

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from cuemark.config.options import Options
 from cuemark.errors import CassetteError, CassetteMiss
@@ -20,12 +20,21 @@ if TYPE_CHECKING:
     from cuemark.prompt_cache.audit.assertions import PromptCache
 
 
+class MissedCall(NamedTuple):
+    """Apart from the miss, which travels between processes and must not carry credentials."""
+
+    call: Call
+    place: int  # how many calls came before it
+    miss: CassetteMiss
+
+
 class CallLog:
     def __init__(self, path: Path, options: Options) -> None:
         self.path, self.options = path, options
         self.calls: list[Call] = []
         self.blocks: list[list[Call]] = []  # the calls of each `use_cassette` block inside it
         self.misses: list[CassetteMiss] = []
+        self.missed_calls: list[MissedCall] = []  # of the misses that a call caused
         self.observers: list[Callable[[Call], None]] = []  # told of each call once its answer is known
         self._keying = Keying(options, self.calls)
         self._lock = threading.RLock()

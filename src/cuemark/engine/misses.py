@@ -25,7 +25,7 @@ class _Session(Protocol):
     is_open: bool
     calls: list[Call]
 
-    def miss(self, message: str, key: str | None = None) -> CassetteMiss: ...
+    def miss(self, message: str, key: str | None = None, *, call: Call | None = None) -> CassetteMiss: ...
 
 
 @dataclass(frozen=True)
@@ -40,20 +40,21 @@ class Misses:
     def unmatched(self, query: Query) -> CassetteMiss:
         session, key = self.session, query.keyed.key
         if of_a_stream := grpc_misses.explain(query, self.command, is_open=session.is_open):
-            return session.miss("\n".join([of_a_stream, *self.notes]), key)
+            return session.miss("\n".join([of_a_stream, *self.notes]), key, call=query.call)
         if not session.is_open:
             return session.miss(
                 f"A thread, task or child that was started in {shown_path(session.path)} called "
                 f"{text.one_line(query.keyed.endpoint.plain)} after that cassette had closed.\n"
                 "Wait for it in the test. If it serves several tests, start it in a fixture of wider scope.",
                 key,
+                call=query.call,
             )
         first, *details = explain(query, self.root)
         cause = causes.of(query, details + self.notes, session.calls)
         accept = f"To keep the recorded answer, with no key: {self.command('accept')}" * cause["can_accept"]
         record = f"If that is intended: {self.command('missing')}"
         lines = [first, *cause["lines"], causes.bill([cause]), accept, record]
-        miss = session.miss("\n".join(filter(None, lines)), key)
+        miss = session.miss("\n".join(filter(None, lines)), key, call=query.call)
         miss.cause = cause
         return miss
 
@@ -73,4 +74,5 @@ class Misses:
             f"{len(call.response.chunks)} frame(s).\n"
             f"If that is intended: {self.command('all')}",
             call.key,
+            call=call,
         )

@@ -8,10 +8,11 @@ the adapter turns into its library's own error.
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, NoReturn, Protocol
 
 from cuemark.clock import realtime
-from cuemark.wire.messages import Ending, Response
+from cuemark.wire.messages import Delivery, Ending, Response
 
 if TYPE_CHECKING:
     from cuemark.engine.order import Turn
@@ -71,6 +72,11 @@ class Player:
         scale = self._scale * 1000 if self._time is realtime or self.stalls else 0
         return Player, (self.response, scale, self._overrun, self._reason), {"turns": self.turns}
 
+    @cached_property
+    def delivery(self) -> Delivery:
+        """It always says how the call ends if the app never comes back for the next step."""
+        return Delivery()
+
     @property
     def is_timed(self) -> bool:
         return bool(self._scale)
@@ -92,10 +98,14 @@ class Player:
     def _until(self, offset_ms: float | None, timeout: float | None) -> Iterator[float]:
         wait = self._start + (offset_ms or 0) * self._scale - self._time.now()
         if timeout is not None and wait > timeout:
+            self.delivery.ending = "cancelled"
             yield timeout
+            self.delivery.ending = "timeout"
             raise Broken("timeout", _MESSAGES["timeout"])
         if wait > 0:
+            self.delivery.ending = "cancelled"
             yield wait
+            self.delivery.ending = None
 
     def _end(self, timeout: float | None, can_cancel: bool) -> Iterator[float]:
         response = self.response
@@ -115,10 +125,12 @@ class Player:
 
     def _body(self, timeout: float | None, can_cancel: bool) -> Iterator[Step]:
         """The chunks, with the seconds to wait between them."""
-        response = self.response
+        response, delivery = self.response, self.delivery
         if self._scale and response.offsets_ms:
+            delivery.frames = 0
             for offset_ms, chunk in zip(response.offsets_ms, response.chunks, strict=True):
                 yield from self._until(offset_ms, timeout)
+                delivery.frames += 1
                 yield chunk
         elif len(self.turns) > 1:
             yield from response.chunks[:-1]
@@ -126,6 +138,7 @@ class Player:
             yield response.chunks[-1]
         else:
             yield from response.chunks
+        delivery.frames = len(response.chunks)
         yield from self._end(timeout, can_cancel)
 
     def wait_for_head(self, timeout: float | None) -> None:

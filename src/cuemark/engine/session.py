@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Literal, NoReturn
 from cuemark.clock import real, realtime
 from cuemark.config.options import Options
 from cuemark.engine import as_live, excusing, garbage, routing
-from cuemark.engine.call_log import CallLog
+from cuemark.engine.call_log import CallLog, MissedCall
 from cuemark.engine.decisions import (
     THE_TEST,
     Caller,
@@ -84,9 +84,11 @@ class _Deciding:
         if isinstance(error, RecursionError) and jsonio.is_too_deep(self._query.steady.json):
             raise self._session.miss(f"A JSON body is {jsonio.PAST_THE_LIMIT}.") from None
         if isinstance(error, CassetteError):
-            raise self._session.miss(str(error)) from error
+            raise self._session.miss(str(error), call=self._query.call) from error
         if isinstance(error, Exception):
-            raise self._session.miss(f"cuemark could not look up this call: {error!r}") from error
+            raise self._session.miss(
+                f"cuemark could not look up this call: {error!r}", call=self._query.call
+            ) from error
 
 
 class Session(CallLog):
@@ -210,10 +212,12 @@ class Session(CallLog):
         if self.on_reply:
             self.on_reply()
 
-    def miss(self, message: str, key: str | None = None) -> CassetteMiss:
+    def miss(self, message: str, key: str | None = None, *, call: Call | None = None) -> CassetteMiss:
         """A miss to raise. It is noted too, since an SDK or the app may swallow it."""
         miss = CassetteMiss(message, key=key, path=self.path)
         self.misses.append(miss)
+        if call:
+            self.missed_calls.append(MissedCall(call, len(self.calls), miss))
         self.outcome.missed += 1
         self.senders.stop_waiting()
         if self.on_miss:
@@ -377,7 +381,10 @@ class Session(CallLog):
             return Refusal(call.response)
         if self._time_and_faults:
             return self._time_and_faults.play(call, overrun)
-        return Player(as_live.encoded(call.response), self._scale, overrun)
+        player = Player(as_live.encoded(call.response), self._scale, overrun)
+        if self._scale:
+            call.delivery = player.delivery
+        return player
 
     def _replay(self, query: Query) -> Play:
         call, found = query.call, query.found

@@ -15,7 +15,7 @@ from cuemark.engine.player import Player, Time
 from cuemark.matching.recordings import Recordings
 from cuemark.providers import response_headers
 from cuemark.providers.calls import Call
-from cuemark.wire.messages import Response
+from cuemark.wire.messages import Delivery, Response
 
 if TYPE_CHECKING:
     from cuemark.engine.player import Step
@@ -103,6 +103,7 @@ class TimeAndFaults:
             if pending := self._injection.claim(call):
                 if (answer := pending.fault.answer(call.endpoint)) is not None:
                     call.key, call.response, call.replayed = self._keying.sent(call).key, answer, True
+                    call.delivery = Delivery(fault=pending.fault.label)
                     self._expect_backoff(lambda: True)
                     return Player(answer)
                 self._claims[call] = pending
@@ -150,6 +151,7 @@ class TimeAndFaults:
                 except faults.Misfit as misfit:
                     self._injection.misfired(pending.fault, str(misfit))
             player = self._playback(good, overrun)
+            call.delivery = player.delivery
             if self._is_virtual and _is_failure(good):
                 self._expect_backoff(lambda: good.status >= 400 or player.served == len(good.chunks))
             return player
@@ -158,7 +160,8 @@ class TimeAndFaults:
         at, stalls = fault.position(call.endpoint, good), fault.kind == "stall"
         spoiled = fault.applied(call.endpoint, faults.retimed(good, self._scale) if stalls else good, at)
         player = self._playback(spoiled, overrun, stalls=stalls)
-        player.stalls = stalls
+        player.stalls, call.delivery = stalls, player.delivery
+        call.delivery.fault = fault.label
         if fault.kind != "rechunk":
             # The app learns of an error event by reading it, and of any other fault by asking for more.
             last = (at or 0) + (fault.kind == "stream_error" and len(spoiled.chunks) > (at or 0))

@@ -13,7 +13,7 @@ from typing import Any
 
 from cuemark.providers.layout import HOUR_S
 from cuemark.wire import jsonio
-from cuemark.wire.jsonio import dig
+from cuemark.wire.jsonio import as_text, dig
 from cuemark.wire.text import common_ends
 
 _MARKERS = ("cache_control", "prompt_cache_breakpoint", "cachePoint")
@@ -93,10 +93,6 @@ class Piece:
     where: str
     block: Block | None  # None for a marker that is an element of its own
     ttl_s: float | None
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else jsonio.dump(value).decode()
 
 
 def plain(value: Any, markers: list[Any]) -> Any:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from cuemark.prompt_cache.blocks import CALL_FIELDS, RESULT_FIELDS, Block, as_text
+from cuemark.prompt_cache.blocks import CALL_FIELDS, RESULT_FIELDS, Block
 from cuemark.prompt_cache.prompts import Prompt
 from cuemark.providers.base import ToolCall
-from cuemark.wire.jsonio import dig
+from cuemark.wire.jsonio import as_text, dig
 
 _THINKING: tuple[tuple[str | int, ...], ...] = (
     ("thinking",),

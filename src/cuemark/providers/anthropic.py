@@ -21,6 +21,7 @@ from cuemark.providers.base import (
     last_text,
     total,
 )
+from cuemark.providers.content import assembled
 from cuemark.providers.layout import (
     CITATIONS,
     HOUR_S,
@@ -159,6 +160,11 @@ class Anthropic(Api):
                     )
             parts.add(event.get("index"), arguments=dig(event, "delta", "partial_json"))
         return parts.calls()
+
+    def content(self, events: Sequence[Event]) -> list[Any]:
+        whole = [block for event in events for block in objects(event.get("content"))]
+        streamed = (event for event in events if "index" in event)
+        return whole or assembled((e["index"], e.get("content_block") or e.get("delta")) for e in streamed)
 
     def has_content(self, event: Event) -> bool:
         blocks = [*objects(event.get("content")), event.get("content_block"), event.get("delta")]

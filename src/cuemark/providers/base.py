@@ -92,6 +92,21 @@ class Api:
     def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
         return []
 
+    def content(self, events: Sequence[Event]) -> list[Any]:
+        """The blocks of the answer in their order, for `content.read`. Text and tool calls may be left out."""
+        return []
+
+    def error(self, events: Sequence[Event]) -> str | None:
+        """What the provider says went wrong. A stream's error is its last event, or comes just before it."""
+        for event in events[-2:]:
+            holders = (event, event.get("response"), event.get("delta"))
+            found = [jsonio.dig(holder, "error") for holder in holders]
+            found += [value for name, value in event.items() if name.endswith("Exception")]  # Bedrock's
+            found += [event] if event.get("type") == "error" else []
+            if error := next(filter(None, found), None):
+                return jsonio.as_text(jsonio.dig(error, "message") or error)
+        return None
+
     def has_content(self, event: Event) -> bool:
         """Whether `event` has some of the answer: text, reasoning, a refusal, audio or a tool call."""
         return bool(self.text([event]) or self.tool_calls([event]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from cuemark.providers.anthropic import claude_effort, claude_rules, claude_thinking
 from cuemark.providers.base import (
@@ -20,6 +21,7 @@ from cuemark.providers.base import (
     last_text,
     total,
 )
+from cuemark.providers.content import assembled
 from cuemark.providers.layout import CITATIONS, MINUTE_S, CacheRules, Layout, Steps, parts, sections
 from cuemark.wire.jsonio import dig, objects
 
@@ -72,6 +74,13 @@ class BedrockConverse(Api):
                 use = last([dig(block, "toolUse")])
                 parts.add(slot, name=use.get("name"), id=use.get("toolUseId"), arguments=use.get("input"))
         return parts.calls()
+
+    def content(self, events: Sequence[Event]) -> list[Any]:
+        pieces = (last([event.get("contentBlockStart"), event.get("contentBlockDelta")]) for event in events)
+        whole = [block for event in events for block in _blocks(event)]
+        return whole or assembled(
+            (p.get("contentBlockIndex"), p.get("start") or p.get("delta")) for p in pieces
+        )
 
     def has_content(self, event: Event) -> bool:
         streamed = [dig(event, "contentBlockStart", "start"), dig(event, "contentBlockDelta", "delta")]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from cuemark.providers.anthropic import Anthropic
 from cuemark.providers.base import Api, Body, Event, ToolCall, Usage, count, joined, last, last_text
@@ -70,6 +71,10 @@ class BedrockInvoke(Api):
     def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
         api, inner = _native(events)
         return api.tool_calls(inner)
+
+    def content(self, events: Sequence[Event]) -> list[Any]:
+        api, inner = _native(events)
+        return api.content(inner)
 
     def has_content(self, event: Event) -> bool:
         api, inner = _native([event])

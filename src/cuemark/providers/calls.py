@@ -10,7 +10,17 @@ from cuemark.providers.endpoints import APIS, Endpoint, resolve
 from cuemark.providers.openai_chat import OpenAIChat
 from cuemark.wire import framing, jsonio, uploads
 from cuemark.wire.jsonio import dig
-from cuemark.wire.messages import USUAL, Context, Ending, Excuse, Frame, Recording, Request, Response
+from cuemark.wire.messages import (
+    USUAL,
+    Context,
+    Delivery,
+    Ending,
+    Excuse,
+    Frame,
+    Recording,
+    Request,
+    Response,
+)
 
 PENDING = Response(status=0, ending="cancelled")
 # A scripted answer's header. It has all four counts, also where the API's own shape leaves some out.
@@ -36,6 +46,7 @@ class Call:
     context: Context = USUAL
     scripted: bool = False  # `cassette.reply` gave its answer, so its usage and timing are simulated
     excuses: tuple[Excuse, ...] = ()  # only of a call that was read from a store, never in a running test
+    delivery: Delivery | None = None  # only of a replay that was timed, or that met an injected fault
     # Each is kept with the response that it was read from.
     _parsed: tuple[Response, list[Event]] | None = None
     _usage: tuple[Response, Usage] | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from cuemark.providers.base import (
     Api,
@@ -61,6 +62,17 @@ class Cohere(Api):
                 arguments = tool.get("arguments", tool.get("parameters"))
                 parts.add(slot, name=tool.get("name"), id=dig(call, "id"), arguments=arguments)
         return parts.calls()
+
+    def content(self, events: Sequence[Event]) -> list[Any]:
+        messages = [last([event.get("message"), dig(event, "delta", "message")]) for event in events]
+        return [
+            block
+            for message in messages
+            for block in [
+                message.get("tool_plan") and {"thinking": message["tool_plan"]},
+                *(objects(message.get("content")) or objects([message.get("content")])),
+            ]
+        ]
 
     def has_content(self, event: Event) -> bool:
         message = last([event.get("message"), dig(event, "delta", "message")])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from cuemark.providers.base import (
     Api,
@@ -73,6 +74,17 @@ class Gemini(Api):
     def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
         calls = objects([part.get("functionCall") for part in _parts(events)])
         return [tool_call(call["name"], call.get("args"), call.get("id")) for call in calls if "name" in call]
+
+    def content(self, events: Sequence[Event]) -> list[Any]:
+        candidates = [dig(event, "candidates", 0) for event in events]
+        grounding = last(dig(candidate, "groundingMetadata") for candidate in candidates)
+        pages = last(dig(candidate, "urlContextMetadata") for candidate in candidates).get("urlMetadata")
+        queries, sources = grounding.get("webSearchQueries"), grounding.get("groundingChunks")
+        return [
+            (queries or sources) and {"type": "search_call", "queries": queries, "results": sources},
+            pages and {"type": "url_context_call", "results": pages},
+            *_parts(events),
+        ]
 
     def has_content(self, event: Event) -> bool:
         return has_any(_parts([event]), "text", "functionCall", "inlineData", "executableCode")

@@ -20,6 +20,7 @@ from cuemark.providers.base import (
     last_text,
     total,
 )
+from cuemark.providers.content import assembled
 from cuemark.providers.gemini import gemini_rules
 from cuemark.providers.layout import Layout, Section, Steps, parts, sections, text_paths
 from cuemark.wire.jsonio import dig, objects
@@ -99,6 +100,13 @@ class GeminiInteractions(Api):
             name = piece.get("name") if piece.get("type") == "function_call" else None
             calls.add(slot, name=name, id=piece.get("id"), arguments=piece.get("arguments"))
         return calls.calls()
+
+    def content(self, events: Sequence[Event]) -> list[Any]:
+        return [
+            block
+            for step in assembled(_pieces(events))
+            for block in (objects(step.get("content")) if step.get("type") == "model_output" else [step])
+        ]
 
     def has_content(self, event: Event) -> bool:
         return has_any(

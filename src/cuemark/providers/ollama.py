@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from cuemark.providers.base import (
     Api,
@@ -44,6 +45,10 @@ class Ollama(Api):
             for event in events
             for call in objects(dig(event, "message", "tool_calls"))
         ]
+
+    def content(self, events: Sequence[Event]) -> list[Any]:
+        thoughts = (event.get("thinking") or dig(event, "message", "thinking") for event in events)
+        return [{"thinking": thought} for thought in thoughts if thought]
 
     def has_content(self, event: Event) -> bool:
         return has_any([event, event.get("message")], "response", "content", "thinking", "tool_calls")

@@ -140,6 +140,19 @@ class OpenAIChat(Api):
                 parts.add((index, ids[index]), name=tool.get("name"), id=ids[index], arguments=arguments)
         return parts.calls()
 
+    def content(self, events: Sequence[Event]) -> list[Any]:
+        blocks: list[Any] = []
+        ran: dict[str, Any] = {}  # Groq sends a tool again once it has its output
+        for message in _messages(events):
+            thought = message.get("reasoning") or message.get("reasoning_content")
+            content = message.get("content")
+            blocks += [thought and {"thinking": thought}, *(objects(content) or [content])]
+            blocks += [{name: message[name]} for name in ("refusal", "audio") if message.get(name)]
+            blocks += objects(message.get("images"))
+            for tool in objects(message.get("executed_tools")):
+                ran[str(tool.get("index"))] = {"name": tool.get("type"), **tool, "type": "server_tool_use"}
+        return [*ran.values(), *blocks]
+
     def has_content(self, event: Event) -> bool:
         return has_any(_messages([event]), *_CONTENT)
 

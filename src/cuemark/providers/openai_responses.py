@@ -24,6 +24,7 @@ from cuemark.providers.openai_chat import openai_effort, openai_rules, output_to
 from cuemark.wire.jsonio import dig, objects
 
 _TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
+_REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 _SERVER_CALLS = (
     "web_search_call",
     "file_search_call",
@@ -84,6 +85,15 @@ class OpenAIResponses(Api):
             for item in _items(events)
             if item.get("type") in ("function_call", "custom_tool_call")
         ]
+
+    def content(self, events: Sequence[Event]) -> list[Any]:
+        blocks = [
+            block
+            for item in _items(events)
+            for block in (objects(item.get("content")) if item.get("type") == "message" else [item])
+        ]
+        thoughts = (e.get("delta") for e in events if e.get("type") in _REASONING_DELTAS)
+        return blocks or [{"thinking": thought} for thought in thoughts if thought]  # it broke off early
 
     def has_content(self, event: Event) -> bool:
         kind = str(event.get("type"))

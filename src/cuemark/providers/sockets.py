@@ -117,6 +117,9 @@ class GeminiLive(SocketApi):
         is_said = isinstance(content, dict) and ("modelTurn" in content or "outputTranscription" in content)
         return is_said or "toolCall" in event
 
+    def content(self, events: Sequence[Event]) -> list[Any]:
+        return [part for e in events for part in objects(dig(e, "serverContent", "modelTurn", "parts"))]
+
     def has_content(self, event: Event) -> bool:
         return self.is_first(event)
 

@@ -68,6 +68,15 @@ class XaiChat(Api):
             if _is_for_the_app(call) and dig(call, "function", "name")
         ]
 
+    def content(self, events: Sequence[Event]) -> list[Any]:
+        blocks: list[Any] = []
+        for message in _first_answer(events):
+            thought = message.get("reasoning_content")
+            ran = [call for call in objects(message.get("tool_calls")) if not _is_for_the_app(call)]
+            blocks += [thought and {"thinking": thought}, message.get("content")]
+            blocks += [call | {"type": "server_tool_use"} for call in ran]
+        return blocks
+
     def has_content(self, event: Event) -> bool:
         return has_any(
             (message for _, message in _messages([event])), "content", "reasoning_content", "tool_calls"

@@ -7,13 +7,12 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from cuemark.prompt_cache.audit.steps import Step
-from cuemark.prompt_cache.blocks import as_text
 from cuemark.prompt_cache.labels import Shown, labelled, tool_call_text, tool_name
 from cuemark.prompt_cache.prompts import Prompt, shared
 from cuemark.providers.base import ToolCall
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import OTHER
-from cuemark.wire.jsonio import dig
+from cuemark.wire.jsonio import as_text, dig
 
 
 class Line(NamedTuple):

@@ -103,6 +103,10 @@ def dump(value: Any, *, sort: bool = False) -> bytes:
         return json.dumps(value, sort_keys=sort, separators=(",", ":")).encode()
 
 
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else dump(value).decode()
+
+
 def dig(value: Any, *path: str | int) -> Any:
     """Follow `path` into a document. None if any step is missing or of another type."""
     try:

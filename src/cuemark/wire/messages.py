@@ -119,6 +119,15 @@ class Response:
         return f"<Response {self.status}, {len(self.chunks)} frames, {self.ending}>"
 
 
+@dataclass(slots=True, kw_only=True)
+class Delivery:
+    """How much of a response reached the app, where that can be less than all of it."""
+
+    fault: str = ""  # the injected fault that it met
+    frames: int | None = None  # None until the app reads the body
+    ending: Ending | None = None  # None while nothing is known to have cut it short
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Context:
     """How a call came to be made, as far as a replay needs to know."""

@@ -112,7 +112,9 @@ class SocketConversation:
         if host.session.is_offline:
             from cuemark.engine.sockets import misses
 
-            raise host.session.miss(misses.at_handshake(host, self._handshake, self._playing))
+            raise host.session.miss(
+                misses.at_handshake(host, self._handshake, self._playing), call=self._handshake
+            )
         self._go_live().begin()
         return Reply(dial=True)
 
@@ -193,7 +195,9 @@ class SocketConversation:
 
         host, playing = self._host, self._playing
         if host.session.is_offline:
-            raise host.session.miss(misses.at_message(host, self._handshake, playing, sent))
+            raise host.session.miss(
+                misses.at_message(host, self._handshake, playing, sent), call=replace(self._handshake)
+            )
         if self._earlier:
             raise self._cannot_go_live("its earlier turns were replayed from another cassette")
         if any(run.turn is not playing.turns[-1] for run in playing.runs):

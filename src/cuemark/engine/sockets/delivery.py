@@ -12,7 +12,7 @@ from cuemark.providers.calls import Call
 from cuemark.providers.sockets import SocketApi
 from cuemark.wire import jsonio
 from cuemark.wire.conversation import Batch
-from cuemark.wire.messages import Cue, Response
+from cuemark.wire.messages import Cue, Delivery, Response
 from cuemark.wire.websocket import BINARY, DROPPED, FAILED, NORMAL, TEXT, Close
 
 if TYPE_CHECKING:
@@ -59,11 +59,16 @@ class Strike:
 
         answer = replace(call.response, chunks=call.response.chunks[start:])
         try:
-            return cls(fault, call, start - served + (fault.position(call.endpoint, answer) or 0))
+            at = start + (fault.position(call.endpoint, answer) or 0)
         except Misfit as misfit:
             if timing := host.timing():
                 timing.misfired(fault, str(misfit))
             return None
+        call.delivery = Delivery(fault=fault.label)
+        if fault.kind != "stall":
+            call.delivery.frames = at
+            call.delivery.ending = "complete" if fault.kind == "truncate" else "dropped"
+        return cls(fault, call, at - served)
 
     def _ending(self, batch: Batch) -> Batch:
         from cuemark.providers import errors

@@ -11,10 +11,11 @@ from cuemark.prompt_cache.audit.changing import DATE, ID, TIME
 from cuemark.prompt_cache.audit.comparing import common_prefix_bytes, sentences, system_text, words
 from cuemark.prompt_cache.audit.findings import Finding, Kind
 from cuemark.prompt_cache.audit.traces import Tracer, inputs, last_answer
-from cuemark.prompt_cache.blocks import Block, as_text
+from cuemark.prompt_cache.blocks import Block
 from cuemark.prompt_cache.labels import tool_name
 from cuemark.prompt_cache.prompts import Prompt, shared
 from cuemark.wire import jsonio
+from cuemark.wire.jsonio import as_text
 from cuemark.wire.text import common_ends, excerpts, one_line
 
 _NEARBY = 64

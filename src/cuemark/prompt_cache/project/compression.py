@@ -9,10 +9,10 @@ import json
 from typing import Any
 
 from cuemark.errors import CassetteError
-from cuemark.prompt_cache.blocks import as_text
 from cuemark.prompt_cache.project.handles import NOTE, Cut, handle_of, with_notes
 from cuemark.prompt_cache.project.json_cuts import cuts_in
 from cuemark.wire import jsonio
+from cuemark.wire.jsonio import as_text
 
 
 def removed_from(output: Any) -> dict[Cut, str]:

@@ -6,13 +6,12 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from cuemark.prompt_cache.blocks import as_text
 from cuemark.prompt_cache.project.compression import removed_from
 from cuemark.prompt_cache.project.handles import ID_DIGITS, NOTE, handle_of
 from cuemark.prompt_cache.project.prefix_hashes import as_data
 from cuemark.providers.endpoints import APIS
 from cuemark.providers.layout import Steps
-from cuemark.wire.jsonio import dig
+from cuemark.wire.jsonio import as_text, dig
 
 _TOOL_NAME = "cuemark_expand"
 _DESCRIPTION = (

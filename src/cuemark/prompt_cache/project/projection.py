@@ -18,7 +18,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from cuemark.prompt_cache.blocks import as_text
 from cuemark.prompt_cache.project.account import Protection
 from cuemark.prompt_cache.project.compression import compress
 from cuemark.prompt_cache.project.expansion import answers, expand_calls
@@ -30,7 +29,7 @@ from cuemark.providers.base import Usage
 from cuemark.providers.endpoints import APIS
 from cuemark.providers.layout import Steps
 from cuemark.wire import jsonio
-from cuemark.wire.jsonio import dig, objects
+from cuemark.wire.jsonio import as_text, dig, objects
 
 M = TypeVar("M")
 

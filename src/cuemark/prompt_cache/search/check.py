@@ -17,7 +17,7 @@ from hypothesis.errors import Flaky, NoSuchExample
 from cuemark.prompt_cache.audit.causes import explain
 from cuemark.prompt_cache.audit.comparing import common_prefix_bytes, first_change
 from cuemark.prompt_cache.audit.findings import Finding
-from cuemark.prompt_cache.blocks import as_text, message_blocks
+from cuemark.prompt_cache.blocks import message_blocks
 from cuemark.prompt_cache.project.ledger import CacheMarkLedger
 from cuemark.prompt_cache.project.prefix_hashes import as_data
 from cuemark.prompt_cache.prompts import Prompt, PromptReader
@@ -28,6 +28,7 @@ from cuemark.prompt_cache.token_estimate import TokenEstimate
 from cuemark.providers.base import Usage
 from cuemark.providers.endpoints import APIS
 from cuemark.wire import jsonio
+from cuemark.wire.jsonio import as_text
 from cuemark.wire.text import one_line
 
 __tracebackhide__ = True
