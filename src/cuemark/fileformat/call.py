@@ -119,8 +119,7 @@ def _frames(response: Response) -> Entry:
             return [text[len(start) : len(text) - len(end)]]
         return text
 
-    offsets: Sequence[float | None] = response.offsets_ms or ()
-    offsets = offsets or [None] * len(texts)
+    offsets: Sequence[float | None] = response.offsets_ms or [None for _ in texts]
     frames = [
         [at, *item] if item else [at, content(text, chunk)]
         for at, item, text, chunk in zip(offsets, items, texts, response.chunks, strict=True)
@@ -128,11 +127,13 @@ def _frames(response: Response) -> Entry:
     return _given(frame_start=start, frame_end=end) | {"frames": frames}
 
 
+def _aws_message(text: str) -> bytes:
+    return eventstream.from_text(str.encode(text))
+
+
 def _chunks(part: Entry, framing: str) -> list[bytes]:
     start, end = part.get("frame_start", ""), part.get("frame_end", "")
-    build: Callable[[str], bytes] = str.encode
-    if framing == "eventstream":
-        build = lambda text: eventstream.from_text(str.encode(text))  # noqa: E731
+    build: Callable[[str], bytes] = _aws_message if framing == "eventstream" else str.encode
 
     def spelled_out(content: Any, item: Any = None) -> bytes:
         if item is not None:
@@ -202,17 +203,15 @@ def encode_excuses(excuses: Sequence[Excuse]) -> Entry:
 
 
 def excuses_of(entry: Entry) -> tuple[Excuse, ...]:
-    return (
-        tuple(
-            Excuse(
-                test=str(note.get("test", "")),
-                reason=str(note.get("expect_break", "")),
-                kinds=tuple(note.get("allow_breaks", "").split()),
-            )
-            for note in entry["excuses"]
+    if "excuses" not in entry:
+        return ()
+    return tuple(
+        Excuse(
+            test=str(note.get("test", "")),
+            reason=str(note.get("expect_break", "")),
+            kinds=tuple(note.get("allow_breaks", "").split()),
         )
-        if "excuses" in entry
-        else ()
+        for note in entry["excuses"]
     )
 
 

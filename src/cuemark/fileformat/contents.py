@@ -6,7 +6,7 @@ A change makes a new `StoredCalls`, which takes over the rows that stay. So the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from cuemark.errors import CassetteError
 from cuemark.fileformat import document
 from cuemark.fileformat.call import MALFORMED, Entry, context_of, decode, encode, encode_excuses, excuses_of
-from cuemark.fileformat.groups import Grouping, Groups
+from cuemark.fileformat.groups import Grouping, Groups, Labels
 from cuemark.fileformat.requests import Requests, StoredRequest
 from cuemark.wire.messages import Context, Excuse, Recording
 
@@ -144,7 +144,7 @@ class StoredCalls:
             _remember(self._derived, name, values)
         return values
 
-    def groups(self, name: Hashable, labels: Callable[[int], Collection[Hashable]]) -> Groups:
+    def groups(self, name: Hashable, labels: Labels) -> Groups:
         """The positions of the calls that have each label, in order."""
         grouping = self._groupings.get(name)
         if grouping is None or grouping.items is not self.rows:

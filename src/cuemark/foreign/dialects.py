@@ -26,13 +26,7 @@ from cuemark.wire.messages import Request, Response, fold_headers
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 
 _MEDIA_TYPE = re.compile(r"\s*[\w.+-]+/[\w.+-]+\s*(;|$)")
-_MEDIA_TYPES = {
-    "whole": "application/json",
-    "array": "application/json",
-    "sse": "text/event-stream",
-    "ndjson": "application/x-ndjson",
-    "eventstream": "application/vnd.amazon.eventstream",
-}
+_MEDIA_TYPES = framing.MEDIA_TYPES | {"whole": "application/json", "array": "application/json"}
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.A)
 _UNSENDABLE = re.compile(r"[^\t\x20-\x7e\x80-\xff]+")
 _BOUNDARY = re.compile(rb"--([\w'()+,./:=?-]{1,70})\r\n(?i:content-)")

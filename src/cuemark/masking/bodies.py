@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from cuemark.masking import looks, names, secrets, texts
+from cuemark.masking import looks, names, secrets
 from cuemark.masking.secrets import Role, Secret
 
 # What a model reads or writes, and the schemas that describe it. Names mean nothing in there.
@@ -24,6 +24,51 @@ _MODEL_CONTENT = frozenset(
 )
 _WORDING = re.compile(r"(?i)error|label|message|translation|validation|placeholder|hint")
 _TELLING = re.compile(r"key|token|secret|pass|pwd|auth|cred|jwt|bearer|sess|code|appid")
+
+# "loose" may as well be source code, as in `password=password`.
+_Form = Literal["element", "pair", "quoted", "loose"]
+
+_NAME = r"(?P<name>[A-Za-z_][\w.-]{0,63}+)"
+_CONTENT = r"\s*+(?:<!\[CDATA\[)?(?P<value>[^<>]*[^<>\s\]])(?:\]\]>)?\s*+</"
+_LABEL = rf"""\b(?i:name|key)=["']{_NAME}["']"""
+_PATTERNS: tuple[tuple[_Form, re.Pattern[str]], ...] = (
+    ("element", re.compile(rf"<(?:\w++:)?{_NAME}(?:\s[^<>]*+)?>{_CONTENT}")),
+    (
+        "pair",
+        re.compile(rf"{_LABEL}[^<>]{{0,200}}+(?<!/)>{_CONTENT}(?i:entry|prop|param|setting|item|str|field)"),
+    ),
+    ("pair", re.compile(rf"<(?i:name|key)>{_NAME}</\w++>(?:\s*+<(?i:value|string)>){{1,2}}{_CONTENT}")),
+    ("loose", re.compile(rf"""{_LABEL}\s++(?:value|content)=["'](?P<value>[^"'<>]++)""")),
+    ("quoted", re.compile(rf"""(?<![\w.-]){_NAME}["']?[ \t]*+[=:][ \t]*+(["'])(?P<value>[^"'<>\n]++)\2""")),
+    (
+        "loose",
+        re.compile(rf"""(?<![\w.-]){_NAME}(?:=|: )(?=(?P<value>[^\s"'<>&;,]{{1,4096}}+)(?:[\r\n&;"']|$))"""),
+    ),
+)
+# A whole text such as `DB_PASSWORD=a` or `Server=a;User Id=b;Password=c`.
+_SETTINGS = re.compile(r"[\w.-]++=[^;\s]*+|(?:[\w. -]++=[^;\n]*+;)++(?:[\w. -]++=[^;\n]*+)?")
+_SETTING = re.compile(r"""(?:^|;) *+(?P<name>[\w. -]++)=(?P<value>[^;"'][^;]*+)""")
+
+
+@dataclass(frozen=True, slots=True)
+class _Named:
+    """A name and its value in XML, HTML, a connection string or plain text."""
+
+    form: _Form
+    name: str
+    value: str
+    start: int
+    end: int
+
+
+def _named_values(text: str) -> Iterator[_Named]:
+    """They may overlap."""
+    patterns = list(_PATTERNS)
+    if _SETTINGS.fullmatch(text):
+        patterns.append(("pair", _SETTING))
+    for form, pattern in patterns:
+        for match in pattern.finditer(text):
+            yield _Named(form, match["name"], match["value"], *match.span("value"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +155,7 @@ class Body:
                     elif isinstance(item, str) and item and (not inside or names.squash(name) in self.more):
                         yield self._member(name, value, parent)
 
-    def _is_plausible(self, one: texts.Named) -> bool:
+    def _is_plausible(self, one: _Named) -> bool:
         if one.form == "element":
             return self.is_sent or one.name != "Key"  # the name of an object in a bucket
         if one.form == "pair" or (one.form == "quoted" and self.is_sent and self.depth > 0):
@@ -123,7 +168,7 @@ class Body:
             return []
         return secrets.apart(
             (one.start, one.end, Secret(one.name, one.value, role))
-            for one in texts.named_values(text)
+            for one in _named_values(text)
             if (role := self.role(one.name, one.value)) and (role == "named" or self._is_plausible(one))
         )
 

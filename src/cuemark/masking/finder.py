@@ -5,7 +5,6 @@ A value whose own name says nothing may be a document in another format, and is 
 
 from __future__ import annotations
 
-import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
@@ -26,20 +25,9 @@ Part = Literal["header", "other header", "cookie", "url", "form", "field"]
 
 _FORM = re.compile(rb"[\w.%\[\]-]++=[^\s&]*+(?:&[\w.%\[\]-]++=[^\s&]*+)*+")
 _LINK = re.compile(r"[\w+.-]{1,20}://\S++")
-_STRING = re.compile(rb'(:\s*+)?("(?:[^"\\]++|\\.)*+")(?=(\s*+[,\]])?)', re.S)
 _SYNTAX = re.compile(r"[=:<]")  # every format that names its values has one of these
 _MAX_DEPTH = 4
 _MIN_CODE_LENGTH = 20  # a shorter `code` or `key` in a link is a product's, unless a login redirects there
-
-
-def _set_items(data: bytes, changes: Mapping[str, str]) -> bytes:
-    """In JSON text, give each string in a list that is in `changes` its new value."""
-
-    def item(match: re.Match[bytes]) -> bytes:
-        new = changes.get(jsonio.parse(match[2])) if match[3] and not match[1] else None
-        return match[0] if new is None else json.dumps(new).encode()
-
-    return _STRING.sub(item, data) if changes else data
 
 
 class Finder(ABC):
@@ -204,7 +192,7 @@ class Finder(ABC):
                 items[one.value] = new
             elif new != one.value:
                 members[one.name, one.value] = new
-        return _set_items(edits.set_members(data, members), items)
+        return edits.set_items(edits.set_members(data, members), items)
 
     def _form(self, text: str, body: Body, part: Part) -> str:
         hide = partial(self._hide, part, is_sent=body.is_sent)

@@ -24,8 +24,16 @@ def without_scheme(value: str) -> str:
 
 
 def credential_in(value: str) -> str:
-    """The same, but the key's id for an AWS signature."""
+    """The token in a header's value, or the key's id if that is an AWS signature."""
     return signed[1] if (signed := _AWS_KEY_ID.match(value)) else without_scheme(value)
+
+
+def basic_login(header: str) -> str | None:
+    """The `user:password` in a value such as `Basic <base64>`."""
+    if header[:6].lower() == "basic ":
+        with suppress(ValueError):
+            return base64.b64decode(header[6:]).decode()
+    return None
 
 
 def jwt_parts(token: str) -> tuple[str, str] | None:

@@ -121,10 +121,9 @@ class Redactor(Finder):
         if token and not {token, _signature(token)} & self._markers.keys() and REDACTED not in token:
             new = _Markers(markers.credential(token), markers.counted(token) if may_be_id else REDACTED)
             self._remember(token, new, search=looks.is_distinctive(token))
-            if value[:6].lower() == "basic ":
-                with suppress(ValueError):
-                    user, _, password = base64.b64decode(token).decode().partition(":")
-                    self._learn_credential(password or user)
+            if login := looks.basic_login(value):
+                user, _, password = login.partition(":")
+                self._learn_credential(password or user)
 
     def learn_environment(self, environ: Mapping[str, str]) -> None:
         variables: dict[str, set[str]] = {}

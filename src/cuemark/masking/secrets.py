@@ -1,4 +1,4 @@
-"""What counts as a secret: by its name and its look together, by its place, or by its shape."""
+"""What counts as a secret: by its name and its look together, or by its place in a URL."""
 
 from __future__ import annotations
 
@@ -18,25 +18,6 @@ PLACEHOLDER = "cuemark-placeholder"
 # key. The others only look like secrets, and the last may well be the id of a record.
 Role = Literal["named", "slot", "likely", "doubtful"]
 
-# Each starts with a literal, which keeps the search fast; the look-behinds are the start of a word,
-# also after an escaped line end, and keep a shape from matching inside base64.
-SHAPES = tuple(
-    re.compile(rf"{prefix}(?:(?<![\w-]{prefix})|(?<=\\[nrt]{prefix})){rest}", re.ASCII)
-    for prefix, rest in (
-        ("sk-", r"(?:(?:ant|proj|svcacct|admin|or)-[\w-]{32,}|[A-Za-z0-9]{32,})"),
-        ("sk_live_", r"[A-Za-z0-9]{24,}"),
-        ("gsk_", r"[A-Za-z0-9]{48,}"),
-        ("xai-", r"[A-Za-z0-9]{60,}"),
-        ("hf_", r"[A-Za-z]{34}\b"),
-        ("AIza", r"Sy[\w-]{33}(?![\w+/=-])"),
-        (r"ya29\.", r"[\w.-]{40,}"),
-        ("AKIA", r"(?!\w*EXAMPLE)[A-Z2-7]{16}(?![\w+/=])"),
-        ("ASIA", r"(?!\w*EXAMPLE)[A-Z2-7]{16}(?![\w+/=])"),
-        ("gh[pousr]_", r"[A-Za-z0-9]{36,}"),
-        ("github_pat_", r"\w{60,}"),
-        ("xox[abp]-", r"\d[\w-]{30,}"),
-    )
-)
 WEBHOOK = re.compile(
     r"(?:hooks\.slack\.com/services/\w++/\w++/|discord(?:app)?\.com/api/webhooks/\d++/|api\.telegram\.org/bot)"
     r"([\w:-]{20,})"

@@ -10,6 +10,25 @@ from cuemark.masking import looks, names, placeholders, secrets
 from cuemark.masking.markers import REDACTED
 from cuemark.masking.secrets import Secret
 
+# Well-known keys. Each starts with a literal, which keeps the search fast; the look-behinds are the
+# start of a word, also after an escaped line end, and keep a shape from matching inside base64.
+_KEYS = tuple(
+    re.compile(rf"{prefix}(?:(?<![\w-]{prefix})|(?<=\\[nrt]{prefix})){rest}", re.ASCII)
+    for prefix, rest in (
+        ("sk-", r"(?:(?:ant|proj|svcacct|admin|or)-[\w-]{32,}|[A-Za-z0-9]{32,})"),
+        ("sk_live_", r"[A-Za-z0-9]{24,}"),
+        ("gsk_", r"[A-Za-z0-9]{48,}"),
+        ("xai-", r"[A-Za-z0-9]{60,}"),
+        ("hf_", r"[A-Za-z]{34}\b"),
+        ("AIza", r"Sy[\w-]{33}(?![\w+/=-])"),
+        (r"ya29\.", r"[\w.-]{40,}"),
+        ("AKIA", r"(?!\w*EXAMPLE)[A-Z2-7]{16}(?![\w+/=])"),
+        ("ASIA", r"(?!\w*EXAMPLE)[A-Z2-7]{16}(?![\w+/=])"),
+        ("gh[pousr]_", r"[A-Za-z0-9]{36,}"),
+        ("github_pat_", r"\w{60,}"),
+        ("xox[abp]-", r"\d[\w-]{30,}"),
+    )
+)
 _URL_WITH_QUERY = re.compile(r"https?://[^\s\"'<>\\?]{1,2000}+\?(?:[^\s\"'<>\\]|\\u0026)++")
 _PARAMETER = re.compile(r"(?:[?&]|\\u0026|&amp;)([\w-]++)=([\w%+/=~.:-]{15,}[\w=])")
 _URL_PASSWORD = re.compile(r"://[\w.%+-]*+:([^\s\"'<>\\/@{}$]++)@")
@@ -39,9 +58,7 @@ def _in_urls(text: str, *, keeps_examples: bool) -> Iterator[tuple[int, int, Sec
 
 def find(text: str, *, keeps_examples: bool) -> Iterator[tuple[int, int, Secret]]:
     """An example must stay in a response, which the app reads. Elsewhere, hiding one costs nothing."""
-    found = [
-        (*m.span(), Secret("", m[0], "likely")) for shape in secrets.SHAPES for m in shape.finditer(text)
-    ]
+    found = [(*m.span(), Secret("", m[0], "likely")) for shape in _KEYS for m in shape.finditer(text)]
     if "://" in text:
         found += _in_urls(text, keeps_examples=keeps_examples)
     for match in _PRIVATE_KEY.finditer(text):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from cuemark.masking.looks import UUID
 from cuemark.wire import edits, jsonio
 from cuemark.wire.messages import Request, Response
 from cuemark.wire.text import did_you_mean
@@ -25,7 +26,7 @@ _DATE = (
     rf"|{_MONTH} +{_DAY},? (?:{_TIME} )?\d{{4}}|{_DAY} (?:of )?{_MONTH},? \d{{4}})"
 )
 NAMED = {
-    "uuid": re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"),
+    "uuid": UUID,
     "datetime": re.compile(
         rf"(?=[\dADFJMNOSTW])(?<!\d)(?<!\d:)(?:{_DATE}(?:(?:T|,? |,? at ){_TIME})?(?:(?:, | \(| ){_WEEKDAY})?"
         r"|\d{8}T\d{6}Z?"

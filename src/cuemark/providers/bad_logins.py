@@ -5,12 +5,12 @@ Any other credential stays out of the key, so that a cassette replays with a rea
 
 from __future__ import annotations
 
-import base64
 import re
 from dataclasses import replace
 from functools import lru_cache
 from urllib.parse import parse_qsl
 
+from cuemark.masking.looks import basic_login
 from cuemark.masking.names import squash
 from cuemark.wire.messages import Request, Response
 
@@ -40,14 +40,11 @@ def _slots(names: tuple[str, ...]) -> tuple[str, ...]:
 
 def _token(value: str) -> str:
     """What the app gave, without what its library wrapped around it."""
-    scheme = _SCHEME.match(value := value.strip())
-    token = value[scheme.end() :] if scheme else value.partition("SignedHeaders=")[0]
-    if scheme and scheme[1].lower() == "basic":
-        try:
-            return base64.b64decode(token).decode().strip(":")
-        except ValueError:
-            pass
-    return token
+    value = value.strip()
+    if (login := basic_login(value)) is not None:
+        return login.strip(":")
+    scheme = _SCHEME.match(value)
+    return value[scheme.end() :] if scheme else value.partition("SignedHeaders=")[0]
 
 
 @lru_cache(maxsize=32)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import base64
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import parse_qsl, urlsplit
 
@@ -50,11 +48,9 @@ def is_api_key(name: str) -> bool:
 def _in_headers(request: Request) -> Iterator[str]:
     for name, value in request.headers.items():
         if _CREDENTIAL.search(name):
-            scheme, _, token = value.partition(" ")
-            yield from (value, token)
-            if scheme.lower() == "basic":
-                with suppress(ValueError):
-                    yield from base64.b64decode(token).decode().split(":", 1)
+            yield from (value, value.partition(" ")[2])
+            if login := looks.basic_login(value):
+                yield from login.split(":", 1)
 
 
 def _in_fields(request: Request) -> Iterator[str]:

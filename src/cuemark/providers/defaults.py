@@ -12,6 +12,12 @@ from typing import Any
 
 Defaults = Mapping[str, Any]
 
+
+def _no_defaults(*names: str) -> dict[str, Defaults]:
+    """Objects from which only nulls are left out."""
+    return {name: {} for name in names}
+
+
 _NO_PENALTIES: Defaults = {"frequency_penalty": 0, "presence_penalty": 0, "logprobs": False}
 _BY_API: Mapping[str, Defaults] = {
     "openai-chat": {
@@ -59,10 +65,8 @@ SETTINGS: Mapping[str, Defaults] = {
 # The API's other objects, or lists of them, at the top of a body.
 _OUTER: Mapping[str, Defaults] = {
     **SETTINGS,
-    **{
-        name: {} for name in ("contents", "chat_history", "system", "systemInstruction", "tools", "functions")
-    },
-    **{name: {} for name in ("audio", "response_format", "thinking", "toolConfig", "web_search_options")},
+    **_no_defaults("contents", "chat_history", "system", "systemInstruction", "tools", "functions"),
+    **_no_defaults("audio", "response_format", "thinking", "toolConfig", "web_search_options"),
     "cache_control": {"ttl": "5m"},
     "input": {"type": "message"},
     "messages": {"prefix": False},
@@ -70,14 +74,9 @@ _OUTER: Mapping[str, Defaults] = {
 }
 # The API's objects within those. `input` and `output` are data here, and `content` is unless it is a list.
 _INNER: Mapping[str, Defaults] = {
-    **{
-        name: {}
-        for name in ("parts", "functionCall", "functionResponse", "function_call", "function_response")
-    },
-    **{
-        name: {} for name in ("functionDeclarations", "functionCallingConfig", "thinkingConfig", "inlineData")
-    },
-    **{name: {} for name in ("tool_calls", "tools", "toolSpec", "toolUse", "toolResult", "source", "format")},
+    **_no_defaults("parts", "functionCall", "functionResponse", "function_call", "function_response"),
+    **_no_defaults("functionDeclarations", "functionCallingConfig", "thinkingConfig", "inlineData"),
+    **_no_defaults("tool_calls", "tools", "toolSpec", "toolUse", "toolResult", "source", "format"),
     "cache_control": {"ttl": "5m"},
     "content": {"is_error": False, "detail": "auto"},
     "function": {"strict": False},

@@ -113,12 +113,8 @@ def last_frames(
     body, name = _body(family, trouble, status, message), ""
     if kind == "eventstream":
         exception = _aws_name(status)
-        headers = {
-            ":exception-type": exception[0].lower() + exception[1:],
-            ":content-type": "application/json",
-            ":message-type": "exception",
-        }
-        return [eventstream.encode(headers, jsonio.dump({"message": message}))]
+        name = exception[0].lower() + exception[1:]
+        return [eventstream.json_message("exception", name, jsonio.dump({"message": message}))]
     match family:
         case "anthropic" | "groq":
             name = "error"
@@ -139,15 +135,15 @@ def last_frames(
             }
         case "mistral" | "openrouter":
             chunk = _failed_chunk(next(iter(framing.events(stream)), {}))
-            return [_frame(chunk if family == "mistral" else chunk | body, kind), b"data: [DONE]\n\n"]
+            return [
+                _frame(chunk if family == "mistral" else chunk | body, kind),
+                framing.sse_frame(b"[DONE]"),
+            ]
     if kind == "array":
         return [(b",\r\n" if served else b"[") + jsonio.dump(body), b"]"]
     return [_frame(body, kind, name, b"\r\n" if family == "gemini" else b"\n")]
 
 
 def _frame(body: dict[str, Any], kind: Framing, name: str = "", newline: bytes = b"\n") -> bytes:
-    if kind != "sse":
-        return jsonio.dump(body) + newline
-    return (
-        (f"event: {name}".encode() + newline if name else b"") + b"data: " + jsonio.dump(body) + newline * 2
-    )
+    data = jsonio.dump(body)
+    return framing.sse_frame(data, name, newline) if kind == "sse" else data + newline

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cuemark.providers import llm_calls
+from cuemark.providers import bad_logins, llm_calls
 from cuemark.providers.base import Event
 from cuemark.providers.calls import Call
 from cuemark.wire import grpc
@@ -97,7 +97,7 @@ def failure_of(call: Call) -> Failure | None:
     """None for a good answer. That includes a stream which the app chose to leave."""
     response, status = call.response, call.status
     if status >= 400:
-        is_refusal = status in (401, 402, 403) or b"API_KEY_INVALID" in response.body
+        is_refusal = status == 402 or bad_logins.is_refusal(response)
         is_outage = is_refusal or status >= 500 or status in _NOT_THE_REQUESTS_FAULT
         return Failure(f"{'was refused' if is_refusal else 'failed'} with status {status}", is_outage)
     if (code := response.header(grpc.STATUS)) not in ("", "OK"):

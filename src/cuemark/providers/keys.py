@@ -17,8 +17,9 @@ import orjson
 
 from cuemark.errors import CassetteError
 from cuemark.masking import markers
-from cuemark.providers import bad_logins, defaults, history
+from cuemark.providers import bad_logins, defaults, keyed_lists
 from cuemark.providers.endpoints import OTHER, Endpoint, resolve
+from cuemark.providers.keyed_lists import SCHEMA, Items
 from cuemark.providers.request_headers import keyed_headers as keyed_headers
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Request, fold_headers
@@ -61,8 +62,8 @@ def keyed_body(endpoint: Endpoint, document: Any) -> Any:
         elif kind is dict and name in _SETTINGS:
             value = {setting: whole(item) for setting, item in value.items()}
         if is_for_model:
-            if kind is list and name in history.LISTS:
-                value = history.keyed(name, value)
+            if kind is list and name in keyed_lists.LISTS:
+                value = keyed_lists.keyed(name, value)
             elif kind is list or kind is dict:
                 value = defaults.trimmed(name, value)
                 if not value and name in defaults.SETTINGS:
@@ -97,12 +98,12 @@ _remembered_orders = lru_cache(maxsize=32)(_orders_in)
 
 def _canonical(body: Any) -> tuple[bytes, list[list[str]]]:
     """Sorted JSON, and the order of each schema's properties."""
-    if not isinstance(body, dict) or history.Items not in map(type, body.values()):
+    if not isinstance(body, dict) or Items not in map(type, body.values()):
         canonical = jsonio.dump(body, sort=True)
-        return canonical, property_orders(body) if history.SCHEMA in canonical else []
+        return canonical, property_orders(body) if SCHEMA in canonical else []
     # An agent sends the same tools each turn, and a long history that was written before and has no schema.
     written = {
-        name: orjson.Fragment(value.canonical) if type(value) is history.Items and value.canonical else value
+        name: orjson.Fragment(value.canonical) if type(value) is Items and value.canonical else value
         for name, value in body.items()
     }
     try:
@@ -110,9 +111,9 @@ def _canonical(body: Any) -> tuple[bytes, list[list[str]]]:
     except orjson.JSONEncodeError:
         canonical = jsonio.dump(body, sort=True)
     rest = jsonio.dump(
-        {n: v for n, v in body.items() if type(v) is not history.Items or v.has_schema or not v.canonical}
+        {n: v for n, v in body.items() if type(v) is not Items or v.has_schema or not v.canonical}
     )
-    if history.SCHEMA not in rest:
+    if SCHEMA not in rest:
         return canonical, []
     return canonical, (_remembered_orders if len(rest) <= _MAX_REMEMBERED_BYTES else _orders_in)(rest)
 

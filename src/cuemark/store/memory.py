@@ -70,9 +70,8 @@ class MemoryCache(BothTiers):
     def set(self, key: str, response: Value, ttl: float = 0) -> None:
         recording = storable(key, response)
         expires_at = real.monotonic() + (limit("ttl", ttl) or self._ttl or math.inf)
-        size = sum(map(len, recording.response.chunks)) + len(
-            recording.request.body if recording.request else ""
-        )
+        request_bytes = len(recording.request.body) if recording.request else 0
+        size = request_bytes + sum(map(len, recording.response.chunks))
         if size > self._max_bytes:
             raise CassetteError(
                 f"A recording of {size} bytes does not fit in a MemoryCache with max_bytes={self._max_bytes}."

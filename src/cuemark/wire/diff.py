@@ -31,7 +31,7 @@ class Difference:
         from rapidfuzz.distance import Levenshtein
 
         old, new = _WORD.findall(before), _WORD.findall(after)
-        start, end = text.common_ends(old, new)  # type: ignore[arg-type]
+        start, end = text.common_ends(old, new)
         old, new = old[start : len(old) - end], new[start : len(new) - end]
         if len(old) * len(new) > _MAX_WORD_PAIRS:
             return (("".join(old), "".join(new)),)

@@ -14,13 +14,14 @@ from cuemark.wire import eventstream, framing, jsonio
 from cuemark.wire.messages import Framing, Response
 
 Spans = Sequence[tuple[int, int, str]]  # start, end and replacement; in order, not overlapping
-Finder = Callable[[str], Spans]
+FindSpans = Callable[[str], Spans]
 
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _MEMBER = re.compile(rb"(%s)(?:(\s*+:\s*+)(%s))?" % (_STRING, _STRING), re.S)
+_ITEM = re.compile(rb"(:\s*+)?(%s)(?=(\s*+[,\]])?)" % _STRING, re.S)
 
 
-def splice(pieces: Sequence[str], find: Finder) -> list[str]:
+def splice(pieces: Sequence[str], find: FindSpans) -> list[str]:
     """Edit `pieces` as one text. A replacement goes into the piece where its span starts."""
     text = "".join(pieces)
     spans = list(reversed(find(text)))
@@ -42,7 +43,7 @@ def spliced(text: str, spans: Spans) -> str:
     return splice([text], lambda _: spans)[0]
 
 
-def splice_bytes(pieces: Sequence[bytes], find: Finder) -> list[bytes]:
+def _splice_bytes(pieces: Sequence[bytes], find: FindSpans) -> list[bytes]:
     # Latin-1 keeps positions the same in bytes and text, whatever the bytes are.
     return [piece.encode("latin-1") for piece in splice([p.decode("latin-1") for p in pieces], find)]
 
@@ -55,6 +56,16 @@ def set_members(data: bytes, changes: Mapping[tuple[str, str], str]) -> bytes:
         return match[0] if new is None else match[1] + match[2] + json.dumps(new).encode()
 
     return _MEMBER.sub(member, data) if changes else data
+
+
+def set_items(data: bytes, changes: Mapping[str, str]) -> bytes:
+    """In JSON text, give each string that is an item of a list and is in `changes` its new value."""
+
+    def item(match: re.Match[bytes]) -> bytes:
+        new = changes.get(jsonio.parse(match[2])) if match[3] and not match[1] else None
+        return match[0] if new is None else json.dumps(new).encode()
+
+    return _ITEM.sub(item, data) if changes else data
 
 
 def edit_frame(chunk: bytes, kind: Framing, edit: Callable[[bytes], bytes]) -> bytes:
@@ -82,11 +93,11 @@ def _collect(document: Any, frame: int, runs: Runs) -> None:
                     queue.append(((*path, name), item))
 
 
-def replace_text(response: Response, find: Finder) -> Response:
+def replace_text(response: Response, find: FindSpans) -> Response:
     """`response` with every span that `find` reports replaced."""
     kind = response.framing
     if kind == "raw":
-        return replace(response, chunks=splice_bytes(response.chunks, find))
+        return replace(response, chunks=_splice_bytes(response.chunks, find))
     runs: Runs = defaultdict(list)
     for number, chunk in enumerate(response.chunks):
         _collect(framing.event(chunk, kind), number, runs)
@@ -100,7 +111,7 @@ def replace_text(response: Response, find: Finder) -> Response:
 
     def edited(number: int, chunk: bytes) -> bytes:
         def edit(text: bytes) -> bytes:  # the second pass is for text outside string members
-            return splice_bytes([set_members(text, changes.get(number, {}))], find)[0]
+            return _splice_bytes([set_members(text, changes.get(number, {}))], find)[0]
 
         return edit_frame(chunk, kind, edit)
 

@@ -12,6 +12,7 @@ import re
 import struct
 import zlib
 from collections.abc import Mapping
+from typing import Literal
 
 PRELUDE = 12
 _STRING = 7
@@ -35,6 +36,11 @@ def encode(headers: Mapping[str, str], payload: bytes) -> bytes:
     lengths = struct.pack(">II", PRELUDE + len(block) + len(payload) + 4, len(block))
     message = lengths + struct.pack(">I", zlib.crc32(lengths)) + block + payload
     return message + struct.pack(">I", zlib.crc32(message))
+
+
+def json_message(kind: Literal["event", "exception"], name: str, payload: bytes) -> bytes:
+    headers = {f":{kind}-type": name, ":content-type": "application/json", ":message-type": kind}
+    return encode(headers, payload)
 
 
 def decode(message: bytes) -> tuple[dict[str, str], bytes] | None:

@@ -15,10 +15,13 @@ from typing import Any
 from cuemark.wire import eventstream, jsonio
 from cuemark.wire.messages import Frame, Framing, Recording, Response
 
+MEDIA_TYPES: dict[Framing, str] = {
+    "sse": "text/event-stream",
+    "ndjson": "application/x-ndjson",
+    "eventstream": "application/vnd.amazon.eventstream",
+}
 _BY_TYPE: dict[str, Framing] = {
-    "text/event-stream": "sse",
-    "application/vnd.amazon.eventstream": "eventstream",
-    "application/x-ndjson": "ndjson",
+    **{media: framing for framing, media in MEDIA_TYPES.items()},
     "application/jsonl": "ndjson",
     "application/stream+json": "ndjson",
 }
@@ -94,6 +97,12 @@ def event(chunk: bytes, framing: Framing) -> Any:
     return jsonio.parse(chunk)
 
 
+def sse_frame(data: bytes, name: str = "", newline: bytes = b"\n") -> bytes:
+    """A server-sent event. `data` is one line."""
+    head = b"event: " + name.encode() + newline if name else b""
+    return head + b"data: " + data + newline * 2
+
+
 def events(response: Response) -> list[dict[str, Any]]:
     """The JSON objects of a response, in order: one for a plain response."""
     chunks = [response.body] if response.framing == "raw" else response.chunks
@@ -108,7 +117,7 @@ def as_recording(frames: Iterable[Frame]) -> Recording:
     chunks = [frame.chunk for frame in frames]
     offsets = [frame.offset_ms for frame in frames if frame.offset_ms is not None]
     framing = detect("", b"".join(chunks), streamed=True)
-    headers = [("content-type", media) for media, known in _BY_TYPE.items() if known == framing][:1]
+    headers = [("content-type", MEDIA_TYPES[framing])] if framing in MEDIA_TYPES else []
     timed = offsets if len(offsets) == len(chunks) else None
     return Recording(
         Response(200, headers, chunks, "raw" if framing == "whole" else framing, offsets_ms=timed)

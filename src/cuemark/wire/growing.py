@@ -53,10 +53,8 @@ class GrowingBodies:
     def parse(self, body: bytes) -> Any:
         if len(body) < _LONG_BYTES:
             return jsonio.parse(body)
-        start = next((one for one in self._starts if body.startswith(one.data)), None) or _before_history(
-            body
-        )
-        if start is None:
+        known = (one for one in self._starts if body.startswith(one.data))
+        if (start := next(known, None) or _before_history(body)) is None:
             return jsonio.parse(body)
         name, rest = start.name, body[len(start.data) :]
         later = jsonio.parse(b'{"%s":[%s' % (name.encode(), rest))

@@ -1,9 +1,9 @@
-"""Showing users' and models' text in messages."""
+"""Comparing users' and models' text, and showing it in messages."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _BREAK = re.compile(r"[\s,;:]")
@@ -37,8 +37,8 @@ def one_line(text: str, width: int = WIDTH) -> str:
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
-def common_ends(before: str, after: str) -> tuple[int, int]:
-    """How many characters the texts share at their start, and then at their end."""
+def common_ends(before: Sequence[str], after: Sequence[str]) -> tuple[int, int]:
+    """How many characters, or words, the two share at their start, and then at their end."""
     from rapidfuzz.distance import Postfix, Prefix
 
     start = Prefix.similarity(before, after)

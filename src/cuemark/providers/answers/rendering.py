@@ -21,6 +21,7 @@ from cuemark.providers.calls import SIMULATED_USAGE, Call
 from cuemark.providers.endpoints import Endpoint
 from cuemark.providers.keys import is_streamed
 from cuemark.wire import eventstream, grpc, jsonio
+from cuemark.wire.framing import MEDIA_TYPES, sse_frame
 from cuemark.wire.messages import Framing, Response
 
 _SHAPES: dict[str, Shape] = {
@@ -34,11 +35,6 @@ _SHAPES: dict[str, Shape] = {
     "cohere": cohere,
     "ollama": ollama,
     "xai-chat": xai,
-}
-_MEDIA = {
-    "sse": "text/event-stream",
-    "ndjson": "application/x-ndjson",
-    "eventstream": "application/vnd.amazon.eventstream",
 }
 _HEAD_MS, _FRAME_MS = 300.0, 20.0
 
@@ -57,8 +53,7 @@ def generates(endpoint: Endpoint, request: Body) -> bool:
 
 def _aws_message(event: Event) -> bytes:
     [(kind, payload)] = event.items()
-    headers = {":event-type": kind, ":content-type": "application/json", ":message-type": "event"}
-    return eventstream.encode(headers, jsonio.dump(payload))
+    return eventstream.json_message("event", kind, jsonio.dump(payload))
 
 
 def _stream(call: Call, events: list[Event]) -> tuple[Framing, list[bytes]]:
@@ -69,20 +64,20 @@ def _stream(call: Call, events: list[Event]) -> tuple[Framing, list[bytes]]:
     if api == "ollama" or grpc.is_call(call.request) or cohere.is_version_1(endpoint):
         return "ndjson", [text + b"\n" for text in texts]
     if api == "openai-chat":
-        return "sse", [b"data: %s\n\n" % text for text in (*texts, b"[DONE]")]
+        return "sse", [sse_frame(text) for text in (*texts, b"[DONE]")]
     if api != "gemini":
-        names = [(event.get("type") or event["event_type"]).encode() for event in events]
-        end = [(b"done", b"[DONE]")] if api == "gemini-interactions" else []
-        return "sse", [b"event: %s\ndata: %s\n\n" % pair for pair in (*zip(names, texts, strict=True), *end)]
+        names = [event.get("type") or event["event_type"] for event in events]
+        end = [sse_frame(b"[DONE]", "done")] if api == "gemini-interactions" else []
+        return "sse", [*map(sse_frame, texts, names), *end]
     if "alt=array" in endpoint.plain:
         return "array", [b"[" + texts[0], *(b",\r\n" + text for text in texts[1:]), b"]"]
-    return "sse", [b"data: %s\r\n\r\n" % text for text in texts]
+    return "sse", [sse_frame(text, newline=b"\r\n") for text in texts]
 
 
 def _headers(call: Call, answer: Answer, framing: Framing) -> list[tuple[str, str]]:
     counts = [answer.input_tokens, answer.output_tokens, answer.cache_read, answer.cache_write]
     is_grpc = grpc.is_call(call.request)
-    media = _MEDIA.get(framing, grpc.ONE if is_grpc else "application/json")
+    media = MEDIA_TYPES.get(framing, grpc.ONE if is_grpc else "application/json")
     headers = [("content-type", media), (SIMULATED_USAGE, jsonio.dump(counts).decode())]
     if is_grpc:
         headers.append((grpc.STATUS, "OK"))
@@ -94,13 +89,13 @@ def _headers(call: Call, answer: Answer, framing: Framing) -> list[tuple[str, st
 
 def render(call: Call, answer: Answer) -> Response:
     shape, request = _SHAPES[call.api.name], answer.request
-    is_chat = shape in (openai_responses, gemini_interactions) or request.keys() & {
-        "messages",
-        "message",
-        "contents",
-    }
+    has_messages = request.keys() & {"messages", "message", "contents"}
+    is_chat = has_messages or shape in (openai_responses, gemini_interactions)
     if answer.tool_calls and not is_chat:
-        raise CassetteError(f"A tool call was scripted, and {call.endpoint.path} only continues a text.")
+        raise CassetteError(
+            f"A tool call was scripted, but {call.endpoint.path} cannot call tools: "
+            "it only completes text. Script a text, or use `when=` to give this reply to another call."
+        )
     if is_streamed(call.endpoint, answer.request):
         framing, chunks = _stream(call, list(shape.events(answer)))
         head_ms = _HEAD_MS
