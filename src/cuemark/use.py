@@ -16,7 +16,8 @@ from cuemark.clock import realtime
 from cuemark.config.options import check
 from cuemark.config.run import current
 from cuemark.engine.cassette import Cassette
-from cuemark.engine.session import BLOCK_COMMAND, Session
+from cuemark.engine.session import Session
+from cuemark.engine.state import BLOCK_COMMAND
 from cuemark.engine.uses import Verdict, accepted_note
 from cuemark.errors import CassetteWarning
 from cuemark.intercept import ownership
@@ -155,8 +156,18 @@ class Block:
 
         async def async_generator(*args: Any, **kwargs: Any) -> Any:
             async with fresh():
-                async for item in function(*args, **kwargs):
-                    yield item
+                # There is no `yield from` here, and the generator's cleanup must run inside the cassette too.
+                inner = function(*args, **kwargs)
+                step = inner.asend(None)
+                while True:
+                    try:
+                        item = await step
+                    except StopAsyncIteration:
+                        return
+                    try:
+                        step = inner.asend((yield item))
+                    except BaseException as error:
+                        step = inner.athrow(error)
 
         if inspect.isclass(function):
             raise TypeError("use_cassette decorates functions. On a test class, use @pytest.mark.cassette.")

@@ -135,7 +135,7 @@ def test_a_forgotten_call_leaves_it(interrupted, record, send, server):
     with suppress(KeyboardInterrupt), record() as cassette:
         send(server.chat_url, chat("a"))
         session = log_of(cassette)
-        session.forget(session._uses[0].recorder)
+        session.forget(session.uses[0].recorder)
         raise KeyboardInterrupt
     assert interrupted("a") == ["answer 2"]
 
@@ -157,3 +157,19 @@ def test_recording_works_where_the_cache_folder_cannot_be_made(record, send, ser
     with record():
         send(server.chat_url, chat())
     assert cuemark.CassetteFile(path).stats.size == 1
+
+
+def test_a_withdrawn_call_does_not_hide_the_next_ones_secret(record, server, path):
+    def post(prompt, **headers):
+        httpx.post(server.chat_url, json=chat(prompt), headers=headers)
+
+    token = "gateway7Kq2Zx9Lm4Pw8Rt5"
+    with record():
+        post("recorded", authorization=f"Bearer {token}")
+    with record() as cassette:
+        post("a")
+        log_of(cassette).withdraw(cassette.calls[0])
+        post("recorded", authorization=f"Bearer {token}")
+        post(f"It quotes {token}")
+    assert [call.replayed for call in cassette.calls] == [True, False]
+    assert token not in path.read_text()

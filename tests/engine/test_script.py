@@ -1,5 +1,6 @@
 """Which call a scripted answer goes to, and what it leaves behind."""
 
+import os
 import subprocess
 import sys
 import time
@@ -159,6 +160,29 @@ def test_a_placeholder_key_never_goes_live(record):
         cassette.reply("Hello")
         streamed()
         streamed()
+
+
+def over_http(server):
+    headers = {"authorization": f"Bearer {os.environ['OPENAI_API_KEY']}"}
+    httpx2.post("http://llm.test/v1/embeddings", json={"input": "Hi"}, headers=headers, proxy=server.url)
+
+
+def over_a_websocket(server):
+    headers = {"authorization": f"Bearer {os.environ['OPENAI_API_KEY']}"}
+    with connect("ws://llm.test/events", additional_headers=headers, proxy=server.url):
+        pass
+
+
+@pytest.mark.parametrize("call", [over_http, over_a_websocket])
+def test_nor_does_it_from_a_block_inside_the_scripted_one(call, record, server, tmp_path, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    with record() as cassette:
+        cassette.reply("Hello")
+        streamed()
+        inner = cuemark.use_cassette(tmp_path / "inner.json", record="missing")
+        with pytest.raises(CassetteMiss, match="set its real key"), inner:
+            call(server)
+    assert not server.requests
 
 
 def test_a_websocket_says_that_it_cannot_be_scripted(replay):

@@ -161,6 +161,28 @@ def test_tasks_with_cassettes_of_their_own_stay_apart(run, server, tmp_path):
         assert [call.text for call in cuemark.load(tmp_path / f"{name}.json").calls] == [name, name + "!"]
 
 
+def test_a_decorated_async_generator_is_driven_and_closed_inside(send, server, record, replay):
+    server.respond = answers_with_the_prompt
+
+    async def talk():
+        try:
+            yield (yield)
+        except KeyError:
+            yield "caught"
+        finally:
+            send(server.chat_url, chat("goodbye"))
+
+    async def main(generator):
+        await anext(generator)
+        seen = [await generator.asend("sent"), await generator.athrow(KeyError())]
+        await generator.aclose()
+        return seen
+
+    for decorator in record(), replay():
+        assert asyncio.run(main(decorator(talk)())) == ["sent", "caught"]
+    assert len(server.requests) == 1
+
+
 def test_the_decorator_covers_coroutines_and_generators(run, send, server, record, replay):
     server.respond = answers_with_the_prompt
 

@@ -244,3 +244,22 @@ def test_a_block_inside_counts_for_the_budget_and_gets_the_script(talk, record, 
         with pytest.raises(AssertionError):
             outer.assert_budget(calls=0)
     assert server.requests == []
+
+
+def test_an_expired_answer_is_not_offered_or_accepted(talk, record, accept, replay):
+    with record():
+        talk("Be brief.", "a")
+    with pytest.raises(CassetteMiss, match="Be brief") as caught, replay(ttl=1e-6):
+        talk("Be kind.", "a")
+    assert 'record="accept"' not in str(caught.value)
+    with pytest.raises(CassetteMiss, match="that it replaces has expired"), accept(ttl=1e-6):
+        talk("Be kind.", "a")
+
+
+def test_a_miss_shows_the_request_whose_answer_accept_would_take(send, server, record, replay):
+    with record():
+        for prompt in ("Summarise in 3 lines", "Translate it"):
+            send(server.chat_url, chat(prompt))
+    with pytest.raises(CassetteMiss, match=r'(?s)- Translate it.*record="accept"'), replay():
+        for prompt in ("Summarise in 3 lines", "Summarise in 5 lines"):
+            send(server.chat_url, chat(prompt))

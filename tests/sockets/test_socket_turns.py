@@ -475,3 +475,13 @@ def test_each_keep_alive_is_answered_when_it_is_sent(record, replay):
     for counts in ((0, 0), (3, 0), (0, 3)):
         with replay():
             talk(*counts)
+
+
+@pytest.mark.parametrize(
+    ("tenant", "message"),
+    [(lambda request: None, "returned NoneType"), (lambda request: request.headers["x-org"], "KeyError")],
+)
+def test_a_broken_tenant_function_fails_before_the_connection_is_made(tenant, message, record):
+    with serving(realtime) as server, pytest.raises(CassetteMiss, match=message), record(tenant=tenant):
+        connect_sync(server.url()).close()
+    assert server.connections == 0

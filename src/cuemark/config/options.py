@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, get_args
 
 from cuemark.config import stores
-from cuemark.errors import OptionError
+from cuemark.errors import CassetteError, OptionError
 from cuemark.masking.names import squash
 from cuemark.masking.rules import Rules
 from cuemark.masking.volatile import Volatile
@@ -64,7 +64,10 @@ class Options:
         return self.record in ("missing", "all", "accept")
 
     def tenant_of(self, request: Request) -> str:
-        return self.tenant if isinstance(self.tenant, str) else self.tenant(request)
+        tenant = self.tenant if isinstance(self.tenant, str) else self.tenant(request)
+        if not isinstance(tenant, str):
+            raise CassetteError(f"The `tenant` function returned {type(tenant).__name__}, not a string.")
+        return tenant
 
 
 def _choice(*choices: str) -> Callable[[Any], Any]:

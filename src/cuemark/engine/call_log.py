@@ -37,7 +37,7 @@ class CallLog:
         self.missed_calls: list[MissedCall] = []  # of the misses that a call caused
         self.observers: list[Callable[[Call], None]] = []  # told of each call once its answer is known
         self._keying = Keying(options, self.calls)
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._prompt_cache: PromptCache | None = None
 
     @property
@@ -52,18 +52,23 @@ class CallLog:
 
     def scrubber(self) -> Callable[[str], str]:
         """A function that takes out of a text the secrets of the calls so far."""
-        with self._lock:
+        with self.lock:
             return self._keying.secrets.redactor_for_messages().text
 
     def learn_variables(self, variables: frozenset[tuple[str, str]]) -> None:
         """Those of a child process that hold credentials."""
-        with self._lock:
+        with self.lock:
             self._keying.secrets.of_children |= variables
 
     def scrub(self, message: str) -> str:
         return self.scrubber()(message)
 
-    def _observe(self, call: Call) -> None:
+    def withdraw(self, call: Call) -> None:
+        """`call` has turned out not to be one of this cassette's."""
+        del self.calls[index := self.calls.index(call)]
+        self._keying.secrets.rewind(index)
+
+    def observe(self, call: Call) -> None:
         for observer in self.observers:
             observer(call)
 

@@ -8,17 +8,17 @@ from collections.abc import Iterator
 from cuemark.engine import routing
 from cuemark.engine.player import Player
 from cuemark.matching.recordings import Recordings
-from cuemark.providers.endpoints import Endpoint, resolve
+from cuemark.providers.endpoints import resolve
 from cuemark.wire.messages import Response
 
 
-def is_held(endpoint: Endpoint, recordings: Recordings) -> bool:
+def held_hosts(recordings: Recordings) -> set[tuple[str, int | None]]:
     """vcrpy records hosts that we leave out. A cassette that holds one keeps capturing it."""
     options, file = recordings.options, recordings.file
-    if not options.vcr_marker or not file or routing.chosen(endpoint.host, endpoint.port, options):
-        return False
+    if not options.vcr_marker or not file:
+        return set()
     held = (resolve(request.url) for recording in file.own() if (request := recording.request))
-    return any((one.host, one.port) == (endpoint.host, endpoint.port) for one in held)
+    return {(one.host, one.port) for one in held if not routing.chosen(one.host, one.port, options)}
 
 
 def was_refused(response: Response) -> bool:

@@ -21,8 +21,8 @@ def _at_message(query: Query, command: Callable[[str], str]) -> str:
     number = query.call.request.headers[grpc.TURN].partition("-")[0]
     what = f"message {number} on" if sent.request.body else "the end of the app's messages on"
     lines = [f"No recording matches {what} the {_stream(query)} in {shown_path(recordings.path)}."]
-    lines += nearest(sent, near, recordings) if near else ["The recorded stream has no message there."]
-    return "\n".join([*filter(None, lines), f"If that is intended: {command('all')}"])
+    lines += nearest(sent, near, recordings).lines if near else ["The recorded stream has no message there."]
+    return "\n".join([*lines, f"If that is intended: {command('all')}"])
 
 
 def _after_its_cassette(query: Query) -> str:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
-from typing import NoReturn, Protocol
+from typing import NoReturn
 
 from cuemark.clock import real
 from cuemark.engine import grpc_misses
+from cuemark.engine.state import SessionState
 from cuemark.errors import CassetteMiss
 from cuemark.matching import causes
+from cuemark.matching.accepting import Counterparts
 from cuemark.matching.explain import explain, shown_path
 from cuemark.matching.sources import Query
 from cuemark.providers.calls import Call
@@ -20,59 +19,47 @@ from cuemark.wire import text
 _ABANDONED_S = 1
 
 
-class _Session(Protocol):
-    path: Path
-    is_open: bool
-    calls: list[Call]
-
-    def miss(self, message: str, key: str | None = None, *, call: Call | None = None) -> CassetteMiss: ...
-
-
-@dataclass(frozen=True)
-class Misses:
-    """`command` gives the way to record in a mode. `root` is where to look for a renamed test's cassette."""
-
-    session: _Session
-    command: Callable[[str], str]
-    root: Path
-    notes: list[str]  # for a request that has no recording
-
-    def unmatched(self, query: Query) -> CassetteMiss:
-        session, key = self.session, query.keyed.key
-        if of_a_stream := grpc_misses.explain(query, self.command, is_open=session.is_open):
-            return session.miss("\n".join([of_a_stream, *self.notes]), key, call=query.call)
-        if not session.is_open:
-            return session.miss(
-                f"A thread, task or child that was started in {shown_path(session.path)} called "
-                f"{text.one_line(query.keyed.endpoint.plain)} after that cassette had closed.\n"
-                "Wait for it in the test. If it serves several tests, start it in a fixture of wider scope.",
-                key,
-                call=query.call,
-            )
-        first, *details = explain(query, self.root)
-        cause = causes.of(query, details + self.notes, session.calls)
-        accept = f"To keep the recorded answer, with no key: {self.command('accept')}" * cause["can_accept"]
-        record = f"If that is intended: {self.command('missing')}"
-        lines = [first, *cause["lines"], causes.bill([cause]), accept, record]
-        miss = session.miss("\n".join(filter(None, lines)), key, call=query.call)
-        miss.cause = cause
-        return miss
-
-    def overrun(self, call: Call) -> NoReturn:
-        __tracebackhide__ = True
-        session, where = self.session, shown_path(self.session.path)
-        if call.context.sender and threading.current_thread() is not threading.main_thread():
-            # The test may have ended without waiting for this thread, and may be about to do so again.
-            until = real.now() + _ABANDONED_S + (call.response.end_ms or 0) / 1000
-            while session.is_open and real.now() < until:
-                real.pause(0.005)
-            if not session.is_open:
-                raise CassetteMiss(f"{where} closed during this call.", path=session.path)
-        raise session.miss(
-            f"The app read further into {call.request.method} {text.one_line(call.endpoint.plain)} "
-            f"than it did when recording: {where} holds only the first "
-            f"{len(call.response.chunks)} frame(s).\n"
-            f"If that is intended: {self.command('all')}",
-            call.key,
-            call=call,
+def unmatched(session: SessionState, query: Query) -> CassetteMiss:
+    key, command = query.keyed.key, session.command
+    notes = [script.tally for script in session.scripts()]
+    if of_a_stream := grpc_misses.explain(query, command, is_open=session.is_open):
+        return session.miss("\n".join([of_a_stream, *notes]), key, call=query.call)
+    if not session.is_open:
+        return session.miss(
+            f"A thread, task or child that was started in {shown_path(session.path)} called "
+            f"{text.one_line(query.keyed.endpoint.plain)} after that cassette had closed.\n"
+            "Wait for it in the test. If it serves several tests, start it in a fixture of wider scope.",
+            key,
+            call=query.call,
         )
+    query.remarks += notes
+    counterpart = query.counterpart or Counterparts().choose(query)
+    first, details = explain(query, counterpart.candidate, session.root or session.path.parent)
+    cause = causes.of(query, counterpart, details, session.calls)
+    accept = f"To keep the recorded answer, with no key: {command('accept')}" * cause["can_accept"]
+    record = f"If that is intended: {command('missing')}"
+    lines = [first, *cause["lines"], causes.bill([cause]), accept, record]
+    miss = session.miss("\n".join(filter(None, lines)), key, call=query.call)
+    miss.cause = cause
+    return miss
+
+
+def overrun(session: SessionState, call: Call) -> NoReturn:
+    """The app reads on where it had stopped when recording."""
+    __tracebackhide__ = True
+    where = shown_path(session.path)
+    if call.context.sender and threading.current_thread() is not threading.main_thread():
+        # The test may have ended without waiting for this thread, and may be about to do so again.
+        until = real.now() + _ABANDONED_S + (call.response.end_ms or 0) / 1000
+        while session.is_open and real.now() < until:
+            real.pause(0.005)
+        if not session.is_open:
+            raise CassetteMiss(f"{where} closed during this call.", path=session.path)
+    raise session.miss(
+        f"The app read further into {call.request.method} {text.one_line(call.endpoint.plain)} "
+        f"than it did when recording: {where} holds only the first "
+        f"{len(call.response.chunks)} frame(s).\n"
+        f"If that is intended: {session.command('all')}",
+        call.key,
+        call=call,
+    )

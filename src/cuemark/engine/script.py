@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TypeVar
 from zlib import crc32
 
@@ -17,7 +18,6 @@ from cuemark.providers.answers.rendering import generates, render
 from cuemark.providers.base import Body, ToolCall, Usage
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import OTHER
-from cuemark.wire.growing import GrowingBodies
 
 Result = TypeVar("Result")
 
@@ -51,19 +51,19 @@ def _why_unused(reply: Reply) -> str:
 
 
 class Script:
-    """Not thread-safe: the session calls it under its lock. `calls` is the session's list."""
+    """`calls` and `lock` are those of its session. The blocks inside that session use it too."""
 
-    def __init__(self, calls: Sequence[Call]) -> None:
+    def __init__(self, calls: Sequence[Call], lock: AbstractContextManager[object]) -> None:
+        self._lock = lock
         self._waiting: dict[Reply, None] = {}
         self._added = self._used = 0
-        self._bodies = GrowingBodies()
         self._usage = SimulatedUsage(calls)
 
     def add(self, reply: Reply) -> None:
         self._added = reply.number = self._added + 1
         self._waiting[reply] = None
 
-    def due(self, call: Call) -> Reply | None:
+    def _due(self, call: Call) -> Reply | None:
         for reply in self._waiting:
             if reply.when is None or _ask(reply.when, call, "when", reply):
                 return reply
@@ -73,16 +73,18 @@ class Script:
         """Give `call` its response, if a reply is due."""
         if not self._waiting or call.endpoint.api is OTHER or call.request.method != "POST":
             return False
-        body = self._bodies.parse(call.request.body)
-        if not isinstance(body, dict) or not generates(call.endpoint, body) or not (reply := self.due(call)):
-            return False
-        reply.used += 1
-        self._used += 1
-        if reply.used == reply.times:
-            del self._waiting[reply]
-        call.scripted = call.replayed = True
-        call.response = render(call, self._answer(reply, call, body))
-        return True
+        with self._lock:
+            body = self._usage.body_of(call)
+            if not isinstance(body, dict) or not generates(call.endpoint, body):
+                return False
+            if reply := self._due(call):
+                reply.used += 1
+                self._used += 1
+                if reply.used == reply.times:
+                    del self._waiting[reply]
+                call.scripted = call.replayed = True
+                call.response = render(call, self._answer(reply, call, body))
+            return reply is not None
 
     def _answer(self, reply: Reply, call: Call, body: Body) -> Answer:
         text = reply.text if isinstance(reply.text, str) else _ask(reply.text, call, "text", reply)
@@ -142,7 +144,9 @@ class Script:
             )
 
     def check_socket(self, handshake: Call) -> None:
-        if handshake.endpoint.api.is_socket and (reply := self.due(handshake)):
+        with self._lock:
+            reply = handshake.endpoint.api.is_socket and self._due(handshake)
+        if reply:
             raise CassetteError(
                 f"{reply} is next, and a WebSocket's answers cannot be scripted. If it is for another "
                 "call, give it `when=`, or script it once the WebSocket is open."

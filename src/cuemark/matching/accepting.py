@@ -13,7 +13,7 @@ from typing import Any
 from cuemark.matching.comparing import described, differences_of
 from cuemark.matching.keying import Keyed
 from cuemark.matching.recordings import Candidate
-from cuemark.matching.sources import Found, Query
+from cuemark.matching.sources import Counterpart, Found, Query
 from cuemark.providers import fitting
 from cuemark.providers.calls import Call
 from cuemark.providers.conversation import dialogue, history
@@ -79,33 +79,37 @@ class Counterparts:
         found.sort(key=lambda pair: sum(map(_size, pair[0])))
         return found[0][1] if all(_is_clearly_nearer(found[0][0], other) for other, _ in found[1:]) else None
 
-    def choose(self, query: Query) -> tuple[Candidate | None, str]:
-        """The recording that this request replaces, and why its answer cannot be taken over, if so."""
+    def choose(self, query: Query) -> Counterpart:
         recordings, sent = query.recordings, query.keyed
         if not recordings.is_in_file(sent.key):
-            return None, "only a cassette file can hold an accepted answer, and this call goes to a `store`"
-        if query.expired or grpc.TURN in sent.request.headers:
-            return (
-                None,
-                "its own recording has expired" if query.expired else "it is part of a two-way stream",
+            return Counterpart(
+                None, "only a cassette file can hold an accepted answer, and this call goes to a `store`"
             )
+        if query.expired:
+            return Counterpart(None, "its own recording has expired")
+        if grpc.TURN in sent.request.headers:
+            return Counterpart(None, "it is part of a two-way stream")
         call = replace(query.call, request=sent.request)
         unused = [one for one in recordings.unused() if one.keyed.request.method != websocket.METHOD]
         if not unused:
-            return None, "the test has no recorded call left that it could replace"
+            return Counterpart(None, "the test has no recorded call left that it could replace")
         unused = [one for one in unused if fitting.is_same_api(Call.of(one.recording), call)]
         if not unused:
-            return None, "the test's other recorded calls are to another API"
+            return Counterpart(None, "the test's other recorded calls are to another API")
         if (one := self._nearest(query, unused)) is None:
-            return None, "it has no single counterpart, as several recorded calls are about as near"
-        return one, fitting.misfit(Call.of(one.recording), call)
+            return Counterpart(
+                None, "it has no single counterpart, as several recorded calls are about as near"
+            )
+        if not recordings.is_fresh(one.recording):
+            return Counterpart(one, "the recording that it replaces has expired")
+        return Counterpart(one, fitting.misfit(Call.of(one.recording), call))
 
     def __call__(self, query: Query) -> Found | None:
-        one, objection = self.choose(query)
-        if objection or not one:
-            query.remarks.append(f"It cannot be accepted: {objection}.")
+        query.counterpart = chosen = self.choose(query)
+        if chosen.objection or not chosen.candidate:
+            query.remarks.append(f"It cannot be accepted: {chosen.objection}.")
             return None
-        old, sent, recordings = one.recording, query.keyed, query.recordings
+        old, sent, recordings = chosen.candidate.recording, query.keyed, query.recordings
         if not (found := query.take(old, sent.key, sent, "accepted")):
             return None
         context = replace(old.context, format=2, accepted=True, sender=query.call.context.sender)

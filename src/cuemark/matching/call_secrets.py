@@ -46,6 +46,10 @@ class CallSecrets:
         self.held = redactor.held
         return redactor
 
+    def rewind(self, index: int) -> None:
+        """The calls from `index` on have moved in the list, so read them again."""
+        self._seen, self._searched = min(self._seen, index), min(self._searched, index)
+
     def redactor(self) -> Redactor:
         """The redactor, once it knows the secrets in the environment and in all calls so far."""
         redactor = self.known

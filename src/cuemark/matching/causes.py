@@ -8,16 +8,15 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from cuemark.errors import Cause
-from cuemark.matching.accepting import Counterparts
 from cuemark.matching.comparing import changes
+from cuemark.matching.explain import Details
 from cuemark.matching.recordings import Candidate
-from cuemark.matching.sources import Query
+from cuemark.matching.sources import Counterpart, Query
 from cuemark.prompt_cache.audit import edits
 from cuemark.providers.calls import Call
 from cuemark.store.file import CassetteFile
 
 _MAX_DIFFERENCES = 20
-_DIFF_LINE = ("The nearest differs", "and at ", "  - ", "  + ")
 _CHANGING = re.compile(r"\b[0-9a-f-]{32,36}\b|\d+(?=[-:./]\d)|(?<=\d[-:./])\d+|\d{10,}")
 
 
@@ -35,22 +34,21 @@ def _cost(calls: list[Call]) -> tuple[int, float | None]:
     return sum(counts.values()), None if None in prices else sum(filter(None, prices))
 
 
-def of(query: Query, details: Sequence[str], earlier: Sequence[Call]) -> Cause:
-    """`details` explain the miss, and `earlier` are the calls before it."""
-    recordings, lines = query.recordings, list(details)
-    replaced, objection = Counterparts().choose(query)
-    name = lines
-    if replaced:
+def of(query: Query, counterpart: Counterpart, details: Details, earlier: Sequence[Call]) -> Cause:
+    """`earlier` are the calls before the miss."""
+    recordings, remarks, name = query.recordings, details.remarks, details.lines
+    if replaced := counterpart.candidate:
         scrub = recordings.keying.secrets.redactor().text
-        lines += filter(None, [edits.verdict([*earlier, query.call], Call.of(replaced.recording), scrub)])
-        name = [_edits(query, replaced), *(line for line in lines if not line.startswith(_DIFF_LINE))]
+        if verdict := edits.verdict([*earlier, query.call], Call.of(replaced.recording), scrub):
+            remarks = [*remarks, verdict]
+        name = [_edits(query, replaced), *remarks]
     # A new answer may change each request after it.
     again = [Call.of(one.recording) for one in recordings.unused()] if replaced or query.expired else []
     tokens, usd = _cost(again)
     return Cause(
         name=hashlib.sha256("\n".join(name).encode(errors="replace")).hexdigest() if name else "",
-        lines=lines,
-        can_accept=not objection,
+        lines=details.differences + remarks,
+        can_accept=not counterpart.objection,
         calls=len(again),
         tokens=tokens,
         usd=usd,

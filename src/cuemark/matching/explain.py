@@ -5,7 +5,8 @@ from __future__ import annotations
 import heapq
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from cuemark.masking.volatile import Volatile
 from cuemark.matching.comparing import PROMPT, changes
 from cuemark.matching.keying import Keyed
 from cuemark.matching.neighbours import neighbour
-from cuemark.matching.recordings import Recordings, age_s
+from cuemark.matching.recordings import Candidate, Recordings, age_s
 from cuemark.matching.sources import Query
 from cuemark.providers import keys
 from cuemark.store.base import kind_of
@@ -30,6 +31,28 @@ _TOKENS = (re.compile(r"[\w+/=.~-]{8,}"), re.compile(r"[\w-]{8,}"))
 _MORE_TEXT = re.compile(r"\b(messages?|preamble|contents|inputs|texts|documents|output)(\[\d+\])?$")
 _ID = re.compile(r"(?<![0-9a-zA-Z])(?=[a-f]*\d)[0-9a-f]{8,64}(?![0-9a-zA-Z])")
 
+NO_CASSETTE = "That cassette does not exist."
+
+
+@dataclass(frozen=True, slots=True)
+class Details:
+    """The lines of a miss after its first."""
+
+    differences: list[str]  # from the nearest recording
+    remarks: list[str]
+
+    @property
+    def lines(self) -> list[str]:
+        return self.differences + self.remarks
+
+
+def how_to_exclude(host: str) -> str:
+    return f"To let calls to this host through unrecorded, set exclude_hosts=[{host!r}]."
+
+
+def may_have_expired(ttl_s: float) -> str:
+    return f"If it was recorded, it has expired: ttl is {ttl_s:g} s."
+
 
 def shown_path(path: Path) -> str:
     absolute = Path(os.path.abspath(path))
@@ -41,6 +64,9 @@ def shown_path(path: Path) -> str:
 def _ranked(sent: Keyed, candidates: Sequence[Keyed]) -> list[Keyed]:
     """The likeliest few, nearest first: by shared ends, which is quick, then by shared words."""
     from rapidfuzz.distance import Indel
+
+    if len(candidates) == 1:
+        return list(candidates)
 
     def flat(keyed: Keyed) -> str:
         request = keyed.masked
@@ -154,7 +180,9 @@ def _without_rivals(difference: Difference) -> Difference:
     return Difference(difference.path, before, _TOKENS[0].sub(hidden, after))
 
 
-def nearest(sent: Keyed, candidates: Sequence[Keyed], recordings: Recordings) -> list[str]:
+def nearest(sent: Keyed, candidates: Sequence[Keyed], recordings: Recordings) -> Details:
+    if not candidates:
+        return Details([], [])
     near = _ranked(sent, candidates)
     found = list(islice(changes(near[0], sent, recordings.options), _SHOWN + 1))
     scrub, lines = recordings.keying.secrets.redactor().text, []
@@ -163,44 +191,49 @@ def nearest(sent: Keyed, candidates: Sequence[Keyed], recordings: Recordings) ->
         lead = "and at" if number else "The nearest differs at"
         lines += [f"{lead} {text.one_line(difference.path)}:", f"  - {before}", f"  + {after}"]
     lines += ["and in more places."] if len(found) > _SHOWN else []
-    return [
-        *lines,
-        _matching_rule(sent, near, found, recordings) if found and near[0].key != sent.key else "",
-    ]
+    rule = _matching_rule(sent, near, found, recordings) if found and near[0].key != sent.key else ""
+    return Details(lines, [rule] if rule else [])
 
 
-def explain(query: Query, root: Path) -> list[str]:
+def _whereabouts(recordings: Recordings, key: str, root: Path) -> Iterator[str]:
+    """Where the recording may be instead of the cassette file."""
+    if recordings.file and not recordings.file.exists:
+        yield NO_CASSETTE
+    if orphan := recordings.former(key):
+        advice = "If the test was renamed, a recording run takes it over with no live call."
+        yield f"{shown_path(orphan)} holds this call. {advice}"
+    elif other := neighbour(key, recordings.path, root):
+        yield f"{shown_path(other)} holds this call. If the test was renamed, rename that file to match."
+
+
+def explain(query: Query, replaced: Candidate | None, root: Path) -> tuple[str, Details]:
+    """The first line of the miss, and the rest. `replaced` is the recording that `accept` would choose."""
     recordings, key = query.recordings, query.keyed.key
     store, in_file = recordings.store_for(key), recordings.is_in_file(key)
     near = [one.keyed for one in recordings.candidates(store)]
     sent = _as_hidden_in(near, query)
-    endpoint = sent.endpoint
-    where = shown_path(recordings.path) if in_file else f"the {kind_of(store.cache)} store"
+    endpoint, ttl, details = sent.endpoint, recordings.options.ttl, Details([], [])
     is_llm = endpoint.known or endpoint.api.name != "other"
-    target = text.one_line(("" if is_llm else endpoint.host) + endpoint.plain)
-    lines, ttl = [f"No recording matches {sent.request.method} {target} in {where}."], recordings.options.ttl
     if query.expired:
         age = age_s(query.expired)
         when = "at an unknown time" if age == float("inf") else f"{age:.0f} s ago"
-        lines.append(f"Its recording has expired: it was made {when}, and ttl is {ttl:g} s.")
+        details.remarks.append(f"Its recording has expired: it was made {when}, and ttl is {ttl:g} s.")
     elif query.occurrence > 1 and store.get(key):
         count = next(n for n in range(query.occurrence - 1, 0, -1) if store.get(key, n))
         times = {1: "once", 2: "twice"}.get(count, f"{count} times")
-        lines.append(f"This request was recorded {times}, and has now been sent {query.occurrence} times.")
+        details.remarks.append(
+            f"This request was recorded {times}, and has now been sent {query.occurrence} times."
+        )
     else:
-        if near and (is_llm or any(keyed.endpoint.site == endpoint.site for keyed in near)):
-            lines += nearest(sent, near, recordings)
+        if is_llm or any(keyed.endpoint.site == endpoint.site for keyed in near):
+            details = nearest(sent, [replaced.keyed] if replaced else near, recordings)
         if in_file:
-            lines += [] if store.cache.exists else ["That cassette does not exist."]
-            if orphan := recordings.former(key):
-                advice = "If the test was renamed, a recording run takes it over with no live call."
-                lines.append(f"{shown_path(orphan)} holds this call. {advice}")
-            elif other := neighbour(key, recordings.path, root):
-                advice = "If the test was renamed, rename that file to match."
-                lines.append(f"{shown_path(other)} holds this call. {advice}")
+            details.remarks.extend(_whereabouts(recordings, key, root))
     if ttl and not query.expired and kind_of(store.cache) != "file":
-        lines.append(f"If it was recorded, it has expired: ttl is {ttl:g} s.")
-    lines += query.remarks
+        details.remarks.append(may_have_expired(ttl))
+    details.remarks.extend(query.remarks)
     if not is_llm:
-        lines.append(f"To let calls to this host through unrecorded, set exclude_hosts=[{endpoint.host!r}].")
-    return list(filter(None, lines))
+        details.remarks.append(how_to_exclude(endpoint.host))
+    where = shown_path(recordings.path) if in_file else f"the {kind_of(store.cache)} store"
+    target = text.one_line(("" if is_llm else endpoint.host) + endpoint.plain)
+    return f"No recording matches {sent.request.method} {target} in {where}.", details

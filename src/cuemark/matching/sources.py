@@ -12,7 +12,7 @@ from cuemark.errors import CassetteError
 from cuemark.masking import folders, markers, volatile
 from cuemark.matching import logins
 from cuemark.matching.keying import Keyed
-from cuemark.matching.recordings import Recordings
+from cuemark.matching.recordings import Candidate, Recordings
 from cuemark.providers import aws_tokens, bad_logins, keys
 from cuemark.providers.calls import Call
 from cuemark.wire.messages import Recording, Request, Response
@@ -30,6 +30,14 @@ class Found:
     replaces: Recording | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Counterpart:
+    """The recording that a changed request replaces, if one does."""
+
+    candidate: Candidate | None
+    objection: str  # why `accept` has no answer; empty if it has
+
+
 class Query:
     """One request on its way through the sources. `steady` has no upload boundary or made-up token."""
 
@@ -38,6 +46,7 @@ class Query:
         self.steady = bad_logins.labelled(aws_tokens.steady(steady))
         self.found: Found | None = None
         self.expired: Recording | None = None
+        self.counterpart: Counterpart | None = None  # once `accept` has looked for it
         self.remarks: list[str] = []  # lines for the message of a miss
         self._keyed: Keyed | None = None
 

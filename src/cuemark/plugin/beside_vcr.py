@@ -61,9 +61,9 @@ class _Watched(CallLog):
         tenant = options.tenant_of(request)
         key = keys.key_of(steady, steady.json, endpoint, tenant, options.key_headers)
         call = Call(key, endpoint, request, exchange.response, replayed, tenant, exchange.recorded_at)
-        with self._lock:
+        with self.lock:
             self.calls.append(call)
-        self._observe(call)
+        self.observe(call)
 
 
 def _keep(node: pytest.Item, calls: CallLog) -> CallLog:

@@ -15,7 +15,8 @@ import pytest
 
 from cuemark import portable
 from cuemark.config.options import Options
-from cuemark.engine.session import Kind, Session
+from cuemark.engine.session import Session
+from cuemark.engine.state import Kind
 from cuemark.errors import CassetteMiss, OptionError
 from cuemark.plugin import configuration, naming
 from cuemark.plugin.summary import Summary

@@ -204,7 +204,7 @@ class PromptReader:
         self._blocks: dict[tuple[str, str, bytes], Block] = {}
         self._pieces: dict[tuple[str, bytes], list[Piece]] = {}
         self._runs: Recent[tuple[str, int | None, bytes], Run] = Recent(1024)
-        self._bodies = GrowingBodies()
+        self.bodies = GrowingBodies()
         self._latest: dict[str, tuple[list[Any], list[Run]]] = {}  # the items of each section, as last read
         self._latest_from: dict[tuple[Block, Block], Prompt] = {}  # by model and first message
 
@@ -212,7 +212,7 @@ class PromptReader:
         endpoint, request, api = call.endpoint, call.request, call.api
         if type(api) is Api:
             return None
-        body = self._bodies.parse(request.body)
+        body = self.bodies.parse(request.body)
         if not isinstance(body, dict):
             return None
         return self.read(api, body, call.provider, str(endpoint.model or body.get("model") or ""))

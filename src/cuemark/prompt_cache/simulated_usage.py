@@ -47,6 +47,10 @@ class SimulatedUsage:
         self._reader = PromptReader()
         self._providers: dict[tuple[str, ...], _Provider] = defaultdict(_Provider)
 
+    def body_of(self, call: Call) -> object:
+        """It shares its messages with those of earlier calls, so it must not be changed."""
+        return self._reader.bodies.parse(call.request.body)
+
     def of(self, call: Call, body: Body, model: str) -> Usage:
         """For a call that is not in `calls` yet."""
         for earlier in self._calls[self._seen :]:

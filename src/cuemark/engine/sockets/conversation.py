@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 from cuemark.config.run import current
 from cuemark.engine.sockets import delivery
 from cuemark.engine.sockets.delivery import Strike
-from cuemark.engine.sockets.host import Host
-from cuemark.engine.sockets.playing import Playing
-from cuemark.errors import CassetteMiss
+from cuemark.engine.sockets.playing import Playing, RecordedTurns
+from cuemark.engine.state import SessionState
+from cuemark.errors import CassetteError, CassetteMiss
 from cuemark.masking import subprotocols
 from cuemark.masking.markers import REDACTED
 from cuemark.matching import turns
@@ -48,11 +48,13 @@ def _guarded(
     @wraps(method)
     def run(self: SocketConversation, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         __tracebackhide__ = True
-        with self._host.lock:
+        with self._session.lock:
             try:
                 return method(self, *args, **kwargs)
+            except CassetteError as error:
+                raise self._session.miss(str(error)) from error
             except Exception as error:
-                raise self._host.session.miss(f"cuemark could not follow a WebSocket: {error!r}") from error
+                raise self._session.miss(f"cuemark could not follow a WebSocket: {error!r}") from error
 
     return run
 
@@ -60,13 +62,16 @@ def _guarded(
 class SocketConversation:
     """`earlier` is where another cassette left the connection."""
 
-    def __init__(self, host: Host, handshake: Call, earlier: Place | None) -> None:
-        self._host, self._handshake, self._earlier = host, handshake, earlier
+    def __init__(
+        self, session: SessionState, recorded: RecordedTurns, handshake: Call, earlier: Place | None
+    ) -> None:
+        self._session, self._recorded = session, recorded
+        self._handshake, self._earlier = handshake, earlier
         self._place = earlier or Place(settings=socket_messages.settings_in_url(handshake.request.url))
-        if host.session.kind != "block":
+        if session.kind != "block":
             self._place.tests.append(current().test())
-        self._was_open = host.session.is_open
-        self._playing = Playing(host, handshake, self._place)
+        self._was_open = session.is_open
+        self._playing = Playing(session, recorded, handshake, self._place)
         self._live: Live | None = None
         self._history: list[Message | Batch] = []  # what was replayed, if it may have to be caught up with
         self._catching_up: CatchingUp | None = None
@@ -76,45 +81,44 @@ class SocketConversation:
         self._faults_met: LiveTurn | None = None
 
     def _reply(self, to_app: list[Batch]) -> Reply:
-        return Reply(to_app=to_app, is_virtual=self._host.recordings.options.replay == "virtual")
+        return Reply(to_app=to_app, is_virtual=self._session.options.replay == "virtual")
 
     def _go_live(self) -> Live:
         from cuemark.engine.sockets.live import Live
 
-        self._live = Live(self._host, self._handshake, self._place)
+        self._live = Live(self._session, self._handshake, self._place)
         return self._live
 
     @_guarded
     def search(self) -> None:
-        host = self._host
-        if host.stored is None:
-            host.stored = {} if host.recordings.options.record == "all" else turns.load(host.recordings)
+        session, recorded = self._session, self._recorded
+        if recorded.following is None:
+            recorded.following = {} if session.options.record == "all" else turns.load(session.recordings)
 
     @_guarded
     def open(self) -> Reply | None:
         __tracebackhide__ = True
-        host = self._host
-        if host.stored is None and host.may_block and not self._earlier:
+        session = self._session
+        if self._recorded.following is None and session.lookup.may_block and not self._earlier:
             return None
         self.search()
         if self._earlier:
-            if self._place.is_live and not host.session.is_offline:
+            if self._place.is_live and not session.is_offline:
                 self._go_live()
             return Reply()
-        if (timing := host.timing()) and (player := timing.preempt(call := replace(self._handshake))):
-            host.session.calls.append(call)
+        if (timing := session.timing) and (player := timing.preempt(call := replace(self._handshake))):
+            session.calls.append(call)
             return Reply(head=player.response)
         if self._playing.open():
             reply = self._played()
             head = self._playing.turns[0].use.call.response
             reply.head = self._echoing(head)
             return reply
-        if host.session.is_offline:
+        if session.is_offline:
             from cuemark.engine.sockets import misses
 
-            raise host.session.miss(
-                misses.at_handshake(host, self._handshake, self._playing), call=self._handshake
-            )
+            raise session.miss(misses.at_handshake(self._playing), call=self._handshake)
+        session.check_live(self._handshake)
         self._go_live().begin()
         return Reply(dial=True)
 
@@ -133,7 +137,7 @@ class SocketConversation:
     def _played(self) -> Reply:
         playing = self._playing
         reply = self._reply(playing.release())
-        if not self._host.session.is_offline:
+        if not self._session.is_offline:
             self._history += reply.to_app
         if playing.turns:
             turn = playing.turns[-1]
@@ -158,7 +162,7 @@ class SocketConversation:
     @_guarded
     def send(self, message: Message) -> Reply:
         __tracebackhide__ = True
-        session = self._host.session
+        session = self._session
         if self._was_open and not session.is_open:
             return Reply(has_moved=True)
         if self._catching_up and not self._live:
@@ -183,7 +187,7 @@ class SocketConversation:
         from cuemark.engine.sockets import keep_alives
 
         reply, connection = self._played(), self._place.connection
-        stored = (one for following in (self._host.stored or {}).values() for one in following)
+        stored = (one for following in (self._recorded.following or {}).values() for one in following)
         responses = (one.recording.response for one in stored if one.turn.connection == connection)
         if answer := keep_alives.recorded_answer(jsonio.parse(message.data), responses):
             reply.to_app.append(Batch(TEXT, [answer]))
@@ -193,15 +197,14 @@ class SocketConversation:
         __tracebackhide__ = True
         from cuemark.engine.sockets import catching_up, misses
 
-        host, playing = self._host, self._playing
-        if host.session.is_offline:
-            raise host.session.miss(
-                misses.at_message(host, self._handshake, playing, sent), call=replace(self._handshake)
-            )
+        session, playing = self._session, self._playing
+        if session.is_offline:
+            raise session.miss(misses.at_message(playing, sent), call=replace(self._handshake))
         if self._earlier:
             raise self._cannot_go_live("its earlier turns were replayed from another cassette")
         if any(run.turn is not playing.turns[-1] for run in playing.runs):
             raise self._cannot_go_live("an earlier answer was still arriving")
+        session.check_live(self._handshake)
         if message and sent and sent.audio is not None:  # it has joined the audio that did not match
             self._history.append(message)
         elif message:
@@ -212,9 +215,7 @@ class SocketConversation:
     def _cannot_go_live(self, reason: str) -> CassetteMiss:
         from cuemark.engine.sockets import misses
 
-        return self._host.session.miss(
-            misses.cannot_go_live(self._host, self._handshake, self._place, reason)
-        )
+        return self._session.miss(misses.cannot_go_live(self._playing, reason))
 
     def _catch_up(self, catching_up: CatchingUp, reply: Reply) -> None:
         """Send what is due. Once the server is where the app is, go on as a live connection."""
@@ -222,12 +223,12 @@ class SocketConversation:
         reply.wake_s = None if catching_up.is_done else _CATCH_UP_S
         if not catching_up.is_done:
             return
-        host, playing, place = self._host, self._playing, self._place
+        session, playing, place = self._session, self._playing, self._place
         turn, response = playing.turns[-1], playing.turns[-1].use.call.response
         is_over = turn.is_whole and turn.entries and response.ending != "closed"
         if not is_over:
             playing.give_back(turn)
-            host.session.calls.remove(turn.use.call)
+            session.withdraw(turn.use.call)
             place.link = turn.stored.after
             place.connection = place.connection if place.link else ""
         live = self._go_live()
@@ -276,7 +277,7 @@ class SocketConversation:
         return reply
 
     def _relay(self, live: Live, message: Message, reply: Reply) -> None:
-        turn, timing = live.receive(message), self._host.timing()
+        turn, timing = live.receive(message), self._session.timing
         if timing and turn and turn.start is not None and turn is not self._faults_met and not self._struck:
             self._faults_met = turn
             self._struck = (turn, fault) if (fault := timing.claim(turn.call)) else None
@@ -291,7 +292,7 @@ class SocketConversation:
         held, self._held, strike = self._held, [], None
         if self._struck:
             (turn, fault), self._struck, reply.wake_s = self._struck, None, None
-            strike = Strike.of(self._host, fault, turn.call, turn.start or 0, turn.start or 0)
+            strike = Strike.of(self._session, fault, turn.call, turn.start or 0, turn.start or 0)
         reply.to_app += strike.applied(held) if strike else held
 
     @_guarded
@@ -302,7 +303,7 @@ class SocketConversation:
             self._let_go(reply)
         elif self._catching_up:
             raise self._cannot_go_live("the server did not answer the messages before it as it once did")
-        elif self._host.session.is_open:
+        elif self._session.is_open:
             return self._diverged(None, None)
         return reply
 
@@ -321,10 +322,10 @@ class SocketConversation:
     def _check_audio(self) -> None:
         """Audio that is still less than any recorded run will now never match, unless a fault cut it."""
         __tracebackhide__ = True
-        host, playing = self._host, self._playing
+        session, playing = self._session, self._playing
         if playing.audio and not any(turn.strike for turn in playing.turns):
             from cuemark.engine.sockets import misses
 
-            message = misses.at_message(host, self._handshake, playing, None, has_left=True)
+            message = misses.at_message(playing, None, has_left=True)
             playing.audio.clear()
-            raise host.session.miss(message)
+            raise session.miss(message)

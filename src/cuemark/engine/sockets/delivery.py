@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from cuemark.engine.sockets.host import Host
+from cuemark.engine.state import SessionState
 from cuemark.providers.base import Api
 from cuemark.providers.calls import Call
 from cuemark.providers.sockets import SocketApi
@@ -53,7 +53,7 @@ class Strike:
     left: int
 
     @classmethod
-    def of(cls, host: Host, fault: Fault, call: Call, start: int, served: int) -> Strike | None:
+    def of(cls, session: SessionState, fault: Fault, call: Call, start: int, served: int) -> Strike | None:
         """Its position counts from frame `start`. `served` frames have gone to the app."""
         from cuemark.engine.faults import Misfit
 
@@ -61,7 +61,7 @@ class Strike:
         try:
             at = start + (fault.position(call.endpoint, answer) or 0)
         except Misfit as misfit:
-            if timing := host.timing():
+            if timing := session.timing:
                 timing.misfired(fault, str(misfit))
             return None
         call.delivery = Delivery(fault=fault.label)

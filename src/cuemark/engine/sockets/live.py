@@ -13,13 +13,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cuemark.clock import real, realtime
+from cuemark.clock import realtime
 from cuemark.config.options import Options
 from cuemark.engine.recorder import Recorder
 from cuemark.engine.sockets import keep_alives
-from cuemark.engine.sockets.host import Host
+from cuemark.engine.state import SessionState
 from cuemark.engine.uses import Use
-from cuemark.providers import credential_variables, socket_messages
+from cuemark.providers import socket_messages
 from cuemark.providers.calls import Call
 from cuemark.providers.socket_messages import Sent, turn_request, without
 from cuemark.providers.sockets import SocketApi
@@ -93,8 +93,8 @@ class LiveTurn(Recorder):
 
 
 class Live:
-    def __init__(self, host: Host, handshake: Call, place: Place) -> None:
-        self._host, self._handshake, self.place = host, handshake, place
+    def __init__(self, session: SessionState, handshake: Call, place: Place) -> None:
+        self._session, self._handshake, self.place = session, handshake, place
         api = handshake.endpoint.api
         self._api = api if isinstance(api, SocketApi) else None
         self._echoed = socket_messages.echoed_names(api)
@@ -109,20 +109,13 @@ class Live:
         self._keep_alive: dict[str, Any] | None = None  # the client's last
 
     def begin(self) -> LiveTurn:
-        host, timing = self._host, self._host.timing()
         if self.turn:
             self._close_request(self.turn)
             if self.turn.is_done or not (self._api and self._api.lane):
                 self.turn.end("closed")
-        call = replace(self._handshake)
-        if timing and (moment := real.moment(timing.moment)):
-            call.context = replace(call.context, delay_ms=round((real.wall() - moment.timestamp()) * 1000, 1))
-        call.recorded_at = (timing and timing.moment) or realtime.timestamp(realtime.wall())
-        credential_variables.note(call)
-        self.turn = turn = LiveTurn(call, host.recordings.options, self.place, self._finish)
-        self._uses[turn] = use = Use(call=call, origin="live", recorder=turn)
-        host.session.calls.append(call)
-        host.uses.append(use)
+        use = self._session.begin_live(replace(self._handshake))
+        use.recorder = self.turn = turn = LiveTurn(use.call, self._session.options, self.place, self._finish)
+        self._uses[turn] = use
         return turn
 
     def _add(self, turn: LiveTurn, sent: Sent) -> None:
@@ -146,19 +139,19 @@ class Live:
             return
         self._end_audio()
         self._update_request(turn)
-        self._uses[turn].keyed = keyed = self._host.recordings.keying.sent(turn.call)
+        self._uses[turn].keyed = keyed = self._session.recordings.keying.sent(turn.call)
         turn.call.key = keyed.key
         turn.link = self.place.link = hashlib.sha256(keyed.key.encode()).hexdigest()[:16]
 
     def _finish(self, turn: LiveTurn) -> None:
-        with self._host.lock:
+        with self._session.lock:
             if turn.is_ended:
                 return
             self._close_request(turn)
             turn.is_ended = True
             if not turn.is_refused:
                 turn.publish(self.place.connection)
-            self._host.arrived(self._uses.pop(turn), turn.call)
+            self._session.arrived(self._uses.pop(turn), turn.call)
 
     def refused(self, head: Response) -> None:
         turn = self.turn or self.begin()

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from cuemark.engine.sockets import delivery
 from cuemark.engine.sockets.delivery import Strike
-from cuemark.engine.sockets.host import Host
+from cuemark.engine.state import SessionState
 from cuemark.engine.uses import Use
 from cuemark.matching.turns import Matcher, Stored
 from cuemark.providers import socket_messages
@@ -58,11 +58,24 @@ class Option(NamedTuple):
     position: int
 
 
+@dataclass
+class RecordedTurns:
+    """What the WebSockets of one cassette share."""
+
+    following: dict[str, list[Stored]] | None = None  # by the link of the turn before; None until loaded
+    opened: set[Stored] = field(default_factory=set)  # a connection follows it, and may yet turn to another
+    taken: set[Stored] = field(default_factory=set)
+    spoiled: set[Stored] = field(default_factory=set)  # a fault kept it from the app, which may ask again
+
+    def is_free(self, one: Stored) -> bool:
+        return one not in self.taken or one in self.spoiled
+
+
 class Playing:
-    def __init__(self, host: Host, handshake: Call, place: Place) -> None:
-        self._host, self._handshake, self.place = host, handshake, place
+    def __init__(self, session: SessionState, recorded: RecordedTurns, handshake: Call, place: Place) -> None:
+        self.session, self.recorded, self.handshake, self.place = session, recorded, handshake, place
         self._echoed = socket_messages.echoed_names(handshake.endpoint.api)
-        self.matcher = Matcher(host.recordings, handshake)
+        self.matcher = Matcher(session.recordings, handshake)
         self.turns: list[Played] = []
         self.runs: list[_Run] = []  # not yet released, in the order in which they came
         self.audio = bytearray()  # sent, and less than any recorded run
@@ -70,37 +83,38 @@ class Playing:
         self.audio_fields: Sent | None = None
 
     def _unused(self, after: str) -> list[Stored]:
-        host, connection = self._host, self.place.connection
+        recorded, connection = self.recorded, self.place.connection
         found = [
             one
-            for one in (host.stored or {}).get(after, ())
-            if (one not in host.taken or one in host.spoiled)
+            for one in (recorded.following or {}).get(after, ())
+            if recorded.is_free(one)
             and (not after or one.turn.connection == connection)
             and (after or self.matcher.opens(one))
         ]
         if len(found) > 1:
-            sender = self._handshake.context.sender
-            found.sort(key=lambda one: (one in host.taken, one.recording.context.sender != sender))
+            sender = self.handshake.context.sender
+            found.sort(key=lambda one: (one in recorded.taken, one.recording.context.sender != sender))
         return found
 
     def open(self) -> bool:
-        host = self._host
-        found = self._unused("")
-        if first := next((one for one in found if one not in host.opened or one in host.spoiled), None):
+        recorded, found = self.recorded, self._unused("")
+        if first := next(
+            (one for one in found if one not in recorded.opened or one in recorded.spoiled), None
+        ):
             self._begin(first, [one for one in found if one.recording.response.status == 101])
         return first is not None
 
     def _begin(self, stored: Stored, rivals: list[Stored]) -> None:
-        call = replace(self._handshake, replayed=True)
+        call = replace(self.handshake, replayed=True)
         turn = Played(stored, Use(call=call, origin=stored.origin), rivals, self.place.count)
         self.turns.append(turn)
-        self._host.session.calls.append(call)
+        self.session.calls.append(call)
         self._follow(turn, stored, 0)
         call.response = stored.recording.response
 
     def _follow(self, turn: Played, stored: Stored, after: int) -> None:
         """Give `turn` those frames of `stored` that wait for at least `after` entries."""
-        self._host.opened.add(stored)
+        self.recorded.opened.add(stored)
         call, recording, cues = turn.use.call, stored.recording, stored.turn.cues
         turn.stored, turn.version = stored, -1
         call.key, call.recorded_at, call.context = recording.key, recording.recorded_at, recording.context
@@ -114,24 +128,24 @@ class Playing:
     def _may_turn_to(self, turn: Played, other: Stored) -> bool:
         if other is turn.stored:
             return True
-        if turn.is_taken and other in self._host.taken:
+        if turn.is_taken and other in self.recorded.taken:
             return False
         given, others = (one.recording.response.chunks[: turn.served] for one in (turn.stored, other))
         return given == others or not self.has_answered(turn)
 
     def has_answered(self, turn: Played) -> bool:
-        api, response = self._handshake.endpoint.api, turn.stored.recording.response
+        api, response = self.handshake.endpoint.api, turn.stored.recording.response
         return turn.served > delivery.answer_start(api, response, turn.count)
 
     def options(self) -> Iterator[Option]:
-        host, turn = self._host, self.turns[-1] if self.turns else None
+        turn = self.turns[-1] if self.turns else None
         if turn is None or turn.is_whole:
             yield from (Option(one, 0) for one in self._unused(self.place.link) if one.sent)
         if turn is None:
             return
         position = len(turn.entries)
         for one in (turn.stored, *(rival for rival in turn.rivals if rival is not turn.stored)):
-            is_free = one not in host.taken or one in host.spoiled or (turn.is_taken and one is turn.stored)
+            is_free = self.recorded.is_free(one) or (turn.is_taken and one is turn.stored)
             if is_free and position < len(one.sent) and self._may_turn_to(turn, one):
                 yield Option(one, position)
 
@@ -194,45 +208,45 @@ class Playing:
 
     def _refresh(self, turn: Played) -> None:
         call, after = turn.use.call, turn.stored.after
-        call.request = turn_request(self._handshake.request, self.place.settings, after, turn.entries)
+        call.request = turn_request(self.handshake.request, self.place.settings, after, turn.entries)
         if turn.version != self.matcher.version:
             turn.version = self.matcher.version
             call.response = self.matcher.answer(turn.stored) or turn.stored.recording.response
 
     def take(self, turn: Played) -> None:
-        host, stored, use = self._host, turn.stored, turn.use
+        session, recorded, stored, use = self.session, self.recorded, turn.stored, turn.use
         self._refresh(turn)
         if turn.is_taken:
             return
         turn.is_taken, use.recording, use.origin = True, stored.recording, stored.origin
-        host.spoiled.discard(stored)
-        if stored not in host.taken:
-            host.taken.add(stored)
-            host.uses.append(use)
-            if stored.origin == "unsaved" and host.recordings.unsaved.next_for(stored.recording.key):
-                host.recordings.unsaved.serve(stored.recording)
-        host.session.outcome.replayed += 1
-        host.observe(use.call)
+        recorded.spoiled.discard(stored)
+        if stored not in recorded.taken:
+            recorded.taken.add(stored)
+            session.uses.append(use)
+            if stored.origin == "unsaved" and session.recordings.unsaved.next_for(stored.recording.key):
+                session.recordings.unsaved.serve(stored.recording)
+        session.outcome.replayed += 1
+        session.observe(use.call)
 
     def give_back(self, turn: Played) -> None:
         """The app's messages have left this recording."""
-        host = self._host
-        host.opened.discard(turn.stored)
+        session, recorded = self.session, self.recorded
+        recorded.opened.discard(turn.stored)
         if turn.is_taken:
             turn.is_taken = False
-            host.session.outcome.replayed -= 1
-            host.taken.discard(turn.stored)
-            host.uses[:] = [use for use in host.uses if use is not turn.use]
+            session.outcome.replayed -= 1
+            recorded.taken.discard(turn.stored)
+            session.uses[:] = [use for use in session.uses if use is not turn.use]
 
     def _meet_faults(self, turn: Played, end: int) -> None:
-        host, call = self._host, turn.use.call
-        timing = host.timing()
+        session, call = self.session, turn.use.call
+        timing = session.timing
         if timing and (start := delivery.answer_start(call.endpoint.api, call.response, turn.count)) < end:
             turn.has_met_faults = True
             if fault := timing.claim(call):
-                turn.strike = Strike.of(host, fault, call, start, turn.served)
+                turn.strike = Strike.of(session, fault, call, start, turn.served)
                 self.take(turn)
-                host.spoiled.update(one.stored for one in self.turns)
+                self.recorded.spoiled.update(one.stored for one in self.turns)
 
     def release(self) -> list[Batch]:
         if self.turns and not self.turns[-1].is_taken:
@@ -245,7 +259,7 @@ class Playing:
                 self._refresh(turn)
             if not turn.has_met_faults:
                 self._meet_faults(turn, end)
-            batches = delivery.batches(turn.use.call.response, cue, end, self._host.scale)
+            batches = delivery.batches(turn.use.call.response, cue, end, self.session.scale)
             made += turn.strike.applied(batches) if turn.strike else batches
             turn.served = end
         return made
