@@ -242,3 +242,20 @@ def test_a_python_child_joins_though_its_path_is_replaced(server, record, tmp_pa
     with record() as cassette:
         output(f"PYTHONPATH={tmp_path} {shlex.join([sys.executable, '-c', code])}", shell=True)
     assert len(cassette.calls) == 1
+
+
+def test_as_completed_starts_its_tasks_in_order_in_a_child_too(replay):
+    code = """if True:
+        import asyncio
+
+        async def say(number):
+            print(number)
+
+        async def main():
+            for done in asyncio.as_completed([say(number) for number in range(30)]):
+                await done
+
+        asyncio.run(main())
+    """
+    with replay():
+        assert output([sys.executable, "-c", code]).split() == list(map(str, range(30)))

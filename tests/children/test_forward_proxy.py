@@ -14,7 +14,7 @@ import needs
 import pytest
 import trustme
 from asking import curl
-from scripted import DONE, Reply, Server, completion, delta, json_reply, sse_reply
+from scripted import DONE, Reply, Server, chat, completion, delta, json_reply, sse_reply
 
 import cuemark
 from cuemark.proxy import forward
@@ -181,3 +181,24 @@ def test_telemetry_that_does_not_trust_our_ca_fails_no_test(secure, replay):
     command = f"curl --capath {os.devnull} --cacert {secure.ca} https://mobile.events.data.microsoft.com/"
     with replay():
         assert run(["sh", "-c", f"{command}; code=$?; sleep 0.2; exit $code"]).returncode == 60
+
+
+def test_a_python_child_opens_no_tunnel_through_its_own_proxy_on_replay(secure, own_proxy, record, replay):
+    address, heads = own_proxy
+    code = f"import requests; print(requests.post({secure.chat_url!r}, json={chat()!r}).json())"
+    for cassette in (record, replay):
+        with cassette():
+            ran = run([sys.executable, "-c", code], https_proxy=address, REQUESTS_CA_BUNDLE=secure.ca)
+        assert "secure" in ran.stdout
+        assert len(heads) == 1
+
+
+def test_a_one_off_function_of_pyreqwest_trusts_the_ca_in_a_python_child(secure, record):
+    pytest.importorskip("pyreqwest")
+    code = (
+        "from pyreqwest.simple.sync_request import pyreqwest_post;"
+        f"pyreqwest_post({secure.chat_url!r}).body_json({chat()!r}).send()"
+    )
+    with record() as cassette:
+        run([sys.executable, "-c", code], SSL_CERT_FILE=secure.ca)
+    assert [call.text for call in cassette.calls] == ["secure"]

@@ -18,8 +18,7 @@ _for_the_fork: ContextVar[Ticket | None] = ContextVar("cuemark.fork", default=No
 
 def _parent() -> Parent | None:
     """This process's own, unless it has opened a cassette itself."""
-    last = next(reversed(ownership.outside), None)
-    return last if isinstance(last, Parent) and not ownership.innermost() else None
+    return decider if isinstance(decider := ownership.cassette(), Parent) else None
 
 
 def _admit(guest: guests.Guest, function: object, is_worker: bool) -> Ticket:

@@ -25,10 +25,7 @@ _POPEN_ARGUMENTS = (
 
 
 def _is_followed() -> bool:
-    if ownership.sending.get():
-        return False
-    is_child = any(hasattr(one, "ticket") for one in ownership.outside[-1:])
-    return bool(ownership.innermost()) or ownership.for_later_tests.get() or is_child
+    return not ownership.sending.get() and bool(ownership.cassette() or ownership.for_later_tests.get())
 
 
 def _environment(given: Mapping[Any, Any] | None, name: object, **more: Any) -> dict[str, str]:

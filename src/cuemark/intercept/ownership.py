@@ -19,6 +19,7 @@ from weakref import WeakKeyDictionary, WeakSet
 from cuemark.clock import real, threads
 from cuemark.engine.decisions import THE_TEST, Caller, Decider
 from cuemark.engine.session import Session
+from cuemark.intercept.outside import Outside
 
 
 @dataclass(eq=False)
@@ -124,6 +125,13 @@ def decider_for(owner: Session | None) -> Decider | None:
 def current() -> Decider | None:
     """Who decides on a call that is made here and now."""
     return None if sending.get() else decider_for(own.session if (own := _work.get()) else None)
+
+
+def cassette() -> Decider | None:
+    """The cassette of this work: a session, or in a child process its parent. It raises no miss."""
+    if sessions := innermost():
+        return sessions[0]
+    return None if isinstance(decider := current(), Outside) else decider
 
 
 def work() -> Work | None:

@@ -22,7 +22,7 @@ from cuemark.patching import Patches
 from cuemark.wire.messages import Ending, Request, fold_headers
 
 _IS_VERSION_1 = hasattr(urllib3.HTTPResponse, "from_httplib")
-_TUNNEL = "cuemark_dig_tunnel"
+_TUNNEL = "cuemark_open_tunnel"
 
 
 def _url(pool: Any, target: str) -> str:
@@ -120,10 +120,10 @@ def _make_request(original: Any, pool: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _prepare_proxy(original: Any, pool: Any, args: Any, kwargs: Any) -> None:
-    """The tunnel is dug before `_make_request`, and a replay must not dig it."""
+    """The tunnel is opened before `_make_request`, and a replay must not open it."""
     [conn] = args
     vars(conn)[_TUNNEL] = partial(original, conn)
-    if not ownership.innermost():
+    if not ownership.cassette():
         vars(conn).pop(_TUNNEL)()
 
 

@@ -26,7 +26,7 @@ from cuemark.engine.decisions import THE_TEST, Decider
 from cuemark.engine.session import Session
 from cuemark.errors import CassetteMiss
 from cuemark.intercept import ownership
-from cuemark.intercept.outside import Outside, let_through
+from cuemark.intercept.outside import let_through
 from cuemark.providers.endpoints import is_loopback
 from cuemark.wire import text
 from cuemark.wire.messages import Request, fold_headers
@@ -46,14 +46,6 @@ _PYTHONS, _OURS = os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(
 _is_wanted: ContextVar[bool] = ContextVar("cuemark.is_wanted", default=False)
 dialled: set[tuple[str, int]] = set()  # the names and ports that the app has connected to
 _recorded: WeakKeyDictionary[Session, set[tuple[str, int]]] = WeakKeyDictionary()
-
-
-def cassette() -> Decider | None:
-    """Whoever decides for an open cassette. Any socket asks, so this raises no miss."""
-    if sessions := ownership.innermost():
-        return sessions[0]
-    decider = ownership.current()
-    return None if isinstance(decider, Outside) else decider
 
 
 def _caller() -> str:
@@ -76,7 +68,7 @@ def refusal(host: str, port: object, problem: str) -> BaseException:
 @contextmanager
 def about_to_send(method: str, url: str) -> Iterator[None]:
     """A connection that is made inside is for this request, whatever its port."""
-    decider = cassette()
+    decider = ownership.cassette()
     token = _is_wanted.set(bool(decider and decider.needs_body(Request(method, url, {}))))
     try:
         yield
@@ -129,7 +121,7 @@ def is_taken_at_once(host: Any, port: Any) -> bool:
     if not isinstance(host, str) or not str(port).isdigit():
         return False
     dialled.add((name := host.lower(), int(port)))
-    if not (decider := cassette()) or not _answers_at(decider, name, int(port)):
+    if not (decider := ownership.cassette()) or not _answers_at(decider, name, int(port)):
         return False
     return not is_loopback(name) or not _is_listening(name, int(port))
 
@@ -199,7 +191,7 @@ class Destination:
             host, port = parts.hostname or "", parts.port or self.port
         except ValueError:
             return False
-        if not (decider := cassette()):
+        if not (decider := ownership.cassette()):
             if outside := ownership.current():
                 let_through(outside, request, THE_TEST)
             return False

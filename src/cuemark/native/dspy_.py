@@ -7,6 +7,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from cuemark.engine.session import Session
+from cuemark.intercept import ownership
 from cuemark.native import connections
 from cuemark.patching import Patches
 
@@ -17,7 +18,7 @@ def install_cache(module: ModuleType, patches: Patches) -> None:
     """Each cassette gets an empty one in memory, so that a test makes the same calls on every run."""
 
     def use(original: Any, cache: Any, args: Any, kwargs: Any) -> Any:
-        decider = connections.cassette()
+        decider = ownership.cassette()
         if not decider or not (cache.enable_disk_cache or cache.enable_memory_cache):
             return original(*args, **kwargs)
         if not isinstance(decider, Session):  # a child process may serve several cassettes

@@ -154,7 +154,7 @@ def install_pyreqwest(module: ModuleType, patches: Patches) -> None:
 
 
 def _once(start: Any, module: None, args: Any, kwargs: Any) -> Any:
-    if ownership.innermost():
+    if ownership.cassette():
         variables.add_trust()
     return start(*args, **kwargs)
 

@@ -132,7 +132,7 @@ async def _create_connection(create: Any, loop: object, args: Any, kwargs: Any) 
         return await _introduced(create, destination, given["protocol_factory"], sock=connection)
     token = sockets.is_asked.set(True)
     try:
-        if isinstance(loop, asyncio.BaseEventLoop) or not connections.cassette():
+        if isinstance(loop, asyncio.BaseEventLoop) or not ownership.cassette():
             return await create(*args, **kwargs)
         return await _introduced(create, None, **given)
     finally:

@@ -315,7 +315,7 @@ async def _until_none(queue: asyncio.Queue[bytes | None]) -> AsyncIterator[bytes
 
 def _target(core: Any) -> str | bytes:
     target = getattr(core, "target", None) or _targets.get(id(core), "")
-    if not target and ownership.innermost():
+    if not target and ownership.cassette():
         raise CassetteError(
             f"grpcio {grpc.__version__} does not say where a channel leads that is older than the first "
             "cassette. Make the channel later, or upgrade grpcio."
