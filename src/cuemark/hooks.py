@@ -85,7 +85,8 @@ _TARGETS = (
     _Target("dspy._vendor.lm15.transports._sync", "native.dspy_.install_sync"),
     _Target("dspy._vendor.lm15.transports._async", "native.dspy_.install_async"),
     _Target("os", "intercept.environment.install"),
-    _Target("google.auth", "intercept.environment.install_google"),
+    _Target("google.auth", "intercept.google_.install_auth"),
+    _Target("google.genai._api_client", "intercept.google_.install_genai"),
 )
 _lock = threading.RLock()
 _patches: Patches | None = None

@@ -8,6 +8,7 @@ import anthropic
 import httpx2
 import openai
 import pytest
+from google import genai
 from scripted import chat, completion, json_reply
 
 import cuemark
@@ -136,3 +137,39 @@ def test_an_unrecorded_block_gets_what_its_neighbours_used_or_is_told_how_to_rec
     recorded(work, {"OPENAI_API_KEY": KEY})
     with pytest.raises(CassetteMiss), cuemark.use_cassette(tmp_path / "new.json"):
         work()
+
+
+def vertex_key():
+    """The key of a client that is given no project. With a key, it is in express mode."""
+    with genai.Client(vertexai=True) as client:
+        return client._api_client.api_key
+
+
+@pytest.mark.parametrize(
+    ("route", "key"),
+    [("projects/p/locations/global/publishers/google", None), ("publishers/google", PLACEHOLDER)],
+)
+def test_vertex_is_in_express_mode_only_if_an_old_file_was(version_1, path, replay, route, key):
+    url = f"https://aiplatform.googleapis.com/v1beta1/{route}/models/m:generateContent"
+    path.write_text(path.read_text().replace("http://127.0.0.1:9/v1/chat/completions", url))
+    with replay():
+        assert vertex_key() == key
+        assert placeholders() >= {"GOOGLE_API_KEY", "GEMINI_API_KEY"}
+
+
+def test_a_scripted_test_neither_puts_vertex_in_express_mode_nor_gets_a_warning(server, replay, caplog):
+    with replay() as cassette:
+        cassette.reply("Hi")
+        assert vertex_key() is None
+        with genai.Client(http_options={"base_url": server.url}) as client:
+            config = {"automatic_function_calling": {"disable": True}}
+            assert client.models.generate_content(model="m", contents="Hello", config=config).text == "Hi"
+    assert not caplog.messages
+
+
+def test_two_real_google_keys_still_get_the_warning(version_1, replay, caplog, monkeypatch):
+    monkeypatch.setenv("GOOGLE_API_KEY", "one")
+    monkeypatch.setenv("GEMINI_API_KEY", "other")
+    with replay():
+        assert vertex_key() == "one"
+    assert "Both GOOGLE_API_KEY and GEMINI_API_KEY" in caplog.text

@@ -76,3 +76,22 @@ def test_a_whole_run_gets_the_keys_that_were_read_at_import(pytester, run):
     )
     run(RECORD).assert_outcomes(passed=1)
     run().assert_outcomes(passed=1)
+
+
+def test_a_live_test_keeps_its_google_login_in_a_run_with_placeholders(pytester, run, monkeypatch):
+    login = '{"type": "authorized_user", "client_id": "mine", "client_secret": "a", "refresh_token": "b"}'
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(pytester.makefile(".json", login=login)))
+    monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "project")
+    pytester.makepyprojecttoml('[tool.cuemark]\nplaceholders = "run"')
+    pytester.makepyfile(
+        """
+        import google.auth, pytest
+
+        assert google.auth.default()[0].token == "cuemark-placeholder"
+
+        @pytest.mark.live
+        def test_it():
+            assert google.auth.default()[0].client_id == "mine"
+        """
+    )
+    run().assert_outcomes(passed=1)

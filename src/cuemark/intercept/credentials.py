@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Literal
+from weakref import WeakSet
 
 from cuemark.config.run import Run, current
 from cuemark.engine.session import Session
@@ -42,6 +43,7 @@ _ABOUT_CREDENTIALS = re.compile(r"api.?key|credential|authenticat|_TOKEN\b", re.
 
 Scripting = Literal["none", "some", "all"]  # which of a cassette's tests call `cassette.reply`
 _Used = set[tuple[str, ...] | None]  # each distinct `Context.credentials`
+scripted: WeakSet[Session] = WeakSet()  # those that got all the usual placeholders for a script
 
 
 def _used(contexts: Iterable[Context]) -> _Used:
@@ -138,6 +140,7 @@ class Credentials:
         if self._for_script is None and self._may_hold_for_script:
             self._for_script = [*_names({None}), *_MORE_FOR_SCRIPTS]
             environment.hold(self._for_script)
+            scripted.add(self._session)
 
     def close(self) -> None:
         self._session.on_reply = None

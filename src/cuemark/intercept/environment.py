@@ -8,11 +8,9 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator
-from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from cuemark.intercept import ownership
 from cuemark.masking.secrets import PLACEHOLDER
 from cuemark.patching import Patches
 from cuemark.providers.credential_variables import is_api_key
@@ -27,13 +25,17 @@ read_in_run: set[str] = set()
 
 
 def _get(name: str) -> str | None:
-    """A variable, which no watch takes for one that the app has read."""
+    """Read a variable by the name object in `_listed`, so that it does not count as read by the app."""
     return os.environ.get(_listed.setdefault(name, "".join([*name])))
 
 
 def is_users(name: str) -> bool:
     """Whether the variable has a value that is not ours."""
     return _get(name) not in (None, "", PLACEHOLDER)
+
+
+def is_holding() -> bool:
+    return bool(_held)
 
 
 def hold(names: Collection[str]) -> None:
@@ -113,15 +115,3 @@ def watch_whole_run() -> Callable[[], None]:
 
     watch(read_in_run)
     return undo
-
-
-def _google_default(original: Any, module: None, args: Any, kwargs: Any) -> Any:
-    if not _held or not all(session.options.is_offline for session in ownership.innermost()):
-        return original(*args, **kwargs)
-    credentials = import_module("google.oauth2.credentials").Credentials(PLACEHOLDER)
-    credentials.refresh = lambda request: None
-    return credentials, os.environ.get("GOOGLE_CLOUD_PROJECT", PLACEHOLDER)
-
-
-def install_google(auth: ModuleType, patches: Patches) -> None:
-    patches.wrap(auth, "default", _google_default)
