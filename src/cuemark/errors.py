@@ -7,7 +7,10 @@ from typing import TypedDict
 
 
 class CassetteError(Exception):
-    """A cassette or a store cannot be read or written."""
+    """A cassette or a store cannot be read, written or used as asked.
+
+    `path` and `line` say where, and are None if that is not known.
+    """
 
     def __init__(self, message: str, *, path: Path | None = None, line: int | None = None) -> None:
         super().__init__(message)
@@ -16,22 +19,22 @@ class CassetteError(Exception):
 
 
 class Cause(TypedDict):
-    """What a miss may have in common with those of other tests. It is plain data, to travel from xdist."""
+    """Why a call had no recording, to group tests by. It is plain data, so that xdist can send it."""
 
     name: str  # equal for misses that have the same cause
     lines: list[str]
     can_accept: bool
-    calls: int  # that recording again would make, with their recorded tokens and price
+    calls: int  # how many calls recording again would make; then their recorded tokens and price
     tokens: int
     usd: float | None
 
 
 class MergeConflict(CassetteError):
-    """A cassette holds conflict marks."""
+    """A cassette holds the conflict marks of a merge."""
 
 
 class CassetteMiss(BaseException):
-    """A call has no recording.
+    """A call has no recording. `key` is the call's key and `path` the cassette's file, where there is one.
 
     It is not an `Exception`: SDKs would retry one and report it as a connection error.
     """
@@ -49,7 +52,7 @@ class Drift(CassetteMiss, AssertionError):
 
 
 class CassetteWarning(UserWarning):
-    """Something was recorded but not saved."""
+    """Something to know about a cassette that fails no test, such as a recording that was not saved."""
 
 
 class CallSkipped(UserWarning):

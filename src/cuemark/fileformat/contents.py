@@ -55,7 +55,7 @@ class Row:
         return Row(self.entry | {"tests": tests}, self.request)
 
     def with_excuse(self, excuse: Excuse) -> Row:
-        """This very row, if it already says that."""
+        """The same object if the row already has this excuse."""
         held = excuses_of(self.entry)
         if (excuses := excuse.among(held)) == held:
             return self
@@ -131,7 +131,7 @@ class StoredCalls:
             raise self._malformed(index, error) from None
 
     def derived(self, name: Hashable, derive: Callable[[Recording], T]) -> Sequence[T]:
-        """`derive` of each call. `name` stands for the function and all that its result depends on."""
+        """`derive` of each call. `name` identifies the function and all that its result depends on."""
         values = self._derived.get(name, [])
         if len(values) < len(self.rows):
             values = values.copy()

@@ -45,7 +45,7 @@ def damaged(path: Path, problem: str, line: int | None = None) -> CassetteError:
 
 
 def malformed(path: Path, problem: str, error: Exception, line: int | None = None) -> CassetteError:
-    """`problem` is what `error` means, unless nesting caused it."""
+    """The error that reports `problem`, or the limit on nesting if that is what caused `error`."""
     is_too_deep = isinstance(error, RecursionError) or _TOO_DEEP.search(str(error))
     return damaged(path, f"it holds JSON that is {jsonio.PAST_THE_LIMIT}" if is_too_deep else problem, line)
 
@@ -111,7 +111,7 @@ def _is_call(entry: Any) -> bool:
 
 
 def _end_of_call(data: bytes, at: int) -> int:
-    """It leaps over a long line, such as an image, since one byte is far quicker to find than several."""
+    """Where the call at `at` ends, or -1. Long lines are skipped, as one byte is quickest to find."""
     while at >= 0:
         if (found := data.find(_BETWEEN_CALLS, at, at + _LONG_LINE + len(_BETWEEN_CALLS))) >= 0:
             return found

@@ -1,7 +1,7 @@
-"""Surviving JSON formatters.
+"""Undoing what a JSON formatter does to a cassette.
 
 Some sort the names in objects, and some write `1.0` as `1`. Both would change replayed bytes, so
-each call carries a short `order` note from which its own spelling can be restored.
+each call carries a short `order` note from which its original text can be restored.
 """
 
 from __future__ import annotations

@@ -50,7 +50,7 @@ class Expanded:
 
 
 class History:
-    """The requests so far."""
+    """What the earlier requests of a file hold, and so what the next one can refer to."""
 
     def __init__(self) -> None:
         self._values: dict[str, Any] = {}

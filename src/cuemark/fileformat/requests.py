@@ -38,7 +38,7 @@ class StoredRequest:
 
 
 class Requests:
-    """The caller holds `lock` for all but `decoded`."""
+    """Expands and shortens a file's requests. The caller holds `lock` for every method but `decoded`."""
 
     def __init__(self, path: Path, requests: list[StoredRequest]) -> None:
         self.lock = threading.RLock()
@@ -58,7 +58,7 @@ class Requests:
             try:
                 self._add(self._requests[self._added])
             except MALFORMED as error:
-                problem = "repeats text that no earlier call holds, as after an edit by hand"
+                problem = 'has a "$repeat" of text that no earlier call has, as if one was edited by hand'
                 raise document.malformed(self._path, f"call {self._added} {problem}", error) from None
 
     def decoded(self, request: StoredRequest, number: int) -> Request:
@@ -79,12 +79,12 @@ class Requests:
         self._requests = requests
 
     def follow(self, requests: list[StoredRequest]) -> None:
-        """The file now has these. Raises `CassetteError` if a reference does not hold."""
+        """The file now has these. Raises `CassetteError` if a reference is broken."""
         self._switch_to(requests)
         self._add_until(None)
 
     def rewrite(self, requests: list[StoredRequest]) -> dict[int, StoredRequest]:
-        """The file is to have these. Gives, by position, what to write for new and for orphaned ones."""
+        """The file is to have these. Returns, by position, those that are new or had a broken reference."""
         self._switch_to(requests)
         written = {}
         try:
@@ -97,7 +97,7 @@ class Requests:
         return written
 
     def _add_as_it_is(self, request: StoredRequest) -> bool:
-        """A stored request keeps its text while its references hold."""
+        """A stored request keeps its text unless one of its references is broken."""
         if request.new:
             return False
         try:

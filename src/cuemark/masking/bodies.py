@@ -62,7 +62,7 @@ class _Named:
 
 
 def _named_values(text: str) -> Iterator[_Named]:
-    """They may overlap."""
+    """Every name with a value in `text`. They may overlap."""
     patterns = list(_PATTERNS)
     if _SETTINGS.fullmatch(text):
         patterns.append(("pair", _SETTING))
@@ -90,7 +90,7 @@ def _label(name: str, members: dict[str, Any]) -> str | None:
 
 @dataclass(frozen=True, slots=True)
 class Body:
-    """What is known of a body apart from its bytes. `more` holds the user's names, squashed."""
+    """Finds the secrets in a body. `more` holds the `redact` option's fields, after `names.squash`."""
 
     more: Collection[str]
     llm: bool

@@ -44,10 +44,10 @@ def _of_the_app(header: str) -> list[tuple[str, str]]:
 
 @lru_cache(maxsize=256)
 def settings(header: str) -> str:
-    """What is stored of a `Cookie` header, and counts."""
+    """The part of a `Cookie` header that is stored and is in the key."""
     return "; ".join(f"{name}={value}" for name, value in _of_the_app(header) if _is_setting(name, value))
 
 
 def logins(header: str) -> list[str]:
-    """The values of the other cookies, less the network's."""
+    """The values of the cookies that may hold a login."""
     return [value.strip('"') for name, value in _of_the_app(header) if not _is_setting(name, value)]

@@ -17,7 +17,7 @@ _SETTINGS = Body((), llm=False, is_sent=False)
 
 def _in_url(name: str, url: str) -> Iterator[str]:
     yield from secrets.scrub_url(url, llm=False)[1]
-    if _HOOK.search(name) or _HOOK.search(url) or names.kind_of(name):  # to know such a URL is to have access
+    if _HOOK.search(name) or _HOOK.search(url) or names.kind_of(name):  # such a URL is itself the credential
         yield from filter(looks.is_random, url.partition("?")[0].split("/")[3:])
 
 
@@ -43,7 +43,7 @@ def _parts(name: str, value: str) -> Iterator[str]:
 
 @lru_cache(maxsize=4096)
 def credentials(name: str, value: str) -> tuple[Secret, ...]:
-    """Under a name that could be anything, such as `S3_KEY`, the value must look the part too."""
+    """The credentials in one variable. Under a vague name such as `S3_KEY`, the value must look random."""
     if name == "PYTEST_CURRENT_TEST":  # a test's parameters are its data
         return ()
     value = value.strip()

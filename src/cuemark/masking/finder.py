@@ -20,7 +20,7 @@ from cuemark.wire import edits, framing, jsonio
 from cuemark.wire.messages import Framing, Request, Response
 from cuemark.wire.text import as_utf8
 
-# "other header": one whose name says nothing, so that only its value's look speaks.
+# "other header": one whose name says nothing, so that it is judged by its value alone.
 Part = Literal["header", "other header", "cookie", "url", "form", "field"]
 
 _FORM = re.compile(rb"[\w.%\[\]-]++=[^\s&]*+(?:&[\w.%\[\]-]++=[^\s&]*+)*+")
@@ -57,7 +57,7 @@ class Finder(ABC):
         return name in self._headers or names.is_secret_header(name)
 
     def learn_credentials(self, headers: Mapping[str, str]) -> None:
-        """Of a request's headers, those that are there to carry credentials."""
+        """Report the secrets in those of a request's headers that carry credentials."""
         for name, value in headers.items():
             if name == "cookie" and name not in self._headers:
                 for label, content in cookies.pairs(value):
@@ -72,7 +72,7 @@ class Finder(ABC):
                     self._hide("header", secret, is_sent=True)
 
     def without_credentials(self, headers: Mapping[str, str]) -> dict[str, str]:
-        """A request's other headers, and the cookies that are settings."""
+        """A request's headers without those that carry credentials. Cookies that are settings stay."""
         kept = {name: value for name, value in headers.items() if not self.is_secret_header(name)}
         is_redacted = "cookie" in self._headers or "set-cookie" in self._headers
         if not is_redacted and (settings := cookies.settings(headers.get("cookie", ""))):
@@ -158,7 +158,7 @@ class Finder(ABC):
         return edits.spliced(text, spans) if spans else text
 
     def _parameter(self, name: str, value: str, body: Body, part: Part) -> str:
-        """Percent-encoding also keeps a secret's shape from the search through the whole text."""
+        """A decoded parameter, scrubbed. The search of the whole text would miss a percent-encoded key."""
         value = self._inside(name, value, body, part)
         found = shapes.find(value, keeps_examples=not body.is_sent) if "://" in value else ()
         return self._spliced(value, secrets.apart(found), body, part)

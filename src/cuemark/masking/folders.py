@@ -123,7 +123,7 @@ def _hint(path: str) -> bytes:
 
 
 class Folders:
-    """Those of one machine, or of several: a request may be read with a recording's as well as this run's."""
+    """The folders to replace with labels: this run's, and perhaps also those of a recording."""
 
     def __init__(self, labels: Mapping[str, str]) -> None:
         self._paths = {path: label for path, label in labels.items() if _hint(path)[1:]}  # not "/" or "C:\\"

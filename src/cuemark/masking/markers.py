@@ -1,8 +1,8 @@
 """What is written in place of a secret.
 
-`REDACTED` leaves the key. `REDACTED~<fingerprint>` is a known credential outside its slot: it leaves
+`REDACTED` leaves the key. `REDACTED~<fingerprint>` is a known credential outside its usual place: it leaves
 the key too, and its fingerprint lets a run that does not know it for a credential find the call.
-`REDACTED-<fingerprint>` only looks like a secret, and counts.
+`REDACTED-<fingerprint>` only looks like a secret, so it stays in the key.
 
 A fingerprint is `s` and 32 bits for a strong value. Any other gets `w` and 8 bits, which one guess
 in 256 fits, so that the file cannot confirm a guess.
@@ -38,7 +38,7 @@ def is_strong(mark: str) -> bool:
 
 
 def fingerprints(request: Request) -> dict[str, bool]:
-    """Those in `request`, and whether each is a credential's."""
+    """The fingerprints in `request`, and whether each is a credential's."""
     text = "\n".join([request.url, *request.headers.values(), request.body.decode("latin-1")])
     return {one[len(COUNTED) :]: one.startswith(CREDENTIAL) for one in ANY.findall(text) if one != REDACTED}
 
@@ -65,5 +65,5 @@ def as_keyed(request: Request) -> Request:
 
 
 def without_fingerprints(data: bytes) -> bytes:
-    """Those of credentials only: the others count."""
+    """`data` without the fingerprints of credentials. The others are part of the key."""
     return _CREDENTIAL_BYTES.sub(REDACTED.encode(), data)

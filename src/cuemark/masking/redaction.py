@@ -1,8 +1,8 @@
 """Taking secrets out of requests, responses and messages.
 
 A secret is first found by name: in a header, a URL, a body or an environment variable. From then on
-its value is replaced wherever it stands, model content included. So is anything in the shape of a
-well-known key. Nothing else in model content changes, and to scrub twice is to scrub once.
+its value is replaced wherever it occurs, model content included. So is anything in the shape of a
+well-known key. Nothing else in model content changes, and scrubbing again changes nothing.
 
 A value keeps the marker that it got first, so that a token which a response hands out is the same
 text in the request that sends it back.
@@ -44,7 +44,7 @@ class _Markers:
     received: str  # in a response or a message
 
 
-_BARE = _Markers(REDACTED, REDACTED)
+_BARE = _Markers(REDACTED, REDACTED)  # for what `redact` names, which is told by this very object
 
 
 def _merged(spans: list[tuple[int, int, str]]) -> edits.Spans:
@@ -61,7 +61,7 @@ def _merged(spans: list[tuple[int, int, str]]) -> edits.Spans:
 
 
 def _core(value: str) -> str:
-    """A quote or a backslash at either end could be taken from the JSON around it."""
+    """`value` without a quote or a backslash at either end, which could match the JSON around it."""
     core = value.strip('"\\\r\n')
     return core if looks.is_distinctive(core) else value
 
@@ -83,7 +83,7 @@ def _signature(token: str) -> str | None:
 
 
 def _edited(request: Request, edit: Callable[[str], str]) -> Request:
-    """`request` itself if nothing changes, and else with the same bytes if they do not: they can be large."""
+    """`request` with `edit` applied to its texts. What is unchanged is not copied, as it can be large."""
     url, headers = edit(request.url), {name: edit(value) for name, value in request.headers.items()}
     text = request.body.decode(errors="surrogateescape")
     body = request.body if (new := edit(text)) == text else new.encode(errors="surrogateescape")
@@ -101,8 +101,8 @@ class Redactor(Finder):
         self._markers = {PLACEHOLDER: _Markers(markers.credential(PLACEHOLDER), PLACEHOLDER)}
         self._searched = KnownValues()
         self._ids: set[str] = set()
-        self.variables: dict[str, set[str]] = {}  # those that now hold a credential, by its fingerprint
-        self.reads_filtered = False  # whether a mask in a request stands where a filter found a credential
+        self.variables: dict[str, set[str]] = {}  # the environment's names, by credential fingerprint
+        self.reads_filtered = False  # whether a mask such as `<filtered>` in a request hides a credential
         self.held: dict[str, set[str]] = {}  # for each counted marker, the values that requests had there
         for value in rules.values:
             if isinstance(value, str):
@@ -256,7 +256,7 @@ class Redactor(Finder):
         return _edited(request, lambda text: edits.spliced(text, self.find(text, "request")))
 
     def uncounted(self, request: Request, volatile_values: Sequence[str]) -> Request:
-        """A scrubbed request, in which what a `volatile` rule covers does not count though it is hidden."""
+        """A scrubbed request without the fingerprints of the hidden values that are also volatile."""
         covered = "\n".join(volatile_values)
 
         def marker(match: re.Match[str]) -> str:
@@ -265,7 +265,7 @@ class Redactor(Finder):
         return _edited(request, partial(markers.ANY.sub, marker))
 
     def _replace_etag(self, clean: Response) -> None:
-        """It may be a hash of the body, and so confirm a guess. Later requests get the new one too."""
+        """An ETag may be the body's hash, and confirm a guess at a secret. Requests get the new one too."""
         etag = clean.header("etag").removeprefix("W/").strip('"')
         if looks.is_mixed(etag) and _MAY_BE_WEAK.search(clean.body):
             new = hashlib.md5(clean.body, usedforsecurity=False).hexdigest()
@@ -281,7 +281,7 @@ class Redactor(Finder):
         )
 
     def _held_values(self, text: str) -> edits.Spans:
-        """A value that would need escaping is left out, since it is not known how deep it stands."""
+        """Each marker's value, unless it needs escaping: how often to escape it is not known."""
         return [
             (*match.span(), value)
             for match in markers.ANY.finditer(text)

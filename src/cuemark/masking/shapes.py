@@ -57,7 +57,7 @@ def _in_urls(text: str, *, keeps_examples: bool) -> Iterator[tuple[int, int, Sec
 
 
 def find(text: str, *, keeps_examples: bool) -> Iterator[tuple[int, int, Secret]]:
-    """An example must stay in a response, which the app reads. Elsewhere, hiding one costs nothing."""
+    """The secrets in `text`. `keeps_examples` is for a response, in which the app may need a made-up key."""
     found = [(*m.span(), Secret("", m[0], "likely")) for shape in _KEYS for m in shape.finditer(text)]
     if "://" in text:
         found += _in_urls(text, keeps_examples=keeps_examples)

@@ -17,7 +17,7 @@ Path = tuple[str | int, ...]
 Parts = dict[str, Any]
 
 _IN_BASE64 = ("UkVEQUNURU", "JFREFDVEVE", "SRURBQ1RFR")  # the marker, at its three alignments
-_MAX_TRIES = 8  # ends to try for one value, where the text after it also stands inside it
+_MAX_TRIES = 8  # ends to try for one value, where the text after it also occurs inside it
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,7 +40,7 @@ _NEVER_MASKED = frozenset({"model", "modelId", "anthropic_version"})
 BLANK = "<volatile>"
 # A value that would need escaping cannot be put into JSON that is nested in a string.
 _PLAIN = re.compile(r"[ !#-\[\]-~]*")
-_MIN_ECHO = 6  # a shorter value may stand in an answer by chance
+_MIN_ECHO = 6  # a shorter value may occur in an answer by chance
 
 
 def _steps(path: str) -> list[str | int]:
@@ -132,7 +132,7 @@ class Volatile:
         return value
 
     def _mask_once(self, item: Any, found: list[str]) -> Any:
-        """An agent sends its tools and its whole history again each turn."""
+        """Remembers the result, since an agent sends its tools and its whole history again each turn."""
         if (known := self._seen.get(as_sent := jsonio.dump(item))) is None:
             values: list[str] = []
             known = self._seen[as_sent] = self._mask_strings(item, values, 2), values
@@ -140,7 +140,7 @@ class Volatile:
         return known[0]
 
     def mask(self, request: Request) -> tuple[Request, list[str]]:
-        """`request` without its volatile parts, and the text that stood there."""
+        """`request` without its volatile parts, and the text that was there."""
         found = [request.headers.get(name, "") for name in self._headers]
         headers = {name: value for name, value in request.headers.items() if name not in self._headers}
         document = jsonio.parse(request.body)

@@ -1,7 +1,8 @@
 """The idempotency tokens that botocore makes up, which differ on each run and mean nothing.
 
 A token belongs to the call that first carries it, and to that call's retries. If the app learns it
-from the answer and sends it again, as it does to continue a session, it is the app's choice and counts.
+from the answer and sends it again, as it does to continue a session, it is the app's choice and is in
+the key.
 """
 
 from __future__ import annotations

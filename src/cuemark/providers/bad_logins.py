@@ -1,4 +1,4 @@
-"""Credentials that say of themselves that they are bad, and so are a test's data.
+"""Credentials such as "invalid-key", which a test sends to see them refused. They are part of the key.
 
 Any other credential stays out of the key, so that a cassette replays with a real one, a dummy or none.
 """
@@ -14,7 +14,7 @@ from cuemark.masking.looks import basic_login
 from cuemark.masking.names import squash
 from cuemark.wire.messages import Request, Response
 
-# Stands in for the credential, in the key and in the file. It holds only the words below.
+# This header replaces the credential, in the key and in the file. It holds only the words below.
 HEADER = "cuemark-bad-login"
 
 _WORDS = (
@@ -22,7 +22,7 @@ _WORDS = (
     *("malformed", "corrupt", "garbage", "broken", "tampered", "unauthorized", "unauthorised", "forbidden"),
     *("denied", "rejected", "nonexistent"),
 )
-# A random key can spell a short word, so "bad" must stand apart, as it does not in hexadecimal digits.
+# A random key can spell a short word, so "bad" must be a word of its own, and not three hex digits.
 _SAYS_BAD = re.compile(
     "|".join(form for word in _WORDS for form in (word, word.title(), word.upper()))
     + r"|(?<![A-Za-z\d])(?:bad|Bad|BAD)(?=[\W_]|\d{0,4}$|(?i:api|key|token|secret|pass|cred))"

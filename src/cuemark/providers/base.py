@@ -17,7 +17,10 @@ Body = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Token counts as the provider gave them. `input_tokens` includes the cached ones."""
+    """Token counts as the provider gave them, with None for each that it did not give.
+
+    `input_tokens` includes `cache_read` and `cache_write`: those read from and written to the prompt cache.
+    """
 
     input_tokens: int | None = None
     output_tokens: int | None = None

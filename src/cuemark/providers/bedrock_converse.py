@@ -32,6 +32,10 @@ def _blocks(event: Event) -> list[Event]:
     return objects(dig(event, "output", "message", "content"))
 
 
+def _reported(events: Sequence[Event]) -> Event:
+    return last(event.get("usage") or dig(event, "metadata", "usage") for event in events)
+
+
 class BedrockConverse(Api):
     name = "bedrock-converse"
     path = re.compile(r"/model/(?P<model>.+)/converse(?P<stream>-stream)?$")
@@ -45,7 +49,7 @@ class BedrockConverse(Api):
             }
 
     def usage(self, events: Sequence[Event]) -> Usage:
-        found = last(event.get("usage") or dig(event, "metadata", "usage") for event in events)
+        found = _reported(events)
         # Nova's own format, through InvokeModel, has the longer names.
         read = count(found, "cacheReadInputTokens", otherwise=count(found, "cacheReadInputTokenCount"))
         write = count(found, "cacheWriteInputTokens", otherwise=count(found, "cacheWriteInputTokenCount"))
@@ -54,8 +58,7 @@ class BedrockConverse(Api):
         )
 
     def hour_writes(self, events: Sequence[Event]) -> int | None:
-        found = last(event.get("usage") or dig(event, "metadata", "usage") for event in events)
-        hourly = (part for part in objects(found.get("cacheDetails")) if part.get("ttl") == "1h")
+        hourly = (part for part in objects(_reported(events).get("cacheDetails")) if part.get("ttl") == "1h")
         return total(*(count(part, "inputTokens") for part in hourly))
 
     def text(self, events: Sequence[Event]) -> str:

@@ -80,10 +80,12 @@ class Call:
 
     @property
     def provider(self) -> str:
+        """A name such as "openai", or the host if it is not a known provider's."""
         return self.endpoint.provider
 
     @property
     def model(self) -> str | None:
+        """The model that the request asks for, if it names one."""
         model: Any = self.endpoint.model or dig(uploads.steady(self.request).json, "model")
         if not isinstance(model, str):
             return None
@@ -96,14 +98,17 @@ class Call:
 
     @property
     def status(self) -> int:
+        """The HTTP status, or 0 if the call ended before any response came."""
         return self.response.status
 
     @property
     def ending(self) -> Ending:
+        """ "complete", "closed" or "cancelled" by the app, or "dropped", "timeout" or "unreachable"."""
         return self.response.ending
 
     @property
     def frames(self) -> list[Frame]:
+        """The events of a stream, or the one body of a plain response, with their times."""
         return self.response.frames
 
     @property
@@ -116,6 +121,7 @@ class Call:
 
     @property
     def usage(self) -> Usage:
+        """The token counts that the provider reported. They are simulated for a scripted answer."""
         response = self.response
         if self._usage is None or self._usage[0] is not response:
             api, simulated = self.api, self.scripted and response.header(SIMULATED_USAGE)
@@ -147,10 +153,12 @@ class Call:
 
     @property
     def text(self) -> str:
+        """The text of the answer, without reasoning. Of several choices, it is the first."""
         return self.api.text(self.events)
 
     @property
     def tool_calls(self) -> list[ToolCall]:
+        """The tools that the model asks the app to run, in order."""
         return self.api.tool_calls(self.events)
 
     def __repr__(self) -> str:

@@ -67,7 +67,7 @@ def _section(text: str, named: list[Named]) -> str:
 
 
 def _tool_output(text: str, named: list[Named]) -> str:
-    """What a command printed comes after the line "Output:", and counts."""
+    """What a command printed comes after the line "Output:", and stays in the key."""
     head, line, printed = text.partition("\nOutput:\n")
     if line and head.startswith(("Chunk ID: ", "Exit code: ", "Wall time", "Script ")):
         text = _HEAD.apply(head, named) + line + printed

@@ -13,5 +13,5 @@ def history(body: Any) -> list[Any]:
 
 
 def dialogue(body: Any) -> list[Any]:
-    """Without the instructions, which many conversations share. So this tells them apart."""
+    """The messages without the instructions, which many conversations share."""
     return [item for item in history(body) if dig(item, "role") not in ("system", "developer")]

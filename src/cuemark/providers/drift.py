@@ -45,7 +45,7 @@ def _could_change_something(call: Call) -> bool:
 
 
 def reason_not_to_send(recorded: Call) -> Check | None:
-    """Only a call that runs a model is known to change nothing."""
+    """Why a recorded call must not be sent again, if so. Only running a model is known to be harmless."""
     request, endpoint = recorded.request, recorded.endpoint
     if not llm_calls.runs_a_model(request, endpoint) or grpc.TURN in request.headers:
         is_to_provider = request.method == "POST" and llm_calls.has_model_content(request, endpoint)
@@ -58,8 +58,7 @@ def reason_not_to_send(recorded: Call) -> Check | None:
 
 
 def _error_message(call: Call) -> str:
-    body = dig(call.events, 0)
-    places = (dig(body, "error", "message"), dig(body, "error"), dig(body, "message"), dig(body, "detail"))
+    places = (call.api.error(call.events), dig(call.events, 0, "message"), dig(call.events, 0, "detail"))
     return next((text for text in places if isinstance(text, str)), call.response.header("grpc-message"))
 
 
@@ -106,7 +105,7 @@ def compare(recorded: Call, live: Call) -> list[Check]:
     if live.status != recorded.status:
         return [Check("drifted", f"the status is {live.status}, where it was {recorded.status}")]
     if live.ending != "complete":
-        return [Check("unverified", "the app left before the answer had ended")]
+        return [Check("unverified", "the app stopped reading before the answer had ended")]
     if failure or live.status >= 300 or recorded.ending != "complete":  # only the status can be compared
         return [Check("unchanged")]
     found = dict.fromkeys(_differences(recorded, live))
@@ -120,6 +119,6 @@ def _answering_model(call: Call) -> object:
 
 
 def _other_model(recorded: Call, live: Call) -> str:
-    """Worth knowing, and no drift by itself: an alias moves, and a router chooses."""
+    """A note if another model answered. That is not drift: aliases move, and routers choose."""
     old, new = _answering_model(recorded), _answering_model(live)
     return f"it is answered by {new}, where it was by {old}" if old and new and old != new else ""

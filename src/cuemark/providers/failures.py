@@ -33,7 +33,7 @@ _NOT_THE_REQUESTS_FAULT = (401, 402, 403, 407, 408, 429)
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """`is_outage` says that it comes of a bad day or a wrong key. Others may be what the app expects."""
+    """`is_outage` says that the provider or the API key is at fault. Other failures may be expected."""
 
     what: str  # completes "a call to the provider ..."
     is_outage: bool

@@ -24,7 +24,7 @@ Numbers = dict[str, str]
 
 
 class Items(list[Any]):
-    """With its sorted JSON, which grows with the list. That is None where orjson cannot write it."""
+    """A list that keeps its sorted JSON in `canonical`, or None there if orjson cannot write it."""
 
     canonical: bytes | None = b"[]"
     has_schema = False
@@ -97,7 +97,7 @@ def _read(name: str, items: list[Any], numbers: Numbers) -> list[Any]:
 
 
 def keyed(name: str, items: list[Any]) -> list[Any]:
-    """`items` is not changed, and the result must not be."""
+    """`items` as the key has them. They are not changed, and the result must not be."""
     if len(items) <= 2 and all(map(_is_only_text, items)):
         return items
     sent = jsonio.dump(items)

@@ -39,7 +39,7 @@ def is_streamed(endpoint: Endpoint, document: Any) -> bool:
 
 
 def whole(value: Any) -> Any:
-    """Python writes 1.0 where JavaScript writes 1."""
+    """A whole float as an int, since Python writes 1.0 where JavaScript writes 1."""
     return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value
 
 
@@ -168,7 +168,7 @@ def key(
     endpoint: str | None = None,
     headers: Mapping[str, str] | None = None,
 ) -> str | None:
-    """The key of a POST of `body` (JSON data, or bytes), or None if it cannot be encoded.
+    """The key under which a store holds a POST of `body` (JSON data, or bytes). None if it is neither.
 
     `endpoint` is the URL's path and query. It defaults to the provider's chat endpoint.
     """
@@ -196,6 +196,6 @@ def stream_key(
     endpoint: str | None = None,
     headers: Mapping[str, str] | None = None,
 ) -> str | None:
-    """The key of the same call when streamed."""
+    """The key of a streamed call: "stream:" and what `key` gives for the same arguments."""
     plain = key(body, provider=provider, tenant=tenant, endpoint=endpoint, headers=headers)
     return plain and STREAM + plain

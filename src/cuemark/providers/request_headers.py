@@ -1,4 +1,4 @@
-"""Which request headers count: all but credentials and those that are known not to choose the answer."""
+"""Which request headers are in the key: all but credentials and those known not to change the answer."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ def _are_usual(types: str) -> bool:
 
 
 def _settings(flags: str) -> str:
-    """In one order, since SDKs build this list from a set."""
+    """The beta flags, sorted, since SDKs build this list from a set."""
     return ",".join(sorted({flag.strip() for flag in flags.split(",")} - {_LOGIN_FLAG}))
 
 
@@ -91,7 +91,7 @@ def _counts(name: str, types: str, endpoint: Endpoint) -> bool:
 def keyed_headers(
     endpoint: Endpoint, headers: Mapping[str, str], more: Collection[str] = ()
 ) -> dict[str, str]:
-    """The headers that count. Those in `more` do even if they are noise."""
+    """The headers that are in the key. Those in `more` always are."""
     found = {}
     for name in _not_noise(tuple(headers)):
         if name not in _TYPED or _counts(name, headers[name], endpoint):

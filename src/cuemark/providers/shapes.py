@@ -22,7 +22,7 @@ _MAX_DEPTH = 8
 
 
 def _shape(values: Sequence[Any], unread: frozenset[str] = frozenset()) -> Shape:
-    """Objects of different `type` are told apart, as each has its own fields."""
+    """The types at each path. Objects of different `type` are told apart, as each has its own fields."""
     shape: Shape = defaultdict(set)
 
     def note(value: Any, path: Path) -> None:
@@ -79,7 +79,7 @@ def _required(request: Any) -> set[str] | None:
 
 
 def _in_data(what: str, old: Sequence[Any], new: Sequence[Any], required: set[str] | None) -> Iterator[str]:
-    """In JSON that the model wrote. With no schema to go by, the fields at the top are the required ones."""
+    """The changes in JSON that the model wrote. With no schema, its top-level fields are required."""
     before, after = _shape(old), _shape(new)
     yield from (f"{what} {change}" for change in _retyped(before, after))
     for path in _lost(before, after):
@@ -118,9 +118,9 @@ def _dimensions(call: Call) -> int | None:
 
 
 def changes(recorded: Call, live: Call) -> Iterator[str]:
-    """Between two good and whole answers to one request."""
+    """The changes of form between two successful, complete answers to one request."""
     if recorded.response.framing != live.response.framing:
-        yield f"the answer is framed as {live.response.framing}, where it was {recorded.response.framing}"
+        yield f"the body's format is {live.response.framing!r}, where it was {recorded.response.framing!r}"
         return
     yield from _in_content(recorded, live)
     before, after = _shape(recorded.events, _FREE_FORM), _shape(live.events, _FREE_FORM)

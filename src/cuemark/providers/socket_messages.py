@@ -125,7 +125,7 @@ def audio_run(rest: dict[str, Any], audio: bytes | bytearray) -> Sent:
 
 @lru_cache(maxsize=64)
 def settings_in_url(url: str) -> dict[str, Any]:
-    """The result must not be changed."""
+    """The model that a WebSocket's URL names. The result is cached, so do not change it."""
     query = parse_qs(url.partition("?")[2]) if "?" in url else {}
     models = query.get("model") or query.get("model_id") or query.get("deployment")
     return {"model": models[0]} if models else {}

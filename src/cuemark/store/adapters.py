@@ -15,6 +15,7 @@ from cuemark.wire.messages import Recording
 
 
 def set_plain(cache: Any, name: str, recording: Recording, ttl: float) -> None:
+    """Store an answer that is not a stream. `ttl` is passed only to a `set` that takes it."""
     from inspect import signature
 
     if ttl and "ttl" in signature(cache.set).parameters:
@@ -54,7 +55,7 @@ class CacheStore:
                     self._set(one.slot, storable(one.slot, one.recording), ttl)
         except CassetteError:
             raise
-        except Exception as error:  # as a CassetteError, it leads to the responses being kept for later
+        except Exception as error:  # after a CassetteError, the journal keeps the responses for the next run
             raise CassetteError(f"Cannot save to {type(self.cache).__name__}: {error!r}") from error
 
     def _set(self, name: str, recording: Recording, ttl: float) -> None:
@@ -104,7 +105,7 @@ class FileStore(CacheStore):
     def save(self, kept: Sequence[Kept], dropped: Sequence[Recording], ttl: float) -> None:
         if not self._is_own:
             dropped = [old for one in kept if one.is_new and (old := self._file.get(one.slot))]
-        # A recording that also answered a similar request was used twice, and is one call still.
+        # A recording that also answered a similar request was used twice, and is still one call.
         excuses = {one.recording: one.excuse for one in kept}
         self._file.save(list(excuses), dropped, excuses)
 
@@ -113,7 +114,7 @@ class FileStore(CacheStore):
 
 
 class RedisStore(CacheStore):
-    """Redis keeps each `user`'s own answers."""
+    """Redis keeps separate answers for each `user`, which names a test or a cassette."""
 
     def __init__(self, cache: Any, user: str) -> None:
         super().__init__(cache)

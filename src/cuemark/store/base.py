@@ -15,7 +15,7 @@ from cuemark.wire.messages import Excuse, Frame, Recording
 
 @dataclass(frozen=True, slots=True)
 class Stats:
-    """Look-ups that found something and that did not, and how many recordings and bytes are held."""
+    """`hits` and `misses` count look-ups. `size` is how many recordings are held, and `bytes` their size."""
 
     hits: int = 0
     misses: int = 0
@@ -24,6 +24,7 @@ class Stats:
 
     @property
     def hit_rate(self) -> float:
+        """The share of look-ups that were hits, from 0 to 1."""
         return self.hits / (self.hits + self.misses) if self.hits else 0.0
 
 
@@ -34,12 +35,15 @@ class Kept:
     slot: str
     recording: Recording
     is_new: bool
-    excuse: Excuse  # takes the place of the one that its test stored
+    excuse: Excuse  # replaces the one that its test stored before
 
 
 @runtime_checkable
 class Cache(Protocol):
-    """Holds the answers to calls that are not streamed."""
+    """What a store needs to hold the answers to calls that are not streamed.
+
+    `get` returns the `Recording` that `set` was given for that key, or None.
+    """
 
     def get(self, key: str) -> Recording | None: ...
     def set(self, key: str, response: Recording) -> None: ...
@@ -49,7 +53,11 @@ class Cache(Protocol):
 
 @runtime_checkable
 class StreamCache(Protocol):
-    """Holds streams. `frames` is a `Recording`; a store that keeps it whole keeps its status and headers."""
+    """What a store needs to hold streams. Their keys start with "stream:".
+
+    `frames` is a `Recording`. Keep that object, and not only its frames, or its status and headers are
+    lost. `ttl` is the seconds to keep it, and 0 is forever.
+    """
 
     def get_stream(self, key: str) -> Sequence[Frame] | None: ...
     def set_stream(self, key: str, frames: Iterable[Frame], ttl: float = 0) -> None: ...
@@ -67,10 +75,10 @@ class Store(Protocol):
     def save(self, kept: Sequence[Kept], dropped: Sequence[Recording], ttl: float) -> None: ...
 
     def applies_ttl(self, key: str) -> bool:
-        """Whether it keeps no date for this key, and so lets the recording expire by itself."""
+        """Whether the recording of `key` has no date, so that the store must expire it."""
 
     def ping(self) -> None:
-        """Fail now if it can tell that it is out of reach."""
+        """Raise if the store is known to be unreachable."""
 
     def first_slots(self) -> list[str]:
         """The keys that it holds, if it can list them."""
@@ -83,7 +91,7 @@ class Store(Protocol):
 
 
 class Wrapping:
-    """A cache that keeps its recordings in another one."""
+    """A cache that keeps its recordings in another one, as `SemanticCache` does."""
 
     cache: Any
 

@@ -1,4 +1,4 @@
-"""Changing a file so that neither a crash nor another process can spoil it."""
+"""Changing a file so that neither a crash nor another process can corrupt it."""
 
 from __future__ import annotations
 

@@ -55,21 +55,22 @@ class _Edit:
 
 
 def _by_moment(calls: StoredCalls) -> Groups:
-    """By key and `recorded_at`, which tell nearly all calls apart."""
+    """The calls by key and `recorded_at`, which tell nearly all of them apart."""
     rows = calls.rows
     return calls.groups("moment", lambda i: [(rows[i].entry["key"], str(rows[i].entry.get("recorded_at")))])
 
 
 def _in_both(first: Sequence[int], second: Sequence[int]) -> list[int]:
-    """Of two sorted lists, in the time that the shorter takes."""
+    """What two sorted lists have in common. It only walks the shorter one."""
     few, many = sorted((first, second), key=len)
     return [one for one in few if (at := bisect_left(many, one)) < len(many) and many[at] == one]
 
 
 class CassetteFile(BothTiers):
-    """A `Cache` and a `StreamCache` in one JSON file. `test` names the user of a shared file.
+    """A `Cache` and a `StreamCache` in one JSON file. Each change is written at once.
 
-    With `resolves`, a file with conflict marks is read as far as both sides agree, and a change replaces it.
+    In a file that tests share, `test` names the one whose calls come first. With `resolves`, a file with
+    merge-conflict marks is read as far as both sides agree, and the next change replaces it.
     """
 
     kind = "file"
@@ -114,10 +115,12 @@ class CassetteFile(BothTiers):
 
     @property
     def exists(self) -> bool:
+        """Whether the file was there when it was last read or written."""
         return self._calls.data is not None
 
     @property
     def stats(self) -> Stats:
+        """This object's hits and misses, and the file's number of calls and size."""
         return Stats(self._hits, self._misses, len(self._calls.rows), self._calls.bytes)
 
     def _answers(self, key: str) -> Sequence[int]:
@@ -159,6 +162,7 @@ class CassetteFile(BothTiers):
         self._change(lambda: _Edit() if (index := self._find(key)) is None else _Edit({index: None}))
 
     def clear(self) -> None:
+        """Delete every call, and so the file."""
         self._change(lambda: _Edit(dict.fromkeys(range(len(self._calls.rows)))))
 
     def recordings(self) -> list[Recording]:
@@ -215,7 +219,7 @@ class CassetteFile(BothTiers):
     def derived(self, name: Hashable, derive: Callable[[Recording], T]) -> Sequence[T]:
         """`derive` of every call, in order. A result is kept for later tests, while its call is in the file.
 
-        `name` stands for the function and for all that its result depends on.
+        `name` identifies the function and all that its result depends on.
         """
         return self._calls.derived(name, derive)
 
@@ -225,7 +229,7 @@ class CassetteFile(BothTiers):
         return cast(Collection[T], groups.keys())
 
     def rekey(self, name: Hashable, key_at: Callable[[int], str | None]) -> None:
-        """Find calls also by the key for each position. The file does not change. `name` is as above."""
+        """Also find each call by `key_at` of its position. `name` is as in `derived`."""
         rows = self._calls.rows
         self._index = self._calls.groups(("key", name), lambda i: {rows[i].entry["key"], key_at(i)} - {None})
         self._chosen = {}
@@ -236,7 +240,7 @@ class CassetteFile(BothTiers):
         dropped: Sequence[Recording] = (),
         excuses: Mapping[Recording, Excuse] | None = None,
     ) -> None:
-        """In one change, hold all of `used`, in this order where they are new, and give up `dropped`.
+        """In one change, keep all of `used`, adding the new ones in this order, and remove `dropped`.
 
         Each of `excuses` takes the place of its test's earlier one on that recording.
         """
@@ -250,7 +254,7 @@ class CassetteFile(BothTiers):
         excuses: Mapping[Recording, Excuse],
         seen: StoredCalls,
     ) -> _Edit:
-        """`seen` is the file from which the stored ones of these recordings came."""
+        """`seen` is the file as it was when these recordings were read from it."""
         rows, edit = self._calls.rows, _Edit()
         tests = [self._test] if self._test else []
         moments = {(one.key, str(one.recorded_at)) for one in (*used, *dropped)}

@@ -1,8 +1,8 @@
-"""Paid answers that no cassette holds yet. They wait in the user's cache folder.
+"""Live answers that no cassette holds yet. They are kept in the user's cache folder for the next run.
 
 Each test of each cassette has one file of JSON lines. An answer is appended as it arrives, and a line
-with only its id takes it back. A line that does not parse was torn by a kill, and is skipped. Writers
-hold a lock and name the ids that they change, so processes keep each other's answers.
+with only its id removes it. A line that does not parse was cut short by a crash, and is skipped.
+Writers hold a lock and name the ids that they change, so processes keep each other's answers.
 """
 
 from __future__ import annotations
@@ -60,7 +60,7 @@ def _append(path: Path, data: bytes) -> None:
 
 
 def rewrite(path: Path, gone: Collection[str], changed: Mapping[str, Answer] | None = None) -> None:
-    """An answer that another process has removed stays removed."""
+    """Remove and replace answers by id. One that another process has removed stays removed."""
     changed = changed or {}
     with suppress(OSError), disk.locked(path):
         lines = [
@@ -75,8 +75,9 @@ def rewrite(path: Path, gone: Collection[str], changed: Mapping[str, Answer] | N
 
 
 class Journal:
-    """Failures after `since` do not count yet, so that all workers of a run get the same answers.
+    """One test's unsaved answers.
 
+    Failures after `since` do not count yet, so that all workers of a run get the same answers.
     The session's lock guards all but `flush`.
     """
 
@@ -90,7 +91,7 @@ class Journal:
         self._served: dict[Recording, Answer] = {}
         self._unwritten: deque[bytes] = deque()
         self._writing = threading.Lock()
-        import_module("filelock")  # a thread beside a busy event loop would take long over it
+        import_module("filelock")  # now, since a thread beside a busy event loop imports slowly
         for id, line in _read(self.path).items():
             self.ids.add(id)
             with suppress(*MALFORMED):
@@ -110,6 +111,7 @@ class Journal:
                 file.save([], held)
 
     def is_spent(self, answer: Answer) -> bool:
+        """Whether the test has failed with it too often for it to be served again."""
         return sum(not self._is_recent(moment) for moment in answer.failed_at) >= _MAX_FAILURES
 
     def _is_recent(self, moment: float) -> bool:
@@ -120,7 +122,7 @@ class Journal:
         return answer if is_counted else replace(answer, failed_at=(*answer.failed_at, now))
 
     def recordings(self) -> list[Recording]:
-        """Those that have not been served."""
+        """The answers that have not been served."""
         return [answer.recording for answers in self._waiting.values() for answer in answers]
 
     def next_for(self, key: str) -> Recording | None:
@@ -137,7 +139,7 @@ class Journal:
     def add(self, recording: Recording, failed_at: tuple[float, ...] = ()) -> Answer:
         answer = Answer(os.urandom(12).hex(), recording, failed_at)
         self.ids.add(answer.id)
-        self._unwritten.append(b"\n" + orjson.dumps(_line(answer)))  # the line before it may be torn
+        self._unwritten.append(b"\n" + orjson.dumps(_line(answer)))  # the line before it may be cut short
         return answer
 
     def remove(self, answer: Answer) -> None:

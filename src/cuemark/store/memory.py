@@ -22,9 +22,10 @@ class _Held(NamedTuple):
 
 
 class MemoryCache(BothTiers):
-    """A `Cache` and a `StreamCache` that drops what was used longest ago once it is full.
+    """A `Cache` and a `StreamCache` in memory. When full, it drops the least recently used.
 
-    `max_bytes` counts request and response bodies. `ttl` serves where `set` gives none. 0 is unlimited.
+    `max_bytes` counts request and response bodies. `ttl` is the seconds to keep a recording, unless
+    `set` gives its own. For each limit, 0 means none.
     """
 
     kind = "memory"
@@ -75,6 +76,7 @@ class MemoryCache(BothTiers):
         if size > self._max_bytes:
             raise CassetteError(
                 f"A recording of {size} bytes does not fit in a MemoryCache with max_bytes={self._max_bytes}."
+                " Raise max_bytes, or set it to 0 for no limit."
             )
         with self._lock:
             self._drop(key)
@@ -91,11 +93,13 @@ class MemoryCache(BothTiers):
             self._drop(key)
 
     def clear(self) -> None:
+        """Delete every recording."""
         with self._lock:
             self._held.clear()
             self._bytes = 0
 
     def keys(self) -> list[str]:
+        """The keys of all its recordings."""
         with self._lock:
             self._drop_expired()
             return list(self._held)
@@ -108,6 +112,7 @@ class MemoryCache(BothTiers):
 
     @property
     def stats(self) -> Stats:
+        """Its hits and misses, and the number and size of its recordings."""
         with self._lock:
             self._drop_expired()
             return Stats(self._hits, self._misses, len(self._held), self._bytes)

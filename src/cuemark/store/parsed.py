@@ -1,6 +1,6 @@
 """The cassettes that this process has parsed lately, so that tests which share one do not each parse it.
 
-What is kept serves only while the file is the same. A file's times move in ticks, so a second change
+What is kept is used only while the file is the same. A file's times move in ticks, so a second change
 within one tick may not show in them. Until that tick is surely over, the bytes are compared.
 """
 
@@ -41,7 +41,7 @@ _kept: dict[Path, _Kept] = {}  # the latest last. Each step on it is atomic, so 
 
 
 def _settled_stamp(path: Path) -> _Stamp | None:
-    """What every later change to the file will alter, or None if there is no such thing yet."""
+    """A stamp that any later change will alter. None if the file changed too recently to be sure of that."""
     now_ns = real.wall_ns()
     with suppress(OSError):
         found = os.stat(path)

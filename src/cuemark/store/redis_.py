@@ -81,8 +81,8 @@ def _field(test: str) -> bytes:
 class RedisCache(BothTiers):
     """A `Cache` and a `StreamCache` under `prefix` in the Redis database at `url`.
 
-    `ttl` serves where `set` gives none. The URL's query may give `prefix`, `ttl` and redis-py's
-    settings. Nothing connects until the first use.
+    `ttl` is the seconds to keep a recording, unless `set` gives its own, and 0 is forever. The URL's
+    query may give `prefix`, `ttl` and redis-py's settings. Nothing connects until the first use.
     """
 
     kind = "redis"
@@ -173,6 +173,7 @@ class RedisCache(BothTiers):
                 redis.unlink(*names[at : at + _BATCH])
 
     def keys(self) -> list[str]:
+        """The keys of all its recordings."""
         pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", self._start) + "*"
         with self._link as redis:
             names = set(redis.scan_iter(match=pattern, count=_BATCH, _type="hash"))
@@ -203,7 +204,7 @@ class RedisCache(BothTiers):
 
     @property
     def stats(self) -> Stats:
-        """The look-ups of this object, and the recordings of everyone."""
+        """This object's hits and misses, and the number and size of all recordings under the prefix."""
         names = [self._start + key for key in self.keys()]
         with self._link as redis, redis.pipeline(transaction=False) as batch:
             for name in names:

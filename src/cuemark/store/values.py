@@ -41,20 +41,28 @@ def limit(name: str, value: float) -> float:
 
 
 class BothTiers(ABC):
-    """Makes a `Cache` a `StreamCache` too. The keys of streams have a prefix, so the two never meet."""
+    """Makes a `Cache` a `StreamCache` too. A prefix keeps the keys of streams apart."""
 
     @abstractmethod
-    def get(self, key: str) -> Recording | None: ...
+    def get(self, key: str) -> Recording | None:
+        """The recording of `key`, or None if there is none or it has expired."""
+
     @abstractmethod
-    def set(self, key: str, response: Value, ttl: float = 0) -> None: ...
+    def set(self, key: str, response: Value, ttl: float = 0) -> None:
+        """Store a `Recording`, a `Response` or a list of `Frame`, for `ttl` seconds if that is not 0."""
+
     @abstractmethod
-    def delete(self, key: str) -> None: ...
+    def delete(self, key: str) -> None:
+        """Delete the recording of `key`, if there is one."""
 
     def get_stream(self, key: str) -> Recording | None:
+        """`get`, for the key of a stream."""
         return self.get(key)
 
     def set_stream(self, key: str, frames: Iterable[Frame], ttl: float = 0) -> None:
+        """`set`, for the key of a stream."""
         self.set(key, frames, ttl)
 
     def delete_stream(self, key: str) -> None:
+        """`delete`, for the key of a stream."""
         self.delete(key)

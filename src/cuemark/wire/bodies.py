@@ -1,4 +1,4 @@
-"""Keeping many large request bodies in the memory that their content needs once.
+"""Storing the content that large request bodies share only once in memory.
 
 A conversation sends its whole history again in each turn, and every call keeps its request. So only
 the latest large bodies stay whole. An older one is cut into pieces, which it shares with all other
@@ -36,7 +36,7 @@ _whole: deque[_Whole] = deque()  # the latest last
 
 
 def _cut(body: bytes) -> Iterator[_Piece]:
-    """Each cut is at a quote, so a long string, such as an image, ends a piece wherever it stands."""
+    """Each cut is at a quote, so a long string, such as an image, ends a piece wherever it is."""
     start = 0
     while start < len(body):
         quote = body.find(b'"', start + _MIN_PIECE_BYTES, start + _MAX_PIECE_BYTES)
@@ -73,7 +73,7 @@ def note_whole(request: object, size: int) -> None:
 
 
 class Joined:
-    """`Request.body` where the request itself does not hold it. As the field's default, it is empty."""
+    """Rebuilds `Request.body` from its pieces. Read on the class, it gives the field's empty default."""
 
     def __get__(self, request: object | None, owner: type) -> bytes:
         if request is None:

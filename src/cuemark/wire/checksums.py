@@ -1,4 +1,4 @@
-"""Keeping a response's checksums true when its body changes, since clients such as botocore verify them."""
+"""Keeping a response's checksums correct when its body changes, since clients verify them."""
 
 from __future__ import annotations
 
@@ -70,9 +70,9 @@ def _size(name: str, body: bytes) -> str:
 
 
 def refitted(headers: Headers, old: bytes | None, new: bytes) -> list[tuple[str, str]]:
-    """`headers` with each checksum of `old` made one of `new`. None says that the old bytes are gone.
+    """`headers` with each checksum of `old` recomputed for `new`. `old` is None if those bytes are gone.
 
-    Any other stays: it is of an upload or of a whole object, or it was wrong when it was sent.
+    Any other checksum stays: it is of an upload or of a whole object, or it was wrong when it was sent.
     """
 
     def listed(match: re.Match[str]) -> str:

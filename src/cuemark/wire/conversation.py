@@ -1,4 +1,4 @@
-"""What a conversation tells an adapter to do. All of these are plain values."""
+"""The interface between a WebSocket adapter and the engine, which tells it what to do in plain values."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Reply:
     to_server: list[Message] = field(default_factory=list)
     wake_s: float | None = None  # call `wake` if nothing happens for this long
     is_virtual: bool = False
-    has_moved: bool = False  # the cassette has closed, and the message was not taken
+    has_moved: bool = False  # the cassette has closed, so give the message to the next one
 
 
 @dataclass(slots=True)
@@ -44,10 +44,10 @@ class Place:
 
 
 class Conversation(Protocol):
-    """One connection in one cassette. A miss is raised. Only `search` may wait."""
+    """One connection in one cassette. A call with no recording raises. Only `search` may block."""
 
     def open(self) -> Reply | None:
-        """None if `search` must be called first."""
+        """Start the handshake. None if `search` must be called first."""
 
     def search(self) -> None: ...
 

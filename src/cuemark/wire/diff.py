@@ -1,4 +1,4 @@
-"""Where two JSON documents differ."""
+"""Where two JSON documents differ, for messages. Nothing here changes a document."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Parsing the requests of a conversation, each of which repeats the one before it, without the repeats."""
+"""Parsing only the new messages in each request of a conversation."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from cuemark.wire import jsonio
 _LONG_BYTES = 16 << 10
 _HISTORY = re.compile(rb'"(messages|input|contents)":\s*\[\s*')
 _COMMA = re.compile(r"\s*,\s*")
-_UNSETTLED = 3  # the last messages, from which the next request may take a cache marker
+_UNSETTLED = 3  # the last messages, from which the next request may remove a cache marker
 _FIRST = 16
 _DECODER = json.JSONDecoder()
 
@@ -35,7 +35,7 @@ def _before_history(body: bytes) -> _Start | None:
 
 
 def _length_of(count: int, rest: bytes) -> int:
-    """Of the first `count` items of a JSON list, each with its comma."""
+    """The length in bytes of the first `count` items of a JSON list, each with its comma."""
     text, at = rest.decode("latin-1"), 0
     for _ in range(count):
         comma = _COMMA.match(text, _DECODER.raw_decode(text, at)[1])
@@ -45,7 +45,7 @@ def _length_of(count: int, rest: bytes) -> int:
 
 
 class GrowingBodies:
-    """The documents share their messages, so none may be changed."""
+    """A parser that remembers recent bodies. Its results share their messages, so do not change them."""
 
     def __init__(self) -> None:
         self._starts: deque[_Start] = deque(maxlen=8)  # the latest first
@@ -61,7 +61,7 @@ class GrowingBodies:
         if not isinstance(later, dict) or not isinstance(later[name], list):
             return jsonio.parse(body)
         messages = start.messages + later[name]
-        # A start is slow to measure, so it at most doubles each time that it has proved of use.
+        # A start is slow to measure, so it at most doubles each time that it is used.
         if (settled := min(len(later[name]) - _UNSETTLED, len(start.messages) + _FIRST)) > 0:
             data = body[: len(start.data) + _length_of(settled, rest)]
             self._starts.appendleft(

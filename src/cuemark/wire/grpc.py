@@ -147,7 +147,7 @@ def status_of(response: Response) -> Status:
 
 
 def failing_as(stream: Response, refusal: Response) -> Response:
-    """`stream`, ending with the status that `refusal` stands for."""
+    """`stream`, ending with the gRPC status that means the same as `refusal`."""
     initial = initial_metadata(stream)
     closing = closing_headers(status_of(refusal), initial)
     return replace(stream, headers=[("content-type", MANY), *as_headers(initial), *closing])

@@ -19,7 +19,10 @@ Ending = Literal["complete", "closed", "cancelled", "dropped", "timeout", "unrea
 
 @dataclass(frozen=True, slots=True)
 class Frame:
-    """One event of a response. `offset_ms` is None where the timing is unknown."""
+    """One event of a stream, or the whole body of a plain response.
+
+    `chunk` is its bytes. `offset_ms` is the time from the request to its arrival, or None if unknown.
+    """
 
     chunk: bytes
     offset_ms: float | None = None
@@ -90,10 +93,12 @@ class Response:
 
     @property
     def body(self) -> bytes:
+        """All the chunks, joined."""
         return b"".join(self.chunks)
 
     @cached_property
     def frames(self) -> list[Frame]:
+        """Each chunk with its time."""
         if self.offsets_ms is None:
             return list(map(Frame, self.chunks))
         return list(map(Frame, self.chunks, self.offsets_ms))
@@ -132,9 +137,9 @@ class Delivery:
 class Context:
     """How a call came to be made, as far as a replay needs to know."""
 
-    format: int = 2  # the format version whose rules scrubbed and keyed it
+    format: int = 2  # the format version whose rules hid its secrets and made its key
     sender: str = ""  # the thread, job or task; empty for the test itself
-    delay_ms: float = 0  # from `recorded_at` to the request, where that is a stopped clock's moment
+    delay_ms: float = 0  # from `recorded_at` to the request, if the clock was frozen at `recorded_at`
     done_ms: float = 0  # from the request to the end of its thread or job, if the answer ended that
     via: str = ""  # the route of the request to the app's own server that led to this call
     accepted: bool = False  # its answer was given for an earlier request
@@ -148,21 +153,21 @@ USUAL, VERSION_1 = Context(), Context(format=1)
 
 @dataclass(frozen=True, slots=True, kw_only=True, order=True)
 class Excuse:
-    """What one test says of a call's prompt-cache findings."""
+    """The prompt-cache findings that one test expects or allows for a call."""
 
     test: str = ""  # empty where a cassette has one user
     reason: str = ""  # given to `expect_break`
     kinds: tuple[str, ...] = ()  # the test's own `allow_breaks`
 
     def among(self, held: Iterable[Excuse]) -> tuple[Excuse, ...]:
-        """`held` with this in place of its test's earlier one. One that says nothing is left out."""
+        """`held`, with this excuse in place of its test's earlier one. An empty excuse is left out."""
         others = [excuse for excuse in held if excuse.test != self.test]
         return tuple(sorted([*others, self] if self.reason or self.kinds else others))
 
 
 @dataclass(frozen=True, eq=False)
 class Recording(Sequence[Frame]):
-    """What a store holds: a scrubbed response, and the call that it answered.
+    """What a store holds: a response and the request that it answered, both without their secrets.
 
     It is also the sequence of its frames, so a `StreamCache` can treat it as just that.
     """
@@ -183,6 +188,7 @@ class Recording(Sequence[Frame]):
 
     @cached_property
     def request(self) -> Request | None:
+        """The request, or None if only the response was stored."""
         return self.source() if callable(self.source) else self.source
 
     @overload

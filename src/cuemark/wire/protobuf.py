@@ -256,4 +256,7 @@ def from_json(text: bytes, kind: MessageClass | None) -> Any:
             return _read_slowly(orjson.loads(text), kind)
     except Exception as error:
         name = kind.DESCRIPTOR.full_name if kind else "a message"
-        raise CassetteError(f"A recorded gRPC message cannot be read as {name}: {error}") from None
+        raise CassetteError(
+            f"A recorded gRPC message cannot be read as {name}: {str(error).rstrip('.')}. "
+            "If its .proto file has changed, record the call again."
+        ) from None

@@ -1,4 +1,4 @@
-"""Request bodies whose bytes differ each time although they say the same."""
+"""Compressed and multipart request bodies, whose bytes differ each time for the same content."""
 
 from __future__ import annotations
 

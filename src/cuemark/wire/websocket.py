@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cuemark.wire.messages import Response
 
-METHOD = "WEBSOCKET"  # of the request that stands for a turn
+METHOD = "WEBSOCKET"  # the method of a turn's request
 CLOSE_HEADER = "cuemark-close"  # a turn's response has the server's close code and reason there
 
 TEXT, BINARY, CLOSE, PING, PONG = 1, 2, 8, 9, 10

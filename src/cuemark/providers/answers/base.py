@@ -72,7 +72,7 @@ def words(text: str) -> list[str]:
 
 
 def as_text(call: ToolCall) -> str:
-    return call.arguments if isinstance(call.arguments, str) else jsonio.dump(call.arguments).decode()
+    return jsonio.as_text(call.arguments)
 
 
 def as_object(call: ToolCall) -> Body:
@@ -80,7 +80,7 @@ def as_object(call: ToolCall) -> Body:
     if not isinstance(arguments, dict):
         raise CassetteError(
             f"This API gives a tool's arguments as a JSON object, and those scripted for {call.name!r} "
-            f"are not one: {call.arguments!r}."
+            f"are not one: {call.arguments!r}. Give them as a dict."
         )
     return arguments
 

@@ -25,7 +25,7 @@ def generates(model: str, request: Body) -> bool:
 
 
 def _shape(answer: Answer) -> Shape | None:
-    """None for a model that only continues a text."""
+    """None for a model that only completes text."""
     request = answer.request
     if "messages" not in request:
         return openai_chat if "deepseek" in answer.model else None
@@ -52,7 +52,10 @@ def _continuation(answer: Answer, text: str, *, is_last: bool) -> Body:
         return {"generation": text, **counts, "stop_reason": reason("stop", "length", "stop")}
     if "mistral" in model:
         return {"outputs": [{"text": text, "stop_reason": reason("stop", "length", "stop")}]}
-    raise CassetteError(f"cuemark does not know the InvokeModel format of {model}, so it cannot script it.")
+    raise CassetteError(
+        f"cuemark does not know the InvokeModel format of {model}, so it cannot script it. "
+        "Record this call, or send it through the Converse API."
+    )
 
 
 def whole(answer: Answer) -> Body:
