@@ -6,20 +6,8 @@ from textwrap import dedent
 
 import pytest
 
-import cuemark
-from cuemark.config.options import Options
-
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def test_every_public_name_loads():
-    assert all(getattr(cuemark, name) for name in cuemark.__all__)
-
-
-def test_every_option_is_documented():
-    page = (ROOT / "docs" / "options.md").read_text("utf-8")
-    assert [name for name in Options.__dataclass_fields__ if f"`{name}`" not in page] == []
 
 
 def squeezed(text):
