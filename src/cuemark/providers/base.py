@@ -96,7 +96,7 @@ class Api:
         return []
 
     def content(self, events: Sequence[Event]) -> list[Any]:
-        """The blocks of the answer in their order, for `content.read`. Text and tool calls may be left out."""
+        """The answer's blocks in order, for `content.read`. Text and tool calls may be left out."""
         return []
 
     def error(self, events: Sequence[Event]) -> str | None:

@@ -146,7 +146,8 @@ class OpenAIChat(Api):
         for message in _messages(events):
             thought = message.get("reasoning") or message.get("reasoning_content")
             content = message.get("content")
-            blocks += [thought and {"thinking": thought}, *(objects(content) or [content])]
+            blocks += [thought and {"thinking": thought}]
+            blocks += content if isinstance(content, list) else [content]
             blocks += [{name: message[name]} for name in ("refusal", "audio") if message.get(name)]
             blocks += objects(message.get("images"))
             for tool in objects(message.get("executed_tools")):
