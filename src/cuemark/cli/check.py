@@ -23,6 +23,8 @@ from cuemark.prompt_cache.audit.findings import Finding, Kind
 from cuemark.providers.calls import Call
 from cuemark.wire.text import one_line, printable
 
+_MAX_SHORT_FILES = 5
+
 
 @dataclass(frozen=True, slots=True)
 class _Result:
@@ -98,6 +100,19 @@ def _print(path: Path, findings: list[Finding], found: list[leaks.Leak], accepte
         print(f"  [{finding.kind}] {indent(printable(str(finding)), '    ').lstrip()}")
 
 
+def _print_short_prefixes(short: dict[Path, list[Finding]]) -> None:
+    """One short system prompt puts this fault in every cassette of a suite."""
+    faults, paths = counted(sum(map(len, short.values())), "fault"), list(short)
+    print(f"[below-minimum] {faults} in {counted(len(paths), 'cassette')}:")
+    for path in paths[:_MAX_SHORT_FILES]:
+        first, *others = short[path]
+        more = f" The same in {counted(len(others), 'more call')}." if others else ""
+        print(f"  {one_line(str(path), 4096)}: {printable(str(first).splitlines()[0])}{more}")
+    if rest := paths[_MAX_SHORT_FILES:]:
+        print(f"  And {counted(len(rest), 'more cassette')}, which --json lists.")
+    print("  Put the cache marker after a longer prefix, or allow this with --ignore below-minimum.")
+
+
 def _print_totals(totals: Counter[str], only: str | None, errors: int) -> None:
     if short := totals["below_minimum"]:
         print(f"Below the model's minimum for caching, which is no fault: {counted(short, 'prompt')}.")
@@ -112,7 +127,7 @@ def _print_totals(totals: Counter[str], only: str | None, errors: int) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     current().resolve({})  # a bad option is one error, not one for each file
-    batch, files = Batch(arguments.paths), []
+    batch, files, short = Batch(arguments.paths), [], dict[Path, list[Finding]]()
     totals = Counter(
         cassettes=0, calls=0, faults=0, expected=0, below_minimum=0, provider_misses=0, secrets=0, accepted=0
     )
@@ -124,6 +139,9 @@ def run(arguments: argparse.Namespace) -> int:
         )
         if not arguments.json:
             findings = [one for one in findings if _total_for(one) in ("faults", "provider_misses")]
+            if found_short := [one for one in findings if one.kind == "below-minimum"]:
+                short[source.path] = found_short
+                findings = [one for one in findings if one.kind != "below-minimum"]
         accepted = result.accepted if arguments.strict or arguments.json else []
         if not findings and not result.leaks and not accepted:
             continue
@@ -135,6 +153,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json({"totals": totals, "files": files, "errors": batch.errors})
     else:
+        if short:
+            _print_short_prefixes(short)
         _print_totals(totals, arguments.only, len(batch.errors))
     is_doubtful = totals["provider_misses"] or totals["accepted"]
     failed = totals["faults"] or totals["secrets"] or (arguments.strict and is_doubtful)
