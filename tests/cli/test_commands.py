@@ -242,6 +242,16 @@ def test_check_finds_a_secret_that_an_import_removes(command, tmp_path, monkeypa
     assert command("check", "a.json").status == 0
 
 
+def test_check_finds_a_secret_in_the_request_that_an_accepted_answer_was_for(command, tmp_path):
+    write(tmp_path / "a.yaml")
+    command("import", "a.yaml", "--to", ".")
+    document = json.loads((tmp_path / "a.json").read_text())
+    document["calls"][0] |= {"accepted": True, "earlier_body": json.dumps(chat(KEY))}
+    (tmp_path / "a.json").write_text(json.dumps(document))
+    ran = command("check", "a.json")
+    assert (ran.status, "in the earlier request's body" in ran.out) == (1, True)
+
+
 @pytest.mark.parametrize("scheme", ["Bearer", "ApiKey", "DeepL-Auth-Key", "OAuth"])
 def test_check_judges_the_token_and_not_its_scheme(command, tmp_path, scheme):
     write(tmp_path / "a.yaml", interaction(headers={"authorization": [f"{scheme} {SECRET}"]}))

@@ -69,6 +69,7 @@ def _texts(call: Call) -> Iterator[tuple[str, str]]:
     yield "the URL", request.url
     yield "the request's headers", "\n".join(request.headers.values())
     yield "the request's body", request.body.decode(errors="replace")
+    yield "the earlier request's body", call.context.earlier_body
     yield "the response's headers", "\n".join(value for _, value in response.headers)
     yield "the response's body", response.body.decode(errors="replace")
     if len(response.chunks) > 1:  # deltas may split a secret
