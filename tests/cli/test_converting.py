@@ -159,3 +159,29 @@ def test_vcrpy_replays_an_export_through_real_clients(command, server, send):
         assert (
             httpx2.post(server.chat_url, json=chat(stream=True)).content == delta("Hé") + delta("llo") + DONE
         )
+
+
+@pytest.mark.parametrize(
+    ("ours", "flags", "theirs"),
+    [
+        ("cassettes/vcr/tests/tapes/a.yaml.json", (), "tests/tapes/a.yaml"),
+        ("cassettes/vcr/tests/test_decorated.json", (), "tests/test_decorated"),
+        ("cassettes/vcr/tests/a.yml.json", ("--to", "old"), "old/vcr/tests/a.yml"),
+        ("cassettes/vcr/_up/a.yaml.json", (), "cassettes/vcr/_up/a.yaml"),
+        ("cassettes/vcr/a.json.json", (), "cassettes/vcr/a.json.yaml"),
+    ],
+)
+def test_a_vcr_block_is_exported_to_its_own_path(command, server, send, ours, flags, theirs):
+    with cuemark.use_cassette(ours, record="all"):
+        send(server.chat_url, chat())
+    assert [file["to"] for file in command("export", "cassettes", "--json", *flags).json["files"]] == [theirs]
+    with vcr.use_cassette(theirs, record_mode="none") as tape:
+        assert len(tape) == 1
+
+
+def test_export_never_replaces_an_original(command, tmp_path, server, send):
+    with cuemark.use_cassette("a.yaml", record="all"):
+        send(server.chat_url, chat())
+    before = (tmp_path / "a.yaml").read_bytes()
+    ran = command("export", "a.yaml", "--force")
+    assert (ran.status, "an original" in ran.err, (tmp_path / "a.yaml").read_bytes()) == (2, True, before)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cuemark.cli import converting, suite
-from cuemark.cli.batch import Batch
+from cuemark.cli.batch import Batch, Source
 from cuemark.fileformat.contents import StoredCalls
 from cuemark.foreign import reading, vcr_writing
 from cuemark.masking.markers import REDACTED
@@ -80,13 +80,31 @@ def _users(paths: list[Path]) -> tuple[dict[Path, list[suite.Test]], bool]:
     return users, failed
 
 
+def _path_of_block(path: Path) -> Path | None:
+    """The YAML file in the project that a plain `vcr.use_cassette` opens, if `path` is our file for it."""
+    for folder in path.parents:
+        if (folder.parent.name, folder.name) == (suite.FOLDER, "vcr") and not _root_and_module(path):
+            theirs = path.relative_to(folder).with_suffix("")
+            if theirs.suffix in (".yaml", ".yml", "") and "_up" not in theirs.parts:
+                return folder.parents[1] / theirs
+    return None
+
+
+def _by_path(source: Source, to: Path | None) -> Path:
+    if not to and (block := _path_of_block(suite.absolute(source.path))):
+        return block
+    name = reading.stem(source.path)
+    path = to / source.relative if to else source.path
+    return path.with_name(name if name.endswith((".yaml", ".yml")) else f"{name}.yaml")
+
+
 def run(arguments: argparse.Namespace) -> int:
     batch = Batch(arguments.paths)
-    writer, users, failed = converting.Writer(batch, arguments, ()), dict[Path, list[suite.Test]](), False
-    if not arguments.to and not arguments.no_collect:
-        users, failed = _users([suite.absolute(source.path) for source in batch.sources])
-    for source, converted in batch.map(_convert, "Converting"):
-        by_path = arguments.to / source.relative if arguments.to else source.path
+    done = list(batch.map(_convert, "Converting"))
+    originals = [suite.absolute(source.path) for source, _ in done]
+    users, failed = ({}, False) if arguments.to or arguments.no_collect else _users(originals)
+    writer = converting.Writer(batch, arguments, originals)
+    for source, converted in done:
         tests = users.get(suite.absolute(source.path), [])
         for test in tests:
             is_shared = test.ours.parent.name != test.source.stem or len(tests) > 1
@@ -94,5 +112,5 @@ def run(arguments: argparse.Namespace) -> int:
                 source.path, test.theirs, _convert(source.path, test.user) if is_shared else converted
             )
         if not tests:
-            writer.write(source.path, by_path.with_name(f"{reading.stem(source.path)}.yaml"), converted)
+            writer.write(source.path, _by_path(source, arguments.to), converted)
     return writer.finish(failed)
