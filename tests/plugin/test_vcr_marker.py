@@ -178,6 +178,21 @@ def test_with_pytest_vcr_the_vcr_fixture_stays_a_recorder(run, pytester):
     assert "Lovelace" not in files(pytester)["cassettes/test_marked/test_without_the_marker.json"]
 
 
+def test_secrets_that_share_a_placeholder_are_all_hidden(run, pytester):
+    pytester.makepyfile(
+        test_marked="""
+        import pytest
+        from asking import ask
+
+        @pytest.mark.vcr(filter_sensitive_data=[("<NAME>", "Ada Lovelace"), ("<NAME>", "Alan Turing")])
+        def test_it():
+            ask("Ada Lovelace met Alan Turing")
+        """
+    )
+    run("--record-mode=once").assert_outcomes(passed=1)
+    assert not re.search("Lovelace|Turing", files(pytester)["cassettes/test_marked/test_it.json"])
+
+
 def test_ignored_hosts_stay_live(run, pytester, server):
     pytester.makeconftest(CONFTEST.replace('"record_mode": "all"', '"ignore_localhost": True'))
     run().assert_outcomes(passed=1)

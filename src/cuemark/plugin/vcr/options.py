@@ -42,7 +42,8 @@ def _names(filters: Iterable[Any] | None) -> list[str]:
 
 def _secrets(given: Any) -> list[str]:
     """`filter_sensitive_data` pairs each placeholder with a secret, or with a function that gives one."""
-    values = (value() if callable(value) else value for value in dict(given or ()).values())
+    pairs = given.items() if isinstance(given, Mapping) else given or ()  # a list may repeat a placeholder
+    values = (value() if callable(value) else value for _, value in pairs)
     return [str(value) for value in values if value]
 
 
