@@ -1,22 +1,10 @@
 """What whole pytest runs save, keep for later and leave alone."""
 
 import pytest
-from forked import Project, forker
 from scripted import Reply, json_reply
 
 MISSING, ALL = "--cassette-record=missing", "--cassette-record=all"
 XDIST = ("-p", "xdist", "-n2")
-
-
-@pytest.fixture(scope="module")
-def process():
-    with forker() as running:
-        yield running
-
-
-@pytest.fixture
-def project(process, tmp_path, server):
-    return Project(process, tmp_path, server)
 
 
 THREE_CALLS = """
@@ -386,3 +374,8 @@ def test_names_that_differ_in_case_get_their_files_however_they_are_selected(pro
     assert len(set(map(str.lower, project.cassettes()))) == 2
     project.passes()
     project.passes("test_app.py::test_IT")
+
+
+def test_the_calls_of_an_interrupted_worker_count_once(project):
+    project.write("def test_a(cassette): ask('a')\ndef test_b(): end('END')")
+    assert "0 replayed, 1 recorded" in project.run(MISSING, "-p", "xdist", "-n1", END="ctrl-c").output

@@ -4,22 +4,11 @@ import json
 import subprocess
 
 import pytest
-from forked import APP, Project, forker
+from forked import APP
 from scripted import completion, json_reply
 
 MISSING, ALL = "--cassette-record=missing", "--cassette-record=all"
 XDIST = ("-p", "xdist", "-n2")
-
-
-@pytest.fixture(scope="module")
-def process():
-    with forker() as running:
-        yield running
-
-
-@pytest.fixture
-def project(process, tmp_path, server):
-    return Project(process, tmp_path, server)
 
 
 @pytest.fixture

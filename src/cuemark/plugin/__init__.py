@@ -136,8 +136,9 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_testnodedown(node: Any) -> None:
-    if "cuemark" in getattr(node, "workeroutput", ()):
-        runner_of(node.config).merge(node.workeroutput["cuemark"])
+    # xdist calls this twice for a worker that was interrupted.
+    if output := getattr(node, "workeroutput", {}).pop("cuemark", None):
+        runner_of(node.config).merge(output)
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from contextlib import suppress
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import pytest
 
@@ -22,6 +22,9 @@ from cuemark.plugin.shared_fixtures import XUNIT
 from cuemark.plugin.sharing import Sharing
 from cuemark.plugin.suite import Suite
 from cuemark.store.file import CassetteFile
+
+if TYPE_CHECKING:
+    from cuemark.plugin.worker_output import WorkerOutput
 
 # The modules whose fixtures need no cassette.
 _MAKE_NO_CALLS = (
@@ -210,14 +213,7 @@ class Runner:
         if suite.taken and suite.collected:
             self._rivals = suite.renames.rivals()
         if hasattr(self._config, "workeroutput"):
-            waiting = together.hand_over() if together else b""
-            self._config.workeroutput["cuemark"] = (
-                self.suite.summary.export(),
-                self._sharing.passed,
-                waiting,
-                suite.taken,
-                self._rivals,
-            )
+            self._config.workeroutput["cuemark"] = self._output()
             return
         if together:
             together.settle()
@@ -228,15 +224,32 @@ class Runner:
 
             suite.summary.notes += remove_taken(suite.root, suite.taken, self._rivals)
 
-    def merge(
-        self, output: tuple[dict[str, Any], dict[str, bool], bytes, dict[str, str], list[str] | None]
-    ) -> None:
+    def _output(self) -> bytes:
+        import pickle
+
+        from cuemark.plugin.worker_output import WorkerOutput
+
+        together = self._sharing.together
+        waiting = together.hand_over() if together else []
+        output = WorkerOutput(
+            summary=self.suite.summary,
+            passed=self._sharing.passed,
+            waiting=waiting,
+            has_save_error=bool(together and together.has_error),
+            taken=self.suite.taken,
+            rivals=self._rivals,
+        )
+        return pickle.dumps(output)
+
+    def merge(self, pickled: bytes) -> None:
         """Take over what an xdist worker did."""
-        summary, passed, waiting, taken, rivals = output
-        self.suite.taken |= taken
-        self._rivals = rivals or self._rivals
-        self.suite.summary.merge(summary)
-        self._sharing.merge(passed, waiting)
+        import pickle
+
+        output: WorkerOutput = pickle.loads(pickled)
+        self.suite.taken |= output.taken
+        self._rivals = output.rivals or self._rivals
+        self.suite.summary.merge(output.summary)
+        self._sharing.merge(output)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         self.suite.summary.write(terminalreporter)

@@ -20,6 +20,7 @@ from cuemark.plugin.suite import Suite
 
 if TYPE_CHECKING:
     from cuemark.plugin.together import Together
+    from cuemark.plugin.worker_output import WorkerOutput
 
 # These say what a recording is, so a shared fixture cannot take them from the test that happens to be first.
 _NOT_INHERITED = frozenset(
@@ -154,8 +155,9 @@ class Sharing:
         is_stored = any("store" in marker.kwargs for marker in item.iter_markers("cassette"))
         return is_stored or bool(fixture.session.options.store) or self._suite.path_of(item).exists()
 
-    def merge(self, passed: Mapping[str, bool], waiting: bytes) -> None:
+    def merge(self, output: WorkerOutput) -> None:
         """Take over an xdist worker's results, and what it left to be saved."""
-        self.passed.update({test: value and self.passed.get(test, True) for test, value in passed.items()})
-        if waiting:
-            self._waiting().merge(waiting)
+        for test, has_passed in output.passed.items():
+            self.passed[test] = has_passed and self.passed.get(test, True)
+        if output.waiting or output.has_save_error:
+            self._waiting().merge(output.waiting, has_error=output.has_save_error)

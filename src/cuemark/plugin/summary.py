@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import pytest
 
@@ -54,45 +53,40 @@ class Summary:
         with suppress(ValueError):  # the test has changed folder since
             self.unused.remove(f"{count} unused in {shown_path(path)}")
 
-    def export(self) -> dict[str, Any]:
-        return {
-            "counts": dict(self.counts),
-            "unused": self.unused,
-            "notes": self.notes,
-            "checked": self.checked,
-        }
-
-    def merge(self, exported: dict[str, Any]) -> None:
+    def merge(self, other: Summary) -> None:
         """Add what an xdist worker did."""
-        self.counts.update(exported["counts"])
-        self.unused += exported["unused"]
-        self.notes += exported["notes"]
-        self.checked += exported["checked"]
+        self.counts.update(other.counts)
+        self.unused += other.unused
+        self.notes += other.notes
+        self.checked += other.checked
 
     def write(self, terminal: pytest.TerminalReporter) -> None:
         counts = self.counts
         if not counts["cassettes"]:
             return
+
+        def say(line: str, **markup: bool) -> None:
+            terminal.write_line(printable(line), **markup)
+
         terminal.section("cuemark")
-        terminal.write_line(
-            ", ".join(f"{counts[name]} {name}" for name in ("replayed", "recorded", "missed", "unused"))
-        )
+        say(", ".join(f"{counts[name]} {name}" for name in ("replayed", "recorded", "missed", "unused")))
         if counts["scripted"]:
-            terminal.write_line(f"{counts['scripted']} scripted, with simulated usage")
+            say(f"{counts['scripted']} scripted, with simulated usage")
         if counts["accepted"]:
-            terminal.write_line(accepted_note(counts["accepted"], "--cassette-record=missing"), yellow=True)
+            say(accepted_note(counts["accepted"], "--cassette-record=missing"), yellow=True)
         if counts["reused"]:
-            terminal.write_line(
-                f"{counts['reused']} replayed from a run that was not saved. Record `all` to ask again."
+            say(
+                f"{counts['reused']} replayed from a run that was not saved. "
+                "To ask again: --cassette-record=all"
             )
         for line in sorted(self.unused)[:_MAX_UNUSED]:
-            terminal.write_line(line)
+            say(line)
         if len(self.unused) > _MAX_UNUSED:
-            terminal.write_line(f"and in {len(self.unused) - _MAX_UNUSED} more cassettes")
+            say(f"and in {len(self.unused) - _MAX_UNUSED} more cassettes")
         if self.checked:
             from cuemark.plugin import verified
 
             for line in verified.lines(self.checked):
-                terminal.write_line(line)
+                say(line)
         for note in dict.fromkeys(self.notes):  # each xdist worker may have made it
-            terminal.write_line(printable(note), yellow=True)
+            say(note, yellow=True)

@@ -10,7 +10,6 @@ These saves wait for the end of the run. Fixtures that one test links, and their
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -103,7 +102,7 @@ class Together:
         if one.save.is_overwriting:
             one.needs = {naming.user_of(user) for user in fixture.users if has_recording(user)}
 
-    def hand_over(self) -> bytes:
+    def hand_over(self) -> list[Waiting]:
         """In a worker: settle what it can, and give the rest for the controller to `merge`."""
         handed = []
         for group in _groups(_without_failed_attempts(self._waiting)):
@@ -115,10 +114,9 @@ class Together:
                 ]
             else:
                 self._save_what_passed(group)
-        return pickle.dumps((handed, self.has_error))
+        return handed
 
-    def merge(self, handed: bytes) -> None:
-        waiting, has_error = pickle.loads(handed)
+    def merge(self, waiting: list[Waiting], *, has_error: bool) -> None:
         self._waiting += waiting
         self.has_error |= has_error
 

@@ -1,0 +1,20 @@
+"""What an xdist worker tells the controller as it ends. It is sent pickled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cuemark.plugin.summary import Summary
+    from cuemark.plugin.together import Waiting
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WorkerOutput:
+    summary: Summary
+    passed: dict[str, bool]  # by test
+    waiting: list[Waiting]  # the saves that depend on other workers' tests
+    has_save_error: bool
+    taken: dict[str, str]  # the old cassette that each renamed test has read
+    rivals: list[str] | None  # see `Renames.rivals`
