@@ -193,6 +193,13 @@ def test_secrets_that_share_a_placeholder_are_all_hidden(run, pytester):
     assert not re.search("Lovelace|Turing", files(pytester)["cassettes/test_marked/test_it.json"])
 
 
+def test_the_option_counts_in_a_pyproject_above_pytests_root(run, pytester):
+    pytester.makefile(".ini", **{"sub/pytest": "[pytest]\npythonpath = .."})
+    pytester.makepyfile(**{"sub/test_sub": MARKED})
+    run("sub", "--cassette-record=missing").assert_outcomes(passed=1)
+    assert list(files(pytester)) == ["sub/cassettes/test_sub/test_marked.json"]
+
+
 def test_ignored_hosts_stay_live(run, pytester, server):
     pytester.makeconftest(CONFTEST.replace('"record_mode": "all"', '"ignore_localhost": True'))
     run().assert_outcomes(passed=1)

@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from cuemark.config import started as runs
-from cuemark.plugin.marking import FIXTURES, RUNNER, VCR_PLUGIN, has_traces, names_us, uses_cassette
+from cuemark.plugin.marking import (
+    FIXTURES,
+    RUNNER,
+    VCR_PLUGIN,
+    has_cassettes,
+    names_us,
+    pyproject_of,
+    uses_cassette,
+)
 from cuemark.plugin.own_imports import leave_as_compiled
 
 if TYPE_CHECKING:
@@ -26,16 +34,21 @@ _IS_USED = pytest.StashKey[bool]()
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("cuemark", "recording and replaying LLM calls")
     group.addoption(
-        "--cassette-record", metavar="MODE", help="none (default), missing, all, accept or verify"
+        "--cassette-record",
+        metavar="MODE",
+        help="none (the default) only replays; missing records new calls; all records every call again; "
+        "accept keeps the answers of changed requests; verify compares with the provider",
     )
     group.addoption(
-        "--cassette-replay", metavar="MODE", help="burst (the default), paced, fast-forward or virtual"
+        "--cassette-replay",
+        metavar="MODE",
+        help="the pace: burst (the default), paced, fast-forward or virtual",
     )
     group.addoption("--no-cassettes", action="store_true", help="run every call live and write nothing")
     # Two flags, since an optional value would swallow the path in `pytest --cassette-prune tests`.
     for flag, mode, verb in (
         ("--cassette-prune", "delete", "remove"),
-        ("--cassette-prune=list", "list", "name"),
+        ("--cassette-prune=list", "list", "list"),
     ):
         description = f"{verb} the cassettes that no test owns"
         group.addoption(flag, dest="cassette_prune", action="store_const", const=mode, help=description)
@@ -55,13 +68,12 @@ def runner_of(config: pytest.Config) -> Runner:
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     leave_as_compiled(early_config)
-    early_config.stash[_IS_USED] = has_traces(early_config.rootpath)
+    settings = pyproject_of(early_config.rootpath)
+    early_config.stash[_IS_USED] = b"[tool.cuemark" in settings or has_cassettes(early_config.rootpath)
     if not early_config.stash[_IS_USED]:
         return
     from cuemark.plugin.unmarked import watch
 
-    pyproject = early_config.rootpath / "pyproject.toml"
-    settings = pyproject.read_bytes() if pyproject.is_file() else b""
     if b"vcr_marker" in settings:
         from cuemark.plugin.vcr import serving
 
@@ -97,7 +109,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.add_cleanup(partial(runs.started.remove, runs.started[-1]))
     option = config.option
     if config.stash.get(_IS_USED, False) or option.cassette_record or option.cassette_replay:
-        runner_of(config)  # which checks them
+        runner_of(config)  # so that a bad flag or option is a usage error
     if option.cassette_prune:
         from cuemark.plugin.prune import Pruner
 
@@ -149,7 +161,7 @@ def cassette_config() -> dict[str, Any]:
 
 @pytest.fixture
 def cassette(request: pytest.FixtureRequest) -> Cassette:
-    """This test's cassette."""
+    """This test's cassette. Asking for it records and replays the test, as `@pytest.mark.cassette` does."""
     return runner_of(request.config).cassette_for(request)
 
 
@@ -161,7 +173,7 @@ def prompt_cache(request: pytest.FixtureRequest) -> PromptCache:
 
 @pytest.fixture
 def ledger(request: pytest.FixtureRequest) -> Iterator[CacheMarkLedger]:
-    """A ledger of marks, fed by the calls that this test makes."""
+    """A `CacheMarkLedger` that observes this test's calls, and so knows how much of each prompt is cached."""
     from cuemark.prompt_cache.project.ledger import CacheMarkLedger
 
     calls, marks = runner_of(request.config).calls_for(request), CacheMarkLedger()

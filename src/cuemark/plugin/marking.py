@@ -15,10 +15,14 @@ _MAX_FILES = 20  # a folder of that name may be full of another recorder's
 _USE = rb"\bmark\.cassette\b|\bcuemark\.use_cassette\b|from cuemark import [^\n]*use_cassette"
 
 
-def has_traces(root: Path) -> bool:
-    """Whether a project has options or cassettes of ours. This is known before anything is imported."""
-    if (pyproject := root / "pyproject.toml").is_file() and b"[tool.cuemark" in pyproject.read_bytes():
-        return True
+def pyproject_of(root: Path) -> bytes:
+    """The `pyproject.toml` that gives a project its options, unparsed: the nearest at or above `root`."""
+    files = (folder / "pyproject.toml" for folder in (root, *root.parents))
+    return next((path.read_bytes() for path in files if path.is_file()), b"")
+
+
+def has_cassettes(root: Path) -> bool:
+    """Whether a project has cassettes of ours. This is known before anything is imported."""
     files = islice(filter(Path.is_file, (root / "cassettes").rglob("*.json")), _MAX_FILES)
     return any(b'"cuemark":' in path.read_bytes() for path in files)
 
