@@ -61,12 +61,12 @@ def test_import_names_files_by_their_paths_and_runs_no_code(command, tmp_path):
 
 def test_export_gives_each_test_its_own_calls_from_a_shared_cassette(command, tmp_path):
     (tmp_path / "test_app.py").write_text(
-        "import pytest\npytestmark = pytest.mark.cassette('team')\ndef test_a(): pass\ndef test_b(): pass"
+        "import pytest\npytestmark = pytest.mark.cassette('my/team')\ndef test_a(): pass\ndef test_b(): pass"
     )
     for name in "ab":
         answering(tmp_path / "old.yaml", name)
         [call] = cuemark.load("old.yaml").calls
-        file = cuemark.CassetteFile("cassettes/team.json", test=f"test_app.py::test_{name}")
+        file = cuemark.CassetteFile("cassettes/my/team.json", test=f"test_app.py::test_{name}")
         file.save([cuemark.Recording(call.response, call.request, call.key)])
     assert command("export", "cassettes").status == 0
     exported = {path.name: cuemark.load(path).calls for path in tmp_path.glob("cassettes/test_app/*")}

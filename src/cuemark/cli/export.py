@@ -65,11 +65,14 @@ def _root_and_module(path: Path) -> tuple[Path, Path] | None:
 def _users(paths: list[Path]) -> tuple[dict[Path, list[suite.Test]], bool]:
     """The tests that use each cassette, and whether collecting failed."""
     modules: dict[Path, set[Path]] = {}
-    for root, module in filter(None, map(_root_and_module, paths)):
-        modules.setdefault(root, set()).add(module)
-    for folder in {p for path in paths for p in path.parents if p.name == suite.FOLDER}:
-        if any(path.parent == folder for path in paths):  # a shared cassette may be any test's
-            modules.setdefault(folder.parent, set()).update(suite.test_files_in(folder.parent))
+    shared_in: set[Path] = set()  # the roots with a cassette that may be any test's
+    for path in paths:
+        if owner := _root_and_module(path):
+            modules.setdefault(owner[0], set()).add(owner[1])
+        elif not _path_of_block(path):
+            shared_in.update(folder.parent for folder in path.parents if folder.name == suite.FOLDER)
+    for root in shared_in:
+        modules.setdefault(root, set()).update(suite.test_files_in(root))
     users: dict[Path, list[suite.Test]] = {}
     failed = False
     for root, files in modules.items():
