@@ -362,6 +362,13 @@ def test_children_are_held_back_and_a_suite_without_calls_is_left_alone(tmp_path
     assert not (tmp_path / "pyproject.toml").exists()
 
 
+def test_the_end_of_pytests_output_is_shown_without_secrets(tmp_path):
+    project = Project(tmp_path, "")
+    project.write("test_it.py", f"def test_it(): raise ValueError('Bad key ' + {KEY!r})")
+    ran = project.migrate()
+    assert ("Bad key" in ran.stderr, KEY[:20] in ran.stderr) == (True, False), ran
+
+
 @pytest.mark.parametrize(
     "text",
     [

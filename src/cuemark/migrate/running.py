@@ -15,6 +15,7 @@ from pathlib import Path
 
 from cuemark.config.run import ON_VCRPY
 from cuemark.errors import CassetteError
+from cuemark.masking.redaction import Redactor
 from cuemark.migrate import notes
 from cuemark.migrate.notes import Notes, Orders
 from cuemark.providers.credential_variables import is_api_key
@@ -57,6 +58,7 @@ def run(arguments: Sequence[str], orders: Orders, show: Callable[[int, int], Non
         (folder / notes.ORDERS).write_bytes(pickle.dumps(orders))
         command = [sys.executable, "-m", "pytest", "-p", "cuemark.migrate.plugin", *arguments]
         command += ["--tb=line"]  # a traceback parses its test file, and only the message is shown
+        command += ["-rN"]  # the short summary cuts lines, and half a key is not recognised as a secret
         command += ["--maxfail=0", "--continue-on-collection-errors", "-o", f"cache_dir={folder / 'cache'}"]
         environment = _environment(orders, folder, closed.getsockname()[1])
         with log.open("wb") as output:
@@ -69,6 +71,7 @@ def run(arguments: Sequence[str], orders: Orders, show: Callable[[int, int], Non
                 process.kill()
                 process.wait()
         ending = "\n".join(log.read_text(errors="replace").strip().splitlines()[-15:])
+        ending = Redactor(environ=os.environ).text(ending)  # the run on vcrpy has the user's keys
         found: list[Notes] = [pickle.loads(path.read_bytes()) for path in folder.glob(f"*{notes.SUFFIX}")]
     if not found:
         raise CassetteError(f"pytest did not run the suite:\n{ending}")
