@@ -22,7 +22,7 @@ from cuemark.foreign.reading import SUFFIXES, NotACassette, OtherData
 T = TypeVar("T")
 
 _NEVER_CASSETTES = ("node_modules", "__pycache__", "site-packages")
-_WORTH_PROCESSES = 4 << 20  # bytes of work that repay starting them
+_WORTH_PROCESSES = 4 << 20  # bytes of work from which worker processes save time
 _BYTES_PER_FILE = 4096  # what opening a file costs, counted as work
 _MAX_WORKERS = 32
 _QUIET_S = 1.0
@@ -61,8 +61,8 @@ def _attempt(work: Callable[[Path], T], path: Path) -> T | _Failure:
         return _Failure(f"{path}: {error}")
     except (RecursionError, MemoryError):
         return _Failure(f"{path} is nested too deeply or is too large to work on.")
-    except Exception as error:  # even a fault of ours must not cost the other files
-        return _Failure(f"cuemark failed on {path} with {type(error).__name__}.")
+    except Exception as error:  # even after a bug of ours, the other files are worked on
+        return _Failure(f"cuemark failed on {path} with {type(error).__name__}. Please report this bug.")
     finally:
         gc.collect(0)
         gc.enable()
@@ -155,7 +155,7 @@ class Batch:
         try:
             yield partial(pool.map, chunksize=max(1, min(32, len(self.sources) // (workers * 16))))
         except BrokenExecutor:
-            raise CassetteError("A worker process was killed, most likely for want of memory.") from None
+            raise CassetteError("A worker process was killed, most likely because memory ran out.") from None
         finally:
             pool.shutdown(cancel_futures=True)
 

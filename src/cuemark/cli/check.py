@@ -93,7 +93,9 @@ def _total_for(finding: Finding) -> str:
 def _print(path: Path, findings: list[Finding], found: list[leaks.Leak], accepted: list[int]) -> None:
     print(one_line(str(path), 4096))
     if accepted:
-        print(f"  [accepted] Call {', '.join(map(str, accepted))}: answered for an earlier request.")
+        print(
+            f"  [accepted] Call {', '.join(map(str, accepted))}: the answer was given for an earlier request."
+        )
     for leak in found:
         print(f"  [secret] Call {leak.call}: {leak.characters} characters in {one_line(leak.place)}.")
     for finding in findings:

@@ -16,7 +16,7 @@ from cuemark.foreign import reading
 
 def configure(parser: argparse.ArgumentParser) -> None:
     converting.configure(parser, "the folder of cuemark's cassettes (default: cassettes)")
-    parser.add_argument("--tenant", help="key the calls for this tenant, as the option of that name does")
+    parser.add_argument("--tenant", help="store the calls for this value of the `tenant` option")
 
 
 def _convert(path: Path, tenant: str | None) -> converting.Output:

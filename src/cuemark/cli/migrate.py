@@ -41,12 +41,14 @@ def _run(label: str, arguments: Sequence[str], orders: Orders) -> tuple[Notes, s
 def _run_on_vcrpy(arguments: Sequence[str]) -> tuple[Notes, Notes]:
     """Two runs in which the tests have the keys that they need."""
     given: dict[str, set[str]] = {}
-    first, ending = _run("Running the suite on vcrpy", arguments, Orders(True))
+    first, ending = _run("Running the suite on vcrpy", arguments, Orders(is_on_vcrpy=True))
     second = None
     for _ in range(_MAX_TRIES):
         if (more := keys.wanted(first, given)) == given:
             break
-        again, ending = _run("Running it with placeholder keys", arguments, Orders(True, more))
+        again, ending = _run(
+            "Running it with placeholder keys", arguments, Orders(is_on_vcrpy=True, placeholders=more)
+        )
         if again.passed <= first.passed and keys.wanted(again, more) == more:
             second = again
             break
@@ -55,7 +57,9 @@ def _run_on_vcrpy(arguments: Sequence[str]) -> tuple[Notes, Notes]:
         raise CassetteError(
             f"vcrpy replayed no call, so there is nothing to move. pytest ended with:\n{ending}"
         )
-    return first, second or _run("Running it again, to see what changes", arguments, Orders(True, given))[0]
+    return first, second or _run(
+        "Running it again, to see what changes", arguments, Orders(is_on_vcrpy=True, placeholders=given)
+    )[0]
 
 
 def _choose_settings(settings: Settings, first: Notes, second: Notes) -> None:
@@ -117,7 +121,7 @@ def _report_written(written: cassettes.Written, settings: Settings) -> None:
     if written.refused:
         print(f"{counted(written.refused, 'call')} that vcrpy refused will be refused again.")
     if written.ignored:
-        print("These change on each run, and do not count in their test until it is recorded again:")
+        print("These values change on each run. Each is ignored in its test, until that is recorded again:")
     for line in written.ignored:
         print(f"  {one_line(line, 400)}")
     if settings.changed:
@@ -142,11 +146,13 @@ def run(arguments: argparse.Namespace) -> int:
         started.started.pop()
     settings.save()
     on_cuemark = [*arguments.pytest, "--cassette-record=none"]
-    after, _ = _run("Running the suite on cuemark", on_cuemark, Orders(False))
+    after, _ = _run("Running the suite on cuemark", on_cuemark, Orders(is_on_vcrpy=False))
     if _calls_outside(first, after) & first.passed and not settings.has("unmarked"):
         settings.set("unmarked", "live")
         settings.save()
-        after, _ = _run("Running it again, with calls allowed outside cassettes", on_cuemark, Orders(False))
+        after, _ = _run(
+            "Running it again, with calls allowed outside cassettes", on_cuemark, Orders(is_on_vcrpy=False)
+        )
     _report_written(written, settings)
     differs = _report_differences(first, after)
     safe = old_files.safe_to_delete(first, after)

@@ -34,20 +34,24 @@ _SIGNALS = [getattr(signal, name) for name in _SIGNAL_NAMES if hasattr(signal, n
 _GRACE_S = 5  # under the 10 s after which Docker kills a process
 _POLL_S = 0.02
 
-# Each signal that has come, and 0 once the command has ended. A signal handler may put to this kind.
+# Each signal that has come, and 0 once the command has ended. A signal handler can safely use this queue.
 Stops = queue.SimpleQueue[int]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("cassette", type=Path, help="the cassette file")
-    parser.add_argument("--record", choices=get_args(options.Record), help="none unless told otherwise")
+    parser.add_argument("--record", choices=get_args(options.Record), help="the record mode (default: none)")
     parser.add_argument("--replay", choices=("burst", "paced", "fast-forward"), help="the pace of a replay")
     parser.add_argument("--port", type=int, default=0, help="on 127.0.0.1; any free one by default")
     parser.add_argument(
         "--upstream", action="append", default=[], metavar="NAME=URL", help="serve this base URL under /NAME"
     )
     parser.add_argument(
-        "--allow-origin", action="append", default=[], metavar="ORIGIN", help="let its pages call the proxy"
+        "--allow-origin",
+        action="append",
+        default=[],
+        metavar="ORIGIN",
+        help="let web pages at ORIGIN call the proxy",
     )
     parser.add_argument(
         "--run",
@@ -59,7 +63,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _say(line: str) -> None:
-    with suppress(OSError):  # a closed terminal or pipe must not cost a recording
+    with suppress(OSError):  # a closed terminal or pipe must not lose a recording
         print(printable(line), file=sys.stderr, flush=True)
 
 
@@ -109,7 +113,7 @@ def _announce(server: CassetteServer, arguments: argparse.Namespace) -> None:
         print(json.dumps(address), flush=True)
     elif not arguments.command:
         for name, base in server.upstreams.items():
-            _say(f"  /{name} stands for {base}")
+            _say(f"  /{name} forwards to {base}")
         print("\n".join(portable.assignment(name, url) for name, url in server.variables.items()), flush=True)
 
 

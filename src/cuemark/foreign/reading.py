@@ -32,11 +32,11 @@ _YAML_CALL = re.compile(rb"""^\{?["']?interactions["']?:|\b(?:uri|status)["']?:"
 
 
 class NotACassette(CassetteError):
-    """A file is sound, but holds something else."""
+    """A file can be read, but is not the kind of cassette that was asked for."""
 
 
 class OtherData(NotACassette):
-    """Nor is it another recorder's."""
+    """A file is no recorder's cassette at all."""
 
 
 @dataclass(frozen=True, slots=True)

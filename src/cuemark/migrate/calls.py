@@ -38,7 +38,7 @@ def _is_lost(difference: Difference) -> bool:
 
 
 class Part:
-    """The calls that one test makes in one cassette, but for those that replay answers by itself."""
+    """The calls that one test makes in one cassette, except those that need no recording."""
 
     def __init__(self, played: list[Played], settings: Mapping[str, Any], secrets: set[str]) -> None:
         self.is_block = played[0].is_block

@@ -66,7 +66,8 @@ def write(notes: Notes, parts: Parts, ignored: Ignored) -> Written:
         by_file.setdefault(path, {})[name] = part
     for_the_run = read_outside(notes)
     for path in _for_no_keys(notes):
-        disk.replace(path, render([]))
+        with disk.locked(path):
+            disk.replace(path, render([]))
     for path, users in by_file.items():
         try:
             with disk.locked(path):

@@ -21,7 +21,7 @@ def absolute(path: str | Path) -> str:
     return normpath(path if isabs(path) else join(getcwd(), path))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Orders:
     """What a run is to do."""
 

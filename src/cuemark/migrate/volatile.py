@@ -154,7 +154,7 @@ def _shapes_of_today(tokens: list[str]) -> dict[int, str]:
 
 
 def _for_today(part: Part, moved: Moved, differences: list[Difference]) -> Iterator[list[str]]:
-    """Today's date is the same in both runs, and another tomorrow. `_between` sees to texts that differ."""
+    """Today's date is the same in both runs, and another tomorrow. `_between` handles texts that differ."""
     differing = {text for difference in differences for text in _strings(difference.before)}
     years = {str(day.year) for day in (datetime.now(), datetime.now(UTC))}
     for text in _strings(described(moved.keyed, part.options)):

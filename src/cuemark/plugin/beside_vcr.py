@@ -7,11 +7,13 @@ the URL by default, so the request in its file may be another.
 from __future__ import annotations
 
 from collections.abc import Generator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from cuemark import loading
 from cuemark.config import run as settings
 from cuemark.config.options import Options
 from cuemark.engine import routing
@@ -20,8 +22,6 @@ from cuemark.engine.session import Session
 from cuemark.foreign import dialects
 from cuemark.foreign.allowance import Allowance, PastLimit
 from cuemark.providers import keys
-from cuemark.providers.calls import Call
-from cuemark.providers.endpoints import resolve
 from cuemark.use import InUse
 from cuemark.wire import uploads
 
@@ -54,13 +54,12 @@ class _Watched(CallLog):
             exchange = dialects.of_vcrpy(sent, answer, Allowance(0))
         except (*dialects.MALFORMED, PastLimit):
             return  # such as aiohttp's FormData; watching must not break the call
-        request, options = exchange.request, self.options
-        endpoint, steady = resolve(request.url, options.providers), uploads.steady(request)
-        if routing.role(steady, endpoint, options) != "capture":
+        call, options = loading.call_of(exchange, self.options), self.options
+        steady = uploads.steady(call.request)
+        if routing.role(steady, call.endpoint, options) != "capture":
             return
-        tenant = options.tenant_of(request)
-        key = keys.key_of(steady, steady.json, endpoint, tenant, options.key_headers)
-        call = Call(key, endpoint, request, exchange.response, replayed, tenant, exchange.recorded_at)
+        key = keys.key_of(steady, steady.json, call.endpoint, call.tenant, options.key_headers)
+        call = replace(call, key=key, replayed=replayed)
         with self.lock:
             self.calls.append(call)
         self.observe(call)

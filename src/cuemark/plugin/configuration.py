@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -45,6 +46,6 @@ def from_markers(markers: Iterable[pytest.Mark]) -> tuple[str | None, Mapping[st
             raise OptionError(
                 "@pytest.mark.cassette takes the name of a shared cassette, then options by keyword."
             )
-        name = name or next(map(str, marker.args), None)
+        name = name or next(map(os.fspath, marker.args), None)
         layers.append(options.check(marker.kwargs, "@pytest.mark.cassette"))
     return name, options.combine(*reversed(layers))

@@ -71,6 +71,21 @@ def is_open_ended(item: pytest.Item) -> bool:
     )
 
 
+def is_test_file(path: Path, config: pytest.Config) -> bool:
+    return any(map(path.match, config.getini("python_files")))
+
+
+def is_test_name(name: str, config: pytest.Config) -> bool:
+    """`name` may have classes before it, as in `TestAgent.test_turns`."""
+    function = name.rpartition(".")[2]
+    return any(fnmatch(function, f"{prefix}*") for prefix in config.getini("python_functions"))
+
+
+def has_namesake(module: Path) -> bool:
+    """Whether a folder or a file with another suffix has the name of this test file, which is gone."""
+    return module.with_suffix("").exists() or any(module.parent.glob(f"{module.stem}.*"))
+
+
 def _unless_renamed(path: Path, reason: str, heirs: Iterable[str]) -> Verdict:
     if heir := next(iter(heirs), None):
         return Verdict(path, False, f"it may be for {heir}, which has no recording and did not pass")
@@ -81,7 +96,7 @@ class Judge:
     """`scope` is the files and folders that pytest was asked to collect."""
 
     def __init__(self, facts: Facts, config: pytest.Config, scope: Sequence[Path]) -> None:
-        self._facts, self._root, self._ini, self._scope = facts, config.rootpath, config.getini, scope
+        self._facts, self._config, self._root, self._scope = facts, config, config.rootpath, scope
         self._folder = self._root / naming.FOLDER
 
     def verdicts(self) -> Iterator[Verdict]:
@@ -100,9 +115,6 @@ class Judge:
     def _relative(self, path: Path) -> str:
         return portable.relative(path, self._root)
 
-    def _is_test_file(self, path: Path) -> bool:
-        return any(map(path.match, self._ini("python_files")))
-
     def _in_scope(self, path: Path) -> bool:
         return any(map(path.is_relative_to, self._scope))
 
@@ -110,14 +122,15 @@ class Judge:
     def _left_out(self) -> list[Path]:
         """The suite's test files that pytest was not asked to collect whole."""
         found: list[Path] = []
-        skipped = self._ini("norecursedirs")
+        skipped = self._config.getini("norecursedirs")
         for parent, folders, names in os.walk(self._root):
             if self._in_scope(Path(parent)) or "pyvenv.cfg" in names or "conda-meta" in folders:
                 folders.clear()
                 continue
             folders[:] = [name for name in folders if not any(fnmatch(name, each) for each in skipped)]
-            found += filter(self._is_test_file, (Path(parent, name) for name in names))
-        suite = [Path(os.path.abspath(self._root / place)) for place in self._ini("testpaths") or ["."]]
+            found += [path for name in names if is_test_file(path := Path(parent, name), self._config)]
+        places = self._config.getini("testpaths") or ["."]
+        suite = [Path(os.path.abspath(self._root / place)) for place in places]
         return sorted(
             path
             for path in found
@@ -149,7 +162,7 @@ class Judge:
         place = self._root / path.parent.relative_to(self._folder)
         module = Path(f"{place}.py")
         is_modules = path.parent != self._folder and (
-            self._is_test_file(module) or self._relative(module) in self._facts.collected
+            is_test_file(module, self._config) or self._relative(module) in self._facts.collected
         )
         if is_modules and not self._was_seen(module):
             return None
@@ -187,18 +200,18 @@ class Judge:
         start = naming.function_in(path.name)
         if function := self._functions.get((source, start)):
             return self._of_case(path, function, has_id="[" in path.name)
-        name, outermost = start.rpartition(".")[2], start.partition(".")[0]
-        if not any(fnmatch(name, f"{prefix}*") for prefix in self._ini("python_functions")):
+        if not is_test_name(start, self._config):
             return Verdict(path, False, "it is not named like a test, and does not say which tests use it")
         for other in self._left_out:
             if not naming.folder_of(self._root, other).exists():
                 moved = f"its test may have moved to {self._relative(other)}, which this run left out"
                 return Verdict(path, False, moved)
         if not module.exists():
-            if module.with_suffix("").exists() or any(module.parent.glob(f"{module.stem}.*")):
+            if has_namesake(module):
                 return Verdict(path, False, f"it may belong to another file named like {source}")
             heirs = (test for test, wanted in self._lacking.items() if not wanted.parent.exists())
             return _unless_renamed(path, f"{source} is gone", heirs)
+        outermost = start.partition(".")[0]
         owner = f"{source}::{outermost}"
         has_tests = any(test.startswith(f"{owner}.") for test in self._facts.tests)
         if owner in self._facts.defined and not has_tests:

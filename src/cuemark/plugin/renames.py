@@ -11,7 +11,6 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from fnmatch import fnmatch
 from functools import cached_property, reduce
 from pathlib import Path
 
@@ -21,7 +20,7 @@ from cuemark.errors import CassetteError
 from cuemark.foreign.reading import identity
 from cuemark.matching.neighbours import likeness
 from cuemark.plugin import naming
-from cuemark.plugin.orphans import is_open_ended
+from cuemark.plugin.orphans import has_namesake, is_open_ended, is_test_file, is_test_name
 from cuemark.plugin.pruned import Bin
 from cuemark.store.file import CassetteFile
 
@@ -94,15 +93,14 @@ class Renames:
         return [path for path in self._wanted if not path.exists() or path.stat().st_mtime > self._began]
 
     def _is_orphan(self, path: Path) -> bool:
-        root, ini = self._config.rootpath, self._config.getini
+        root = self._config.rootpath
         place = root / path.parent.relative_to(root / naming.FOLDER)
         source, name = Path(f"{place}.py"), naming.function_in(path.name)
         is_fixture = name.startswith(naming.FIXTURE_PREFIX)
-        is_test = any(fnmatch(name.rpartition(".")[2], f"{start}*") for start in ini("python_functions"))
-        if not (is_fixture or is_test) or not any(map(source.match, ini("python_files"))):
+        if not (is_fixture or is_test_name(name, self._config)) or not is_test_file(source, self._config):
             return False
         if not source.exists():
-            return not place.exists() and not any(place.parent.glob(f"{place.name}.*"))
+            return not has_namesake(source)
         if source not in self._modules:
             self._modules[source] = _Module(source, [one for one in self._found if one.path == source])
         if is_fixture:
@@ -121,7 +119,7 @@ class Renames:
         return found
 
     def _matched(self, holders: tuple[Path, ...]) -> dict[Path, Path]:
-        """One orphan for each heir, the most alike first. Every worker comes to the same result."""
+        """One orphan for each new cassette, the most alike first. All workers get the same result."""
         if holders not in self._matches:
             pairs = [(heir, old) for heir in self._heirs for old in holders]
             matches, free = self._matches.setdefault(holders, {}), set(holders)

@@ -66,7 +66,9 @@ class Runner:
         __tracebackhide__ = True
         if _is_vcrs(request.node):
             pytest.fail(
-                "vcrpy replays this test, so it has no cuemark cassette. Use one marker.", pytrace=False
+                "This test has @pytest.mark.vcr, so vcrpy replays it and it has no cuemark cassette. Use "
+                "@pytest.mark.cassette instead, or set vcr_marker = true in [tool.cuemark].",
+                pytrace=False,
             )
         attempt = self._attempt or self.begin(request.node)  # it may be asked for by `getfixturevalue`
         return attempt.open()
@@ -169,6 +171,7 @@ class Runner:
         return report
 
     def _add_own_cost(self, item: pytest.Item, cause: dict[str, Any]) -> None:
+        """After a fixture's miss, the test's own calls may have to be recorded again too."""
         from cuemark.matching.causes import with_calls_of
 
         with suppress(CassetteError, OptionError):

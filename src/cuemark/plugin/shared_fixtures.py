@@ -178,7 +178,8 @@ class SharedFixture:
                 in_use.__exit__()
             if is_spared and any(call.replayed for call in session.calls):
                 session.outcome.notes.append(
-                    f"{path.name} was replayed, as not all tests of its fixture were run."
+                    f"{path.name} was replayed, as not all tests of its fixture were run. "
+                    "To record it again, run them all."
                 )
             end(self, failure or self._verdict())
             if not failure and session.misses:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from cuemark.plugin.together import Together
     from cuemark.plugin.worker_output import WorkerOutput
 
-# These say what a recording is, so a shared fixture cannot take them from the test that happens to be first.
+# These decide which recording a call gets, so a shared fixture cannot take them from its first test.
 _NOT_INHERITED = frozenset(
     {"tenant", "providers", "volatile", "key_headers", "store", "semantic", "matcher", "clock"}
 )
@@ -129,7 +129,7 @@ class Sharing:
         is_waiting = bool(session.saver and attempt.fixtures)
         try:
             if is_waiting:
-                self._waiting().add_test(session, verdict, naming.user_of(attempt.item), attempt.fixtures)
+                self._waiting().add(session, verdict, naming.user_of(attempt.item), attempt.fixtures)
             else:
                 session.finish(verdict)
         finally:

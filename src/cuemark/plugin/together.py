@@ -81,7 +81,7 @@ class Together:
         self._summary, self._passed = summary, passed
         self._waiting: list[Waiting] = []
 
-    def _add(self, session: Session, verdict: Verdict, owner: str, fixtures: set[Path]) -> Waiting:
+    def add(self, session: Session, verdict: Verdict, owner: str, fixtures: set[Path]) -> Waiting:
         save = session.conclude(verdict)
         assert save and session.saver
         session.saver.postpone(save)
@@ -91,13 +91,10 @@ class Together:
         self._waiting.append(one)
         return one
 
-    def add_test(self, session: Session, verdict: Verdict, name: str, fixtures: set[Path]) -> None:
-        self._add(session, verdict, name, fixtures)
-
     def add_fixture(
         self, fixture: SharedFixture, verdict: Verdict, has_recording: Callable[[pytest.Item], bool]
     ) -> None:
-        one = self._add(fixture.session, verdict, fixture.owner, {fixture.session.path})
+        one = self.add(fixture.session, verdict, fixture.owner, {fixture.session.path})
         one.is_fixture, one.users, one.turn = True, set(fixture.results), fixture.turn
         if one.save.is_overwriting:
             one.needs = {naming.user_of(user) for user in fixture.users if has_recording(user)}

@@ -27,8 +27,8 @@ _MARKERS = (
     "block_network: refuse sockets, unless the test is recording",
 )
 _MODE_NOTE = (
-    "vcrpy's record mode in the suite's settings is not used, so that an edited prompt cannot go live "
-    "unasked. To record: --cassette-record=missing"
+    "vcrpy's record mode in the suite's settings is not used, so that an edited prompt is not sent to the "
+    "provider by accident. To record: --cassette-record=missing"
 )
 
 
@@ -44,7 +44,7 @@ class Serving:
         self._flags = flags.Flags(config)
         self._flags.apply(config.known_args_namespace)
         self._patches: Patches | None = Patches()
-        self._named: set[str] = set()
+        self._noted: set[str] = set()
         modules = {getattr(plugin, "__name__", "") for plugin in config.pluginmanager.get_plugins()}
         self._has_pytest_vcr = "pytest_vcr" in modules
         self.config_fixture = "vcr" if self._has_pytest_vcr else "vcr_config"
@@ -84,30 +84,30 @@ class Serving:
         try:
             from vcr import VCR  # type: ignore[import-untyped]
         except ImportError:
-            self._name("pytest_recording_configure is not run, since vcrpy is not installed.")
+            self._note_once("pytest_recording_configure is not run, since vcrpy is not installed.")
             return {}
         recorder = VCR(record_mode="none")
         usual = dict(recorder.matchers)
         hook(config=self._config, vcr=recorder)
         if any(usual[name] is not recorder.matchers[name] for name in usual):
-            self._name(
+            self._note_once(
                 "Matchers that replace vcrpy's own are not run. `volatile` leaves parts of a request out."
             )
         return dict(vars(recorder))
 
-    def _name(self, note: str) -> None:
-        if note not in self._named:
-            self._named.add(note)
+    def _note_once(self, note: str) -> None:
+        if note not in self._noted:
+            self._noted.add(note)
             runner: Any = self._config.pluginmanager.get_plugin(RUNNER)
             runner.suite.summary.notes.append(note)
 
     def _checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
         translated = translate(given)
         for note in translated.notes:
-            self._name(note)
+            self._note_once(note)
         modes = given.get("record_mode"), flags.mode_in(self._config.getini("addopts"))
         if not self._config.option.cassette_record and not self._flags.mode and set(modes) - {None, "none"}:
-            self._name(_MODE_NOTE)
+            self._note_once(_MODE_NOTE)
         checked = options.check(translated.options, "vcrpy's options")
         if "exclude_hosts" in checked:
             checked["exclude_hosts"] += from_pyproject(str(self._config.rootpath)).get("exclude_hosts", ())

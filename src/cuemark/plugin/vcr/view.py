@@ -162,5 +162,6 @@ class VcrCassette:
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(
-            f"cuemark serves this cassette (vcr_marker = true), and has no {name!r} of vcrpy's."
+            f"With vcr_marker = true this is cuemark's cassette, which lacks vcrpy's {name!r}. "
+            "The `cassette` fixture has the test's calls."
         )
