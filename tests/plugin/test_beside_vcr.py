@@ -25,6 +25,7 @@ POSTS["aiohttp"] = lambda url, json: asyncio.run(with_aiohttp(url, json))
 def turn(post, number):
     system = "Be brief. " * 50 + (os.environ.get("CHANGE", "") if number else "")
     history = [{"role": "user", "content": f"Question {n}"} for n in range(number + 1)]
+    history[1:1] = [{"role": "assistant", "content": "Hi"}] * number
     post(URL, json={"model": "m", "messages": [{"role": "system", "content": system}, *history]})
 
 @pytest.fixture(params=POSTS)
@@ -55,7 +56,7 @@ def test_theirs_again(post, prompt_cache, ledger):
 @pytest.fixture
 def run(pytester, server, monkeypatch):
     def respond(request):
-        cached = 90 * (len(request.json["messages"]) - 2)
+        cached = 90 * (len(request.json["messages"]) > 2)
         return json_reply(
             completion("Hi", prompt_tokens=100 + cached, prompt_tokens_details={"cached_tokens": cached})
         )
