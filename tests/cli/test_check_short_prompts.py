@@ -24,21 +24,26 @@ def test_short_prompts_are_told_once_and_fail_nothing(save, command):
     checked = command("check", ".", "--strict")
     assert (checked.status, checked.out.splitlines()[:-1]) == (
         0,
-        ["Below the model's minimum for caching, which is no fault: 2 prompts."],
+        ["Still too short to cache, which is no fault: 2 prompts."],
     )
     [finding] = json.loads(command("check", "a.json", "--json").out)["files"][0]["findings"]
     assert (finding["kind"], finding["share_lost"]) == ("below-minimum", 1)
 
 
-def test_the_faults_of_many_cassettes_are_told_together(save, command):
-    for number in range(8):
-        save(f"{number}.json", claude([user("Question")], 0, 0, system=MARKED))
+@pytest.mark.parametrize(
+    ("count", "places"), [(2, ["  1 in a/0.json", "  1 in b/1.json"]), (12, ["  6 in a/", "  6 in b/"])]
+)
+def test_the_faults_of_many_cassettes_are_told_together(save, command, count, places):
+    for number in range(count):
+        save(f"{'ab'[number % 2]}/{number}.json", claude([user("Question")], 0, 0, system=MARKED))
     checked = command("check", ".")
-    head, *files, rest, _, total = checked.out.splitlines()
-    assert (checked.status, "8 faults in 8 cassettes" in head) == (1, True)
-    assert [line.partition(": the marked")[0] for line in files] == [
-        f"  {number}.json: Call 0 at system[0].text" for number in range(5)
-    ]
-    assert ("3 more cassettes" in rest, "8 prompt-cache faults" in total) == (True, True)
-    assert len(command("check", ".", "--json").json["files"]) == 8
+    head, *listed, example, _, total = checked.out.splitlines()
+    assert (checked.status, head, listed) == (
+        1,
+        f"[below-minimum] {count} faults in {count} cassettes:",
+        places,
+    )
+    assert "Call 0 at system[0].text: the marked prefix has" in example
+    assert f"{count} prompt-cache faults" in total
+    assert len(command("check", ".", "--json").json["files"]) == count
     assert command("check", ".", "--ignore", "below-minimum").status == 0

@@ -23,7 +23,7 @@ from cuemark.prompt_cache.audit.findings import Finding, Kind
 from cuemark.providers.calls import Call
 from cuemark.wire.text import one_line, printable
 
-_MAX_SHORT_FILES = 5
+_MAX_PLACES = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,20 +104,21 @@ def _print(path: Path, findings: list[Finding], found: list[leaks.Leak], accepte
 
 def _print_short_prefixes(short: dict[Path, list[Finding]]) -> None:
     """One short system prompt puts this fault in every cassette of a suite."""
-    faults, paths = counted(sum(map(len, short.values())), "fault"), list(short)
-    print(f"[below-minimum] {faults} in {counted(len(paths), 'cassette')}:")
-    for path in paths[:_MAX_SHORT_FILES]:
-        first, *others = short[path]
-        more = f" The same in {counted(len(others), 'more call')}." if others else ""
-        print(f"  {one_line(str(path), 4096)}: {printable(str(first).splitlines()[0])}{more}")
-    if rest := paths[_MAX_SHORT_FILES:]:
-        print(f"  And {counted(len(rest), 'more cassette')}, which --json lists.")
-    print("  Put the cache marker after a longer prefix, or allow this with --ignore below-minimum.")
+    faults = [finding for findings in short.values() for finding in findings]
+    print(f"[below-minimum] {counted(len(faults), 'fault')} in {counted(len(short), 'cassette')}:")
+    by_folder = len(short) > _MAX_PLACES
+    places = Counter(f"{path.parent}/" if by_folder else str(path) for path in short for _ in short[path])
+    for place, count in list(places.items())[:_MAX_PLACES]:
+        print(f"  {count:,} in {one_line(place, 4096)}")
+    if len(places) > _MAX_PLACES:
+        print(f"  and in {counted(len(places) - _MAX_PLACES, 'more folder')}")
+    print(f"  The first: {printable(str(faults[0]).splitlines()[0])}")
+    print("  Put the cache marker after a longer prefix, or use --ignore below-minimum. --json lists each.")
 
 
 def _print_totals(totals: Counter[str], only: str | None, errors: int) -> None:
     if short := totals["below_minimum"]:
-        print(f"Below the model's minimum for caching, which is no fault: {counted(short, 'prompt')}.")
+        print(f"Still too short to cache, which is no fault: {counted(short, 'prompt')}.")
     parts = [counted(totals["faults"], "prompt-cache fault")] if only != "secrets" else []
     parts += [counted(totals["secrets"], "secret")] if only != "cache" else []
     labels = {"expected": "expected", "provider_misses": "missed by the provider", "accepted": "accepted"}
