@@ -262,6 +262,20 @@ def test_a_damaged_file_is_named_and_left_alone(record, path, damage, message):
     assert (caught.value.path, path.read_bytes()) == (path, data)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b'"method"', b'"verb"', r"request 0 is malformed \('method' is missing"),
+        (b'"POST"', b"null", r"request 0 is malformed \(a field has the wrong type"),
+        (b'"status": 200', b'"status": "OK"', r"call 0 is malformed \(invalid .*'OK'"),
+    ],
+)
+def test_a_bad_field_is_explained_in_words(path, old, new, message):
+    path.write_bytes(GOLDEN.read_bytes().replace(old, new, 1))
+    with pytest.raises(CassetteError, match=message):
+        _ = CassetteFile(path).recordings()[0].request
+
+
 def test_a_vcrpy_file_is_pointed_to_the_import(path):
     (old := path.with_suffix(".yaml")).write_text("interactions: []\nversion: 1\n")
     with pytest.raises(CassetteError, match="cuemark import"):

@@ -112,7 +112,7 @@ class StoredCalls:
         return {str(row.entry["exact"]): row.entry["key"] for row in self.rows if "exact" in row.entry}
 
     def _malformed(self, index: int, error: Exception) -> CassetteError:
-        return document.malformed(self.path, f"call {index} is malformed ({error!r})", error)
+        return document.bad_field(self.path, f"call {index}", error)
 
     def recording(self, index: int) -> Recording:
         row = self.rows[index]

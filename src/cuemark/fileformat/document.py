@@ -50,6 +50,15 @@ def malformed(path: Path, problem: str, error: Exception, line: int | None = Non
     return damaged(path, f"it holds JSON that is {jsonio.PAST_THE_LIMIT}" if is_too_deep else problem, line)
 
 
+def bad_field(path: Path, part: str, error: Exception) -> CassetteError:
+    """The error for `part`, such as "call 2", when decoding it has raised one of `MALFORMED`."""
+    if isinstance(error, KeyError):
+        why = f"{error} is missing or unknown"
+    else:
+        why = str(error) if isinstance(error, ValueError) else "a field has the wrong type"
+    return malformed(path, f"{part} is malformed ({why})", error)
+
+
 def read(path: Path) -> bytes | None:
     """The bytes of a cassette of any format, or None if there is no such file."""
     try:

@@ -68,9 +68,7 @@ class Requests:
                     self._add_until(request)
             return decode_request(request.whole())
         except MALFORMED as error:
-            raise document.malformed(
-                self._path, f"request {number} is malformed ({error!r})", error
-            ) from None
+            raise document.bad_field(self._path, f"request {number}", error) from None
 
     def _switch_to(self, requests: list[StoredRequest]) -> None:
         self._add_until(None)  # so that those which leave the file can still be decoded
