@@ -1,12 +1,12 @@
 """Whole suites, moved from pytest-recording to cuemark and back."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import printed
 from foreign_files import interaction, write
 from scripted import completion
 
@@ -25,8 +25,8 @@ def test_the_example_migrates_and_returns_by_the_commands_in_the_docs(tmp_path):
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # the others take seconds to load
         "PYTEST_ADDOPTS": "-p cuemark -p recording",
     }
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "migration.md").read_text(), re.S)
-    move, go_back = blocks
+    page = printed.page("docs/migration.md")
+    move, go_back = printed.blocks(page, "sh")
 
     def shell(commands):
         done = subprocess.run(
@@ -37,6 +37,7 @@ def test_the_example_migrates_and_returns_by_the_commands_in_the_docs(tmp_path):
 
     moved = shell(move)
     assert "Of 5 tests that passed on vcrpy, 5 passed on cuemark." in moved
+    printed.assert_shows(printed.blocks(page, "text")[0], moved)
     safe = moved.partition("Safe to delete: 5 old files.")[2].strip().splitlines()
     for name in safe:
         (tmp_path / name.strip()).unlink()

@@ -1,0 +1,45 @@
+"""Reads the code and the console output that the docs print, and compares that output with a real run."""
+
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+# A duration, a time of day, and the place where two times first differ.
+CHANGING = re.compile(r"\d+\.\d+s|\d{4}-\d\d-\d\d [\d:.]*\d|character \d+")
+
+
+def page(name):
+    return (ROOT / name).read_text("utf-8")
+
+
+def section(name, heading):
+    return page(name).split(f"\n## {heading}\n")[1].split("\n## ")[0]
+
+
+def blocks(text, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.S | re.M)
+
+
+def assert_shows(shown, output):
+    """In `shown`, `...` stands for any text."""
+
+    def steady(text):
+        return CHANGING.sub("?", "\n".join(line.rstrip() for line in text.strip().splitlines()))
+
+    pattern = ".*".join(map(re.escape, steady(shown).split("...")))
+    assert re.fullmatch(pattern, steady(output), re.S), f"The page shows:\n{shown}\nThe output is:\n{output}"
+
+
+def check(console, prefix=()):
+    """Runs the command on the block's first line, in the current folder. The other lines are its output."""
+    command, _, shown = console.removeprefix("$ ").partition("\n")
+    ran = subprocess.run(
+        [*prefix, "env", "COLUMNS=80", *shlex.split(command)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+    )
+    assert_shows(shown, ran.stdout)
+    return ran.stdout
