@@ -24,7 +24,9 @@ def paste_the_first_file(page, name):
 
 
 def test_a_first_test_is_recorded_and_its_miss_is_fixed_with_no_key(monkeypatch):
-    server = os.environ.get("CUEMARK_TEST_PROVIDER") or needs.missing("an LLM server in CUEMARK_TEST_PROVIDER")
+    server = os.environ.get("CUEMARK_TEST_PROVIDER") or needs.missing(
+        "an LLM server in CUEMARK_TEST_PROVIDER"
+    )
     monkeypatch.setenv("OPENAI_BASE_URL", f"{server}/v1")
     page = printed.page("docs/first-test.md")
     paste_the_first_file(page, "test_capital.py")

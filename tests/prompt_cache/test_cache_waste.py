@@ -271,3 +271,8 @@ def test_with_nothing_to_judge_the_message_says_where_the_prompts_part():
     cache = PromptCache([chat([system(), user("Hi")], prompt_cache_key=key) for key in "ab"])
     with pytest.raises(AssertionError, match="Calls 0 and 1 differ from prompt_cache_key on"):
         cache.assert_holds()
+
+
+def test_a_history_of_questions_alone_still_belongs_to_its_system_prompt():
+    calls = [chat([system(f"Be brief. This is request {n}."), *map(user, "ab"[:n])]) for n in (1, 2)]
+    assert kinds(calls) == [(1, "system")]

@@ -47,7 +47,7 @@ def sentences(text: str) -> Counter[str]:
     return Counter(_SENTENCE.findall(text))
 
 
-def _common_chars(old: str, new: str) -> int:
+def common_chars(old: str, new: str) -> int:
     """The length of what two versions of a text share: their ends, or their sentences wherever they are."""
     both = sentences(old) & sentences(new)
     return max(sum(common_ends(old, new)), sum(len(text) * times for text, times in both.items()))
@@ -68,5 +68,5 @@ def resent_bytes(old: Prompt, new: Prompt, *, upto: int | None = None) -> int:
         return new.offsets[at]
     was, now = old.blocks[at:], new.blocks[at:upto]
     repeated = set(was).intersection(now)
-    edited = _common_chars(_text(was, repeated), _text(now, repeated))
+    edited = common_chars(_text(was, repeated), _text(now, repeated))
     return min(new.offsets[-1], new.offsets[at] + sum(block.size for block in repeated) + edited)

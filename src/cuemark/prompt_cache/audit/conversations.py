@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from itertools import chain, groupby, islice
 
 from cuemark.prompt_cache.audit import openings
-from cuemark.prompt_cache.audit.comparing import system_text
+from cuemark.prompt_cache.audit.comparing import common_chars, system_text
 from cuemark.prompt_cache.audit.traces import Tracer, Weight, clues_of, clues_of_answer, last_answer
 from cuemark.prompt_cache.audit.turns import Turn
 from cuemark.prompt_cache.blocks import Block
@@ -185,6 +185,9 @@ def _turns(history: list[Block]) -> int:
 
 def _is_another_job(old: Turn, new: Turn) -> bool:
     """Whether `new` only borrows from `old`: just its task, or its history for a model that never saw it."""
-    if old.head == new.head or system_text(old.prompt) == system_text(new.prompt):
+    if old.head == new.head or (before := system_text(old.prompt)) == (after := system_text(new.prompt)):
         return False
-    return old.prompt.model != new.prompt.model or not last_answer(new.prompt.history)
+    if old.prompt.model != new.prompt.model:
+        return True
+    is_alike = 2 * common_chars(before, after) >= max(len(before), len(after))
+    return not is_alike and not last_answer(new.prompt.history)
