@@ -194,3 +194,11 @@ def test_a_bare_string_in_redact_is_refused_without_being_shown(record):
     with pytest.raises(OptionError, match="say what each string is") as caught:
         record(redact=[SECRET])
     assert not leaks(str(caught.value))
+
+
+def test_a_named_field_may_hold_a_list(send, server, record, replay, path):
+    server.reply(sse_reply(*map(delta, split_three_ways()), DONE))
+    for cassette in (record, replay):
+        with cassette(redact={"fields": ["customers"]}):
+            send(server.chat_url, chat("Greet them", customers=["Ada Lovelace", SECRET], stream=True))
+    assert "Lovelace" not in path.read_text() and not leaks(path.read_text())

@@ -143,7 +143,10 @@ class Body:
             value, parent, is_content = stack.pop()
             if isinstance(value, list):
                 stack += [(item, parent, is_content) for item in value if isinstance(item, dict | list)]
-                if not is_content:
+                if self.more and names.squash(parent) in self.more:
+                    texts = (item for item in value if isinstance(item, str) and item)
+                    yield from (String(parent, text, "named", is_item=True) for text in texts)
+                elif not is_content:
                     yield from self._items(value, parent)
             elif isinstance(value, dict):
                 for name, item in value.items():
