@@ -14,6 +14,11 @@ from wrapt import FunctionWrapper
 Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
 
 
+def class_from(module: str, kind: type) -> Any:
+    """The base of `kind` that `module` defines. truststore, for one, puts a subclass in its place."""
+    return next(base for base in kind.__mro__ if base.__module__ == module)
+
+
 class _InModule(FunctionWrapper):  # type: ignore[type-arg]
     """Pickled by name, like the function itself, as in `pool.map(os.system, commands)`."""
 

@@ -17,7 +17,7 @@ _for_the_fork: ContextVar[Ticket | None] = ContextVar("cuemark.fork", default=No
 
 
 def _parent() -> Parent | None:
-    """This process's own, unless it has opened a cassette itself."""
+    """The link to this process's parent, unless it has opened a cassette itself."""
     return decider if isinstance(decider := ownership.cassette(), Parent) else None
 
 

@@ -19,7 +19,7 @@ from functools import cache, partial
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
 from types import FunctionType, MethodType
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from cuemark.children import environment
 from cuemark.children.tickets import Ticket
@@ -47,15 +47,23 @@ def _has_state(value: object) -> bool:
 class _Front:
     """What a child can call to begin with."""
 
+    def needs_body(self, token: str, request: Request) -> bool:
+        decider = (guests.named(token) or guests.anyone()).decider()
+        return bool(decider and decider.needs_body(request))
+
     def ask(
-        self, token: str, variables: Any, method: str, request: Request, caller: Caller | None, **more: Any
+        self,
+        token: str,
+        variables: frozenset[tuple[str, str]],
+        method: Literal["decide", "socket"],
+        request: Request,
+        caller: Caller,
+        **more: Any,
     ) -> Any:
         guest = replace(guests.named(token) or guests.anyone(), variables=variables)
-        decider = guest.decider(is_serving=bool(caller and caller.serves is not None))
+        decider = guest.decider(is_serving=caller.serves is not None)
         if isinstance(decider, Session):
             decider.senders.are_several = True
-        if not caller:
-            return bool(decider) and getattr(decider, method)(request)
         try:
             caller = Caller(guest.sender + caller.sender, caller.serves)
             answer = getattr(decider, method)(request, caller, **more) if decider else Pass()
@@ -74,8 +82,8 @@ class _Front:
 
 def _as_sibling(token: str, guest: guests.Guest) -> Ticket:
     """A child's own children belong where it does."""
-    elder = guests.named(token) or guest
-    return ticket_for(replace(elder, network=guest.network, variables=guest.variables))
+    starter = guests.named(token) or guest
+    return ticket_for(replace(starter, network=guest.network, variables=guest.variables))
 
 
 class _Child:
@@ -146,9 +154,10 @@ class _Desk:
             finally:
                 with _lock:
                     child.connections -= 1
-                    is_last = not child.connections
+                    if is_last := not child.connections:
+                        del self._children[name]
                 if is_last:
-                    self._children.pop(name).end()
+                    child.end()
 
 
 @cache

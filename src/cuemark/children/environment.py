@@ -35,10 +35,10 @@ def for_child(
     """`given` with our variables. `roots` are files that the child's arguments tell it to trust."""
     own = _as_the_user_had_it(given)
     ticket = admit(guests.Guest(None, Network.of(own, *roots), variables=with_credentials(own)))
-    changes = dict.fromkeys(_PROXIES, f"http://{ticket.token}:x@127.0.0.1:{forward.port()}")
+    changes = dict.fromkeys(_PROXIES, forward.url(ticket.token))
     usual = {authority.usual_roots(), own.get("SSL_CERT_FILE") or None}
     for name in (*ROOT_VARIABLES, *(name for name, value in own.items() if value in usual)):
-        changes[name] = authority.bundle(*filter(None, [own.get(name) or own.get("SSL_CERT_FILE")]))
+        changes[name] = authority.bundle(own.get(name) or own.get("SSL_CERT_FILE"))
     changes["CUEMARK_STARTUP"] = _STARTUP
     parent = {
         "version": __version__,

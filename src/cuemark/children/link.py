@@ -59,7 +59,8 @@ class _Link:
             answer = connection.recv_bytes()
         except (OSError, EOFError) as error:
             raise CassetteMiss(
-                f"The test run that started this process cannot be reached: {error!r}"
+                f"The test run that started this process cannot be reached: {error!r}. "
+                "If it has ended, have the test stop this process or wait for it."
             ) from None
         self._idle.append(connection)
 
@@ -115,14 +116,13 @@ class Parent:
     def __init__(self, ticket: Ticket) -> None:
         self.ticket, self._link = ticket, _Link(ticket)
 
-    def _ask(self, method: str, request: Request, caller: object = None, **more: Any) -> Any:
+    def _ask(self, method: str, request: Request, caller: object, **more: Any) -> Any:
         __tracebackhide__ = True
-        return self._link.call(
-            0, "ask", self.ticket.token, with_credentials(os.environ), method, request, caller, **more
-        )
+        variables = with_credentials(os.environ)  # each time, since the app may have loaded a `.env` file
+        return self._link.call(0, "ask", self.ticket.token, variables, method, request, caller, **more)
 
     def needs_body(self, request: Request) -> Any:
-        return self._ask("needs_body", request)
+        return self._link.call(0, "needs_body", self.ticket.token, request)
 
     def decide(self, request: Request, caller: object, *, is_retry: bool = False) -> Any:
         __tracebackhide__ = True

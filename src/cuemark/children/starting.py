@@ -1,4 +1,4 @@
-"""Seeing a cassette start a process, in each way that Python has. The rest loads when one does."""
+"""Patches on each way in which Python starts a process. The rest of this package is imported on first use."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def _environment(given: Mapping[Any, Any] | None, name: object, **more: Any) -> 
 
 
 def _with_our_ca(command: Any) -> tuple[Any, list[str]]:
-    """Told which CA to trust, curl trusts no other. Also returns the file that it was told."""
+    """`curl --cacert FILE` ignores our variables, so it gets a copy with our CA. Also returns FILE."""
     if not isinstance(command, list | tuple) or "--cacert" not in command[:-1]:
         return command, []
     from cuemark.proxy import authority
@@ -49,7 +49,10 @@ def _with_our_ca(command: Any) -> tuple[Any, list[str]]:
 
 
 def _asks_about_the_machine(command: object) -> bool:
-    """To follow a child, the CA has to be made, which is slow."""
+    """The first child to be followed costs about 0.1 s, for the CA, the link and their imports.
+
+    None of that can wait for its first call, since Node and others read the CA's file as they start.
+    """
     return isinstance(command, list) and command[:2] in _ABOUT_THE_MACHINE
 
 
@@ -60,12 +63,9 @@ def _popen(init: Any, process: Any, args: Any, kwargs: Any) -> None:
     kwargs |= dict(zip(_POPEN_ARGUMENTS, args, strict=False))
     command, roots = _with_our_ca(kwargs.get("args"))
     env = _environment(kwargs.get("env"), type(process), roots=roots, is_worker=kwargs.get("stdin") == _PIPE)
-    sessions, token = ownership.innermost(), ownership.sending.set(True)  # it may go on to `posix_spawn`
-    try:
+    with ownership.passing():  # it may go on to `posix_spawn`
         init(**kwargs | {"args": command, "env": env})
-    finally:
-        ownership.sending.reset(token)
-    for session in sessions:
+    for session in ownership.innermost():
         session.senders.children.append(process)
 
 
@@ -91,7 +91,7 @@ def _system(system: Any, module: object, args: Any, kwargs: Any) -> Any:
         return system(*args, **kwargs)
     import subprocess
 
-    # `system` outlasts any signal, and so could not be ended after a miss.
+    # `os.system` cannot be interrupted, so the test could not be ended after a miss.
     code = subprocess.call(os.fsdecode(args[0]), shell=True, close_fds=False)
     return code << 8 if code >= 0 else -code
 

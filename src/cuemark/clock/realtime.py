@@ -101,7 +101,7 @@ _last_errand: threading.Thread | None = None
 
 
 async def in_thread(function: Callable[[], _Result]) -> _Result:
-    """Do blocking work beside the event loop. Such errands are done in the order in which they come."""
+    """Do blocking work beside the event loop. Such work is done in the order in which it comes."""
     global _last_errand
     from concurrent.futures import Future
 

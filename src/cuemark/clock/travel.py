@@ -1,6 +1,6 @@
 """Moving the wall clock through time-machine, or through freezegun while the test has frozen it.
 
-Each library keeps a stack of blocks, and shows the innermost. We add at most one block, the trip.
+Each library keeps a stack of blocks, and shows the innermost. We add at most one block, called the trip.
 """
 
 from __future__ import annotations

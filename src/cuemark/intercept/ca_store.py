@@ -18,12 +18,12 @@ from typing import Any
 
 from cuemark.config.options import Options
 from cuemark.intercept import ownership
-from cuemark.patching import Patches
+from cuemark.patching import Patches, class_from
 
 # The first two are below every public way to start a handshake. Tested with Python 3.11 and 3.15.
 _USES = ("_wrap_socket", "_wrap_bio", "get_ca_certs", "cert_store_stats")
 _PENDING = "cuemark_pending_bundles"
-_OpenSSL: Any = next(kind for kind in ssl.SSLContext.__mro__ if kind.__module__ == "_ssl")
+_OpenSSL = class_from("_ssl", ssl.SSLContext)
 _lock = threading.Lock()
 _SYSTEM = ssl.get_default_verify_paths()
 # A Python that brings its own OpenSSL may not know where the system has its bundle.
@@ -40,7 +40,7 @@ runs: list[Options] = []  # the last decides for clients that are made outside a
 
 
 def _is_stock(cafile: str) -> bool:
-    """It asks the disk nothing, since clients are made on event loops."""
+    """It does not touch the disk, since clients are made on event loops."""
     packages = (sys.modules.get(name) for name in ("certifi", "botocore"))
     folders = (os.path.dirname(p.__file__) for p in packages if p and p.__file__)
     return cafile in _ON_THIS_SYSTEM or any(cafile == os.path.join(one, "cacert.pem") for one in folders)
@@ -91,7 +91,6 @@ def _load_defaults(original: Any, context: ssl.SSLContext, args: Any, kwargs: An
 
 
 def install(module: ModuleType, patches: Patches) -> None:
-    # truststore and the like put a subclass under the name `ssl.SSLContext`.
-    context_class = next(kind for kind in module.SSLContext.__mro__ if kind.__module__ == "ssl")
+    context_class = class_from("ssl", module.SSLContext)
     patches.wrap(context_class, "load_verify_locations", _load_locations)
     patches.wrap(context_class, "set_default_verify_paths", _load_defaults)

@@ -12,7 +12,7 @@ from cuemark.clock import realtime
 from cuemark.engine.decisions import Caller, Decider, Decision, Later, Pass, Play, Record, RecordThenPlay
 from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
-from cuemark.intercept.ownership import caller, sending
+from cuemark.intercept.ownership import caller, passing
 from cuemark.wire.messages import Ending, Request
 
 Native = TypeVar("Native")  # a library's own response
@@ -66,15 +66,13 @@ class AsyncExchange(_Exchange, Generic[Native]):
 
 @contextmanager
 def _live(exchange: _Exchange, recorder: Recorder | None = None) -> Iterator[None]:
-    token = sending.set(True)
     try:
-        yield
+        with passing():
+            yield
     except BaseException as error:
         if recorder:
             recorder.end(exchange.ending(error))
         raise
-    finally:
-        sending.reset(token)
 
 
 def run(decider: Decider, exchange: Exchange[Native]) -> Native:

@@ -1,6 +1,6 @@
 """httpx and httpx2, sync and async, below the app's own transports and below mocks.
 
-The lowest seam is the connection pool of httpcore, which is where respx mocks. A transport whose pool
+The lowest patch is on the connection pool of httpcore, which is where respx mocks. A transport whose pool
 nobody has mocked answers at once, which spares a call its translation to httpcore and back. That
 check reads the private `HTTPTransport._pool`, and a URL is remembered by its private `_uri_reference`.
 Tested with httpx 0.27 and 0.28, and httpx2 2.18.
@@ -21,7 +21,7 @@ from cuemark.engine.read_ahead import AsyncReadAhead, ReadAhead
 from cuemark.engine.recorder import Recorder
 from cuemark.intercept import flow, ownership
 from cuemark.patching import Patches
-from cuemark.wire.headers import from_wire, to_wire
+from cuemark.wire.headers import from_wire, host_and_port, to_wire
 from cuemark.wire.messages import Ending, Request, fold_headers
 
 _ERRORS = {"dropped": "RemoteProtocolError", "timeout": "ReadTimeout", "unreachable": "ConnectError"}
@@ -127,15 +127,13 @@ class _Httpx:
 
 class _Httpcore(_Httpx):
     def __init__(self, library: ModuleType) -> None:
-        self.library, self.body, self.async_body = (
-            library,
-            partial(_Body, library),
-            partial(_AsyncBody, library),
-        )
+        self.library = library
+        self.body = partial(_Body, library)
+        self.async_body = partial(_AsyncBody, library)
 
     def request(self, native: Any, body: bytes) -> Request:
-        url, host = native.url, native.url.host.decode()
-        place = (f"[{host}]" if ":" in host else host) + (f":{url.port}" if url.port else "")
+        url = native.url
+        place = host_and_port(url.host.decode(), url.port)
         address = f"{url.scheme.decode()}://{place}{url.target.decode('latin-1')}"
         return Request(native.method.decode(), address, _headers(native.headers), body)
 

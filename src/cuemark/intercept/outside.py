@@ -17,6 +17,10 @@ from cuemark.providers.llm_calls import is_llm_call
 from cuemark.wire import text
 from cuemark.wire.messages import Request, Response
 
+_WAYS_OUT = (
+    "To record it, make it in a test that has @pytest.mark.cassette, or in a fixture of one.\n"
+    'To let it through, mark the test @pytest.mark.live, or set unmarked = "live" in [tool.cuemark].'
+)
 _SOCKET = socket.socket
 _in_vcrpy: set[int] = set()  # its open cassettes
 
@@ -59,9 +63,7 @@ class Outside:
             return None
         return (
             f"A call to a model at {text.one_line(endpoint.host)} was made outside any cassette, and a "
-            "replay run never goes live.\n"
-            "To record it, make it in a test that has @pytest.mark.cassette, or in a fixture of one.\n"
-            'To let it through, mark the test @pytest.mark.live, or set unmarked = "live" in [tool.cuemark].'
+            f"replay run never goes live.\n{_WAYS_OUT}"
         )
 
 
@@ -69,7 +71,9 @@ def let_through(decider: Decider, request: Request, caller: Caller) -> None:
     """For a call that no cassette will take, from a client that cannot be given a `Player`."""
     __tracebackhide__ = True
     if isinstance(decider.decide(request, caller), Play):
-        raise ConnectionRefusedError("This call to a model is outside any cassette, so it may not go live.")
+        raise ConnectionRefusedError(
+            f"A call to a model was made outside any cassette, and a replay run never goes live.\n{_WAYS_OUT}"
+        )
 
 
 def _enter(enter: Any, block: object, args: Any, kwargs: Any) -> Any:

@@ -11,7 +11,7 @@ import threading
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
@@ -191,3 +191,20 @@ def being(new: Work | None) -> Iterator[None]:
         yield
     finally:
         _work.reset(token)
+
+
+@contextmanager
+def passing(is_decided: bool = True) -> Iterator[None]:
+    """What is sent inside has been decided on, and passes every patch."""
+    token = sending.set(is_decided)
+    try:
+        yield
+    finally:
+        sending.reset(token)
+
+
+def own_context() -> Context:
+    """For a task or thread of ours. It is no work of the app's, and passes every patch."""
+    context = Context()
+    context.run(sending.set, True)
+    return context

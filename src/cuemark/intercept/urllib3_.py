@@ -1,6 +1,6 @@
 """urllib3, and so requests and botocore.
 
-The seam is the private `_make_request`, the only one below retries and redirects that all three
+The patch is on the private `_make_request`, the only method below retries and redirects that all three
 share. In urllib3 1 it returns the response of `http.client`, and in 2 its own. Tested with 1.26 and 2.8.
 """
 
@@ -19,6 +19,7 @@ from cuemark.engine.player import Broken, Player
 from cuemark.engine.recorder import Recorder
 from cuemark.intercept import flow, http_client, ownership
 from cuemark.patching import Patches
+from cuemark.wire.headers import host_and_port
 from cuemark.wire.messages import Ending, Request, fold_headers
 
 _IS_VERSION_1 = hasattr(urllib3.HTTPResponse, "from_httplib")
@@ -28,9 +29,7 @@ _TUNNEL = "cuemark_open_tunnel"
 def _url(pool: Any, target: str) -> str:
     if not target.startswith("/"):  # a plain HTTP proxy is sent the whole URL
         return target
-    host = f"[{pool.host}]" if ":" in pool.host else pool.host
-    port = "" if pool.port in (None, {"http": 80, "https": 443}[pool.scheme]) else f":{pool.port}"
-    return f"{pool.scheme}://{host}{port}{target}"
+    return f"{pool.scheme}://{host_and_port(pool.host, pool.port, pool.scheme)}{target}"
 
 
 class _Exchange(flow.Exchange[Any]):

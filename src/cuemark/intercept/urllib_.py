@@ -1,4 +1,4 @@
-"""urllib.request. The seam is `do_open`, below redirects, authentication and error handling."""
+"""urllib.request. The patch is on `do_open`, below redirects, authentication and error handling."""
 
 from __future__ import annotations
 

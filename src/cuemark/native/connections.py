@@ -29,7 +29,8 @@ from cuemark.intercept import ownership
 from cuemark.intercept.outside import let_through
 from cuemark.providers.endpoints import is_loopback
 from cuemark.wire import text
-from cuemark.wire.messages import Request, fold_headers
+from cuemark.wire.headers import from_lines, host_and_port
+from cuemark.wire.messages import Request
 
 if TYPE_CHECKING:
     import ssl
@@ -106,7 +107,7 @@ def _answers_at(decider: Decider, host: str, port: int) -> bool:
     is_web = port in (80, 443) and not is_loopback(host)
     if not isinstance(decider, Session):  # this is a child process
         return _is_wanted.get() or (
-            is_web and decider.needs_body(Request("GET", f"//{_place(host, port, '')}", {}))
+            is_web and decider.needs_body(Request("GET", f"//{host_and_port(host, port, 'http')}", {}))
         )
     if routing.chosen(host, port, decider.options) == "pass":
         return False
@@ -126,16 +127,6 @@ def is_taken_at_once(host: Any, port: Any) -> bool:
     return not is_loopback(name) or not _is_listening(name, int(port))
 
 
-def _place(host: str, port: int, scheme: str) -> str:
-    host = f"[{host}]" if ":" in host else host
-    return host if port == (443 if scheme == "https" else 80) else f"{host}:{port}"
-
-
-def _headers(head: re.Match[bytes]) -> dict[str, str]:
-    fields = (line.partition(b":") for line in head[4].splitlines())
-    return fold_headers((name, value.strip()) for name, _, value in fields)
-
-
 def _is_passed_along(request: Request, decider: Decider) -> bool:
     """Whether a proxy that runs in this process is forwarding a call that is being recorded already."""
     if ownership.caller().serves is None or not isinstance(decider, Session):
@@ -151,7 +142,7 @@ def _is_passed_along(request: Request, decider: Decider) -> bool:
 
 
 def named_in(head: re.Match[bytes]) -> SplitResult:
-    return urlsplit("//" + _headers(head).get("host", ""))
+    return urlsplit("//" + from_lines(head[4]).get("host", ""))
 
 
 @dataclass
@@ -176,14 +167,14 @@ class Destination:
         is_made_up = is_loopback(self.host) and (host, self.port) not in dialled
         if is_loopback(host) or is_made_up:
             host = self.host
-        return f"{scheme}://{_place(host, self.port, scheme)}/{target.removeprefix('/')}"
+        return f"{scheme}://{host_and_port(host, self.port, scheme)}/{target.removeprefix('/')}"
 
     def is_wanted(self, head: re.Match[bytes], *, obstacle: str = "") -> bool:
         """Whether this request is to go to the proxy. If it should but cannot, that is a miss."""
         __tracebackhide__ = True
         if self.port in own_servers.proxies and is_loopback(self.host):
             return False
-        headers = _headers(head)
+        headers = from_lines(head[4])
         headers.pop("content-type", None)  # or any JSON for the test's own server would be taken
         try:
             request = Request(head[1].decode(), self.url(head), headers)
@@ -220,7 +211,8 @@ class Destination:
         if not head[2].startswith((b"/", b"*")):
             login = _LOGIN.search(head[4])
             user = quote(base64.b64decode(login[1]), safe=":") + "@" if login else ""
-            proxy = f"{'https' if self.context else 'http'}://{user}{_place(self.host, self.port, '')}"
+            place = host_and_port(self.host, self.port, "http")
+            proxy = f"{'https' if self.context else 'http'}://{user}{place}"
         if is_tunnel := head[1] == b"CONNECT":
             parts = urlsplit(url)
             self.host, self.port, self.proxy = parts.hostname or "", parts.port or 443, proxy

@@ -53,7 +53,7 @@ def _prepare(handle: Any, usual_roots: str = "") -> None:
     context = None if given.get(_SSL_VERIFYPEER, True) else unverified()
     network = tokens.network(given.get(_PROXY), roots, context)
     if proxy := None if notes.is_decided else tokens.proxy_url(network, parts.geturl()):
-        ours = {_PROXY: proxy, _NOPROXY: "", _CAINFO: authority.bundle(roots or authority.usual_roots())}
+        ours = {_PROXY: proxy, _NOPROXY: "", _CAINFO: authority.bundle(roots)}
     elif notes.is_changed or notes.is_decided or variables.are_set():
         own = network.proxy_for(parts.hostname or "", parts.port, tls=parts.scheme.endswith("s"))
         ours = {_PROXY: own or "", _NOPROXY: given.get(_NOPROXY) or ""}

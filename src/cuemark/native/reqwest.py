@@ -8,7 +8,6 @@ from __future__ import annotations
 import ssl
 from dataclasses import dataclass
 from importlib import import_module
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -27,7 +26,7 @@ _replaced: dict[str | None, str | None] = {}  # each proxy of ours that primp wa
 def _primp_trust(kwargs: dict[str, Any]) -> tuple[str, ssl.SSLContext | None]:
     """Add the CA to a client's arguments. Returns the trust that they had."""
     roots = kwargs.get("ca_cert_file") or ""
-    kwargs["ca_cert_file"] = authority.bundle(roots or authority.usual_roots())
+    kwargs["ca_cert_file"] = authority.bundle(roots)
     return roots, unverified() if kwargs.get("verify") is False else None
 
 
@@ -118,7 +117,7 @@ def _accept_invalid(accept: Any, builder: object, args: Any, kwargs: Any) -> Any
 def _build(build: Any, builder: Any, args: Any, kwargs: Any) -> Any:
     _, route = _builders.pop(id(builder), (None, _Route()))
     builder.proxy(_as_proxy(route))
-    builder.add_root_certificate_pem(Path(authority.bundle("")).read_bytes())
+    builder.add_root_certificate_pem(authority.certificate())
     builder.pool_max_idle_per_host(0)  # a kept connection would go where the last request went
     _builders.pop(id(builder), None)
     client = build(*args, **kwargs)

@@ -16,17 +16,18 @@ from cuemark.engine import routing
 from cuemark.intercept import ownership
 from cuemark.native import connections
 from cuemark.native.connections import HEAD, Destination
-from cuemark.patching import Patches
+from cuemark.patching import Patches, class_from
 from cuemark.providers.endpoints import is_loopback
 from cuemark.proxy import forward
 
 _WEB_PORTS = {"80": 80, "443": 443, "http": 80, "https": 443}
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
 # Windows cannot put another connection under a socket's number.
-_OBSTACLE = "" if os.name == "posix" else "on this system, only asyncio's connections can be"
+_OBSTACLE = "" if os.name == "posix" else "on this system, cuemark can follow only asyncio's connections"
 
 taken: WeakKeyDictionary[socket.socket, Destination] = WeakKeyDictionary()
-is_asked: ContextVar[bool] = ContextVar("cuemark.is_asked", default=False)  # by name, before the look-up
+# Set while a connection is made whose host name has been decided on, so its addresses need not be.
+is_asked: ContextVar[bool] = ContextVar("cuemark.is_asked", default=False)
 _selectors: WeakSet[selectors.BaseSelector] = WeakSet()
 
 
@@ -50,10 +51,8 @@ def _take(connection: Any, destination: Destination) -> None:
 def _drop_tls(connection: Any) -> None:
     """Without its private `_sslobj`, an `SSLSocket` is a plain one. Tested with Python 3.11 to 3.15."""
     if hasattr(connection, "_sslobj"):
-        taken[connection].context, taken[connection].server_name = (
-            connection.context,
-            connection.server_hostname,
-        )
+        taken[connection].context = connection.context
+        taken[connection].server_name = connection.server_hostname
         connection._sslobj = None
 
 
@@ -144,7 +143,7 @@ def _note_selector(init: Any, selector: selectors.BaseSelector, args: Any, kwarg
     _selectors.add(selector)
 
 
-_Socket: Any = next(kind for kind in socket.socket.__mro__ if kind.__module__ == "socket")
+_Socket = class_from("socket", socket.socket)
 
 
 def patch_again(patches: Patches) -> None:
@@ -156,13 +155,10 @@ def patch_again(patches: Patches) -> None:
 def install_socket(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module, "getaddrinfo", _getaddrinfo)
     patches.wrap(module, "create_connection", _create_connection)
-    for name, wrapper in {
-        "connect": _connect,
-        "connect_ex": _connect,
-        "send": _send,
-        "sendall": _send,
-    }.items():
-        patches.wrap(module.socket, name, wrapper)
+    for name in ("connect", "connect_ex"):
+        patches.wrap(module.socket, name, _connect)
+    for name in ("send", "sendall"):
+        patches.wrap(module.socket, name, _send)
     if hasattr(module.socket, "sendmsg"):
         patches.wrap(module.socket, "sendmsg", _sendmsg)
     patches.wrap(selectors.DefaultSelector, "__init__", _note_selector)
@@ -214,8 +210,7 @@ def _write_tls(write: Any, tls: Any, args: Any, kwargs: Any) -> Any:
 
 
 def install_ssl(module: ModuleType, patches: Patches) -> None:
-    context_class = next(kind for kind in module.SSLContext.__mro__ if kind.__module__ == "ssl")
-    patches.wrap(context_class, "wrap_socket", _wrap_socket)
+    patches.wrap(class_from("ssl", module.SSLContext), "wrap_socket", _wrap_socket)
     patches.wrap(module.SSLSocket, "do_handshake", _do_handshake)
     patches.wrap(module.SSLSocket, "send", _send_tls)
     patches.wrap(module.SSLSocket, "write", _write_socket)

@@ -15,7 +15,7 @@ from cuemark.wire.messages import Request
 
 
 def network(proxy: str | None = None, roots: str = "", context: ssl.SSLContext | None = None) -> Network:
-    """The environment's, but for what the client was given. An empty `proxy` is none."""
+    """The environment's settings, overridden by the client's own. An empty `proxy` means no proxy."""
     found = Network.of(os.environ, roots)
     if proxy is not None:
         found = replace(found, http_proxy=proxy, https_proxy=proxy, no_proxy="")
@@ -35,4 +35,4 @@ def proxy_url(way: Network, url: str = "") -> str | None:
         return None
     if url and not decider.needs_body(Request("POST", url, {"content-type": "application/json"})):
         return None
-    return f"http://{token(way)}:x@127.0.0.1:{forward.port()}"
+    return forward.url(token(way))

@@ -44,9 +44,9 @@ class _Detour(asyncio.Protocol):
         self._ours: Any = None
         self._unsent: list[bytes] = []
         taken.set_protocol(_Silenced(self._closed))
-        loop, token = asyncio.get_running_loop(), ownership.sending.set(True)
-        self._opening = loop.create_task(loop.create_connection(lambda: self, sock=_to_proxy()))
-        ownership.sending.reset(token)
+        loop = asyncio.get_running_loop()
+        with ownership.passing():
+            self._opening = loop.create_task(loop.create_connection(lambda: self, sock=_to_proxy()))
 
     def _closed(self, error: Exception | None) -> None:
         self._opening.cancel()
@@ -68,14 +68,11 @@ class _Detour(asyncio.Protocol):
         self.write(b"".join(self._unsent))
 
     def data_received(self, data: bytes) -> None:
-        token = ownership.sending.set(False)  # what the app does in its callback is its own
-        try:
+        with ownership.passing(False):  # what the app does in its callback is its own
             if isinstance(self._app, asyncio.BufferedProtocol):
                 asyncio.protocols._feed_data_to_buffered_proto(self._app, data)  # type: ignore[attr-defined]
             else:
                 self._app.data_received(data)
-        finally:
-            ownership.sending.reset(token)
 
     def connection_lost(self, exc: Exception | None) -> None:
         if not self._taken.is_closing():
@@ -107,11 +104,8 @@ def _write(write: Any, transport: Any, args: Any, kwargs: Any) -> Any:
         return write(*args, **kwargs)
     destination, detour = found
     start, replaced = destination.addressed(args[0])
-    token = ownership.sending.set(True)
-    try:
+    with ownership.passing():
         return (detour or write)(start + memoryview(args[0])[replaced:])
-    finally:
-        ownership.sending.reset(token)
 
 
 def _writelines(writelines: Any, transport: Any, args: Any, kwargs: Any) -> Any:

@@ -13,7 +13,7 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from cuemark.patching import Patches
+from cuemark.patching import Patches, class_from
 from cuemark.proxy import forward
 
 _ROOTS = ("SSL_CERT_FILE", "CURL_CA_BUNDLE")
@@ -31,7 +31,7 @@ def _users(*names: str) -> str:
 def _bundle(own: str) -> str:
     from cuemark.proxy import authority
 
-    return authority.bundle(own or authority.usual_roots())
+    return authority.bundle(own)
 
 
 def _apply() -> None:
@@ -122,7 +122,6 @@ def install_multiprocessing(util: ModuleType, patches: Patches) -> None:
 
 def install_ssl(ssl: ModuleType, patches: Patches) -> None:
     """OpenSSL reads SSL_CERT_FILE too, and Python's contexts must not come to trust the CA."""
-    kinds = {kind.__module__: kind for kind in ssl.SSLContext.__mro__}  # truststore puts a subclass there
 
     def load_defaults(original: Any, context: object, args: Any, kwargs: Any) -> None:
         with _lock:
@@ -131,6 +130,6 @@ def install_ssl(ssl: ModuleType, patches: Patches) -> None:
         paths = ssl.get_default_verify_paths()
         for place in ((paths.cafile, None), (None, paths.capath)):
             with suppress(OSError, TypeError):  # OpenSSL skips one that is absent or broken
-                kinds["_ssl"].load_verify_locations(context, *place)
+                class_from("_ssl", ssl.SSLContext).load_verify_locations(context, *place)
 
-    patches.wrap(kinds["ssl"], "set_default_verify_paths", load_defaults)
+    patches.wrap(class_from("ssl", ssl.SSLContext), "set_default_verify_paths", load_defaults)

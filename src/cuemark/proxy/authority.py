@@ -43,19 +43,24 @@ def usual_roots() -> str:
     return ssl.get_default_verify_paths().cafile or certifi.where()
 
 
+def certificate() -> bytes:
+    with _lock:
+        return _authority().cert_pem.bytes()
+
+
 @cache
-def _written(roots: tuple[tuple[str, float], ...]) -> str:
+def _written(roots: str, version: float | None) -> str:
     descriptor, path = tempfile.mkstemp(".pem", dir=_folder())
     with open(descriptor, "wb") as file:
-        file.write(b"\n".join([_authority().cert_pem.bytes(), *(Path(own).read_bytes() for own, _ in roots)]))
+        file.write(certificate() + b"\n" + (b"" if version is None else Path(roots).read_bytes()))
     return path
 
 
-def bundle(*own_files: str) -> str:
-    """The path of a file with our certificate and those of `own_files`, or else the usual ones."""
-    files = dict.fromkeys(map(os.path.abspath, filter(os.path.isfile, own_files or [usual_roots()])))
+def bundle(roots: str | None) -> str:
+    """The path of a file with our certificate and those in the file `roots`, or else the usual ones."""
+    roots = os.path.abspath(roots or usual_roots())
     with _lock:
-        return _written(tuple((file, os.path.getmtime(file)) for file in files))
+        return _written(roots, os.path.getmtime(roots) if os.path.isfile(roots) else None)
 
 
 @lru_cache(maxsize=256)

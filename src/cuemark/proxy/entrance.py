@@ -11,6 +11,7 @@ import base64
 import re
 import socket
 import ssl
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,7 +27,8 @@ from cuemark.proxy import authority, guests, tunnel
 from cuemark.proxy.connection import Connection
 from cuemark.proxy.network import unverified
 from cuemark.proxy.relay import Clients, Relay
-from cuemark.wire.messages import Request, fold_headers
+from cuemark.wire.headers import from_lines
+from cuemark.wire.messages import Request
 from cuemark.wire.text import one_line
 
 _TLS, _HTTP_2 = b"\x16", b"PRI * HTTP/2"
@@ -35,6 +37,7 @@ _CONNECT = re.compile(rb"CONNECT (\[[\da-fA-F:.]+\]|[\w.-]+):(\d{1,5}) HTTP/1\.[
 _JSON = {"content-type": "application/json"}
 _DISTRUST = "its client does not trust cuemark's CA. Have it trust the file that SSL_CERT_FILE names."
 _DISTRUST_BOTH = "cuemark does not trust the server's certificate. Name its CA in SSL_CERT_FILE only."
+_ONLY_HTTP_2 = "its client speaks only HTTP/2, as gRPC does."
 _MAX_HEAD_BYTES = 65536
 _SILENCE_S = 2  # after which a client is taken to wait for its server to speak first
 
@@ -66,7 +69,7 @@ class _Visit:
         endpoint, port = self.endpoint(), urlsplit(f"//{self.place}").port
         if choice := routing.chosen(endpoint.host, port, session.options):
             return choice == "pass"
-        # A browser trusts no CA that the environment names, and calls its maker whatever the test does.
+        # A browser trusts no CA that the environment names, and calls its vendor whatever the test does.
         return session.own_servers.has(endpoint) or (self.is_browser and not endpoint.known)
 
     def refuse(self, problem: str) -> None:
@@ -81,7 +84,7 @@ class _Visit:
         await tunnel.join(self.client, self.guest.network, self.place, greeting)
 
     async def answer(self, incoming: Request, child: Connection) -> None:
-        guest = _guest_in(incoming) or self.guest
+        guest = _guest_in(incoming.headers) or self.guest
         url, host = incoming.url, self.place or incoming.headers.get("host", "")
         if url.startswith("/"):
             url = f"{self.scheme}://{host.removesuffix(':443' if self.scheme == 'https' else ':80')}{url}"
@@ -107,11 +110,11 @@ class _Visit:
             head += self.client.recv(len(ahead) if end < 0 else end + 4 - len(head))
         if not (line := _CONNECT.match(head)):
             return False
-        fields = (field.partition(b":") for field in head[line.end() :].splitlines())
-        request = Request("CONNECT", "", fold_headers((name, value.strip()) for name, _, value in fields))
-        self.place, self.guest = f"{line[1].decode()}:{int(line[2])}", _guest_in(request) or self.guest
+        headers = from_lines(head[line.end() :])
+        guest = _guest_in(headers)
+        self.place, self.guest = f"{line[1].decode()}:{int(line[2])}", guest or self.guest
         # A browser sends no token. A client that only calls itself one does.
-        self.is_browser = not _guest_in(request) and request.headers.get("user-agent", "")[:8] == "Mozilla/"
+        self.is_browser = not guest and headers.get("user-agent", "").startswith("Mozilla/")
         return True
 
     async def first_bytes(self) -> bytes:
@@ -158,7 +161,7 @@ class _Visit:
             await loop.sock_sendall(self.client, greeting)
             first = await self.first_bytes()
             if first.startswith(_HTTP_2) and not self.endpoint().loopback:
-                return self.refuse("its client speaks only HTTP/2, as gRPC does.")
+                return self.refuse(_ONLY_HTTP_2)
             if first and not first.startswith(_TLS) and not _HTTP.match(first):
                 return await self.pass_on()
         context = await self.tls_context() if first.startswith(_TLS) else None
@@ -172,7 +175,7 @@ class _Visit:
                 self.refuse(_DISTRUST if is_ours else _DISTRUST_BOTH)
             return
         if context and transport.get_extra_info("ssl_object").selected_alpn_protocol() == "h2":
-            self.refuse("its client speaks only HTTP/2, as gRPC does.")
+            self.refuse(_ONLY_HTTP_2)
             connection.abort()
         await connection.lost.wait()
 
@@ -181,9 +184,9 @@ class _Visit:
             await self.serve()
 
 
-def _guest_in(request: Request) -> guests.Guest | None:
+def _guest_in(headers: Mapping[str, str]) -> guests.Guest | None:
     with suppress(ValueError):
-        login = base64.b64decode(request.headers.get("proxy-authorization", "").partition(" ")[2])
+        login = base64.b64decode(headers.get("proxy-authorization", "").partition(" ")[2])
         return guests.named(login.decode().partition(":")[0])
     return None
 

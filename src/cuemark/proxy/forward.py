@@ -42,9 +42,9 @@ class _Listener:
     def __init__(self) -> None:
         self._socket = listen()
         self.port: int = self._socket.getsockname()[1]
-        self._bell = _socket.socket(type=socket.SOCK_DGRAM)  # tells the thread to leave
-        atexit.register(self._bell.close)
-        self._bell.bind(("127.0.0.1", 0))
+        self._wakeup = _socket.socket(type=socket.SOCK_DGRAM)  # tells the thread to leave
+        atexit.register(self._wakeup.close)
+        self._wakeup.bind(("127.0.0.1", 0))
         self._watching = threading.Lock()
         self._is_serving = False
         self.watch()
@@ -57,19 +57,19 @@ class _Listener:
         try:
             with suppress(OSError, ValueError), selectors.DefaultSelector() as selector:  # closed at exit
                 selector.register(self._socket, selectors.EVENT_READ)
-                selector.register(self._bell, selectors.EVENT_READ)
-                if any(key.fileobj is self._bell for key, _ in selector.select()):
-                    self._bell.recv(1)
+                selector.register(self._wakeup, selectors.EVENT_READ)
+                if any(key.fileobj is self._wakeup for key, _ in selector.select()):
+                    self._wakeup.recv(1)
                 else:
                     self._is_serving = True
                     threading.Thread(target=self._serve, name="cuemark-proxy", daemon=True).start()
         finally:
             self._watching.release()
 
-    def look_away(self) -> None:
+    def stop_watching(self) -> None:
         if self._watching.locked():
             with suppress(OSError):
-                self._bell.sendto(b".", self._bell.getsockname())
+                self._wakeup.sendto(b".", self._wakeup.getsockname())
                 if self._watching.acquire(timeout=1):
                     self._watching.release()
                     real.pause(_EXIT_S)
@@ -102,6 +102,11 @@ def port() -> int:
     return _by_process[process].port
 
 
+def url(token: str) -> str:
+    """The proxy's URL for the client that has this token."""
+    return f"http://{token}:x@127.0.0.1:{port()}"
+
+
 def connect(to: int = 0) -> _socket.socket:
     """To the proxy, or to another port of ours."""
     connection = _socket.socket()
@@ -115,7 +120,7 @@ def _fork(fork: Any, module: None, args: Any, kwargs: Any) -> Any:
     """From 3.12 on, Python warns of a fork in a process that has threads."""
     if not (listener := _by_process.get(process := os.getpid())):
         return fork(*args, **kwargs)
-    listener.look_away()
+    listener.stop_watching()
     try:
         return fork(*args, **kwargs)
     finally:

@@ -1,4 +1,4 @@
-"""Child processes, as their parent knows them. Each is given a token that says whose work it is."""
+"""The forward proxy's clients: child processes and native code. A token says whose work each is."""
 
 from __future__ import annotations
 

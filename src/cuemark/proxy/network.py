@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from cuemark.proxy import authority
+from cuemark.wire.headers import host_and_port
 
 if TYPE_CHECKING:
     import asyncio
@@ -100,14 +101,14 @@ class Network:
             return await asyncio.open_connection(host, port)
         proxy = urlsplit(url)
         if proxy.scheme not in ("http", "https"):
-            raise OSError(f"A tunnel cannot go through a {proxy.scheme} proxy.")
+            raise OSError(f"cuemark cannot open a tunnel through a {proxy.scheme} proxy. Use an HTTP proxy.")
         is_secure = proxy.scheme == "https"
         reader, writer = await asyncio.open_connection(
             proxy.hostname,
             proxy.port or (443 if is_secure else 80),
             ssl=self.tls_context if is_secure else None,
         )
-        place = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        place = host_and_port(host, port)
         head = f"CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n"
         if proxy.username:
             login = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
@@ -118,5 +119,5 @@ class Network:
             pass
         if not status.startswith("2"):
             writer.close()
-            raise OSError(f"The proxy at {proxy.hostname} answered {status!r}.")
+            raise OSError(f"The proxy at {proxy.hostname} answered {status!r} to CONNECT {place}.")
         return reader, writer

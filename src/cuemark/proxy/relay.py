@@ -103,7 +103,7 @@ class Relay:
             self._missed(self._session.miss(message) if self._session else CassetteMiss(message))
 
     def _unreachable(self, message: str) -> None:
-        """The connection is dropped: a child that waits for a server would take any answer for its."""
+        """The connection is dropped. A child that polls a server would take any answer to mean it is up."""
         if self._session and "SSL" in message and message not in self._session.outcome.notes:
             self._session.outcome.notes.append(message)
 

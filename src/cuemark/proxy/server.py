@@ -34,7 +34,11 @@ def _listener(port: int = 0) -> socket.socket:
 
 
 class CassetteServer:
-    """Serves `cassette` on loopback while entered. Port 0 takes any free one."""
+    """A local HTTP server that records to or replays from `cassette`, for clients that take a base URL.
+
+    It serves on 127.0.0.1 inside a `with` block. Port 0 takes any free one. `log` is called with what
+    became of each request: a word such as "replayed", and details that hold no secret.
+    """
 
     def __init__(
         self, cassette: Cassette, *, port: int = 0, log: Callable[[str, str], None] = lambda *_: None
@@ -64,10 +68,12 @@ class CassetteServer:
 
     @property
     def cassette(self) -> Cassette:
+        """The cassette that answers requests now."""
         return Cassette(self._site().session)
 
     @property
     def url(self) -> str:
+        """`http://127.0.0.1:PORT`. Each upstream is served under `/NAME`."""
         return self._site().upstreams.url
 
     @property

@@ -72,17 +72,13 @@ class _SiteRelay(Relay):
         self._child.error(502, "unreachable", message)
 
     def _served(self, status: int, headers: Headers, request: Request) -> Headers:
-        is_redirect = status in (301, 302, 303, 307, 308)
-        return [
-            (
-                name,
-                self._redirected(urljoin(request.url, value))
-                if name == "location" and is_redirect
-                else value,
-            )
-            for name, value in headers
-            if not name.startswith("access-control-")
-        ]
+        served = []
+        for name, value in headers:
+            if name == "location" and status in (301, 302, 303, 307, 308):
+                served.append((name, self._redirected(urljoin(request.url, value))))
+            elif not name.startswith("access-control-"):
+                served.append((name, value))
+        return served
 
     def _redirected(self, url: str) -> str:
         """Left as it is, a redirect would take a browser past the cassette."""

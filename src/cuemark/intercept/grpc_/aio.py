@@ -215,11 +215,6 @@ class _AioRpc(Rpc):
         while self._callbacks:
             self._callbacks.pop(0)()
 
-    def _raise_ours(self) -> None:
-        __tracebackhide__ = True
-        if self.error:
-            raise self.error
-
     # From here on, what gRPC asks of the C core's channel and call.
 
     def call(self, *arguments: Any) -> _AioRpc:
@@ -260,7 +255,7 @@ class _AioRpc(Rpc):
                 await self._change()
             elif not self.finish_if_due():
                 await self._advance()
-        self._raise_ours()
+        self.raise_ours()
         return self._status
 
     async def receive_serialized_message(self) -> Any:
@@ -268,7 +263,7 @@ class _AioRpc(Rpc):
         while not self.unread and not self.finish_if_due():
             await self._advance()
         if self.outcome:
-            self._raise_ours()
+            self.raise_ours()
             return grpc.aio.EOF
         if self._changed:
             self._notify()
@@ -278,7 +273,7 @@ class _AioRpc(Rpc):
         __tracebackhide__ = True
         if self.add(message) and self.is_two_way:
             await self.decide()
-            self._raise_ours()
+            self.raise_ours()
 
     async def send_receive_close(self) -> None:
         await self.decide()
@@ -317,8 +312,8 @@ def _target(core: Any) -> str | bytes:
     target = getattr(core, "target", None) or _targets.get(id(core), "")
     if not target and ownership.cassette():
         raise CassetteError(
-            f"grpcio {grpc.__version__} does not say where a channel leads that is older than the first "
-            "cassette. Make the channel later, or upgrade grpcio."
+            f"grpcio {grpc.__version__} does not give the address of a channel that was made before the "
+            "first cassette. Make the channel inside the cassette, or upgrade grpcio."
         )
     return target or "localhost"
 

@@ -72,7 +72,7 @@ def claim(
 
 
 def is_captured(target: str | bytes) -> bool:
-    """Whether a cassette stands in for this server, so that nobody need wait for a connection."""
+    """Whether a cassette answers for this server, so that nobody need wait for a connection."""
     decider = ownership.current()
     return bool(decider and decider.needs_body(grpc.request(_url(target, "/"), (), gets_many=False)))
 
@@ -249,6 +249,11 @@ class Rpc(ABC):
         if self.outcome is None:
             self.error = error
             self.stop(Status("UNKNOWN", str(error)), "dropped")
+
+    def raise_ours(self) -> None:
+        __tracebackhide__ = True
+        if self.error:
+            raise self.error
 
     def stop(self, status: Status, ending: Ending | None = None) -> None:
         """End the call from this side."""

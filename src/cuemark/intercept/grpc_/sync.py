@@ -218,11 +218,6 @@ class _SyncRpc(Rpc):
             except Exception:
                 _log.exception("Exception in callback %r", callback)
 
-    def raise_ours(self) -> None:
-        __tracebackhide__ = True
-        if self.error:
-            raise self.error
-
 
 class _Call:
     """The methods of gRPC's call object that would wait for the C core."""

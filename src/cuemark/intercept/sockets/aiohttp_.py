@@ -19,11 +19,8 @@ async def connect(original: Callable[[], Awaitable[Connection]], connector: Any,
     __tracebackhide__ = True
     is_local = isinstance(connector, aiohttp.UnixConnector)
     if is_local or (opening := link.Opening.of(link.handshake(str(req.url), req.headers.items()))) is None:
-        token = ownership.sending.set(True)
-        try:
+        with ownership.passing():
             return await original()
-        finally:
-            ownership.sending.reset(token)
 
     async def dial() -> Any:
         connection = await original()

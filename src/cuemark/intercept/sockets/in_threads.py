@@ -9,29 +9,21 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import Context
 from queue import SimpleQueue
 from typing import Any
 
 from cuemark.clock import real, realtime
-from cuemark.engine.player import Time
 from cuemark.intercept import ownership
-from cuemark.intercept.sockets.link import Link, Opening
+from cuemark.intercept.sockets.link import Due, Link, Opening
 from cuemark.wire.conversation import Reply
 
 Dial = Callable[[], socket.socket]
 
 
 def _start(function: Callable[[], None]) -> None:
-    def start() -> None:
-        ownership.sending.set(True)
-        threading.Thread(target=run, name="cuemark-socket", daemon=True).start()
-
-    def run() -> None:
-        ownership.sending.set(True)
-        function()
-
-    Context().run(start)
+    with ownership.passing():
+        run = ownership.own_context().run
+        threading.Thread(target=run, args=[function], name="cuemark-socket", daemon=True).start()
 
 
 class AppSocket(socket.socket):
@@ -57,7 +49,7 @@ class ThreadLink(Link):
         self.lock = threading.Condition()
         self._connect, self._server = dial, server
         self._for_server: SimpleQueue[bytes] = SimpleQueue()
-        self._due: deque[tuple[bytes, Time, float]] = deque()
+        self._due: deque[Due] = deque()
         self._wake_at: float | None = None
         theirs, self._ours = socket.socketpair()
         self.socket = AppSocket(fileno=theirs.detach())
@@ -70,17 +62,8 @@ class ThreadLink(Link):
     def open(cls, opening: Opening, dial: Dial) -> ThreadLink:
         """Raises the miss, or the error of a server that cannot be reached."""
         __tracebackhide__ = True
-        first = opening.open()
-        if first.head is not None and first.head.ending == "unreachable":
-            raise ConnectionRefusedError("The connection could not be made.")
-        token = ownership.sending.set(True)
-        try:
+        with opening.connecting(first := opening.open()):
             server = dial() if first.dial else None
-        except BaseException as error:
-            opening.failed(error)
-            raise
-        finally:
-            ownership.sending.reset(token)
         return cls(opening, first, dial, server)
 
     def _dial(self) -> None:
@@ -112,16 +95,12 @@ class ThreadLink(Link):
         self._for_server.put(data)
 
     def _write_app(self, data: bytes, delay_s: float, *, is_virtual: bool, is_stall: bool) -> None:
-        time: Time = realtime
-        if delay_s > 0 and is_virtual and not is_stall:  # `recv(timeout)` would not see a skipped stall
-            from cuemark.clock import virtual
-
-            time = virtual
-        due = (data, time, time.now() + delay_s if delay_s > 0 else 0)
+        # `recv(timeout)` would not see a stall that was skipped.
+        due = Due.after(delay_s, data, is_virtual=is_virtual and not is_stall)
         self._due.appendleft(due) if delay_s < 0 else self._due.append(due)
         self.lock.notify()
 
-    def _next(self) -> tuple[bytes, Time, float]:
+    def _next(self) -> Due:
         with self.lock:
             while True:
                 if self._due:
@@ -143,6 +122,7 @@ class ThreadLink(Link):
                     time.pause(at - time.now())
                 if not data:
                     return
+                assert isinstance(data, bytes)
                 self._ours.sendall(data)
 
     def _hurry(self) -> None:

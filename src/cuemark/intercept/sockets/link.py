@@ -8,17 +8,20 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from cuemark.clock import realtime
 from cuemark.engine.decisions import Caller, Decider
+from cuemark.engine.player import Time
 from cuemark.errors import CassetteMiss
 from cuemark.intercept import http_client, ownership
 from cuemark.providers import socket_messages
 from cuemark.wire import websocket
 from cuemark.wire.conversation import Batch, Conversation, Place, Reply
-from cuemark.wire.messages import Request, Response, fold_headers
+from cuemark.wire.messages import Ending, Request, Response, fold_headers
 from cuemark.wire.websocket import CLOSE, DROPPED, FAILED, HANDSHAKE_HEADERS, PING, PONG, Close, Message
 
 _KEY = re.compile(rb"\r\nsec-websocket-key: *(\S+)", re.I)
@@ -83,11 +86,37 @@ class Opening:
             self.conversation.search()
         return reply
 
-    def failed(self, error: BaseException) -> None:
-        """The server could not be reached, or the app gave up on it."""
-        self.conversation.answered(
-            Response(0, ending="unreachable" if isinstance(error, OSError) else "cancelled")
-        )
+    @contextmanager
+    def connecting(self, first: Reply) -> Iterator[None]:
+        """Around the first connection to the server. It replays a failure to connect, or records one."""
+        if first.head is not None and first.head.ending == "unreachable":
+            raise ConnectionRefusedError("The connection could not be made.")
+        try:
+            with ownership.passing():
+                yield
+        except BaseException as error:
+            ending: Ending = "unreachable" if isinstance(error, OSError) else "cancelled"
+            self.conversation.answered(Response(0, ending=ending))
+            raise
+
+
+class Due(NamedTuple):
+    """What is to be written to the app when `time` shows `at`. If that is 0, at once."""
+
+    data: bytes | Batch
+    time: Time = realtime
+    at: float = 0
+
+    @classmethod
+    def after(cls, delay_s: float, data: bytes, *, is_virtual: bool) -> Due:
+        if delay_s <= 0:
+            return cls(data)
+        time: Time = realtime
+        if is_virtual:
+            from cuemark.clock import virtual
+
+            time = virtual
+        return cls(data, time, time.now() + delay_s)
 
 
 class _ServerHead:
@@ -140,7 +169,7 @@ class Link(ABC):
 
     @abstractmethod
     def _write_app(self, data: bytes, delay_s: float, *, is_virtual: bool, is_stall: bool) -> None:
-        """After all that was written before. Empty `data` ends the connection."""
+        """After all that was written before, or first if `delay_s` is negative. Empty `data` is the end."""
 
     @abstractmethod
     def _hurry(self) -> None:
@@ -229,7 +258,7 @@ class Link(ABC):
             opening.conversation = conversation
             opening.open()
         elif not self._is_live:
-            return self._end(Close(FAILED, "The cassette has closed"))
+            return self._end(Close(FAILED, "The cassette that replayed this WebSocket has closed"))
         self._apply(opening.conversation.send(message))
 
     def _take(self, message: Message) -> None:

@@ -5,30 +5,16 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextvars import Context
-from typing import Any, NamedTuple
+from typing import Any
 
 from cuemark.clock import real, realtime
 from cuemark.engine.player import Time
-from cuemark.intercept import ownership
-from cuemark.intercept.sockets.link import Link, Opening
+from cuemark.intercept.ownership import own_context
+from cuemark.intercept.sockets.link import Due, Link, Opening
 from cuemark.wire import websocket
 from cuemark.wire.conversation import Batch, Reply
 
 Dial = Callable[[], Awaitable[Any]]  # gives a transport to the server, on which nothing has been sent
-
-
-class _Due(NamedTuple):
-    data: bytes | Batch
-    time: Time
-    at: float
-
-
-def _ours() -> Context:
-    """What runs in it is no work of the app's, and passes every patch."""
-    context = Context()
-    context.run(ownership.sending.set, True)
-    return context
 
 
 class _Server(asyncio.Protocol):
@@ -52,7 +38,7 @@ class LoopLink(Link, asyncio.Transport):
         self._protocol: Any = None
         self._server: Any = None
         self._unsent: list[bytes] | None = None  # while dialling
-        self._due: deque[_Due] = deque()
+        self._due: deque[Due] = deque()
         self._is_scheduled = self._is_paused = self._is_closed = False
         self._sleeper: asyncio.Task[None] | None = None
         self._dialler: asyncio.Task[None] | None = None
@@ -67,18 +53,9 @@ class LoopLink(Link, asyncio.Transport):
         __tracebackhide__ = True
         while (first := opening.conversation.open()) is None:
             await realtime.in_thread(opening.conversation.search)
-        if first.head is not None and first.head.ending == "unreachable":
-            raise ConnectionRefusedError("The connection could not be made.")
-        if not first.dial:
-            return cls(opening, first, dial, None)
-        token = ownership.sending.set(True)
-        try:
-            return cls(opening, first, dial, await dial())
-        except BaseException as error:
-            opening.failed(error)
-            raise
-        finally:
-            ownership.sending.reset(token)
+        with opening.connecting(first):
+            server = await dial() if first.dial else None
+        return cls(opening, first, dial, server)
 
     def attach(self, protocol: Any) -> None:
         self._protocol = protocol
@@ -100,29 +77,25 @@ class LoopLink(Link, asyncio.Transport):
 
     def _dial(self) -> None:
         self._unsent = []
-        self._dialler = _ours().run(self._loop.create_task, self._dial_late())
+        self._dialler = own_context().run(self._loop.create_task, self._dial_late())
 
     def _write_server(self, data: bytes) -> None:
         if self._unsent is not None:
             self._unsent.append(data)
         elif self._server and not self._server.is_closing():
-            _ours().run(self._server.write, data) if data else self._server.close()
+            own_context().run(self._server.write, data) if data else self._server.close()
 
     def _write_app(self, data: bytes, delay_s: float, *, is_virtual: bool, is_stall: bool) -> None:
-        time: Time = realtime
-        # The timeouts of a loop such as uvloop would not see a stall that was skipped.
-        if delay_s > 0 and (isinstance(self._loop, asyncio.BaseEventLoop) if is_stall else is_virtual):
-            from cuemark.clock import virtual
-
-            time = virtual
-        due = _Due(data, time, time.now() + delay_s if delay_s > 0 else 0)
+        if is_stall:  # the timeouts of a loop such as uvloop would not see one that was skipped
+            is_virtual = isinstance(self._loop, asyncio.BaseEventLoop)
+        due = Due.after(delay_s, data, is_virtual=is_virtual)
         self._due.appendleft(due) if delay_s < 0 else self._due.append(due)
         self._schedule()
 
     def _play(self, batch: Batch, is_virtual: bool) -> None:
         if not self.hand_over or batch.delay_s > 0 or batch.close:
             return super()._play(batch, is_virtual)
-        self._due.append(_Due(batch, realtime, 0))
+        self._due.append(Due(batch))
         self._schedule()
 
     def _schedule(self) -> None:
@@ -135,7 +108,8 @@ class LoopLink(Link, asyncio.Transport):
         while due and not self._is_paused and not self._is_closed:
             data, time, at = due[0]
             if at and at - time.now() > 1e-6:
-                self._sleeper = self._sleeper or _ours().run(self._loop.create_task, self._sleep(time, at))
+                if not self._sleeper:
+                    self._sleeper = own_context().run(self._loop.create_task, self._sleep(time, at))
                 return
             due.popleft()
             if isinstance(data, Batch):

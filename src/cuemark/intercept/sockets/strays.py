@@ -11,6 +11,7 @@ from cuemark.engine.decisions import THE_TEST
 from cuemark.intercept import ownership
 from cuemark.patching import Patches
 from cuemark.wire import text, websocket
+from cuemark.wire.headers import host_and_port
 from cuemark.wire.messages import Request
 
 _allowed: WeakKeyDictionary[object, int] = WeakKeyDictionary()  # by connection, the session that let it pass
@@ -32,7 +33,7 @@ def _check(connection: object, url: Callable[[], str]) -> None:
 
 
 def _url(secure: bool, host: str, port: int, path: str) -> str:
-    return f"ws{'s' * secure}://{f'[{host}]' if ':' in host else host}:{port}{path}"
+    return f"ws{'s' * secure}://{host_and_port(host, port)}{path}"
 
 
 def _send(original: Any, protocol: Any, args: Any, kwargs: Any) -> Any:
