@@ -58,6 +58,8 @@ def _verdict(error: BaseException | None) -> Verdict:
 
 
 class Block:
+    """What `use_cassette` returns: a context manager and a decorator, sync and async."""
+
     def __init__(
         self,
         path: Path,
@@ -76,9 +78,7 @@ class Block:
 
     def _prepared(self) -> InUse:
         run = current()
-        path = (
-            self._path if self._path.is_absolute() else self._path.absolute()
-        )  # the block may change folder
+        path = self._path.absolute()  # the block may change folder
         chosen = run.resolve(self._given)
         since = run.started_at if self._repeats and chosen.record == "all" else None
         session = Session(
@@ -111,16 +111,11 @@ class Block:
             on_close(session)
         elif error is None and not session.misses:
             accepted = [accepted_note(outcome.accepted, 'record="missing"')] if outcome.accepted else []
-            for note in (*outcome.notes, *accepted):
+            found = dict.fromkeys(what for call in outcome.checked for what in call["what"])
+            verified = [f"While verifying a call of {session.path}: {what}" for what in found]
+            unsaved = [f"{session.path} was not saved: {outcome.not_saved}"] if outcome.not_saved else []
+            for note in (*outcome.notes, *accepted, *verified, *unsaved):
                 warnings.warn(note, CassetteWarning, stacklevel=3)
-            for what in {what for call in outcome.checked for what in call["what"]}:
-                warnings.warn(
-                    f"While verifying a call of {session.path}: {what}", CassetteWarning, stacklevel=3
-                )
-            if outcome.not_saved:
-                warnings.warn(
-                    f"{session.path} was not saved: {outcome.not_saved}", CassetteWarning, stacklevel=3
-                )
         # Whatever else went wrong most likely followed from the miss.
         if session.misses and error not in session.misses and (error is None or isinstance(error, Exception)):
             raise session.misses[0]
@@ -182,7 +177,11 @@ class Block:
 
 
 def use_cassette(path: str | os.PathLike[str], **options: Any) -> Block:
-    """Record to or replay from `path`. A context manager and a decorator, sync and async."""
+    """Replay the calls in a block from the cassette at `path`, or record them there with `record=`.
+
+    Use it in `with` or `async with`, which give the `Cassette`, or as a decorator of a function.
+    A call with no recording raises `CassetteMiss`, and does so again at the end if the app caught it.
+    """
     __tracebackhide__ = True  # pytest prints a frame's arguments, and options can hold secrets
     given = check(options, "use_cassette()") if options else options
     return Block(path if isinstance(path, Path) else Path(path), given)

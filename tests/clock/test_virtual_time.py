@@ -79,10 +79,12 @@ def test_each_clock_moves_and_is_real_again_afterwards(read, send, server, path,
 
 def test_time_that_the_app_spends_between_frames_counts_towards_the_next(send, server, path, replay):
     record_streams(server, path, [0.01, 0.02, 0.03, 0.04, 60])
-    with replay(replay="virtual"):
+    with replay(replay="virtual"), stopwatch() as watch:
         result = send(server.chat_url, STREAMED, timeout=100, on_chunk=lambda chunk: time.sleep(0.1))
     assert result.times[3] >= 0.3
-    assert 60 <= result.times[4] < 60.3
+    assert result.times[4] >= 60
+    # Four sleeps came before the last frame. A busy machine leaves even less to skip.
+    assert result.times[4] - watch.seconds <= 60 - 0.4
 
 
 def test_a_gap_past_the_read_timeout_is_the_librarys_own_timeout(client, server, path, replay):

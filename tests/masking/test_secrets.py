@@ -190,6 +190,12 @@ def test_redact_adds_to_the_built_in_rules(send, server, record, replay, path, r
     assert used.calls[0].text in ("It is REDACTED. REDACTED", "It is someone. REDACTED")
 
 
+@pytest.mark.parametrize("redact", [{"patterns": [1]}, {"patterns": [""]}, re.compile(b"token")])
+def test_a_redact_pattern_must_be_text(record, redact):
+    with pytest.raises(ValueError, match="Bad option 'redact'"):
+        record(redact=redact)
+
+
 def test_a_bare_string_in_redact_is_refused_without_being_shown(record):
     with pytest.raises(OptionError, match="say what each string is") as caught:
         record(redact=[SECRET])

@@ -174,7 +174,7 @@ def test_each_user_of_a_shared_cassette_has_its_own_excuse(pytester, server, com
     assert "1 prompt-cache fault, 0 secrets, 1 expected" in command("check", path).out
 
     pytester.makepyfile(SUITE + test("one", expecting) + test("two", expecting))
-    pytester.runpytest_subprocess().stdout.fnmatch_lines(["*another `expect_break`*--cassette-record=accept"])
+    pytester.runpytest_subprocess().stdout.fnmatch_lines(["*`expect_break`*differs*--cassette-record=accept"])
     pytester.runpytest_subprocess("--cassette-record=accept").assert_outcomes(passed=2)
     assert command("check", path).status == 0
     pytester.runpytest_subprocess().stdout.no_fnmatch_line("*expect_break*")

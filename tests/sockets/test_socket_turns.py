@@ -19,6 +19,7 @@ from websockets.sync.client import connect as connect_sync
 
 import cuemark
 from cuemark import CassetteMiss, faults
+from cuemark.engine.cassette import log_of
 
 AUDIO = bytes(range(256)) * 40
 
@@ -485,3 +486,11 @@ def test_a_broken_tenant_function_fails_before_the_connection_is_made(tenant, me
     with serving(realtime) as server, pytest.raises(CassetteMiss, match=message), record(tenant=tenant):
         connect_sync(server.url()).close()
     assert server.connections == 0
+
+
+def test_the_turns_of_a_closed_connection_are_no_longer_under_way(record):
+    """`cuemark serve` waits for such calls when it is stopped, and leaves out those that did not end."""
+    with serving(listening) as server, record() as cassette:
+        speak(server.url(), AUDIO, 1000)
+        assert cassette.calls
+        assert not log_of(cassette).under_way

@@ -115,7 +115,7 @@ def test_a_store_that_fails_to_read_fails_the_test_and_nothing_goes_live(
     ("store", "said"),
     [
         ("memroy", "'file', 'memory', a Redis URL"),
-        ({}, "a dict is neither a Cache"),
+        ({}, "dict is neither a Cache"),
         (MemoryCache, "Give an instance"),
         (["memory"] * 3, "not 3"),
     ],

@@ -29,6 +29,8 @@ class VcrHooks(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """The options in force for one cassette, from every place that can set them."""
+
     record: Record = "none"
     replay: Replay = "burst"
     ff_divisor: float = 4
@@ -154,8 +156,10 @@ def _redact(value: Any) -> Rules:
         raise ValueError(
             "it must be a mapping, a compiled pattern, a function from text to text, or a list of those."
         )
-    if not all(isinstance(item, str | re.Pattern) and item for item in kinds["values"]):
-        raise ValueError("each value must be a string that is not empty.")
+    for item in (*kinds["values"], *kinds["patterns"]):
+        text = item.pattern if isinstance(item, re.Pattern) else item
+        if not isinstance(text, str) or not text:
+            raise ValueError("each value and each pattern must be a string that is not empty.")
     return Rules(
         frozenset(_names(kinds["headers"])),
         frozenset(map(squash, _names(kinds["fields"]))),

@@ -40,7 +40,7 @@ def _tiers_of(store: Any) -> tuple[bool, bool]:
     can = isinstance(store, Cache), isinstance(store, StreamCache)
     if not any(can):
         raise ValueError(
-            f"a {type(store).__name__} is neither a Cache (get, set, delete, clear) "
+            f"{type(store).__name__} is neither a Cache (get, set, delete, clear) "
             "nor a StreamCache (get_stream, set_stream, delete_stream)."
         )
     return can

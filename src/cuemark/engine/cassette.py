@@ -21,7 +21,11 @@ if TYPE_CHECKING:
 
 
 class Cassette:
-    """`calls` is what this run sent, in order, and `misses` what will fail its test."""
+    """An open cassette, from the `cassette` fixture or `use_cassette`, or a file that `load` has read.
+
+    `calls` has each `Call` that this run sent, in order; for a loaded file, those that it holds. `misses`
+    has each `CassetteMiss` that will fail the test. `path` is the file, and `options` are those in force.
+    """
 
     def __init__(self, log: CallLog) -> None:
         self._log = log
@@ -62,7 +66,10 @@ class Cassette:
         usd: float | None = None,
         first_token_ms: float | None = None,
     ) -> None:
-        """Upper limits on the LLM calls so far: on their sum, and for `first_token_ms` on each of them."""
+        """Raise `AssertionError` if the LLM calls so far are over a limit, or if their amount is unknown.
+
+        Each limit is on the sum over the calls, except `first_token_ms`, which is on each call.
+        """
         __tracebackhide__ = True
         from cuemark.engine import budget
 
@@ -88,7 +95,12 @@ class Cassette:
         when: Callable[[Call], object] | None = None,
         times: int | None = 1,
     ) -> None:
-        """Script the answer to the next `times` LLM calls that `when` accepts. None is every such call."""
+        """Script the answer to the next LLM call, in the shape of whichever API it goes to.
+
+        `text` may be a function of the `Call`. `when` limits the reply to the calls that it accepts, and
+        `times` is how many it answers; None is all of them. `finish` and `usage` are worked out unless
+        given. A scripted call is neither sent nor stored, and a reply that is left over fails the test.
+        """
         __tracebackhide__ = True
         from cuemark.engine.replies import Reply
 

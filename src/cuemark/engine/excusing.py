@@ -56,6 +56,6 @@ def stale_notes(uses: Sequence[Use], expected: Mapping[Call, str], recordings: R
     ):
         return []
     return [
-        "A cassette has another `expect_break` or `allow_breaks` than its test, so `cuemark check` may "
-        "disagree. To store them without a live call: --cassette-record=accept"
+        "A test's `expect_break` or `allow_breaks` differs from what its cassette has stored, so "
+        "`cuemark check` may disagree. To store them without a live call: --cassette-record=accept"
     ]

@@ -1,4 +1,4 @@
-"""Which call each injected fault strikes.
+"""Which call gets each injected fault.
 
 A faulted call never uses up its recording: a refusal comes before the look-up, and after any other
 fault the good answer is held for the next call with the same key. So the retry is not recorded either.

@@ -54,9 +54,7 @@ def answer(role: Role, request: Request, endpoint: Endpoint) -> Response:
         content = f"<Credentials>{fields}</Credentials><Account>{'0' * 12}</Account>"
         result = f"<{action}Result>{content}</{action}Result>"
         return _ok("text/xml", f"<{action}Response>{result}</{action}Response>".encode())
-    if endpoint.path.endswith(
-        "/.well-known/openid-configuration"
-    ):  # MSAL asks this before it asks for a token
+    if endpoint.path.endswith("/.well-known/openid-configuration"):  # MSAL asks this before it gets a token
         base = f"https://{endpoint.host}/{endpoint.path.split('/')[1]}"
         urls = {f"{name}_endpoint": f"{base}/oauth2/v2.0/{name}" for name in ("authorization", "token")}
         return _ok("application/json", jsonio.dump({"issuer": f"{base}/v2.0", **urls}))

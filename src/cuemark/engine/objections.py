@@ -51,9 +51,7 @@ def _unfixed(uses: Sequence[Use], recordings: Recordings) -> list[tuple[Call, Fa
 
 def _held(key: str, recordings: Recordings) -> list[Recording]:
     recordings.rekey()
-    held: list[Recording] = []
-    while recording := recordings.store_for(key).get(key, len(held) + 1):
-        held.append(recording)
+    held = list(recordings.answers(key))
     if recordings.file and recordings.is_in_file(key):  # another test may have had another login
         own = set(recordings.file.own())
         return [recording for recording in held if recording in own]

@@ -75,11 +75,19 @@ class Recorder:
                 self._chunks.append(data)
                 self._arrivals_ms.append(arrival_ms)
                 self._size += len(data)
-            if 0 < self._options.max_bytes < self._size:
-                self._abandon(f"its response passed max_bytes={self._options.max_bytes}")
+            if reason := self._past_a_limit():
+                self._abandon(reason)
             elif 0 < self._count_frames_at < self._size:  # at each doubling, so the work stays linear
                 self._count_frames_at = 2 * self._size
                 self._frames()
+
+    def _past_a_limit(self, frames: int = 0) -> str:
+        options = self._options
+        if 0 < options.max_bytes < self._size:
+            return f"its response passed max_bytes={options.max_bytes}"
+        if 0 < options.max_frames < frames:
+            return f"its response passed max_frames={options.max_frames}"
+        return ""
 
     def _abandon(self, reason: str) -> None:
         self.abandoned, self._chunks, self._arrivals_ms = reason, [], []
@@ -93,8 +101,8 @@ class Recorder:
         else:
             chunks = framing.split(body, kind)
             offsets_ms = framing.arrivals(chunks, self._chunks, self._arrivals_ms)
-        if 0 < self._options.max_frames < len(chunks):
-            self._abandon(f"its response passed max_frames={self._options.max_frames}")
+        if reason := self._past_a_limit(len(chunks)):
+            self._abandon(reason)
             return kind, [], []
         return kind, chunks, offsets_ms
 

@@ -1,7 +1,7 @@
 """What a recording run leaves in its cassette, and in the journal.
 
 - A good answer goes to the journal as it arrives, and leaves it once the cassette has it.
-- A run that failed, or that meets an objection, does not change the cassette.
+- A run that failed, or whose saving would lose something (see `objections`), does not change the cassette.
 - A recording is dropped only if the test has shown that it does without it. A test that made no call has
   not, nor has one that xfailed, or that may have taken the answer from the app's own cache. Only `all` drops
   the recording of a request that a script answered.
@@ -213,7 +213,7 @@ class Saver:
         ):
             return []
         return [
-            f"{recordings.path.name} had conflict marks in other tests' calls, which are now gone. "
+            f"{recordings.path.name} had merge conflicts in other tests' calls, which are now gone. "
             f"Record these tests too, unless this run did: {', '.join(others)}"
         ]
 

@@ -139,8 +139,8 @@ class Script:
         sent = (call.request.url, *call.request.headers.values())
         if not call.endpoint.loopback and any(PLACEHOLDER in value for value in sent):
             raise CassetteError(
-                f"{self.tally}\nTo send this call to {call.endpoint.host}, set its real key, which is a "
-                'placeholder now. If the SDK finds a login by itself, give placeholders="off".'
+                f"{self.tally}\nThis call's API key is a placeholder. To send it to {call.endpoint.host}, "
+                'set its real key. If the SDK finds a login by itself, give placeholders="off".'
             )
 
     def check_socket(self, handshake: Call) -> None:

@@ -70,7 +70,7 @@ def is_protobuf(request: Request) -> bool:
 
 def is_trace_upload(request: Request, endpoint: Endpoint, document: Any) -> bool:
     line, headers = f"{request.method} {endpoint.path.rstrip('/')}", request.headers
-    if _TRACING_HOST.fullmatch(endpoint.host) and any(
+    if is_tracing_host(endpoint.host) and any(
         re.fullmatch(rf"(.+\.)?({domain})", endpoint.host) and re.fullmatch(f"{upload}|{_OTLP}", line)
         for domain, upload in _UPLOADS.items()
     ):

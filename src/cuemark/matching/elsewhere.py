@@ -25,7 +25,7 @@ def _recorded_roots(query: Query) -> list[str]:
 
 
 def with_other_folders(query: Query) -> Found | None:
-    """A source. It reads the request as the machines that recorded would have."""
+    """Reads the request as the machines that recorded would have."""
     recordings, sent = query.recordings, query.keyed
     keying, root = recordings.keying, recordings.keying.root
     choices = [[root, other] for other in _recorded_roots(query) if other != root]

@@ -219,7 +219,7 @@ def explain(query: Query, replaced: Candidate | None, root: Path) -> tuple[str, 
         when = "at an unknown time" if age == float("inf") else f"{age:.0f} s ago"
         details.remarks.append(f"Its recording has expired: it was made {when}, and ttl is {ttl:g} s.")
     elif query.occurrence > 1 and store.get(key):
-        count = next(n for n in range(query.occurrence - 1, 0, -1) if store.get(key, n))
+        count = len(list(islice(recordings.answers(key), query.occurrence - 1)))
         times = {1: "once", 2: "twice"}.get(count, f"{count} times")
         details.remarks.append(
             f"This request was recorded {times}, and has now been sent {query.occurrence} times."

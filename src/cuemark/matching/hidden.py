@@ -24,7 +24,6 @@ from cuemark.matching.recordings import Candidate
 from cuemark.matching.sources import Found, Query
 from cuemark.matching.version_1 import for_version_1
 from cuemark.providers import llm_calls
-from cuemark.providers.endpoints import resolve
 from cuemark.wire.messages import Recording
 
 # Version 1 hid whatever stood in these places.
@@ -35,7 +34,8 @@ _HIDDEN_BY_VERSION_1 = re.compile(
 # It dropped the user and password of a URL in a field, and left no marker.
 _USER_IN_FIELD = re.compile(rb'(?i)((?:url|uri|endpoint)": ?"[\w+.-]++://)[^/?#"]*@')
 _ADVICE = (
-    f"A value shown as {COUNTED}… is hidden, but counts. If it is a credential that differs between runs, "
+    f"A value shown as {COUNTED}… is hidden in the cassette, but must still match. "
+    "If it is a credential that differs between runs, "
     "take it from the environment or name it in `redact`."
 )
 _EMPTY = (
@@ -111,8 +111,7 @@ def _fitting(query: Query, forms: Sequence[_Form]) -> Iterator[tuple[_Form, str,
         seen = old_parts if form.is_version_1 else parts
         if form.tenant in tenants and (fit := form.template.fit(call.request.method, seen, accepts)):
             request, holes = fit
-            endpoint = replace(call.endpoint, plain=resolve(request.url, options.providers).plain)
-            keyed = keying.keyed(request, endpoint, form.tenant, None)
+            keyed = keying.keyed(request, keying.at(call.endpoint, request.url), form.tenant, None)
             yield form, (for_version_1(keyed) if form.is_version_1 else keyed).key, holes
 
 

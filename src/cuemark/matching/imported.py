@@ -44,27 +44,26 @@ def _loss_and_key(one: Candidate) -> tuple[_Loss | None, str]:
     return _loss(one), one.keyed.key
 
 
-class Imported:
-    def __call__(self, query: Query) -> Found | None:
-        recordings, sent = query.recordings, query.keyed
-        if not recordings.is_in_file(sent.key):
-            return None
-        store = recordings.store_for(sent.key)
-        for loss in recordings.labels(store, _loss):
-            request = (for_version_1(sent) if loss.is_version_1 else sent).masked
-            document = request.json
-            kept = request.headers.keys() - {"cookie"} if loss.kept_headers is None else loss.kept_headers
-            request = replace(request, headers={n: v for n, v in request.headers.items() if n in kept})
-            if loss.is_sorted:
-                document = jsonio.parse(jsonio.dump(document, sort=True))
-            key = keys.key_of(request, document, sent.endpoint, sent.tenant, recordings.options.key_headers)
-            if (loss, key) in recordings.labels(store, _loss_and_key):
-                return query.take(query.due(key), key, sent)
+def with_the_same_loss(query: Query) -> Found | None:
+    recordings, sent = query.recordings, query.keyed
+    if not recordings.is_in_file(sent.key):
         return None
+    store = recordings.store_for(sent.key)
+    for loss in recordings.labels(store, _loss):
+        request = (for_version_1(sent) if loss.is_version_1 else sent).masked
+        document = request.json
+        kept = request.headers.keys() - {"cookie"} if loss.kept_headers is None else loss.kept_headers
+        request = replace(request, headers={n: v for n, v in request.headers.items() if n in kept})
+        if loss.is_sorted:
+            document = jsonio.parse(jsonio.dump(document, sort=True))
+        key = keys.key_of(request, document, sent.endpoint, sent.tenant, recordings.options.key_headers)
+        if (loss, key) in recordings.labels(store, _loss_and_key):
+            return query.take(query.due(key), key, sent)
+    return None
 
 
 def by_own_rules(query: Query) -> Found | None:
-    """A source. Unlike a `volatile` rule, `ignored` holds for one call and leaves its answer as it is."""
+    """Unlike a `volatile` rule, `ignored` holds for one call and leaves its answer as it is."""
     recordings, sent = query.recordings, query.keyed
     if not recordings.file or not any(context.ignored for context in recordings.file.contexts()):
         return None
@@ -81,7 +80,7 @@ def by_own_rules(query: Query) -> Found | None:
 
 
 def refused(query: Query) -> Found | None:
-    """A source. An import does not say that its credential was bad, but a refusal does."""
+    """An import does not say that its credential was bad, but a refusal does."""
     recordings, sent = query.recordings, query.keyed
     if bad_logins.HEADER not in sent.request.headers:
         return None

@@ -92,6 +92,10 @@ class Keying:
         key = keys.key_of(masked, jsonio.parse(masked.body), where, tenant, self._options.key_headers)
         return Keyed(request, where, tenant, key, masked, values, self._options.key_headers, paths)
 
+    def at(self, endpoint: Endpoint, url: str) -> Endpoint:
+        """`endpoint` with the path of `url`, which is its own URL with some values hidden."""
+        return replace(endpoint, plain=resolve(url, self._options.providers).plain)
+
     def without(self, rules: Volatile, keyed: Keyed) -> Keyed:
         """`keyed` under some more rules."""
         return self.keyed(keyed.masked, keyed.endpoint, keyed.tenant, rules)
@@ -153,9 +157,7 @@ class Keying:
         return keyed
 
     def _rekeyed(self, clean: Request, call: Call, tenant: str) -> Keyed:
-        endpoint = call.endpoint
-        if clean.url != call.request.url:
-            endpoint = replace(endpoint, plain=resolve(clean.url, self._options.providers).plain)
+        endpoint = call.endpoint if clean.url == call.request.url else self.at(call.endpoint, clean.url)
         return self.keyed(clean, endpoint, tenant, self._options.volatile)
 
     def stored(self, recording: Recording) -> Keyed | None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from cuemark.matching import sources
 from cuemark.matching.elsewhere import with_other_folders
-from cuemark.matching.imported import Imported, by_own_rules, refused
+from cuemark.matching.imported import by_own_rules, refused, with_the_same_loss
 from cuemark.matching.recordings import Recordings
 from cuemark.matching.sources import Found, Query, Source
 from cuemark.matching.version_1 import recorded_by_version_1
@@ -44,13 +44,15 @@ class Lookup:
 
             self._similar = similar.Similar(recordings, notes)
         self._sources = self._choose_sources()
+        # Whether a search may need more than memory.
+        self.may_block = options.record != "none" or bool(options.store) or self._similar is not None
 
     def _choose_sources(self) -> list[Source]:
         options = self.recordings.options
         if options.record == "all":
             return [] if self.recordings.since is None else [sources.of_this_run]
         chosen: list[Source] = [] if options.volatile else [sources.byte_for_byte]
-        chosen += [sources.as_sent, sources.scrubbed, _hidden_otherwise, Imported()]
+        chosen += [sources.as_sent, sources.scrubbed, _hidden_otherwise, with_the_same_loss]
         chosen += [recorded_by_version_1, refused, with_other_folders, _imported_grpc]
         if options.vcr_marker:
             chosen.append(by_own_rules)
@@ -65,12 +67,6 @@ class Lookup:
 
             chosen.append(Counterparts())
         return chosen
-
-    @property
-    def may_block(self) -> bool:
-        """Whether a search may need more than memory."""
-        options = self.recordings.options
-        return options.record != "none" or bool(options.store) or self._similar is not None
 
     def find(self, query: Query) -> Found | None:
         for source in self._sources:

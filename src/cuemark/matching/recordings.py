@@ -7,10 +7,9 @@ from __future__ import annotations
 
 import os
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import count, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -123,17 +122,21 @@ class Recordings:
         """Which answer to `key` is due: the nth time that a request is sent, it gets the nth."""
         return self.used.get(key, 0) + 1
 
+    def answers(self, key: str, occurrence: int = 1) -> Iterator[Recording]:
+        """The stored answers to `key`, from the one for this occurrence on."""
+        while recording := self.store_for(key).get(key, occurrence):
+            yield recording
+            occurrence += 1
+
     def due(self, key: str, sender: str = "") -> Recording | None:
         """The next answer to `key`. Equal requests may come in another order, so a sender's own is first."""
         if self._find_former and self.options.saves:
             self._borrow_for(key)
         if key not in self._unused:
-            store, occurrence = self.store_for(key), self.occurrence(key)
-            first = store.get(key, occurrence)
+            first = self.store_for(key).get(key, occurrence := self.occurrence(key))
             if first is None or first.context.sender == sender or first.context.format == 1:
                 return first
-            later = takewhile(bool, map(partial(store.get, key), count(occurrence + 1)))
-            self._unused[key] = _Unused([first, *filter(None, later)])
+            self._unused[key] = _Unused([first, *self.answers(key, occurrence + 1)])
         return self._unused[key].next_for(sender)
 
     def may_be_renamed(self, find: Finder) -> None:

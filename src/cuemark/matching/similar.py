@@ -161,7 +161,7 @@ class Similar:
                     self._matched[sent.key] = _Match(key, self._note(sent, index.calls[key], score))
                     return recording
         remarks.append(
-            "No recording is similar: only message text may differ, and for the shipped matchers "
+            "No recording is similar: only message text may differ, and for the built-in matchers "
             "not its numbers, names or negations."
         )
         if not store.can_list:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain, count, islice, takewhile
+from itertools import chain, islice
 from typing import Literal
 
 from cuemark.errors import CassetteError
@@ -134,7 +133,7 @@ def before_the_rules(query: Query) -> Found | None:
     if recordings.is_in_file(key) or store.get(key):
         return None
     old_keys = [one.recording.key for one in recordings.candidates(store) if one.keyed.key == key]
-    answers = chain.from_iterable(takewhile(bool, map(partial(store.get, old), count(1))) for old in old_keys)
+    answers = chain.from_iterable(map(recordings.answers, old_keys))
     found = next(islice(answers, query.occurrence - 1, None), None)
     return query.take(found and replace(found, key=key), key, query.keyed, "unsaved")
 

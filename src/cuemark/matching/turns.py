@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count, takewhile
 from typing import Any
 
 from cuemark.masking import markers, placeholders, volatile
@@ -30,6 +29,8 @@ _ID_MEMBER = re.compile(rb'((?:[iI]d|[hH]andle)"\s*:\s*)("[^"]*")')
 
 @dataclass(eq=False, slots=True)
 class Stored:
+    """A recorded turn. `after` is the link of the turn before it, and `sent` has the client's messages."""
+
     recording: Recording
     request: Request
     turn: Turn
@@ -53,8 +54,7 @@ def _held(recordings: Recordings) -> Iterator[tuple[Recording, Origin]]:
         own_keys = set(store.own_keys(names))
         for key, first in store.peek(own_keys or names).items():
             if first.response.turn:
-                repeats = takewhile(bool, (store.get(key, number) for number in count(1)))
-                yield from ((recording, "store") for recording in repeats if recording)
+                yield from ((recording, "store") for recording in recordings.answers(key))
     if recordings.options.record == "missing":
         yield from ((recording, "unsaved") for recording in recordings.unsaved.recordings())
 
@@ -72,7 +72,7 @@ def load(recordings: Recordings) -> dict[str, list[Stored]]:
     return found
 
 
-def _may_stand_there(hole: Hole) -> bool:
+def _fits_a_credential(hole: Hole) -> bool:
     if hole.value == hole.marker or hole.marker.startswith(markers.COUNTED):
         return hole.value == hole.marker
     return bool(hole.value) and placeholders.stands_for_a_good_key(hole.value)
@@ -100,11 +100,11 @@ class Matcher:
         """Whether they differ only in placeholders where the recording had credentials."""
         if not any(markers.fingerprints(stored.masked).values()):
             return False
-        fit = Template.of(stored.masked).fit(sent.masked.method, parts_of(sent.masked), _may_stand_there)
+        fit = Template.of(stored.masked).fit(sent.masked.method, parts_of(sent.masked), _fits_a_credential)
         if not fit:
             return False
-        plain = resolve(fit[0].url, self._recordings.options.providers).plain
-        keyed = self._recordings.keying.keyed(fit[0], replace(sent.endpoint, plain=plain), sent.tenant, None)
+        keying, request = self._recordings.keying, fit[0]
+        keyed = keying.keyed(request, keying.at(sent.endpoint, request.url), sent.tenant, None)
         return keyed.key == stored.key
 
     def _have_one_key(self, recorded: Recording, sent: Keyed) -> bool:
@@ -163,7 +163,4 @@ def with_ids(data: bytes, ids: dict[bytes, bytes]) -> bytes:
     if not any(old in data for old in ids):
         return data
 
-    def new(member: Any) -> bytes:
-        return bytes(member[1] + ids.get(member[2], member[2]))
-
-    return _ID_MEMBER.sub(new, data)
+    return _ID_MEMBER.sub(lambda member: member[1] + ids.get(member[2], member[2]), data)

@@ -15,7 +15,6 @@ from cuemark.matching.keying import Keyed
 from cuemark.matching.recordings import Candidate
 from cuemark.matching.sources import Found, Query
 from cuemark.providers import keys, version_1
-from cuemark.providers.endpoints import resolve
 from cuemark.wire.messages import Request
 
 
@@ -47,7 +46,7 @@ def _old_keys(query: Query) -> Iterator[str]:
     for request in (query.steady, replace(scrubbed, headers=both)):
         if options.volatile:
             request = options.volatile.mask_for_version_1(request)
-        endpoint = replace(sent.endpoint, plain=resolve(request.url, options.providers).plain)
+        endpoint = query.recordings.keying.at(sent.endpoint, request.url)
         yield version_1.key_of(request, endpoint, sent.tenant, options.key_headers)
 
 
@@ -64,7 +63,6 @@ def _format(candidate: Candidate) -> int:
 
 
 def recorded_by_version_1(query: Query) -> Found | None:
-    """A source."""
     recordings, sent = query.recordings, query.keyed
     reduced = for_version_1(sent)
     in_file = recordings.is_in_file(sent.key)

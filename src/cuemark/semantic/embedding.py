@@ -103,6 +103,7 @@ class EmbeddingMatcher(PassageMatcher):
     """Scores a passage by the cosine of its two wordings.
 
     `model` is a name on the Hugging Face hub, or a folder with `model.onnx` and `tokenizer.json`.
+    With `strict`, prompts that differ in a number, a name or a negation never match.
     """
 
     def __init__(self, model: str | os.PathLike[str] = MODEL, *, strict: bool = True) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
-from cuemark.config import stores as choosing
+from cuemark.config import stores
 from cuemark.errors import CassetteError
 from cuemark.providers.endpoints import resolve
 from cuemark.semantic.prompts import Prompt, prompt_of
@@ -27,14 +27,20 @@ Reader = Callable[[Recording], Prompt | None]
 class SemanticMatcher(Protocol):
     """Compares prompts. `texts` is the text of each message, in order."""
 
-    def index(self, key: str, texts: Sequence[str]) -> None: ...
-    def remove(self, key: str) -> None: ...
+    def index(self, key: str, texts: Sequence[str]) -> None:
+        """Remember the prompt of the recording under `key`."""
+
+    def remove(self, key: str) -> None:
+        """Forget that prompt."""
+
     def match(self, texts: Sequence[str], keys: Sequence[str]) -> tuple[str, float] | None:
         """The one of `keys` whose prompt is most like `texts`, and its score from 0 to 1."""
 
 
 @dataclass(frozen=True, slots=True)
 class Match:
+    """A recording with a similar prompt, its key in the store, and its score from 0 to 1."""
+
     key: str
     score: float
     recording: Recording
@@ -48,7 +54,7 @@ def _as_stored(recording: Recording) -> Prompt | None:
     return _prompt(recording.request, recording.provider, recording.tenant) if recording.request else None
 
 
-def make_matcher(value: Any) -> Any:
+def make_matcher(value: SemanticMatcher | str | None) -> SemanticMatcher:
     if value is None or value == "lexical":
         from cuemark.semantic.lexical import LexicalMatcher
 
@@ -156,7 +162,7 @@ class SemanticCache(Wrapping):
         if type(threshold) not in (int, float) or not 0 <= threshold <= 1:
             raise ValueError(f"The threshold must be a number from 0 to 1, not {threshold!r}.")
         try:
-            choosing.matcher(matcher)
+            stores.matcher(matcher)
         except ValueError as error:
             raise ValueError(f"Bad matcher: {error}") from None
         self.cache = cache
@@ -187,20 +193,23 @@ class SemanticCache(Wrapping):
         return found
 
     def get(self, key: str, request: Request | None = None, *, provider: str = "", tenant: str = "") -> Any:
-        """A key says nothing of its prompt, so the fallback needs `request`."""
+        """The plain response under `key`, or else, if `request` is given, that of a similar prompt."""
         return self._or_similar(self.cache.get(key), request, provider, tenant)
 
     def get_stream(
         self, key: str, request: Request | None = None, *, provider: str = "", tenant: str = ""
     ) -> Any:
+        """As `get`, for a stream."""
         return self._or_similar(self.cache.get_stream(key), request, provider, tenant)
 
     def set(self, key: str, response: Value, ttl: float = 0) -> None:
+        """Store a plain response. Only a `Recording` with its request can be found as similar."""
         recording = storable(key, response)
         set_plain(self.cache, key, recording, ttl)
         self.index.add(key, recording)
 
     def set_stream(self, key: str, frames: Iterable[Frame], ttl: float = 0) -> None:
+        """As `set`, for a stream."""
         recording = storable(key, frames)
         self.cache.set_stream(key, recording, ttl)
         self.index.add(key, recording)

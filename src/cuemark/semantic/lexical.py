@@ -1,4 +1,4 @@
-"""The shipped matchers' way to compare prompts: a prompt is as similar as its least similar passage."""
+"""The built-in matchers' way to compare prompts: a prompt is as similar as its least similar passage."""
 
 from __future__ import annotations
 
@@ -74,7 +74,8 @@ class LexicalMatcher(PassageMatcher):
     """Scores a passage by the share of its words that both prompts have in the same order.
 
     Three quarters of the score leave out punctuation and English filler, so "please" counts for
-    less than a changed verb.
+    less than a changed verb. With `strict`, prompts that differ in a number, a name or a negation
+    never match.
     """
 
     def _similarity(self, one: list[str], other: list[str]) -> float:

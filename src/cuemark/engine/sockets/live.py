@@ -45,7 +45,6 @@ class LiveTurn(Recorder):
         self.start: int | None = None  # the first frame of the answer proper
         self.is_done = False  # the answer has ended
         self.ending: Ending | None = None
-        self.is_ended = False
         self.is_refused = False  # its handshake failed
 
     @property
@@ -57,11 +56,8 @@ class LiveTurn(Recorder):
 
     def add(self, data: bytes, offset_ms: float) -> None:
         self._size += len(data)
-        options = self._options
-        if 0 < options.max_bytes < self._size:
-            self.abandoned = f"its response passed max_bytes={options.max_bytes}"
-        elif 0 < options.max_frames <= len(self._chunks):
-            self.abandoned = f"its response passed max_frames={options.max_frames}"
+        if reason := self._past_a_limit(len(self._chunks) + 1):
+            self.abandoned = reason
         else:
             self._chunks.append(data)
             self._arrivals_ms.append(offset_ms)
@@ -75,7 +71,7 @@ class LiveTurn(Recorder):
         # With no model's answer to end it, it lasts as long as the app stayed. A replay waits by that.
         has_no_answer = not self.call.endpoint.api.is_socket or not (self.entries or self.is_done)
         last_ms = self._arrivals_ms[-1] if self._chunks else 0
-        end_ms = self._elapsed_ms() if self.ending or (self.is_ended and has_no_answer) else last_ms
+        end_ms = self._elapsed_ms() if self.ending or (self.has_ended and has_no_answer) else last_ms
         self.call.response = Response(
             101,
             self.headers,
@@ -84,7 +80,7 @@ class LiveTurn(Recorder):
             ending,
             self._arrivals_ms or None,
             0,
-            end_ms if self.is_done or self.is_ended else None,
+            end_ms if self.is_done or self.has_ended else None,
             Turn(connection, self.link, tuple(self.cues)),
         )
 
@@ -145,10 +141,10 @@ class Live:
 
     def _finish(self, turn: LiveTurn) -> None:
         with self._session.lock:
-            if turn.is_ended:
+            if turn.has_ended:
                 return
             self._close_request(turn)
-            turn.is_ended = True
+            turn.has_ended = True
             if not turn.is_refused:
                 turn.publish(self.place.connection)
             self._session.arrived(self._uses.pop(turn), turn.call)
@@ -168,7 +164,7 @@ class Live:
 
     def send(self, sent: Sent) -> None:
         turn = self.turn
-        if turn is None or turn.is_ended or self._is_over(turn, sent):
+        if turn is None or turn.has_ended or self._is_over(turn, sent):
             turn = self.begin()
         self._sent_at, self._last = realtime.now(), None
         if sent.audio is None or without(sent.value, self._echoed) != self._audio_fields:
@@ -188,7 +184,7 @@ class Live:
         if api and api.lane:
             lane = event.get(api.lane)
             return next((one for one in self._uses if not one.is_done and one.lane == lane), turn)
-        if api and turn and turn.is_done and not turn.is_ended and api.is_first(event):
+        if api and turn and turn.is_done and not turn.has_ended and api.is_first(event):
             return self.begin()
         return turn
 
@@ -207,7 +203,7 @@ class Live:
             return None
         self._end_audio()
         event = parsed if type(parsed) is dict else {}
-        if (turn := self._owner(event)) is None or turn.is_ended:
+        if (turn := self._owner(event)) is None or turn.has_ended:
             return None
         if turn is not self._last or turn.cues[-1].binary != (message.opcode == BINARY):
             self._cue(turn, message.opcode == BINARY)
@@ -223,7 +219,7 @@ class Live:
 
     def closed(self, close: Close) -> None:
         self._end_audio()
-        if (turn := self.turn) and not turn.is_ended:
+        if (turn := self.turn) and not turn.has_ended:
             self._cue(turn, False)
             turn.ending = "dropped" if close.code == DROPPED else "complete"
             if close.code != DROPPED:
