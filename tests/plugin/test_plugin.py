@@ -112,7 +112,8 @@ def test_a_miss_fails_the_test_even_if_the_app_swallows_it(project, server, caug
             "  - Summarise in 3 lines",
             "  + Summarise in 5 lines",
             "Recording again takes up to 1 call(s) and 7 tokens, at no known price.",
-            "To keep the recorded answer, with no key: pytest test_app.py::test_it --cassette-record=accept",
+            "To keep the recorded answer, with no API key: "
+            "pytest test_app.py::test_it --cassette-record=accept",
             "If that is intended: pytest test_app.py::test_it --cassette-record=missing",
             "*= cuemark =*",
         ],

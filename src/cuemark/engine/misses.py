@@ -36,7 +36,7 @@ def unmatched(session: SessionState, query: Query) -> CassetteMiss:
     counterpart = query.counterpart or Counterparts().choose(query)
     first, details = explain(query, counterpart.candidate, session.root or session.path.parent)
     cause = causes.of(query, counterpart, details, session.calls)
-    accept = f"To keep the recorded answer, with no key: {command('accept')}" * cause["can_accept"]
+    accept = f"To keep the recorded answer, with no API key: {command('accept')}" * cause["can_accept"]
     record = f"If that is intended: {command('missing')}"
     lines = [first, *cause["lines"], causes.bill([cause]), accept, record]
     miss = session.miss("\n".join(filter(None, lines)), key, call=query.call)

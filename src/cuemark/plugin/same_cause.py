@@ -54,7 +54,7 @@ def _message(reports: list[Any], config: pytest.Config) -> Iterator[str]:
     given = config.args if config.args_source is pytest.Config.ArgsSource.ARGS else []
     command = " ".join(["pytest", *map(portable.quoted, files if len(files) <= _MAX_FILES else given)])
     if all(one["can_accept"] for one in causes):
-        yield f"To keep the recorded answers, with no key: {command} --cassette-record=accept"
+        yield f"To keep the recorded answers, with no API key: {command} --cassette-record=accept"
     yield f"To ask the provider: {command} --cassette-record=missing"
 
 
