@@ -99,8 +99,13 @@ class Block:
         session.finish(_verdict(error))
         self._report(session, error)
 
+    def _ending(self) -> InUse:
+        """Several tasks or threads may be inside this block at once."""
+        own = ownership.innermost() if len(self._entered) > 1 else ()
+        return next((one for one in reversed(self._entered) if one.session in own), self._entered[-1])
+
     def _end(self, error: BaseException | None) -> Session:
-        in_use = self._entered.pop()
+        self._entered.remove(in_use := self._ending())
         in_use.__exit__(error and type(error), error)
         return in_use.session
 
@@ -127,7 +132,7 @@ class Block:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         __tracebackhide__ = True
-        if isinstance(error, GeneratorExit) or not self._entered[-1].session.saver:
+        if isinstance(error, GeneratorExit) or not self._ending().session.saver:
             return self.__exit__(kind, error, traceback)
         session = self._end(error)
         await realtime.in_thread(functools.partial(session.finish, _verdict(error)))

@@ -234,3 +234,28 @@ def test_aiohttp_forms_generators_and_lines(server, record, replay):
             assert asyncio.run(work()) == [[b"data: 1\n", b"\n"]] * 2
     assert b"\xff\x00" in server.requests[0].body
     assert [request.body for request in server.requests[1:]] == [b"first second"]
+
+
+def test_two_tasks_in_one_block_each_close_their_own_cassette(server, record, replay):
+    server.respond = answers_with_the_prompt
+
+    async def main(block):
+        second_is_in, first_is_out = asyncio.Event(), asyncio.Event()
+
+        async def first():
+            with block:
+                await second_is_in.wait()
+            first_is_out.set()
+
+        async def second():
+            with block as cassette:
+                second_is_in.set()
+                await first_is_out.wait()
+                async with httpx.AsyncClient() as client:
+                    await client.post(server.chat_url, json=chat("a"))
+            return len(cassette.calls)
+
+        return (await asyncio.gather(first(), second()))[1]
+
+    assert [asyncio.run(main(block())) for block in (record, replay)] == [1, 1]
+    assert len(server.requests) == 1
