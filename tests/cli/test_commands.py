@@ -48,11 +48,11 @@ def test_show_gives_each_turn_once(command, tmp_path):
         "  tool         weather: Looks it up",
         "  user         Weather?",
         '  tool call    weather({"id":"Oslo"})',
+        "  tool result  weather: Rain",
         "  tokens       5 in, 2 out",
         "  timing       unknown",
         "",
         "Call 1: openai m (continues call 0)",
-        "  tool result  Rain",
         "  answer       It rains.",
         "  tokens       5 in, 2 out",
         "  timing       unknown",
@@ -63,14 +63,22 @@ def test_show_gives_each_turn_once(command, tmp_path):
 
 
 def test_show_gives_the_timing_of_a_stream(command, server, send):
-    server.reply(sse_reply(0.05, delta("Hel"), 0.05, delta("lo"), DONE))
+    server.reply(sse_reply(delta(""), 0.05, delta("Hel"), 0.05, delta("lo"), DONE))
     with cuemark.use_cassette("a.json", record="all"):
         send(server.chat_url, chat(stream=True))
     timing = re.search(
-        r"3 frames, the first at ([\d,]+) ms, the end at ([\d,]+) ms", command("show", "a.json").out
+        r"4 frames, the first token after ([\d,]+) ms, the end at ([\d,]+) ms", command("show", "a.json").out
     )
     first, end = (int(number.replace(",", "")) for number in timing.groups())
     assert 50 <= first <= end and end >= 100
+
+
+def test_diff_sees_a_change_in_thinking_alone(command, tmp_path):
+    for name in ("a", "b"):
+        answer = completion("Hello")
+        answer["choices"][0]["message"]["reasoning_content"] = f"Plan {name}"
+        write(tmp_path / f"{name}.yaml", interaction(answer=answer))
+    assert "answer thinking[0]:\n    - Plan a\n    + Plan b" in command("diff", "a.yaml", "b.yaml").out
 
 
 def test_no_command_prints_control_characters_or_secrets(command, tmp_path):

@@ -1,4 +1,5 @@
 import pytest
+from browser import chromium
 from pages import LONG, answer, turns
 
 import cuemark
@@ -31,3 +32,32 @@ def report(tmp_path, monkeypatch):
         return tmp_path / "cuemark-report.html"
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Not for the whole session: while it is open, Playwright's event loop runs in this thread."""
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a report, which must load nothing and raise no error."""
+    pages, trouble = [], []
+
+    def run(path, address="", width=1280):
+        pages.append(page := browser.new_page(viewport={"width": width, "height": 720}))
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on(
+            "request", lambda sent: sent.url.startswith((path.as_uri(), "blob:")) or trouble.append(sent.url)
+        )
+        page.goto(path.as_uri() + address)
+        page.wait_for_selector("h2", state="attached")
+        return page
+
+    yield run
+    for page in pages:
+        page.close()
+    assert trouble == []

@@ -62,7 +62,7 @@ def test_a_run_is_reported_with_its_outcomes_misses_and_expected_breaks(project,
         patch.setenv("WORD", "after")
         result = project.runpytest_subprocess("--cassette-report=out/page.html", "-n", workers)
     result.assert_outcomes(passed=3, failed=1)
-    result.stdout.fnmatch_lines(["Wrote *page.html: 4 test(s), 0% hit rate, 1 cache fault(s)"])
+    result.stdout.fnmatch_lines(["Wrote *page.html: 3 tests, 4 cassettes, 0% hit rate, 1 cache fault"])
     index, details = contents(project.path / "out/page.html")
     assert [(test["name"], test["outcome"], test["faults"]) for test in index["tests"]] == [
         ("test_it.py::test_broken", "passed", 1),
@@ -70,7 +70,7 @@ def test_a_run_is_reported_with_its_outcomes_misses_and_expected_breaks(project,
         ("test_it.py::test_deliberate", "passed", 0),
         ("fixture warm", "", 0),
     ]
-    assert "after" in details[1]["misses"][0]
+    assert "after" in details[1]["calls"][0]["lines"][-1]["text"]
     assert details[2]["findings"][0]["expected"] == "a new day"
 
 

@@ -47,10 +47,6 @@ def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))  # in ASCII, so that nothing in it can steer a terminal
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _parser(asked: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="cuemark", description="Work with recorded LLM calls.")
     parser.add_argument(

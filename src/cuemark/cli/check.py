@@ -12,7 +12,7 @@ from textwrap import indent
 from typing import get_args
 
 from cuemark import loading
-from cuemark.cli import FOUND, add_json_option, counted, leaks, print_json
+from cuemark.cli import FOUND, add_json_option, leaks, print_json
 from cuemark.cli.batch import Batch
 from cuemark.config.run import current
 from cuemark.fileformat.contents import StoredCalls
@@ -21,7 +21,7 @@ from cuemark.matching.keying import Keying
 from cuemark.prompt_cache.audit.assertions import PromptCache
 from cuemark.prompt_cache.audit.findings import Finding, Kind
 from cuemark.providers.calls import Call
-from cuemark.wire.text import one_line, printable
+from cuemark.wire.text import counted, one_line, printable
 
 _MAX_PLACES = 10
 

@@ -16,6 +16,7 @@ from cuemark.matching.keying import Keying
 from cuemark.providers import incidental, keys
 from cuemark.providers.calls import Call
 from cuemark.providers.conversation import dialogue
+from cuemark.report.answers import answer_of
 from cuemark.wire import jsonio
 from cuemark.wire.diff import ABSENT, Difference, differences
 
@@ -53,13 +54,20 @@ def _request(call: Call) -> dict[str, Any]:
 
 def _answer(call: Call) -> dict[str, Any]:
     tools = [{"name": tool.name, "arguments": tool.arguments} for tool in call.tool_calls]
+    parts = answer_of(call)
     answer: dict[str, Any] = {
         "status": call.status,
         "ending": call.ending,
-        "text": call.text,
+        "text": "".join(part.text for part in parts if part.kind == "text"),
         "tool_calls": tools,
     }
-    if not answer["text"] and not tools and (call.endpoint.api.name == "other" or not call.response.is_ok):
+    for part in parts:
+        if part.kind not in ("text", "tool call") and part.text:
+            said = f"{part.name}: {part.text}" if part.name else part.text
+            answer.setdefault(part.kind.replace(" ", "_"), []).append(said)
+    if call.response.is_ok and (error := call.api.error(call.events)):
+        answer["error"] = error
+    if not parts and (call.endpoint.api.name == "other" or not call.response.is_ok):
         body = call.response.body
         document = call.events if len(call.response.chunks) > 1 and call.events else jsonio.parse(body)
         found = _content(document, body, True)

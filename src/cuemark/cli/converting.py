@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cuemark.cli import TROUBLE, add_json_option, counted, print_json
+from cuemark.cli import TROUBLE, add_json_option, print_json
 from cuemark.cli.batch import Batch
 from cuemark.foreign.reading import identity
 from cuemark.store import disk
-from cuemark.wire.text import one_line
+from cuemark.wire.text import counted, one_line
 
 
 @dataclass(frozen=True, slots=True)

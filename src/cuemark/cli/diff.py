@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cuemark.cli import FOUND, OK, TROUBLE, add_json_option, complain, counted, git, print_json, review
+from cuemark.cli import FOUND, OK, TROUBLE, add_json_option, complain, git, print_json, review
 from cuemark.cli.batch import Batch
 from cuemark.cli.comparison import Change, compare
 from cuemark.errors import CassetteError, OptionError
@@ -18,7 +18,7 @@ from cuemark.fileformat import document
 from cuemark.foreign import reading
 from cuemark.loading import load
 from cuemark.wire.diff import ABSENT
-from cuemark.wire.text import one_line
+from cuemark.wire.text import counted, one_line
 
 _SHOWN = 12  # differences of one call, in text
 

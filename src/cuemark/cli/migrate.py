@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cuemark import portable
-from cuemark.cli import FOUND, OK, TROUBLE, complain, counted
+from cuemark.cli import FOUND, OK, TROUBLE, complain
 from cuemark.cli.batch import Progress
 from cuemark.config import started
 from cuemark.config.run import Run
@@ -19,7 +19,7 @@ from cuemark.migrate import cassettes, keys, old_files, running, secrets, volati
 from cuemark.migrate.calls import parts_of
 from cuemark.migrate.notes import COLLECTION, Notes, Orders
 from cuemark.migrate.settings import Settings
-from cuemark.wire.text import one_line
+from cuemark.wire.text import counted, one_line
 
 _MAX_TRIES = 4  # an app stops at the first key that it lacks, so each run may show one more
 _MAX_LINES = 8

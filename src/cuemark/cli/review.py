@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cuemark import loading
-from cuemark.cli import counted
 from cuemark.cli.comparison import Change, compare
 from cuemark.providers import llm_calls
 from cuemark.providers.calls import Call
-from cuemark.wire.text import one_line
+from cuemark.wire.text import counted, one_line
 
 _ALL_UP_TO, _OTHERWISE = 10, 3  # how many entries of a long section are shown
 _NAMED = 2  # cassettes, for each entry

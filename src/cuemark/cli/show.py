@@ -7,7 +7,6 @@ indented or on a labelled line, so none of it can pass for a heading.
 from __future__ import annotations
 
 import argparse
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
@@ -18,14 +17,13 @@ from cuemark.cli import OK, add_json_option, print_json
 from cuemark.cli.batch import Batch
 from cuemark.errors import CassetteError
 from cuemark.loading import load
-from cuemark.prompt_cache.blocks import Block
-from cuemark.prompt_cache.labels import Shown, labelled, tool_call_text
-from cuemark.prompt_cache.prompts import Prompt, PromptReader, shared
+from cuemark.prompt_cache.audit.assertions import PromptCache
+from cuemark.providers.base import Usage
 from cuemark.providers.calls import Call
+from cuemark.report.transcript import Exchange, Line, in_reading_order, transcript
 from cuemark.wire.jsonio import as_text
 from cuemark.wire.text import as_utf8, one_line, printable
 
-_RECENT = 16  # earlier calls that a call may continue
 _BODY_CHARS = 2000
 _LABEL = 12
 
@@ -63,57 +61,53 @@ def _settings(call: Call) -> dict[str, Any]:
     return {name: value for name, value in rest.items() if value != {}}
 
 
-def _news(prompt: Prompt, recent: deque[Shown]) -> tuple[dict[str, Any], list[Block]]:
-    """How a prompt relates to an earlier one, and the blocks that have not been shown."""
-    blocks = prompt.blocks
-    common, earlier = max(
-        ((shared(earlier.prompt.blocks, blocks), earlier) for earlier in reversed(recent)),
-        key=lambda pair: pair[0],
-        default=(0, None),
-    )
-    if earlier is None or not any(block.size for block in blocks[:common]):
-        return {}, blocks
-    if common < len(earlier.prompt.blocks):
-        return {"begins_like": earlier.index}, blocks[common:]
-    if common == len(blocks):
-        return {"repeats": earlier.index}, []
-    rest = blocks[common:]
-    echo = next((at for at, block in enumerate(rest) if block.role != "assistant"), len(rest))
-    fresh = [block for block in rest[:echo] if not earlier.answered(block)]
-    return {"continues": earlier.index}, fresh + rest[echo:]
+def _bodies(exchange: Exchange, full: bool) -> dict[str, str]:
+    """What the transcript has no words for."""
+    request, response = exchange.call.request, exchange.call.response
+    bodies = {}
+    if request.body and not exchange.has_prompt:
+        bodies["request_body"] = _body(request.body, full)
+    if response.chunks and not exchange.answer:
+        bodies["response_body"] = _body(response.body, full)
+    return bodies
 
 
-def transcript(calls: list[Call], full: bool) -> Iterator[dict[str, Any]]:
-    reader, recent = PromptReader(), deque[Shown](maxlen=0 if full else _RECENT)
-    for index, call in enumerate(calls):
-        response, text, tool_calls = call.response, call.text, call.tool_calls
-        shown: dict[str, Any] = {
-            "call": index,
-            "key": call.key,
-            "provider": call.provider,
-            "model": call.model,
-        }
-        shown |= {"method": call.request.method, "url": call.request.url, "recorded_at": call.recorded_at}
-        if prompt := reader.of_call(call):
-            relation, blocks = _news(prompt, recent)
-            parts = [labelled(block) for block in blocks if block.role != "setting"]
-            shown |= relation | {"settings": _settings(call)}
-            shown["prompt"] = [{"role": role, "text": content} for role, content in parts]
-            recent.append(Shown(index, prompt, text, tool_calls))
-        elif call.request.body:
-            shown["request_body"] = _body(call.request.body, full)
-        shown |= {"status": call.status, "ending": call.ending, "accepted": call.accepted, "text": text}
-        shown["expect_break"] = list(dict.fromkeys(one.reason for one in call.excuses if one.reason))
-        shown["allow_breaks"] = sorted({kind for one in call.excuses for kind in one.kinds})
-        shown["tool_calls"] = [{"name": t.name, "arguments": t.arguments, "id": t.id} for t in tool_calls]
-        if not text and not tool_calls and response.chunks:
-            shown["response_body"] = _body(response.body, full)
-        yield shown | {
-            "usage": asdict(call.usage),
-            "frames": len(response.chunks),
-            "first_frame_ms": response.offsets_ms[0] if response.offsets_ms else None,
-            "end_ms": response.end_ms,
-        }
+def _listed(lines: list[Line]) -> list[dict[str, str]]:
+    return [{"role": line.label, "text": line.text} for line in lines]
+
+
+def _data(exchange: Exchange, full: bool) -> dict[str, Any]:
+    call, response = exchange.call, exchange.call.response
+    shown: dict[str, Any] = {
+        "call": exchange.index,
+        "key": call.key,
+        "provider": call.provider,
+        "model": call.model,
+        "method": call.request.method,
+        "url": call.request.url,
+        "recorded_at": call.recorded_at,
+    }
+    if exchange.earlier and exchange.relation:
+        shown[exchange.relation.replace(" ", "_")] = exchange.earlier.index
+    if exchange.has_prompt:
+        shown |= {"settings": _settings(call), "prompt": _listed(exchange.prompt)}
+    return shown | {
+        **_bodies(exchange, full),
+        "status": call.status,
+        "ending": call.ending,
+        "faults": exchange.faults,
+        "accepted": call.accepted,
+        "answer": _listed(exchange.answer),
+        "text": call.text,
+        "tool_calls": [asdict(tool) for tool in call.tool_calls],
+        "expect_break": list(dict.fromkeys(one.reason for one in call.excuses if one.reason)),
+        "allow_breaks": sorted({kind for one in call.excuses for kind in one.kinds}),
+        "usage": asdict(call.usage),
+        "frames": len(response.chunks),
+        "first_frame_ms": response.offsets_ms[0] if response.offsets_ms else None,
+        "first_token_ms": call.first_token_ms,
+        "end_ms": response.end_ms,
+    }
 
 
 def _labelled(label: str, text: str) -> str:
@@ -122,69 +116,69 @@ def _labelled(label: str, text: str) -> str:
     return "\n".join(line.rstrip(" ") if not line.strip() else line for line in lines)
 
 
-def _tokens(usage: dict[str, int | None]) -> str:
-    names = {
-        "input_tokens": "in",
-        "cache_read": "from cache",
-        "cache_write": "to cache",
-        "output_tokens": "out",
+def _tokens(usage: Usage) -> str:
+    counts = {
+        "in": usage.input_tokens,
+        "from cache": usage.cache_read,
+        "to cache": usage.cache_write,
+        "out": usage.output_tokens,
     }
-    return ", ".join(
-        f"{count:,} {label}" for name, label in names.items() if (count := usage[name]) is not None
-    )
+    return ", ".join(f"{count:,} {label}" for label, count in counts.items() if count is not None)
 
 
-def _timing(call: dict[str, Any]) -> str:
-    if call["end_ms"] is None:
-        return f"{call['frames']:,} frames, timing unknown" if call["frames"] > 1 else "unknown"
-    if call["frames"] < 2 or call["first_frame_ms"] is None:
-        return f"{call['end_ms']:,.0f} ms"
-    first, end = call["first_frame_ms"], call["end_ms"]
-    return f"{call['frames']:,} frames, the first at {first:,.0f} ms, the end at {end:,.0f} ms"
+def _timing(call: Call) -> str:
+    frames, end_ms = len(call.response.chunks), call.response.end_ms
+    if end_ms is None:
+        return f"{frames:,} frames, timing unknown" if frames > 1 else "unknown"
+    if frames < 2:
+        return f"{end_ms:,.0f} ms"
+    first_ms = call.first_token_ms
+    first = "" if first_ms is None else f"the first token after {first_ms:,.0f} ms, "
+    return f"{frames:,} frames, {first}the end at {end_ms:,.0f} ms"
 
 
-def _lines(calls: list[dict[str, Any]], timing: bool) -> Iterator[str]:
+def _heading(exchange: Exchange) -> str:
+    call = exchange.call
+    request = f"{call.request.method} {call.request.url}"
+    target = f"{call.provider} {call.model or ''}".strip() if exchange.has_prompt else request
+    about = ", ".join(filter(None, [exchange.transport, exchange.link]))
+    return f"Call {exchange.index}: {one_line(target, 400)}{about and f' ({about})'}"
+
+
+def _lines(exchanges: list[Exchange], full: bool, timing: bool) -> Iterator[str]:
     settings = None
-    for call in calls:
-        target = (
-            f"{call['provider']} {call['model'] or ''}"
-            if "prompt" in call
-            else f"{call['method']} {call['url']}"
-        )
-        links = [
-            f" ({how.replace('_', ' ')} call {call[how]})"
-            for how in ("continues", "repeats", "begins_like")
-            if how in call
-        ]
-        yield f"Call {call['call']}: {one_line(target.strip(), 400)}{''.join(links)}"
-        if call.get("settings", settings) != settings and (settings := call["settings"]):
-            yield _labelled(
-                "settings", ", ".join(f"{name}={as_text(value)}" for name, value in settings.items())
-            )
-        parts = [(part["role"], part["text"]) for part in call.get("prompt", ())]
-        parts += [
-            ("request", call.get("request_body")),
-            ("status", str(call["status"]) if call["status"] != 200 else ""),
-            ("answer", call["text"]),
-            *(("tool call", tool_call_text(tool["name"], tool["arguments"])) for tool in call["tool_calls"]),
-            ("response", call.get("response_body")),
-            ("ending", call["ending"] if call["ending"] != "complete" else ""),
-            ("accepted", "for an earlier request" if call["accepted"] else ""),
-            *(("expected", f"a break: {reason}") for reason in call["expect_break"]),
-            ("allowed", f"breaks: {', '.join(call['allow_breaks'])}" if call["allow_breaks"] else ""),
-            ("tokens", _tokens(call["usage"])),
+    for exchange in exchanges:
+        call, bodies = exchange.call, _bodies(exchange, full)
+        yield _heading(exchange)
+        if exchange.has_prompt and settings != (settings := _settings(call)) and settings:
+            given = (f"{name}={as_text(value)}" for name, value in settings.items())
+            yield _labelled("settings", ", ".join(given))
+        parts = [
+            *((line.label, line.text) for line in in_reading_order(exchange.prompt)),
+            ("request", bodies.get("request_body")),
+            ("status", str(call.status) if 200 < call.status < 400 else ""),
+            *((line.label, line.text) for line in in_reading_order(exchange.answer)),
+            ("response", bodies.get("response_body")),
+            *(("fault", fault) for fault in exchange.faults),
+            *exchange.notes,
+            ("tokens", _tokens(call.usage)),
             ("timing", _timing(call) if timing else ""),
         ]
         yield from (_labelled(label, text) for label, text in parts if text)
         yield ""
 
 
+def _read(path: Path, full: bool) -> list[Exchange]:
+    calls = load(path).calls
+    return transcript(calls, PromptCache(calls), is_full=full)
+
+
 def _as_data(path: Path, full: bool) -> list[dict[str, Any]]:
-    return list(transcript(load(path).calls, full))
+    return [_data(exchange, full) for exchange in _read(path, full)]
 
 
 def _as_text(path: Path, full: bool, timing: bool = True) -> str:
-    return "\n".join(_lines(_as_data(path, full), timing))
+    return "\n".join(_lines(_read(path, full), full, timing))
 
 
 def _textconv(path: Path, full: bool) -> str:

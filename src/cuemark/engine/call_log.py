@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from cuemark.config.options import Options
 from cuemark.errors import CassetteError, CassetteMiss
 from cuemark.matching.keying import Keying
+from cuemark.providers import llm_calls
 from cuemark.providers.calls import Call
 from cuemark.store.base import Stats
 from cuemark.wire.text import one_line
@@ -35,6 +36,7 @@ class CallLog:
         self.blocks: list[list[Call]] = []  # the calls of each `use_cassette` block inside it
         self.misses: list[CassetteMiss] = []
         self.missed_calls: list[MissedCall] = []  # of the misses that a call caused
+        self._misses_read = 0  # of `missed_calls`, for their secrets
         self.observers: list[Callable[[Call], None]] = []  # told of each call once its answer is known
         self._keying = Keying(options, self.calls)
         self.lock = threading.RLock()
@@ -53,7 +55,13 @@ class CallLog:
     def scrubber(self) -> Callable[[str], str]:
         """A function that takes out of a text the secrets of the calls so far."""
         with self.lock:
-            return self._keying.secrets.redactor_for_messages().text
+            redactor = self._keying.secrets.redactor_for_messages()
+            for call, _, _ in self.missed_calls[self._misses_read :]:
+                self._misses_read += 1
+                redactor.learn_request(
+                    call.request, llm=llm_calls.has_model_content(call.request, call.endpoint)
+                )
+            return redactor.text
 
     def learn_variables(self, variables: frozenset[tuple[str, str]]) -> None:
         """Those of a child process that hold credentials."""

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from cuemark.engine.call_log import CallLog
-from cuemark.errors import CassetteError, CassetteMiss, OptionError
+from cuemark.errors import CassetteError, OptionError
 from cuemark.matching.explain import shown_path
 from cuemark.plugin import beside_vcr
 from cuemark.report import page
@@ -32,14 +31,14 @@ class Reporter:
             page.check_target(self._path)
         except OptionError as error:
             raise pytest.UsageError(str(error)) from None
-        suite.on_finish.append(lambda owner, cassette: self._add(owner, cassette, cassette.misses))
+        suite.on_finish.append(self._add)
 
-    def _add(self, owner: str, cassette: CallLog, misses: Sequence[CassetteMiss] = ()) -> None:
-        if not cassette.calls and not misses:
+    def _add(self, owner: str, cassette: CallLog) -> None:
+        if not cassette.calls and not cassette.misses:
             return
         file = shown_path(cassette.path)
         try:
-            self._entries.append((owner, entry_of(cassette, owner or file, file, misses)))
+            self._entries.append((owner, entry_of(cassette, owner or file, file)))
         except (CassetteError, RecursionError) as error:  # asking for a report must not fail a test
             self._problems.append(cassette.scrub(f"{owner} is left out: {error}"))
 

@@ -16,7 +16,7 @@ _CALLS = ("toolUse", "functionCall", "function_call", "function", "custom")
 _RESULTS = ("toolResult", "functionResponse", "function_response")
 _IDS = ("tool_call_id", "tool_use_id", "call_id", "toolUseId", "id")
 _ARGUMENTS = ("partial_json", "arguments", "input", "args", "action", "queries", "code", "revised_prompt")
-_OUTPUTS = ("content", "output", "outputs", "response", "result", "results")
+_OUTPUTS = ("content", "output", "outputs", "response", "result", "results", "tools")
 _THOUGHT_TYPES = ("thinking", "redacted_thinking", "reasoning", "thought")
 _THOUGHTS = ("thinking", "reasoning", "reasoning_content", "reasoning_text", "reasoningContent", "tool_plan")
 _SEALED = (
@@ -29,6 +29,7 @@ _SEALED = (
 _MEDIA = ("image", "audio", "video", "document", "file")
 _MEDIA_FIELDS = (*_MEDIA, "image_url", "inlineData", "inline_data", "fileData", "file_data")
 _ABOUT_MEDIA = ("mimeType", "mime_type", "media_type", "format", "filename", "name", "file_id", "transcript")
+_ABOUT_A_MESSAGE = {"phase", "prefix"}
 _ADDRESSES = ("url", "image_url", "file_url", "uri", "fileUri", "file_uri")
 # The calls that the app runs. Every other `..._call` or `..._tool_use` is run by the provider.
 _FOR_THE_APP = ("function", "custom", "custom_tool", "computer", "local_shell", "apply_patch", "tool", "")
@@ -90,9 +91,12 @@ def _tool(block: dict[str, Any], is_result: bool) -> Iterator[Part]:
     kind, id = str(tool.get("type", "")), str(_first(tool, *_IDS) or "")
     family = kind.removesuffix("_output").removesuffix("_result").removesuffix("_call").removesuffix("_use")
     is_ours = family in _FOR_THE_APP or (is_result and not kind.endswith("_result"))
+    if "execution" in tool:
+        is_ours = tool["execution"] != "server"
     name = str(_first(tool, "name", "tool_name") or "")
     output = _first(tool, *_OUTPUTS, "error")
     if is_result or field in _RESULTS or kind.endswith(("_result", "_output")):
+        name = name or ("" if is_ours else family.removesuffix("_tool"))
         yield Part("tool result" if is_ours else "provider result", _output(output), name, id)
         return
     arguments = _first(tool, *_ARGUMENTS)
@@ -131,7 +135,7 @@ def read(block: Any, *, is_result: bool = False) -> Iterator[Part]:
         yield Part("media", media)
     elif block.keys() & _SEALED:
         yield Part("thinking", "")
-    elif block:
+    elif block.keys() - _ABOUT_A_MESSAGE:
         yield Part("text", as_text(block))
 
 

@@ -21,6 +21,7 @@ from cuemark.providers.base import (
     last_text,
     total,
 )
+from cuemark.providers.content import assembled
 from cuemark.providers.gemini import gemini_rules
 from cuemark.providers.layout import (
     HOUR_S,
@@ -148,11 +149,12 @@ class OpenAIChat(Api):
             content = message.get("content")
             blocks += [thought and {"thinking": thought}]
             blocks += content if isinstance(content, list) else [content]
-            blocks += [{name: message[name]} for name in ("refusal", "audio") if message.get(name)]
+            blocks += [message.get("refusal") and {"refusal": message["refusal"]}]
             blocks += objects(message.get("images"))
             for tool in objects(message.get("executed_tools")):
                 ran[str(tool.get("index"))] = {"name": tool.get("type"), **tool, "type": "server_tool_use"}
-        return [*ran.values(), *blocks]
+        sounds = assembled((0, message.get("audio")) for message in _messages(events))
+        return [*ran.values(), *blocks, *({"audio": sound} for sound in sounds if sound.get("data"))]
 
     def has_content(self, event: Event) -> bool:
         return has_any(_messages([event]), *_CONTENT)

@@ -1,4 +1,5 @@
 const PREVIEW = { characters: 360, lines: 3 };
+const EDITS_AT_ONCE = 6;
 
 // A test's details stay compressed until it is chosen, which keeps a large page quick to open.
 async function detailsOf(test) {
@@ -8,36 +9,49 @@ async function detailsOf(test) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
 }
 
-function diff({ before, after }) {
-  const [old, now] = [[...before], [...after]];
-  const limit = Math.min(old.length, now.length);
-  let [start, end] = [0, 0];
-  while (start < limit && old[start] === now[start]) start++;
-  while (start + end < limit && old.at(-1 - end) === now.at(-1 - end)) end++;
-  const line = (side, text) => {
-    const part = (from, to) => text.slice(from, to).join("");
-    return html(`pre.${side}`, part(0, start), html("mark", part(start, text.length - end)), part(text.length - end));
-  };
-  return html("div.diff", line("before", old), line("after", now));
+// The pieces of a side are unchanged and changed by turns.
+function diff({ path, before, after }, place, edits) {
+  const side = (name, pieces) => html(`pre.${name}`, pieces.map((piece, at) => (at % 2 ? html("mark", piece) : piece)));
+  return [path !== edits[place - 1]?.path && html("code", path), html("div.diff", side("before", before), side("after", after))];
 }
 
-function findingCard(finding) {
+function editList({ edits, more_edits: more }) {
+  const drawn = edits.map(diff);
+  const rest = drawn.slice(EDITS_AT_ONCE).flat();
+  const beyond = more && html("p.soft", `And ${number(more)} more, which are not in this report.`);
+  const folded = rest.length && html("details", html("summary", counted(edits.length - EDITS_AT_ONCE + more, "more edit")), rest, beyond);
+  return [...drawn.slice(0, EDITS_AT_ONCE).flat(), folded];
+}
+
+function findingCard(finding, openCall) {
   const what = finding.is_break ? `changes the prompt of call ${finding.previous}` : `(${finding.kind})`;
   const cause = `${finding.is_break ? finding.cause : finding.cause.replace(/^./, (first) => first.toUpperCase())}.`;
-  const side = `${finding.before_mark ? "before" : "beyond"} the mark of ${number(finding.mark_tokens)}`;
+  const side = `${finding.before_mark ? "within" : "after"} the ${counted(finding.mark_tokens, "token")} that the cache had served`;
   const loss = listed(
     finding.tokens_lost ? `About ${counted(finding.tokens_lost, "token")} lost` : "No tokens lost so far",
     finding.waste && dollars(finding.waste),
   );
+  const share = finding.share_lost && `affects ${finding.share_lost < 0.01 ? "under 1%" : percent(finding.share_lost)} of the prompt`;
+  const where = finding.is_break && finding.mark_tokens && `the change is ${side}${finding.estimated ? ", by estimate" : ""}`;
   return html(
     `section.card.finding${finding.is_fault ? ".fault" : ""}`,
-    html("h3", `Call ${finding.call} ${what}`),
+    html("h3", callLink(String(finding.call), `Call ${finding.call}`, openCall), ` ${what}`),
     html("p", finding.is_break && html("span.soft", "Likely cause: "), cause),
-    finding.path && html("code", finding.path),
-    finding.is_break && diff(finding),
-    html("p", html("b", loss), finding.is_break && finding.mark_tokens && ` · ${side}${finding.estimated ? ", by estimate" : ""}`),
+    finding.edits.length ? editList(finding) : finding.path && html("code", finding.path),
+    html("p", html("b", loss), [share, where].map((fact) => fact && ` · ${fact}`)),
+    finding.diagnostics && html("p", `${finding.diagnostics}.`),
     finding.expected && html("p.soft", `Expected: ${finding.expected}`),
   );
+}
+
+function callLink(id, text, openCall) {
+  const link = fill(html("a", text), { href: addressWith({ test: chosen.link, call: id }) }, []);
+  link.addEventListener("click", (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    openCall(id);
+  });
+  return link;
 }
 
 function foldedText(text) {
@@ -54,54 +68,85 @@ function foldedText(text) {
 }
 
 function lineRow({ role, text, style }) {
-  const content = style === "note" ? html("div.soft.small", text) : foldedText(text);
+  const content = style === "note" ? html("div.soft.small", text) : role === "miss" ? html("pre", text) : foldedText(text);
   return html(`div.row${style ? `.${style}` : ""}`, html("div", style === "changed" ? `${role}, changed` : role), content);
 }
 
-function callCard(call, isFaulty, longestMs, namesConversation) {
-  const failed = !call.status || call.status >= 400 || ["dropped", "timeout"].includes(call.ending);
-  const state = listed(call.status !== 200 && call.status && `status ${call.status}`, call.ending !== "complete" && call.ending);
+function callCard(call, { isFaulty, longestMs, isMixed, openCall }) {
+  const conversation = isMixed && call.conversation !== null && `conversation ${call.conversation + 1}`;
+  const waste = call.wasted_tokens && `${number(call.wasted_tokens)} wasted`;
   return html(
-    `section.card.call${isFaulty ? ".fault" : ""}`,
+    `section.card.call${isFaulty(call) || call.has_failed || call.has_missed ? ".fault" : ""}`,
     html(
       "div.heading",
-      html("h3", `Call ${call.index}`),
-      html("span.soft.small", listed(call.model, call.place, namesConversation && `conversation ${call.conversation + 1}`)),
-      state && html(failed ? "b.bad.small" : "b.small", state),
-      html("span.small", listed(usageText(call), call.mark_tokens && `mark ${number(call.mark_tokens)}`, call.cost !== null && dollars(call.cost))),
+      html("h3", callLink(call.id, call.index === null ? "Missed call" : `Call ${call.index}`, openCall)),
+      ["accepted", "scripted"].map((how) => call[how] && html("b.tag", how)),
+      html("span.soft.small", listed(call.model, call.place, conversation)),
+      html("span.small", listed(usageText(call), waste, call.cost !== null && dollars(call.cost))),
     ),
     call.lines.map(lineRow),
-    html("div.row", html("div", "frames"), timeline(call.frames, longestMs)),
+    call.index !== null && !call.scripted && html("div.row", html("div", "frames"), timeline(call.frames, longestMs)),
   );
 }
 
+// Returns the view's parts, and a function that goes to a call and puts it in the address.
 function detailView(test, { calls, findings, misses }) {
+  const missed = calls.filter((call) => call.index === null);
+  for (const call of calls) call.id = call.index === null ? `missed-${missed.indexOf(call) + 1}` : String(call.index);
   const faulty = new Set(findings.filter((finding) => finding.is_fault).map((finding) => finding.call));
   const isFaulty = (call) => faulty.has(call.index);
   const prompts = calls.filter((call) => call.conversation !== null);
   const isMixed = prompts.some((call) => call.conversation > 0);
   const longestMs = calls.reduce((most, call) => Math.max(most, call.frames.offsets_ms.at(-1) ?? 0), 1);
-  const [transcript, listing] = [html("div"), html("div.findings")];
-  const draw = (call) => callCard(call, isFaulty(call), longestMs, isMixed && call.conversation !== null);
-  const cardOf = paged(transcript, calls, draw, 20);
-  paged(listing, findings, findingCard, 20);
+  const [transcript, listing, notice] = [html("div"), html("div.findings"), html("p.bad")];
+
+  function select(card, id) {
+    transcript.querySelector("[aria-current]")?.removeAttribute("aria-current");
+    card.setAttribute("aria-current", true);
+    amendAddress({ test: test.link, call: id });
+  }
+
+  function openCall(id) {
+    const place = calls.findIndex((call) => call.id === id);
+    notice.textContent = place < 0 ? `This test has no call ${id}.` : "";
+    if (place < 0) return;
+    const card = cardAt(place);
+    select(card, id);
+    card.scrollIntoView();
+    focusOn(card);
+  }
+
+  function draw(call) {
+    const card = callCard(call, { isFaulty, longestMs, isMixed, openCall });
+    card.addEventListener("click", () => select(card, call.id));
+    return card;
+  }
+
+  const cardAt = paged(transcript, calls, draw, 20);
+  paged(listing, findings, (finding) => findingCard(finding, openCall), 20);
   const rate = hitRate(test);
   const facts = listed(
     test.outcome,
     counted(test.calls, "call"),
+    ...callCounts(test),
     rate !== null && `${percent(rate)} hit rate`,
+    test.wasted_tokens && `${counted(test.wasted_tokens, "token")} wasted`,
     test.cost !== null && `${dollars(test.cost)} to record`,
     test.file,
   );
-  return [
+  const firstMiss = calls.find((call) => call.has_missed);
+  const parts = [
     html("h2", test.title),
     html("p.soft.small", facts),
-    ...misses.map((miss) => html("section.card.finding.fault", html("h3", "A call had no answer"), html("pre", miss))),
+    notice,
+    firstMiss && html("p.bad", "A call had no answer. ", callLink(firstMiss.id, "Go to it", openCall)),
+    ...misses.map((miss) => html("section.card.finding.fault", html("h3", "The cassette failed this test"), html("pre", miss))),
     html(
       "div.overview",
-      prompts.some((call) => call.input_tokens) && tokenChart(prompts, isFaulty, (call) => cardOf(call.index).scrollIntoView()),
+      prompts.some((call) => call.input_tokens) && tokenChart(prompts, isFaulty, (call) => openCall(call.id)),
       findings.length && listing,
     ),
     transcript,
   ];
+  return { parts: parts.filter(Boolean), openCall };
 }

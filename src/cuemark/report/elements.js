@@ -44,3 +44,14 @@ function dollars(amount) {
   const digits = amount && amount < 1 ? { maximumSignificantDigits: 2 } : {};
   return amount.toLocaleString("en", { style: "currency", currency: "USD", ...digits });
 }
+
+function callCounts(counts) {
+  const { misses, failed_calls: failed, accepted_calls: accepted, scripted_calls: scripted } = counts;
+  const given = Object.entries({ failed, accepted, scripted }).filter(([, count]) => count);
+  return [...given.map(([how, count]) => counted(count, `${how} call`)), misses && `${number(misses)} ${misses > 1 ? "misses" : "miss"}`];
+}
+
+function focusOn(node) {
+  node.tabIndex = -1;
+  node.focus({ preventScroll: true });
+}

@@ -8,25 +8,27 @@ from __future__ import annotations
 import base64
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from functools import cache
-from itertools import pairwise
+from itertools import groupby, islice, pairwise
 from typing import Any, TypedDict
 
 from cuemark.engine.call_log import CallLog
-from cuemark.errors import CassetteMiss
 from cuemark.prompt_cache.audit.assertions import steps_of
-from cuemark.prompt_cache.audit.findings import Finding, Row
+from cuemark.prompt_cache.audit.findings import Finding
+from cuemark.prompt_cache.audit.steps import Step
 from cuemark.providers import prices
 from cuemark.providers.calls import Call
-from cuemark.report import transcript
+from cuemark.report.edits import edits
+from cuemark.report.transcript import Exchange, Line, in_reading_order, transcript
 from cuemark.wire import jsonio
-from cuemark.wire.text import printable
+from cuemark.wire.text import counted, printable
 
 MAX_TEXT_CHARS = 100_000
 _MAX_TICKS = 1000
-_FINDING_TEXTS = ("cause", "path", "before", "after", "expected")
+_MAX_EDITS = 500
+_FINDING_TEXTS = ("cause", "path", "expected", "diagnostics")
 
 Clean = Callable[[str], str]
 
@@ -35,14 +37,19 @@ class Summary(TypedDict):
     name: str
     file: str
     outcome: str
+    providers: list[str]
     models: list[str]
     kinds: list[str]  # of its faults
     calls: int
     misses: int
+    failed_calls: int  # with an error, a broken connection or an injected fault
+    accepted_calls: int
+    scripted_calls: int
     faults: int  # findings that are the app's doing, and not expected
     read_tokens: int
     rated_tokens: int  # the input of the calls that said how much they read
     lost_tokens: int
+    wasted_tokens: int
     unpriced_calls: int
     cost: float | None
     waste: float | None
@@ -62,9 +69,7 @@ def dollars(amounts: Iterable[float | None]) -> float | None:
     return sum(known) if known else None
 
 
-def _cleaner(cassette: CallLog) -> Clean:
-    scrub = cassette.scrubber()
-
+def _cleaner(scrub: Clean) -> Clean:
     @cache
     def clean(text: str) -> str:
         text = scrub(text) if text else text  # before the cut, which could halve a secret
@@ -87,78 +92,135 @@ def _frames(call: Call) -> dict[str, Any]:
         "offsets_ms": list(offsets_ms),
         "longest_gap_ms": gap_ms,
         "first_token_ms": call.first_token_ms,
+        "is_turn": bool(response.turn),
     }
 
 
-def _call(
-    index: int, call: Call, row: Row | None, lines: list[transcript.Line], clean: Clean
-) -> dict[str, Any]:
-    usage, model = call.usage, row.model if row else call.model
+def _prompt_rows(lines: list[Line]) -> Iterator[tuple[str, str, str]]:
+    for is_tools, run in groupby(in_reading_order(lines), lambda line: line.label == "tool"):
+        if is_tools:  # only names: the definition of a remote tool holds its credentials
+            tools = list(run)
+            yield "tools", ", ".join(tool.name for tool in tools), "changed" * tools[0].is_changed
+        else:
+            yield from ((line.label, line.text, "changed" * line.is_changed) for line in run)
+
+
+def _rows(exchange: Exchange) -> Iterator[tuple[str, str, str]]:
+    """The label, text and style of each."""
+    if exchange.link:
+        moved = sum(line.is_under_its_call for line in exchange.prompt)
+        results = f", with {counted(moved, 'tool result')} shown there" if moved else ""
+        yield "", exchange.link.capitalize() + results, "note"
+    yield from _prompt_rows(exchange.prompt)
+    for line in in_reading_order(exchange.answer):
+        yield line.label, line.text, "result" if line.label.endswith(" result") else "answer"
+    yield from (("fault", fault, "error") for fault in exchange.faults)
+    if exchange.miss:
+        yield "miss", exchange.miss, "error"
+    yield from ((label, text, "note") for label, text in exchange.notes)
+
+
+def _model(call: Call, step: Step | None) -> str | None:
+    return step.row.model if step else call.model
+
+
+def _call(exchange: Exchange, step: Step | None, cost: float | None, clean: Clean) -> dict[str, Any]:
+    call = exchange.call
     return {
-        **asdict(usage),
-        "index": index,
-        "model": clean(model or ""),
-        "place": clean(f"{call.request.method} {call.provider} {call.endpoint.path}"),
-        "status": call.status,
-        "ending": call.ending,
-        "conversation": row and row.conversation,
-        "mark_tokens": row.mark_tokens if row else 0,
+        **asdict(call.usage),
+        "index": exchange.index,
+        "model": clean(_model(call, step) or ""),
+        "provider": clean(call.provider),
+        "place": clean(f"{exchange.transport or call.request.method} {call.provider} {call.endpoint.path}"),
+        "has_failed": bool(exchange.faults),
+        "has_missed": bool(exchange.miss),
+        "accepted": call.accepted,
         "scripted": call.scripted,
-        "cost": None if call.scripted else prices.cost(call, usage, model),
+        "conversation": step and step.conversation,
+        "mark_tokens": step.mark if step else 0,
+        "wasted_tokens": step.wasted_tokens if step else 0,
+        "cost": cost,
         "frames": _frames(call),
-        "lines": [{"role": clean(role), "text": clean(text), "style": style} for role, text, style in lines],
+        "lines": [
+            {"role": clean(label), "text": clean(text), "style": style}
+            for label, text, style in _rows(exchange)
+        ],
     }
 
 
-def _finding(finding: Finding, call: Call, row: Row, clean: Clean) -> dict[str, Any]:
+def _finding(finding: Finding, step: Step, scrub: Clean, clean: Clean) -> dict[str, Any]:
+    call, previous = step.turn.call, step.previous
+    found = (
+        edits(previous.turn.prompt, step.turn.prompt, scrub) if finding.is_break and previous else iter(())
+    )
     return {
         **asdict(finding),
         **{name: clean(getattr(finding, name) or "") for name in _FINDING_TEXTS},
+        "edits": list(map(asdict, islice(found, _MAX_EDITS))),
+        "more_edits": sum(1 for _ in found),
         "is_fault": finding.app_fault and finding.expected is None,
-        "waste": prices.waste(call, row.model, call.usage, finding.tokens_lost),
+        "waste": prices.waste(call, step.row.model, call.usage, finding.tokens_lost),
     }
 
 
-def _paid(cassette: CallLog, costs: list[float | None]) -> dict[str, float]:
+def _paid(cassette: CallLog, costs: dict[int, float | None]) -> dict[str, float]:
+    """A call that met an injected fault shares its recording with its retry."""
     paid, seen = {}, Counter[str]()
-    for call, cost in zip(cassette.calls, costs, strict=True):
-        if cost is not None:
-            seen[recording := f"{cassette.path} {call.key} {call.recorded_at}"] += 1
+    for index, call in enumerate(cassette.calls):
+        if (cost := costs[index]) is not None:
+            recording = f"{cassette.path} {call.key} {call.recorded_at}"
             paid[f"{recording} {seen[recording]}"] = cost
+            seen[recording] += not (call.delivery and call.delivery.fault)
     return paid
 
 
-def entry_of(cassette: CallLog, name: str, file: str = "", misses: Sequence[CassetteMiss] = ()) -> Entry:
-    clean, audit = _cleaner(cassette), cassette.prompt_cache
-    rows, found = {row.call: row for row in audit.rows}, audit.findings
-    lines = list(transcript.of_calls(cassette.calls, steps_of(audit)))
-    calls = [
-        _call(index, call, rows.get(index), lines[index], clean) for index, call in enumerate(cassette.calls)
-    ]
-    findings = [_finding(each, cassette.calls[each.call], rows[each.call], clean) for each in found]
-    findings.sort(key=lambda finding: not finding["is_fault"])
-    faults = [finding for finding in findings if finding["is_fault"]]
+def _details(cassette: CallLog, scrub: Clean, clean: Clean) -> dict[str, Any]:
+    audit, missed = cassette.prompt_cache, cassette.missed_calls
+    steps = steps_of(audit)
+    calls = []
+    for exchange in transcript(cassette.calls, audit, missed):
+        step = cost = None
+        if exchange.index is not None:
+            whole, step = cassette.calls[exchange.index], steps.get(exchange.index)
+            cost = None if whole.scripted else prices.cost(whole, whole.usage, _model(whole, step))
+        calls.append(_call(exchange, step, cost, clean))
+    findings = [_finding(finding, steps[finding.call], scrub, clean) for finding in audit.findings]
+    placed = {one.miss for one in missed}
+    return {
+        "calls": calls,
+        "findings": sorted(findings, key=lambda finding: not finding["is_fault"]),
+        "misses": list(dict.fromkeys(clean(str(miss)) for miss in cassette.misses if miss not in placed)),
+    }
+
+
+def entry_of(cassette: CallLog, name: str, file: str = "") -> Entry:
+    scrub = cassette.scrubber()
+    clean = _cleaner(scrub)
+    details = _details(cassette, scrub, clean)
+    calls = [call for call in details["calls"] if call["index"] is not None]
+    faults = [finding for finding in details["findings"] if finding["is_fault"]]
     rated = [call for call in calls if call["cache_read"] is not None and call["input_tokens"]]
+    billed = [call for call in calls if call["model"] and not (call["scripted"] or call["has_failed"])]
+    paid = _paid(cassette, {call["index"]: call["cost"] for call in calls})
     summary = Summary(
         name=clean(name),
         file=clean(file),
         outcome="",
-        models=sorted({call["model"] for call in calls} - {""}),
+        providers=sorted({call["provider"] for call in details["calls"]}),
+        models=sorted({call["model"] for call in details["calls"]} - {""}),
         kinds=list(dict.fromkeys(fault["kind"] for fault in faults)),
         calls=len(calls),
-        misses=len(misses),
+        misses=len(cassette.misses),
+        failed_calls=sum(call["has_failed"] for call in calls),
+        accepted_calls=sum(call["accepted"] for call in calls),
+        scripted_calls=sum(call["scripted"] for call in calls),
         faults=len(faults),
         read_tokens=sum(call["cache_read"] for call in rated),
         rated_tokens=sum(call["input_tokens"] for call in rated),
         lost_tokens=sum(fault["tokens_lost"] for fault in faults),
-        unpriced_calls=sum(
-            call["cost"] is None and not call["scripted"] and bool(call["model"]) and call["status"] < 400
-            for call in calls
-        ),
-        cost=dollars(call["cost"] for call in calls),
+        wasted_tokens=sum(call["wasted_tokens"] for call in calls),
+        unpriced_calls=sum(call["cost"] is None for call in billed),
+        cost=dollars(paid.values()),
         waste=dollars(fault["waste"] for fault in faults),
     )
-    messages = list(dict.fromkeys(clean(str(miss)) for miss in misses))
-    details = jsonio.dump({"calls": calls, "findings": findings, "misses": messages})
-    paid = _paid(cassette, [call["cost"] for call in calls])
-    return Entry(summary=summary, details=base64.b64encode(zlib.compress(details)), paid=paid)
+    return Entry(summary=summary, details=base64.b64encode(zlib.compress(jsonio.dump(details))), paid=paid)

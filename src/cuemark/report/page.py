@@ -15,10 +15,22 @@ from cuemark.providers import prices
 from cuemark.report.entry import Entry, Summary, dollars
 from cuemark.store import disk
 from cuemark.wire import jsonio
-from cuemark.wire.text import printable
+from cuemark.wire.text import counted, printable
 
-_SCRIPTS = ("elements.js", "charts.js", "detail.js", "suite.js")
-_ADDED_UP = ("calls", "misses", "faults", "read_tokens", "rated_tokens", "lost_tokens", "unpriced_calls")
+_SCRIPTS = ("elements.js", "charts.js", "address.js", "detail.js", "totals.js", "suite.js")
+_ADDED_UP = (
+    "calls",
+    "misses",
+    "failed_calls",
+    "accepted_calls",
+    "scripted_calls",
+    "unpriced_calls",
+    "faults",
+    "read_tokens",
+    "rated_tokens",
+    "lost_tokens",
+    "wasted_tokens",
+)
 
 
 def _badness(test: Summary) -> tuple[Any, ...]:
@@ -33,6 +45,9 @@ def _totals(entries: Sequence[Entry]) -> dict[str, Any]:
     paid = {recording: cost for entry in entries for recording, cost in entry["paid"].items()}
     return {
         "tests": len(tests),
+        # A row of `tests` is a cassette, or a part of one. A fixture has no outcome.
+        "tests_run": len({test["name"] for test in tests if test["outcome"]}),
+        "cassettes": len({test["file"] or test["name"] for test in tests}),
         "faulty_tests": sum(test["faults"] > 0 for test in tests),
         **{name: sum(test[name] for test in tests) for name in _ADDED_UP},
         "cost": dollars(paid.values()),
@@ -82,8 +97,9 @@ def write(path: Path, entries: Iterable[Entry], problems: Iterable[str] = ()) ->
 
 def headline(path: Path, totals: dict[str, Any]) -> str:
     """One line for a terminal."""
-    parts = [f"{totals['tests']:,} test(s)"]
+    parts = [counted(totals["tests_run"], "test")] if totals["tests_run"] else []
+    parts.append(counted(totals["cassettes"], "cassette"))
     if totals["rated_tokens"]:
         parts.append(f"{100 * totals['read_tokens'] // totals['rated_tokens']}% hit rate")
-    parts.append(f"{totals['faults']:,} cache fault(s)")
+    parts.append(counted(totals["faults"], "cache fault"))
     return printable(f"Wrote {path}: {', '.join(parts)}")

@@ -1,44 +1,25 @@
 const { totals, tests, problems } = JSON.parse(document.getElementById("index").textContent);
-const [list, filter, order] = ["tests", "filter", "order"].map((id) => document.getElementById(id));
-const main = document.querySelector("main");
+const [list, count, main] = ["#tests", "#count", "main"].map((selector) => document.querySelector(selector));
+const controls = [...document.querySelectorAll("#controls [id]:is(input, select)")];
+const [filter, provider, only, order] = controls;
 const ORDERS = {
-  worst: () => 0, // as they are listed
   lost: (a, b) => b.lost_tokens - a.lost_tokens,
   rate: (a, b) => (hitRate(a) ?? 2) - (hitRate(b) ?? 2),
   cost: (a, b) => (b.cost ?? -1) - (a.cost ?? -1),
   name: (a, b) => (a.name > b.name) - (a.name < b.name),
 };
 const byLink = new Map();
-let chosen;
+let shown, rowAt; // the tests in the list, and a function that gives the row at a place
+let chosen; // the test that is drawn: the one that the address names, or else the first
 
 tests.forEach((test, place) => {
   const cut = test.name.includes("::") ? test.name.indexOf("::") + 2 : test.name.lastIndexOf("/") + 1;
-  const link = `#${encodeURIComponent(test.name)}`;
   Object.assign(test, { place, title: test.name.slice(cut).replace(/\.json$/, ""), home: test.name.slice(0, cut).replace(/(::|\/)$/, "") });
-  test.link = byLink.has(link) ? `${link}/${place}` : link;
+  test.failed = test.outcome === "failed";
+  test.link = encodeURIComponent(test.name);
+  while (byLink.has(test.link)) test.link += `/${encodeURIComponent(test.file)}`;
   byLink.set(test.link, test);
 });
-
-function tile(label, figure, note, isBad) {
-  return html("div", html("dt", label), html("dd", html(isBad ? "b.bad" : "b", figure), html("span.soft.small", note)));
-}
-
-function drawTotals() {
-  const rate = hitRate(totals);
-  const unpriced = totals.unpriced_calls ? `${counted(totals.unpriced_calls, "call")} with no price` : "at list prices";
-  const lost = `about ${counted(totals.lost_tokens, "token")}`;
-  const waste = totals.waste === null ? [`${short(totals.lost_tokens)} tokens`, totals.faults ? "no price" : ""] : [dollars(totals.waste), lost];
-  document.getElementById("size").textContent = listed(counted(totals.tests, "test"), counted(totals.calls, "call"));
-  document.getElementById("totals").append(
-    rate === null
-      ? tile("Cache hit rate", "–", "no call gave cache counts")
-      : tile("Cache hit rate", percent(rate), `${number(totals.read_tokens)} of ${number(totals.rated_tokens)} tokens`),
-    tile("Cache faults", number(totals.faults), `in ${counted(totals.faulty_tests, "test")}`, totals.faults),
-    tile("Wasted by faults", ...waste, totals.lost_tokens),
-    tile("Recording cost", totals.cost === null ? "–" : dollars(totals.cost), totals.has_prices ? unpriced : "needs the prices extra"),
-  );
-  document.getElementById("problems").append(...problems.slice(0, 100).map((problem) => html("p", problem)));
-}
 
 function meter(share) {
   const filled = html("i");
@@ -48,12 +29,9 @@ function meter(share) {
 
 function testRow(test) {
   const rate = hitRate(test);
-  const loss = test.waste ? dollars(test.waste) : test.lost_tokens && `${short(test.lost_tokens)} lost`;
-  const trouble = listed(
-    test.misses ? "miss" : test.outcome === "failed" && "failed",
-    test.faults && (test.faults > 1 ? counted(test.faults, "fault") : test.kinds[0]),
-    loss,
-  );
+  const loss = test.waste ? dollars(test.waste) : test.lost_tokens && `${short(test.lost_tokens)} tokens lost`;
+  const trouble = listed(test.misses ? "miss" : test.failed && "failed", test.kinds.join(", "), loss);
+  const calls = listed(rate !== null && percent(rate), counted(test.calls, "call"), ...callCounts({ ...test, misses: 0 }));
   const row = html(
     trouble ? "a.test.faulty" : "a.test",
     html("div.name", test.title),
@@ -61,40 +39,89 @@ function testRow(test) {
     html(
       "div.figures",
       rate !== null && meter(rate),
-      html("span.soft", listed(rate !== null && percent(rate), counted(test.calls, "call"))),
+      html("span.soft", calls),
       trouble ? html("b.bad", trouble) : html("span.soft", test.cost !== null && dollars(test.cost)),
     ),
   );
-  return fill(row, { href: test.link, title: test.name, ...(test === chosen && { "aria-current": true }) }, []);
+  const href = addressWith({ test: test.link, call: "" });
+  return fill(row, { href, title: test.name, ...(test === chosen && { "aria-current": true }) }, []);
 }
 
 function drawList() {
   const words = filter.value.toLowerCase().split(/\s+/);
-  const shown = tests.filter((test) => {
-    test.words ??= [test.name, test.outcome, ...test.models, ...test.kinds].join(" ").toLowerCase();
-    return words.every((word) => test.words.includes(word));
+  shown = tests.filter((test) => {
+    test.words ??= [test.name, test.outcome, ...test.providers, ...test.models, ...test.kinds].join(" ").toLowerCase();
+    const isOfProvider = !provider.value || test.providers.includes(provider.value);
+    return isOfProvider && (!only.value || test[only.value]) && words.every((word) => test.words.includes(word));
   });
-  list.replaceChildren(shown.length ? "" : html("p.soft", tests.length ? "No test matches." : "No test made a call."));
+  if (order.value) shown.sort(ORDERS[order.value]);
+  count.textContent = shown.length < tests.length ? `${number(shown.length)} of ${number(tests.length)}` : "";
+  list.replaceChildren(shown.length ? "" : html("p.soft", tests.length ? "Nothing matches." : "No test made a call."));
   list.scrollTop = 0;
-  paged(list, shown.sort(ORDERS[order.value]), testRow, 60);
+  rowAt = paged(list, shown, testRow, 60);
 }
 
-async function drawChosen() {
-  const test = (chosen = byLink.get(location.hash.replaceAll("%27", "'")) ?? tests[0]);
-  if (!test) return;
-  for (const row of list.querySelectorAll("a")) {
-    if (row.getAttribute("href") === test.link) row.setAttribute("aria-current", true);
-    else row.removeAttribute("aria-current");
-  }
-  const details = await detailsOf(test);
+const rowOf = (test) => (shown.includes(test) ? rowAt(shown.indexOf(test)) : undefined);
+
+function close() {
+  location.hash = addressWith({ test: "", call: "" });
+}
+
+function closeButton() {
+  const button = html("button.close", "← Back to the list");
+  button.addEventListener("click", close);
+  return button;
+}
+
+function goneView(link) {
+  const name = new URLSearchParams(`name=${link.split("/")[0]}`).get("name"); // which never throws on a bad escape
+  return [html("h2", "This report has no such test"), html("p", `${name} may have been renamed or removed, or not have run.`)];
+}
+
+async function drawTest(address) {
+  const test = address.test ? byLink.get(address.test) : shown[0];
+  const [left, wasOpen] = [chosen, document.body.classList.contains("open")];
+  chosen = test;
+  list.querySelector("[aria-current]")?.removeAttribute("aria-current");
+  rowOf(test)?.setAttribute("aria-current", true);
+  if (address.test) rowOf(test)?.scrollIntoView({ block: "nearest" });
+  const details = test && (await detailsOf(test));
   if (test !== chosen) return;
-  main.replaceChildren(...detailView(test, details));
+  const view = test ? detailView(test, details) : { parts: address.test ? goneView(address.test) : [] };
+  main.replaceChildren(address.test && closeButton(), ...view.parts);
+  document.body.classList.toggle("open", Boolean(address.test));
   main.scrollTop = 0;
+  if (address.test) {
+    scrollTo(0, 0);
+    focusOn(main.querySelector("h2"));
+    if (test && address.call) view.openCall(address.call);
+  } else if (wasOpen) {
+    (rowOf(left) ?? filter).focus();
+  }
 }
 
-drawTotals();
-drawList();
-drawChosen();
-filter.addEventListener("input", drawList);
-order.addEventListener("change", drawList);
-addEventListener("hashchange", drawChosen);
+function followAddress() {
+  const address = readAddress();
+  const isSameList = shown && controls.every((control) => control.value === (address[control.id] ?? ""));
+  for (const control of controls) {
+    control.value = address[control.id] ?? "";
+    if (control.selectedIndex < 0) control.value = "";
+  }
+  if (!isSameList) drawList();
+  drawTest(address);
+}
+
+function followControls() {
+  amendAddress(Object.fromEntries(controls.map((control) => [control.id, control.value])));
+  drawList();
+}
+
+drawTotals(totals);
+drawProblems(problems);
+provider.append(...[...new Set(tests.flatMap((test) => test.providers))].sort().map((name) => new Option(name, name)));
+followAddress();
+for (const control of controls) control.addEventListener("input", followControls);
+addEventListener("hashchange", followAddress);
+addEventListener("keydown", (event) => event.key === "Escape" && event.target !== filter && readAddress().test && close());
+// The address does not change for the test that is already open.
+list.addEventListener("click", (event) => event.target.closest("a")?.hash === location.hash && followAddress());

@@ -1,72 +1,232 @@
-"""What each call adds to its conversation. A prompt repeats its history, which is shown only once."""
+"""Calls as a person reads them, for `show`, `diff` and the report.
+
+A prompt repeats its history, so each call has only what it adds. The answer that a later prompt sends
+back is not shown again, and a tool's result is shown under the call that asked for it. Nothing here is
+scrubbed: whoever prints the calls of a running test must do that.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field
+from typing import Literal
 
+from cuemark.engine.call_log import MissedCall
+from cuemark.prompt_cache.audit.assertions import PromptCache, steps_of
 from cuemark.prompt_cache.audit.steps import Step
-from cuemark.prompt_cache.labels import Shown, labelled, tool_call_text, tool_name
-from cuemark.prompt_cache.prompts import Prompt, shared
-from cuemark.providers.base import ToolCall
+from cuemark.prompt_cache.blocks import Block
+from cuemark.prompt_cache.labels import tool_description, tool_name
+from cuemark.prompt_cache.prompts import shared
+from cuemark.providers import content
 from cuemark.providers.calls import Call
-from cuemark.providers.endpoints import OTHER
-from cuemark.wire.jsonio import as_text, dig
+from cuemark.providers.content import Part
+from cuemark.report import answers
+from cuemark.wire import grpc, jsonio
+
+Relation = Literal["continues", "repeats", "begins like"]
 
 
-class Line(NamedTuple):
-    role: str
-    text: str
-    style: Literal["", "note", "changed", "answer", "error"] = ""
+@dataclass(eq=False, slots=True)
+class Line:
+    """`label` is a role, "answer", "tool" for a definition, or a kind of `Part`."""
+
+    label: str
+    content: str
+    name: str = ""  # of a tool
+    id: str = ""  # of a tool call
+    is_changed: bool = False  # an earlier prompt had something else here
+    result: Line | None = None  # of a tool call
+    is_under_its_call: bool = False
+
+    @property
+    def text(self) -> str:
+        if self.label.endswith(" call"):
+            return f"{self.name}({self.content})"
+        if self.label == "thinking" and not self.content:
+            return "(the provider does not reveal it)"
+        return ": ".join(filter(None, [self.name, self.content])) or "(empty)"
 
 
-def _prompt_lines(prompt: Prompt, previous: Shown | None, is_break: bool) -> Iterator[Line]:
-    blocks, old = prompt.blocks, previous.prompt.blocks if previous else []
-    common = shared(old, blocks)
-    repeated, new, last_repeated = Counter(old[common:]), [], common
-    for at in range(common, len(blocks)):
-        if repeated[blocks[at]]:
-            repeated[blocks[at]] -= 1
-            last_repeated = at
+@dataclass(eq=False, kw_only=True)
+class Exchange:
+    """One call. `index` is its place in the cassette's calls, where a call that missed has none."""
+
+    index: int | None
+    call: Call  # as the app saw it
+    has_prompt: bool = False
+    relation: Relation | None = None
+    earlier: Exchange | None = None
+    prompt: list[Line] = field(default_factory=list)
+    answer: list[Line] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    miss: str = ""
+
+    @property
+    def link(self) -> str:
+        """Such as "continues call 0"."""
+        if self.earlier is None:
+            return ""
+        index = self.earlier.index
+        return f"{self.relation} a missed call" if index is None else f"{self.relation} call {index}"
+
+    @property
+    def notes(self) -> list[tuple[str, str]]:
+        """What else a reader should know of the call, each with a label."""
+        call, excuses = self.call, self.call.excuses
+        stop = answers.early_stop(call)
+        kinds = ", ".join(sorted({kind for excuse in excuses for kind in excuse.kinds}))
+        reasons = dict.fromkeys(excuse.reason for excuse in excuses if excuse.reason)
+        notes = [
+            ("stopped", stop and f"early: {stop}"),
+            ("accepted", "for an earlier request, so the model never saw this one" * call.accepted),
+            ("scripted", "by the test, with simulated usage and timing" * call.scripted),
+            *(("expected", f"a break: {reason}") for reason in reasons),
+            ("allowed", kinds and f"breaks: {kinds}"),
+        ]
+        return [(label, text) for label, text in notes if text]
+
+    @property
+    def transport(self) -> str:
+        """Empty for plain HTTP."""
+        if self.call.response.turn or self.call.request.url.startswith(("ws:", "wss:")):
+            return "WebSocket turn"
+        return "gRPC" if grpc.is_call(self.call.request) else ""
+
+
+def in_reading_order(lines: list[Line]) -> Iterator[Line]:
+    for line in lines:
+        if not line.is_under_its_call:
+            yield line
+        if line.result:
+            yield line.result
+
+
+def _line(part: Part, role: str) -> Line:
+    return Line(role if part.kind == "text" else part.kind, part.text, part.name, part.id)
+
+
+def _lines_of(block: Block) -> list[Line]:
+    if block.role == "setting":
+        return []
+    if block.role == "tools":
+        return [Line("tool", tool_description(block), tool_name(block))]
+    return [_line(part, block.role) for part in content.read(block.value, is_result=block.role == "tool")]
+
+
+def _arguments(line: Line) -> bytes:
+    parsed = jsonio.parse(line.content.encode(errors="replace") or b"{}")
+    return jsonio.dump(line.content if parsed is None else parsed, sort=True)
+
+
+def _is_echo(line: Line, said: Line) -> bool:
+    """Whether a prompt's `line` sends `said` back. SDKs split texts, and give calls ids of their own."""
+    if line.label == "assistant":
+        return said.label in ("answer", "refusal", "thinking") and line.content.strip() in said.content
+    if line.label != said.label:
+        return False
+    if line.label in ("thinking", "refusal"):
+        return line.content.strip() in said.content
+    if line.label == "tool call":
+        return line.name == said.name and _arguments(line) == _arguments(said)
+    return line.label == "media" or line.id == said.id
+
+
+def _added(step: Step, earlier: Step) -> list[tuple[Block, bool]]:
+    """The blocks that `earlier` did not have, and whether each stands where it had another."""
+    prompt, old = step.turn.prompt, earlier.turn.prompt.blocks
+    common = shared(old, prompt.blocks)
+    repeated, added, end = Counter(old[common:]), [], prompt.head
+    for at, block in enumerate(prompt.blocks[common:], common):
+        if repeated[block]:
+            repeated[block] -= 1
+            end = at
         else:
-            new.append(at)
-    if previous:
-        yield Line("", f"Continues call {previous.index}", "note")
-    if any(blocks[at].role == "tools" for at in new):
-        # Only names: the definition of a remote tool holds its credentials.
-        names = ", ".join(tool_name(block) for block in blocks if block.role == "tools")
-        yield Line("tools", names, "changed" if is_break else "")
-    for at in new:
-        block = blocks[at]
-        is_changed = is_break and at <= max(last_repeated, prompt.head - 1)
-        is_echo = previous and previous.answered(block)
-        if block.role not in ("setting", "tools") and (is_changed or not is_echo):
-            yield Line(*labelled(block), "changed" if is_changed else "")
+            added.append(at)
+    is_edited = common < len(old)
+    return [(prompt.blocks[at], is_edited and (at < end or at == step.change)) for at in added]
 
 
-def _answer_lines(call: Call, text: str, tool_calls: list[ToolCall]) -> Iterator[Line]:
-    if text:
-        yield Line("answer", text, "answer")
-    for tool in tool_calls:
-        yield Line("tool call", tool_call_text(tool.name, tool.arguments), "answer")
-    for event in call.events[-2:]:  # a stream's error is its last event, or comes just before that
-        if error := event.get("error") or (call.status >= 400 and event.get("message")):
-            yield Line("error", as_text(dig(error, "message") or error), "error")
+class _Reader:
+    def __init__(self, is_full: bool) -> None:
+        self._is_full = is_full
+        self._read: dict[Step, Exchange] = {}
+        self._names: dict[str, str] = {}  # of tools, by the id of a call
+
+    def add_prompt(self, exchange: Exchange, step: Step) -> None:
+        self._read[step], exchange.has_prompt = exchange, True
+        blocks = self._news(exchange, step)
+        said = exchange.earlier.answer.copy() if exchange.earlier and exchange.relation == "continues" else []
+        # The tool calls that have no result yet, each with the id by which this prompt knows it.
+        waiting = {line: line.id for line in said if line.label == "tool call"}
+        for block, is_changed in blocks:
+            is_sent_back = block.role == "assistant" and not is_changed
+            for line in _lines_of(block):
+                line.is_changed = is_changed
+                echoed = next((one for one in said if _is_echo(line, one)), None) if is_sent_back else None
+                if line.label.endswith(" call"):
+                    self._names[line.id], waiting[echoed or line] = line.name, line.id
+                    said = [one for one in said if one is not echoed]  # two calls may be alike
+                elif line.label.endswith(" result") and not echoed:
+                    self._pair(line, waiting, may_move=not (is_changed or exchange.index is None))
+                # A signature alone says nothing that the answer has not shown.
+                if not echoed and (line.content or line.label != "thinking"):
+                    exchange.prompt.append(line)
+
+    def _news(self, exchange: Exchange, step: Step) -> list[tuple[Block, bool]]:
+        earlier, blocks = step.previous or step.twin, step.turn.prompt.blocks
+        if earlier and not self._is_full:
+            old = earlier.turn.prompt.blocks
+            common = shared(old, blocks)
+            if step.previous and not step.turn.is_separate:
+                exchange.earlier = self._read[earlier]
+                exchange.relation = "repeats" if old == blocks else "continues"
+                return _added(step, earlier)
+            if any(block.size for block in blocks[:common]):
+                exchange.earlier = self._read[earlier]
+                exchange.relation = "repeats" if old == blocks else "begins like"
+                return [(block, False) for block in blocks[common:]]
+        return [(block, False) for block in step.turn.sent.blocks]
+
+    def _pair(self, result: Line, waiting: dict[Line, str], *, may_move: bool) -> None:
+        """By id. Gemini and Ollama may give none, and then the name and the order decide."""
+        by_id = (call for call, id in waiting.items() if id and id == result.id)
+        unnumbered = (call for call, id in waiting.items() if not (id and result.id))
+        call = next(by_id, None) or next((one for one in unnumbered if result.name in ("", one.name)), None)
+        if call is None:
+            result.name = result.name or (result.id and self._names.get(result.id, ""))
+            return
+        del waiting[call]
+        result.name = call.name
+        if may_move and call.result is None:
+            call.result, result.is_under_its_call = result, True
 
 
-def of_calls(calls: Sequence[Call], steps: dict[int, Step]) -> Iterator[list[Line]]:
-    """The lines of each call. A call that is not to an LLM has none."""
-    latest: dict[int, Shown] = {}
-    for index, call in enumerate(calls):
-        if call.endpoint.api is OTHER and not call.endpoint.known:
-            yield []
-            continue
-        text, tool_calls = call.text, call.tool_calls
-        lines: list[Line] = []
-        if step := steps.get(index):
-            previous = latest.get(step.conversation)
-            is_break = bool(previous) and any(finding.is_break for finding in step.findings)
-            lines += _prompt_lines(step.turn.sent, previous, is_break)
-            latest[step.conversation] = Shown(index, step.turn.sent, text, tool_calls)
-        yield [*lines, *_answer_lines(call, text, tool_calls)]
+def _exchange(index: int | None, call: Call) -> Exchange:
+    if index is None:
+        return Exchange(index=None, call=call)
+    call = answers.as_seen(call)
+    parts = answers.answer_of(call) if answers.is_to_a_model(call) else []
+    answer = [_line(part, "answer") for part in parts]
+    return Exchange(index=index, call=call, answer=answer, faults=answers.faults_of(call))
+
+
+def transcript(
+    calls: Sequence[Call],
+    audit: PromptCache,
+    missed: Sequence[MissedCall] = (),
+    *,
+    is_full: bool = False,
+) -> list[Exchange]:
+    """`audit` is of `calls`, and says which continues which. `is_full` gives every prompt whole."""
+    exchanges = {call: _exchange(index, call) for index, call in enumerate(calls)}
+    order = list(calls)
+    for call, place, miss in reversed(missed):
+        if call not in exchanges:  # otherwise it was answered, and the app read past what was recorded
+            exchanges[call] = _exchange(None, call)
+            order.insert(place, call)
+        exchanges[call].miss = str(miss)
+    reader = _Reader(is_full)
+    for at, step in steps_of(audit if len(order) == len(calls) else PromptCache(order)).items():
+        reader.add_prompt(exchanges[order[at]], step)
+    return [exchanges[call] for call in order]

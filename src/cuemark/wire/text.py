@@ -18,6 +18,10 @@ def as_utf8(data: bytes) -> str | None:
         return None
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error, or nothing if no choice is near."""
     from difflib import get_close_matches
