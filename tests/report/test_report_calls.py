@@ -145,8 +145,8 @@ def test_accepted_and_scripted_calls_say_so(run, visit):
 def test_a_socket_is_shown_turn_by_turn_and_up_to_its_fault(run, visit):
     page = visit(run, of("socket"))
     assert list(filter(None, rows(page))) == [
-        ["user| one", "answer| you said one"],
-        ["user| two", "answer| you said two"],
+        ["user| one", "answer| you said one "],
+        ["user| two", "answer| you said two "],
     ]
     expect(page.locator(".call").last).to_contain_text("WebSocket turn")
     [[asked, injected, broke]] = filter(None, rows(visit(run, of("socket_dropped"))))

@@ -154,7 +154,7 @@ def _finding(finding: Finding, step: Step, scrub: Clean, clean: Clean) -> dict[s
         edits(previous.turn.prompt, step.turn.prompt, scrub) if finding.is_break and previous else iter(())
     )
     return {
-        **asdict(finding),
+        **{name: value for name, value in asdict(finding).items() if name not in ("before", "after")},
         **{name: clean(getattr(finding, name) or "") for name in _FINDING_TEXTS},
         "edits": list(map(asdict, islice(found, _MAX_EDITS))),
         "more_edits": sum(1 for _ in found),
