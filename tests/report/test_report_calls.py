@@ -22,6 +22,7 @@ ANTHROPIC = "https://api.anthropic.com/v1/messages"
 RESPONSES = "https://api.openai.com/v1/responses"
 GEMINI = "https://generativelanguage.googleapis.com/v1beta/models/m:streamGenerateContent?alt=sse"
 CONVERSE = "https://bedrock-runtime.us-east-1.amazonaws.com/model/m/converse"
+YES = {"type": "text", "text": "Yes"}
 ROWS = """calls => calls.map(call => [...call.querySelectorAll('.row:has(pre)')].map(
     row => `${row.firstChild.textContent}| ${row.querySelector('pre').textContent}`))"""
 
@@ -260,3 +261,33 @@ def test_thinking_the_providers_tools_media_and_refusals_are_shown(read):
         ["user| D", "thinking| Hm", "answer| Yes"],
         ["media| image", "thinking| A cat", "fault| The provider sent an error: Overloaded"],
     ]
+
+
+def test_the_thinking_of_the_other_apis_is_shown(read):
+    steps = [{"type": "thought", "summary": [{"text": "Hm"}]}, {"type": "model_output", "content": [YES]}]
+    assert (
+        read(
+            interaction(
+                chat("A"),
+                {"message": {"content": [{"type": "thinking", "thinking": "Hm"}, YES]}},
+                url="https://api.cohere.com/v2/chat",
+            ),
+            interaction(
+                chat("A"),
+                {"message": {"thinking": "Hm", "content": "Yes"}},
+                url="https://ollama.com/api/chat",
+            ),
+            interaction(
+                {"model": "m", "input": "A"},
+                {"steps": steps},
+                url="https://generativelanguage.googleapis.com/v1beta/interactions",
+            ),
+        )
+        == [["user| A", "thinking| Hm", "answer| Yes"]] * 3
+    )
+
+
+def test_a_grpc_call_reads_as_any_other(report, visit):
+    page = visit(report(HERE.parent / "golden" / "cassetter-grpc.yaml"))
+    assert rows(page)[-2:] == [["user| Hi", "answer| Hello there"], ["answer| Hello there"]]
+    expect(page.locator(".call .heading").last).to_contain_text("gRPC")
