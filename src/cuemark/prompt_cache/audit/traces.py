@@ -16,7 +16,7 @@ from cuemark.prompt_cache.audit.comparing import words
 from cuemark.prompt_cache.blocks import CALL_FIELDS, Block
 from cuemark.providers.base import ToolCall, tool_call
 from cuemark.providers.calls import Call
-from cuemark.wire.jsonio import dig
+from cuemark.wire.jsonio import dig, is_too_deep
 
 _TELLING_CHARS = 40  # a shorter text could have come from any conversation
 _ID, _USE, _TEXT = "id:", "use:", "text:"
@@ -38,7 +38,8 @@ class Weight(IntEnum):
 
 
 def _use(tool: ToolCall) -> str:
-    return _USE + tool.name + json.dumps(tool.arguments, sort_keys=True)
+    arguments = "" if is_too_deep(tool.arguments) else json.dumps(tool.arguments, sort_keys=True)
+    return _USE + tool.name + arguments
 
 
 def _text(text: str) -> str:
