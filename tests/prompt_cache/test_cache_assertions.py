@@ -72,7 +72,7 @@ def test_an_estimated_mark_protects_more_and_says_so():
     first, second = agent_requests(3)[1:]
     second[5]["content"] = "(cleared)"
     [finding] = PromptCache([chat(first, count_tokens(first[:5]) - 200), chat(second, 0)]).breaks
-    assert finding.before_mark and "errs towards protecting more" in str(finding)
+    assert finding.before_mark and "probably lies before the mark" in str(finding)
 
 
 def test_marks_never_fall_and_are_compared_with_a_list():

@@ -276,3 +276,10 @@ def test_with_nothing_to_judge_the_message_says_where_the_prompts_part():
 def test_a_history_of_questions_alone_still_belongs_to_its_system_prompt():
     calls = [chat([system(f"Be brief. This is request {n}."), *map(user, "ab"[:n])]) for n in (1, 2)]
     assert kinds(calls) == [(1, "system")]
+
+
+def test_a_server_that_caches_less_than_its_models_minimum_has_waste_too():
+    history = [user("Hi"), assistant("ok"), user("Go on")]
+    calls = [chat([system(f"{n}. {BRIEF[:1200]}"), *history[: 2 * n + 1]], 290 * (1 - n)) for n in range(2)]
+    cache = PromptCache(calls)
+    assert cache.wasted_tokens == pytest.approx(cache.breaks[0].tokens_lost, rel=0.1) != 0

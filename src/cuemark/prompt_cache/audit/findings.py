@@ -73,11 +73,11 @@ class Finding:
         if self.tokens_lost:
             cost = f"Tokens lost: about {self.tokens_lost:,}, {share}."
         else:
-            cost = f"Tokens lost: none so far, but this affects {share}."
+            cost = f"This affects {share}. No tokens are lost yet, as that part had not been cached."
         if self.is_break and self.mark_tokens:
+            lies = "probably lies" if self.estimated else "lies"
             side = "before" if self.before_mark else "beyond"
-            cost += f" The change lies {side} the mark ({self.mark_tokens:,} tokens)"
-            cost += ", by an estimate that errs towards protecting more." if self.estimated else "."
+            cost += f" The change {lies} {side} the mark ({self.mark_tokens:,} tokens read from the cache)."
         lines.append(cost)
         if self.expected is not None:
             lines.append(f"Expected: {self.expected}")

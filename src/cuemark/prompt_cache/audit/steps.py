@@ -121,9 +121,9 @@ class Step:
         resent, read = self.estimate.tokens(self.resent), self.estimate.tokens(self.readable)
         if self.change is None:  # a call that we have not seen may have stored more
             read = max(read, self.usage.cache_read or 0)
-        if resent < rules.minimum_tokens:
-            return 0
-        return max(0, resent - (read if read >= rules.minimum_tokens else 0))
+        # A server that has read less than its model's minimum has a lower one.
+        minimum = min(rules.minimum_tokens, self.mark or rules.minimum_tokens)
+        return max(0, resent - (read if read >= minimum else 0)) if resent >= minimum else 0
 
     @cached_property
     def row(self) -> Row:
