@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from contextlib import suppress
 
 import httpx2
 import pytest
@@ -106,6 +107,33 @@ def test_scripted(cassette):
 def test_socket():
     with serving(realtime) as server:
         talk(server.url(), "one", "two")
+
+
+def test_socket_missed(cassette):
+    with serving(realtime) as server, suppress(cuemark.CassetteMiss):
+        talk(server.url(), "one", f"two {WORD}")
+    cassette.misses.clear()
+
+
+def test_expected_misses(url, cassette):
+    for word in ("One", "Two") * (WORD == "new"):
+        with pytest.raises(cuemark.CassetteMiss):
+            httpx2.post(url, json=chat(word))
+    cassette.misses.clear()
+
+
+def test_rechunked(url, cassette):
+    cassette.inject(faults.rechunk(3))
+    httpx2.post(url, json=STREAM)
+
+
+def test_wrong(url):
+    key = "k-0d5e8a1f7c3b9264-1a2b3c4d5e6f7a8b"
+    server = {"type": "url", "url": "https://example.com/mcp", "authorization_token": "m-6e2a9c4f1b7d3058"}
+    httpx2.post(url, json=chat(mcp_servers=[server]), headers={"x-api-key": key})
+    with cuemark.use_cassette("inner.json"):
+        httpx2.post(url, json=chat("Inner"))
+    assert WORD == "recorded", f"{key} or {key[:12]}...{key[-12:]} is wrong\nand more"
 
 
 def test_socket_dropped(cassette):

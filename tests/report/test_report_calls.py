@@ -23,7 +23,7 @@ RESPONSES = "https://api.openai.com/v1/responses"
 GEMINI = "https://generativelanguage.googleapis.com/v1beta/models/m:streamGenerateContent?alt=sse"
 CONVERSE = "https://bedrock-runtime.us-east-1.amazonaws.com/model/m/converse"
 YES = {"type": "text", "text": "Yes"}
-ROWS = """calls => calls.map(call => [...call.querySelectorAll('.row:has(pre)')].map(
+ROWS = """calls => calls.map(call => [...call.querySelectorAll('.row:has(pre):not(.settings)')].map(
     row => `${row.firstChild.textContent}| ${row.querySelector('pre').textContent}`))"""
 
 
@@ -36,8 +36,8 @@ def run(tmp_path_factory):
     paths = [str(HERE.parent / "support"), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     variables = {"PYTHONPATH": os.pathsep.join(paths), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     for word, flag, outcome in [
-        ("recorded", "--cassette-record=missing", "13 passed"),
-        ("new", "--cassette-report=report.html", "1 failed, 12 passed"),
+        ("recorded", "--cassette-record=missing", "17 passed"),
+        ("new", "--cassette-report=report.html", "2 failed, 15 passed"),
     ]:
         ran = subprocess.run(
             [sys.executable, "-m", "pytest", "-p", "cuemark", flag],
@@ -122,12 +122,12 @@ def test_a_missed_call_stands_at_its_place_without_its_secret(run, visit):
 
 def test_the_list_narrows_by_provider_and_to_misses_and_faults(run, visit):
     page = visit(run)
-    expect(page.locator("#size")).to_contain_text("13 tests")
+    expect(page.locator("#size")).to_contain_text("17 tests")
     page.select_option("#order", "name")
     for provider, only, names in [
         ("openai", "Show all", ["scripted"]),
-        ("", "Misses", ["missed"]),
-        ("", "Failed calls", sorted([*SEEN, "too_slow", "socket_dropped"])),
+        ("", "Misses", ["expected_misses", "missed", "socket_missed"]),
+        ("", "Failed calls", sorted({*SEEN, "too_slow", "socket_dropped"} - {"waited_out"})),
         ("openai", "Misses", []),
         ("", "Accepted calls", ["accepted"]),
     ]:
@@ -291,3 +291,92 @@ def test_a_grpc_call_reads_as_any_other(report, visit):
     page = visit(report(HERE.parent / "golden" / "cassetter-grpc.yaml"))
     assert rows(page)[-2:] == [["user| Hi", "answer| Hello there"], ["answer| Hello there"]]
     expect(page.locator(".call .heading").last).to_contain_text("gRPC")
+
+
+def test_a_missed_socket_turn_shows_its_message_and_none_of_our_own_fields(run, visit):
+    page = visit(run, of("socket_missed"))
+    assert rows(page)[-1][0] == "user| two new"
+    assert not any("after=" in text for text in page.locator(".settings").all_inner_texts())
+
+
+def test_misses_that_a_test_expects_are_shown(run, visit):
+    expect(visit(run, of("expected_misses")).locator("main")).to_contain_text("2 calls had no answer")
+
+
+def test_a_failed_test_has_a_scrubbed_reason_and_a_row_for_each_cassette(run, visit):
+    page = visit(run, of("wrong"))
+    expect(page.locator(".reason")).to_have_text(re.compile(r"^AssertionError: \S+ or … is wrong$"))
+    assert not re.search("0d5e8a1f|6e2a9c4f", json.dumps(contents(run)))
+    homes = page.locator(".test", has_text="test_wrong").locator(".home").all_inner_texts()
+    assert sorted(Path(home).name for home in homes) == ["inner.json", "test_wrong.json"]
+
+
+def test_a_stop_that_is_not_known_to_be_normal_is_shown_with_the_providers_message(read):
+    answers = [
+        gemini(finishReason="NEW_FILTER", finishMessage="Not allowed "),
+        {"promptFeedback": {"blockReason": "OTHER", "blockReasonMessage": "Rude."}},
+        gemini({"text": "Yes"}, finishReason="STOP"),
+    ]
+    shown = read(*(streamed({"contents": [{"parts": [{"text": "A"}]}]}, GEMINI, one) for one in answers))
+    assert [call[-1] for call in shown] == [
+        "stopped| early: NEW_FILTER. Not allowed",
+        "stopped| early: OTHER. The prompt was blocked. Rude.",
+        "answer| Yes",
+    ]
+
+
+def test_a_background_answer_is_shown_and_priced_once(report, visit, tmp_path):
+    queued = {"id": "resp_1", "object": "response", "model": "gpt-4o-2024-08-06", "status": "queued"}
+    output = [{"type": "message", "content": [{"type": "output_text", "text": "Four"}]}]
+    done = queued | {"status": "completed", "output": output, "usage": {"input_tokens": 1000}}
+    polls = [interaction("", answer, url=f"{RESPONSES}/resp_1") for answer in (queued, done, done)]
+    download = interaction("", "A file", url="https://files.example.com/responses/7")
+    for call in (*polls, download):
+        call["request"]["method"] = "GET"
+    asked = interaction({"model": "gpt-4o", "input": "A"}, queued, url=RESPONSES)
+    page = visit(path := report(write(tmp_path / "a.yaml", asked, *polls, download)))
+    assert rows(page) == [["user| A"], [], ["answer| Four"], ["answer| Four"], []]
+    expect(page.locator(".call").first).to_contain_text("pending")
+    totals = contents(path)[0]["totals"]
+    assert (totals["cost"], totals["unpriced_calls"]) == (pytest.approx(0.0025), 0)
+    assert page.locator("#provider option").all_inner_texts() == ["Any provider", "openai"]
+
+
+def test_a_providers_tool_is_named_and_shown_once_with_its_result(read):
+    start = {"toolResult": {"toolUseId": "t", "type": "code_result", "status": "error"}}
+    deltas = [{"contentBlockDelta": {"delta": {"toolResult": [{"text": text}]}}} for text in "12"]
+    search = [{name: {"toolType": "FILE_SEARCH"}} for name in ("toolCall", "toolResponse")]
+    assert read(
+        streamed(chat("A"), CONVERSE, {"contentBlockStart": {"start": start}}, *deltas),
+        streamed(
+            {"contents": [{"parts": [{"text": "B"}]}], "tools": [{"fileSearch": {}}]},
+            GEMINI,
+            gemini(*search, groundingMetadata={"groundingChunks": ["Paris"]}),
+        ),
+    ) == [
+        ["user| A", "provider result| code: (error) 1\n2"],
+        [
+            "tools| fileSearch",
+            "user| B",
+            "provider call| FILE_SEARCH()",
+            'provider result| FILE_SEARCH: {"sources":["Paris"]}',
+        ],
+    ]
+
+
+def test_a_failed_tool_says_so_and_an_answer_that_never_came_has_no_tokens(report, visit, tmp_path):
+    result = {"type": "tool_result", "tool_use_id": "t", "content": "No disk", "is_error": True}
+    start = {"type": "message_start", "message": {"usage": {"input_tokens": 9, "output_tokens": 1}}}
+    call = streamed(chat([result]), ANTHROPIC, start, {"type": "error", "error": {"message": "Busy"}})
+    page = visit(path := report(write(tmp_path / "a.yaml", call)))
+    assert rows(page)[0][0] == "tool result| (error) No disk"
+    [shown] = contents(path)[1][0]["calls"]
+    assert (shown["input_tokens"], shown["output_tokens"]) == (9, None)
+    expect(page.locator("#totals")).to_contain_text("no call has a price")
+
+
+def test_settings_are_shown_where_they_change(report, visit, tmp_path):
+    sent = [chat(temperature=0), chat(temperature=0), chat(temperature=1), chat()]
+    page = visit(report(write(tmp_path / "a.yaml", *map(interaction, sent))))
+    shown = [call.locator(".settings pre").all_inner_texts() for call in page.locator(".call").all()]
+    assert shown == [["temperature=0"], [], ["temperature=1"], ["(none)"]]

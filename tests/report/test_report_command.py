@@ -85,7 +85,7 @@ def test_a_very_long_text_and_stream_are_cut_to_size(server, send, record, path,
     with record():
         send(server.chat_url, chat("word " * 30_000, stream=True))
     [call] = contents(report(path))[1][0]["calls"]
-    assert call["lines"][0]["text"].endswith("… (50,000 more characters)")
+    assert call["lines"][1]["text"].endswith("… (50,000 more characters)")
     assert call["frames"]["count"] == 5001 and len(call["frames"]["offsets_ms"]) <= 1002
 
 

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from scripted import DONE, chat, delta, sse_reply
 
 import cuemark
+from cuemark.wire.diff import Difference
 
 EXAMPLES = Path(__file__).parents[2] / "cassettes" / "examples"
 DRAW_EACH = """async () => {
@@ -205,3 +206,33 @@ def test_the_summary_counts_cassettes_explains_the_mark_and_cuts_off_no_finding(
     expect(page.locator(".legend")).to_contain_text("the mark: the most that was read so far")
     expect(page.locator(".finding")).to_have_count(3)
     assert page.locator(".findings").evaluate("list => list.scrollHeight <= list.clientHeight")
+
+
+def test_skipped_files_take_one_line_on_the_page_and_in_the_terminal(report, visit, tmp_path, capsys):
+    write(tmp_path / "cassettes/good.yaml")
+    for number in range(12):
+        (tmp_path / f"cassettes/{number}.yaml").write_text("name: other")
+    problems = visit(report()).locator("#problems")
+    assert capsys.readouterr().err.count("Skipped") == 1
+    assert problems.inner_text().strip() == "Skipped 12 files with no cassette in them"
+    problems.locator("summary").click()
+    expect(problems.locator("p:visible")).to_have_count(12)
+
+
+def test_a_real_dot_does_not_pass_for_a_space(report, visit, tmp_path):
+    write(tmp_path / "cassettes/a.yaml", *conversation([f"a·b {LONG}", f"a b {LONG}"]))
+    assert visit(report()).locator(".diff mark").all_text_contents() == ["⟨U+00B7⟩", "·"]
+
+
+def test_a_terminal_spells_out_what_looks_like_a_space_or_like_nothing():
+    assert Difference("", "a b é", "a\u00a0b\u200b é").lines() == ("a b é", r"a\xa0b\u200b é")
+    assert Difference("", 1, ["\u3164"]).lines() == ("1", r'["\u3164"]')
+
+
+def test_the_list_is_ordered_by_the_wasted_tokens_that_the_summary_adds_up(agent, report, visit):
+    agent("small", broken=True)
+    agent("large", broken=True, tokens=9000)
+    page = visit(report())
+    page.select_option("#order", label="Wasted tokens")
+    expect(page.locator(".test .name")).to_have_text(["large", "small"])
+    expect(page.locator(".test").first).to_contain_text("tokens wasted")

@@ -98,12 +98,13 @@ class Progress:
 class Batch:
     """The cassettes under some paths. A bad file or call is named on stderr, and the work goes on.
 
-    A YAML file that is no cassette is skipped with one line. In a folder, such a JSON file is passed over.
+    YAML files that are no cassettes share one line. In a folder, such a JSON file is passed over.
     """
 
     def __init__(self, paths: Iterable[str | os.PathLike[str]], *, may_be_empty: bool = False) -> None:
         self._may_be_empty = may_be_empty
         self.errors: list[dict[str, str]] = []  # each with its "file" and "error"
+        self.skipped: list[Path] = []
         self._paths = list(map(Path, paths))
         found: dict[str, Source] = {}
         for path in self._paths:
@@ -164,7 +165,7 @@ class Batch:
 
         Much work is spread over processes, so `work` and its results must pickle.
         """
-        progress, worked = Progress(label, "files"), False
+        progress, worked, self.skipped = Progress(label, "files"), False, []
         with self._mapper() as mapper:
             results = mapper(partial(_attempt_noting_skips, work), [source.path for source in self.sources])
             for done, (source, (result, skips)) in enumerate(zip(self.sources, results, strict=True), 1):
@@ -178,13 +179,18 @@ class Batch:
                     yield source, result
                 elif result.is_other_yaml:
                     worked = True
-                    progress.clear()
-                    complain(f"Skipped {source.path}: it is not a cassette.")
+                    self.skipped.append(source.path)
                 elif not (result.is_other_kind and source.folder):
                     progress.clear()
                     self.fail(source.path, result.message)
                 progress.show(done, len(self.sources))
         progress.clear()
+        if len(self.skipped) > 1:
+            complain(
+                f"Skipped {len(self.skipped):,} files that are not cassettes, such as {self.skipped[0]}."
+            )
+        elif self.skipped:
+            complain(f"Skipped {self.skipped[0]}: it is not a cassette.")
         if not (worked or self.errors or self._may_be_empty):
             places = ", ".join(f"'{path}'" for path in self._paths)
             self.fail(self._paths[0], f"There is no cassette in {places}.")

@@ -43,7 +43,8 @@ def run(arguments: argparse.Namespace) -> int:
     entries = [entry for _, found in batch.map(_entries, "Reading") for entry in found]
     result: dict[str, object] = {"report": None, "errors": batch.errors}
     if entries or not batch.errors:  # otherwise an earlier report is worth more than an empty one
-        index = page.write(arguments.to, entries, [failure["error"] for failure in batch.errors])
+        problems = [failure["error"] for failure in batch.errors]
+        index = page.write(arguments.to, entries, problems, map(shown_path, batch.skipped))
         result |= {"report": str(arguments.to), "totals": index["totals"], "tests": index["tests"]}
         if not arguments.json:
             print(page.headline(arguments.to, index["totals"]))

@@ -20,8 +20,7 @@ from cuemark.loading import load
 from cuemark.prompt_cache.audit.assertions import PromptCache
 from cuemark.providers.base import Usage
 from cuemark.providers.calls import Call
-from cuemark.report.transcript import Exchange, Line, in_reading_order, transcript
-from cuemark.wire.jsonio import as_text
+from cuemark.report.transcript import Exchange, Line, in_reading_order, settings_of, transcript
 from cuemark.wire.text import as_utf8, one_line, printable
 
 _BODY_CHARS = 2000
@@ -43,22 +42,6 @@ def _body(data: bytes, full: bool) -> str:
     if (text := as_utf8(data)) is None:
         return f"({len(data):,} bytes that are not text)"
     return text if full or len(text) <= _BODY_CHARS else f"{text[:_BODY_CHARS]}… ({len(data):,} bytes)"
-
-
-def _settings(call: Call) -> dict[str, Any]:
-    """The fields of a request that are not its prompt."""
-    body = call.request.json
-    layout = call.api.layout(body, call.provider, call.model or "")
-    prompt = {s.path for s in (layout.sections if layout else ()) if s.kind != "setting"}
-    # Bedrock keeps the tools and the tool choice in one field.
-    rest = {
-        name: {inner: item for inner, item in value.items() if f"{name}.{inner}" not in prompt}
-        if isinstance(value, dict)
-        else value
-        for name, value in sorted(body.items())
-        if name not in prompt and name != "model"
-    }
-    return {name: value for name, value in rest.items() if value != {}}
 
 
 def _bodies(exchange: Exchange, full: bool) -> dict[str, str]:
@@ -90,7 +73,7 @@ def _data(exchange: Exchange, full: bool) -> dict[str, Any]:
     if exchange.earlier and exchange.relation:
         shown[exchange.relation.replace(" ", "_")] = exchange.earlier.index
     if exchange.has_prompt:
-        shown |= {"settings": _settings(call), "prompt": _listed(exchange.prompt)}
+        shown |= {"settings": settings_of(call), "prompt": _listed(exchange.prompt)}
     return shown | {
         **_bodies(exchange, full),
         "status": call.status,
@@ -102,7 +85,7 @@ def _data(exchange: Exchange, full: bool) -> dict[str, Any]:
         "tool_calls": [asdict(tool) for tool in call.tool_calls],
         "expect_break": list(dict.fromkeys(one.reason for one in call.excuses if one.reason)),
         "allow_breaks": sorted({kind for one in call.excuses for kind in one.kinds}),
-        "usage": asdict(call.usage),
+        "usage": asdict(exchange.usage),
         "frames": len(response.chunks),
         "first_frame_ms": response.offsets_ms[0] if response.offsets_ms else None,
         "first_token_ms": call.first_token_ms,
@@ -146,14 +129,11 @@ def _heading(exchange: Exchange) -> str:
 
 
 def _lines(exchanges: list[Exchange], full: bool, timing: bool) -> Iterator[str]:
-    settings = None
     for exchange in exchanges:
         call, bodies = exchange.call, _bodies(exchange, full)
         yield _heading(exchange)
-        if exchange.has_prompt and settings != (settings := _settings(call)) and settings:
-            given = (f"{name}={as_text(value)}" for name, value in settings.items())
-            yield _labelled("settings", ", ".join(given))
         parts = [
+            ("settings", exchange.new_settings),
             *((line.label, line.text) for line in in_reading_order(exchange.prompt)),
             ("request", bodies.get("request_body")),
             ("status", str(call.status) if 200 < call.status < 400 else ""),
@@ -161,7 +141,7 @@ def _lines(exchanges: list[Exchange], full: bool, timing: bool) -> Iterator[str]
             ("response", bodies.get("response_body")),
             *(("fault", fault) for fault in exchange.faults),
             *exchange.notes,
-            ("tokens", _tokens(call.usage)),
+            ("tokens", _tokens(exchange.usage)),
             ("timing", _timing(call) if timing else ""),
         ]
         yield from (_labelled(label, text) for label, text in parts if text)

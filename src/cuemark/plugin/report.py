@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -11,12 +12,15 @@ from cuemark.errors import CassetteError, OptionError
 from cuemark.matching.explain import shown_path
 from cuemark.plugin import beside_vcr
 from cuemark.report import page
-from cuemark.report.entry import Entry, entry_of
+from cuemark.report.entry import Clean, Entry, entry_of
+from cuemark.wire.text import one_line
 
 if TYPE_CHECKING:
     from cuemark.plugin.suite import Suite
 
 _OUTPUT = "cuemark-report"
+# pytest shortens a long value, and what is left of a secret would not be recognised.
+_SHORTENED = re.compile(r"[\w+/=-]*\.\.\.[\w+/=-]*")
 
 
 class Reporter:
@@ -26,6 +30,8 @@ class Reporter:
         self._entries: list[tuple[str, Entry]] = []  # each with its owner
         self._problems: list[str] = []
         self._outcomes: dict[str, str] = {}
+        self._reasons: dict[str, str] = {}  # of failed tests, not yet scrubbed
+        self._latest: list[tuple[str, Entry, Clean]] = []  # of the running test, with their scrubbers
         self._said = ""
         try:
             page.check_target(self._path)
@@ -34,11 +40,13 @@ class Reporter:
         suite.on_finish.append(self._add)
 
     def _add(self, owner: str, cassette: CallLog) -> None:
-        if not cassette.calls and not cassette.misses:
+        if not (cassette.calls or cassette.misses or cassette.missed_calls):
             return
         file = shown_path(cassette.path)
         try:
-            self._entries.append((owner, entry_of(cassette, owner or file, file)))
+            entry = entry_of(cassette, owner or file, file)
+            self._entries.append((owner, entry))
+            self._latest.append((owner, entry, cassette.scrub))
         except (CassetteError, RecursionError) as error:  # asking for a report must not fail a test
             self._problems.append(cassette.scrub(f"{owner} is left out: {error}"))
 
@@ -51,6 +59,21 @@ class Reporter:
         if self._outcomes.get(report.nodeid) != "failed" and (report.when == "call" or not report.passed):
             is_expected = report.skipped and hasattr(report, "wasxfail")
             self._outcomes[report.nodeid] = "xfailed" if is_expected else report.outcome
+        if report.failed:
+            crash = getattr(report.longrepr, "reprcrash", None)
+            self._reasons.setdefault(report.nodeid, crash.message if crash else report.longreprtext)
+        if report.when == "teardown":
+            if reason := self._reasons.pop(report.nodeid, ""):
+                self._give_reason(report.nodeid, reason)
+            self._latest.clear()
+
+    def _give_reason(self, test: str, reason: str) -> None:
+        for _, _, scrub in self._latest:
+            reason = scrub(reason)
+        line = one_line(_SHORTENED.sub("…", reason.strip().partition("\n")[0][:2000]), 300)
+        for owner, entry, _ in self._latest:
+            if owner == test:
+                entry["summary"]["reason"] = line
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:

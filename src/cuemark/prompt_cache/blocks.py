@@ -11,6 +11,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any
 
+from cuemark.providers.content import CALL_FIELDS, ID_FIELDS, REASONING_TYPES, RESULT_FIELDS, SIGNATURE_FIELDS
 from cuemark.providers.layout import HOUR_S
 from cuemark.wire import jsonio
 from cuemark.wire.jsonio import as_text, dig
@@ -52,7 +53,6 @@ _OPAQUE_CHARS = 200
 _ROLES = {"model": "assistant", "chatbot": "assistant", "developer": "system", "function": "tool"}
 _LANGCHAIN_ROLES = {"human": "user", "system": "system", "tool": "tool"}
 _TEXT_TYPES = (None, "text", "input_text", "output_text")
-_REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning", "thought")
 # Fields that hold reasoning beside the rest of a message, or of one of Gemini's parts.
 _REASONING_FIELDS = (
     "encrypted_content",
@@ -65,9 +65,6 @@ _REASONING_FIELDS = (
     "thinking",
     "thinking_blocks",
 )
-_SIGNATURES = ("thoughtSignature", "thought_signature")
-RESULT_FIELDS = ("toolResult", "functionResponse", "function_response")
-CALL_FIELDS = ("toolUse", "functionCall", "function_call", "function")
 
 
 @dataclass(eq=False, slots=True)
@@ -132,7 +129,7 @@ def _tool_id(value: Any, role: str) -> tuple[str | None, str]:
     field = next((name for name in RESULT_FIELDS + CALL_FIELDS if name in value), None)
     if field in RESULT_FIELDS or value.get("type") in ("tool_result", "function_result"):
         role = "tool"
-    for name in ("tool_call_id", "tool_use_id", "call_id", "toolUseId", "id"):
+    for name in ID_FIELDS:
         if isinstance(found := value.get(name) or dig(value, field or "", name), str):
             return found, role
     return None, role
@@ -141,8 +138,8 @@ def _tool_id(value: Any, role: str) -> tuple[str | None, str]:
 def _is_reasoning(value: Any) -> bool:
     if not isinstance(value, dict) or not value:
         return False
-    is_only_reasoning = all(name in _REASONING_FIELDS or name in _SIGNATURES for name in value)
-    return is_only_reasoning or value.get("type") in _REASONING_TYPES or value.get("thought") is True
+    is_only_reasoning = all(name in _REASONING_FIELDS or name in SIGNATURE_FIELDS for name in value)
+    return is_only_reasoning or value.get("type") in REASONING_TYPES or value.get("thought") is True
 
 
 def piece(where: str, role: str, raw: Any) -> Piece:
@@ -162,7 +159,7 @@ def piece(where: str, role: str, raw: Any) -> Piece:
 
 def _part_pieces(where: str, role: str, part: Any) -> list[Piece]:
     """A part, and before it the reasoning that Gemini attaches to an answer or a call."""
-    name = next((name for name in _SIGNATURES if dig(part, name)), None)
+    name = next((name for name in SIGNATURE_FIELDS if dig(part, name)), None)
     if name is None or part.get("thought") or len(part) == 1:
         return [piece(where, role, part)]
     return [piece(where, role, {name: part[name]}), piece(where, role, part | {name: None})]

@@ -9,12 +9,14 @@ from cuemark.wire.jsonio import as_text, dig
 
 
 def _definition(block: Block) -> Any:
-    return dig(block.value, "function") or dig(block.value, "toolSpec") or block.value
+    wrapped = (dig(block.value, name) for name in ("function", "custom", "toolSpec", "systemTool"))
+    return next(filter(None, wrapped), block.value)
 
 
 def tool_name(block: Block) -> str:
     tool = _definition(block)
-    return str(dig(tool, "name") or dig(tool, "type") or "built-in")
+    fields = ", ".join(tool) if isinstance(tool, dict) else ""  # as in Gemini's {"googleSearch": {}}
+    return str(dig(tool, "name") or dig(tool, "type") or fields or "built-in")
 
 
 def tool_description(block: Block) -> str:

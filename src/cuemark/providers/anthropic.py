@@ -173,6 +173,9 @@ class Anthropic(Api):
     def finish_reason(self, events: Sequence[Event]) -> str | None:
         return last_text(event.get("stop_reason") or dig(event, "delta", "stop_reason") for event in events)
 
+    def finish_message(self, events: Sequence[Event]) -> str | None:
+        return last_text(dig(event.get("delta", event), "stop_details", "explanation") for event in events)
+
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return event.get("type") == "message_stop"
 

@@ -118,6 +118,10 @@ class Api:
         """Why the model stopped, in the API's own word."""
         return None
 
+    def finish_message(self, events: Sequence[Event]) -> str | None:
+        """What the provider says of an early stop."""
+        return None
+
     def is_last(self, chunk: bytes, event: Event) -> bool:
         """Whether this frame ends a stream."""
         return False

@@ -32,6 +32,12 @@ def _blocks(event: Event) -> list[Event]:
     return objects(dig(event, "output", "message", "content"))
 
 
+def _delta(piece: Event) -> Any:
+    """In the shape of its block. A result's delta is the bare list of its content."""
+    content = dig(piece, "delta", "toolResult")
+    return {"toolResult": {"content": content}} if isinstance(content, list) else piece.get("delta")
+
+
 def _reported(events: Sequence[Event]) -> Event:
     return last(event.get("usage") or dig(event, "metadata", "usage") for event in events)
 
@@ -81,9 +87,7 @@ class BedrockConverse(Api):
     def content(self, events: Sequence[Event]) -> list[Any]:
         pieces = (last([event.get("contentBlockStart"), event.get("contentBlockDelta")]) for event in events)
         whole = [block for event in events for block in _blocks(event)]
-        return whole or assembled(
-            (p.get("contentBlockIndex"), p.get("start") or p.get("delta")) for p in pieces
-        )
+        return whole or assembled((p.get("contentBlockIndex"), p.get("start") or _delta(p)) for p in pieces)
 
     def has_content(self, event: Event) -> bool:
         streamed = [dig(event, "contentBlockStart", "start"), dig(event, "contentBlockDelta", "delta")]

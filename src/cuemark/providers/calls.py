@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
-from cuemark.providers.base import Api, Event, ToolCall, Usage
+from cuemark.providers.base import Api, Event, ToolCall, Usage, last_text
 from cuemark.providers.endpoints import APIS, Endpoint, resolve
 from cuemark.providers.openai_chat import OpenAIChat
 from cuemark.wire import framing, jsonio, uploads
@@ -27,6 +28,7 @@ PENDING = Response(status=0, ending="cancelled")
 SIMULATED_USAGE = "cuemark-simulated-usage"
 # APIs whose paths other servers use for other shapes, and the paths that name no API.
 _AMBIGUOUS = ("cohere", "ollama", "other")
+_FETCH = re.compile(r"/(?:responses|interactions)/([^/]+)$")
 
 
 @dataclass(eq=False, repr=False)
@@ -72,6 +74,9 @@ class Call:
     def api(self) -> Api:
         """The API whose shape the bodies have. The key goes by the path alone, which is `endpoint.api`."""
         by_path = self.endpoint.api
+        if fetched_id(self):
+            parent = self.endpoint.path.rpartition("/")[0]
+            return next((api for api in APIS if api.path.search(parent)), by_path)
         if by_path.name not in _AMBIGUOUS or self.request.method != "POST":
             return by_path
         if self.endpoint.path.endswith("/v1/chat") and dig(self.request.json, "messages"):
@@ -85,8 +90,11 @@ class Call:
 
     @property
     def model(self) -> str | None:
-        """The model that the request asks for, if it names one."""
+        """The model that the request asks for, if it names one; or that of the answer that it fetches."""
         model: Any = self.endpoint.model or dig(uploads.steady(self.request).json, "model")
+        if fetched_id(self):
+            answers = (event.get("response") or event.get("interaction") or event for event in self.events)
+            model = last_text(dig(answer, "model") for answer in answers)
         if not isinstance(model, str):
             return None
         return model.rpartition("/")[2] if self.endpoint.api.name == "gemini" else model  # a resource in gRPC
@@ -164,3 +172,9 @@ class Call:
     def __repr__(self) -> str:
         how = "scripted, usage simulated" if self.scripted else "replayed" if self.replayed else "live"
         return f"<Call {self.request.method} {self.provider} {self.endpoint.path} {self.status} {how}>"
+
+
+def fetched_id(call: Call) -> str | None:
+    """The id of the earlier answer that `call` fetches, as an app does in background mode."""
+    found = call.request.method == "GET" and _FETCH.search(call.endpoint.path)
+    return found[1] if found and (call.endpoint.known or found[1].startswith("resp_")) else None

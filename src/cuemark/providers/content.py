@@ -12,20 +12,16 @@ Kind = Literal[
     "text", "thinking", "refusal", "media", "tool call", "tool result", "provider call", "provider result"
 ]
 
-_CALLS = ("toolUse", "functionCall", "function_call", "function", "custom")
-_RESULTS = ("toolResult", "functionResponse", "function_response")
-_IDS = ("tool_call_id", "tool_use_id", "call_id", "toolUseId", "id")
-_ARGUMENTS = ("partial_json", "arguments", "input", "args", "action", "queries", "code", "revised_prompt")
+CALL_FIELDS = ("toolUse", "functionCall", "function_call", "function", "custom")
+RESULT_FIELDS = ("toolResult", "functionResponse", "function_response")
+ID_FIELDS = ("tool_call_id", "tool_use_id", "call_id", "toolUseId", "id")
+ARGUMENT_FIELDS = ("arguments", "input", "args")
+_ARGUMENTS = ("partial_json", *ARGUMENT_FIELDS, "action", "queries", "code", "revised_prompt")
 _OUTPUTS = ("content", "output", "outputs", "response", "result", "results", "tools")
-_THOUGHT_TYPES = ("thinking", "redacted_thinking", "reasoning", "thought")
+REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning", "thought")
 _THOUGHTS = ("thinking", "reasoning", "reasoning_content", "reasoning_text", "reasoningContent", "tool_plan")
-_SEALED = (
-    "thoughtSignature",
-    "thought_signature",
-    "encrypted_content",
-    "reasoning_details",
-    "thinking_blocks",
-)
+SIGNATURE_FIELDS = ("thoughtSignature", "thought_signature")
+_SEALED = (*SIGNATURE_FIELDS, "encrypted_content", "reasoning_details", "thinking_blocks")
 _MEDIA = ("image", "audio", "video", "document", "file")
 _MEDIA_FIELDS = (*_MEDIA, "image_url", "inlineData", "inline_data", "fileData", "file_data")
 _ABOUT_MEDIA = ("mimeType", "mime_type", "media_type", "format", "filename", "name", "file_id", "transcript")
@@ -86,18 +82,19 @@ def _output(value: Any) -> str:
 
 
 def _tool(block: dict[str, Any], is_result: bool) -> Iterator[Part]:
-    field = next((name for name in _CALLS + _RESULTS if isinstance(block.get(name), dict)), "")
+    field = next((name for name in CALL_FIELDS + RESULT_FIELDS if isinstance(block.get(name), dict)), "")
     tool = block | block[field] if field else block
-    kind, id = str(tool.get("type", "")), str(_first(tool, *_IDS) or "")
+    kind, id = str(tool.get("type", "")), str(_first(tool, *ID_FIELDS) or "")
     family = kind.removesuffix("_output").removesuffix("_result").removesuffix("_call").removesuffix("_use")
     is_ours = family in _FOR_THE_APP or (is_result and not kind.endswith("_result"))
     if "execution" in tool:
         is_ours = tool["execution"] != "server"
     name = str(_first(tool, "name", "tool_name") or "")
     output = _first(tool, *_OUTPUTS, "error")
-    if is_result or field in _RESULTS or kind.endswith(("_result", "_output")):
+    error = "(error) " * bool(tool.get("is_error") or tool.get("status") in ("error", "failed"))
+    if is_result or field in RESULT_FIELDS or kind.endswith(("_result", "_output")):
         name = name or ("" if is_ours else family.removesuffix("_tool"))
-        yield Part("tool result" if is_ours else "provider result", _output(output), name, id)
+        yield Part("tool result" if is_ours else "provider result", error + _output(output), name, id)
         return
     arguments = _first(tool, *_ARGUMENTS)
     text = "" if arguments is None else as_text(arguments)
@@ -105,7 +102,7 @@ def _tool(block: dict[str, Any], is_result: bool) -> Iterator[Part]:
     if family == "image_generation":
         yield Part("media", "image")
     elif output is not None and not is_ours:
-        yield Part("provider result", _output(output), name or family, id)
+        yield Part("provider result", error + _output(output), name or family, id)
 
 
 def read(block: Any, *, is_result: bool = False) -> Iterator[Part]:
@@ -115,7 +112,7 @@ def read(block: Any, *, is_result: bool = False) -> Iterator[Part]:
         return
     kind = str(block.get("type", ""))
     is_tool = kind.endswith(("_call", "_use", "_result", "_output")) and kind != "search_result"
-    if is_result or is_tool or any(isinstance(block.get(name), dict) for name in _CALLS + _RESULTS):
+    if is_result or is_tool or any(isinstance(block.get(name), dict) for name in CALL_FIELDS + RESULT_FIELDS):
         yield from _tool(block, is_result)
     elif code := block.get("executableCode"):
         yield Part("provider call", as_text(dig(code, "code")), "code_execution")
@@ -125,7 +122,7 @@ def read(block: Any, *, is_result: bool = False) -> Iterator[Part]:
         yield Part("provider call", _output(dig(used, "args")), str(dig(used, "toolType")))
     elif used := block.get("toolResponse"):
         yield Part("provider result", _output(dig(used, "response")), str(dig(used, "toolType")))
-    elif kind in _THOUGHT_TYPES or block.get("thought") is True or _first(block, *_THOUGHTS):
+    elif kind in REASONING_TYPES or block.get("thought") is True or _first(block, *_THOUGHTS):
         yield Part("thinking", _words(block))
     elif block.get("refusal"):
         yield Part("refusal", as_text(block["refusal"]))
@@ -163,7 +160,9 @@ def _add(whole: dict[str, Any], piece: dict[str, Any]) -> None:
             _add(held, value)
         elif not held:
             whole[name] = value
-        elif isinstance(held, str) and isinstance(value, str) and name not in ("type", "name", *_IDS):
+        elif isinstance(held, list) and isinstance(value, list):
+            whole[name] = [*held, *value]
+        elif isinstance(held, str) and isinstance(value, str) and name not in ("type", "name", *ID_FIELDS):
             whole[name] = held + value
 
 

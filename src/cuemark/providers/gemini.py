@@ -80,11 +80,19 @@ class Gemini(Api):
         grounding = last(dig(candidate, "groundingMetadata") for candidate in candidates)
         pages = last(dig(candidate, "urlContextMetadata") for candidate in candidates).get("urlMetadata")
         queries, sources = grounding.get("webSearchQueries"), grounding.get("groundingChunks")
-        return [
-            (queries or sources) and {"type": "search_call", "queries": queries, "results": sources},
-            pages and {"type": "url_context_call", "results": pages},
-            *_parts(events),
-        ]
+        parts = _parts(events)
+        ran = [at for at, part in enumerate(parts) if isinstance(part.get("toolResponse"), dict)]
+        if not ran:
+            return [
+                (queries or sources) and {"type": "search_call", "queries": queries, "results": sources},
+                pages and {"type": "url_context_call", "results": pages},
+                *parts,
+            ]
+        if sources:  # the parts name the tools that ran, and the metadata has what those found
+            result = parts[ran[-1]]["toolResponse"]
+            found = last([result.get("response")]) | {"sources": sources}
+            parts[ran[-1]] = {"toolResponse": result | {"response": found}}
+        return parts
 
     def has_content(self, event: Event) -> bool:
         return has_any(_parts([event]), "text", "functionCall", "inlineData", "executableCode")
@@ -94,6 +102,12 @@ class Gemini(Api):
             dig(event, "candidates", 0, "finishReason") or dig(event, "promptFeedback", "blockReason")
             for event in events
         )
+
+    def finish_message(self, events: Sequence[Event]) -> str | None:
+        feedback = last(event.get("promptFeedback") for event in events)
+        if feedback.get("blockReason"):
+            return f"The prompt was blocked. {feedback.get('blockReasonMessage') or ''}"
+        return last_text(dig(event, "candidates", 0, "finishMessage") for event in events)
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return bool(dig(event, "candidates", 0, "finishReason"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from cuemark.providers import content
-from cuemark.providers.calls import Call
+from cuemark.providers.calls import Call, fetched_id
 from cuemark.providers.content import Part
 from cuemark.providers.endpoints import OTHER
 from cuemark.wire import framing, grpc
@@ -20,11 +20,17 @@ _ENDINGS = {
     "timeout": "The call timed out",
 }
 _SAID = ("text", "refusal")
-_EARLY_STOPS = ("length", "max_", "filter", "safety", "refusal", "guardrail", "prohibited", "malformed")
+_PENDING = ("queued", "in_progress")
+_NORMAL_STOPS = (
+    *("stop", "stop_sequence", "stop_criteria_met", "end_turn", "eos", "eos_token"),
+    *("complete", "completed", "turncomplete", "finish"),
+    *("tool_call", "tool_calls", "tool_use", "function_call", "requires_action"),
+)
+_HARMLESS_FAULTS = ("rechunk", "stall")  # unless the app gives up
 
 
 def is_to_a_model(call: Call) -> bool:
-    return call.endpoint.api is not OTHER or call.endpoint.known
+    return call.endpoint.api is not OTHER or call.endpoint.known or bool(fetched_id(call))
 
 
 def as_seen(call: Call) -> Call:
@@ -87,7 +93,20 @@ def faults_of(call: Call) -> list[str]:
     return list(filter(None, faults))
 
 
+def has_failed(call: Call) -> bool:
+    """Whether the app got an error, or less than the whole answer."""
+    is_harmless = bool(call.delivery and call.delivery.fault.startswith(_HARMLESS_FAULTS))
+    return len(faults_of(call)) > is_harmless
+
+
+def is_pending(call: Call) -> bool:
+    return call.finish_reason in _PENDING and not has_failed(call)
+
+
 def early_stop(call: Call) -> str:
-    """The provider's word for why the model stopped, if that was a limit or a filter."""
+    """Why the model stopped, in the provider's words, unless that is known to be a normal end."""
     reason = call.finish_reason or ""
-    return reason if any(word in reason.lower() for word in _EARLY_STOPS) else ""
+    if reason.lower().removeprefix("reason_") in ("", *_PENDING, *_NORMAL_STOPS):  # the prefix is xAI's
+        return ""
+    message = call.api.finish_message(call.events)
+    return f"{reason}. {message.strip()}" if message else reason

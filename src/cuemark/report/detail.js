@@ -1,5 +1,8 @@
 const PREVIEW = { characters: 360, lines: 3 };
 const EDITS_AT_ONCE = 6;
+const LOST_AND_WASTED =
+  "Lost is a finding's: what was stored and is no longer read. Wasted is a call's: what it sent again, and a stable prefix " +
+  "would have read. A marker fault is reported once, but wastes tokens on every call.";
 
 // A test's details stay compressed until it is chosen, which keeps a large page quick to open.
 async function detailsOf(test) {
@@ -124,6 +127,7 @@ function detailView(test, { calls, findings, misses }) {
 
   const cardAt = paged(transcript, calls, draw, 20);
   paged(listing, findings, (finding) => findingCard(finding, openCall), 20);
+  if (test.lost_tokens !== test.wasted_tokens) listing.append(html("p.soft.small", LOST_AND_WASTED));
   const rate = hitRate(test);
   const facts = listed(
     test.outcome,
@@ -134,12 +138,14 @@ function detailView(test, { calls, findings, misses }) {
     test.cost !== null && `${dollars(test.cost)} to record`,
     test.file,
   );
-  const firstMiss = calls.find((call) => call.has_missed);
+  const [firstMiss, ...laterMisses] = calls.filter((call) => call.has_missed);
+  const [whoMissed, goToMiss] = laterMisses.length ? [counted(laterMisses.length + 1, "call"), "Go to the first"] : ["A call", "Go to it"];
   const parts = [
     html("h2", test.title),
     html("p.soft.small", facts),
+    test.reason && html("pre.bad.reason", test.reason),
     notice,
-    firstMiss && html("p.bad", "A call had no answer. ", callLink(firstMiss.id, "Go to it", openCall)),
+    firstMiss && html("p.bad", `${whoMissed} had no answer. `, callLink(firstMiss.id, goToMiss, openCall)),
     ...misses.map((miss) => html("section.card.finding.fault", html("h3", "The cassette failed this test"), html("pre", miss))),
     html(
       "div.overview",

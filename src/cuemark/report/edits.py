@@ -15,17 +15,15 @@ from cuemark.prompt_cache.labels import tool_name
 from cuemark.prompt_cache.prompts import Prompt
 from cuemark.wire.diff import ABSENT, Difference, differences
 from cuemark.wire.jsonio import as_text
-from cuemark.wire.text import CONTEXT, common_ends
+from cuemark.wire.text import CONTEXT, common_ends, visible
 
 _WORDS = re.compile(r"\w+|\W")
 _SENTENCES = re.compile(r"[^.,\n]+|[.,\n]")
 _MAX_WORD_PAIRS = 10**8
 _CHANGED_CHARS = 240
 _JOINED_CHARS = 4  # edits with less than this between them read better as one
-_UNUSUAL = re.compile(r"[^ -~\n\t]")
 _SPACING = re.compile(r"(?<!\S) | (?!\S)|[\t\n]")
 _SIGNS = {" ": "·", "\t": "→", "\n": "↵\n"}
-_BLANK_LETTERS = "\u115f\u1160\u2800\u3164\uffa0"
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,14 +45,8 @@ def _code_point(character: str) -> str:
     return f"⟨U+{ord(character):04X}⟩"
 
 
-def _spelled(text: str, *, with_accents: bool = False) -> str:
-    def spell(match: re.Match[str]) -> str:
-        character = match[0]
-        is_seen = character.isprintable() and character not in _BLANK_LETTERS
-        is_accent = with_accents and unicodedata.category(character) == "Mn"
-        return character if is_seen and not is_accent else _code_point(character)
-
-    return _UNUSUAL.sub(spell, text)
+def _spelled(text: str) -> str:
+    return visible(text, _code_point)
 
 
 def _changed(text: str, other: str) -> str:
@@ -63,7 +55,9 @@ def _changed(text: str, other: str) -> str:
     if (left_out := len(text) - _CHANGED_CHARS) > CONTEXT:
         half = _CHANGED_CHARS // 2
         text = f"{text[:half]}⟨{left_out:,} more characters⟩{text[-half:]}"
-    return _SPACING.sub(lambda match: _SIGNS[match[0]], _spelled(text, with_accents=True))
+    # An accent may merge with the letter before it, and a real "·" must not pass for a space.
+    text = "".join(_code_point(c) if c in "·→↵" or unicodedata.category(c) == "Mn" else c for c in text)
+    return _SPACING.sub(lambda match: _SIGNS[match[0]], _spelled(text))
 
 
 def _spans(before: str, after: str) -> list[_Span]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import base64
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cache
 from itertools import groupby, islice, pairwise
@@ -19,7 +19,8 @@ from cuemark.prompt_cache.audit.assertions import steps_of
 from cuemark.prompt_cache.audit.findings import Finding
 from cuemark.prompt_cache.audit.steps import Step
 from cuemark.providers import prices
-from cuemark.providers.calls import Call
+from cuemark.providers.calls import Call, fetched_id
+from cuemark.report.answers import has_failed, is_to_a_model
 from cuemark.report.edits import edits
 from cuemark.report.transcript import Exchange, Line, in_reading_order, transcript
 from cuemark.wire import jsonio
@@ -37,12 +38,13 @@ class Summary(TypedDict):
     name: str
     file: str
     outcome: str
+    reason: str  # why the test failed
     providers: list[str]
     models: list[str]
     kinds: list[str]  # of its faults
     calls: int
     misses: int
-    failed_calls: int  # with an error, a broken connection or an injected fault
+    failed_calls: int  # with an error, or less than the whole answer
     accepted_calls: int
     scripted_calls: int
     faults: int  # findings that are the app's doing, and not expected
@@ -111,13 +113,15 @@ def _rows(exchange: Exchange) -> Iterator[tuple[str, str, str]]:
         moved = sum(line.is_under_its_call for line in exchange.prompt)
         results = f", with {counted(moved, 'tool result')} shown there" if moved else ""
         yield "", exchange.link.capitalize() + results, "note"
+    if exchange.new_settings:
+        yield "settings", exchange.new_settings, "settings"
     yield from _prompt_rows(exchange.prompt)
     for line in in_reading_order(exchange.answer):
         yield line.label, line.text, "result" if line.label.endswith(" result") else "answer"
     yield from (("fault", fault, "error") for fault in exchange.faults)
     if exchange.miss:
         yield "miss", exchange.miss, "error"
-    yield from ((label, text, "note") for label, text in exchange.notes)
+    yield from ((label, text, "error" if label == "stopped" else "note") for label, text in exchange.notes)
 
 
 def _model(call: Call, step: Step | None) -> str | None:
@@ -127,12 +131,12 @@ def _model(call: Call, step: Step | None) -> str | None:
 def _call(exchange: Exchange, step: Step | None, cost: float | None, clean: Clean) -> dict[str, Any]:
     call = exchange.call
     return {
-        **asdict(call.usage),
+        **asdict(exchange.usage),
         "index": exchange.index,
         "model": clean(_model(call, step) or ""),
-        "provider": clean(call.provider),
+        "provider": clean(call.provider) if is_to_a_model(call) or call.model else "",
         "place": clean(f"{exchange.transport or call.request.method} {call.provider} {call.endpoint.path}"),
-        "has_failed": bool(exchange.faults),
+        "has_failed": has_failed(call),
         "has_missed": bool(exchange.miss),
         "accepted": call.accepted,
         "scripted": call.scripted,
@@ -174,16 +178,29 @@ def _paid(cassette: CallLog, costs: dict[int, float | None]) -> dict[str, float]
     return paid
 
 
+def _billed(calls: Sequence[Call]) -> set[int]:
+    """An answer is paid for once, however often it is fetched: at the first call that has its counts."""
+    fetched = set(filter(None, map(fetched_id, calls)))
+    first: dict[str | int, int] = {}
+    for index, call in enumerate(calls):
+        id = fetched_id(call) or str(call.api.response_id(call.events))
+        answer = id if id in fetched else index
+        if answer not in first or not calls[first[answer]].usage.input_tokens:
+            first[answer] = index
+    return set(first.values())
+
+
 def _details(cassette: CallLog, scrub: Clean, clean: Clean) -> dict[str, Any]:
     audit, missed = cassette.prompt_cache, cassette.missed_calls
-    steps = steps_of(audit)
+    steps, billed = steps_of(audit), _billed(cassette.calls)
     calls = []
     for exchange in transcript(cassette.calls, audit, missed):
         step = cost = None
         if exchange.index is not None:
             whole, step = cassette.calls[exchange.index], steps.get(exchange.index)
-            cost = None if whole.scripted else prices.cost(whole, whole.usage, _model(whole, step))
-        calls.append(_call(exchange, step, cost, clean))
+            if exchange.index in billed and not whole.scripted:
+                cost = prices.cost(whole, whole.usage, _model(whole, step))
+        calls.append(_call(exchange, step, cost, clean) | {"is_billed": exchange.index in billed})
     findings = [_finding(finding, steps[finding.call], scrub, clean) for finding in audit.findings]
     placed = {one.miss for one in missed}
     return {
@@ -199,18 +216,20 @@ def entry_of(cassette: CallLog, name: str, file: str = "") -> Entry:
     details = _details(cassette, scrub, clean)
     calls = [call for call in details["calls"] if call["index"] is not None]
     faults = [finding for finding in details["findings"] if finding["is_fault"]]
-    rated = [call for call in calls if call["cache_read"] is not None and call["input_tokens"]]
-    billed = [call for call in calls if call["model"] and not (call["scripted"] or call["has_failed"])]
+    billed = [call for call in calls if call["is_billed"]]
+    rated = [call for call in billed if call["cache_read"] is not None and call["input_tokens"]]
+    to_price = [call for call in billed if call["model"] and not (call["scripted"] or call["has_failed"])]
     paid = _paid(cassette, {call["index"]: call["cost"] for call in calls})
     summary = Summary(
         name=clean(name),
         file=clean(file),
         outcome="",
-        providers=sorted({call["provider"] for call in details["calls"]}),
+        reason="",
+        providers=sorted({call["provider"] for call in details["calls"]} - {""}),
         models=sorted({call["model"] for call in details["calls"]} - {""}),
         kinds=list(dict.fromkeys(fault["kind"] for fault in faults)),
         calls=len(calls),
-        misses=len(cassette.misses),
+        misses=len({*cassette.misses, *(one.miss for one in cassette.missed_calls)}),
         failed_calls=sum(call["has_failed"] for call in calls),
         accepted_calls=sum(call["accepted"] for call in calls),
         scripted_calls=sum(call["scripted"] for call in calls),
@@ -219,7 +238,7 @@ def entry_of(cassette: CallLog, name: str, file: str = "") -> Entry:
         rated_tokens=sum(call["input_tokens"] for call in rated),
         lost_tokens=sum(fault["tokens_lost"] for fault in faults),
         wasted_tokens=sum(call["wasted_tokens"] for call in calls),
-        unpriced_calls=sum(call["cost"] is None for call in billed),
+        unpriced_calls=sum(call["cost"] is None for call in to_price),
         cost=dollars(paid.values()),
         waste=dollars(fault["waste"] for fault in faults),
     )

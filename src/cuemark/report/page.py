@@ -35,8 +35,9 @@ _ADDED_UP = (
 
 def _badness(test: Summary) -> tuple[Any, ...]:
     rate = test["read_tokens"] / test["rated_tokens"] if test["rated_tokens"] else 2
-    failed = test["misses"] > 0 or test["outcome"] == "failed"
-    harm = (test["waste"] or 0, test["lost_tokens"], test["faults"], failed, test["calls"] > 1)
+    failed = test["outcome"] == "failed" or (test["misses"] > 0 and test["outcome"] != "passed")
+    wasted = test["wasted_tokens"] if test["faults"] else 0  # else expected, or not the app's doing
+    harm = (test["waste"] or 0, wasted, test["faults"], failed, test["calls"] > 1)
     return (*(-amount for amount in harm), rate, test["name"])
 
 
@@ -81,11 +82,14 @@ def check_target(path: Path) -> None:
         raise OptionError(f"The report would replace {path}. Give it a name that ends in .html.")
 
 
-def write(path: Path, entries: Iterable[Entry], problems: Iterable[str] = ()) -> dict[str, Any]:
-    """Write the page. Returns what it lists: the totals, the tests worst first, and the problems."""
+def write(
+    path: Path, entries: Iterable[Entry], problems: Iterable[str] = (), skipped: Iterable[str] = ()
+) -> dict[str, Any]:
+    """Write the page. Returns what it lists: the totals, the tests worst first, and what is left out."""
     ranked = sorted(entries, key=lambda entry: _badness(entry["summary"]))
     tests = [entry["summary"] for entry in ranked]
     index = {"totals": _totals(ranked), "tests": tests, "problems": list(map(printable, problems))}
+    index["skipped"] = list(map(printable, skipped))
     page = _render(index, (entry["details"] for entry in ranked))
     try:
         with disk.locked(path):

@@ -1,9 +1,9 @@
-const { totals, tests, problems } = JSON.parse(document.getElementById("index").textContent);
+const { totals, tests, problems, skipped } = JSON.parse(document.getElementById("index").textContent);
 const [list, count, main] = ["#tests", "#count", "main"].map((selector) => document.querySelector(selector));
 const controls = [...document.querySelectorAll("#controls [id]:is(input, select)")];
 const [filter, provider, only, order] = controls;
 const ORDERS = {
-  lost: (a, b) => b.lost_tokens - a.lost_tokens,
+  wasted: (a, b) => b.wasted_tokens - a.wasted_tokens,
   rate: (a, b) => (hitRate(a) ?? 2) - (hitRate(b) ?? 2),
   cost: (a, b) => (b.cost ?? -1) - (a.cost ?? -1),
   name: (a, b) => (a.name > b.name) - (a.name < b.name),
@@ -17,6 +17,8 @@ tests.forEach((test, place) => {
   Object.assign(test, { place, title: test.name.slice(cut).replace(/\.json$/, ""), home: test.name.slice(0, cut).replace(/(::|\/)$/, "") });
   test.failed = test.outcome === "failed";
   test.link = encodeURIComponent(test.name);
+  const namesake = byLink.get(test.link); // a test has a row for each of its cassettes
+  if (namesake) for (const one of [namesake, test]) one.home = one.file;
   while (byLink.has(test.link)) test.link += `/${encodeURIComponent(test.file)}`;
   byLink.set(test.link, test);
 });
@@ -29,13 +31,16 @@ function meter(share) {
 
 function testRow(test) {
   const rate = hitRate(test);
-  const loss = test.waste ? dollars(test.waste) : test.lost_tokens && `${short(test.lost_tokens)} tokens lost`;
-  const trouble = listed(test.misses ? "miss" : test.failed && "failed", test.kinds.join(", "), loss);
-  const calls = listed(rate !== null && percent(rate), counted(test.calls, "call"), ...callCounts({ ...test, misses: 0 }));
+  const wasted = test.wasted_tokens && `${short(test.wasted_tokens)} tokens wasted`;
+  const loss = test.faults && (test.waste ? dollars(test.waste) : wasted);
+  const hasMissed = test.misses && test.outcome !== "passed"; // a test may expect a miss
+  const trouble = listed(hasMissed ? "miss" : test.failed && "failed", test.kinds.join(", "), loss);
+  const counts = callCounts({ ...test, misses: hasMissed ? 0 : test.misses });
+  const calls = listed(rate !== null && percent(rate), counted(test.calls, "call"), ...counts, order.value === "wasted" && loss !== wasted && wasted);
   const row = html(
     trouble ? "a.test.faulty" : "a.test",
     html("div.name", test.title),
-    html("div.soft.small", test.home),
+    html("div.home.soft.small", html("bdi", test.home)),
     html(
       "div.figures",
       rate !== null && meter(rate),
@@ -117,7 +122,8 @@ function followControls() {
 }
 
 drawTotals(totals);
-drawProblems(problems);
+drawProblems(problems, problems.length > 1 && `${counted(problems.length, "problem")}: some files or tests are left out`);
+drawProblems(skipped, `Skipped ${counted(skipped.length, "file")} with no cassette in ${skipped.length > 1 ? "them" : "it"}`);
 provider.append(...[...new Set(tests.flatMap((test) => test.providers))].sort().map((name) => new Option(name, name)));
 followAddress();
 for (const control of controls) control.addEventListener("input", followControls);

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from cuemark.engine.call_log import MissedCall
 from cuemark.prompt_cache.audit.assertions import PromptCache, steps_of
@@ -19,7 +19,8 @@ from cuemark.prompt_cache.blocks import Block
 from cuemark.prompt_cache.labels import tool_description, tool_name
 from cuemark.prompt_cache.prompts import shared
 from cuemark.providers import content
-from cuemark.providers.calls import Call
+from cuemark.providers.base import Usage, last
+from cuemark.providers.calls import Call, fetched_id
 from cuemark.providers.content import Part
 from cuemark.report import answers
 from cuemark.wire import grpc, jsonio
@@ -57,6 +58,7 @@ class Exchange:
     has_prompt: bool = False
     relation: Relation | None = None
     earlier: Exchange | None = None
+    new_settings: str = ""  # empty if they are those of the call before
     prompt: list[Line] = field(default_factory=list)
     answer: list[Line] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
@@ -71,6 +73,12 @@ class Exchange:
         return f"{self.relation} a missed call" if index is None else f"{self.relation} call {index}"
 
     @property
+    def usage(self) -> Usage:
+        """A stream's first event may count output that never came."""
+        usage = self.call.usage
+        return replace(usage, output_tokens=None) if self.faults and not self.answer else usage
+
+    @property
     def notes(self) -> list[tuple[str, str]]:
         """What else a reader should know of the call, each with a label."""
         call, excuses = self.call, self.call.excuses
@@ -79,6 +87,7 @@ class Exchange:
         reasons = dict.fromkeys(excuse.reason for excuse in excuses if excuse.reason)
         notes = [
             ("stopped", stop and f"early: {stop}"),
+            ("pending", "at the provider, so a later call must fetch the answer" * answers.is_pending(call)),
             ("accepted", "for an earlier request, so the model never saw this one" * call.accepted),
             ("scripted", "by the test, with simulated usage and timing" * call.scripted),
             *(("expected", f"a break: {reason}") for reason in reasons),
@@ -100,6 +109,27 @@ def in_reading_order(lines: list[Line]) -> Iterator[Line]:
             yield line
         if line.result:
             yield line.result
+
+
+def settings_of(call: Call) -> dict[str, Any]:
+    """The fields of a request that are not its prompt."""
+    body = call.request.json
+    layout = call.api.layout(body, call.provider, call.model or "")
+    hidden = {"model", *(s.path for s in (layout.sections if layout else ()) if s.kind != "setting")}
+    if call.api.is_socket:  # `send` and `after` are cuemark's own fields
+        body = body | last(
+            one for one in jsonio.objects(body.get("send")) if one.get("type") == "response.create"
+        )
+        hidden |= {"send", "after", "type", "event_id"}
+    # Bedrock keeps the tools and the tool choice in one field.
+    rest = {
+        name: {inner: item for inner, item in value.items() if f"{name}.{inner}" not in hidden}
+        if isinstance(value, dict)
+        else value
+        for name, value in sorted(body.items())
+        if name not in hidden
+    }
+    return {name: value for name, value in rest.items() if value != {}}
 
 
 def _line(part: Part, role: str) -> Line:
@@ -148,15 +178,20 @@ def _added(step: Step, earlier: Step) -> list[tuple[Block, bool]]:
 
 
 class _Reader:
-    def __init__(self, is_full: bool) -> None:
+    def __init__(self, is_full: bool, fetched: dict[str, list[Line]]) -> None:
         self._is_full = is_full
+        self._fetched = fetched  # answers that came in a later call, by their id
+        self._settings: dict[str, Any] = {}
         self._read: dict[Step, Exchange] = {}
         self._names: dict[str, str] = {}  # of tools, by the id of a call
 
     def add_prompt(self, exchange: Exchange, step: Step) -> None:
         self._read[step], exchange.has_prompt = exchange, True
         blocks = self._news(exchange, step)
-        said = exchange.earlier.answer.copy() if exchange.earlier and exchange.relation == "continues" else []
+        if (settings := settings_of(exchange.call)) != self._settings:
+            given = (f"{name}={jsonio.as_text(value)}" for name, value in settings.items())
+            self._settings, exchange.new_settings = settings, ", ".join(given) or "(none)"
+        said = self._said(exchange.earlier) if exchange.earlier and exchange.relation == "continues" else []
         # The tool calls that have no result yet, each with the id by which this prompt knows it.
         waiting = {line: line.id for line in said if line.label == "tool call"}
         for block, is_changed in blocks:
@@ -172,6 +207,10 @@ class _Reader:
                 # A signature alone says nothing that the answer has not shown.
                 if not echoed and (line.content or line.label != "thinking"):
                     exchange.prompt.append(line)
+
+    def _said(self, exchange: Exchange) -> list[Line]:
+        id = exchange.call.api.response_id(exchange.call.events)
+        return self._fetched.get(str(id), exchange.answer).copy()
 
     def _news(self, exchange: Exchange, step: Step) -> list[tuple[Block, bool]]:
         earlier, blocks = step.previous or step.twin, step.turn.prompt.blocks
@@ -226,7 +265,8 @@ def transcript(
             exchanges[call] = _exchange(None, call)
             order.insert(place, call)
         exchanges[call].miss = str(miss)
-    reader = _Reader(is_full)
+    fetched = {id: one.answer for one in exchanges.values() if one.answer and (id := fetched_id(one.call))}
+    reader = _Reader(is_full, fetched)
     for at, step in steps_of(audit if len(order) == len(calls) else PromptCache(order)).items():
         reader.add_prompt(exchanges[order[at]], step)
     return [exchanges[call] for call in order]

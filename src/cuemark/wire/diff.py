@@ -55,7 +55,7 @@ def _whole(value: Any) -> str:
 
 
 def _shown(value: Any) -> str:
-    return "(nothing)" if value is ABSENT else text.one_line(jsonio.dump(value).decode())
+    return "(nothing)" if value is ABSENT else text.visible(text.one_line(_whole(value)))
 
 
 def _member(path: str, name: str) -> str:

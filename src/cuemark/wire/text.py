@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNUSUAL = re.compile(r"[^ -~\n\t]")
+_BLANK = re.compile("[\u034f\u115f\u1160\u2800\u3164\ufe00-\ufe0f\uffa0]")  # yet "printable"
 _BREAK = re.compile(r"[\s,;:]")
 CONTEXT = 40
 WIDTH = 140
@@ -30,9 +32,22 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
+def _escaped(character: str) -> str:
+    return character.encode("unicode_escape").decode()
+
+
 def printable(text: str) -> str:
     """`text` with whatever could steer a terminal spelled out. Newlines and tabs stay."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    return _CONTROL.sub(lambda match: _escaped(match[0]), text)
+
+
+def visible(text: str, spell: Callable[[str], str] = _escaped) -> str:
+    """For a difference: `text` with whatever looks like nothing, or like a space, spelled out."""
+
+    def shown(match: re.Match[str]) -> str:
+        return match[0] if match[0].isprintable() and not _BLANK.match(match[0]) else spell(match[0])
+
+    return _UNUSUAL.sub(shown, text)
 
 
 def one_line(text: str, width: int = WIDTH) -> str:
@@ -59,8 +74,7 @@ def excerpts(before: str, after: str) -> tuple[str, str]:
     def cut(text: str) -> str:
         right = min(len(text) - shared_end + CONTEXT, left + WIDTH, len(text))
         right += len(_BREAK.split(text[right : right + 30], 1)[0])
-        return (
-            ("…" if left else "") + one_line(text[left:right], 2 * WIDTH) + ("…" if right < len(text) else "")
-        )
+        shown = visible(one_line(text[left:right], 2 * WIDTH))
+        return ("…" if left else "") + shown + ("…" if right < len(text) else "")
 
     return cut(before), cut(after)

@@ -199,7 +199,7 @@ class SocketConversation:
 
         session, playing = self._session, self._playing
         if session.is_offline:
-            raise session.miss(misses.at_message(playing, sent), call=replace(self._handshake))
+            raise session.miss(misses.at_message(playing, sent), call=misses.missed_call(playing, sent))
         if self._earlier:
             raise self._cannot_go_live("its earlier turns were replayed from another cassette")
         if any(run.turn is not playing.turns[-1] for run in playing.runs):

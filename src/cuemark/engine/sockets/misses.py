@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from cuemark import portable
@@ -10,6 +11,7 @@ from cuemark.config.run import current
 from cuemark.engine.sockets.playing import Playing
 from cuemark.matching.explain import NO_CASSETTE, how_to_exclude, may_have_expired, nearest, shown_path
 from cuemark.providers import socket_messages
+from cuemark.providers.calls import Call
 from cuemark.providers.socket_messages import Sent
 from cuemark.wire import text
 from cuemark.wire.messages import Recording
@@ -79,6 +81,16 @@ def at_message(playing: Playing, sent: Sent | None, *, has_left: bool = False) -
     # A model does not give its earlier answers twice, and `missing` would need it to.
     has_answered = playing.place.link or any(map(playing.has_answered, playing.turns))
     return _message(playing, lines, "all" if has_answered or has_left else "missing")
+
+
+def missed_call(playing: Playing, sent: Sent | None) -> Call:
+    """The message that missed, as a turn of its own."""
+    handshake, place = playing.handshake, playing.place
+    if sent is None:
+        return replace(handshake)
+    settings = place.settings | socket_messages.settings_in(sent.value)
+    request = socket_messages.turn_request(handshake.request, settings, place.link, [sent.entry])
+    return replace(handshake, request=request)
 
 
 def cannot_go_live(playing: Playing, reason: str) -> str:

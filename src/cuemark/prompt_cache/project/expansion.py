@@ -9,6 +9,7 @@ from typing import Any
 from cuemark.prompt_cache.project.compression import removed_from
 from cuemark.prompt_cache.project.handles import ID_DIGITS, NOTE, handle_of
 from cuemark.prompt_cache.project.prefix_hashes import as_data
+from cuemark.providers.content import ARGUMENT_FIELDS, ID_FIELDS
 from cuemark.providers.endpoints import APIS
 from cuemark.providers.layout import Steps
 from cuemark.wire.jsonio import as_text, dig
@@ -20,8 +21,6 @@ _DESCRIPTION = (
 )
 _HANDLE = re.compile(rf"cuemark\W{{1,3}}([0-9a-f]{{{ID_DIGITS}}})(?![0-9a-z])", re.I)
 _BARE_ID = re.compile(rf"\b([0-9a-f]{{{ID_DIGITS}}})\b", re.I)
-_CALL_IDS = ("call_id", "tool_call_id", "tool_use_id", "toolUseId", "id")
-_ARGUMENTS = ("arguments", "input", "args")
 _SHORT_ARGUMENTS = 100
 
 # For each shape of a tool's definition, the APIs and providers that take it.
@@ -86,7 +85,7 @@ def _outputs_from_the_last(history: Iterable[Any]) -> Iterator[Any]:
 
 
 def _call_id(part: Any) -> str | None:
-    return next((str(part[name]) for name in _CALL_IDS if dig(part, name)), None)
+    return next((str(part[name]) for name in ID_FIELDS if dig(part, name)), None)
 
 
 def expand_calls(message: Any) -> frozenset[str]:
@@ -99,7 +98,7 @@ def expand_calls(message: Any) -> frozenset[str]:
     if not isinstance(message, dict):
         return frozenset()
     call = message["function"] if isinstance(message.get("function"), dict) else message
-    arguments = next((as_text(call[name]) for name in _ARGUMENTS if name in call), None)
+    arguments = next((as_text(call[name]) for name in ARGUMENT_FIELDS if name in call), None)
     if arguments is None or "name" not in call:
         return expand_calls(list(message.values()))
     asks = call["name"] == _TOOL_NAME or (len(arguments) <= _SHORT_ARGUMENTS and _HANDLE.search(arguments))
@@ -109,5 +108,5 @@ def expand_calls(message: Any) -> frozenset[str]:
 def answers(calls: frozenset[str], message: Any, path: Steps) -> bool:
     """Whether the output at `path` is the result of one of `calls`. One that names no call may be."""
     around = [dig(message, *path[:depth]) for depth in range(len(path))]
-    names = [dig(part, name) for part in around for name in (*_CALL_IDS, "name", "tool_name")]
+    names = [dig(part, name) for part in around for name in (*ID_FIELDS, "name", "tool_name")]
     return not any(names) or any(str(name) in calls for name in names)
