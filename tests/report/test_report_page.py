@@ -1,5 +1,6 @@
 """The page in real Chromium."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -235,4 +236,16 @@ def test_the_list_is_ordered_by_the_wasted_tokens_that_the_summary_adds_up(agent
     page = visit(report())
     page.select_option("#order", label="Wasted tokens")
     expect(page.locator(".test .name")).to_have_text(["large", "small"])
-    expect(page.locator(".test").first).to_contain_text("tokens wasted")
+    expect(page.locator(".test").first).to_contain_text("K wasted")
+
+
+def test_lost_and_wasted_are_told_apart_where_they_differ(report, visit, tmp_path):
+    calls = conversation([LONG] * 4)
+    for call in calls:  # Claude caches nothing without a marker
+        call["request"]["uri"] = "https://api.anthropic.com/v1/messages"
+        call["request"]["body"] = json.dumps(
+            json.loads(call["request"]["body"]) | {"model": "claude-sonnet-4-5"}
+        )
+    page = visit(report(write(tmp_path / "a.yaml", *calls)))
+    expect(page.locator(".finding")).to_have_count(1)
+    expect(page.locator(".findings")).to_contain_text("reported once, but wastes tokens on every call")

@@ -1,8 +1,8 @@
 const PREVIEW = { characters: 360, lines: 3 };
 const EDITS_AT_ONCE = 6;
 const LOST_AND_WASTED =
-  "Lost is a finding's: what was stored and is no longer read. Wasted is a call's: what it sent again, and a stable prefix " +
-  "would have read. A marker fault is reported once, but wastes tokens on every call.";
+  "Lost: stored, and no longer read, even if it was not sent again. Wasted: sent again, and a stable prefix would have read it. " +
+  "A marker fault is reported once, but wastes tokens on every call.";
 
 // A test's details stay compressed until it is chosen, which keeps a large page quick to open.
 async function detailsOf(test) {
@@ -127,7 +127,7 @@ function detailView(test, { calls, findings, misses }) {
 
   const cardAt = paged(transcript, calls, draw, 20);
   paged(listing, findings, (finding) => findingCard(finding, openCall), 20);
-  if (test.lost_tokens !== test.wasted_tokens) listing.append(html("p.soft.small", LOST_AND_WASTED));
+  if (test.lost_tokens !== test.wasted_tokens) listing.append(html("p.terms.soft.small", LOST_AND_WASTED));
   const rate = hitRate(test);
   const facts = listed(
     test.outcome,

@@ -31,7 +31,7 @@ function meter(share) {
 
 function testRow(test) {
   const rate = hitRate(test);
-  const wasted = test.wasted_tokens && `${short(test.wasted_tokens)} tokens wasted`;
+  const wasted = test.wasted_tokens && `${short(test.wasted_tokens)} wasted`;
   const loss = test.faults && (test.waste ? dollars(test.waste) : wasted);
   const hasMissed = test.misses && test.outcome !== "passed"; // a test may expect a miss
   const trouble = listed(hasMissed ? "miss" : test.failed && "failed", test.kinds.join(", "), loss);
