@@ -27,7 +27,7 @@ INTERNAL = {
     "Call": "api context delivery endpoint excuses of",
     "Cassette": "options",
     "CassetteFile": """all_contexts answers borrow contexts count_unused derived disputed exists expires
-        keys_by_exact labels own own_alone position rekey save stored_keys""",
+        hide_test keys_by_exact labels own own_alone position rekey save stored_keys test""",
     "CassetteMiss": "cause",
     "MemoryCache": "peek",
     "PromptCache": "verify_suite_setting",

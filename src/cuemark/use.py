@@ -15,6 +15,7 @@ from cuemark import hooks
 from cuemark.clock import realtime
 from cuemark.config.options import check
 from cuemark.config.run import current
+from cuemark.engine import verified
 from cuemark.engine.cassette import Cassette
 from cuemark.engine.session import Session
 from cuemark.engine.state import BLOCK_COMMAND
@@ -116,10 +117,8 @@ class Block:
             on_close(session)
         elif error is None and not session.misses:
             accepted = [accepted_note(outcome.accepted, 'record="missing"')] if outcome.accepted else []
-            found = dict.fromkeys(what for call in outcome.checked for what in call["what"])
-            verified = [f"While verifying a call of {session.path}: {what}" for what in found]
             unsaved = [f"{session.path} was not saved: {outcome.not_saved}"] if outcome.not_saved else []
-            for note in (*outcome.notes, *accepted, *verified, *unsaved):
+            for note in (*outcome.notes, *accepted, *verified.causes(outcome.checked), *unsaved):
                 warnings.warn(note, CassetteWarning, stacklevel=3)
         # Whatever else went wrong most likely followed from the miss.
         if session.misses and error not in session.misses and (error is None or isinstance(error, Exception)):

@@ -113,6 +113,7 @@ def with_property(name, schema, *required):
         ({"tools": [tool(schema=with_property("why", {"type": "string"}, "why"))]}, "schema has changed"),
         ({"tools": [tool(schema=with_property("order", {"type": "string"}))]}, "schema has changed"),
         ({"response_format": {"type": "json_object"}}, "output schema has changed"),
+        ({"n": 2}, "number of answers has changed"),
         ({"tool_choice": "none"}, "choice of tool has changed"),
         ({"stream": True}, "is streamed"),
         ({"path": "/v1/responses"}, "another API"),

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 from scripted import chat, completion, json_reply
 
-from cuemark import CassetteMiss
+from cuemark import CassetteMiss, faults
 
 
 @pytest.fixture
@@ -117,3 +117,18 @@ def test_a_tenant_function_that_fails_is_named(send, server, replay):
         replay(tenant=lambda request: request.headers["absent"]),
     ):
         send(server.chat_url, chat())
+
+
+def test_a_forgotten_base_url(send, server, record, replay):
+    server.reply(json_reply(completion("a")))
+    with record():
+        send(server.chat_url, chat("Hi"))
+    with pytest.raises(CassetteMiss, match=r"Restore the base URL.*`providers`"), replay():
+        send("https://api.openai.com/v1/chat/completions", chat("Hi"))
+
+
+def test_a_reply_whose_calls_a_fault_took(send, server, replay):
+    with pytest.raises(CassetteMiss, match="an injected fault took 1 call"), replay() as cassette:
+        cassette.reply("Hello")
+        cassette.inject(faults.server_error(times=None))
+        assert send(server.chat_url, chat("Hi")).status == 500

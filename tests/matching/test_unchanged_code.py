@@ -50,8 +50,12 @@ def test_a_bad_key_does_not_get_the_good_keys_answer(send, server, record, repla
     assert "Xq7" not in path.read_text()
     with replay():
         assert [ask("revoked-Xq7"), ask("dummy")] == [401, 200]
-    with pytest.raises(CassetteMiss, match="bad-login"), replay():
+    with (
+        pytest.raises(CassetteMiss, match='API key counts in matching, because it says "expired"') as caught,
+        replay(),
+    ):
         ask("expired")
+    assert "bad-login" not in str(caught.value) and "volatile" not in str(caught.value)
 
 
 def test_a_test_that_brings_its_own_key_borrows_no_answer(send, server, record, monkeypatch):

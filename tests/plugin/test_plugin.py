@@ -142,7 +142,12 @@ def test_a_renamed_test_is_pointed_to_its_old_cassette(project):
     project.write(one_test("ask('a')"))
     project.go(RECORD)
     project.write(one_test("ask('a')").replace("test_it", "test_renamed"))
-    project.go().stdout.fnmatch_lines(["cassettes/test_app/test_it.json holds this call*"])
+    project.go().stdout.fnmatch_lines(
+        [
+            "cassettes/test_app/test_it.json holds this call*",
+            "To keep the recorded answer, with no API key: *=accept",
+        ]
+    )
 
 
 def test_missing_keeps_what_is_used_and_drops_the_rest(project, server):
@@ -162,7 +167,9 @@ def test_a_test_that_does_not_pass_saves_nothing_but_its_responses_are_reused(pr
     path = project.path / "cassettes/test_app/test_it.json"
     before = path.read_bytes()
     project.write(one_test("ask('new')", ending))
-    project.go(RECORD).stdout.fnmatch_lines(["Not saved: *1 good response(s) are kept*"])
+    project.go(RECORD).stdout.fnmatch_lines(
+        ["1 sent live to the provider, but not saved", "Not saved: *1 good response(s) are kept*"]
+    )
     assert path.read_bytes() == before
     assert project.cassettes() == ["test_app/test_it.json"]
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import httpx
 import openai
+import provider_shapes
 import pytest
 from scripted import completion, json_reply
 
@@ -178,3 +179,21 @@ def test_each_user_of_a_shared_cassette_has_its_own_excuse(pytester, server, com
     pytester.runpytest_subprocess("--cassette-record=accept").assert_outcomes(passed=2)
     assert command("check", path).status == 0
     pytester.runpytest_subprocess().stdout.no_fnmatch_line("*expect_break*")
+
+
+@pytest.mark.parametrize("scripted", [1, 12])
+def test_check_finds_no_fault_in_the_gap_that_scripted_turns_leave(path, server, command, scripted):
+    server.respond = lambda _: provider_shapes.anthropic(False)
+    history = []
+    with cuemark.use_cassette(path, record="missing") as cassette:
+        for turn in range(scripted + 2):
+            if turn == 1:
+                cassette.reply("Hello", times=scripted)
+            block = {"type": "text", "text": f"Question {turn}"}
+            last = {"role": "user", "content": [block | {"cache_control": {"type": "ephemeral"}}]}
+            body = {"model": "claude-sonnet-4-5", "system": "Rules. " * 3000, "messages": [*history, last]}
+            httpx.post(f"{server.url}/v1/messages", json=body)
+            history += [{"role": "user", "content": [block]}, {"role": "assistant", "content": "Hello"}]
+        assert not [finding for finding in cassette.prompt_cache.findings if finding.app_fault]
+    ran = command("check", path)
+    assert "2 calls in 1 cassette: 0 prompt-cache faults" in ran.out

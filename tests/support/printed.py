@@ -6,8 +6,8 @@ import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-# A duration, a time of day, and the place where two times first differ.
-CHANGING = re.compile(r"\d+\.\d+s|\d{4}-\d\d-\d\d [\d:.]*\d|character \d+")
+# A duration, a time of day, and the place where two times first differ, which moves the end of the excerpt.
+CHANGING = re.compile(r"\d+\.\d+s|\d{4}-\d\d-\d\d [\d:.]*\d|character \d+|(?<=\. )[\w ,]*…$", re.M)
 
 
 def page(name):

@@ -17,6 +17,7 @@ from cuemark.cli.batch import Batch
 from cuemark.config.run import current
 from cuemark.fileformat.contents import StoredCalls
 from cuemark.foreign import reading
+from cuemark.masking import parameter_ids
 from cuemark.matching.keying import Keying
 from cuemark.prompt_cache.audit.assertions import PromptCache
 from cuemark.prompt_cache.audit.findings import Finding, Kind
@@ -73,11 +74,13 @@ def _check(path: Path, only: str | None) -> _Result:
         return redactor().text(text)
 
     judge = partial(PromptCache, scrub=scrub, allow_breaks=options.allow_breaks)
-    groups = {} if only == "secrets" else loading.by_test(file, len(calls))
+    tests = loading.by_test(file, len(calls))
+    groups = {} if only == "secrets" else tests
     findings = dict.fromkeys(
         one for test, group in groups.items() for one in _findings(calls, test, group, judge)
     )
-    found = [] if only == "cache" else leaks.find(calls, options.redact)
+    rules = options.redact
+    found = [] if only == "cache" else leaks.in_names(path, tests, rules) + leaks.find(calls, rules)
     accepted = [number for number, call in enumerate(calls) if call.accepted]
     return _Result(len(calls), sorted(findings, key=lambda finding: finding.call), found, accepted)
 
@@ -129,12 +132,13 @@ def _print_totals(totals: Counter[str], only: str | None, errors: int) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    current().resolve({})  # a bad option is one error, not one for each file
+    rules = current().resolve({}).redact  # a bad option is one error, not one for each file
     batch, files, short = Batch(arguments.paths), [], dict[Path, list[Finding]]()
     totals = Counter(
         cassettes=0, calls=0, faults=0, expected=0, below_minimum=0, provider_misses=0, secrets=0, accepted=0
     )
     for source, result in batch.map(partial(_check, only=arguments.only), "Checking"):
+        path = source.path.with_name(parameter_ids.scrubbed(source.path.name, rules))
         findings = [finding for finding in result.findings if finding.kind not in arguments.ignore]
         totals.update(map(_total_for, findings))
         totals.update(
@@ -143,16 +147,16 @@ def run(arguments: argparse.Namespace) -> int:
         if not arguments.json:
             findings = [one for one in findings if _total_for(one) in ("faults", "provider_misses")]
             if found_short := [one for one in findings if one.kind == "below-minimum"]:
-                short[source.path] = found_short
+                short[path] = found_short
                 findings = [one for one in findings if one.kind != "below-minimum"]
         accepted = result.accepted if arguments.strict or arguments.json else []
         if not findings and not result.leaks and not accepted:
             continue
         if arguments.json:
             found = {"findings": list(map(asdict, findings)), "secrets": list(map(asdict, result.leaks))}
-            files.append({"file": str(source.path), **found, "accepted": accepted})
+            files.append({"file": str(path), **found, "accepted": accepted})
         else:
-            _print(source.path, findings, result.leaks, accepted)
+            _print(path, findings, result.leaks, accepted)
     if arguments.json:
         print_json({"totals": totals, "files": files, "errors": batch.errors})
     else:

@@ -10,13 +10,18 @@ from cuemark.cli import converting, suite
 from cuemark.cli.batch import Batch, Source
 from cuemark.fileformat.contents import StoredCalls
 from cuemark.foreign import reading, vcr_writing
+from cuemark.masking import parameter_ids
 from cuemark.masking.markers import REDACTED
 from cuemark.matching import imported
 from cuemark.wire import grpc
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    converting.configure(parser, "write here, under the same names (default: where pytest-recording looks)")
+    converting.configure(
+        parser,
+        "write here, under the same names (default: where pytest-recording looks)",
+        "name files by their paths, without importing test modules",
+    )
 
 
 def _convert(path: Path, user: str = "") -> converting.Output:
@@ -25,7 +30,8 @@ def _convert(path: Path, user: str = "") -> converting.Output:
     if not isinstance(file, StoredCalls):
         raise reading.NotACassette(f"{path} is not a cuemark cassette.", path=path)
     calls, notes = [], []
-    own = [index for index, entry in enumerate(file.entries) if user in entry.get("tests", ())]
+    names = {user, parameter_ids.hidden(user)}
+    own = [index for index, row in enumerate(file.rows) if names.intersection(row.tests)]
     for index in own or range(len(file.entries)):
         recording = file.recording(index)
         request, response = recording.request, recording.response

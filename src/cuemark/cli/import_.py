@@ -15,7 +15,9 @@ from cuemark.foreign import reading
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    converting.configure(parser, "the folder of cuemark's cassettes (default: cassettes)")
+    converting.configure(
+        parser, "the folder of cuemark's cassettes (default: cassettes)", "changes nothing here"
+    )
     parser.add_argument("--tenant", help="store the calls for this value of the `tenant` option")
 
 

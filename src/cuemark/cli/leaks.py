@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from cuemark.masking import cookies, encodings, looks, placeholders
+from cuemark.masking import cookies, encodings, looks, parameter_ids, placeholders
 from cuemark.masking.finder import Finder, Part
 from cuemark.masking.redaction import Redactor
 from cuemark.masking.rules import Rules
@@ -75,6 +76,16 @@ def _texts(call: Call) -> Iterator[tuple[str, str]]:
     if len(response.chunks) > 1:  # deltas may split a secret
         arguments = jsonio.dump([tool.arguments for tool in call.tool_calls]).decode()
         yield "the response's body", f"{call.text}\n{arguments}"
+
+
+def in_names(path: Path, tests: Mapping[str, list[int]], rules: Rules) -> list[Leak]:
+    """`tests` has the calls of each test that the file at `path` lists."""
+    names = [(test, calls[0], "its test's parameter id") for test, calls in tests.items() if calls]
+    return [
+        Leak(call, place, len(parameter_ids.of(name)))
+        for name, call, place in [(path.name, 0, "the file's name"), *names]
+        if parameter_ids.has_secret(name, rules)
+    ]
 
 
 def find(calls: Sequence[Call], rules: Rules) -> list[Leak]:

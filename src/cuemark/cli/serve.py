@@ -21,6 +21,7 @@ from cuemark.cli import FOUND, OK, complain
 from cuemark.clock import realtime
 from cuemark.config import options
 from cuemark.config import run as settings
+from cuemark.engine import verified
 from cuemark.engine.recorder import Recorder
 from cuemark.engine.session import Session
 from cuemark.engine.uses import accepted_note
@@ -173,9 +174,8 @@ def _sum_up(session: Session, arguments: argparse.Namespace) -> None:
     )
     if outcome.accepted:
         _say(accepted_note(outcome.accepted, "--record=missing"))
-    for call in outcome.checked:
-        for what in call["what"]:
-            _say(f"{call['result']}: {what}")
+    for line in verified.lines(outcome.checked):
+        _say(line)
     if outcome.not_saved:
         complain(f"{arguments.cassette} was not saved: {outcome.not_saved}")
     if arguments.json:

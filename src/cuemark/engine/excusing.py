@@ -6,11 +6,13 @@ The running test never reads these notes. Each run that saves replaces its own.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 from cuemark.config.run import current
 from cuemark.engine.uses import Use
 from cuemark.matching.recordings import Recordings
 from cuemark.providers.calls import Call
+from cuemark.providers.endpoints import OTHER
 from cuemark.wire.messages import Excuse, Recording
 
 
@@ -24,8 +26,17 @@ def _stored_for(call: Call, calls: Sequence[Call], stored: Mapping[int, Use]) ->
     return next(retries, uses[0] if uses else None)
 
 
+def _after_a_script(calls: Sequence[Call]) -> set[int]:
+    """The requests, by id, whose cache marker may seem too far from the last once scripted turns are gone."""
+    return {
+        id(call.request)
+        for before, call in pairwise(call for call in calls if call.endpoint.api is not OTHER)
+        if before.scripted and (b"cache_control" in call.request.body or b"cachePoint" in call.request.body)
+    }
+
+
 def excuses_for(
-    uses: Sequence[Use], expected: Mapping[Call, str], recordings: Recordings
+    calls: Sequence[Call], uses: Sequence[Use], expected: Mapping[Call, str], recordings: Recordings
 ) -> dict[Recording, Excuse]:
     """This test's note on each recording that it used. `expected` is as `CallLog` gives it."""
     stored = {id(use.call.request): use for use in uses if use.recording}  # a use may hold a copy of its call
@@ -35,20 +46,27 @@ def excuses_for(
         if reason and (use := _stored_for(call, list(expected), stored))
     }
     # The project's kinds are not stored: whoever reads the cassette has them too.
-    kinds = tuple(sorted(recordings.options.allow_breaks - current().resolve({}).allow_breaks))
+    kinds = recordings.options.allow_breaks - current().resolve({}).allow_breaks
+    after_gap = _after_a_script(calls)
     return {
-        one: Excuse(test=recordings.user_of(one.key), reason=reasons.get(one, ""), kinds=kinds)
+        one: Excuse(
+            test=recordings.user_of(one.key),
+            reason=reasons.get(one, ""),
+            kinds=tuple(sorted(kinds | {"lookback"} if id(use.call.request) in after_gap else kinds)),
+        )
         for use in uses
         if (one := use.recording)
     }
 
 
-def stale_notes(uses: Sequence[Use], expected: Mapping[Call, str], recordings: Recordings) -> list[str]:
+def stale_notes(
+    calls: Sequence[Call], uses: Sequence[Use], expected: Mapping[Call, str], recordings: Recordings
+) -> list[str]:
     """For the summary of a run that saves nothing, if the file has other notes than the test gave."""
     has_notes = any(use.recording.excuses for use in uses if use.recording)
     if not (has_notes or expected or recordings.options.allow_breaks):
         return []
-    excuses = excuses_for(uses, expected, recordings)
+    excuses = excuses_for(calls, uses, expected, recordings)
     if all(
         new.among(one.excuses) == one.excuses
         for one, new in excuses.items()

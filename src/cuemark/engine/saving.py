@@ -74,6 +74,7 @@ class Save:
             journal.rewrite(self.journal, self.spent)
 
     def give_up(self, reason: str) -> None:
+        self.outcome.unsaved = self.live
         if self.live or self.outcome.reused or self.is_accepting:
             kept = f" {self.journalled} good response(s) are kept for the next `missing` run."
             self.outcome.not_saved = f"{reason}.{kept if self.journalled else ''}"
@@ -156,7 +157,9 @@ class Saver:
                 (self._recordings.path, self._recordings.test)
             )
 
-    def prepare(self, uses: Sequence[Use], verdict: Verdict, expected: Mapping[Call, str]) -> Save:
+    def prepare(
+        self, calls: Sequence[Call], uses: Sequence[Use], verdict: Verdict, expected: Mapping[Call, str]
+    ) -> Save:
         """All recorders have ended."""
         recordings, outcome = self._recordings, self._outcome
         self.share(uses)
@@ -169,7 +172,7 @@ class Saver:
         reused = [use.recording for use in uses if use.origin == "unsaved" and use.recording]
         outcome.reused = sum(not recordings.is_of_this_run(recording) for recording in reused)
 
-        self._verdict, self._excuses = verdict, excuses_for(uses, expected, recordings)
+        self._verdict, self._excuses = verdict, excuses_for(calls, uses, expected, recordings)
         is_passed = verdict in ("passed", "xfailed")
         self._dropped = dropped = self._to_drop(verdict) if is_passed else []
         unwanted = (

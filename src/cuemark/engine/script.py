@@ -5,6 +5,7 @@ from __future__ import annotations
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from itertools import takewhile
 from typing import TypeVar
 from zlib import crc32
 
@@ -43,9 +44,11 @@ def _either(given: int | None, simulated: int) -> int:
     return simulated if given is None else given
 
 
-def _why_unused(reply: Reply) -> str:
+def _why_unused(reply: Reply, failed: int) -> str:
     if reply.used:
         return f"{reply} answered only {reply.used} of its {reply.times} calls. For any number: times=None."
+    if failed:
+        return f"{reply} was never used: an injected fault took {failed} call(s) in its place."
     wanted = "LLM call that `when` accepts" if reply.when else "LLM call"
     return f"{reply} was never used: no {wanted} was left for it."
 
@@ -54,7 +57,7 @@ class Script:
     """`calls` and `lock` are those of its session. The blocks inside that session use it too."""
 
     def __init__(self, calls: Sequence[Call], lock: AbstractContextManager[object]) -> None:
-        self._lock = lock
+        self._calls, self._lock = calls, lock
         self._waiting: dict[Reply, None] = {}
         self._added = self._used = 0
         self._usage = SimulatedUsage(calls)
@@ -157,5 +160,9 @@ class Script:
         unused = [reply for reply in self._waiting if reply.times or not reply.used]
         for reply in unused:
             del self._waiting[reply]
-        lines = list(map(_why_unused, unused))
+        last = takewhile(
+            lambda call: call.delivery and call.delivery.fault and not call.scripted, reversed(self._calls)
+        )
+        failed = len(list(last))
+        lines = [_why_unused(reply, failed) for reply in unused]
         return ["\n".join(["A scripted answer is unused.", *lines])] if lines else []

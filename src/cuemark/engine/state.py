@@ -253,8 +253,10 @@ class SessionState(CallLog):
             if verdict in ("passed", "xfailed") and (file := self.file):
                 self.outcome.unused = file.count_unused([use.recording for use in self.uses])
                 if self.kind == "test" and self.options.record == "none":
-                    self.outcome.notes += excusing.stale_notes(self.uses, expected, self.recordings)
-            save = self.saver.prepare(self.uses, verdict, expected) if self.saver else None
+                    self.outcome.notes += excusing.stale_notes(
+                        self.calls, self.uses, expected, self.recordings
+                    )
+            save = self.saver.prepare(self.calls, self.uses, verdict, expected) if self.saver else None
             if self.options.volatile:
                 self.options.volatile.forget()
         return save

@@ -52,6 +52,7 @@ class Checked(TypedDict):
 class Outcome:
     replayed: int = 0
     recorded: int = 0
+    unsaved: int = 0  # live calls that the cassette did not get
     missed: int = 0
     unused: int = 0
     scripted: int = 0

@@ -18,7 +18,8 @@ from cuemark.matching.keying import Keyed
 from cuemark.matching.neighbours import neighbour
 from cuemark.matching.recordings import Candidate, Recordings, age_s
 from cuemark.matching.sources import Query
-from cuemark.providers import keys
+from cuemark.providers import bad_logins, keys
+from cuemark.providers.endpoints import OTHER
 from cuemark.store.base import kind_of
 from cuemark.wire import jsonio, text
 from cuemark.wire.diff import ABSENT, Difference
@@ -102,7 +103,8 @@ def _header_rules(recorded: Keyed, sent: Keyed, options: Options) -> list[str]:
     before, after = (
         keys.keyed_headers(one.endpoint, one.masked.headers, options.key_headers) for one in (recorded, sent)
     )
-    return [f"header:{name}" for name in sorted(before | after) if before.get(name) != after.get(name)]
+    names = sorted((before | after).keys() - {bad_logins.HEADER})
+    return [f"header:{name}" for name in names if before.get(name) != after.get(name)]
 
 
 def _matching_rule(
@@ -180,11 +182,33 @@ def _without_rivals(difference: Difference) -> Difference:
     return Difference(difference.path, before, _TOKENS[0].sub(hidden, after))
 
 
+def _of_the_api_key(recorded: Keyed, sent: Keyed) -> Iterator[str]:
+    """The header that stands for a bad API key is ours, so it is told in words."""
+    before, after = (one.masked.headers.get(bad_logins.HEADER) for one in (recorded, sent))
+    for whose, label in (("The recorded call's", before), ("This call's", after)):
+        if label and before != after:
+            reason = "is empty" if label == "empty" else f'says "{label}"'
+            yield f"{whose} API key counts in matching, because it {reason}."
+
+
+def _of_the_provider(recorded: Keyed, sent: Keyed) -> Iterator[str]:
+    before, after = recorded.endpoint, sent.endpoint
+    if before.api is after.api is not OTHER and (before.provider, before.site) != (
+        after.provider,
+        after.site,
+    ):
+        yield (
+            f"This call goes to {text.one_line(after.host)}, and was recorded at another provider. "
+            "Restore the base URL, such as OPENAI_BASE_URL, or give both hosts one name in `providers`."
+        )
+
+
 def nearest(sent: Keyed, candidates: Sequence[Keyed], recordings: Recordings) -> Details:
     if not candidates:
         return Details([], [])
     near = _ranked(sent, candidates)
-    found = list(islice(changes(near[0], sent, recordings.options), _SHOWN + 1))
+    shown = (one for one in changes(near[0], sent, recordings.options) if bad_logins.HEADER not in one.path)
+    found = list(islice(shown, _SHOWN + 1))
     scrub, lines = recordings.keying.secrets.redactor().text, []
     for number, difference in enumerate(found[:_SHOWN]):
         before, after = _without_rivals(scrubbed(difference, scrub)).lines()
@@ -192,7 +216,9 @@ def nearest(sent: Keyed, candidates: Sequence[Keyed], recordings: Recordings) ->
         lines += [f"{lead} {text.one_line(difference.path)}:", f"  - {before}", f"  + {after}"]
     lines += ["and in more places."] if len(found) > _SHOWN else []
     rule = _matching_rule(sent, near, found, recordings) if found and near[0].key != sent.key else ""
-    return Details(lines, [rule] if rule else [])
+    return Details(
+        lines, [*_of_the_api_key(near[0], sent), *_of_the_provider(near[0], sent), *filter(None, [rule])]
+    )
 
 
 def _whereabouts(recordings: Recordings, key: str, root: Path) -> Iterator[str]:

@@ -9,13 +9,14 @@ import os
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from cuemark.clock import real
 from cuemark.config.options import Options
 from cuemark.config.run import current
+from cuemark.masking import parameter_ids
 from cuemark.matching.keying import Keyed, Keying
 from cuemark.providers.keys import STREAM
 from cuemark.store.adapters import FileStore, adapt
@@ -87,12 +88,15 @@ class Recordings:
         plain, streams = options.store or (None, None)
         self._plain = self._open(plain)
         self._streams = self._plain if streams is plain else self._open(streams)
+        self.test = self.file.test if self.file else test
 
     def _open(self, given: object) -> Store:
         if given is not None:
             cache = given.cache if isinstance(given, Wrapping) else given
-            return adapt(cache, partial(_user, self.path, self.test))
+            return adapt(cache, self._name_in_stores)
         self.file = CassetteFile(self.path, test=self.test, resolves=self.options.record == "all")
+        if self.options.saves and parameter_ids.has_secret(self.file.test, self.options.redact):
+            self.file.hide_test()
         return FileStore(self.file, is_own=True)
 
     @property
@@ -116,7 +120,10 @@ class Recordings:
 
     def user_of(self, key: str) -> str:
         """This cassette's name among the users of the store that has `key`."""
-        return self.test if self.is_in_file(key) else _user(self.path, self.test)
+        return self.file.test if self.file and self.is_in_file(key) else self._name_in_stores()
+
+    def _name_in_stores(self) -> str:
+        return _user(self.path, parameter_ids.scrubbed(self.test, self.options.redact))
 
     def occurrence(self, key: str) -> int:
         """Which answer to `key` is due: the nth time that a request is sent, it gets the nth."""

@@ -21,9 +21,11 @@ from typing import Any
 import pytest
 import wrapt
 
+from cuemark.config.run import current
 from cuemark.errors import CassetteError
 from cuemark.foreign import dialects
 from cuemark.foreign.allowance import Allowance, PastLimit
+from cuemark.masking import parameter_ids
 from cuemark.migrate.keys import KeyWatch
 from cuemark.migrate.notes import Played, Test, absolute
 from cuemark.patching import Patches
@@ -152,9 +154,12 @@ class VcrWatch:
         finally:
             self._thread.is_loading = False
         if item:
-            path = self._names.path_of(item, is_recording=True)
+            rules = current().resolve({}).redact
+            path = self._names.path_of(item, rules, is_recording=True)
             if path in test.old_files:
-                path = path.with_name(naming.file_name(naming.name_of(item), ambiguous=True))
+                path = path.with_name(
+                    naming.file_name(parameter_ids.scrubbed(naming.name_of(item), rules), ambiguous=True)
+                )
             test.cassette = path
         else:
             path = block_path(self._root, cassette._path)

@@ -81,7 +81,7 @@ class Attempt:
                     marked = {**serving.mode_for(partial(suite.path_of, item)), **marked}
                 chosen = suite.run.resolve(marked, self.config())
                 owner = naming.user_of(item) if shared else ""
-                path = suite.path_of(item, is_recording=chosen.saves)
+                path = suite.path_of(item, chosen)
                 in_use = InUse(
                     suite.session(item, path, chosen, "test", owner), partial(scripting.among, [item])
                 )

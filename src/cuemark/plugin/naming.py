@@ -16,6 +16,9 @@ from pathlib import Path
 import pytest
 
 from cuemark import portable
+from cuemark.errors import CassetteError
+from cuemark.masking import parameter_ids
+from cuemark.masking.rules import Rules
 
 FOLDER = "cassettes"
 FIXTURE_PREFIX = "fixture."
@@ -72,6 +75,25 @@ def _has_namesake(root: Path, source: Path) -> bool:
 
 def existing(path: Path, earlier: Path) -> Path:
     return earlier if earlier != path and not path.exists() and earlier.exists() else path
+
+
+def without_secret(path: Path, name: str, rules: Rules, *, is_recording: bool) -> Path:
+    """Where the cassette of `name` is, if not at `path`. A recording run moves it away from a secret."""
+    if (safe := parameter_ids.hidden(name)) == name:
+        return path
+    function = name.partition("[")[0]
+    hidden = path.with_name(file_name(safe, ambiguous=function != function.lower()))
+    if hidden.exists():
+        return hidden
+    if (not is_recording and path.exists()) or not parameter_ids.has_secret(name, rules):
+        return path
+    try:
+        path.rename(hidden)
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except OSError as error:
+        raise CassetteError(f"Cannot rename a cassette to {hidden}: {error.strerror}.", path=hidden) from None
+    return hidden
 
 
 def in_folder_of(root: Path, source: Path, name: str, *, is_recording: bool) -> Path:
@@ -131,8 +153,13 @@ class Names:
         rivals = [one for one in alike if one.parent is item.parent or one.nodeid != item.nodeid]
         return f"{name}#{rivals.index(item) + 1}" if item in rivals[1:] else name
 
-    def path_of(self, item: pytest.Item, *, is_recording: bool) -> Path:
-        root, source, name = self._root, item.path, self._distinct_name(item)
+    def path_of(self, item: pytest.Item, rules: Rules, *, is_recording: bool) -> Path:
+        name = self._distinct_name(item)
+        path = self._path_by_name(item, name, is_recording=is_recording)
+        return without_secret(path, name, rules, is_recording=is_recording)
+
+    def _path_by_name(self, item: pytest.Item, name: str, *, is_recording: bool) -> Path:
+        root, source = self._root, item.path
 
         def place(file: str) -> Path:
             if is_recording and len(self._sources.get((source.stem, name), ())) > 1:

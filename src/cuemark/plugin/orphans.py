@@ -21,6 +21,7 @@ from cuemark import portable
 from cuemark.errors import CallSkipped, CassetteError
 from cuemark.fileformat.contents import StoredCalls
 from cuemark.foreign import reading
+from cuemark.masking import parameter_ids
 from cuemark.plugin import naming
 
 _IDLE = "its test did not use it, but a hook may give it the marker in another run"
@@ -236,13 +237,18 @@ class Judge:
             return Verdict(path, False, "its fixture may be renamed, and not all tests near it ran")
         return Verdict(path, True, "its fixture is gone")
 
+    @cached_property
+    def _by_hidden_name(self) -> dict[str, str]:
+        return {parameter_ids.hidden(test): test for test in self._facts.tests}
+
     def _is_done_with(self, user: str) -> bool:
         """Whether a test that a cassette lists is gone, or has passed without it."""
         source, _, name = user.partition("::")
         function, bracket, case = name.partition("[")
         function = f"{source}::{function.replace('::', '.').partition('@')[0]}"  # xdist appends `@group`
         case = re.sub(r"\]@[^\]]*$", "]", case)
-        if (test := f"{function}{bracket}{case}") in self._facts.tests:
+        test = f"{function}{bracket}{case}"
+        if (test := self._by_hidden_name.get(test, test)) in self._facts.tests:
             return test in self._facts.passed
         return bool(name) and function not in self._facts.open_ended and self._was_seen(self._root / source)
 

@@ -18,6 +18,7 @@ import pytest
 
 from cuemark.errors import CassetteError
 from cuemark.foreign.reading import identity
+from cuemark.masking import parameter_ids
 from cuemark.matching.neighbours import likeness
 from cuemark.plugin import naming
 from cuemark.plugin.orphans import has_namesake, is_open_ended, is_test_file, is_test_name
@@ -69,7 +70,8 @@ class _Module:
         function = naming.function_in(file)
         if not (cases := self._cases.get(function)):
             return self.may_define(function)
-        names = (naming.file_name(naming.name_of(c), ambiguous=flag) for c in cases for flag in (False, True))
+        tests = [form for name in map(naming.name_of, cases) for form in (name, parameter_ids.hidden(name))]
+        names = (naming.file_name(test, ambiguous=flag) for test in tests for flag in (False, True))
         return file.casefold() in map(str.casefold, names) or is_open_ended(cases[0])
 
 

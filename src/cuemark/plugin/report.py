@@ -9,6 +9,7 @@ import pytest
 
 from cuemark.engine.call_log import CallLog
 from cuemark.errors import CassetteError, OptionError
+from cuemark.masking import parameter_ids
 from cuemark.matching.explain import shown_path
 from cuemark.plugin import beside_vcr
 from cuemark.report import page
@@ -43,12 +44,13 @@ class Reporter:
         if not (cassette.calls or cassette.misses or cassette.missed_calls):
             return
         file = shown_path(cassette.path)
+        name = parameter_ids.scrubbed(owner, cassette.options.redact)
         try:
-            entry = entry_of(cassette, owner or file, file)
+            entry = entry_of(cassette, name or file, file)
             self._entries.append((owner, entry))
             self._latest.append((owner, entry, cassette.scrub))
         except (CassetteError, RecursionError) as error:  # asking for a report must not fail a test
-            self._problems.append(cassette.scrub(f"{owner} is left out: {error}"))
+            self._problems.append(cassette.scrub(f"{name} is left out: {error}"))
 
     @pytest.hookimpl(tryfirst=True)  # before its fixtures close
     def pytest_runtest_teardown(self, item: pytest.Item) -> None:

@@ -68,17 +68,19 @@ def _variant(definition: pytest.FixtureDef[Any], item: Any) -> Iterator[str]:
             yield str(value if isinstance(value, str | int | float | None) else case.indices[name])
 
 
-def path_of(definition: pytest.FixtureDef[Any], request: Any, root: Path, *, is_recording: bool) -> Path:
+def path_of(definition: pytest.FixtureDef[Any], request: Any, root: Path, options: Options) -> Path:
+    is_recording = options.saves
     name = xunit[1] if (xunit := XUNIT.match(definition.argname)) else definition.argname
     if variant := list(_variant(definition, request._pyfuncitem)):
         name += f"[{','.join(variant)}]"
 
-    def file(owner: str) -> str:
-        return naming.file_name(naming.FIXTURE_PREFIX + (f"{owner}.{name}" if owner else name))
+    def full_name(owner: str) -> str:
+        return naming.FIXTURE_PREFIX + (f"{owner}.{name}" if owner else name)
 
     if definition.scope in ("module", "class"):
-        node = request.node
-        return naming.in_folder_of(root, node.path, file(naming.name_of(node)), is_recording=is_recording)
+        full = full_name(naming.name_of(request.node))
+        path = naming.in_folder_of(root, request.node.path, naming.file_name(full), is_recording=is_recording)
+        return naming.without_secret(path, full, options.redact, is_recording=is_recording)
     # It is named by where it is defined, since two conftests or classes may use one name.
     place, _, classes = definition.baseid.partition("::")
     folder = plain = root / naming.FOLDER / place.removesuffix(".py")
@@ -88,7 +90,9 @@ def path_of(definition: pytest.FixtureDef[Any], request: Any, root: Path, *, is_
         source.name == "conftest.py" or source == request._pyfuncitem.path
     ):
         folder = naming.folder_of(root, source)
-    return naming.existing(folder / file(classes.replace("::", ".")), plain / file(""))
+    full = full_name(classes.replace("::", "."))
+    path = naming.existing(folder / naming.file_name(full), plain / naming.file_name(full_name("")))
+    return naming.without_secret(path, full, options.redact, is_recording=is_recording)
 
 
 def _has_unnamed_variants(definition: pytest.FixtureDef[Any], users: Sequence[Any]) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from cuemark.config.options import Options
+from cuemark.config.options import DEFAULTS, Options
 from cuemark.engine.session import Session
 from cuemark.engine.uses import Verdict
 from cuemark.intercept import ownership
@@ -71,7 +71,7 @@ class Sharing:
         users = [user for user in self._users.get(name, ()) if request.node in user.listchain()]
         askers = [user for user in self._late_askers if request.node in user.listchain()]
         path_of = partial(shared_fixtures.path_of, definition, request, self._suite.root)
-        is_needed = bool(attempt or users) or path_of(is_recording=False).exists()
+        is_needed = bool(attempt or users) or path_of(DEFAULTS).exists()
         if not is_needed and not askers:
             return (yield)
         chosen = self._options(name, request, attempt)
@@ -89,7 +89,7 @@ class Sharing:
             request.addfinalizer(partial(self._fixtures.remove, fixture))
             return session
 
-        path = path_of(is_recording=chosen.saves)
+        path = path_of(chosen)
         return (yield from fixture.set_up(path, chosen, make, self._finish_fixture))
 
     def note_result(

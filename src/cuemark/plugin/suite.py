@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from cuemark import portable
-from cuemark.config.options import Options
+from cuemark.config.options import DEFAULTS, Options
 from cuemark.engine.session import Session
 from cuemark.engine.state import Kind
 from cuemark.errors import CassetteMiss, OptionError
@@ -70,12 +70,12 @@ class Suite:
     def _former(self, path: Path, fits: Callable[[CassetteFile], bool]) -> Path | None:
         return self.renames.former(path, fits)
 
-    def path_of(self, item: pytest.Item, *, is_recording: bool = False) -> Path:
-        """The cassette of a test, shared or its own."""
+    def path_of(self, item: pytest.Item, options: Options = DEFAULTS) -> Path:
+        """The cassette of a test, shared or its own. `options` are given to open it."""
         shared, _ = configuration.from_markers(item.iter_markers("cassette"))
         if shared:
             return naming.shared_path(self.root, shared)
-        return self._names.path_of(item, is_recording=is_recording)
+        return self._names.path_of(item, options.redact, is_recording=options.saves)
 
     def _command(self, item: pytest.Item, mode: str) -> str:
         source = portable.relative(item.path, self._started_in)

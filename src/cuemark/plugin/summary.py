@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from cuemark.engine import verified
 from cuemark.engine.uses import Checked, Outcome, accepted_note
 from cuemark.wire.text import printable
 
@@ -30,6 +31,7 @@ class Summary:
             replayed=outcome.replayed,
             recorded=outcome.recorded,
             missed=outcome.missed,
+            unsaved=outcome.unsaved,
             reused=outcome.reused,
             accepted=outcome.accepted,
             unused=outcome.unused,
@@ -70,6 +72,8 @@ class Summary:
 
         terminal.section("cuemark")
         say(", ".join(f"{counts[name]} {name}" for name in ("replayed", "recorded", "missed", "unused")))
+        if counts["unsaved"]:
+            say(f"{counts['unsaved']} sent live to the provider, but not saved", yellow=True)
         if counts["scripted"]:
             say(f"{counts['scripted']} scripted, with simulated usage")
         if counts["accepted"]:
@@ -83,10 +87,7 @@ class Summary:
             say(line)
         if len(self.unused) > _MAX_UNUSED:
             say(f"and in {len(self.unused) - _MAX_UNUSED} more cassettes")
-        if self.checked:
-            from cuemark.plugin import verified
-
-            for line in verified.lines(self.checked):
-                say(line)
+        for line in verified.lines(self.checked):
+            say(line)
         for note in dict.fromkeys(self.notes):  # each xdist worker may have made it
             say(note, yellow=True)

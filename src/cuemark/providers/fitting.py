@@ -15,9 +15,16 @@ from cuemark.wire.text import one_line
 _SHAPE = (
     *("response_format", "text.format", "output_config.format", "output_format", "outputConfig", "format"),
     *(f"generationConfig.response{name}" for name in ("Schema", "JsonSchema", "MimeType", "Modalities")),
-    *("generationConfig.candidateCount", "n", "modalities", "logprobs", "dimensions", "encoding_format"),
 )
+_COUNT = ("n", "generationConfig.candidateCount")
+_FORM = ("modalities", "logprobs", "dimensions", "encoding_format")
 _CHOICE = ("tool_choice", "toolConfig.toolChoice", "toolConfig.functionCallingConfig")
+_MEANINGS = {
+    **dict.fromkeys(_SHAPE, "output schema"),
+    **dict.fromkeys(_COUNT, "number of answers"),
+    **dict.fromkeys(_FORM, "form of the answer"),
+    **dict.fromkeys(_CHOICE, "choice of tool"),
+}
 _FREE: tuple[Any, ...] = (None, "auto", {"type": "auto"}, {"auto": {}}, {"mode": "AUTO"})
 _SCHEMAS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema")
 _PROSE = ("description", "title", "examples")
@@ -78,10 +85,9 @@ def misfit(recorded: Call, sent: Call) -> str:
     before, after = recorded.request.json, sent.request.json
     if keys.is_streamed(recorded.endpoint, before) != keys.is_streamed(sent.endpoint, after):
         return "one of the two requests is streamed and the other is not"
-    for path in (*_SHAPE, *_CHOICE):
+    for path, what in _MEANINGS.items():
         old, new = (_without_prose(dig(body, *path.split("."))) for body in (before, after))
         if old != new and not (path in _CHOICE and new in _FREE):
-            what = "choice of tool" if path in _CHOICE else "output schema"
             return f"the {what} has changed, at {path}"
     if sent.endpoint.api is OTHER:
         counts = [

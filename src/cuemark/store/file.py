@@ -20,6 +20,7 @@ from cuemark.errors import CassetteError, MergeConflict
 from cuemark.fileformat import document
 from cuemark.fileformat.contents import Row, StoredCalls
 from cuemark.fileformat.groups import Groups
+from cuemark.masking import parameter_ids
 from cuemark.store import disk, parsed
 from cuemark.store.base import Stats, parse_slot
 from cuemark.store.values import BothTiers, Value, limit, storable
@@ -82,6 +83,23 @@ class CassetteFile(BothTiers):
         self._resolves = resolves
         self.disputed: set[str] | None = None  # while it has conflict marks, the tests that they concern
         self._use(self._read())
+        if (hidden := parameter_ids.hidden(test)) != test and self._of_test(hidden):
+            self._test = hidden
+
+    @property
+    def test(self) -> str:
+        """The name under which the file lists this test."""
+        return self._test
+
+    def hide_test(self) -> None:
+        """List this test without its parameter id, also where the file has that already."""
+        old, self._test = self._test, parameter_ids.hidden(self._test)
+
+        def renamed(row: Row) -> Row:
+            return row.with_excuse(Excuse(test=old)).with_tests(sorted({*row.tests, self._test} - {old}))
+
+        if self._of_test(old):
+            self._change(lambda: _Edit({at: renamed(self._calls.rows[at]) for at in self._of_test(old)}))
 
     def _read(self) -> StoredCalls:
         self.disputed = None

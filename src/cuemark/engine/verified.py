@@ -1,4 +1,4 @@
-"""What `record="verify"` found in a whole run, with each cause told once."""
+"""What `record="verify"` found in a block or a whole run, with each cause told once."""
 
 from __future__ import annotations
 
@@ -17,11 +17,17 @@ _LABELS = {
 
 
 def lines(checked: Sequence[Checked]) -> Iterator[str]:
+    if not checked:
+        return
     counts = Counter(call["result"] for call in checked)
     yield (
         f"verify: {counts['unchanged']} unchanged, {counts['drifted']} drifted, "
         f"{counts['unverified']} could not be verified, {counts['skipped']} not checked"
     )
+    yield from causes(checked)
+
+
+def causes(checked: Sequence[Checked]) -> Iterator[str]:
     for result, label in _LABELS.items():
         places: dict[str, set[str]] = {}
         for call in checked:
