@@ -6,8 +6,11 @@ import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-# A duration, a time of day, and the place where two times first differ, which moves the end of the excerpt.
-CHANGING = re.compile(r"\d+\.\d+s|\d{4}-\d\d-\d\d [\d:.]*\d|character \d+|(?<=\. )[\w ,]*…$", re.M)
+# A duration, a time of day, and the place where two times first differ. That moves the end of the excerpt,
+# and the tokens lost by a few.
+CHANGING = re.compile(
+    r"\d+\.\d+s|\d{4}-\d\d-\d\d [\d:.]*\d|character \d+|(?<=\. )[\w ,]*…$|(?<=about \d,\d)\d\d", re.M
+)
 
 
 def page(name):

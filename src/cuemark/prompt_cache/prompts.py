@@ -206,6 +206,7 @@ class PromptReader:
         self._runs: Recent[tuple[str, int | None, bytes], Run] = Recent(1024)
         self.bodies = GrowingBodies()
         self._latest: dict[str, tuple[list[Any], list[Run]]] = {}  # the items of each section, as last read
+        self._unset: dict[Section, list[Run]] = {}
         self._latest_from: dict[tuple[Block, Block], Prompt] = {}  # by model and first message
 
     def of_call(self, call: Call) -> Prompt | None:
@@ -255,6 +256,11 @@ class PromptReader:
         return prompt
 
     def _runs_of(self, section: Section) -> list[Run]:
+        if section.value is None:  # as most settings are
+            return self._unset.get(section) or self._unset.setdefault(section, self._read_runs(section))
+        return self._read_runs(section)
+
+    def _read_runs(self, section: Section) -> list[Run]:
         items = _items(section)
         known, runs = self._latest.get(section.path, ([], []))
         same = next(compress(count(), map(is_not, known, items)), min(len(known), len(items)))

@@ -68,7 +68,9 @@ class Layout(NamedTuple):
 
 def sections(body: dict[str, Any], kind: SectionKind, *paths: str) -> list[Section]:
     """One section for each dotted path."""
-    return [Section(kind, path, dig(body, *path.split("."))) for path in paths]
+    return [
+        Section(kind, path, dig(body, *path.split(".")) if "." in path else body.get(path)) for path in paths
+    ]
 
 
 def setting(body: dict[str, Any], path: str, default: Any) -> Section:
