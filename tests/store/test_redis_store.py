@@ -161,9 +161,9 @@ def test_an_entry_that_cannot_be_read_is_an_error_and_no_live_call(entry, said, 
         ask()
     assert len(server.requests) == 1
     with use("a", record="all"):
-        mended = ask()
+        fixed = ask()
     with use("a"):
-        assert ask() == mended
+        assert ask() == fixed
 
 
 def test_a_miss_in_a_large_store_is_compared_with_the_tests_own_recordings(use, ask, redis_url):
