@@ -21,7 +21,7 @@ from typing import Any
 import pytest
 import wrapt
 
-from cuemark.config.run import current
+from cuemark.config.options import DEFAULTS
 from cuemark.errors import CassetteError
 from cuemark.foreign import dialects
 from cuemark.foreign.allowance import Allowance, PastLimit
@@ -154,7 +154,7 @@ class VcrWatch:
         finally:
             self._thread.is_loading = False
         if item:
-            rules = current().resolve({}).redact
+            rules = DEFAULTS.redact
             path = self._names.path_of(item, rules, is_recording=True)
             if path in test.old_files:
                 path = path.with_name(
