@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cuemark.prompt_cache.blocks import Block
+from cuemark.prompt_cache.prompts import Prompt
 from cuemark.wire.jsonio import as_text, dig
 
 
@@ -26,3 +27,7 @@ def tool_description(block: Block) -> str:
         return as_text(tool)
     rest = {field: item for field, item in tool.items() if field not in ("name", "description")}
     return as_text(tool.get("description", "")) + (f"\n{as_text(rest)}" if rest else "")
+
+
+def tool_names(prompt: Prompt) -> list[str]:
+    return [tool_name(block) for block in prompt.blocks[: prompt.head] if block.role == "tools"]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rapidfuzz.distance import Indel
 
 from cuemark.prompt_cache.blocks import Block
-from cuemark.prompt_cache.labels import tool_name
+from cuemark.prompt_cache.labels import tool_name, tool_names
 from cuemark.prompt_cache.prompts import Prompt
 from cuemark.wire.diff import ABSENT, Difference, differences
 from cuemark.wire.jsonio import as_text
@@ -119,9 +119,7 @@ def _pairs(old: list[Block], new: list[Block]) -> Iterator[tuple[int | None, int
 
 
 def _differences(old: Prompt, new: Prompt) -> Iterator[Difference]:
-    tools = [
-        [tool_name(b) for b in prompt.blocks[: prompt.head] if b.role == "tools"] for prompt in (old, new)
-    ]
+    tools = tool_names(old), tool_names(new)
     if tools[0] != tools[1]:
         yield Difference("tools", ", ".join(tools[0]), ", ".join(tools[1]))
     for at, place in _pairs(old.blocks, new.blocks):

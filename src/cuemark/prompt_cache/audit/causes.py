@@ -8,11 +8,17 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from cuemark.prompt_cache.audit.changing import DATE, ID, TIME
-from cuemark.prompt_cache.audit.comparing import common_prefix_bytes, sentences, system_text, words
+from cuemark.prompt_cache.audit.comparing import (
+    common_prefix_bytes,
+    has_same_examples,
+    sentences,
+    system_text,
+    words,
+)
 from cuemark.prompt_cache.audit.findings import Finding, Kind
 from cuemark.prompt_cache.audit.traces import Tracer, inputs, last_answer
 from cuemark.prompt_cache.blocks import Block
-from cuemark.prompt_cache.labels import tool_name
+from cuemark.prompt_cache.labels import tool_names
 from cuemark.prompt_cache.prompts import Prompt, shared
 from cuemark.wire import jsonio
 from cuemark.wire.jsonio import as_text
@@ -62,14 +68,10 @@ def _covers(pattern: re.Pattern[str], text: str, at: int) -> bool:
     return any(match.start() <= at <= match.end() for match in found)
 
 
-def _tool_names(prompt: Prompt) -> list[str]:
-    return [tool_name(block) for block in prompt.blocks[: prompt.head] if block.role == "tools"]
-
-
 def is_hand_off(old: Prompt, new: Prompt) -> bool:
     """Whether the call is another agent's: it has other instructions, and other tools if it has any."""
     before, after = system_text(old), system_text(new)
-    tools = set(_tool_names(old)), set(_tool_names(new))
+    tools = set(tool_names(old)), set(tool_names(new))
     if not before or not after:
         return bool(before or after) and all(tools) and tools[0].isdisjoint(tools[1])
     if tools[0] != tools[1]:  # agents often share a preamble
@@ -96,7 +98,7 @@ def _end_in(new: Prompt, old: Prompt, answer: Iterable[str]) -> int:
     history = new.history
     weight, end = Tracer(history).of(old.history, answer, shared(old.history, history))
     if not weight:
-        end = last_answer(history).start if last_answer(history) else len(history)
+        end = turn.start if (turn := last_answer(history)) else len(history)
     return new.head + end
 
 
@@ -118,11 +120,9 @@ def _rearranged(old: Prompt, new: Prompt, at: int, end: int) -> Cause | None:
         return Cause("inserted", "a message was put in before the end of the history")
     if len(now) >= len(was):
         return None
-    if not _is_within(now, was):
-        if len(was) - len(now) > 1 and now[0] not in was:
-            return Cause("rewrite", "earlier turns were replaced, as by a summary")
-        if now[0] not in was:
-            return None
+    if now and now[0] not in was:
+        is_summary = len(was) - len(now) > 1
+        return Cause("rewrite", "earlier turns were replaced, as by a summary") if is_summary else None
     gone = was[: was.index(now[0])] if now else was
     # A window often keeps the task.
     is_oldest = at <= old.head + len(inputs(old.history))
@@ -187,7 +187,7 @@ def _change(old: Prompt, new: Prompt, at: int, end: int | None) -> _Change:
     was, now = old.blocks[at], next(iter(new.blocks[at : at + 1]), None)
     path, before, after = old.path(at), was.text, now.text if now else _ABSENT
     roles = {was.role, now.role if now else None}
-    if "tools" in roles and (old_tools := _tool_names(old)) != (new_tools := _tool_names(new)):
+    if "tools" in roles and (old_tools := tool_names(old)) != (new_tools := tool_names(new)):
         cause = Cause("tools", "tools were added or removed, which loses the cache of all that follows")
         if sorted(old_tools) == sorted(new_tools):
             cause = Cause("tool-order", "the same tools in another order, as when they come from a set")
@@ -211,7 +211,7 @@ def _change(old: Prompt, new: Prompt, at: int, end: int | None) -> _Change:
 
 
 def _between_openings(old: Prompt, new: Prompt, at: int, found: Cause) -> Cause:
-    if Counter(old.history[:-1]) == Counter(new.history[:-1]) and at < len(old.blocks) - 1:
+    if has_same_examples(old, new) and at < len(old.blocks) - 1:
         return _REORDERED
     if 2 * (common_prefix_bytes(old, new, at) - old.offsets[at]) > old.blocks[at].size:
         return Cause(

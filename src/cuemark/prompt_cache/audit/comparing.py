@@ -36,6 +36,11 @@ def common_prefix_bytes(old: Prompt, new: Prompt, at: int) -> int:
     return old.offsets[at] + (common_bytes(old.blocks[at], new.blocks[at]) if is_edited else 0)
 
 
+def has_same_examples(old: Prompt, new: Prompt) -> bool:
+    """Whether the histories have the same blocks before their last, in any order."""
+    return Counter(old.history[:-1]) == Counter(new.history[:-1])
+
+
 @lru_cache(256)
 def words(text: str) -> frozenset[str]:
     """Less the numbers, which change most easily."""

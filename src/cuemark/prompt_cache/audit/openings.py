@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Hashable
 from typing import NamedTuple
 
 from cuemark.prompt_cache.audit.changing import ID, TIME
-from cuemark.prompt_cache.audit.comparing import common_prefix_bytes, resent_bytes
+from cuemark.prompt_cache.audit.comparing import common_prefix_bytes, has_same_examples, resent_bytes
 from cuemark.prompt_cache.audit.traces import inputs
 from cuemark.prompt_cache.audit.turns import Turn
 from cuemark.prompt_cache.blocks import Block
@@ -44,8 +44,7 @@ def _loss(old: Prompt, new: Prompt, readable: int) -> _Loss:
     kept = max(kept, readable)
     # Past its first answer a history is a conversation's own, unless it is examples in another order.
     opening = new.head + max(len(inputs(new.history)), shared(old.history, new.history))
-    is_shuffled = Counter(old.history[:-1]) == Counter(new.history[:-1])
-    resent = resent_bytes(old, new, upto=None if is_shuffled else opening)
+    resent = resent_bytes(old, new, upto=None if has_same_examples(old, new) else opening)
     # Retrieved passages overlap by chance, and no order of them could have been cached.
     is_by_chance = at >= new.head and 3 * (resent - kept) < 2 * (new.offsets[-1] - kept)
     return _Loss(0 if is_by_chance else resent - kept, resent)
