@@ -47,6 +47,10 @@ class CassetteMiss(BaseException):
         self.path = path
 
 
+class CassetteMissInWorker(CassetteMiss, ConnectionError):
+    """A miss on a thread that did not open the cassette. It is an `Exception`, so that thread lives on."""
+
+
 class Drift(CassetteMiss, AssertionError):
     """`record="verify"` could not confirm a recording. It fails its test in every way that a miss does."""
 

@@ -7,6 +7,7 @@ import inspect
 import os
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar, cast
@@ -38,10 +39,14 @@ class InUse:
 
     def __enter__(self) -> Cassette:
         hooks.check()
-        self.session.open()
-        self.credentials.open()
-        variables.hold()
-        ownership.enter(self.session)
+        with ExitStack() as on_failure:
+            on_failure.callback(self.session.close, failed=True)
+            self.session.open()
+            on_failure.callback(self.credentials.close)
+            self.credentials.open()
+            variables.hold()
+            ownership.enter(self.session)
+            on_failure.pop_all()
         return self.cassette
 
     def __exit__(self, failure: object = None, error: object = None, *details: object) -> None:

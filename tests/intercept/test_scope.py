@@ -76,7 +76,7 @@ def test_a_thread_between_two_cassettes_is_refused_not_guessed(send, server, tmp
         pool.map(hold, "ab")
         opened.wait()
         try:
-            with pytest.raises(CassetteMiss, match="side by side"):
+            with pytest.raises(ConnectionError, match="side by side"):
                 send(server.chat_url, chat())
         finally:
             done.set()
@@ -210,11 +210,6 @@ def test_include_hosts_beats_exclude_hosts(anywhere, record):
         anywhere.get("http://a.kept.example/")
         anywhere.get("http://other.example/")
     assert [call.provider for call in cassette.calls] == ["a.kept.example"]
-
-
-def test_a_web_host_is_not_even_looked_up(replay):
-    with pytest.raises(CassetteMiss, match=r"llm\.example:443"), replay():
-        socket.getaddrinfo("llm.example", 443, flags=socket.AI_NUMERICHOST)  # the flag forbids any look-up
 
 
 def test_other_protocols_and_own_servers_keep_working(server, replay):

@@ -313,30 +313,24 @@ def test_a_shared_fixture_stays_in_step_with_its_tests(project):
     project.go(everything, "test_app.py").stdout.fnmatch_lines(["0 replayed, 5 recorded*"])
 
 
-@pytest.mark.parametrize(
-    "lines",
-    [
-        [
-            "import queue, threading",
-            "answers = queue.Queue()",
-            "threading.Thread(target=lambda: answers.put(ask('a'))).start()",
-            "answers.get()",
-        ],
-        [
-            "import asyncio",
-            "async def work(answers): answers.put_nowait(ask('a'))",
-            "async def main():",
-            "    task = asyncio.create_task(work(answers := asyncio.Queue()))",
-            "    await answers.get()",
-            "asyncio.run(main())",
-        ],
-    ],
-    ids=["thread", "task"],
-)
-def test_a_test_that_waits_for_a_worker_killed_by_a_miss_is_ended(project, lines):
-    project.write(one_test(*lines))
+def test_a_miss_fails_one_test_and_spares_the_web_app_that_others_share(project):
+    project.write("""
+        from starlette.applications import Starlette
+        from starlette.responses import PlainTextResponse
+        from starlette.routing import Route
+        from starlette.testclient import TestClient
+
+        @pytest.fixture(scope="session")
+        def web():
+            routes = [Route("/ask", lambda _: ask("a")), Route("/", lambda _: PlainTextResponse("up"))]
+            with TestClient(Starlette(routes=routes)) as client:
+                yield client
+
+        def test_that_misses(web, cassette): web.get("/ask")
+        def test_later(web): assert web.get("/").text == "up"
+    """)
     result = project.go(timeout=60)
-    result.assert_outcomes(failed=1)
+    result.assert_outcomes(failed=1, passed=1)
     result.stdout.fnmatch_lines(["CassetteMiss: No recording matches*"])
 
 

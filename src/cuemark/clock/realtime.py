@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -98,6 +98,19 @@ def spawn(work: Callable[[], Coroutine[Any, Any, None]]) -> Callable[[], object]
 
 
 _last_errand: threading.Thread | None = None
+_served: ContextVar[threading.Thread | None] = ContextVar("cuemark.served", default=None)
+
+
+def served_thread() -> threading.Thread:
+    """The running thread, or the app's thread for which one of ours is working."""
+    return _served.get() or threading.current_thread()
+
+
+def serving_this_thread(function: Callable[[], _Result]) -> Callable[[], _Result]:
+    """`function`, to be run by a thread of ours in place of this one."""
+    context = copy_context()
+    context.run(_served.set, served_thread())
+    return partial(context.run, function)
 
 
 async def in_thread(function: Callable[[], _Result]) -> _Result:
@@ -118,7 +131,7 @@ async def in_thread(function: Callable[[], _Result]) -> _Result:
         with suppress(RuntimeError):  # the loop has been closed
             wake()
 
-    thread = threading.Thread(target=partial(copy_context().run, errand), name="cuemark-errand")
+    thread = threading.Thread(target=serving_this_thread(errand), name="cuemark-errand")
     thread.start()
     _last_errand = thread
     await done.wait()

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from threading import Thread
 from typing import TYPE_CHECKING, Protocol
 
+from cuemark.clock import realtime
 from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
+from cuemark.errors import CassetteMiss, CassetteMissInWorker
 from cuemark.wire.messages import Request
 
 if TYPE_CHECKING:
@@ -57,6 +60,11 @@ class Caller:
 
 THE_TEST = Caller()
 ANY_PORT = 0  # for a child process, whose server we cannot see
+
+
+def miss_class(opener: Thread | None) -> type[CassetteMiss]:
+    """Only the thread that opened a cassette is stopped by its miss. Other tests may need any other."""
+    return CassetteMiss if realtime.served_thread() is opener else CassetteMissInWorker
 
 
 class Decider(Protocol):

@@ -8,7 +8,7 @@ from typing import NoReturn
 from cuemark.clock import real
 from cuemark.engine import grpc_misses
 from cuemark.engine.state import SessionState
-from cuemark.errors import CassetteMiss
+from cuemark.errors import CassetteMiss, CassetteMissInWorker
 from cuemark.matching import causes
 from cuemark.matching.accepting import Counterparts
 from cuemark.matching.explain import explain, shown_path
@@ -55,7 +55,7 @@ def overrun(session: SessionState, call: Call) -> NoReturn:
         while session.is_open and real.now() < until:
             real.pause(0.005)
         if not session.is_open:
-            raise CassetteMiss(f"{where} closed during this call.", path=session.path)
+            raise CassetteMissInWorker(f"{where} closed during this call.", path=session.path)
     raise session.miss(
         f"The app read further into {call.request.method} {text.one_line(call.endpoint.plain)} "
         f"than it did when recording: {where} holds only the first "

@@ -7,7 +7,7 @@ from copy import copy
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NoReturn
 
-from cuemark.engine import as_live, garbage, routing
+from cuemark.engine import as_live, routing
 from cuemark.engine.decisions import (
     THE_TEST,
     Caller,
@@ -49,14 +49,13 @@ class _Deciding:
         self._session.lock.release()
         if isinstance(error, RecursionError) and jsonio.is_too_deep(self._query.steady.json):
             raise self._session.miss(f"A JSON body is {jsonio.PAST_THE_LIMIT}.") from None
-        if isinstance(error, Exception):
+        if isinstance(error, Exception) and not isinstance(error, CassetteMiss):
             is_ours = isinstance(error, CassetteError)
             message = str(error) if is_ours else f"cuemark could not look up this call: {error!r}"
             raise self._session.miss(message, call=self._query.call) from error
 
 
 class Session(SessionState):
-    _huge_bytes = 0
     _turns: RecordedTurns | None = None  # once it has opened a WebSocket
 
     @cached_property
@@ -77,8 +76,6 @@ class Session(SessionState):
         endpoint = resolve(request.url, options.providers)
         if self.own_servers.has(endpoint):
             return Pass()
-        if (size := len(request.body)) >= garbage.HUGE_BYTES:
-            self._huge_bytes = garbage.collect_if_due(self._huge_bytes) + size
         steady = uploads.steady(request)
         role = routing.role(steady, endpoint, options)
         if role in ("pass", "tracing", "download") and self._is_held(endpoint):

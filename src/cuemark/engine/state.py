@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from cuemark.clock import real, realtime
 from cuemark.config.options import Options
 from cuemark.engine import excusing
 from cuemark.engine.call_log import CallLog, MissedCall
+from cuemark.engine.decisions import miss_class
 from cuemark.engine.own_servers import OwnServers
 from cuemark.engine.recorder import Recorder
 from cuemark.engine.senders import Senders
@@ -72,6 +74,7 @@ class SessionState(CallLog):
         self.is_open = False
         self.outcome = Outcome()
         self.uses: list[Use] = []
+        self.thread: threading.Thread | None = None  # the one that opened it
         self.on_miss: Callable[[], None] | None = None
         self.on_reply: Callable[[], None] | None = None
         self._script: Script | None = None
@@ -141,7 +144,7 @@ class SessionState(CallLog):
         return Stats(self.outcome.replayed, misses, sum(s.size for s in held), sum(s.bytes for s in held))
 
     def open(self) -> None:
-        self.is_open = True
+        self.is_open, self.thread = True, threading.current_thread()
         if self.timing:
             self.timing.open()
 
@@ -178,7 +181,7 @@ class SessionState(CallLog):
 
     def miss(self, message: str, key: str | None = None, *, call: Call | None = None) -> CassetteMiss:
         """A miss to raise. It is noted too, since an SDK or the app may swallow it."""
-        miss = CassetteMiss(message, key=key, path=self.path)
+        miss = miss_class(self.thread)(message, key=key, path=self.path)
         self.misses.append(miss)
         if call:
             self.missed_calls.append(MissedCall(call, len(self.calls), miss))

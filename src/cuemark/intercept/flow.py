@@ -12,7 +12,9 @@ from cuemark.clock import realtime
 from cuemark.engine.decisions import Caller, Decider, Decision, Later, Pass, Play, Record, RecordThenPlay
 from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
-from cuemark.intercept.ownership import caller, passing
+from cuemark.errors import CassetteMiss, CassetteMissInWorker
+from cuemark.intercept.ownership import caller, is_serving, passing
+from cuemark.wire import own_errors
 from cuemark.wire.messages import Ending, Request
 
 Native = TypeVar("Native")  # a library's own response
@@ -75,15 +77,26 @@ def _live(exchange: _Exchange, recorder: Recorder | None = None) -> Iterator[Non
         raise
 
 
+def _refusal(miss: CassetteMiss) -> Play:
+    """A worker or a server gets a miss as a 400, which no SDK retries and every app is ready for."""
+    __tracebackhide__ = True
+    if not isinstance(miss, CassetteMissInWorker) and not is_serving():
+        raise miss
+    return Play(Player(own_errors.response(400, "miss", f"CassetteMiss: {miss}")))
+
+
 def run(decider: Decider, exchange: Exchange[Native]) -> Native:
     __tracebackhide__ = True
     request = exchange.request
     if exchange.is_unread and decider.needs_body(request):
         request = replace(request, body=exchange.read())
-    decision = decider.decide(request, exchange.caller or caller(), is_retry=exchange.is_retry)
-    if isinstance(decision, Later):
-        decision.search()
-        decision = decision.decide()
+    try:
+        decision = decider.decide(request, exchange.caller or caller(), is_retry=exchange.is_retry)
+        if isinstance(decision, Later):
+            decision.search()
+            decision = decision.decide()
+    except CassetteMiss as miss:
+        decision = _refusal(miss)
     match decision:
         case Play(player):
             return exchange.play(player)
@@ -112,7 +125,11 @@ async def run_async(decider: Decider, exchange: AsyncExchange[Native]) -> Native
     request = exchange.request
     if exchange.is_unread and decider.needs_body(request):
         request = replace(request, body=await exchange.read())
-    match await decide_async(decider, request, exchange.caller or caller()):
+    try:
+        decision = await decide_async(decider, request, exchange.caller or caller())
+    except CassetteMiss as miss:
+        decision = _refusal(miss)
+    match decision:
         case Play(player):
             return await exchange.play(player)
         case Pass():

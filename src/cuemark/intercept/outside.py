@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import socket
+import sys
+import threading
 from types import ModuleType
 from typing import Any
 
 from cuemark.config.options import Options
 from cuemark.engine import routing
-from cuemark.engine.decisions import Caller, Decider, Pass, Play
+from cuemark.engine.decisions import Caller, Decider, Pass, Play, miss_class
 from cuemark.engine.player import Player
 from cuemark.errors import CassetteMiss
 from cuemark.patching import Patches
@@ -21,8 +22,13 @@ _WAYS_OUT = (
     "To record it, make it in a test that has @pytest.mark.cassette, or in a fixture of one.\n"
     'To let it through, mark the test @pytest.mark.live, or set unmarked = "live" in [tool.cuemark].'
 )
-_SOCKET = socket.socket
 _in_vcrpy: set[int] = set()  # its open cassettes
+
+
+def _is_mocked_below() -> bool:
+    """vcrpy and httpretty answer calls that have already passed our adapters."""
+    httpretty = sys.modules.get("httpretty")
+    return bool(_in_vcrpy or (httpretty and httpretty.is_enabled()))
 
 
 class Outside:
@@ -30,6 +36,7 @@ class Outside:
         self.options = options
         self.is_allowed = False
         self.misses: list[CassetteMiss] = []
+        self._thread = threading.current_thread()
 
     def needs_body(self, request: Request) -> bool:
         return False
@@ -48,11 +55,11 @@ class Outside:
             raise self._miss(reason)
 
     def _miss(self, reason: str) -> CassetteMiss:
-        self.misses.append(miss := CassetteMiss(reason))
+        self.misses.append(miss := miss_class(self._thread)(reason))
         return miss
 
     def _refusal(self, request: Request) -> str | None:
-        if self.is_allowed or _in_vcrpy or socket.socket is not _SOCKET:  # as under httpretty
+        if self.is_allowed or _is_mocked_below():
             return None
         endpoint = resolve(request.url, self.options.providers)
         if (

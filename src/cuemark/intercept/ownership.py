@@ -1,7 +1,7 @@
 """Which cassette a call belongs to: the one in which its task, its thread or its job was started.
 
-That holds after the cassette has closed. Work that was started outside any cassette, or by a fixture
-that outlives its tests, belongs to the innermost open one.
+That holds after the cassette has closed, until a worker goes back to its queue for the next job. Work that
+was started outside any cassette, or by a fixture that outlives its tests, belongs to the innermost open one.
 """
 
 from __future__ import annotations
@@ -29,16 +29,23 @@ class Work:
     session: Session | None
     caller: Caller = THE_TEST
     inherited: Work | None = None  # what its starter's context held
+    is_job: bool = False  # a worker took it from a queue
+    is_free: bool = False  # a worker between two jobs, which leaves its cassette when that closes
     _started: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def owner(self) -> Session | None:
+        session = self.session
+        return None if self.is_free and session and not session.is_open else session
 
     def child(self, function: object) -> Work:
         """Its name is the same on every run. Counting by function keeps unrelated work from shifting it."""
         name = getattr(getattr(function, "func", function), "__qualname__", type(function).__qualname__)
         self._started[name] = count = self._started.get(name, 0) + 1
         sender = zlib.crc32(f"{self.caller.sender} {name} {count}".encode(errors="replace"))
-        if self.session:
-            self.session.senders.are_several = True
-        return Work(self.session, Caller(f"{sender:08x}", self.caller.serves), _work.get())
+        if owner := self.owner:
+            owner.senders.are_several = True
+        return Work(owner, Caller(f"{sender:08x}", self.caller.serves), _work.get())
 
     def rest(self) -> None:
         if self.session:
@@ -105,7 +112,7 @@ def _innermost(owner: Session | None) -> list[Session]:
 
 def innermost() -> list[Session]:
     """The session of this work; without one, each open session that has no other inside it."""
-    return [] if sending.get() else _innermost(own.session if (own := _work.get()) else None)
+    return [] if sending.get() else _innermost(own.owner if (own := _work.get()) else None)
 
 
 def decider_for(owner: Session | None) -> Decider | None:
@@ -124,7 +131,7 @@ def decider_for(owner: Session | None) -> Decider | None:
 
 def current() -> Decider | None:
     """Who decides on a call that is made here and now."""
-    return None if sending.get() else decider_for(own.session if (own := _work.get()) else None)
+    return None if sending.get() else decider_for(own.owner if (own := _work.get()) else None)
 
 
 def cassette() -> Decider | None:
@@ -149,6 +156,11 @@ def work() -> Work | None:
 
 def caller() -> Caller:
     return found.caller if (found := work()) else THE_TEST
+
+
+def is_serving() -> bool:
+    """Whether this work is a job from a queue, or a server's answer to a request."""
+    return bool((own := work()) and (own.is_job or own.caller.serves is not None))
 
 
 def child(function: object) -> Work | None:

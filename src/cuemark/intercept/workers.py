@@ -1,19 +1,15 @@
-"""Following work from a cassette into threads, pools, tasks and queues."""
+"""Following work from a cassette into threads, pools and tasks."""
 
 from __future__ import annotations
 
 import operator
 import threading
-from functools import partial, partialmethod, wraps
+from functools import partial, wraps
 from types import ModuleType
 from typing import Any
 
-from cuemark.engine.decisions import THE_TEST
-from cuemark.intercept import ownership
-from cuemark.intercept.ownership import Work
+from cuemark.intercept import ownership, queues
 from cuemark.patching import Patches
-
-_ITEMS = "cuemark_work_by_item"
 
 
 def _start(start: Any, thread: threading.Thread, args: Any, kwargs: Any) -> None:
@@ -96,47 +92,10 @@ def _start_soon(start: Any, nursery: object, args: Any, kwargs: Any) -> Any:
     return start(run, *args[1:], **kwargs)
 
 
-def _put(put: Any, queue: object, args: Any, kwargs: Any) -> Any:
-    """A worker that outlives its test takes jobs from a queue, and each job has its own cassette."""
-    if args and args[0] is not None and (work := ownership.child(queue)) and work.session:
-        vars(queue).setdefault(_ITEMS, {}).setdefault(id(args[0]), []).append(work)
-    return put(*args, **kwargs)
-
-
-def _may_take_on(own: Work | None, work: Work) -> bool:
-    if own is None:
-        return threading.current_thread() is not threading.main_thread()
-    is_free = own.session is None or own.session is work.session or not own.session.is_open
-    return is_free and own.caller is not THE_TEST
-
-
-def _get(get: Any, queue: object, args: Any, kwargs: Any) -> Any:
-    item, by_item = get(*args, **kwargs), vars(queue).get(_ITEMS, {})
-    if waiting := by_item.get(id(item)):
-        work, own = waiting.pop(0), ownership.work()
-        if not waiting:
-            del by_item[id(item)]
-        if _may_take_on(own, work):
-            if own:
-                own.rest()
-            ownership.become(work)
-    return item
-
-
-def _simple_queue(kind: Any) -> Any:
-    """A subclass whose jobs are followed, since the class itself cannot be patched."""
-
-    class SimpleQueue(kind):  # type: ignore[misc]
-        def put(self, item: object, block: bool = True, timeout: float | None = None) -> None:
-            _put(super().put, self, (item,), {})
-
-        def get(self, block: bool = True, timeout: float | None = None) -> Any:
-            return _get(super().get, self, (block, timeout), {})
-
-        put_nowait = put
-        get_nowait = partialmethod(get, False)
-
-    return SimpleQueue
+def _without_a_cassette(init: Any, pool: object, args: Any, kwargs: Any) -> None:
+    """A pool's threads serve whoever gives it a job."""
+    with ownership.being(None):
+        init(*args, **kwargs)
 
 
 def install_threads(module: ModuleType, patches: Patches) -> None:
@@ -149,28 +108,20 @@ def install_executor(module: ModuleType, patches: Patches) -> None:
 
 
 def install_thread_pool(module: ModuleType, patches: Patches) -> None:
+    patches.wrap(module.ThreadPool, "__init__", _without_a_cassette)
     patches.wrap(module.ThreadPool, "apply_async", _submit)
     for name in ("map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered"):
         patches.wrap(module.ThreadPool, name, _map)
 
 
-def _follow_queues(module: ModuleType, patches: Patches) -> None:
-    """Each kind of queue has its own two. A `LifoQueue` is left out, since it pools connections."""
-    for kind in (module.Queue, module.PriorityQueue):
-        patches.wrap(kind, "_put", _put)
-        patches.wrap(kind, "_get", _get)
-
-
 def install_queue(module: ModuleType, patches: Patches) -> None:
-    _follow_queues(module, patches)
-    followed = _simple_queue(module.SimpleQueue)
-    patches.wrap(module, "SimpleQueue", lambda *_: followed())
+    queues.install(module, patches)
 
 
 def install_asyncio(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.BaseEventLoop, "create_task", _create_task)
     patches.wrap(module, "as_completed", _as_completed)
-    _follow_queues(module, patches)
+    queues.install_asyncio(module, patches)
 
 
 def install_uvloop(module: ModuleType, patches: Patches) -> None:

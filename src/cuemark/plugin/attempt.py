@@ -20,7 +20,6 @@ from cuemark.engine.uses import Verdict
 from cuemark.errors import CassetteError, CassetteMiss, OptionError
 from cuemark.plugin import configuration, naming, scripting
 from cuemark.plugin.failing import fail
-from cuemark.plugin.interruption import Interruption
 from cuemark.plugin.marking import VCR_PLUGIN, is_served
 from cuemark.plugin.shared_fixtures import upstream
 from cuemark.plugin.suite import Suite
@@ -52,8 +51,8 @@ def config_of(item: Any) -> Mapping[str, Any]:
 
 
 class Attempt:
-    def __init__(self, item: pytest.Item, suite: Suite, interruption: Interruption) -> None:
-        self.item, self._suite, self._interruption = item, suite, interruption
+    def __init__(self, item: pytest.Item, suite: Suite) -> None:
+        self.item, self._suite = item, suite
         self.in_use: InUse | None = None
         self.verdict: Verdict = "passed"
         self.fixtures: set[Path] = set()  # shared ones with new answers, which it may quote
@@ -88,7 +87,6 @@ class Attempt:
                 in_use.__enter__()
             except (CassetteError, OptionError) as error:
                 fail(error)
-            in_use.session.on_miss = partial(self._interruption.arm, in_use.session)
             self.in_use = in_use
         return self.in_use.cassette
 
@@ -103,7 +101,6 @@ class Attempt:
     def end_phase(self, error: BaseException | None, *, is_last: bool) -> None:
         """Whatever a phase raises after a miss most likely followed from the miss."""
         __tracebackhide__ = True
-        self._interruption.disarm()
         if isinstance(error, KeyboardInterrupt | pytest.exit.Exception):
             self.verdict = "stopped"
             return
@@ -138,5 +135,4 @@ class Attempt:
         """Take the cassette out of use. Returns the verdict on its calls."""
         if self.in_use:
             self.in_use.__exit__(self.verdict != "passed")
-            self._interruption.disarm()
         return "stopped" if self.verdict == "passed" and not self._has_run else self.verdict

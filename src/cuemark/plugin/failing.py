@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import pytest
 
-from cuemark.errors import CassetteMiss
+from cuemark.errors import CassetteMiss, Drift
 
 CAUSE = "cuemark_cause"
 _OURS = "is_from_cuemark"  # a subclass would change the name that pytest prints
@@ -14,9 +14,8 @@ _OURS = "is_from_cuemark"  # a subclass would change the name that pytest prints
 
 def fail(error: BaseException, fixture_request: Any = None) -> NoReturn:
     """With `fixture_request`, the fixture's other tests fail in the same way."""
-    failure = pytest.fail.Exception(
-        f"CassetteMiss: {error}" if type(error) is CassetteMiss else str(error), False
-    )
+    is_miss = isinstance(error, CassetteMiss) and not isinstance(error, Drift)
+    failure = pytest.fail.Exception(f"CassetteMiss: {error}" if is_miss else str(error), False)
     vars(failure)[_OURS] = error
     if fixture_request:
         remember(failure, fixture_request)

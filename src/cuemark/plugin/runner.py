@@ -16,7 +16,6 @@ from cuemark.masking import folders
 from cuemark.plugin import naming, unmarked
 from cuemark.plugin.attempt import CONFIG_FIXTURE, Attempt
 from cuemark.plugin.failing import CAUSE, fail, insist, remember
-from cuemark.plugin.interruption import Interruption
 from cuemark.plugin.marking import uses_cassette
 from cuemark.plugin.shared_fixtures import XUNIT
 from cuemark.plugin.sharing import Sharing
@@ -50,16 +49,10 @@ class Runner:
         self._attempt: Attempt | None = None
         self._rivals: list[str] | None = None
         self._sharing = Sharing(self.suite)
-        self._interruption = Interruption(self._unreported_miss)
-        config.add_cleanup(self._interruption.close)
         unmarked.watch(config, config.option)
 
-    def _unreported_miss(self) -> CassetteMiss | None:
-        attempt = self._attempt  # a timer's thread asks too
-        return attempt.unreported_miss() if attempt else None
-
     def begin(self, item: pytest.Item) -> Attempt:
-        self._attempt = Attempt(item, self.suite, self._interruption)
+        self._attempt = Attempt(item, self.suite)
         return self._attempt
 
     def cassette_for(self, request: pytest.FixtureRequest) -> Cassette:
@@ -202,9 +195,6 @@ class Runner:
             self._attempt.verdict = "stopped"
             self._close()
         self._attempt = None
-
-    def pytest_enter_pdb(self) -> None:
-        self._interruption.disarm()
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

@@ -51,6 +51,8 @@ def _guarded(
         with self._session.lock:
             try:
                 return method(self, *args, **kwargs)
+            except CassetteMiss:
+                raise
             except CassetteError as error:
                 raise self._session.miss(str(error)) from error
             except Exception as error:

@@ -19,6 +19,7 @@ from typing import Any
 
 import grpc
 
+from cuemark.clock import realtime
 from cuemark.engine.decisions import Decider
 from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
@@ -262,7 +263,8 @@ class _Call:
 
 
 def _in_background(work: Callable[..., None], *arguments: Any) -> None:
-    threading.Thread(target=work, args=arguments, daemon=True, name="cuemark-grpc").start()
+    target = realtime.serving_this_thread(partial(work, *arguments))
+    threading.Thread(target=target, daemon=True, name="cuemark-grpc").start()
 
 
 def install(module: ModuleType, patches: Patches) -> None:
