@@ -13,7 +13,6 @@ from wrapt import register_post_import_hook
 
 from cuemark.errors import CassetteError
 from cuemark.intercept import ownership
-from cuemark.native import sockets
 from cuemark.patching import Patches
 
 
@@ -33,6 +32,7 @@ _TARGETS = (
     _Target("uvloop", "intercept.workers.install_uvloop"),
     _Target("trio", "intercept.workers.install_trio"),
     _Target("socket", "intercept.servers.install_socket"),
+    _Target("gevent.socket", "intercept.servers.install_socket"),
     _Target("uvloop", "intercept.servers.install_uvloop"),
     _Target("os", "children.starting.install_os"),
     _Target("subprocess", "children.starting.install_subprocess"),
@@ -49,6 +49,10 @@ _TARGETS = (
     _Target("pyreqwest.compatibility.httpx", "intercept.httpx_.install_native"),
     _Target("urllib3", "intercept.urllib3_.install", (1, 26)),
     _Target("urllib.request", "intercept.urllib_.install"),
+    _Target("http.client", "intercept.http_connection.install"),
+    _Target("httplib2", "intercept.http_connection.install_httplib2"),
+    _Target("dspy._vendor.lm15.transports", "intercept.dspy_.install_transports"),
+    _Target("dspy.clients.cache", "intercept.dspy_.install_cache"),
     _Target("aiohttp", "intercept.aiohttp_.install", (3, 9)),
     _Target("grpc._channel", "intercept.grpc_.sync.install"),
     _Target("grpc.aio._call", "intercept.grpc_.aio.install"),
@@ -61,19 +65,21 @@ _TARGETS = (
     _Target("websockets.client", "intercept.sockets.strays.install"),
     _Target("websockets.legacy.client", "intercept.sockets.strays.install_legacy"),
     _Target("aiohttp", "intercept.sockets.strays.install_aiohttp"),
+    _Target("socket", "intercept.hand_written.install_socket"),
+    _Target("gevent.socket", "intercept.hand_written.install_socket"),
+    _Target("ssl", "intercept.hand_written.install_tls_socket"),
+    _Target("gevent.ssl", "intercept.hand_written.install_tls_socket"),
+    _Target("ssl", "intercept.hand_written.install_tls_in_memory"),
+    _Target("asyncio", "intercept.hand_written.install_streams"),
+    _Target("asyncio.windows_events", "intercept.hand_written.install_proactor"),
+    _Target("anyio._backends._asyncio", "intercept.hand_written.install_anyio"),
+    _Target("trio", "intercept.hand_written.install_trio"),
     _Target("botocore.handlers", "intercept.botocore_.install"),
     _Target("os", "proxy.forward.install"),
     _Target("os", "native.variables.install_os"),
-    _Target("socket", "native.sockets.install_socket"),
-    _Target("ssl", "native.sockets.install_ssl"),
     _Target("ssl", "native.variables.install_ssl"),  # below the next, which may put off the call
     _Target("ssl", "intercept.ca_store.install"),
     _Target("multiprocessing.util", "native.variables.install_multiprocessing"),
-    _Target("http.client", "native.sockets.install_http_client"),
-    _Target("asyncio", "native.transports.install_asyncio"),
-    _Target("asyncio.proactor_events", "native.transports.install_proactor"),
-    _Target("uvloop", "native.transports.install_uvloop"),
-    _Target("trio", "native.sockets.install_trio"),
     _Target("curl_cffi", "native.curl.install_curl_cffi"),
     _Target("pycurl", "native.curl.install_pycurl"),
     _Target("pytest_recording.network", "native.curl.install_pytest_recording"),
@@ -81,9 +87,6 @@ _TARGETS = (
     _Target("pyreqwest.client", "native.reqwest.install_pyreqwest"),
     _Target("pyreqwest.simple.request", "native.reqwest.install_pyreqwest_functions"),
     _Target("pyreqwest.simple.sync_request", "native.reqwest.install_pyreqwest_functions"),
-    _Target("dspy.clients.cache", "native.dspy_.install_cache"),
-    _Target("dspy._vendor.lm15.transports._sync", "native.dspy_.install_sync"),
-    _Target("dspy._vendor.lm15.transports._async", "native.dspy_.install_async"),
     _Target("os", "intercept.environment.install"),
     _Target("google.auth", "intercept.google_.install_auth"),
     _Target("google.genai._api_client", "intercept.google_.install_genai"),
@@ -122,7 +125,6 @@ def install() -> bool:
             for target in _TARGETS:
                 register_post_import_hook(partial(_patch, target, _patches), target.library)
         _patches.retry()
-        sockets.patch_again(_patches)
     return is_first
 
 

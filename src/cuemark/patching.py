@@ -15,8 +15,11 @@ Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
 
 
 def class_from(module: str, kind: type) -> Any:
-    """The base of `kind` that `module` defines. truststore, for one, puts a subclass in its place."""
-    return next(base for base in kind.__mro__ if base.__module__ == module)
+    """The base of `kind` that `module` defines, since truststore, for one, puts a subclass in its place.
+
+    It is `kind` itself if there is none, as with gevent's socket.
+    """
+    return next((base for base in kind.__mro__ if base.__module__ == module), kind)
 
 
 class _InModule(FunctionWrapper):  # type: ignore[type-arg]
@@ -34,6 +37,7 @@ class _InModule(FunctionWrapper):  # type: ignore[type-arg]
 class _Patch:
     owner: object
     name: str
+    wrapper: Wrapper
     below: Any  # None if the owner only inherited the name
     is_on: bool = True
     layer: object = None
@@ -43,6 +47,7 @@ class Patches:
     def __init__(self) -> None:
         self._applied: list[_Patch] = []
         self._layers: dict[tuple[object, str], object] = {}
+        self._undoers: list[Callable[[], object]] = []
         self._waiting: list[tuple[type, str, Wrapper]] = []
 
     def wrap_below_others(self, owner: type, name: str, wrapper: Wrapper) -> None:
@@ -53,6 +58,10 @@ class Patches:
             self.wrap(owner, name, wrapper)
         else:
             self._waiting.append((owner, name, wrapper))
+
+    def on_undo(self, undo: Callable[[], object]) -> None:
+        """For a change that is no wrapper."""
+        self._undoers.append(undo)
 
     def is_on_top(self, owner: type, name: str) -> bool:
         """Whether our patch is the first to get calls of this method."""
@@ -66,6 +75,8 @@ class Patches:
 
     def wrap(self, owner: object, name: str, wrapper: Wrapper) -> None:
         """Send calls of a function in a class or a module through `wrapper`."""
+        if any(one.owner is owner and one.name == name and one.wrapper is wrapper for one in self._applied):
+            return  # under gevent, two modules have the same class
 
         def bound(original: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             __tracebackhide__ = True
@@ -74,7 +85,7 @@ class Patches:
                 return wrapper(partial(original, args[0]), args[0], args[1:], kwargs)
             return wrapper(original, instance, args, kwargs)
 
-        patch = _Patch(owner, name, vars(owner).get(name))
+        patch = _Patch(owner, name, wrapper, vars(owner).get(name))
         kind = _InModule if isinstance(owner, ModuleType) else FunctionWrapper
         patch.layer = kind(patch.below or getattr(owner, name), bound, lambda: patch.is_on)
         if isinstance(patch.layer, _InModule):
@@ -87,6 +98,8 @@ class Patches:
         """A patch that lies under another library's stays there, and only passes calls on."""
         self._waiting.clear()
         self._layers.clear()
+        while self._undoers:
+            self._undoers.pop()()
         while self._applied:
             patch = self._applied.pop()
             patch.is_on = False

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import brotli
 import pytest
 import zstandard
+from odd_servers import unanswered_url
 from scripted import DONE, DROP, Reply, chat, completion, delta, json_reply, sse_reply
 
 from cuemark import CassetteMiss, CassetteWarning
@@ -129,6 +130,17 @@ def test_a_refused_connection_replays_as_the_same_error(client, server, record, 
     assert type(errors[1]) is type(errors[0])
 
 
+def test_a_connect_timeout_replays_as_the_same_error(client, record, replay):
+    with unanswered_url() as url, record():
+        live = client.send(url, chat(), timeout=0.2, catch=True).error
+    with replay() as cassette:
+        again = client.send(url, chat(), catch=True).error
+    assert "time" in repr(live).lower()
+    assert type(again) is type(live)
+    assert type(getattr(again, "reason", None)) is type(getattr(live, "reason", None))
+    assert cassette.calls[0].ending == "unreachable"
+
+
 def test_frames_are_whole_events_however_the_network_cut_them(client, server, record, replay):
     events = [delta("naïve "), delta("😀"), DONE]
     body = b"".join(events)
@@ -181,8 +193,8 @@ def test_a_header_that_is_not_ascii_replays_the_same(client, server, record, rep
 
 
 def test_a_redirect_is_followed_on_replay(client, server, record, replay):
-    if client.name == "botocore":
-        pytest.skip("botocore follows no redirects")
+    if client.name in ("botocore", "http.client"):
+        pytest.skip(f"{client.name} follows no redirects")
     server.reply(Reply(body=b"", status=302, headers={"location": "/new"}), json_reply({"at": "new"}))
     for cassette in (record, replay):
         with cassette(include_hosts="127.0.0.1") as used:

@@ -5,9 +5,11 @@ import http.client
 import json
 import urllib.error
 import urllib.request
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
+from urllib.parse import urlsplit
 
 import aiohttp
 import botocore.awsrequest
@@ -81,7 +83,8 @@ async def _httpx_async(module, job):
 
 
 async def _aiohttp(job):
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(sock_read=job.timeout)) as session:
+    timeout = aiohttp.ClientTimeout(sock_connect=job.timeout, sock_read=job.timeout)
+    async with aiohttp.ClientSession(timeout=timeout) as session:
         job.begin()
         async with session.request(job.method, job.url, data=job.body, headers=job.headers) as response:
             job.result.head(response.status, response.headers)
@@ -132,6 +135,16 @@ def _urllib(job):
         response = error
     with response:
         job.read(response.status, response.headers, iter(response.read1, b""))
+
+
+def _http_client(job):
+    parts = urlsplit(job.url)
+    kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+    with closing(kind(parts.netloc, timeout=job.timeout)) as connection:
+        job.begin()
+        connection.request(job.method, job.url.partition(parts.netloc)[2], job.body, job.headers)
+        with connection.getresponse() as response:
+            job.read(response.status, response.headers, iter(response.read1, b""))
 
 
 @dataclass
@@ -203,5 +216,6 @@ CLIENTS = [
         (botocore.exceptions.ReadTimeoutError, urllib3.exceptions.ReadTimeoutError),
     ),
     Client("urllib", _urllib, http.client.IncompleteRead, TimeoutError),
+    Client("http.client", _http_client, http.client.IncompleteRead, TimeoutError),
 ]
 BY_NAME = {client.name: client for client in CLIENTS}

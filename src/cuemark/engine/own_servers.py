@@ -8,18 +8,19 @@ which a replay knows the server again whatever its port.
 from __future__ import annotations
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from cuemark.engine import routing
 from cuemark.engine.decisions import ANY_PORT
+from cuemark.engine.recorder import Recorder
 from cuemark.engine.uses import Use
 from cuemark.matching.recordings import Recordings
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import Endpoint, resolve
-from cuemark.wire.messages import Recording
+from cuemark.wire.messages import Recording, Request
 
 if TYPE_CHECKING:
     import asyncio
@@ -60,6 +61,19 @@ class OwnServers:
         if proxies and _is_listening(proxies.get(port)):
             return True
         return _is_listening(started.get(port)) and not self._is_provider(endpoint)
+
+    def is_recorded(self, url: str) -> bool:
+        """Whether the cassette has a call to this port of loopback, which is then not the app's own."""
+        file, endpoint = self._recordings.file, resolve(url)
+        if not file or not endpoint.loopback or self.has(endpoint):
+            return False
+        held = (resolve(one.request.url) for one in file.own() if one.request)
+        return any(one.loopback and one.port == endpoint.port for one in held)
+
+    def forwards(self, request: Request, under_way: Iterable[Recorder]) -> bool:
+        """Whether a server that sends `request` is a proxy, which passes on a call that is being recorded."""
+        calls = (recorder.call for recorder in under_way if recorder.call not in self._served)
+        return any(call.request.url == request.url and call.request.body == request.body for call in calls)
 
     def recognise(self, call: Call) -> bool:
         """Whether the cassette says that `call` goes to the app's server, and not to a local model."""

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NoReturn, Protocol
 
 from cuemark.clock import realtime
-from cuemark.wire.messages import Delivery, Ending, Response
+from cuemark.wire.messages import CONNECT_TIMEOUT, Delivery, Ending, Response
 
 if TYPE_CHECKING:
     from cuemark.engine.order import Turn
@@ -27,9 +27,10 @@ _BODILESS = frozenset({204, 304})
 class Broken(Exception):
     """The connection of a replayed call fails here, as it did when recording."""
 
-    def __init__(self, ending: Ending, message: str) -> None:
+    def __init__(self, ending: Ending, message: str, *, is_connect_timeout: bool = False) -> None:
         super().__init__(message)
         self.ending = ending
+        self.is_connect_timeout = is_connect_timeout
 
 
 _MESSAGES = {
@@ -115,6 +116,8 @@ class Player:
         if self._overrun and response.ending in ("closed", "cancelled"):
             self._overrun()
         yield from self._until(response.end_ms, timeout)
+        if response.ending == "unreachable" and CONNECT_TIMEOUT in response.headers:
+            raise Broken("unreachable", "The attempt to connect timed out.", is_connect_timeout=True)
         if response.ending != "complete":
             raise Broken(response.ending, self._reason or _MESSAGES[response.ending])
 

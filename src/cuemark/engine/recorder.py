@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from cuemark.clock import real, realtime
@@ -11,9 +12,21 @@ from cuemark.config.options import Options
 from cuemark.providers.calls import Call
 from cuemark.providers.keys import STREAM
 from cuemark.wire import codings, framing
-from cuemark.wire.messages import Ending, Framing, Response
+from cuemark.wire.messages import CONNECT_TIMEOUT, Ending, Framing, Response
 
 _TOGETHER_MS = 50
+
+
+@contextmanager
+def noting_connect_timeout(recorder: Recorder, is_one: Callable[[Exception], bool]) -> Iterator[None]:
+    """Around the step that connects. Libraries have an error for this, which apps tell from a refusal."""
+    try:
+        yield
+    except Exception as error:
+        if is_one(error):
+            recorder.trailers([CONNECT_TIMEOUT])
+            recorder.end("unreachable")
+        raise
 
 
 class Recorder:

@@ -25,7 +25,7 @@ from aiohttp.connector import Connection
 from cuemark.engine.decisions import Decider
 from cuemark.engine.player import Broken, Player
 from cuemark.engine.read_ahead import AsyncReadAhead
-from cuemark.engine.recorder import Recorder
+from cuemark.engine.recorder import Recorder, noting_connect_timeout
 from cuemark.intercept import flow, http_client, ownership
 from cuemark.patching import Patches
 from cuemark.wire import codings
@@ -187,15 +187,19 @@ class _Exchange(flow.AsyncExchange[Any]):
             on_failure.pop_all()
         return response
 
-    async def send(self) -> Any:
+    async def _connection(self) -> Any:
         try:
-            connection = await self._connect()
+            return await self._connect()
         except TimeoutError as error:
             raise _ConnectTimeout(f"Connection timeout to host {self._req.url}") from error
-        return await self._over(connection)
+
+    async def send(self) -> Any:
+        return await self._over(await self._connection())
 
     async def record(self, recorder: Recorder) -> Any:
-        response = await self.send()
+        with noting_connect_timeout(recorder, lambda error: isinstance(error, _ConnectTimeout)):
+            connection = await self._connection()
+        response = await self._over(connection)
         live, coding = response.content, response.headers.get("content-encoding", "").lower()
         decoded = self._params["auto_decompress"] and coding in _DECODED
         recorder.head(response.status, from_wire(response.raw_headers), decoded=decoded)
@@ -215,8 +219,10 @@ class _Exchange(flow.AsyncExchange[Any]):
         req = self._req
         if player.response.ending == "unreachable":
             try:
-                player.wait_for_head(0)
+                await player.await_head(None)
             except Broken as broken:
+                if broken.is_connect_timeout:
+                    raise _ConnectTimeout(f"Connection timeout to host {req.url}") from None
                 raise aiohttp.ClientConnectorError(req.connection_key, OSError(0, str(broken))) from None
         if self._params["auto_decompress"] and codings.of(player.response) in _DECODED:
             player.response = codings.decoded(player.response)  # the body does not pass aiohttp's parser

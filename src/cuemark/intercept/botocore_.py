@@ -8,6 +8,7 @@ serves that handler alone. Tested with botocore 1.45.
 from __future__ import annotations
 
 import uuid
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -16,22 +17,16 @@ from cuemark.providers import aws_tokens
 
 
 class _Uuid:
-    """The `uuid` module, with a `uuid4` that can be patched for one importer."""
+    """The `uuid` module, as one importer sees it."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(uuid, name)
 
     def uuid4(self) -> uuid.UUID:
-        return uuid.uuid4()
-
-
-def _noting(original: Any, instance: object, args: Any, kwargs: Any) -> Any:
-    token = original(*args, **kwargs)
-    aws_tokens.note(str(token))
-    return token
+        aws_tokens.note(str(token := uuid.uuid4()))
+        return token
 
 
 def install(handlers: ModuleType, patches: Patches) -> None:
-    if handlers.uuid is uuid:
-        vars(handlers)["uuid"] = _Uuid()
-    patches.wrap(handlers.uuid, "uuid4", _noting)
+    patches.on_undo(partial(setattr, handlers, "uuid", handlers.uuid))
+    vars(handlers)["uuid"] = _Uuid()

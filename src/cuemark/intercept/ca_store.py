@@ -24,7 +24,6 @@ from cuemark.patching import Patches, class_from
 _USES = ("_wrap_socket", "_wrap_bio", "get_ca_certs", "cert_store_stats")
 _PENDING = "cuemark_pending_bundles"
 _OpenSSL = class_from("_ssl", ssl.SSLContext)
-_lock = threading.Lock()
 _SYSTEM = ssl.get_default_verify_paths()
 # A Python that brings its own OpenSSL may not know where the system has its bundle.
 _SYSTEM_BUNDLES = (
@@ -55,8 +54,8 @@ def _can_wait(cafile: object) -> bool:
     return _is_stock(os.fspath(cafile))
 
 
-def _use(context: ssl.SSLContext, name: str, *args: Any, **kwargs: Any) -> Any:
-    with _lock:
+def _use(context: ssl.SSLContext, lock: threading.Lock, name: str, *args: Any, **kwargs: Any) -> Any:
+    with lock:  # this context's own: no thread may shake hands with half of its store
         for load in vars(context).get(_PENDING, ()):
             load(context)
         for attribute in (_PENDING, *_USES):
@@ -67,7 +66,8 @@ def _use(context: ssl.SSLContext, name: str, *args: Any, **kwargs: Any) -> Any:
 def _defer(context: ssl.SSLContext, load: object) -> None:
     """The context itself holds what is left to do, so that outlasts our patches."""
     vars(context).setdefault(_PENDING, []).append(load)
-    vars(context).update({name: partial(_use, context, name) for name in _USES})
+    lock = threading.Lock()
+    vars(context).update({name: partial(_use, context, lock, name) for name in _USES})
 
 
 def _load_locations(original: Any, context: ssl.SSLContext, args: Any, kwargs: Any) -> None:

@@ -68,7 +68,9 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
 
 def install_genai(module: ModuleType, patches: Patches) -> None:
     """No public name says where a client's key came from. Tested with google-genai 3.12."""
-    logging.getLogger("google_genai._api_client").addFilter(_is_worth_logging)
+    logger = logging.getLogger("google_genai._api_client")
+    logger.addFilter(_is_worth_logging)
+    patches.on_undo(lambda: logger.removeFilter(_is_worth_logging))
     if hasattr(module, "get_env_api_key"):
         patches.wrap(module.BaseApiClient, "__init__", _build)
         patches.wrap(module, "get_env_api_key", _key)

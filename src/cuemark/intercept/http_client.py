@@ -1,4 +1,4 @@
-"""What urllib3 and urllib share: real `http.client` responses, fed from the engine."""
+"""What the adapters on `http.client` share: its real responses, fed from the engine."""
 
 from __future__ import annotations
 
@@ -45,13 +45,13 @@ def os_error(broken: Broken) -> OSError:
         "unreachable": ConnectionRefusedError,
         "dropped": http.client.RemoteDisconnected,
     }
-    return kinds[broken.ending](str(broken))
+    return (TimeoutError if broken.is_connect_timeout else kinds[broken.ending])(str(broken))
 
 
-class _Wire(io.RawIOBase):
+class Wire(io.RawIOBase):
     """Acts as both a socket and its file."""
 
-    def __init__(self, data: Iterator[bytes], on_close: Callable[[], None] | None) -> None:
+    def __init__(self, data: Iterator[bytes], on_close: Callable[[], None] | None = None) -> None:
         self._data, self._on_close = data, on_close
         self._rest = memoryview(b"")
 
@@ -89,22 +89,22 @@ def _on_the_wire(head: bytes, chunks: Iterator[bytes], chunked: bool) -> Iterato
         yield b"0\r\n\r\n"
 
 
-def _parsed(
-    data: Iterator[bytes], method: str, on_close: Callable[[], None] | None = None
-) -> http.client.HTTPResponse:
-    response = http.client.HTTPResponse(_Wire(data, on_close), method=method)  # type: ignore[arg-type]
+def _parsed(wire: Wire, method: str) -> http.client.HTTPResponse:
+    response = http.client.HTTPResponse(wire, method=method)  # type: ignore[arg-type]
     response.begin()
     return response
 
 
-def replayed(player: Player, method: str, timeout: float | None) -> http.client.HTTPResponse:
+def replay(player: Player, method: str, timeout: float | None) -> Iterator[bytes]:
     """Raises `Broken` if the call fails before its head."""
     player.wait_for_head(timeout)
     headers = player.headers(method)
     chunked = ("transfer-encoding", "chunked") in headers
-    return _parsed(
-        _on_the_wire(head_bytes(player.response.status, headers), player.chunks(timeout), chunked), method
-    )
+    return _on_the_wire(head_bytes(player.response.status, headers), player.chunks(timeout), chunked)
+
+
+def replayed(player: Player, method: str, timeout: float | None) -> http.client.HTTPResponse:
+    return _parsed(Wire(replay(player, method, timeout)), method)
 
 
 def classify(error: BaseException) -> Ending:
@@ -123,8 +123,8 @@ def _arrivals(live: http.client.HTTPResponse) -> Iterator[bytes]:
     live.close()
 
 
-def recorded(live: http.client.HTTPResponse, recorder: Recorder, method: str) -> http.client.HTTPResponse:
-    """A response like `live`, which is read ahead for the recorder."""
+def recording(live: http.client.HTTPResponse, recorder: Recorder) -> Wire:
+    """The bytes of `live`, which is read ahead for the recorder."""
     # `http.client` has no public way to the socket of a response.
     connection = getattr(getattr(live.fp, "raw", None), "_sock", None)
 
@@ -136,11 +136,15 @@ def recorded(live: http.client.HTTPResponse, recorder: Recorder, method: str) ->
 
     recorder.head(live.status, live.getheaders())
     head, chunked = head_bytes(live.status, live.getheaders(), live.reason), bool(live.chunked)
+    if live.version == 10:
+        head = head.replace(b"HTTP/1.1", b"HTTP/1.0", 1)
     if live.length == 0:
         live.close()
     reader = ReadAhead(
         _arrivals(live), recorder, classify, live.close, lambda: not live.isclosed() and interrupt()
     )
-    response = _parsed(_on_the_wire(head, reader, chunked), method, reader.close)
-    response.version = live.version
-    return response
+    return Wire(_on_the_wire(head, reader, chunked), reader.close)
+
+
+def recorded(live: http.client.HTTPResponse, recorder: Recorder, method: str) -> http.client.HTTPResponse:
+    return _parsed(recording(live, recorder), method)

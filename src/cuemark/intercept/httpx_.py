@@ -18,7 +18,7 @@ from typing import Any
 
 from cuemark.engine.player import Broken, Player
 from cuemark.engine.read_ahead import AsyncReadAhead, ReadAhead
-from cuemark.engine.recorder import Recorder
+from cuemark.engine.recorder import Recorder, noting_connect_timeout
 from cuemark.intercept import flow, ownership
 from cuemark.patching import Patches
 from cuemark.wire.headers import from_wire, host_and_port, to_wire
@@ -37,7 +37,8 @@ def classify(library: ModuleType, error: BaseException) -> Ending:
 
 
 def _error(library: ModuleType, broken: Broken) -> BaseException:
-    error: BaseException = getattr(library, _ERRORS[broken.ending])(str(broken))
+    name = "ConnectTimeout" if broken.is_connect_timeout else _ERRORS[broken.ending]
+    error: BaseException = getattr(library, name)(str(broken))
     return error
 
 
@@ -158,6 +159,9 @@ class _Call:
     def ending(self, error: BaseException) -> Ending:
         return classify(self._types.library, error)
 
+    def _is_connect_timeout(self, error: Exception) -> bool:
+        return isinstance(error, self._types.library.ConnectTimeout)
+
     def _replayed(self, player: Player, body: object) -> Any:
         return self._types.response(
             player.response.status, to_wire(player.headers(self.request.method)), body
@@ -172,7 +176,8 @@ class _Exchange(_Call, flow.Exchange[Any]):
         return self._handle(self._native)
 
     def record(self, recorder: Recorder) -> Any:
-        response = self.send()
+        with noting_connect_timeout(recorder, self._is_connect_timeout):
+            response = self.send()
         self._types.note_head(response, recorder)
         live, interrupt = response.stream, partial(_interrupt, response)
         response.stream = self._types.body(
@@ -203,7 +208,8 @@ class _AsyncExchange(_Call, flow.AsyncExchange[Any]):
         return await self._handle(self._native)
 
     async def record(self, recorder: Recorder) -> Any:
-        response = await self.send()
+        with noting_connect_timeout(recorder, self._is_connect_timeout):
+            response = await self.send()
         self._types.note_head(response, recorder)
         live = response.stream
         response.stream = self._types.async_body(AsyncReadAhead(aiter(live), recorder, self.ending), live)

@@ -10,7 +10,7 @@ from cuemark.engine import own_servers
 from cuemark.engine.decisions import ANY_PORT, THE_TEST, Caller
 from cuemark.intercept import ownership
 from cuemark.intercept.ownership import Work
-from cuemark.patching import Patches
+from cuemark.patching import Patches, class_from
 
 
 def _port(listener: socket.socket) -> int | None:
@@ -44,8 +44,9 @@ async def _create_server(create: Any, loop: object, args: Any, kwargs: Any) -> A
 
 
 def install_socket(module: ModuleType, patches: Patches) -> None:
-    patches.wrap(module.socket, "bind", _bind)
-    patches.wrap(module.socket, "accept", _accept)
+    kind = class_from("socket", module.socket)
+    patches.wrap(kind, "bind", _bind)
+    patches.wrap(kind, "accept", _accept)
 
 
 def install_uvloop(module: ModuleType, patches: Patches) -> None:

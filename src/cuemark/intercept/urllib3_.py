@@ -16,7 +16,7 @@ import urllib3
 from urllib3 import exceptions as errors
 
 from cuemark.engine.player import Broken, Player
-from cuemark.engine.recorder import Recorder
+from cuemark.engine.recorder import Recorder, noting_connect_timeout
 from cuemark.intercept import flow, http_client, ownership
 from cuemark.patching import Patches
 from cuemark.wire.headers import host_and_port
@@ -60,11 +60,12 @@ class _Exchange(flow.Exchange[Any]):
         return self._send(**self._given | changes)
 
     def record(self, recorder: Recorder) -> Any:
-        if _IS_VERSION_1:
-            live = self.send()
-        else:
+        # A refusal is a subclass of this error.
+        with noting_connect_timeout(recorder, lambda error: type(error) is errors.ConnectTimeoutError):
+            live = self.send() if _IS_VERSION_1 else self.send(preload_content=False, response_conn=None)
+        if not _IS_VERSION_1:
             # The unread wrapper would close the response under the recorder when it is collected.
-            wrapper = self.send(preload_content=False, response_conn=None)
+            wrapper = live
             live, wrapper._fp = wrapper._fp, None
         return self._wrapped(http_client.recorded(live, recorder, self.request.method))
 
@@ -84,6 +85,8 @@ class _Exchange(flow.Exchange[Any]):
             if broken.ending == "timeout":
                 message = f"Read timed out. (read timeout={seconds})"
                 raise errors.ReadTimeoutError(self._pool, self._target, message) from None
+            if broken.is_connect_timeout:
+                raise errors.ConnectTimeoutError(self._conn, str(broken)) from None
             if broken.ending == "unreachable":
                 raise errors.NewConnectionError(self._conn, str(broken)) from None
             raise http_client.os_error(broken) from None

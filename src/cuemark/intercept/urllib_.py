@@ -9,10 +9,14 @@ from typing import Any
 from urllib.error import URLError
 
 from cuemark.engine.player import Broken, Player
-from cuemark.engine.recorder import Recorder
+from cuemark.engine.recorder import Recorder, noting_connect_timeout
 from cuemark.intercept import flow, http_client, ownership
 from cuemark.patching import Patches
 from cuemark.wire.messages import Ending, Request, fold_headers
+
+
+def _is_connect_timeout(error: Exception) -> bool:
+    return isinstance(error, URLError) and isinstance(error.reason, TimeoutError)
 
 
 class _Exchange(flow.Exchange[Any]):
@@ -34,7 +38,8 @@ class _Exchange(flow.Exchange[Any]):
         return self._send()
 
     def record(self, recorder: Recorder) -> Any:
-        live = self.send()
+        with noting_connect_timeout(recorder, _is_connect_timeout):
+            live = self.send()
         live.msg = live.headers  # urllib has put the reason there
         return self._as_urllibs(http_client.recorded(live, recorder, self.request.method))
 

@@ -1,1 +1,1 @@
-"""Leading clients that have no adapter to the forward proxy: C and Rust ones, and Python's own sockets."""
+"""Leading clients that are written in C or Rust to the forward proxy."""

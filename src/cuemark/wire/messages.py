@@ -15,6 +15,8 @@ Framing = Literal["whole", "sse", "ndjson", "array", "eventstream", "messages", 
 # "closed": the caller left. "cancelled": the caller left while waiting for more.
 # The last three are failures of the connection.
 Ending = Literal["complete", "closed", "cancelled", "dropped", "timeout", "unreachable"]
+# The one header of an unreachable call whose attempt to connect timed out.
+CONNECT_TIMEOUT = ("cuemark-failure", "connect-timeout")
 
 
 @dataclass(frozen=True, slots=True)
