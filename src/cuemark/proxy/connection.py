@@ -19,7 +19,7 @@ from cuemark.wire.headers import to_wire
 from cuemark.wire.messages import Headers, Request, fold_headers
 
 MAX_BODY_BYTES = 256 * 1024 * 1024
-_MAX_HEAD_BYTES = 256 * 1024
+MAX_HEAD_BYTES = 256 * 1024
 
 # The request's `url` is its target, as in `/openai/chat/completions`.
 Answer = Callable[[Request, "Connection"], Coroutine[Any, Any, None]]
@@ -31,7 +31,7 @@ class Connection(asyncio.Protocol):
         self.common_headers: Headers = ()  # go with whatever answers the current request
         self.lost = asyncio.Event()
         self._answer, self._opened = answer, opened
-        self._http = h11.Connection(h11.SERVER, _MAX_HEAD_BYTES)
+        self._http = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
         self._writable = asyncio.Event()
         self._method, self._target = "", ""
         self._headers: dict[str, str] = {}

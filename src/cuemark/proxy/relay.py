@@ -10,10 +10,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from urllib.parse import urlsplit
-
-import httpx2
 
 from cuemark.clock import realtime
 from cuemark.engine.agent_traffic import is_codex_socket
@@ -24,38 +21,24 @@ from cuemark.engine.recorder import Recorder
 from cuemark.engine.session import Session
 from cuemark.errors import CassetteMiss
 from cuemark.intercept.flow import decide_async
-from cuemark.intercept.httpx_ import classify
+from cuemark.proxy.client import Clients, Route
 from cuemark.proxy.connection import Connection
 from cuemark.proxy.network import Network
-from cuemark.wire.headers import from_wire, to_wire
-from cuemark.wire.messages import Headers, Request
+from cuemark.wire.messages import Ending, Headers, Request
+
+__all__ = ["Clients", "Relay"]
 
 _HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "http2-settings"}
 )
 _NOT_SENT = _HOP_BY_HOP | {"expect", "content-length", "proxy-authorization", "proxy-connection"}
-_CONNECT_TIMEOUT_S = 30
 _HANG_UP_GRACE_S = 2
 
 
-class Clients:
-    """The connections to upstreams of one event loop."""
-
-    def __init__(self) -> None:
-        self._pools: dict[tuple[str | None, object], httpx2.AsyncHTTPTransport] = {}
-
-    def to(self, url: str, network: Network) -> httpx2.AsyncHTTPTransport:
-        parts = urlsplit(url)
-        proxy = network.proxy_for(parts.hostname or "", parts.port, tls=parts.scheme == "https")
-        if (proxy, network.tls_context) not in self._pools:
-            self._pools[proxy, network.tls_context] = httpx2.AsyncHTTPTransport(
-                verify=network.tls_context, proxy=proxy, limits=httpx2.Limits(max_connections=None)
-            )
-        return self._pools[proxy, network.tls_context]
-
-    async def close(self) -> None:
-        for pool in self._pools.values():
-            await pool.aclose()
+def _ending(error: BaseException) -> Ending:
+    if isinstance(error, Broken):
+        return error.ending
+    return "dropped" if isinstance(error, Exception) else "cancelled"
 
 
 class Relay:
@@ -114,7 +97,7 @@ class Relay:
 
     async def _serve(self, request: Request, caller: Caller) -> None:
         if not self._session or not self._session.options.is_offline:
-            self._clients.to(request.url, self._network)  # this is slow, and must not be in a recorded offset
+            Route.to(request.url, self._network)  # this is slow, and must not be in a recorded offset
         decision = await decide_async(self._decider, request, caller) if self._decider else Pass()
         self._decided(decision, request)
         match decision:
@@ -152,32 +135,20 @@ class Relay:
         kept = [(name, value) for name, value in headers if name not in _HOP_BY_HOP and name != "alt-svc"]
         self._child.head(status, self._served(status, kept, request))
 
-    async def _send(self, request: Request) -> httpx2.Response:
-        outgoing = httpx2.Request(
-            request.method,
-            request.url,
-            headers=to_wire(list(request.headers.items())),
-            content=request.body,
-            # How long to wait for an answer is the child's choice.
-            extensions={"timeout": httpx2.Timeout(None, connect=_CONNECT_TIMEOUT_S).as_dict()},
-        )
-        return await self._clients.to(request.url, self._network).handle_async_request(outgoing)
-
     async def _forward(self, recorder: Recorder | None, request: Request, child: Connection | None) -> None:
         """Without `child`, the response is only recorded."""
-        response = reader = None
+        upstream = reader = None
         if recorder:  # the child may ask for a coding that this process could not decode
             request = replace(request, headers={**request.headers, "accept-encoding": "identity"})
         try:
-            response = await self._send(request)
-            headers = [(name.lower(), value) for name, value in from_wire(response.headers.raw)]
-            assert isinstance(response.stream, httpx2.AsyncByteStream)
-            chunks: AsyncIterator[bytes] = aiter(response.stream)
+            upstream = await self._clients.take(Route.to(request.url, self._network))
+            status, headers = await upstream.send(request)
+            chunks: AsyncIterator[bytes] = upstream.chunks()
             if recorder:
-                recorder.head(response.status_code, headers)
-                chunks = reader = AsyncReadAhead(chunks, recorder, partial(classify, httpx2))
+                recorder.head(status, headers)
+                chunks = reader = AsyncReadAhead(chunks, recorder, _ending)
             if child:
-                self._head(response.status_code, headers, request)
+                self._head(status, headers, request)
             async for chunk in chunks:
                 if child:
                     await child.write(chunk)
@@ -185,13 +156,11 @@ class Relay:
                 child.end()
         except BaseException as error:
             if recorder:
-                recorder.end(classify(httpx2, error))
-            if isinstance(error, httpx2.TransportError):
-                raise Broken(classify(httpx2, error), str(error) or type(error).__name__) from None
+                recorder.end(_ending(error))
             raise
         finally:
             with suppress(asyncio.CancelledError):  # a child that has its answer may hang up during this
                 if reader:
                     await reader.aclose()
-            if response:
-                await response.aclose()
+            if upstream:
+                self._clients.release(upstream)
