@@ -73,6 +73,22 @@ def test_opcodes_and_the_servers_close_replay(kind, code, record, replay):
         assert run(kind, main()) == expected
 
 
+def test_messages_before_the_close_are_still_there_for_a_slow_reader(record, replay):
+    def handler(ws, served):
+        for word in ("one", "two", "three"):
+            ws.send(word)
+
+    async def main():
+        async with Client("asyncio", server.url("/v1/listen")) as client:
+            await client.ws.wait_closed()
+            return [await client.recv() for _ in range(4)]
+
+    with serving(handler) as server, record(include_hosts=["127.0.0.1"]):
+        assert asyncio.run(main()) == ["one", "two", "three", Ended(1000)]
+    with replay(include_hosts=["127.0.0.1"]):
+        assert asyncio.run(main()) == ["one", "two", "three", Ended(1000)]
+
+
 @pytest.mark.parametrize("is_listening", [True, False])
 def test_a_failed_handshake_replays_as_one(kind, is_listening, record, replay):
     def failure():

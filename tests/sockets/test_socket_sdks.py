@@ -172,6 +172,7 @@ def in_a_child(server):
 
 def by_the_proxy(server):
     """`-S` keeps cuemark out of the child, as if it were written in another language."""
+    pytest.importorskip("websockets", "15", "needs a client that reads the proxy variables")
     url = server.url().replace("ws:", "wss:")
     code = f"""import sys; sys.path += {sys.path!r}
 import json, socket_servers; print(json.dumps(socket_servers.chat({url!r}, 'one', 'two')))"""

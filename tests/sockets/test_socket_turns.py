@@ -140,7 +140,7 @@ def test_no_credential_is_stored_and_another_replays(record, replay, path, monke
         async with connect(url, subprotocols=["token", key], additional_headers={"xi-api-key": key}) as ws:
             await ws.send(json.dumps({"text": " ", "xi_api_key": key}))
             await ws.wait_closed()
-            return ws.subprotocol, ws.close_code
+            return ws.subprotocol, ws.protocol.close_code
 
     with serving(echoing, subprotocols=["token"]) as server, record():
         assert asyncio.run(main("a1b2c3d4e5f6a7b8c9d0e1f2")) == ("token", 4001)

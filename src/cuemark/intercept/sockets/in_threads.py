@@ -122,7 +122,6 @@ class ThreadLink(Link):
                     time.pause(at - time.now())
                 if not data:
                     return
-                assert isinstance(data, bytes)
                 self._ours.sendall(data)
 
     def _hurry(self) -> None:

@@ -103,7 +103,7 @@ class Opening:
 class Due(NamedTuple):
     """What is to be written to the app when `time` shows `at`. If that is 0, at once."""
 
-    data: bytes | Batch
+    data: bytes
     time: Time = realtime
     at: float = 0
 
@@ -276,15 +276,6 @@ class Link(ABC):
         if message.opcode == CLOSE and (self._has_ended or not self._is_live):
             self._end(Close.parse(message.data))
 
-    def message_from_app(self, message: Message) -> None:
-        """Raises the miss, if there is one."""
-        __tracebackhide__ = True
-        try:
-            self._take(message)
-        except BaseException:
-            self._missed()
-            raise
-
     def from_app(self, data: bytes) -> None:
         """Raises the miss, if there is one."""
         __tracebackhide__ = True
@@ -296,7 +287,11 @@ class Link(ABC):
             self._from_app = websocket.Reader()
             self._apply(self._first)
         for message in self._from_app.feed(data):
-            self.message_from_app(message)
+            try:
+                self._take(message)
+            except BaseException:
+                self._missed()
+                raise
 
     def app_gone(self) -> None:
         try:

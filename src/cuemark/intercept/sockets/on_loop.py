@@ -11,8 +11,7 @@ from cuemark.clock import real, realtime
 from cuemark.engine.player import Time
 from cuemark.intercept.ownership import own_context
 from cuemark.intercept.sockets.link import Due, Link, Opening
-from cuemark.wire import websocket
-from cuemark.wire.conversation import Batch, Reply
+from cuemark.wire.conversation import Reply
 
 Dial = Callable[[], Awaitable[Any]]  # gives a transport to the server, on which nothing has been sent
 
@@ -29,9 +28,6 @@ class _Server(asyncio.Protocol):
 
 
 class LoopLink(Link, asyncio.Transport):
-    # Gives the client whole messages, which spares it the parsing. False if they must go as bytes.
-    hand_over: Callable[[Batch], bool] | None = None
-
     def __init__(self, opening: Opening, first: Reply, dial: Dial, server: Any) -> None:
         Link.__init__(self, opening, first)
         self._loop, self._connect = asyncio.get_running_loop(), dial
@@ -92,12 +88,6 @@ class LoopLink(Link, asyncio.Transport):
         self._due.appendleft(due) if delay_s < 0 else self._due.append(due)
         self._schedule()
 
-    def _play(self, batch: Batch, is_virtual: bool) -> None:
-        if not self.hand_over or batch.delay_s > 0 or batch.close:
-            return super()._play(batch, is_virtual)
-        self._due.append(Due(batch))
-        self._schedule()
-
     def _schedule(self) -> None:
         if not self._is_scheduled:
             self._is_scheduled = True
@@ -112,10 +102,7 @@ class LoopLink(Link, asyncio.Transport):
                     self._sleeper = own_context().run(self._loop.create_task, self._sleep(time, at))
                 return
             due.popleft()
-            if isinstance(data, Batch):
-                if not (self.hand_over and self.hand_over(data)):
-                    self._protocol.data_received(websocket.from_server(data.opcode, data.messages))
-            elif data:
+            if data:
                 self._protocol.data_received(data)
             else:
                 self._protocol.eof_received()

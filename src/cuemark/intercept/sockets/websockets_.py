@@ -1,7 +1,7 @@
 """The three clients of `websockets`. SDKs bind or subclass `connect`, so its methods are patched.
 
-No public hook gives a client another connection. Tested with websockets 15 and 17. A connection that
-comes about in some other way is stopped when it sends: see `strays.py`.
+No public hook gives a client another connection. Tested with websockets 13.1, 15 and 17. A connection
+that comes about in some other way is stopped when it sends: see `strays.py`.
 """
 
 from __future__ import annotations
@@ -14,12 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from cuemark.intercept import ownership
 from cuemark.patching import Patches
-from cuemark.wire.websocket import BINARY, TEXT, Message
 
 if TYPE_CHECKING:
     from cuemark.intercept.sockets.link import Opening
-    from cuemark.intercept.sockets.on_loop import LoopLink
-    from cuemark.wire.conversation import Batch
 
 
 def _opening(url: str, given: Mapping[str, Any]) -> Opening | None:
@@ -45,7 +42,7 @@ def _note_arguments(original: Any, connector: Any, args: Any, kwargs: Any) -> No
     """Each version keeps them under other names, and some in a closure only."""
     original(*args, **kwargs)
     connector._cuemark_given = {"uri": args[0] if args else None, **kwargs}
-    if create := vars(connector).get("_create_connection"):  # the legacy client, and version 13.0
+    if isinstance(create := vars(connector).get("_create_connection"), partial):  # the legacy client
         connector._create_connection = _Creating(connector, create.func, *create.args, **create.keywords)
 
 
@@ -71,36 +68,30 @@ async def _connect_async(original: Any, connector: Any, args: Any, kwargs: Any) 
     factory = getattr(connector, "factory", None) or connector.protocol_factory
     link.attach(connection := factory(getattr(connector, "ws_uri", None) or parse_uri(given["uri"])))
     connection.protocol._cuemark_linked = True
-    if not connection.debug:  # its log of frames is written as they are built and parsed
-        _skip_framing(connection, link)
+    _keep_unread(connection)
     return connection
 
 
-def _skip_framing(connection: Any, link: LoopLink) -> None:
-    """Building, masking and parsing frames would take longer than all the rest of a replay."""
-    from websockets.frames import Frame, Opcode
+def _keep_unread(connection: Any) -> None:
+    """Before version 14.1, the asyncio client throws away unread messages when its connection ends.
 
-    protocol = connection.protocol
-    limits = [getattr(protocol, name, None) for name in ("max_message_size", "max_fragment_size")]
-    limit = min(
-        filter(None, limits if hasattr(protocol, "max_message_size") else [protocol.max_size]), default=0
-    )
+    A replay brings the end right behind them, so the app would lose what it had time to read when
+    recording. No option changes that. The client calls `maybe_resume` each time it has taken a message.
+    """
+    from websockets.version import tag
 
-    def hand_over(batch: Batch) -> bool:
-        if protocol.close_rcvd or protocol.parser_exc or 0 < limit < max(map(len, batch.messages), default=0):
-            return False
-        opcode, take = Opcode(batch.opcode), connection.process_event
-        for data in batch.messages:
-            take(Frame(opcode, data))
-        return True
+    if tag not in ("13.1", "14.0"):
+        return
+    messages = connection.recv_messages
+    close = messages.close
 
-    def send(opcode: int, in_frames: Any, data: Any, fin: bool = True) -> None:
-        __tracebackhide__ = True
-        link.message_from_app(Message(opcode, bytes(data))) if fin else in_frames(data, fin)
+    def close_once_read() -> None:
+        if messages.frames:
+            messages.maybe_resume = close_once_read
+        else:
+            close()
 
-    link.hand_over = hand_over
-    protocol.send_text = partial(send, TEXT, protocol.send_text)
-    protocol.send_binary = partial(send, BINARY, protocol.send_binary)
+    messages.close = close_once_read
 
 
 class _Creating(partial[Any]):
