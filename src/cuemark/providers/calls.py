@@ -6,8 +6,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from cuemark.providers.apis import APIS
 from cuemark.providers.base import Api, Event, ToolCall, Usage, last_text
-from cuemark.providers.endpoints import APIS, Endpoint, resolve
+from cuemark.providers.endpoints import Endpoint, resolve
 from cuemark.providers.openai_chat import OpenAIChat
 from cuemark.wire import framing, jsonio, uploads
 from cuemark.wire.jsonio import dig

@@ -9,33 +9,11 @@ from functools import lru_cache
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from cuemark.masking import markers, secrets
-from cuemark.providers.anthropic import Anthropic
+from cuemark.providers.apis import APIS
 from cuemark.providers.base import Api
-from cuemark.providers.bedrock_converse import BedrockConverse
-from cuemark.providers.bedrock_invoke import BedrockInvoke
-from cuemark.providers.cohere import Cohere
-from cuemark.providers.gemini import Gemini, GeminiOverGrpc
-from cuemark.providers.gemini_interactions import GeminiInteractions
-from cuemark.providers.ollama import Ollama
-from cuemark.providers.openai_chat import OpenAIChat
-from cuemark.providers.openai_responses import OpenAIResponses
 from cuemark.providers.sockets import SOCKET_APIS
-from cuemark.providers.xai import XaiChat
 
 OTHER = Api()
-APIS: tuple[Api, ...] = (
-    OpenAIChat(),
-    OpenAIResponses(),
-    Anthropic(),
-    Gemini(),
-    BedrockConverse(),
-    BedrockInvoke(),
-    Cohere(),
-    Ollama(),
-    GeminiInteractions(),
-    XaiChat(),
-    GeminiOverGrpc(),
-)
 
 # Providers with one host, for which the name says all that the host does.
 HOSTS = {

@@ -117,7 +117,7 @@ class Upstream:
         return True
 
     async def idle(self) -> None:
-        """Wait until the connection is stale, and close it. Nothing that an idle server sends is an answer."""
+        """Wait until the connection is stale, and close it. Nothing that comes now is an answer."""
         with suppress(OSError):
             async with asyncio.timeout(_KEEP_S):
                 await self._reader.read(1)

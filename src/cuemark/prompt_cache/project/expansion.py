@@ -9,8 +9,8 @@ from typing import Any
 from cuemark.prompt_cache.project.compression import removed_from
 from cuemark.prompt_cache.project.handles import ID_DIGITS, NOTE, handle_of
 from cuemark.prompt_cache.project.prefix_hashes import as_data
+from cuemark.providers.apis import APIS
 from cuemark.providers.content import ARGUMENT_FIELDS, ID_FIELDS
-from cuemark.providers.endpoints import APIS
 from cuemark.providers.layout import Steps
 from cuemark.wire.jsonio import as_text, dig
 

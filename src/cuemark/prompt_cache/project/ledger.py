@@ -13,14 +13,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from cuemark.prompt_cache.project.account import TABLES, Account, Mark
 from cuemark.prompt_cache.project.prefix_hashes import Link, PrefixHashes
 from cuemark.prompt_cache.project.usage_objects import as_usage
 from cuemark.prompt_cache.recent import Recent
 from cuemark.providers.base import Usage
-from cuemark.providers.calls import Call
+
+if TYPE_CHECKING:
+    from cuemark.providers.calls import Call
 
 log = logging.getLogger("cuemark.prompt_cache")
 

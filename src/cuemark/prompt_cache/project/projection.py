@@ -25,8 +25,8 @@ from cuemark.prompt_cache.project.ledger import CacheMarkLedger, log
 from cuemark.prompt_cache.project.prefix_hashes import Link, PrefixHashes, as_data, as_json
 from cuemark.prompt_cache.project.usage_objects import as_usage
 from cuemark.prompt_cache.recent import Recent
+from cuemark.providers.apis import APIS
 from cuemark.providers.base import Usage
-from cuemark.providers.endpoints import APIS
 from cuemark.providers.layout import Steps
 from cuemark.wire import jsonio
 from cuemark.wire.jsonio import as_text, dig, objects

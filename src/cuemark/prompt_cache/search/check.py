@@ -25,8 +25,8 @@ from cuemark.prompt_cache.search import generation
 from cuemark.prompt_cache.search.samples import Message, shape_of
 from cuemark.prompt_cache.simulator import SimulatedCache
 from cuemark.prompt_cache.token_estimate import TokenEstimate
+from cuemark.providers.apis import APIS
 from cuemark.providers.base import Usage
-from cuemark.providers.endpoints import APIS
 from cuemark.wire import jsonio
 from cuemark.wire.jsonio import as_text
 from cuemark.wire.text import one_line
