@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from cuemark.config.options import Options
 from cuemark.errors import CassetteError, CassetteMiss
 from cuemark.matching.keying import Keying
+from cuemark.matching.lock import CassetteLock
 from cuemark.providers import llm_calls
 from cuemark.providers.calls import Call
 from cuemark.store.base import Stats
@@ -39,7 +39,7 @@ class CallLog:
         self._misses_read = 0  # of `missed_calls`, for their secrets
         self.observers: list[Callable[[Call], None]] = []  # told of each call once its answer is known
         self._keying = Keying(options, self.calls)
-        self.lock = threading.RLock()
+        self.lock = CassetteLock()
         self._prompt_cache: PromptCache | None = None
 
     @property

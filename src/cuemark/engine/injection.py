@@ -13,6 +13,7 @@ from typing import NoReturn
 from cuemark.engine.faults import Fault
 from cuemark.masking import volatile
 from cuemark.matching.keying import Keyed, Keying
+from cuemark.matching.lock import CassetteLock
 from cuemark.providers import keys, llm_calls
 from cuemark.providers.calls import Call
 from cuemark.wire import grpc, websocket
@@ -53,8 +54,8 @@ class _Held:
 
 
 class Injection:
-    def __init__(self, keying: Keying) -> None:
-        self._keying = keying
+    def __init__(self, keying: Keying, lock: CassetteLock) -> None:
+        self._keying, self._lock = keying, lock
         self._pending: list[Pending] = []
         self._held: list[_Held] = []
         self._problems: list[str] = []
@@ -65,14 +66,19 @@ class Injection:
             raise TypeError(f"inject() takes a fault, not a {type(fault).__name__}. {advice}")
         self._pending = [*(p for p in self._pending if p.fired != p.fault.times), Pending(fault)]
 
+    def _is_for(self, pending: Pending, call: Call) -> bool:
+        with self._lock.released():  # for the test's `when`
+            suits = pending.suits(call)
+        return suits and pending.fired != pending.fault.times
+
     def claim(self, call: Call) -> Pending | None:
         """The first fault that is due. Every fault counts its `skip` from when it was injected."""
         claimed = None
         for pending in self._pending:
-            if (claimed is None or pending.passed < pending.fault.skip) and pending.suits(call):
+            if (claimed is None or pending.passed < pending.fault.skip) and self._is_for(pending, call):
                 if pending.passed < pending.fault.skip:
                     pending.passed += 1
-                else:
+                elif claimed is None:
                     claimed = pending
                     pending.fired += 1
         return claimed

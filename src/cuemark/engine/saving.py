@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
@@ -111,12 +111,11 @@ def _is_worth_keeping(use: Use) -> bool:
 
 
 class Saver:
-    """`lock` is the session's. A recorder's lock is taken before it, never after."""
+    """A recorder's lock is taken before the cassette's, never after."""
 
-    def __init__(
-        self, lookup: Lookup, outcome: Outcome, lock: AbstractContextManager[object], *, is_block: bool
-    ) -> None:
-        self._lookup, self._recordings, self._outcome, self._lock = lookup, lookup.recordings, outcome, lock
+    def __init__(self, lookup: Lookup, outcome: Outcome, *, is_block: bool) -> None:
+        self._lookup, self._recordings, self._outcome = lookup, lookup.recordings, outcome
+        self._lock = lookup.recordings.lock
         self._is_block = is_block
         self._journal = self._recordings.unsaved  # read now, and not later on an event loop
         self._senders = run.current().senders
@@ -141,17 +140,22 @@ class Saver:
                     is_needed = use.keyed.volatile_values or recording.response.turn
                     source = recording.source if is_needed else None
                     use.journalled = self._journal.add(replace(recording, source=source, key=use.keyed.key))
-                self._journal.write()
+                self._write_journal()
+
+    def _write_journal(self) -> None:
+        with self._lock.released():
+            self._journal.write()
 
     def forget(self, use: Use) -> None:
         use.is_forgotten = True
         if use.journalled:
             self._journal.remove(use.journalled)
-            self._journal.write()
+            self._write_journal()
 
     def share(self, uses: Sequence[Use]) -> None:
         """Let the rest of the run know of the answers so far."""
-        self._journal.flush()
+        with self._lock.released():
+            self._journal.flush()
         for use in uses:
             self._senders.setdefault(use.call.key or "", set()).add(
                 (self._recordings.path, self._recordings.test)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from itertools import takewhile
 from typing import TypeVar
 from zlib import crc32
@@ -12,6 +11,7 @@ from zlib import crc32
 from cuemark.engine.replies import Reply
 from cuemark.errors import CassetteError
 from cuemark.masking.secrets import PLACEHOLDER
+from cuemark.matching.lock import CassetteLock
 from cuemark.prompt_cache.simulated_usage import SimulatedUsage
 from cuemark.prompt_cache.token_estimate import BYTES_PER_TOKEN
 from cuemark.providers.answers.base import Answer, as_text
@@ -23,15 +23,6 @@ from cuemark.providers.endpoints import OTHER
 Result = TypeVar("Result")
 
 _NO_USAGE = Usage()
-
-
-def _ask(function: Callable[[Call], Result], call: Call, name: str, reply: Reply) -> Result:
-    try:
-        return function(call)
-    except Exception as error:
-        frames = error.__traceback__ and error.__traceback__.tb_next
-        shown = "".join(traceback.format_exception(type(error), error, frames))
-        raise CassetteError(f"The `{name}` function of reply {reply.number} raised:\n{shown}") from error
 
 
 def _tool_id(call: Call, answer_id: str, index: int) -> str:
@@ -56,7 +47,7 @@ def _why_unused(reply: Reply, failed: int) -> str:
 class Script:
     """`calls` and `lock` are those of its session. The blocks inside that session use it too."""
 
-    def __init__(self, calls: Sequence[Call], lock: AbstractContextManager[object]) -> None:
+    def __init__(self, calls: Sequence[Call], lock: CassetteLock) -> None:
         self._calls, self._lock = calls, lock
         self._waiting: dict[Reply, None] = {}
         self._added = self._used = 0
@@ -66,9 +57,21 @@ class Script:
         self._added = reply.number = self._added + 1
         self._waiting[reply] = None
 
+    def _ask(self, function: Callable[[Call], Result], call: Call, name: str, reply: Reply) -> Result:
+        try:
+            with self._lock.released():
+                return function(call)
+        except Exception as error:
+            frames = error.__traceback__ and error.__traceback__.tb_next
+            shown = "".join(traceback.format_exception(type(error), error, frames))
+            raise CassetteError(f"The `{name}` function of reply {reply.number} raised:\n{shown}") from error
+
     def _due(self, call: Call) -> Reply | None:
-        for reply in self._waiting:
-            if reply.when is None or _ask(reply.when, call, "when", reply):
+        """Another call may use up a reply while a `when` function runs."""
+        if (first := next(iter(self._waiting), None)) is None or first.when is None:
+            return first
+        for reply in list(self._waiting):
+            if (reply.when is None or self._ask(reply.when, call, "when", reply)) and reply in self._waiting:
                 return reply
         return None
 
@@ -90,13 +93,13 @@ class Script:
             return reply is not None
 
     def _answer(self, reply: Reply, call: Call, body: Body) -> Answer:
-        text = reply.text if isinstance(reply.text, str) else _ask(reply.text, call, "text", reply)
+        # A recorded call may quote these ids, so they depend on the script alone.
+        answer_id = f"scripted_{reply.number}_{reply.used}"
+        text = reply.text if isinstance(reply.text, str) else self._ask(reply.text, call, "text", reply)
         if not isinstance(text, str):
             raise CassetteError(
                 f"The `text` function of reply {reply.number} returned {text!r:.80}, not a string."
             )
-        # A recorded call may quote these ids, so they depend on the script alone.
-        answer_id = f"scripted_{reply.number}_{reply.used}"
         tool_calls = [
             ToolCall(tool.name, tool.arguments, tool.id or _tool_id(call, answer_id, index))
             for index, tool in enumerate(reply.tool_calls)

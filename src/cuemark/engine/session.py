@@ -42,11 +42,11 @@ class _Deciding:
         self._session, self._query = session, query
 
     def __enter__(self) -> None:
-        self._session.lock.acquire()
+        self._session.lock.__enter__()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         __tracebackhide__ = True
-        self._session.lock.release()
+        self._session.lock.__exit__()
         if isinstance(error, RecursionError) and jsonio.is_too_deep(self._query.steady.json):
             raise self._session.miss(f"A JSON body is {jsonio.PAST_THE_LIMIT}.") from None
         if isinstance(error, Exception) and not isinstance(error, CassetteMiss):
@@ -91,7 +91,7 @@ class Session(SessionState):
             call.context = Context(sender=caller.sender)
             self.senders.moved_on(caller.sender)
         with _Deciding(self, query):
-            call.tenant = options.tenant_of(request)
+            call.tenant = self._tenant_of(request)
             if caller.serves is not None:
                 self._note_serving(call, caller.serves)
             elif endpoint.loopback and self.own_servers.recognise(call):
@@ -112,11 +112,27 @@ class Session(SessionState):
             return None
         call = Call(None, endpoint, request, context=Context(sender=caller.sender))
         with _Deciding(self, Query(self.recordings, call, request)):
-            call.tenant = self.options.tenant_of(request)
-            for script in self.scripts():
-                script.check_socket(call)
+            call.tenant = self._tenant_of(request)
+            with self.lock.released():
+                for script in self.scripts():
+                    script.check_socket(call)
             self._turns = self._turns or RecordedTurns()
         return SocketConversation(self, self._turns, call, earlier)
+
+    def _tenant_of(self, request: Request) -> str:
+        if isinstance(self.options.tenant, str):
+            return self.options.tenant
+        with self.lock.released():
+            return self.options.tenant_of(request)
+
+    def _is_scripted(self, call: Call) -> bool:
+        with self.lock.released():  # an outer cassette's script has the lock of that one
+            return any(script.answer(call) for script in self.scripts())
+
+    def _find(self, query: Query) -> bool:
+        if found := self.lookup.find(query):
+            query.was_retried = is_transient(found.response) and bool(self.recordings.due(found.key))
+        return bool(found)
 
     def _note_serving(self, call: Call, port: int) -> None:
         for use in self.own_servers.adopt(call, port, self.uses):
@@ -130,20 +146,20 @@ class Session(SessionState):
         if self.timing and (player := self.timing.preempt(query.call)):
             self.calls.append(query.call)
             return Play(player)
-        if (self._script or self._outer) and any(one.answer(query.call) for one in self.scripts()):
+        if (self._script or self._outer) and self._is_scripted(query.call):
             self.calls.append(query.call)
             self.outcome.scripted += 1
             if self.saver:
                 self.saver.scripted.append(query.call)
             return Play(self._player(query.call))
-        if not self.lookup.may_block and self.lookup.find(query):
+        if not self.lookup.may_block and self._find(query):
             return self._replay(query)
         return None
 
     def _search(self, query: Query) -> None:
         __tracebackhide__ = True
         with _Deciding(self, query):
-            if self.lookup.may_block and self.lookup.find(query):
+            if self.lookup.may_block and self._find(query):
                 return
             try:
                 if self.is_offline:
@@ -201,7 +217,7 @@ class Session(SessionState):
         )
         self.outcome.replayed += 1
         self.outcome.accepted += call.context.accepted
-        if self.is_open and is_transient(call.response) and self.recordings.due(found.key):
+        if self.is_open and query.was_retried:
             self._with_timing().expect_retry()
         player = self._player(call)
         if self.senders.are_several and self.options.replay == "burst":

@@ -81,7 +81,9 @@ class SessionState(CallLog):
         self._outer: SessionState | None = None
         self._process = os.getpid()
         try:
-            self.recordings = Recordings(path, test, options, self._keying, None if live else since)
+            self.recordings = Recordings(
+                path, test, options, self._keying, None if live else since, self.lock
+            )
         except MergeConflict as error:
             advice = f"Take one side of the merge, or replace the file: {command('all')}"
             raise CassetteError(f"{error} {advice}", path=path, line=error.line) from None
@@ -99,7 +101,7 @@ class SessionState(CallLog):
         if options.saves and not live:
             from cuemark.engine import saving
 
-            self.saver = saving.Saver(self.lookup, self.outcome, self.lock, is_block=kind == "block")
+            self.saver = saving.Saver(self.lookup, self.outcome, is_block=kind == "block")
         if options.record == "verify":
             from cuemark.engine import verifying
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -53,9 +52,9 @@ class TimeAndFaults:
 
     def __init__(self, recordings: Recordings, scale: float) -> None:
         options, self._keying = recordings.options, recordings.keying
-        self._options, self._scale, self._lock = options, scale, threading.RLock()
+        self._options, self._scale, self._lock = options, scale, recordings.lock
         self._is_virtual = options.replay == "virtual"
-        self._injection = Injection(self._keying)
+        self._injection = Injection(self._keying, self._lock)
         self._claims: dict[Call, Pending] = {}
         self._showing = patch.Showing(moves=self._is_virtual)
         self._needs_clocks = self._is_virtual or options.clock == "recorded"

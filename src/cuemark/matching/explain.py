@@ -228,7 +228,10 @@ def _whereabouts(recordings: Recordings, key: str, root: Path) -> Iterator[str]:
     if orphan := recordings.former(key):
         advice = "If the test was renamed, a recording run takes it over with no live call."
         yield f"{shown_path(orphan)} holds this call. {advice}"
-    elif other := neighbour(key, recordings.path, root):
+        return
+    with recordings.lock.released():
+        other = neighbour(key, recordings.path, root)
+    if other:
         yield f"{shown_path(other)} holds this call. If the test was renamed, rename that file to match."
 
 

@@ -9,7 +9,7 @@ from cuemark.matching import sources
 from cuemark.matching.elsewhere import with_other_folders
 from cuemark.matching.imported import by_own_rules, refused, with_the_same_loss
 from cuemark.matching.recordings import Recordings
-from cuemark.matching.sources import Found, Query, Source
+from cuemark.matching.sources import Found, Overtaken, Query, Source
 from cuemark.matching.version_1 import recorded_by_version_1
 from cuemark.store.base import Kept, Wrapping
 from cuemark.wire import grpc
@@ -68,10 +68,21 @@ class Lookup:
             chosen.append(Counterparts())
         return chosen
 
+    def _ask(self, source: Source, query: Query) -> Found | None:
+        while True:
+            query.calls_before = len(self.recordings.counted)
+            try:
+                return source(query)
+            except Overtaken:
+                continue
+
     def find(self, query: Query) -> Found | None:
         for source in self._sources:
             # A call that is now made through the app's own server is stored again, with that route.
-            if (found := source(query)) and query.call.context.via in ("", found.recording.context.via):
+            if (found := self._ask(source, query)) and query.call.context.via in (
+                "",
+                found.recording.context.via,
+            ):
                 query.found = found
                 self.recordings.count(found.key, found.recording)
                 return found
@@ -80,4 +91,5 @@ class Lookup:
     def save(self, kept: Sequence[Kept], dropped: Sequence[Recording]) -> None:
         self.recordings.save(kept, dropped)
         if self._similar:
-            self._similar.saved([one for one in kept if one.is_new])
+            with self.recordings.lock.released():
+                self._similar.saved([one for one in kept if one.is_new])

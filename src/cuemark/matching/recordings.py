@@ -18,6 +18,7 @@ from cuemark.config.options import Options
 from cuemark.config.run import current
 from cuemark.masking import parameter_ids
 from cuemark.matching.keying import Keyed, Keying
+from cuemark.matching.lock import CassetteLock, UnlockedStore
 from cuemark.providers.keys import STREAM
 from cuemark.store.adapters import FileStore, adapt
 from cuemark.store.base import Kept, Store, Wrapping
@@ -73,9 +74,13 @@ def _user(path: Path, test: str) -> str:
 class Recordings:
     """What was recorded after `since` belongs to the same run, so `all` neither repeats nor drops it."""
 
-    def __init__(self, path: Path, test: str, options: Options, keying: Keying, since: float | None) -> None:
+    def __init__(
+        self, path: Path, test: str, options: Options, keying: Keying, since: float | None, lock: CassetteLock
+    ) -> None:
         self.path, self.test, self.options, self.keying, self.since = path, test, options, keying, since
+        self.lock = lock
         self.used: dict[str, int] = {}  # how often each key has been sent
+        self.counted: list[str] = []  # those keys, in order
         self.served: list[Recording | None] = []
         self.taken_over: set[Recording] = set()  # by changed requests
         self._unused: dict[str, _Unused] = {}  # only for keys whose answers are taken out of order
@@ -93,7 +98,8 @@ class Recordings:
     def _open(self, given: object) -> Store:
         if given is not None:
             cache = given.cache if isinstance(given, Wrapping) else given
-            return adapt(cache, self._name_in_stores)
+            store = adapt(cache, self._name_in_stores)
+            return store if isinstance(store, FileStore) else UnlockedStore(store, self.lock)
         self.file = CassetteFile(self.path, test=self.test, resolves=self.options.record == "all")
         if self.options.saves and parameter_ids.has_secret(self.file.test, self.options.redact):
             self.file.hide_test()
@@ -139,11 +145,13 @@ class Recordings:
         """The next answer to `key`. Equal requests may come in another order, so a sender's own is first."""
         if self._find_former and self.options.saves:
             self._borrow_for(key)
-        if key not in self._unused:
+        while key not in self._unused:
             first = self.store_for(key).get(key, occurrence := self.occurrence(key))
             if first is None or first.context.sender == sender or first.context.format == 1:
                 return first
-            self._unused[key] = _Unused([first, *self.answers(key, occurrence + 1)])
+            answers = [first, *self.answers(key, occurrence + 1)]
+            if occurrence == self.occurrence(key):
+                self._unused.setdefault(key, _Unused(answers))
         return self._unused[key].next_for(sender)
 
     def may_be_renamed(self, find: Finder) -> None:
@@ -159,7 +167,9 @@ class Recordings:
 
         if not self._find_former or not self.is_in_file(key):
             return None
-        return holding(self._find_former, self.keying, key, self.used)
+        used = dict(self.used)
+        with self.lock.released():
+            return holding(self._find_former, self.keying, key, used)
 
     def expect_socket(self) -> None:
         """A WebSocket's turns are matched as it goes, so the orphan is chosen by its name."""
@@ -180,6 +190,7 @@ class Recordings:
     def count(self, key: str, recording: Recording | None) -> None:
         """Note that a request was sent, so that its repeat gets the next answer."""
         self.used[key] = self.occurrence(key)
+        self.counted.append(key)
         self.served.append(recording)
         if recording and key in self._unused:
             self._unused[key].remove(recording)

@@ -131,9 +131,9 @@ class Similar:
                 )
         else:
             return None
-        if recording:
+        if found := query.take(recording, sent.key, sent, "similar"):
             self._notes.append(self._matched[sent.key].note)
-        return query.take(recording, sent.key, sent, "similar")
+        return found
 
     def _first(self, sent: Keyed, remarks: list[str]) -> Recording | None:
         recordings = self._recordings
@@ -142,7 +142,7 @@ class Similar:
         if threshold is None or (prompt := _prompt(sent, self._options)) is None:
             return None
         index = self._index(sent.key)
-        with index.lock:
+        with recordings.lock.released(), index.lock:
             if not semantic and self._matcher is self._options.matcher:
                 index.use(self._matcher)  # a fixture may make a new one for each test
             self._read_by_options(index)
@@ -155,11 +155,12 @@ class Similar:
                         f"The most similar prompt scores {_shown(score)}, under the threshold {threshold}."
                     )
                     return None
-                if (recording := store.get(key)) is None:
-                    index.remove(key)
-                elif recordings.is_fresh(recording):
-                    self._matched[sent.key] = _Match(key, self._note(sent, index.calls[key], score))
-                    return recording
+                with recordings.lock:  # always after the index's, which other cassettes share
+                    if (recording := store.get(key)) is None:
+                        index.remove(key)
+                    elif recordings.is_fresh(recording):
+                        self._matched[sent.key] = _Match(key, self._note(sent, index.calls[key], score))
+                        return recording
         remarks.append(
             "No recording is similar: only message text may differ, and for the built-in matchers "
             "not its numbers, names or negations."

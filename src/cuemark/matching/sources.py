@@ -37,6 +37,10 @@ class Counterpart:
     objection: str  # why `accept` has no answer; empty if it has
 
 
+class Overtaken(Exception):
+    """An equal request was answered while a source waited for its store."""
+
+
 class Query:
     """One request on its way through the sources. `steady` has no upload boundary or made-up token."""
 
@@ -44,9 +48,11 @@ class Query:
         self.recordings, self.call = recordings, call
         self.steady = bad_logins.labelled(aws_tokens.steady(steady))
         self.found: Found | None = None
+        self.was_retried = False  # when recording, the app got a failure and sent it again
         self.expired: Recording | None = None
         self.counterpart: Counterpart | None = None  # once `accept` has looked for it
         self.remarks: list[str] = []  # lines for the message of a miss
+        self.calls_before: int | None = None  # how many had been counted when the source at work began
         self._keyed: Keyed | None = None
 
     @property
@@ -87,6 +93,8 @@ class Query:
                 self.remarks += [] if reason in self.remarks else [reason]
                 return None
             recordings.keying.continue_from(keyed.key if keyed else key, recording)
+        if self.calls_before is not None and key in recordings.counted[self.calls_before :]:
+            raise Overtaken
         response = recording.response
         if response.header(folders.HEADER):
             response = folders.echo(response, recordings.keying.paths)

@@ -95,7 +95,9 @@ class SocketConversation:
     def search(self) -> None:
         session, recorded = self._session, self._recorded
         if recorded.following is None:
-            recorded.following = {} if session.options.record == "all" else turns.load(session.recordings)
+            loaded = {} if session.options.record == "all" else turns.load(session.recordings)
+            if recorded.following is None:  # another socket may have got there while the store was read
+                recorded.following = loaded
 
     @_guarded
     def open(self) -> Reply | None:
