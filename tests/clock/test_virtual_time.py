@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime
+import json
 import subprocess
 import sys
 import threading
@@ -406,3 +407,16 @@ with cuemark.use_cassette({str(path)!r}):
 unwanted = {{"freezegun", "hypothesis", "time_machine", "ctypes", "cuemark.engine.direction"}}
 assert not unwanted & set(sys.modules)
 """)
+
+
+def test_a_cassette_that_fails_to_open_leaves_the_clocks_alone(path, record, replay, send, server):
+    server.reply(json_reply(completion("a")))
+    with record():
+        send(server.chat_url, chat())
+    document = json.loads(path.read_text())
+    document["calls"][0]["credentials"] = 5
+    path.write_text(json.dumps(document))
+    before = time.monotonic
+    with pytest.raises(cuemark.CassetteError), replay(replay="virtual"):
+        pass
+    assert time.monotonic is before

@@ -44,14 +44,16 @@ def test_a_fixture_that_only_builds_clients_gets_what_the_suite_used(pytester, r
         """
     )
     unrecorded = run()
-    unrecorded.assert_outcomes(errors=1)
-    unrecorded.stdout.fnmatch_lines([f"*is not recorded*{RECORD}*"])
+    unrecorded.assert_outcomes(failed=1)
+    unrecorded.stdout.fnmatch_lines(["CassetteMiss*", f"*{RECORD}*"])
     run(RECORD).assert_outcomes(passed=1)
     run().assert_outcomes(passed=1)
 
 
 def test_a_new_test_is_told_how_to_record(pytester, run):
-    source = "import os, app\ndef test_it(cassette): app.ask(os.environ['OPENAI_API_KEY'])"
+    source = (
+        "import os, app, pytest\n@pytest.mark.cassette\ndef test_it(): app.ask(os.environ['OPENAI_API_KEY'])"
+    )
     pytester.makepyfile(test_old=source, test_new=source)
     run("test_new.py").stdout.fnmatch_lines(["*KeyError*", f"*is not recorded*{RECORD}*"])
     run("test_old.py", RECORD).assert_outcomes(passed=1)

@@ -16,8 +16,8 @@ def client():
 def ask(client):
     return client.responses.create(model="gpt-5", input="Hi").output_text
 
-def script(cassette):
-    cassette.reply("Hello")
+def script(c):
+    c.reply("Hello")
 
 def test_a_fixtures_client(client, cassette):
     cassette.reply("Hello")
@@ -27,8 +27,8 @@ def test_a_shared_client_and_a_helper(shared, cassette):
     script(cassette)
     assert ask(shared) == "Hello"
 
-def test_a_test_without_a_script_gets_no_placeholder(cassette):
-    assert not hasattr(cassette, "bot") or cassette.bot.reply
+@pytest.mark.cassette
+def test_a_test_that_cannot_script_gets_no_placeholder():
     assert "OPENAI_API_KEY" not in os.environ
 """
 
@@ -47,3 +47,21 @@ def test_an_unused_reply_fails_the_test(pytester):
     result = pytester.runpytest("-p", "no:asyncio")
     assert result.ret == pytest.ExitCode.TESTS_FAILED
     result.stdout.fnmatch_lines(["*Reply 1 ('Hello') was never used*"])
+
+
+def test_a_recording_run_sends_no_placeholder_and_hides_no_login(pytester, server):
+    pytester.makepyfile(f"""
+        import os, openai, pytest
+
+        @pytest.fixture
+        def client():
+            assert "AWS_ACCESS_KEY_ID" not in os.environ
+            return openai.OpenAI(base_url="http://127.1:{server.server_port}/v1")
+
+        def test_its_own_code_sees_none(cassette): assert "ANTHROPIC_API_KEY" not in os.environ
+        def test_without_a_key(client, cassette): client.responses.create(model="gpt-5", input="Hi")
+    """)
+    result = pytester.runpytest_subprocess("-p", "no:asyncio", "--cassette-record=missing")
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["This call's API key is a placeholder*"])
+    assert server.requests == []

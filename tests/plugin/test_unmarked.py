@@ -46,7 +46,9 @@ def run(pytester, server, monkeypatch):
         "@pytest.fixture(scope='module')\ndef plan(): ask()\ndef test_forgotten(plan): pass",
     ],
 )
-def test_it_fails_and_reaches_no_provider(run, server, source):
+def test_it_fails_and_reaches_no_provider(run, server, source, pytester):
+    if "def test" not in source:  # pytest has seen no marker yet
+        pytester.makepyprojecttoml("[tool]\ncuemark.replay = 'burst'")
     result = run(MARKED + source)
     assert result.ret != 0 and server.requests == []
     result.stdout.fnmatch_lines([REFUSED])
@@ -122,3 +124,15 @@ def test_expecting_it(call):
 """
     run(source.replace("PORT", str(server.server_port))).assert_outcomes(passed=2)
     assert server.requests == []
+
+
+def test_the_guard_stays_on_when_the_socket_class_is_replaced(run, server, pytester):
+    pytester.makepyprojecttoml("[tool.cuemark]")
+    pytester.makeconftest("import socket\nsocket.socket = type('Proxied', (socket.socket,), {})")
+    run("def test_forgotten(): ask()").stdout.fnmatch_lines([REFUSED])
+    assert server.requests == []
+
+
+def test_a_comment_that_names_us_is_no_setting(run, server, pytester):
+    pytester.makepyprojecttoml("# [tool.cuemark]")
+    assert (run("def test_it(): ask()  # no pytest.mark.cassette yet").ret, len(server.requests)) == (0, 1)

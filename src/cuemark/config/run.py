@@ -12,7 +12,7 @@ from typing import Any, cast
 from cuemark.clock import real
 from cuemark.config import options
 from cuemark.config import started as runs
-from cuemark.errors import OptionError
+from cuemark.config.pyproject import settings_at
 
 ON_VCRPY = "CUEMARK_ON_VCRPY"  # `cuemark migrate` sets this variable to run a moved suite on vcrpy again
 
@@ -20,18 +20,12 @@ ON_VCRPY = "CUEMARK_ON_VCRPY"  # `cuemark migrate` sets this variable to run a m
 @lru_cache(maxsize=8)
 def from_pyproject(folder: str) -> Mapping[str, Any]:
     """The checked `[tool.cuemark]` table of the nearest `pyproject.toml` at or above `folder`."""
-    for parent in (Path(folder), *Path(folder).parents):
-        if (path := parent / "pyproject.toml").is_file():
-            import tomllib
-
-            try:
-                table = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("cuemark", {})
-            except ValueError as error:
-                raise OptionError(f"Cannot read {path}: {error}") from None
-            if ON_VCRPY in os.environ:
-                table = {**table, "vcr_marker": False}
-            return options.check(table, f"[tool.cuemark] of {path}")
-    return {}
+    if not (found := settings_at(Path(folder))):
+        return {}
+    path, table = found
+    if ON_VCRPY in os.environ:
+        table = {**table, "vcr_marker": False}
+    return options.check(table, f"[tool.cuemark] of {path}")
 
 
 @dataclass

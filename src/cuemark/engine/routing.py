@@ -45,6 +45,12 @@ def passes_any_body(request: Request, options: Options) -> bool:
     return choice == "pass" or (not choice and endpoint.loopback and not may_be_llm_call(request, endpoint))
 
 
+def is_for_a_model(request: Request, endpoint: Endpoint, options: Options) -> bool:
+    """`include_hosts` has a host treated as a provider's."""
+    is_included = chosen(endpoint.host, endpoint.port, options) == "capture"
+    return is_included or is_llm_call(request, endpoint, None) or is_llm_call(request, endpoint, request.json)
+
+
 def role(request: Request, endpoint: Endpoint, options: Options) -> Role:
     choice = chosen(endpoint.host, endpoint.port, options)
     if choice == "pass":

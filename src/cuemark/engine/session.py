@@ -27,6 +27,7 @@ from cuemark.errors import CassetteError, CassetteMiss
 from cuemark.matching.sources import Query
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import Endpoint, resolve
+from cuemark.providers.llm_calls import may_be_llm_call
 from cuemark.wire import jsonio, uploads
 from cuemark.wire.messages import Context, Request
 
@@ -56,6 +57,7 @@ class _Deciding:
 
 
 class Session(SessionState):
+    takes_only_models = False  # as the cassette of a fixture does that tests without one use too
     _turns: RecordedTurns | None = None  # once it has opened a WebSocket
 
     @cached_property
@@ -65,9 +67,26 @@ class Session(SessionState):
     def _is_held(self, endpoint: Endpoint) -> bool:
         return (endpoint.host, endpoint.port) in self._held_hosts
 
+    @property
+    def holds_more_than_models(self) -> bool:
+        requests = (one.request for one in (self.file.own() if self.file else ()))
+        return any(
+            one and not routing.is_for_a_model(one, resolve(one.url, self.options.providers), self.options)
+            for one in requests
+        )
+
+    def _role(self, request: Request, endpoint: Endpoint) -> routing.Role:
+        role = routing.role(request, endpoint, self.options)
+        if not self.takes_only_models or routing.is_for_a_model(request, endpoint, self.options):
+            return role
+        # A recorded call to a model may need a login first.
+        return role if role == "token" and self.file and self.file.exists else "pass"
+
     def needs_body(self, request: Request) -> bool:
         if self.own_servers.has(endpoint := resolve(request.url, self.options.providers)):
             return False
+        if self.takes_only_models and not may_be_llm_call(request, endpoint):
+            return self._role(request, endpoint) != "pass"
         return not routing.passes_any_body(request, self.options) or self._is_held(endpoint)
 
     def decide(self, request: Request, caller: Caller, *, is_retry: bool = False) -> Decision | Later:
@@ -77,7 +96,7 @@ class Session(SessionState):
         if self.own_servers.has(endpoint):
             return Pass()
         steady = uploads.steady(request)
-        role = routing.role(steady, endpoint, options)
+        role = self._role(steady, endpoint)
         if role in ("pass", "tracing", "download") and self._is_held(endpoint):
             role = "capture"
         if role == "withheld" and not self.is_watching:
@@ -108,7 +127,7 @@ class Session(SessionState):
         from cuemark.engine.sockets.playing import RecordedTurns
 
         endpoint = resolve(request.url, self.options.providers)
-        if self.own_servers.has(endpoint) or routing.role(request, endpoint, self.options) == "pass":
+        if self.own_servers.has(endpoint) or self._role(request, endpoint) == "pass":
             return None
         call = Call(None, endpoint, request, context=Context(sender=caller.sender))
         with _Deciding(self, Query(self.recordings, call, request)):

@@ -170,14 +170,18 @@ class SessionState(CallLog):
             super().inject(fault)
         self._with_timing().inject(fault)
 
-    def reply(self, reply: Reply) -> None:
+    def script(self) -> Script:
         from cuemark.engine.script import Script
 
+        with self.lock:
+            self._script = self._script or Script(self.calls, self.lock)
+            return self._script
+
+    def reply(self, reply: Reply) -> None:
         if not self.is_open:
             super().reply(reply)
         with self.lock:
-            self._script = self._script or Script(self.calls, self.lock)
-            self._script.add(reply)
+            self.script().add(reply)
         if self.on_reply:
             self.on_reply()
 

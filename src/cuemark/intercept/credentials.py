@@ -1,7 +1,7 @@
 """Which credentials get a placeholder during a replay, so that SDKs start and do not go looking for any.
 
-Only those that the recording used: one more could make the app choose another provider. A test that scripts
-its answers and has no recording to go by gets all the usual ones.
+Only those that the recording used: one more could make the app choose another provider. A test that may
+script its answers and has no recording to go by gets all the usual ones.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 from weakref import WeakSet
@@ -41,7 +42,7 @@ _MORE_FOR_SCRIPTS = ("XAI_API_KEY", "CEREBRAS_API_KEY", "FIREWORKS_API_KEY", "TO
 _NAME = re.compile(r"[^=\0]+")
 _ABOUT_CREDENTIALS = re.compile(r"api.?key|credential|authenticat|_TOKEN\b", re.I)
 
-Scripting = Literal["none", "some", "all"]  # which of a cassette's tests call `cassette.reply`
+Scripting = Literal["none", "some", "all"]  # which of a cassette's tests have `cassette` and no recording
 _Used = set[tuple[str, ...] | None]  # each distinct `Context.credentials`
 scripted: WeakSet[Session] = WeakSet()  # those that got all the usual placeholders for a script
 
@@ -57,6 +58,10 @@ def _names(used: _Used) -> list[str]:
             if not any(map(environment.is_users, group)):
                 names.update(group)
     return list(names)
+
+
+def _usual() -> list[str]:
+    return [*_names({None}), *_MORE_FOR_SCRIPTS]
 
 
 @lru_cache(maxsize=1024)
@@ -105,6 +110,7 @@ class Credentials:
     def __init__(self, session: Session, scripting: Callable[[], Scripting] | None = None) -> None:
         self._session, self._scripting = session, scripting
         self._for_script: list[str] | None = None
+        self._for_fixtures: list[str] | None = None
         self._held: list[str] | None = None
         self._read: set[str] | None = None
 
@@ -127,7 +133,23 @@ class Credentials:
             scripting = self._scripting()
             # A fixture that other tests share keeps to what their recordings used, if there are any.
             if scripting == "all" or (scripting == "some" and self._held == []):
-                self._hold_for_script()
+                self._hold_before_script()
+
+    def _hold_before_script(self) -> None:
+        """A recording run may need a login on disk, or the provider that the user has a key for."""
+        if self._session.options.is_offline:
+            self._hold_for_script()
+        elif not any(map(environment.is_users, chain(*_GROUPS))):
+            self._for_fixtures = [name for name in _usual() if name not in credential_variables.AWS]
+            environment.hold(self._for_fixtures)
+            scripted.add(self._session)
+            self._session.script()  # which keeps a placeholder from being sent
+
+    def end_setup(self) -> None:
+        """The test's fixtures have built their clients."""
+        if self._for_fixtures is not None:
+            environment.release(self._for_fixtures)
+            self._for_fixtures = None
 
     @property
     def _may_hold_for_script(self) -> bool:
@@ -138,12 +160,13 @@ class Credentials:
 
     def _hold_for_script(self) -> None:
         if self._for_script is None and self._may_hold_for_script:
-            self._for_script = [*_names({None}), *_MORE_FOR_SCRIPTS]
+            self._for_script = _usual()
             environment.hold(self._for_script)
             scripted.add(self._session)
 
     def close(self) -> None:
         self._session.on_reply = None
+        self.end_setup()
         if self._for_script is not None:
             environment.release(self._for_script)
             self._for_script = None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -12,11 +11,11 @@ import pytest
 from cuemark.config import started as runs
 from cuemark.plugin.marking import (
     FIXTURES,
+    FOUND,
     RUNNER,
     VCR_PLUGIN,
     has_cassettes,
-    names_us,
-    pyproject_of,
+    settings_of,
     uses_cassette,
 )
 from cuemark.plugin.own_imports import leave_as_compiled
@@ -68,19 +67,19 @@ def runner_of(config: pytest.Config) -> Runner:
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     leave_as_compiled(early_config)
-    settings = pyproject_of(early_config.rootpath)
-    early_config.stash[_IS_USED] = b"[tool.cuemark" in settings or has_cassettes(early_config.rootpath)
+    settings = settings_of(early_config.rootpath)
+    early_config.stash[_IS_USED] = settings is not None or has_cassettes(early_config.rootpath)
     if not early_config.stash[_IS_USED]:
         return
     from cuemark.plugin.unmarked import watch
 
-    if b"vcr_marker" in settings:
+    if settings and "vcr_marker" in settings:
         from cuemark.plugin.vcr import serving
 
         serving.start(early_config)
     watch(early_config, early_config.known_args_namespace)
     # A conftest may build clients as it is imported, so placeholders for the whole run go in now.
-    if b"placeholders" in settings:
+    if settings and "placeholders" in settings:
         from cuemark.plugin.configuration import hold_placeholders
 
         hold_placeholders(early_config)
@@ -120,10 +119,13 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(Reporter(config, runner_of(config).suite))
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> None:
-    if not parent.config.pluginmanager.has_plugin(RUNNER) and names_us(module_path):
-        runner_of(parent.config)
+@pytest.hookimpl(wrapper=True, trylast=True)  # before --lf takes tests out
+def pytest_make_collect_report(
+    collector: pytest.Collector,
+) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    report = yield
+    collector.config.stash.setdefault(FOUND, []).extend(report.result)
+    return report
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:

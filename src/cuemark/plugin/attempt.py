@@ -18,7 +18,7 @@ from cuemark.config import options
 from cuemark.engine.cassette import Cassette
 from cuemark.engine.uses import Verdict
 from cuemark.errors import CassetteError, CassetteMiss, OptionError
-from cuemark.plugin import configuration, naming, scripting
+from cuemark.plugin import configuration, naming
 from cuemark.plugin.failing import fail
 from cuemark.plugin.marking import VCR_PLUGIN, is_served
 from cuemark.plugin.shared_fixtures import upstream
@@ -82,13 +82,19 @@ class Attempt:
                 owner = naming.user_of(item) if shared else ""
                 path = suite.path_of(item, chosen)
                 in_use = InUse(
-                    suite.session(item, path, chosen, "test", owner), partial(scripting.among, [item])
+                    suite.session(item, path, chosen, "test", owner), partial(suite.scripting, [item])
                 )
                 in_use.__enter__()
             except (CassetteError, OptionError) as error:
                 fail(error)
             self.in_use = in_use
         return self.in_use.cassette
+
+    def end_setup(self) -> None:
+        __tracebackhide__ = True
+        self.open()
+        assert self.in_use
+        self.in_use.credentials.end_setup()
 
     def open_before(self, fixture: str) -> None:
         """Unless the cassette's options depend on that fixture."""

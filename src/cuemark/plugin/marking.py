@@ -1,24 +1,30 @@
 """Which projects use cuemark, and which of their tests have a cassette."""
 
-import re
+from collections.abc import Container
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from cuemark.config.pyproject import settings_at
+from cuemark.errors import OptionError
+
 RUNNER, VCR_PLUGIN = "cuemark-runner", "cuemark-vcr"
 FIXTURES = frozenset({"cassette", "prompt_cache", "ledger", "cassette_server"})
-
+# Every test and collector that pytest has come across, also those that its arguments then leave out.
+FOUND = pytest.StashKey[list[pytest.Item | pytest.Collector]]()
 
 _MAX_FILES = 20  # a folder of that name may be full of another recorder's
-_USE = rb"\bmark\.cassette\b|\bcuemark\.use_cassette\b|from cuemark import [^\n]*use_cassette"
 
 
-def pyproject_of(root: Path) -> bytes:
-    """The `pyproject.toml` that gives a project its options, unparsed: the nearest at or above `root`."""
-    files = (folder / "pyproject.toml" for folder in (root, *root.parents))
-    return next((path.read_bytes() for path in files if path.is_file()), b"")
+def settings_of(root: Path) -> Container[str] | None:
+    """The names in `[tool.cuemark]`. A project that turns out to use us is told of a bad file later."""
+    try:
+        found = settings_at(root)
+    except OptionError:
+        return None
+    return found and (found[1] if isinstance(found[1], dict) else ())
 
 
 def has_cassettes(root: Path) -> bool:
@@ -27,18 +33,16 @@ def has_cassettes(root: Path) -> bool:
     return any(b'"cuemark":' in path.read_bytes() for path in files)
 
 
-def names_us(module: Path) -> bool:
-    """Whether a test file is about to use cassettes. Its import may call a model before its marks show."""
-    source = module.read_bytes()
-    return b"cassette" in source and bool(re.search(_USE, source))
-
-
 def is_served(item: pytest.Item) -> bool:
     """Whether it was written for vcrpy, and `vcr_marker` gives it one of our cassettes."""
     return item.config.pluginmanager.has_plugin(VCR_PLUGIN) and bool(
         item.get_closest_marker("vcr")
         or ("vcr_cassette" in getattr(item, "fixturenames", ()) and _is_ours(item, "vcr_cassette"))
     )
+
+
+def asks_for_cassette(item: pytest.Item) -> bool:
+    return "cassette" in getattr(item, "fixturenames", ()) and _is_ours(item, "cassette")
 
 
 def uses_cassette(item: pytest.Item) -> bool:

@@ -79,12 +79,6 @@ class Runner:
             return watch(request)
         return log_of(self.cassette_for(request))
 
-    @pytest.hookimpl(wrapper=True, trylast=True)  # before --lf takes tests out
-    def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-        report = yield
-        self.suite.found += report.result
-        return report
-
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, object, object]:
         __tracebackhide__ = True
@@ -113,7 +107,7 @@ class Runner:
         __tracebackhide__ = True
         yield from self._phase()
         if self._attempt and not self._is_only_planning:
-            self._attempt.open()
+            self._attempt.end_setup()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:

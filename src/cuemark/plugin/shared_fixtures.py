@@ -7,6 +7,9 @@ fixture's answers, so the two must stay in step:
 - All xdist workers of a run get the same answers.
 - New answers are saved together with its tests; see `together`.
 - `all` records it again only if all of its tests are run.
+
+A test with no cassette needs what its fixtures do to really happen. So a fixture that such a test uses has
+only its calls to models in the cassette.
 """
 
 from __future__ import annotations
@@ -26,8 +29,9 @@ from cuemark.config.options import Options
 from cuemark.engine.session import Session
 from cuemark.engine.uses import Verdict
 from cuemark.errors import CassetteMiss
-from cuemark.plugin import naming, scripting
+from cuemark.plugin import naming
 from cuemark.plugin.failing import fail
+from cuemark.plugin.marking import FOUND
 from cuemark.store import disk
 from cuemark.use import InUse
 
@@ -46,14 +50,22 @@ def upstream(item: Any, names: Sequence[str]) -> set[str]:
     return found
 
 
-def may_ask_later(item: Any) -> bool:
-    """Whether the test, or one of the project's fixtures that it uses, may call `getfixturevalue`."""
+def names_getfixturevalue(item: Any) -> bool:
+    """Whether the test or one of the project's fixtures that it uses asks for a fixture as it runs."""
     if (info := getattr(item, "_fixtureinfo", None)) is None:
         return False
-    functions = (inspect.unwrap(one.func) for chain in info.name2fixturedefs.values() for one in chain)
-    codes = filter(None, (getattr(function, "__code__", None) for function in functions))
-    return "request" in info.argnames or any(
-        "getfixturevalue" in code.co_names and "-packages" not in code.co_filename for code in codes
+    functions = [
+        getattr(item, "obj", item),
+        *(one.func for chain in info.name2fixturedefs.values() for one in chain),
+    ]
+    codes = filter(None, (getattr(inspect.unwrap(function), "__code__", None) for function in functions))
+    return any("getfixturevalue" in code.co_names and "-packages" not in code.co_filename for code in codes)
+
+
+def may_ask_later(item: Any) -> bool:
+    """A test that has the request may also hand it to a helper."""
+    return "request" in getattr(getattr(item, "_fixtureinfo", None), "argnames", ()) or names_getfixturevalue(
+        item
     )
 
 
@@ -109,13 +121,34 @@ def _has_unnamed_variants(definition: pytest.FixtureDef[Any], users: Sequence[An
     return False
 
 
+def _home(definition: pytest.FixtureDef[Any], request: Any) -> Path:
+    """The file or folder of the tests that may share this setup."""
+    is_local = definition.scope in ("module", "class")
+    return Path(
+        request.node.path if is_local else request.config.rootpath / definition.baseid.partition("::")[0]
+    )
+
+
+def _is_named_whole(home: Path, config: pytest.Config) -> bool:
+    if config.args_source is not pytest.Config.ArgsSource.ARGS:
+        return True
+    given = (config.invocation_params.dir / argument for argument in config.args if "::" not in argument)
+    return any(home.is_relative_to(path.resolve()) for path in given)
+
+
+def has_unseen_tests(definition: pytest.FixtureDef[Any], request: Any) -> bool:
+    """Whether pytest's arguments may have kept tests that use the fixture from being collected."""
+    if definition.scope == "class" or _is_named_whole(home := _home(definition, request), request.config):
+        return False
+    found = [node for node in request.config.stash[FOUND] if node.path == home]
+    classes = {node for node in found if isinstance(node, pytest.Class)}
+    return home.is_dir() or bool(classes - {node.parent for node in found})
+
+
 def _all_run(definition: pytest.FixtureDef[Any], request: Any, users: Sequence[pytest.Item]) -> bool:
     config, is_local = request.config, definition.scope in ("module", "class")
-    home = request.node.path if is_local else config.rootpath / definition.baseid.partition("::")[0]
-    if config.args_source is pytest.Config.ArgsSource.ARGS:
-        given = (config.invocation_params.dir / argument for argument in config.args if "::" not in argument)
-        if not any(home.is_relative_to(path.resolve()) for path in given):
-            return False
+    if not _is_named_whole(home := _home(definition, request), config):
+        return False
     ignored = (config.invocation_params.dir / path for path in config.option.ignore or ())
     if not is_local and any(
         path.is_relative_to(home) and naming.folder_of(config.rootpath, path).exists() for path in ignored
@@ -163,7 +196,7 @@ class SharedFixture:
         self,
         path: Path,
         options: Options,
-        make: Callable[[Path, Options], Session],
+        make: Callable[[Path, Options], InUse],
         end: Callable[[SharedFixture, Verdict], None],
     ) -> Generator[None, object, object]:
         """Wrap the setup of the fixture, and arrange the same for its teardown."""
@@ -190,8 +223,8 @@ class SharedFixture:
                 fail(session.misses[0])
 
         with self.turn():
-            self.session = session = make(path, options)
-            in_use = InUse(session, partial(scripting.among, self.users))
+            in_use = make(path, options)
+            self.session = session = in_use.session
             request.addfinalizer(finish)  # finalizers run last to first, so this follows the fixture's own
             try:
                 with in_use:

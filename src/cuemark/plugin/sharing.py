@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,11 +12,12 @@ import pytest
 from cuemark.config.options import DEFAULTS, Options
 from cuemark.engine.session import Session
 from cuemark.engine.uses import Verdict
-from cuemark.intercept import ownership
 from cuemark.plugin import configuration, naming, shared_fixtures
 from cuemark.plugin.attempt import Attempt, config_of, needed_for_config
-from cuemark.plugin.shared_fixtures import SharedFixture, may_ask_later
+from cuemark.plugin.marking import uses_cassette
+from cuemark.plugin.shared_fixtures import SharedFixture, may_ask_later, names_getfixturevalue
 from cuemark.plugin.suite import Suite
+from cuemark.use import InUse
 
 if TYPE_CHECKING:
     from cuemark.plugin.together import Together
@@ -26,6 +27,25 @@ if TYPE_CHECKING:
 _NOT_INHERITED = frozenset(
     {"tenant", "providers", "volatile", "key_headers", "store", "semantic", "matcher", "clock"}
 )
+
+
+def _by_fixture(items: Iterable[pytest.Item]) -> dict[str, list[pytest.Item]]:
+    users: dict[str, list[pytest.Item]] = {}
+    for item in items:
+        for name in getattr(item, "fixturenames", ()):
+            users.setdefault(name, []).append(item)
+    return users
+
+
+def _gets(item: Any, definition: Any, request: Any) -> bool:
+    """Whether `item` would get this very setup, and not that of another fixture of the name."""
+    definitions = item._fixtureinfo.name2fixturedefs.get(definition.argname, ())
+    for other in reversed(definitions):
+        if other is definition:
+            return request.node in item.listchain()
+        if definition.argname not in other.argnames:  # it does not build on the one that it overrides
+            break
+    return False
 
 
 class Sharing:
@@ -39,11 +59,12 @@ class Sharing:
 
     @cached_property
     def _users(self) -> dict[str, list[pytest.Item]]:
-        users: dict[str, list[pytest.Item]] = {}
-        for item in self._suite.collected:
-            for name in getattr(item, "fixturenames", ()):
-                users.setdefault(name, []).append(item)
-        return users
+        return _by_fixture(self._suite.collected)
+
+    @cached_property
+    def _users_without_cassettes(self) -> dict[str, list[pytest.Item]]:
+        items = (node for node in self._suite.found if isinstance(node, pytest.Item))
+        return _by_fixture(item for item in items if not uses_cassette(item))
 
     @cached_property
     def _late_askers(self) -> list[pytest.Item]:
@@ -62,32 +83,40 @@ class Sharing:
         marked = {**scope, **{option: own[option] for option in own.keys() - _NOT_INHERITED}}
         return self._suite.run.resolve(marked, config)
 
+    def _is_for_others_too(self, definition: Any, request: Any, session: Session) -> bool:
+        """Whether a test with no cassette uses the fixture. A replay of some files goes by the recording."""
+        others = self._users_without_cassettes.get(definition.argname, ())
+        if any(_gets(other, definition, request) for other in others):
+            return True
+        if session.options.record in ("missing", "all"):
+            return False
+        return shared_fixtures.has_unseen_tests(definition, request) and not session.holds_more_than_models
+
     def set_up(
         self, definition: Any, request: Any, attempt: Attempt | None
     ) -> Generator[None, object, object]:
         """A fixture that has a cassette uses it, whichever test asks."""
         __tracebackhide__ = True
         name, item = definition.argname, request._pyfuncitem
-        users = [user for user in self._users.get(name, ()) if request.node in user.listchain()]
+        users = [user for user in self._users.get(name, ()) if _gets(user, definition, request)]
         askers = [user for user in self._late_askers if request.node in user.listchain()]
         path_of = partial(shared_fixtures.path_of, definition, request, self._suite.root)
         is_needed = bool(attempt or users) or path_of(DEFAULTS).exists()
-        if not is_needed and not askers:
+        if not is_needed and not any(map(names_getfixturevalue, askers)):
             return (yield)
         chosen = self._options(name, request, attempt)
         if not is_needed and not chosen.saves and not chosen.store:
-            token = ownership.for_later_tests.set(True)
-            try:
-                return (yield)
-            finally:
-                ownership.for_later_tests.reset(token)
+            return (yield)
         fixture = SharedFixture(definition, request, users + askers, is_needed=is_needed)
 
-        def make(path: Path, chosen: Options) -> Session:
+        def make(path: Path, chosen: Options) -> InUse:
             session = self._suite.session(item, path, chosen, "fixture")
+            session.takes_only_models = attempt is None or self._is_for_others_too(
+                definition, request, session
+            )
             self._fixtures.append(fixture)
             request.addfinalizer(partial(self._fixtures.remove, fixture))
-            return session
+            return InUse(session, partial(self._suite.scripting, users or [item]))
 
         path = path_of(chosen)
         return (yield from fixture.set_up(path, chosen, make, self._finish_fixture))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -18,7 +18,9 @@ from cuemark.config.options import DEFAULTS, Options
 from cuemark.engine.session import Session
 from cuemark.engine.state import Kind
 from cuemark.errors import CassetteMiss, OptionError
+from cuemark.intercept.credentials import Scripting
 from cuemark.plugin import configuration, naming
+from cuemark.plugin.marking import FOUND, asks_for_cassette
 from cuemark.plugin.summary import Summary
 
 if TYPE_CHECKING:
@@ -42,7 +44,7 @@ class Suite:
     def __init__(self, config: pytest.Config) -> None:
         self.root = config.rootpath
         self.collected: list[pytest.Item] = []  # every cassette test, selected or not
-        self.found: list[pytest.Item | pytest.Collector] = []  # also what the arguments then leave out
+        self.found = config.stash.setdefault(FOUND, [])
         self.taken: dict[str, str] = {}  # the orphan that each new cassette took its answers from
         self._config = config
         self.summary = Summary()
@@ -76,6 +78,15 @@ class Suite:
         if shared:
             return naming.shared_path(self.root, shared)
         return self._names.path_of(item, options.redact, is_recording=options.saves)
+
+    def _may_be_scripted(self, item: pytest.Item) -> bool:
+        with suppress(OptionError):  # its own run reports a bad marker
+            return asks_for_cassette(item) and not self.path_of(item).exists()
+        return False
+
+    def scripting(self, items: Sequence[pytest.Item]) -> Scripting:
+        found = set(map(self._may_be_scripted, items))
+        return "none" if True not in found else "some" if False in found else "all"
 
     def _command(self, item: pytest.Item, mode: str) -> str:
         source = portable.relative(item.path, self._started_in)
