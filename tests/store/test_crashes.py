@@ -4,12 +4,10 @@ import itertools
 import subprocess
 import sys
 
-import pytest
+import needs
 from scripted import chat, completion, json_reply
 
 from cuemark import CassetteFile
-
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and resource limits")
 
 # Each child records three calls over and over until it is killed. The parent then replays the file.
 KILLER = """
@@ -54,6 +52,7 @@ with cuemark.use_cassette(sys.argv[1], record="all"):
 """
 
 
+@needs.posix("fork")
 def test_200_kills_at_random_moments(server, path):
     answers = map("{:x>100000}".format, itertools.count())  # an unchanged one would not be saved
     server.respond = lambda request: json_reply(completion(next(answers)))
@@ -65,6 +64,7 @@ def test_200_kills_at_random_moments(server, path):
     assert list(path.parent.iterdir()) == [path]
 
 
+@needs.posix("a limit on the size of files")
 def test_a_full_disk(send, server, record, path):
     server.reply(json_reply(completion("old")), json_reply(completion("x" * 100_000)))
     with record():

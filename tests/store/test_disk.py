@@ -2,9 +2,12 @@
 
 import os
 import stat
+import threading
 
+import needs
 import pytest
 
+from cuemark import CassetteFile, Frame
 from cuemark.store import disk
 
 
@@ -40,6 +43,16 @@ def test_a_file_that_stays_open_is_left_as_it_was(path, held_open):
     assert {file: file.read_bytes() for file in path.parent.iterdir()} == {path: b"old"}
 
 
+def test_removing_the_last_call_waits_for_a_reader_to_close_the_file(path, monkeypatch):
+    file = CassetteFile(path)
+    file.set("k", [Frame(b"data: one\n\n", 5.0)])
+    with open(path, "rb") as reader:  # only Windows minds it
+        monkeypatch.setattr(threading.Event, "wait", lambda event, seconds: reader.close())
+        file.clear()
+    assert not path.exists()
+
+
+@needs.posix("file modes")
 @pytest.mark.parametrize("mode", [0o600, 0o664, 0o444], ids=oct)
 def test_a_save_keeps_the_files_mode(path, mode):
     path.write_bytes(b"old")

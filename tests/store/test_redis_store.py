@@ -261,7 +261,7 @@ def test_no_failure_shows_the_password(pytester, server, monkeypatch):
             cuemark.use_cassette("c.json", store=url(0), record="typo")
         """
     )
-    with redis_server.running("--requirepass", "another") as port:
+    with redis_server.running(password="another") as port:
         urls = [
             f"redis://:{PASSWORD}@127.0.0.1:{port}",
             f"redis://127.0.0.1:{port}?password={PASSWORD}",

@@ -1,13 +1,14 @@
 """Whole pytest runs that start fast: each is forked from a process that has done the imports.
 
 Run as a script, this is that process. It reads one run on each line, and answers with its exit code.
+Windows has no fork, so there each run is a new process, which gets its line as an argument.
 """
 
+import faulthandler
 import gc
 import importlib
 import json
 import os
-import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ import pytest
 from scripted import completion, json_reply
 
 APP = """
-import json, os, signal, urllib.request
+import json, os, urllib.request
 
 def ask(text):
     body = json.dumps({"model": "m", "messages": [{"role": "user", "content": text}]}).encode()
@@ -36,7 +37,7 @@ def end(name):
         case "skip": pytest.skip()
         case "xfail": pytest.xfail()
         case "ctrl-c": raise KeyboardInterrupt
-        case "kill": os.kill(os.getpid(), signal.SIGKILL)
+        case "kill": os.kill(os.getpid(), 9)  # SIGKILL, which Windows has no name for
 """
 
 
@@ -48,8 +49,6 @@ class Ran:
 
 @contextmanager
 def forker():
-    if not hasattr(os, "fork"):
-        pytest.skip("needs fork")
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     with subprocess.Popen([sys.executable, __file__], env=environment, **pipes) as process:
@@ -108,7 +107,7 @@ def _run(folder, output, arguments, variables):
     sys.dont_write_bytecode = True
     sys.path.insert(0, folder)
     os.environ["PYTHONPATH"] = os.pathsep.join([folder, os.environ.get("PYTHONPATH", "")])
-    signal.alarm(240)
+    faulthandler.dump_traceback_later(240, exit=True)
     with open(output, "w") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
@@ -129,9 +128,19 @@ def _warm_up():
     gc.freeze()
 
 
+def _forked(line):
+    if not (child := os.fork()):
+        os._exit(_run(*json.loads(line)))
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
 if __name__ == "__main__":
-    _warm_up()
-    for line in sys.stdin:
-        if not (child := os.fork()):
-            os._exit(_run(*json.loads(line)))
-        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+    if sys.argv[1:]:
+        os._exit(_run(*json.loads(sys.argv[1])))
+    elif hasattr(os, "fork"):
+        _warm_up()
+        for line in sys.stdin:
+            print(_forked(line), flush=True)
+    else:
+        for line in sys.stdin:
+            print(subprocess.call([sys.executable, __file__, line], stdin=subprocess.DEVNULL), flush=True)

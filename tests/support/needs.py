@@ -27,7 +27,14 @@ def embedding_model(error):
     missing(f"the embedding model. {error}")
 
 
+def posix(what):
+    """Marks a test of something that Windows does not have."""
+    return pytest.mark.skipif(os.name != "posix", reason=f"needs {what}, which Windows lacks")
+
+
 def program(name):
+    if os.name == "nt":  # CI has nothing but Python there
+        return shutil.which(name) or pytest.skip(f"needs {name} for Windows")
     return shutil.which(name) or missing(f"{name} on PATH")
 
 

@@ -1,5 +1,6 @@
 """Reads the code and the console output that the docs print, and compares that output with a real run."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -39,7 +40,8 @@ def check(console, prefix=()):
     """Runs the command on the block's first line, in the current folder. The other lines are its output."""
     command, _, shown = console.removeprefix("$ ").partition("\n")
     ran = subprocess.run(
-        [*prefix, "env", "COLUMNS=80", *shlex.split(command)],
+        [*prefix, *shlex.split(command)],
+        env=os.environ | {"COLUMNS": "80", "PYTHONIOENCODING": "utf-8"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",

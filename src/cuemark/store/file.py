@@ -329,7 +329,7 @@ class CassetteFile(BothTiers):
                     disk.replace(self.path, changed.data or b"")
                 else:
                     changed = StoredCalls(self.path, None)
-                    self.path.unlink()
+                    disk.remove(self.path)
                 self._use(parsed.keep(changed))
         except OSError as error:
             raise CassetteError(

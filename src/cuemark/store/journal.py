@@ -71,7 +71,7 @@ def rewrite(path: Path, gone: Collection[str], changed: Mapping[str, Answer] | N
         if lines:
             disk.replace(path, b"\n".join(map(orjson.dumps, lines)))
         else:
-            path.unlink()
+            disk.remove(path)
 
 
 class Journal:

@@ -42,6 +42,8 @@ _kept: dict[Path, _Kept] = {}  # the latest last. Each step on it is atomic, so 
 
 def _settled_stamp(path: Path) -> _Stamp | None:
     """A stamp that any later change will alter. None if the file changed too recently to be sure of that."""
+    if os.name == "nt":  # `st_ctime` is the time of creation there, and a copy can keep the other time
+        return None
     now_ns = real.wall_ns()
     with suppress(OSError):
         found = os.stat(path)
