@@ -165,6 +165,20 @@ def test_a_worker_gets_a_miss_as_a_400_and_lives_on(worker, send, say, server, r
     assert worker(partial(say, "later")) == "later"
 
 
+@pytest.mark.asyncio
+async def test_a_miss_is_raised_only_in_a_task_that_something_waits_for(server, replay):
+    async def report(answer):
+        answer.set_result(await client.post(server.chat_url, json=chat()))
+
+    async with replay() as cassette, httpx2.AsyncClient() as client:
+        background = asyncio.create_task(report(answer := asyncio.Future()))
+        assert (await asyncio.wait_for(answer, 10)).status_code == 400
+        with pytest.raises(CassetteMiss):
+            await asyncio.gather(background, report(asyncio.Future()))
+        assert len(cassette.misses) == 2
+        cassette.misses.clear()
+
+
 def test_reading_past_a_recording_on_another_thread_is_an_ordinary_error(server, record, replay):
     def read(count):
         with httpx2.stream("POST", server.chat_url, json=chat(stream=True)) as response:

@@ -13,7 +13,7 @@ from cuemark.engine.decisions import Caller, Decider, Decision, Later, Pass, Pla
 from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
 from cuemark.errors import CassetteMiss, CassetteMissInWorker
-from cuemark.intercept.ownership import caller, is_serving, passing
+from cuemark.intercept.ownership import caller, is_in_background, passing
 from cuemark.wire import own_errors
 from cuemark.wire.messages import Ending, Request
 
@@ -80,7 +80,7 @@ def _live(exchange: _Exchange, recorder: Recorder | None = None) -> Iterator[Non
 def _refusal(miss: CassetteMiss) -> Play:
     """A worker or a server gets a miss as a 400, which no SDK retries and every app is ready for."""
     __tracebackhide__ = True
-    if not isinstance(miss, CassetteMissInWorker) and not is_serving():
+    if not isinstance(miss, CassetteMissInWorker) and not is_in_background():
         raise miss
     return Play(Player(own_errors.response(400, "miss", f"CassetteMiss: {miss}")))
 

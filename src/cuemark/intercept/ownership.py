@@ -141,13 +141,17 @@ def cassette() -> Decider | None:
     return None if isinstance(decider := current(), Outside) else decider
 
 
+def _task() -> Any:
+    with suppress(KeyError, AttributeError, RuntimeError):  # not imported, half imported, or not running
+        return sys.modules["asyncio"].current_task()
+    return None
+
+
 def work() -> Work | None:
     found = _work.get()
     if found and found.session and not found.session.senders.are_several:
         return found
-    task = None
-    with suppress(KeyError, AttributeError, RuntimeError):  # not imported, half imported, or not running
-        task = sys.modules["asyncio"].current_task()
+    task = _task()
     for own in (task and tasks.get(task), getattr(_thread, "work", None)):
         if own and own.inherited is found:
             return own
@@ -158,8 +162,13 @@ def caller() -> Caller:
     return found.caller if (found := work()) else THE_TEST
 
 
-def is_serving() -> bool:
-    """Whether this work is a job from a queue, or a server's answer to a request."""
+def is_in_background() -> bool:
+    """Whether this work is a job from a queue, a server's answer, or a task that nothing waits for.
+
+    Only the private `_callbacks` tells the last. Tested with Python 3.11 and 3.15.
+    """
+    if (task := _task()) and not getattr(task, "_callbacks", True):
+        return True
     return bool((own := work()) and (own.is_job or own.caller.serves is not None))
 
 
