@@ -15,6 +15,38 @@ def run_python(folder, source):
     return done.stdout
 
 
+def test_each_installer_exists(tmp_path):
+    """Its name is a string, which nothing else looks up until a user imports the library."""
+    printed = run_python(
+        tmp_path,
+        """
+        from importlib import import_module
+        from cuemark import hooks
+        for target in hooks._TARGETS:
+            module, function = target.installer.rsplit(".", 1)
+            if not callable(getattr(import_module(f"cuemark.{module}"), function, None)):
+                print(target.installer)
+        """,
+    )
+    assert printed == ""
+
+
+def test_a_cassette_imports_no_module_only_to_patch_it(tmp_path):
+    printed = run_python(
+        tmp_path,
+        """
+        import sys, wrapt  # some versions of wrapt import asyncio
+        before = {*sys.modules}
+        import cuemark
+        with cuemark.use_cassette("c.json"):
+            pass
+        patched = {"asyncio", "http.client", "multiprocessing", "ssl", "subprocess", "urllib.request"}
+        print(sorted(patched & {*sys.modules} - before))
+        """,
+    )
+    assert printed == "[]\n"
+
+
 def test_undoing_leaves_a_later_patch_in_place():
     class Client:
         def send(self):
@@ -35,12 +67,13 @@ def test_a_pytest_run_leaves_every_library_as_it_was(tmp_path):
         tmp_path,
         """
         import aiohttp, asyncio, concurrent.futures, httpcore, httpx, os, pytest, socket, ssl, threading
-        import urllib.request, urllib3
+        import botocore.handlers, google.genai, http.client, logging, urllib.request, urllib3, uuid
         owners = [
             aiohttp.BaseConnector, aiohttp.ClientRequest, aiohttp.ClientResponse, asyncio.BaseEventLoop,
             concurrent.futures.ThreadPoolExecutor, httpcore.ConnectionPool, httpx.HTTPTransport,
             type(os.environ), socket, socket.socket, ssl.SSLContext, ssl.SSLSocket, threading.Condition,
             threading.Thread, urllib.request.AbstractHTTPHandler, urllib3.HTTPConnectionPool,
+            http.client.HTTPConnection, http.client.HTTPSConnection, asyncio.StreamWriter, ssl.SSLObject,
         ]
         def state():
             return [{n: id(v) for n, v in vars(owner).items() if callable(v)} for owner in owners]
@@ -48,6 +81,7 @@ def test_a_pytest_run_leaves_every_library_as_it_was(tmp_path):
         os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         assert pytest.main(["-p", "cuemark"]) == 0
         assert state() == before
+        assert botocore.handlers.uuid is uuid and not logging.getLogger("google_genai._api_client").filters
         """,
     )
 

@@ -172,6 +172,14 @@ def test_a_refusal_comes_from_request_as_it_does_without_a_cassette(server, reco
             connection.request("POST", CHAT, BODY)
 
 
+def test_shutting_its_socket_down_in_a_replay_makes_no_connection(server, record, replay):
+    for cassette in (record, replay):
+        with cassette(), connection_to(server) as connection:
+            assert ask(connection) == completion("Hi")
+            connection.sock.shutdown(socket.SHUT_RDWR)
+        server.stop()
+
+
 def test_its_socket_can_carry_another_protocol(replay):
     with socket.create_server(("127.0.0.1", 0)) as service, replay():
         with closing(http.client.HTTPConnection("127.1", service.getsockname()[1])) as connection:

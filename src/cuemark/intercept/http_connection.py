@@ -106,6 +106,10 @@ class _Socket:
     def setsockopt(self, *args: Any) -> None:
         self._set(methodcaller("setsockopt", *args))
 
+    def shutdown(self, how: int) -> None:
+        if self._real:
+            self._real.shutdown(how)
+
     def settimeout(self, seconds: float | None) -> None:
         self._timeout = seconds
         self._set(methodcaller("settimeout", seconds))
@@ -159,12 +163,11 @@ class _Exchange(flow.Exchange[Wire | None]):
 
     def __init__(self, placeholder: _Socket, request: Request, written: bytearray) -> None:
         self._socket, self.request, self._written = placeholder, request, written
-        self.is_sent = False
+        self._is_connected = self.is_sent = False
 
     def ending(self, error: BaseException) -> Ending:
-        return (
-            "unreachable" if isinstance(error, OSError) and not self.is_sent else http_client.classify(error)
-        )
+        is_unreachable = isinstance(error, OSError) and not self._is_connected
+        return "unreachable" if is_unreachable else http_client.classify(error)
 
     def read(self) -> bytes:
         return self.request.body
@@ -176,8 +179,10 @@ class _Exchange(flow.Exchange[Wire | None]):
 
     def record(self, recorder: Recorder) -> Wire:
         with noting_connect_timeout(recorder, lambda error: isinstance(error, TimeoutError)):
-            self.send()
-        live = http.client.HTTPResponse(self._socket.real(), method=self.request.method)
+            real = self._socket.real()
+        self._is_connected = True
+        self.send()
+        live = http.client.HTTPResponse(real, method=self.request.method)
         try:
             live.begin()
         except BaseException:
