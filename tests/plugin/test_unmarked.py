@@ -136,3 +136,13 @@ def test_the_guard_stays_on_when_the_socket_class_is_replaced(run, server, pytes
 def test_a_comment_that_names_us_is_no_setting(run, server, pytester):
     pytester.makepyprojecttoml("# [tool.cuemark]")
     assert (run("def test_it(): ask()  # no pytest.mark.cassette yet").ret, len(server.requests)) == (0, 1)
+
+
+def test_the_guard_stays_on_under_gevent(run, server, pytester):
+    pytest.importorskip("gevent")
+    pytester.makepyprojecttoml("[tool.cuemark]")
+    pytester.makeconftest("from gevent import monkey\nmonkey.patch_all()")
+    result = run("import gevent\ndef test_it(): ask()\ndef test_greenlet(): gevent.spawn(swallow).join()")
+    result.assert_outcomes(failed=2)
+    result.stdout.fnmatch_lines([REFUSED, REFUSED])
+    assert server.requests == []
