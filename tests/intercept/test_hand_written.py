@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import closing, suppress
 from functools import partial
+from importlib import import_module
 
 import anyio
 import pytest
@@ -55,7 +56,7 @@ async def trio_stream(host, port, tls, data):
 
 
 def on_uvloop(function):
-    return lambda *call: pytest.importorskip("uvloop").run(function(*call))
+    return lambda *call: import_module("uvloop").run(function(*call))
 
 
 WAYS = {
@@ -82,6 +83,10 @@ def place(request, tmp_path):
 
 @pytest.fixture(params=WAYS)
 def post(request, place):
+    if "uvloop" in request.param:
+        pytest.importorskip("uvloop")
+    if request.param == "trio" and sys.platform == "win32":
+        pytest.skip("trio cannot start under Wine")
     server, tls = place
     port = server.server_port
     return lambda host, *path: WAYS[request.param](host, port, tls, written(host, port, *path))
