@@ -57,7 +57,8 @@ def _drop_tools_of_a_login(holder: dict[str, Any]) -> None:
     for tool in tools:
         if tool.get("name") == "exec":
             edit_texts(tool, "description", partial(_DESCRIPTION.apply, named=[]))
-        _drop_tools_of_a_login(tool)  # it may be a namespace
+        if not str(tool.get("name")).startswith("mcp__"):  # that namespace holds the user's own tools
+            _drop_tools_of_a_login(tool)
 
 
 def _section(text: str, named: list[Named]) -> str:
