@@ -109,14 +109,14 @@ def install_pycurl(module: ModuleType, patches: Patches) -> None:
     """Its classes cannot be patched, so subclasses take their names."""
     if type(module) is not ModuleType:  # pytest-recording has put an imitation in its place
         module = sys.modules["pytest_recording.network"].pycurl
-    handle = patchable(module, "Curl")
+    handle = patchable(module, "Curl", patches)
     for name in ("setopt", "setopt_string"):
         patches.wrap(handle, name, _setopt)
     patches.wrap(handle, "reset", _reset)
     patches.wrap(handle, "duphandle", _duphandle)
     for name in ("perform", "perform_rb", "perform_rs"):
         patches.wrap(handle, name, _perform)
-    patches.wrap(patchable(module, "CurlMulti"), "add_handle", _add_handle)
+    patches.wrap(patchable(module, "CurlMulti", patches), "add_handle", _add_handle)
     if hasattr(module, "AsyncCurlMulti"):
         patches.wrap(module.AsyncCurlMulti, "add_handle", _add_handle)
 

@@ -6,10 +6,12 @@ So it gets the CA then, and its proxy with each request.
 from __future__ import annotations
 
 import ssl
+from base64 import b64encode
 from dataclasses import dataclass
 from importlib import import_module
 from types import ModuleType
 from typing import Any
+from urllib.parse import urlsplit
 
 from cuemark.intercept import ownership
 from cuemark.native import tokens, variables
@@ -54,7 +56,7 @@ def _primp_once(send: Any, module: None, args: Any, kwargs: Any) -> Any:
 
 def install_primp(module: ModuleType, patches: Patches) -> None:
     for name in ("Client", "AsyncClient"):
-        patches.wrap(client := patchable(module, name), "__new__", _primp_client)
+        patches.wrap(client := patchable(module, name, patches), "__new__", _primp_client)
         for verb in _VERBS:
             patches.wrap(client.__base__, verb, _primp_request)
 
@@ -127,14 +129,22 @@ def _build(build: Any, builder: Any, args: Any, kwargs: Any) -> Any:
 
 def _request(start: Any, client: object, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
-    if route := _clients.get(id(client)):
-        route.proxy = tokens.proxy_url(tokens.network(context=route.context))
-    elif sessions := ownership.innermost():
+    route = _clients.get(id(client))
+    if not route and (sessions := ownership.innermost()):
         raise sessions[0].miss(
             "A pyreqwest client was built before cuemark was in use, so its calls cannot be recorded or "
             "replayed.\nBuild it inside the cassette."
         )
-    return start(*args, **kwargs)
+    request = start(*args, **kwargs)
+    if not route:
+        return request
+    route.proxy = tokens.proxy_url(network := tokens.network(context=route.context))
+    # Threads share the route, so each request that the proxy will read carries its own token.
+    url = str(kwargs.get("url") or args[-1])
+    if url.startswith(("http://", "https://")) and (proxy := tokens.proxy_url(network, url)):
+        login = b64encode(f"{urlsplit(proxy).username}:x".encode()).decode()
+        return request.header("proxy-authorization", f"Basic {login}")
+    return request
 
 
 def install_pyreqwest(module: ModuleType, patches: Patches) -> None:
