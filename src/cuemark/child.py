@@ -1,4 +1,4 @@
-"""What a Python child runs to join the cassette that started it."""
+"""What a Python child runs to join the cassette that started it. It opens no socket and starts no thread."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 
 from cuemark import hooks
+from cuemark.children import keys
 from cuemark.children.link import Parent
 from cuemark.children.tickets import Ticket
 from cuemark.engine.decisions import Caller
@@ -20,15 +21,24 @@ def join(ticket: Ticket) -> None:
         parent.ticket = ticket
     else:
         hooks.install()
-        variables.hold()
         ownership.outside[:] = [Parent(ticket)]
+    if ticket.keys is not None:
+        keys.take_over(ticket.keys)
+    variables.use_parents(ticket.proxy, ticket.roots)
     ownership.become(ownership.Work(None, Caller()))
 
 
-def start(ticket: tuple[int, str, str], before: Mapping[str, str | None]) -> None:
+def join_as_a_fork(ticket: Ticket) -> None:
+    ownership.forget_all()
+    variables.forget_all()
+    join(ticket)
+
+
+def start(ticket: Ticket, before: Mapping[str, str | None]) -> None:
     """This process's clients get the user's own proxy back, since the hooks catch their calls first."""
     for name, value in before.items():
-        os.environ.pop(name, None)
-        if value is not None:
-            os.environ[name] = value
-    join(Ticket(*ticket))
+        if os.environ.get(name, ticket.proxy) == ticket.proxy:  # and not a value that the child has set
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
+    join(ticket)

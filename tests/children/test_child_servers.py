@@ -58,10 +58,3 @@ def test_cassette_server_in_a_wider_fixture(run, server, pytester):
     record(run, server, "with_base_url.py", 3)
     assert prompts(pytester) == {f"TestWithGateway.test_word[{w}]": [w.upper()] for w in ("one", "two")}
     run("with_base_url.py").assert_outcomes(passed=3)
-
-
-def test_a_test_that_waits_for_ever_on_a_child_that_missed_fails(run, server):
-    result = run("waiting.py")
-    result.assert_outcomes(failed=5)
-    result.stdout.fnmatch_lines(["*CassetteMiss in 5 tests, with one cause*"])
-    assert server.requests == []

@@ -158,6 +158,31 @@ def test_a_pool_from_before_any_cassette_serves_each_from_its_own(server, tmp_pa
     assert len(server.requests) == 2
 
 
+def test_a_live_test_may_use_a_pool_that_was_forked_under_the_guard(pytester, server, monkeypatch):
+    monkeypatch.setenv("http_proxy", server.url)  # it answers in the provider's place
+    pytester.makepyfile(
+        asking=Path(SUPPORT, "asking.py").read_text(),
+        test_it="""
+        import multiprocessing, asking, pytest
+
+        URL, POOL = "http://api.openai.com/v1/chat/completions", multiprocessing.get_context("fork").Pool(1)
+
+        @pytest.mark.live
+        def test_live():
+            assert POOL.apply(asking.ask, [URL]) == "answer 1"
+
+        def test_unmarked():
+            POOL.apply(asking.ask, [URL])
+        """,
+    )
+    pytester.makepyprojecttoml("[tool.cuemark]")
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    result = pytester.runpytest_subprocess("-p", "cuemark", timeout=90)
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["*outside any cassette*"])
+    assert len(server.requests) == 1
+
+
 def test_a_child_that_outlives_its_cassette_does_not_use_the_next(server, record, tmp_path):
     go = tmp_path / "go"
     with record() as first:
@@ -233,14 +258,9 @@ def test_a_script_keeps_its_own_module_of_a_standard_name(replay, tmp_path):
         assert output([sys.executable, tmp_path / "script.py"]) == "mine"
 
 
-def test_a_python_child_joins_though_its_path_is_replaced(server, record, tmp_path):
-    host, body = server.url.removeprefix("http://"), '{"model": "m", "messages": []}'
-    code = (
-        f"import http.client as h; c = h.HTTPConnection({host!r});"
-        f"c.request('POST', '/v1/chat/completions', {body!r}); c.getresponse().read()"
-    )
+def test_a_python_child_whose_path_is_replaced_uses_the_proxy(server, record, tmp_path):
     with record() as cassette:
-        output(f"PYTHONPATH={tmp_path} {shlex.join([sys.executable, '-c', code])}", shell=True)
+        output(f"PYTHONPATH={tmp_path} {shlex.join(python(server.chat_url))}", shell=True)
     assert len(cassette.calls) == 1
 
 

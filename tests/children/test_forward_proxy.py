@@ -145,6 +145,21 @@ def test_a_python_without_cuemark_is_caught_even_if_it_ignores_proxies(replay, t
         run([sys.executable, "-c", code], PYTHONPATH=str(tmp_path))
 
 
+def test_git_is_known_by_its_token_and_so_keeps_its_own_ca(secure, replay):
+    secure.respond = lambda request: Reply(body=f"{'1' * 40}\trefs/heads/main\n".encode())
+    command = [needs.program("git"), "ls-remote", f"{secure.url}/repository"]
+    with replay():
+        assert "refs/heads/main" in run(command, GIT_SSL_CAINFO=secure.ca).stdout
+
+
+def test_a_client_with_no_token_does_not_get_the_users_proxy_login(secure, own_proxy, replay, monkeypatch):
+    url, heads = own_proxy
+    monkeypatch.setenv("https_proxy", url)
+    with replay(exclude_hosts=["api.openai.com"]):
+        run([*curl("https://api.openai.com/v1/responses"), "-x", f"127.0.0.1:{forward.port()}"])
+    assert heads[0].startswith("CONNECT api.openai.com:443 ") and "Authorization" not in heads[0]
+
+
 def test_a_page_cannot_use_the_proxy_by_its_address(replay):
     with replay() as cassette:
         ran = run(["curl", "-s", "--noproxy", "*", f"http://127.0.0.1:{forward.port()}/v1/chat/completions"])
@@ -165,15 +180,17 @@ def test_no_key_is_written_and_the_certificate_goes_with_the_run(tmp_path):
     assert list(temporary.iterdir()) == []
 
 
-@pytest.mark.parametrize("parent", ["node", "python"])
+@pytest.mark.parametrize("parent", ["node", "node with a promise", "python"])
 def test_a_grandchild_with_an_environment_of_its_own(parent, server, record, tmp_path):
     server.reply(json_reply(completion("a")))
     (tmp_path / "cuemark.py").write_text("raise ImportError")
     program, *arguments = command = [shutil.which("curl"), *curl(server.chat_url)[1:]]
     start = f"require('child_process').spawn({program!r}, {arguments!r}, {{env: {{}}}})"
+    if "promise" in parent:
+        start = start.replace("require('child_process').spawn", "util.promisify(child_process.execFile)")
     python = [sys.executable, "-c", f"import subprocess; subprocess.run({command!r}, env={{}})"]
     with record() as cassette:
-        run([needs.program("node"), "-e", start] if parent == "node" else python, PYTHONPATH=str(tmp_path))
+        run([needs.program("node"), "-e", start] if "node" in parent else python, PYTHONPATH=str(tmp_path))
     assert [call.text for call in cassette.calls] == ["a"]
 
 

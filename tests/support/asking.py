@@ -1,7 +1,9 @@
 """One call to a model, for child processes. It needs only the standard library."""
 
 import json
+import os
 import urllib.request
+from pathlib import Path
 
 
 def _body(text):
@@ -16,6 +18,14 @@ def ask(url, text="Hi"):
 
 def ask_aloud(url, file):
     file.write_text(ask(url))
+
+
+def note_key(file):
+    Path(file).write_text(os.environ["OPENAI_API_KEY"])
+
+
+def report(url, file):
+    Path(file).write_text(f"{ask(url)}, {os.environ['OPENAI_API_KEY']}, {os.environ.get('HTTPS_PROXY')}")
 
 
 def curl(url, text="Hi"):

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 
-from cuemark.children import desk, environment
+from cuemark.children import desk, environment, keys
 from cuemark.children.link import Parent
 from cuemark.children.tickets import Ticket
 from cuemark.intercept import ownership
-from cuemark.proxy import guests
+from cuemark.proxy import authority, guests
 
 _for_the_fork: ContextVar[Ticket | None] = ContextVar("cuemark.fork", default=None)
 
@@ -21,13 +21,11 @@ def _parent() -> Parent | None:
     return decider if isinstance(decider := ownership.cassette(), Parent) else None
 
 
-def _admit(guest: guests.Guest, function: object, is_worker: bool) -> Ticket:
-    work, owner = ownership.child(function), next(reversed(ownership.innermost()), None)
-    if owner:
+def _guest(work: ownership.Work | None, is_worker: bool) -> guests.Guest:
+    if owner := next(reversed(ownership.innermost()), None):
         owner.senders.are_several = True
-        owner.learn_variables(guest.variables)
     sender = work.caller.sender if work else "child"
-    return desk.ticket_for(replace(guest, owner=owner, is_worker=is_worker, sender=sender, is_child=True))
+    return replace(guests.anyone(), owner=owner, is_worker=is_worker, sender=sender, is_child=True)
 
 
 def ticket(function: object, *, is_worker: bool = False) -> Ticket:
@@ -35,10 +33,17 @@ def ticket(function: object, *, is_worker: bool = False) -> Ticket:
     if given := _for_the_fork.get():
         _for_the_fork.set(None)
         return given
+    if not ownership.cassette():
+        return replace(desk.ticket_for(None), keys=keys.to_hand_over(None))
+    work = ownership.child(function)
     if parent := _parent():
-        work = ownership.child(function)
-        return parent.ticket.below(work.caller.sender if work else "")
-    return _admit(guests.anyone(), function, is_worker)
+        return replace(parent.ticket.below(work.caller.sender if work else ""), keys=keys.to_hand_over(None))
+    guest = _guest(work, is_worker)
+    return replace(
+        desk.ticket_for(guest),
+        roots=authority.bundle(next(iter(guest.network.roots), None)),
+        keys=keys.to_hand_over(guest.owner.options if guest.owner else None),
+    )
 
 
 @contextmanager
@@ -50,9 +55,10 @@ def forking_with(given: Ticket) -> Iterator[None]:
         _for_the_fork.reset(token)
 
 
-def environment_for(
-    given: Mapping[str, str], function: object, *, roots: Sequence[str] = (), is_worker: bool = False
-) -> dict[str, str]:
+def changes_for(
+    given: Mapping[str, str], work: ownership.Work | None, roots: Sequence[str], is_worker: bool
+) -> dict[str, str | None]:
+    """To the environment `given`, for a process that is to be `work`."""
     if parent := _parent():
-        return dict(parent.environment(given, list(roots)))
-    return environment.for_child(given, lambda guest: _admit(guest, function, is_worker), roots)
+        return dict(parent.changes_for(given, list(roots)))
+    return environment.changes_for(given, _guest(work, is_worker), desk.ticket_for, roots)

@@ -15,7 +15,7 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
 from types import FunctionType, MethodType
@@ -27,8 +27,6 @@ from cuemark.engine.decisions import Caller, Decision, Later, Pass
 from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
 from cuemark.engine.session import Session
-from cuemark.errors import CassetteMiss
-from cuemark.intercept import ownership
 from cuemark.proxy import forward, guests
 from cuemark.wire.messages import Request
 
@@ -64,26 +62,17 @@ class _Front:
         decider = guest.decider(is_serving=caller.serves is not None)
         if isinstance(decider, Session):
             decider.senders.are_several = True
-        try:
-            caller = Caller(guest.sender + caller.sender, caller.serves)
-            answer = getattr(decider, method)(request, caller, **more) if decider else Pass()
-            if isinstance(answer, Later):
-                answer.search()
-                return answer.decide()
-            return answer
-        except CassetteMiss as miss:
-            if decider is guest.owner:
-                raise
-            raise ConnectionError(f"CassetteMiss: {miss}") from None  # later tests need this child alive
+        caller = Caller(guest.sender + caller.sender, caller.serves)
+        answer = getattr(decider, method)(request, caller, **more) if decider else Pass()
+        if isinstance(answer, Later):
+            answer.search()
+            return answer.decide()
+        return answer
 
-    def environment(self, token: str, given: Mapping[str, str], roots: list[str]) -> dict[str, str]:
-        return environment.for_child(given, partial(_as_sibling, token), roots)
-
-
-def _as_sibling(token: str, guest: guests.Guest) -> Ticket:
-    """A child's own children belong where it does."""
-    starter = guests.named(token) or guest
-    return ticket_for(replace(starter, network=guest.network, variables=guest.variables))
+    def changes_for(self, token: str, given: Mapping[str, str], roots: list[str]) -> dict[str, str | None]:
+        """A child's own children belong where it does."""
+        guest = guests.named(token)
+        return environment.changes_for(given, guest, ticket_for, roots) if guest else {}
 
 
 class _Child:
@@ -130,17 +119,14 @@ class _Desk:
         self.password, self._listener = secrets.token_hex(16), forward.listen()
         self.port: int = self._listener.getsockname()[1]
         self._children: dict[bytes, _Child] = {}
-        threading.Thread(target=self._accept, name="cuemark-link", daemon=True).start()
+        forward.start_thread(self._accept)
 
     def _accept(self) -> None:
         with suppress(OSError):  # the interpreter is ending
             while connection := Connection(self._listener._accept()[0]):  # type: ignore[attr-defined]
-                threading.Thread(
-                    target=self._serve, args=[connection], name="cuemark-link", daemon=True
-                ).start()
+                forward.start_thread(self._serve, connection)
 
     def _serve(self, connection: Any) -> None:
-        ownership.sending.set(True)
         with connection, suppress(EOFError, OSError, AuthenticationError):
             deliver_challenge(connection, self.password.encode())
             answer_challenge(connection, self.password.encode())
@@ -160,13 +146,13 @@ class _Desk:
                     child.end()
 
 
-@cache
-def _desk(process: int) -> _Desk:
-    with ownership.being(None):
-        return _Desk()
+_by_process: dict[int, _Desk] = {}
 
 
-def ticket_for(guest: guests.Guest) -> Ticket:
-    with _lock:
-        desk = _desk(os.getpid())
-    return Ticket(desk.port, desk.password, guests.admit(guest))
+def ticket_for(guest: guests.Guest | None) -> Ticket:
+    """Without `guest`, it is for work that belongs to no cassette."""
+    process = os.getpid()
+    desk = _by_process.get(process) or _by_process.setdefault(process, _Desk())
+    if guest is None:
+        return Ticket(desk.port, desk.password)
+    return Ticket(desk.port, desk.password, token := guests.admit(guest), forward.url(token))

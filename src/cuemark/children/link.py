@@ -10,10 +10,11 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from cuemark.children.tickets import Ticket
+from cuemark.children.tickets import Ticket, missed
 from cuemark.clock import real, realtime
+from cuemark.engine.decisions import Later
 from cuemark.engine.order import Turn
-from cuemark.errors import CassetteMiss
+from cuemark.errors import CassetteMiss, CassetteMissInWorker
 from cuemark.masking.environment import with_credentials
 from cuemark.proxy import forward
 from cuemark.wire.messages import Request
@@ -58,7 +59,7 @@ class _Link:
             connection.send_bytes(message)
             answer = connection.recv_bytes()
         except (OSError, EOFError) as error:
-            raise CassetteMiss(
+            raise CassetteMissInWorker(
                 f"The test run that started this process cannot be reached: {error!r}. "
                 "If it has ended, have the test stop this process or wait for it."
             ) from None
@@ -69,6 +70,8 @@ class _Link:
                 return stub(name)
 
         result, failure = Unpickler(io.BytesIO(answer)).load()
+        if isinstance(failure, CassetteMiss):
+            missed[:] = [failure]
         if failure:
             raise failure
         return result
@@ -124,14 +127,20 @@ class Parent:
     def needs_body(self, request: Request) -> Any:
         return self._link.call(0, "needs_body", self.ticket.token, request)
 
-    def decide(self, request: Request, caller: object, *, is_retry: bool = False) -> Any:
-        __tracebackhide__ = True
-        return self._ask("decide", request, caller, is_retry=is_retry)
+    def decide(self, request: Request, caller: object, *, is_retry: bool = False) -> Later:
+        """The parent may be slow to answer, so an event loop leaves the asking to a thread."""
+        answers: list[Any] = []
+
+        def ask() -> None:
+            __tracebackhide__ = True
+            answers.append(self._ask("decide", request, caller, is_retry=is_retry))
+
+        return Later(ask, answers.pop)
 
     def socket(self, request: Request, caller: object, earlier: object = None) -> Any:
         __tracebackhide__ = True
         answer = self._ask("socket", request, caller, earlier=earlier)
         return answer if isinstance(answer, _Stub) else None
 
-    def environment(self, given: Mapping[str, str], roots: list[str]) -> Any:
-        return self._link.call(0, "environment", self.ticket.token, dict(given), roots)
+    def changes_for(self, given: Mapping[str, str], roots: list[str]) -> Any:
+        return self._link.call(0, "changes_for", self.ticket.token, dict(given), roots)

@@ -47,7 +47,8 @@ function openTunnel(socket, options, proxy, onConnect) {
     return false;
   };
   connectPlain.call(socket, { host: proxy.hostname, port: Number(proxy.port) }, onConnect);
-  socket.write(`CONNECT ${place} HTTP/1.1\r\nHost: ${place}\r\nProxy-Authorization: Basic ${login}\r\n\r\n`);
+  const headers = `Host: ${place}\r\nProxy-Authorization: Basic ${login}\r\nCuemark-Sends-First: 1`;
+  socket.write(`CONNECT ${place} HTTP/1.1\r\n${headers}\r\n\r\n`);
   return socket;
 }
 
@@ -74,9 +75,18 @@ function handOn(names) {
   const processes = require("node:child_process");
   const ours = Object.fromEntries(names.map((name) => [name, process.env[name]]));
   const withOurs = (one) => (one?.env && !one.env.CUEMARK_PARENT ? { ...one, env: { ...one.env, ...ours } } : one);
-  for (const name of ["spawn", "exec", "execFile", "fork", "spawnSync", "execSync", "execFileSync"]) {
+  for (const name of ["spawnSync", "execSync", "execFileSync"]) {
     processes[name] = new Proxy(processes[name], { apply: (start, self, given) => start(...given.map(withOurs)) });
   }
+  // Every other way ends here, also through `util.promisify`.
+  const { spawn } = processes.ChildProcess.prototype;
+  processes.ChildProcess.prototype.spawn = function (options) {
+    const pairs = options?.envPairs;
+    if (!pairs || pairs.some((pair) => pair.startsWith("CUEMARK_PARENT="))) return spawn.call(this, options);
+    const own = pairs.filter((pair) => !Object.hasOwn(ours, pair.split("=")[0]));
+    const added = Object.entries(ours).map(([name, value]) => `${name}=${value}`);
+    return spawn.call(this, { ...options, envPairs: [...own, ...added] });
+  };
 }
 
 function install(proxy) {

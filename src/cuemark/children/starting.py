@@ -1,38 +1,36 @@
-"""Patches on each way in which Python starts a process. The rest of this package is imported on first use."""
+"""Patches on each way in which Python starts a program. The rest of this package is imported on first use."""
 
 from __future__ import annotations
 
-import operator
 import os
-import threading
-import warnings
-from collections.abc import Mapping
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from wrapt import register_post_import_hook
+
+from cuemark.children import forks
+from cuemark.children.forks import install_executor, install_pool, install_process  # noqa: F401
+from cuemark.clock import realtime
 from cuemark.intercept import ownership
 from cuemark.patching import Patches
+from cuemark.proxy import c_environment
 
 _PIPE = -1
-# `platform` and `ctypes.util` run these, for an SDK's first request and for importing trio.
-_ABOUT_THE_MACHINE = (["uname", "-p"], ["file", "-b"], ["/sbin/ldconfig", "-p"])
 _POPEN_ARGUMENTS = (
     *("args", "bufsize", "executable", "stdin", "stdout", "stderr", "preexec_fn", "close_fds", "shell"),
     *("cwd", "env", "universal_newlines", "startupinfo", "creationflags", "restore_signals"),
     *("start_new_session", "pass_fds"),
 )
+_POPEN = SimpleNamespace(__qualname__="Popen")  # cassettes name a child's calls after what started it
 
 
-def _is_followed() -> bool:
-    return not ownership.sending.get() and bool(ownership.cassette() or ownership.for_later_tests.get())
-
-
-def _environment(given: Mapping[Any, Any] | None, name: object, **more: Any) -> dict[str, str]:
-    from cuemark.children import admitting
-
-    own = os.environ if given is None else {os.fsdecode(n): os.fsdecode(v) for n, v in given.items()}
-    return admitting.environment_for(own, name, **more)
+class _Prepared(dict[str, str]):
+    """An environment that has our changes."""
 
 
 def _with_our_ca(command: Any) -> tuple[Any, list[str]]:
@@ -42,149 +40,159 @@ def _with_our_ca(command: Any) -> tuple[Any, list[str]]:
     from cuemark.proxy import authority
 
     at = command.index("--cacert") + 1
-    if not os.fsdecode(command[0]).removesuffix(".exe").endswith("curl") or not os.path.isfile(command[at]):
+    is_curl = os.path.basename(os.fsdecode(command[0])) in ("curl", "curl.exe")
+    if not is_curl or not os.path.isfile(command[at]):
         return command, []
     own = os.path.abspath(command[at])
     return [*command[:at], authority.bundle(own), *command[at + 1 :]], [own]
 
 
-def _asks_about_the_machine(command: object) -> bool:
-    """The first child to be followed costs about 0.1 s, for the CA, the link and their imports.
+class _Launch:
+    """One start of a program. Making it is quick, and the methods may read and write files."""
 
-    None of that can wait for its first call, since Node and others read the CA's file as they start.
+    def __init__(self, starter: object, env: Mapping[Any, Any] | None, *, is_worker: bool = False) -> None:
+        self._work, self._is_worker = ownership.child(starter), is_worker
+        if env is None:
+            self._given = c_environment.inherited()
+        else:
+            name_of = str.upper if os.name == "nt" else str
+            self._given = {name_of(os.fsdecode(name)): os.fsdecode(value) for name, value in env.items()}
+
+    def changes(self, *roots: str) -> c_environment.Changes:
+        from cuemark.children import admitting
+
+        return admitting.changes_for(self._given, self._work, roots, self._is_worker)
+
+    def environment(self, *roots: str) -> _Prepared:
+        changed = {**self._given, **self.changes(*roots)}
+        return _Prepared({name: value for name, value in changed.items() if value is not None})
+
+    def arguments(self, command: Any, given: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """The command, and the other arguments of `Popen`."""
+        command, roots = _with_our_ca(command)
+        if given.get("env") is None and (own := given.get("preexec_fn")):  # which may set variables too
+            changes = {**c_environment.as_the_user_has_them(), **self.changes(*roots)}
+            return command, {**given, "preexec_fn": partial(_before_exec, changes, own)}
+        return command, {**given, "env": self.environment(*roots)}
+
+
+def _before_exec(changes: c_environment.Changes, own: Callable[[], object]) -> None:
+    c_environment.put(changes)
+    own()
+
+
+@contextmanager
+def _hiding_the_environment() -> Iterator[None]:
+    """pytest prints the arguments of each frame, and without us `env` would be None."""
+    __tracebackhide__ = True
+    try:
+        yield
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)
+        raise
+
+
+def _is_for_python_itself() -> bool:
+    """`platform` and `ctypes.util` ask programs about the machine, as for an SDK's first request.
+
+    The first child to be followed costs about 0.1 s, for the CA, the link and their imports. None of that
+    can wait for its first call, since Node and others read the CA's file as they start.
     """
-    return isinstance(command, list) and command[:2] in _ABOUT_THE_MACHINE
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    callers = (name for name in modules if not name.startswith(("cuemark.", "wrapt.", "subprocess")))
+    return next(callers, "") in ("platform", "ctypes.util")
 
 
 def _popen(init: Any, process: Any, args: Any, kwargs: Any) -> None:
     __tracebackhide__ = True
-    if not _is_followed() or _asks_about_the_machine(args[0] if args else kwargs.get("args")):
+    if not forks.is_followed() or len(args) > len(_POPEN_ARGUMENTS) or _is_for_python_itself():
         return init(*args, **kwargs)  # type: ignore[no-any-return]
-    kwargs |= dict(zip(_POPEN_ARGUMENTS, args, strict=False))
-    command, roots = _with_our_ca(kwargs.get("args"))
-    env = _environment(kwargs.get("env"), type(process), roots=roots, is_worker=kwargs.get("stdin") == _PIPE)
-    with ownership.passing():  # it may go on to `posix_spawn`
-        init(**kwargs | {"args": command, "env": env})
-    for session in ownership.innermost():
-        session.senders.children.append(process)
+    with _hiding_the_environment():
+        _start_popen(init, process, dict(zip(_POPEN_ARGUMENTS, args, strict=False), **kwargs))
 
 
-def _uvloop_process(start: Any, loop: object, args: Any, kwargs: Any) -> Any:
-    if _is_followed():
-        kwargs["env"] = _environment(kwargs.get("env"), loop, is_worker=kwargs.get("stdin", _PIPE) == _PIPE)
-    return start(*args, **kwargs)
+def _start_popen(init: Any, process: Any, given: dict[str, Any]) -> None:
+    __tracebackhide__ = True
+    if "args" in given and not isinstance(given.get("env"), _Prepared):
+        launch = _Launch(type(process), given.get("env"), is_worker=given.get("stdin") == _PIPE)
+        command, given = launch.arguments(given["args"], given)
+        given["args"] = command
+    with ownership.passing():  # it may go on to `posix_spawn` or a fork
+        init(**given)
 
 
-def _with_env_third(start: Any, module: object, args: Any, kwargs: Any) -> Any:
-    if not _is_followed() or len(args) < 2:
+async def _on_a_loop(start: Any, loop: Any, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if not forks.is_followed():
+        return await start(*args, **kwargs)
+    with _hiding_the_environment():
+        return await _start_on_a_loop(start, loop, args, kwargs)
+
+
+async def _start_on_a_loop(start: Any, loop: Any, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    uses_popen = isinstance(loop, sys.modules["asyncio"].BaseEventLoop)
+    is_worker = kwargs.get("stdin", _PIPE) == _PIPE
+    launch = _Launch(_POPEN if uses_popen else loop, kwargs.get("env"), is_worker=is_worker)
+    command, kwargs = await realtime.in_thread(partial(launch.arguments, args[1:], kwargs))
+    if not uses_popen and kwargs.get("env"):
+        kwargs["env"] = dict(kwargs["env"])  # uvloop takes no subclass
+    return await start(*args[:1], *command, **kwargs)
+
+
+def _with_env_last(start: Any, module: object, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    count = 3 if start.__name__ == "spawnve" else 2  # of the arguments before it
+    if not forks.is_followed() or len(args) < count:
         return start(*args, **kwargs)
-    given = args[2] if len(args) > 2 else kwargs.pop("env", None)
-    return start(*args[:2], _environment(given, start), **kwargs)
+    given = args[count] if len(args) > count else kwargs.pop("env", None)
+    with _hiding_the_environment():
+        return start(*args[:count], _Launch(start, given).environment(), **kwargs)
 
 
-def _execv(execv: Any, module: object, args: Any, kwargs: Any) -> Any:
-    return os.execve(args[0], args[1], os.environ) if _is_followed() else execv(*args, **kwargs)
-
-
-def _system(system: Any, module: object, args: Any, kwargs: Any) -> Any:
-    if not _is_followed() or not args:
-        return system(*args, **kwargs)
-    import subprocess
-
-    # `os.system` cannot be interrupted, so the test could not be ended after a miss.
-    code = subprocess.call(os.fsdecode(args[0]), shell=True, close_fds=False)
-    return code << 8 if code >= 0 else -code
-
-
-def _fork(fork: Any, module: object, args: Any, kwargs: Any) -> Any:
-    if not _is_followed():
-        return fork()
-    from cuemark.children import admitting
-
-    ticket = admitting.ticket(fork)
-    with warnings.catch_warnings():
-        # Python warns of a fork beside threads. Ours hold no lock that the child uses.
-        if all(thread.name.startswith("cuemark-") for thread in threading.enumerate()[1:]):
-            warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning)
-        result = fork()
-    if not (result[0] if isinstance(result, tuple) else result):
-        ownership.forget_all()
-        ticket.use()
-    return result
-
-
-def _start_process(start: Any, process: Any, args: Any, kwargs: Any) -> None:
-    """A spawned process gets a pickle and no environment of its own. The ticket goes first in that."""
-    if not _is_followed():
-        return start()  # type: ignore[no-any-return]
-    from cuemark.children import admitting, tickets
-
-    state = vars(process)
-    is_worker = any(hasattr(one, "get_nowait") or hasattr(one, "recv") for one in state.get("_args", ()))
-    ticket = admitting.ticket(state.get("_target") or process, is_worker=is_worker)
-    process.__dict__ = {"_cuemark": tickets.OnArrival(ticket), **state}
-    with admitting.forking_with(ticket):
-        start()
-
-
-def _job(function: Any) -> Any:
-    from cuemark.children import admitting, tickets
-
-    return tickets.Job(admitting.ticket(function), function)
-
-
-def _is_for_a_process(pool: Any) -> bool:
-    return _is_followed() and not any(kind.__name__ == "ThreadPool" for kind in type(pool).__mro__)
-
-
-def _submit(submit: Any, pool: object, args: Any, kwargs: Any) -> Any:
-    if args and _is_for_a_process(pool):
-        args = (_job(args[0]), *args[1:])
-    elif "func" in kwargs and _is_for_a_process(pool):
-        kwargs["func"] = _job(kwargs["func"])
-    return submit(*args, **kwargs)
-
-
-def _map(original: Any, pool: object, args: Any, kwargs: Any) -> Any:
-    """Each item is a job of its own. A pool reads the items on another thread."""
-    kwargs |= dict(zip(("func", "iterable", "chunksize", "callback", "error_callback"), args, strict=False))
-    if not _is_for_a_process(pool) or not kwargs.keys() >= {"func", "iterable"}:
-        return original(**kwargs)
-    job, is_starred = _job(kwargs.pop("func")), original.__name__.startswith("star")
-    items = ((job.numbered(at), item) for at, item in enumerate(kwargs.pop("iterable")))
-    return original(
-        operator.call, ((one, *item) if is_starred else partial(one, item) for one, item in items), **kwargs
-    )
+def _inheriting(start: Any, module: object, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if not forks.is_followed():
+        return start(*args, **kwargs)
+    with c_environment.changed({**c_environment.as_the_user_has_them(), **_Launch(_POPEN, None).changes()}):
+        return start(*args, **kwargs)
 
 
 def install_os(module: ModuleType, patches: Patches) -> None:
-    if module.name == "posix":
-        for name in ("posix_spawn", "posix_spawnp", "execve"):
-            patches.wrap(module, name, _with_env_third)
-        patches.wrap(module, "execv", _execv)
-        patches.wrap(module, "system", _system)
-        patches.wrap(module, "fork", _fork)
-        patches.wrap(module, "forkpty", _fork)
+    is_posix = module.name == "posix"  # where `spawnv` and `spawnve` fork
+    for name in ("execve", "posix_spawn", "posix_spawnp") if is_posix else ("execve", "spawnve"):
+        patches.wrap(module, name, _with_env_last)
+    for name in ("execv", "system") if is_posix else ("execv", "system", "spawnv"):
+        patches.wrap(module, name, _inheriting)
+    for name in ("fork", "forkpty") if is_posix else ():
+        patches.wrap(module, name, forks.fork)
 
 
 def install_subprocess(module: ModuleType, patches: Patches) -> None:
+    _install_popen(module, patches)
+    waiting = {"gevent.subprocess": _install_popen, "asyncio": install_asyncio}
+    patches.on_undo(waiting.clear)
+
+    def install(library: ModuleType) -> None:
+        if library.__name__ in waiting:
+            waiting[library.__name__](library, patches)
+
+    for name in waiting:
+        register_post_import_hook(install, name)
+
+
+def _install_popen(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.Popen, "__init__", _popen)
 
 
+def _install_loop(loop: type, patches: Patches) -> None:
+    patches.wrap(loop, "subprocess_exec", _on_a_loop)
+    patches.wrap(loop, "subprocess_shell", _on_a_loop)
+
+
+def install_asyncio(module: ModuleType, patches: Patches) -> None:
+    _install_loop(module.BaseEventLoop, patches)
+
+
 def install_uvloop(module: ModuleType, patches: Patches) -> None:
-    patches.wrap(module.Loop, "subprocess_exec", _uvloop_process)
-    patches.wrap(module.Loop, "subprocess_shell", _uvloop_process)
-
-
-def install_process(module: ModuleType, patches: Patches) -> None:
-    patches.wrap(module.BaseProcess, "start", _start_process)
-
-
-def install_executor(module: ModuleType, patches: Patches) -> None:
-    patches.wrap(module.ProcessPoolExecutor, "submit", _submit)
-
-
-def install_pool(module: ModuleType, patches: Patches) -> None:
-    patches.wrap(module.Pool, "apply_async", _submit)
-    for name in ("map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered"):
-        patches.wrap(module.Pool, name, _map)
+    _install_loop(module.Loop, patches)

@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
 from cuemark.errors import CassetteError, CassetteMiss
 
+missed: list[CassetteMiss] = []  # the last miss of this child, if it has had one
+
 
 @dataclass(frozen=True, repr=False)
 class Ticket:
     port: int  # of the parent's link
     password: str
-    token: str
+    token: str = ""  # with none, it is for a job that comes from outside any cassette
+    proxy: str = ""  # for its C and Rust code
+    # These two are for a child that gets no environment from us.
+    roots: str = ""
+    keys: Mapping[str, str] | None = None  # the providers' keys, as it is to see them
 
     def below(self, sender: str) -> Ticket:
         """For a part of this work."""
-        return replace(self, token=self.token + sender)
+        return replace(self, token=self.token and self.token + sender)
 
     def use(self) -> None:
         import_module("cuemark.child").join(self)  # which installs the hooks, and so is above them
+
+    def use_in_a_fork(self) -> None:
+        import_module("cuemark.child").join_as_a_fork(self)
 
 
 @dataclass(frozen=True)
@@ -36,10 +45,13 @@ class Job:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         self.ticket.use()
+        missed.clear()
         try:
             return self.function(*args, **kwargs)
-        except CassetteMiss as miss:  # it would end the worker, and the pool would wait for ever
-            raise CassetteError(str(miss)) from None
+        except Exception:
+            if missed:  # an SDK's error for a 400 cannot be unpickled, and a `Pool` then waits for ever
+                raise CassetteError(str(missed[0])) from None
+            raise
 
 
 @dataclass(frozen=True)

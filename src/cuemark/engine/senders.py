@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cuemark.engine.recorder import Recorder
 from cuemark.matching.recordings import Recordings
 from cuemark.wire.messages import Recording
 
 if TYPE_CHECKING:
-    from subprocess import Popen
-
     from cuemark.engine.order import Order, Turn
 
 
@@ -19,7 +17,6 @@ class Senders:
     def __init__(self, recordings: Recordings) -> None:
         self.are_several = False
         self.handed_out_at = 0.0  # when the last thread or job was started
-        self.children: list[Popen[Any]] = []
         self.last_recorder: dict[str, Recorder] = {}  # by sender
         self._recordings = recordings
         self._order: Order | None = None

@@ -22,12 +22,6 @@ def network(proxy: str | None = None, roots: str = "", context: ssl.SSLContext |
     return replace(found, context=context)
 
 
-def token(way: Network, prefix: str = "") -> str:
-    decider = ownership.current()
-    owner = decider if isinstance(decider, Session) else None
-    return guests.admit(guests.Guest(owner, way, sender=prefix + ownership.caller().sender))
-
-
 def proxy_url(way: Network, url: str = "") -> str | None:
     """The proxy for a call that is made here and now, unless no cassette could want it."""
     decider = ownership.current()
@@ -35,4 +29,5 @@ def proxy_url(way: Network, url: str = "") -> str | None:
         return None
     if url and not decider.needs_body(Request("POST", url, {"content-type": "application/json"})):
         return None
-    return forward.url(token(way))
+    owner = decider if isinstance(decider, Session) else None
+    return forward.url(guests.admit(guests.Guest(owner, way, sender=ownership.caller().sender)))

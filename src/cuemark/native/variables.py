@@ -1,30 +1,33 @@
-"""The proxy variables of C and Rust code, while a cassette is open.
-
-`os.putenv` sets what such code reads and leaves `os.environ` alone. So Python's clients do not see ours,
-and `os.environ` always says what the user wants, for the proxy's own calls and for the undoing.
-"""
+"""The proxy variables of C and Rust code, while a cassette is open or this process is a cassette's child."""
 
 from __future__ import annotations
 
 import os
-import threading
 from contextlib import suppress
 from functools import cache
 from types import ModuleType
 from typing import Any
 
 from cuemark.patching import Patches, class_from
-from cuemark.proxy import forward
+from cuemark.proxy import c_environment, forward
 
 _ROOTS = ("SSL_CERT_FILE", "CURL_CA_BUNDLE")
-_lock = threading.RLock()
-_holders = 0
-_ours: dict[str, str] = {}
+# gRPC takes an empty value for no proxy. Windows has no empty values, and gRPC ignores an unknown scheme.
+_NO_GRPC_PROXY = "direct://" if os.name == "nt" else ""
+_holders: list[None] = []
+_parents = ("", "")  # the proxy of the process that started this one, and a file with its CA
 _is_trust_wanted = False  # making the CA is slow, so it waits for a sign of a native client
 
 
 def _users(*names: str) -> str:
     return next(filter(None, map(os.environ.get, names)), "")
+
+
+def _for_grpc() -> dict[str, str]:
+    """gRPC reads these first. It has an adapter, and cannot use our proxy."""
+    if own := _users("grpc_proxy", "https_proxy", "http_proxy"):
+        return {"grpc_proxy": own, "no_grpc_proxy": _users("no_grpc_proxy", "no_proxy")}
+    return {"grpc_proxy": _NO_GRPC_PROXY}
 
 
 @cache
@@ -34,79 +37,68 @@ def _bundle(own: str) -> str:
     return authority.bundle(own)
 
 
-def _apply() -> None:
-    url = f"http://127.0.0.1:{forward.port()}"
-    _ours.update(http_proxy=url, https_proxy=url, HTTP_PROXY=url, HTTPS_PROXY=url, no_proxy="", NO_PROXY="")
-    # gRPC reads these first, and takes an empty one for no proxy.
-    _ours["grpc_proxy"] = _users("grpc_proxy", "https_proxy", "http_proxy")
-    if _ours["grpc_proxy"]:
-        _ours["no_grpc_proxy"] = _users("no_grpc_proxy", "no_proxy")
-    if _is_trust_wanted:
-        _ours.update({name: _bundle(_users(name, *_ROOTS)) for name in _ROOTS})
-    for name, value in _ours.items():
-        os.putenv(name, value)
-
-
-def _restore() -> None:
-    for name in _ours:
-        if (value := os.environ.get(name)) is None:
-            os.unsetenv(name)
-        else:
-            os.putenv(name, value)
-    _ours.clear()
-
-
-def _written(write: Any, environ: object, args: Any, kwargs: Any) -> None:
-    write(*args, **kwargs)
+def _wanted() -> dict[str, str]:
+    proxy, roots = _parents
+    trust = dict.fromkeys(_ROOTS, roots) if roots else {}
     if _holders:
-        with _lock:
-            if os.fsdecode(args[0]) in _ours:
-                _apply()
+        proxy = forward.url(c_environment.TOKEN)
+        trust = {name: _bundle(_users(name, *_ROOTS)) for name in _ROOTS} if _is_trust_wanted else {}
+    if not proxy:
+        return {}
+    proxies = dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), proxy)
+    return proxies | {"no_proxy": "", "NO_PROXY": ""} | _for_grpc() | trust
+
+
+def _refresh() -> None:
+    """No lock is held while a port or a file is made. If another thread changed things, it goes again."""
+    with suppress(OSError):  # a sandbox with no network
+        wanted = _wanted()
+        c_environment.keep(wanted)
+        while wanted != (wanted := _wanted()):
+            c_environment.keep(wanted)
 
 
 def hold() -> None:
-    """Until a matching `release`."""
-    global _holders
-    with _lock:
-        _holders += 1
-        if _holders == 1:
-            with suppress(OSError):  # a sandbox with no network
-                _apply()
+    """Send native clients through this process's proxy, until a matching `release`."""
+    _holders.append(None)
+    _refresh()
 
 
 def release() -> None:
-    global _holders
-    with _lock:
-        _holders -= 1
-        if not _holders:
-            _restore()
+    del _holders[:1]  # a fork may leave a block that its parent entered
+    _refresh()
+
+
+def use_parents(proxy: str, roots: str) -> None:
+    """For a child, which so needs no port and no thread of its own. An empty `proxy` ends that."""
+    global _parents
+    _parents = proxy, roots
+    _refresh()
+
+
+def forget_all() -> None:
+    """For a forked process, whose cassettes are only copies of its parent's."""
+    _holders.clear()
 
 
 def are_set() -> bool:
-    return bool(_ours)
+    return c_environment.has_changed("https_proxy")
 
 
 def add_trust() -> None:
     """From here on, the variables name the CA too."""
     global _is_trust_wanted
-    with _lock:
-        _is_trust_wanted = True
-        if _ours:
-            _apply()
+    _is_trust_wanted = True
+    _refresh()
 
 
 forward.on_first_client.append(add_trust)
 
 
-def _spawn(spawn: Any, module: None, args: Any, kwargs: Any) -> Any:
-    with _lock:
-        if not _ours:
-            return spawn(*args, **kwargs)
-        _restore()
-        try:
-            return spawn(*args, **kwargs)
-        finally:
-            _apply()
+def _written(write: Any, environ: object, args: Any, kwargs: Any) -> None:
+    write(*args, **kwargs)
+    if c_environment.has_changed(os.fsdecode(args[0])):
+        _refresh()
 
 
 def install_os(module: ModuleType, patches: Patches) -> None:
@@ -116,17 +108,15 @@ def install_os(module: ModuleType, patches: Patches) -> None:
 
 
 def install_multiprocessing(util: ModuleType, patches: Patches) -> None:
-    """A spawned process would find our variables in its `os.environ`, and take them for the user's."""
-    patches.wrap(util, "spawnv_passfds", _spawn)
+    """`children.starting` hides our variables from a spawned process, on every system."""
 
 
 def install_ssl(ssl: ModuleType, patches: Patches) -> None:
     """OpenSSL reads SSL_CERT_FILE too, and Python's contexts must not come to trust the CA."""
 
     def load_defaults(original: Any, context: object, args: Any, kwargs: Any) -> None:
-        with _lock:
-            if "SSL_CERT_FILE" not in _ours:
-                return original(*args, **kwargs)  # type: ignore[no-any-return]
+        if not c_environment.has_changed("SSL_CERT_FILE"):
+            return original(*args, **kwargs)  # type: ignore[no-any-return]
         paths = ssl.get_default_verify_paths()
         for place in ((paths.cafile, None), (None, paths.capath)):
             with suppress(OSError, TypeError):  # OpenSSL skips one that is absent or broken

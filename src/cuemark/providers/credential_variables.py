@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from urllib.parse import parse_qsl, urlsplit
 
@@ -33,6 +33,26 @@ _USUAL = {
         )
     },
 }
+_PROVIDERS = {name: provider for provider, name in _USUAL.items()} | {
+    "ANTHROPIC_API_KEY": "anthropic",
+    "ANTHROPIC_AUTH_TOKEN": "anthropic",
+    "CLAUDE_CODE_OAUTH_TOKEN": "anthropic",
+    "CODEX_API_KEY": "openai",
+    "AZURE_API_KEY": "azure",
+    "AZURE_OPENAI_AD_TOKEN": "azure",
+    "GOOGLE_API_KEY": "google",
+    "GOOGLE_GENERATIVE_AI_API_KEY": "google",
+    "COHERE_API_KEY": "cohere",
+    "OLLAMA_API_KEY": "ollama",
+    "AWS_BEARER_TOKEN_BEDROCK": "bedrock",
+}
+_BY_PREFIX = {
+    "sk-ant-": "anthropic",
+    "sk-proj-": "openai",
+    "sk-svcacct-": "openai",
+    "sk-or-": "openrouter",
+    "gsk_": "groq",
+}
 _OTHER_KEYS = frozenset({*AWS, "AWS_BEARER_TOKEN_BEDROCK"})
 _CREDENTIAL = re.compile(r"(key|token|secret|password|credentials?|auth|authorization|(?<![a-z])pat)$", re.I)
 _SIGNED = re.compile(r"AWS4-\S+ Credential=")
@@ -43,6 +63,17 @@ _MAX_FORM_BYTES = 65536
 def is_api_key(name: str) -> bool:
     """Whether a client is likely to refuse to start without this variable."""
     return name.endswith(("_API_KEY", "_TOKEN")) or name in _OTHER_KEYS
+
+
+def of_providers(environ: Mapping[str, str]) -> dict[str, str]:
+    """Each variable that could hold a real key of a provider, under any name, with that provider."""
+    long = {name: value for name, value in environ.items() if len(value) >= _MIN_DISTINCT}
+    owners = {value: _PROVIDERS[name] for name, value in long.items() if name in _PROVIDERS}
+    for prefix, provider in _BY_PREFIX.items():
+        owners |= {value: provider for value in long.values() if value.startswith(prefix)}
+    if long.get(AWS[0], "").startswith(("AKIA", "ASIA")):  # any other is for a local service, such as MinIO
+        owners |= {long[name]: "bedrock" for name in (*AWS, "AWS_SESSION_TOKEN") if name in long}
+    return {name: owners[value] for name, value in long.items() if value in owners}
 
 
 def _in_headers(request: Request) -> Iterator[str]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import atexit
 import os
+import re
 import shutil
 import ssl
 import tempfile
-import threading
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,19 +15,26 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import trustme
 
-_lock = threading.RLock()
+_CERTIFICATE = re.compile(rb"-----BEGIN ([A-Z\d ]*CERTIFICATE)-----.*?-----END \1-----", re.S)
+_made: list[trustme.CA] = []  # threads may race to make one, and the first counts
 
 
-@cache
-def _authority() -> trustme.CA:
+def _new_authority() -> trustme.CA:
     import trustme
 
     return trustme.CA(organization_name="cuemark")
 
 
+def _authority() -> trustme.CA:
+    if not _made:
+        _made.append(_new_authority())
+    return _made[0]
+
+
 @cache
 def _folder() -> str:
     folder, process = tempfile.mkdtemp(prefix="cuemark-ca-"), os.getpid()
+    os.chmod(folder, 0o755)  # a child may run as another user
 
     @atexit.register
     def remove() -> None:
@@ -44,23 +51,24 @@ def usual_roots() -> str:
 
 
 def certificate() -> bytes:
-    with _lock:
-        return _authority().cert_pem.bytes()
+    return _authority().cert_pem.bytes()
 
 
 @cache
 def _written(roots: str, version: float | None) -> str:
+    # Everyone may read the copy, and the file may also hold a private key.
+    found = _CERTIFICATE.finditer(b"" if version is None else Path(roots).read_bytes())
     descriptor, path = tempfile.mkstemp(".pem", dir=_folder())
     with open(descriptor, "wb") as file:
-        file.write(certificate() + b"\n" + (b"" if version is None else Path(roots).read_bytes()))
+        file.write(b"\n".join([certificate(), *(one[0] for one in found), b""]))
+    os.chmod(path, 0o644)
     return path
 
 
 def bundle(roots: str | None) -> str:
     """The path of a file with our certificate and those in the file `roots`, or else the usual ones."""
     roots = os.path.abspath(roots or usual_roots())
-    with _lock:
-        return _written(roots, os.path.getmtime(roots) if os.path.isfile(roots) else None)
+    return _written(roots, os.path.getmtime(roots) if os.path.isfile(roots) else None)
 
 
 @lru_cache(maxsize=256)
@@ -68,6 +76,5 @@ def context_for(host: str, *, is_trusted: bool = True) -> ssl.SSLContext:
     """What a server of that name would answer with."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.set_alpn_protocols(["http/1.1", "h2"])  # h2 only so that we can say that it is not served
-    with _lock:
-        (_authority() if is_trusted else _authority.__wrapped__()).issue_cert(host).configure_cert(context)
+    (_authority() if is_trusted else _new_authority()).issue_cert(host).configure_cert(context)
     return context

@@ -23,9 +23,9 @@ from cuemark.engine.decisions import ANY_PORT, Caller
 from cuemark.engine.session import Session
 from cuemark.errors import CassetteMiss
 from cuemark.providers.endpoints import Endpoint, resolve
-from cuemark.proxy import authority, guests, tunnel
-from cuemark.proxy.connection import Connection
-from cuemark.proxy.network import unverified
+from cuemark.proxy import authority, guests, loopback, tunnel
+from cuemark.proxy.connection import Answer, Connection
+from cuemark.proxy.network import Network, unverified
 from cuemark.proxy.relay import Clients, Relay
 from cuemark.wire.headers import from_lines
 from cuemark.wire.messages import Request
@@ -42,6 +42,19 @@ _MAX_HEAD_BYTES = 65536
 _SILENCE_S = 2  # after which a client is taken to wait for its server to speak first
 
 
+class _Resumed(Connection):
+    """A connection of which `start` has been read."""
+
+    def __init__(self, answer: Answer, start: bytes) -> None:
+        super().__init__(answer, set())
+        self._start = start
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        if self._start:
+            self.data_received(self._start)
+
+
 @dataclass
 class _Visit:
     """One connection. `place` is the host and port that its CONNECT named."""
@@ -52,6 +65,8 @@ class _Visit:
     place: str = ""
     scheme: str = "http"
     is_browser: bool = False
+    greeting: bytes = b""  # the answer to its CONNECT, until that is sent
+    sends_first: bool = False  # it does not wait for that answer
 
     def session(self) -> Session | None:
         decider = self.guest.decider()
@@ -80,8 +95,31 @@ class _Visit:
                 f"To let it through, set exclude_hosts=[{host!r}]."
             )
 
-    async def pass_on(self, greeting: bytes = b"") -> None:
-        await tunnel.join(self.client, self.guest.network, self.place, greeting)
+    async def greet(self) -> None:
+        greeting, self.greeting = self.greeting, b""
+        if greeting:
+            await asyncio.get_running_loop().sock_sendall(self.client, greeting)
+
+    async def pass_on(self) -> None:
+        await tunnel.join(self.client, self.guest.network, self.place, self.greeting)
+
+    def session_to_pass(self, request: Request) -> Session | None:
+        """Raises `LookupError` if only the relay can deal with this request to loopback."""
+        guest, to = _guest_in(request.headers) or self.guest, resolve(request.url)
+        is_for_us = to.port == self.client.getsockname()[1]
+        if not is_for_us and not guest.network.proxy_for(to.host, to.port, tls=False):
+            with suppress(CassetteMiss):
+                if isinstance(decider := guest.decider(), Session):
+                    return decider
+                if not (decider and decider.needs_body(Request("POST", request.url, _JSON))):
+                    return None
+        raise LookupError
+
+    async def connect_to(self, place: str) -> loopback.Streams:
+        parts = urlsplit(f"//{place}")
+        streams = await Network().connect(parts.hostname or "", parts.port or 80, tls=False)
+        await self.greet()
+        return streams
 
     async def answer(self, incoming: Request, child: Connection) -> None:
         guest = _guest_in(incoming.headers) or self.guest
@@ -113,6 +151,8 @@ class _Visit:
         headers = from_lines(head[line.end() :])
         guest = _guest_in(headers)
         self.place, self.guest = f"{line[1].decode()}:{int(line[2])}", guest or self.guest
+        self.greeting = b"HTTP/1.1 200 Connection established\r\n\r\n"
+        self.sends_first = "cuemark-sends-first" in headers
         # A browser sends no token. A client that only calls itself one does.
         self.is_browser = not guest and headers.get("user-agent", "").startswith("Mozilla/")
         return True
@@ -155,20 +195,26 @@ class _Visit:
         if first.startswith(b"C"):
             if not await self.read_connect():
                 return
-            greeting = b"HTTP/1.1 200 Connection established\r\n\r\n"
             if self.is_let_through():
-                return await self.pass_on(greeting)
-            await loop.sock_sendall(self.client, greeting)
+                return await self.pass_on()
+            if not (self.sends_first and self.endpoint().loopback):  # it can still learn of a closed port
+                await self.greet()
             first = await self.first_bytes()
             if first.startswith(_HTTP_2) and not self.endpoint().loopback:
                 return self.refuse(_ONLY_HTTP_2)
             if first and not first.startswith(_TLS) and not _HTTP.match(first):
                 return await self.pass_on()
+        passage = loopback.Passage(self.client, self.place, self.session_to_pass)
+        if not first.startswith(_TLS):
+            await passage.run(self.connect_to)
+            if not passage.unsent:
+                return
+        await self.greet()
         context = await self.tls_context() if first.startswith(_TLS) else None
         is_ours = self.guest.network.context is not unverified()
         try:
             transport, connection = await loop.connect_accepted_socket(
-                partial(Connection, self.answer, set()), self.client, ssl=context
+                partial(_Resumed, self.answer, passage.unsent), self.client, ssl=context
             )
         except ssl.SSLError as error:
             if self.place and "ALERT" in (error.reason or ""):
@@ -200,7 +246,7 @@ async def _accept(listener: socket.socket) -> None:
         except OSError:  # out of file descriptors, or the client has left
             await realtime.sleep(0.05)
         else:
-            realtime.spawn(_Visit(client, clients, guests.anyone()).run)
+            realtime.spawn(_Visit(client, clients, guests.stranger()).run)
 
 
 def serve_forever(listener: socket.socket) -> None:

@@ -1,8 +1,7 @@
 """The forward proxy's port. One serves the whole process, and loads the rest for its first client.
 
 Every cassette names it, and few are ever called on it. So until the first client comes, it is watched by
-a thread that `threading` does not list and that is gone during a fork, through sockets that pytest-socket
-does not block.
+a thread that is gone during a fork, through sockets that pytest-socket does not block.
 """
 
 from __future__ import annotations
@@ -12,10 +11,11 @@ import _thread
 import atexit
 import os
 import selectors
+import signal
 import socket
-import threading
-from collections.abc import Callable
-from contextlib import suppress
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from types import ModuleType
 from typing import Any
 
@@ -28,12 +28,37 @@ _EXIT_S = 0.002  # a thread still counts for a moment after its last line
 on_first_client: list[Callable[[], None]] = []
 
 
+def _native(name: str) -> Any:
+    """A function of `_thread`. gevent's makes a greenlet, which stops whenever the test's thread blocks."""
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey.get_original("_thread", name) if monkey else getattr(_thread, name)
+
+
+def start_thread(function: Callable[..., object], *args: object) -> None:
+    """A thread that `threading` does not list, and that leaves every signal to the app's threads."""
+
+    def run() -> None:
+        if hasattr(signal, "pthread_sigmask"):
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        ownership.sending.set(True)  # all that it sends has been decided on
+        function(*args)
+
+    _native("start_new_thread")(run, ())
+
+
+def _bound(kind: int) -> _socket.socket:
+    bound = _socket.socket(type=kind)
+    atexit.register(bound.close)
+    if hasattr(os, "register_at_fork"):  # at its exit, a fork may be using the number for a file
+        os.register_at_fork(after_in_child=bound.close)
+    bound.settimeout(None)
+    bound.bind(("127.0.0.1", 0))
+    return bound
+
+
 def listen() -> _socket.socket:
-    listener = _socket.socket()
-    atexit.register(listener.close)
-    listener.settimeout(None)
+    listener = _bound(socket.SOCK_STREAM)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    listener.bind(("127.0.0.1", 0))
     listener.listen(1024)
     return listener
 
@@ -42,16 +67,14 @@ class _Listener:
     def __init__(self) -> None:
         self._socket = listen()
         self.port: int = self._socket.getsockname()[1]
-        self._wakeup = _socket.socket(type=socket.SOCK_DGRAM)  # tells the thread to leave
-        atexit.register(self._wakeup.close)
-        self._wakeup.bind(("127.0.0.1", 0))
-        self._watching = threading.Lock()
+        self._wakeup = _bound(socket.SOCK_DGRAM)  # tells the thread to leave
+        self._watching = _native("allocate_lock")()
         self._is_serving = False
         self.watch()
 
     def watch(self) -> None:
         if not self._is_serving and self._watching.acquire(blocking=False):
-            _thread.start_new_thread(self._wait, ())
+            start_thread(self._wait)
 
     def _wait(self) -> None:
         try:
@@ -62,7 +85,7 @@ class _Listener:
                     self._wakeup.recv(1)
                 else:
                     self._is_serving = True
-                    threading.Thread(target=self._serve, name="cuemark-proxy", daemon=True).start()
+                    start_thread(self._serve)
         finally:
             self._watching.release()
 
@@ -75,7 +98,6 @@ class _Listener:
                     real.pause(_EXIT_S)
 
     def _serve(self) -> None:
-        ownership.sending.set(True)  # all that this thread sends has been decided on
         try:
             from cuemark.proxy.entrance import serve_forever
 
@@ -89,17 +111,13 @@ class _Listener:
             self._socket.close()  # or the client would wait for ever
 
 
-_lock = threading.Lock()
 _by_process: dict[int, _Listener] = {}
 
 
 def port() -> int:
-    """Raises `OSError` where nothing may listen."""
-    if (process := os.getpid()) not in _by_process:
-        with _lock:
-            if process not in _by_process:
-                _by_process[process] = _Listener()
-    return _by_process[process].port
+    """Raises `OSError` where nothing may listen. If two threads race to be first, one port goes unused."""
+    process = os.getpid()
+    return (_by_process.get(process) or _by_process.setdefault(process, _Listener())).port
 
 
 def url(token: str) -> str:
@@ -107,27 +125,26 @@ def url(token: str) -> str:
     return f"http://{token}:x@127.0.0.1:{port()}"
 
 
-def connect(to: int = 0) -> _socket.socket:
-    """To the proxy, or to another port of ours."""
+def connect(to: int) -> _socket.socket:
+    """To a port of ours."""
     connection = _socket.socket()
     connection.settimeout(None)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    connection.connect(("127.0.0.1", to or port()))
+    connection.connect(("127.0.0.1", to))
     return connection
 
 
-def _fork(fork: Any, module: None, args: Any, kwargs: Any) -> Any:
-    """From 3.12 on, Python warns of a fork in a process that has threads."""
-    if not (listener := _by_process.get(process := os.getpid())):
-        return fork(*args, **kwargs)
-    listener.stop_watching()
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """For a fork. From 3.12 on, Python warns of one in a process that has threads."""
+    if listener := _by_process.get(process := os.getpid()):
+        listener.stop_watching()
     try:
-        return fork(*args, **kwargs)
+        yield
     finally:
-        if os.getpid() == process:
+        if listener and os.getpid() == process:
             listener.watch()
 
 
 def install(module: ModuleType, patches: Patches) -> None:
-    for name in {"fork", "forkpty"} & vars(module).keys():
-        patches.wrap(module, name, _fork)
+    """`children.starting` has the one patch of a fork."""

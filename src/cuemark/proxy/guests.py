@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 import secrets
-import threading
 from dataclasses import dataclass, replace
+from weakref import ref
 
 from cuemark.engine.decisions import Decider
 from cuemark.engine.session import Session
+from cuemark.errors import CassetteMissInWorker
 from cuemark.intercept import ownership
+from cuemark.proxy import c_environment
 from cuemark.proxy.network import Network
-
-_MAX_REMEMBERED = 256  # each holds on to its cassette's calls
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -25,39 +25,55 @@ class Guest:
     sender: str = ""
     is_child: bool = False  # and not a client in this process
     variables: frozenset[tuple[str, str]] = frozenset()  # those that hold credentials
+    is_late: bool = False  # its cassette has closed, and has been freed
 
     def decider(self, *, is_serving: bool = False) -> Decider | None:
-        owner = self.owner
-        if owner and not owner.is_open and (self.is_worker or is_serving):
+        owner, may_move = self.owner, self.is_worker or is_serving
+        if self.is_late and not may_move:
+            raise CassetteMissInWorker(
+                "This work was started in a cassette, and made a call after that cassette had closed. "
+                "Have the test stop it or wait for it."
+            )
+        if owner and not owner.is_open and may_move:
             owner = None
         if isinstance(decider := ownership.decider_for(owner), Session) and self.variables:
             decider.learn_variables(self.variables)
         return decider
 
 
-_lock = threading.Lock()
-_tokens: dict[Guest, str] = {}
-_guests: dict[str, Guest] = {}
+# A guest without its owner, and a weak reference to that: a closed cassette holds on to all its calls.
+_Entry = tuple[Guest, ref[Session] | None]
+_names: dict[_Entry, str] = {}
+_entries: dict[str, _Entry] = {}
 
 
 def admit(guest: Guest) -> str:
     """Its token. Those who differ only in `sender` share an entry."""
-    shared = replace(guest, sender="")
-    with _lock:
-        if shared not in _tokens:
-            _tokens[shared] = name = secrets.token_hex(8)
-            _guests[name] = shared
-        if len(_tokens) > _MAX_REMEMBERED:
-            oldest = next(iter(_tokens))
-            _guests[_tokens.pop(oldest)] = replace(oldest, owner=None)
-        return f"{_tokens[shared]}-{guest.sender}"
+    owner = guest.owner
+    is_worker = guest.is_worker or bool(owner and owner.kind == "fixture")
+    entry = replace(guest, owner=None, sender="", is_worker=is_worker), ref(owner) if owner else None
+    name = _names.setdefault(entry, secrets.token_hex(8))
+    _entries[name] = entry
+    return f"{name}-{guest.sender}"
 
 
 def named(token: str) -> Guest | None:
+    if token == c_environment.TOKEN:
+        return anyone()
     name, _, sender = token.partition("-")
-    return replace(guest, sender=sender) if (guest := _guests.get(name)) else None
+    if name not in _entries:
+        return None
+    guest, find_owner = _entries[name]
+    if find_owner is None:
+        return replace(guest, sender=sender)
+    return replace(guest, sender=sender, owner=(owner := find_owner()), is_late=owner is None)
 
 
 def anyone() -> Guest:
-    """Whoever comes with no token: a client in this process, or a browser."""
+    """A client in this process that could be the work of any cassette."""
     return Guest(None, Network.of(os.environ))
+
+
+def stranger() -> Guest:
+    """Whoever comes with no token. It may be a browser, or another user's program."""
+    return Guest(None, Network.of(os.environ).without_logins())

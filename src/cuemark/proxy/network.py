@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import base64
 import os
+import re
 import ssl
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
@@ -69,6 +70,10 @@ class Network:
             roots=tuple(dict.fromkeys(map(os.path.abspath, filter(os.path.isfile, files)))),
         )
 
+    def without_logins(self) -> Network:
+        http, https = (re.sub(r"[^/]*@", "", url) for url in (self.http_proxy, self.https_proxy))
+        return replace(self, http_proxy=http, https_proxy=https)
+
     def proxy_for(self, host: str, port: int | None, *, tls: bool) -> str | None:
         from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
@@ -98,7 +103,8 @@ class Network:
         import asyncio
 
         if not (url := self.proxy_for(host, port, tls=tls)):
-            return await asyncio.open_connection(host, port)
+            # curl and browsers know that these names are this machine's, and the system may not.
+            return await asyncio.open_connection("localhost" if host.endswith(".localhost") else host, port)
         proxy = urlsplit(url)
         if proxy.scheme not in ("http", "https"):
             raise OSError(f"cuemark cannot open a tunnel through a {proxy.scheme} proxy. Use an HTTP proxy.")

@@ -1,17 +1,27 @@
 """Runs first in each Python child of a cassette, which may be an older Python that lacks cuemark.
 
-Such a child keeps the proxy variables. For the clients that ignore those, the web's two ports are
-looked up as the proxy's.
+Nothing is loaded until the child imports a module that could lead to a call. A child that lacks cuemark
+keeps the proxy variables. For the clients that ignore those, the web's two ports are looked up as the
+proxy's.
 """
 
 from __future__ import annotations
 
+import builtins
 import os
 import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+# These neither make a call nor start a thread or a process. Any other import joins the cassette first.
+_HARMLESS = frozenset(
+    """__future__ _io argparse atexit codecs collections contextlib dataclasses datetime encodings errno
+    fcntl functools io itertools json linecache math os pathlib re resource select shutil signal stat sys
+    tempfile textwrap time traceback typing usercustomize warnings""".split()  # noqa: SIM905
+)
+_TAKE_AN_ENVIRONMENT = ("execve", "posix_spawn", "posix_spawnp")
 
 
 def _divert_web_ports(proxy_port: int) -> None:
@@ -26,10 +36,10 @@ def _divert_web_ports(proxy_port: int) -> None:
     socket.getaddrinfo = getaddrinfo
 
 
-def _hand_on(names: list[str]) -> None:
+def _hand_on(ours: dict[str, str]) -> None:
     import subprocess
 
-    start, ours = subprocess.Popen.__init__, {name: os.environ.get(name, "") for name in names}
+    start = subprocess.Popen.__init__
 
     def init(*args: Any, **kwargs: Any) -> None:
         if kwargs.get("env") is not None and "CUEMARK_PARENT" not in kwargs["env"]:
@@ -47,28 +57,78 @@ def _has_cuemark(version: str) -> bool:
     return cuemark.__version__ == version
 
 
-def _join() -> None:
+def _join(environ: dict[str, str]) -> None:
     import json
 
-    parent = json.loads(os.environ["CUEMARK_PARENT"])
+    parent = json.loads(environ["CUEMARK_PARENT"])
     if _has_cuemark(parent["version"]):
         from cuemark import child
+        from cuemark.children.tickets import Ticket
 
-        child.start(parent["ticket"], parent["before"])
+        child.start(Ticket(*parent["ticket"]), parent["before"])
     else:
         _divert_web_ports(parent["port"])
-        _hand_on(parent["names"])
+        _hand_on({name: environ.get(name, "") for name in parent["names"]})
 
 
-def _forget_shadowed(loaded: set[str]) -> None:
-    """A script may lie beside an `email.py` of its own, which Python would not look for once we have one."""
-    script = sys.argv[0] if sys.argv else ""
-    folder = os.curdir if script in ("", "-c", "-m") else os.path.dirname(os.path.realpath(script))
-    for top in {name.partition(".")[0] for name in loaded} & loaded - {"cuemark"}:
-        if any(os.path.isfile(os.path.join(folder, top + end)) for end in (".py", "/__init__.py")):
-            for name in loaded:
-                if name.partition(".")[0] == top:
-                    del sys.modules[name]
+class _Waiting:
+    """Joins before an import begins, so that it finds no module half imported."""
+
+    def __init__(self) -> None:
+        self._path, self._environ = list(sys.path), dict(os.environ)
+        self._has_joined = self._is_importing = False
+        self._replaced: list[tuple[object, str, Any, Any]] = []
+        self._watch(builtins, "__import__")
+        for name in _TAKE_AN_ENVIRONMENT:
+            if hasattr(os, name):
+                self._watch(os, name)
+
+    def _watch(self, module: object, name: str) -> None:
+        original = getattr(module, name)
+
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            if self._has_joined or self._is_importing or sys.is_finalizing():
+                return original(*args, **kwargs)
+            if module is builtins and args and self._is_harmless(args[0].partition(".")[0]):
+                return self._import(original, args, kwargs)
+            self._join()
+            return (original if module is builtins else getattr(module, name))(*args, **kwargs)
+
+        setattr(module, name, watched)
+        self._replaced.append((module, name, original, watched))
+
+    def _is_harmless(self, top: str) -> bool:
+        return top in _HARMLESS and not self._is_shadowed(top)
+
+    def _is_shadowed(self, top: str) -> bool:
+        """A script may lie beside an `email.py` of its own."""
+        added = (folder for folder in sys.path if folder not in self._path)
+        ends = (".py", "/__init__.py")
+        return any(os.path.isfile(os.path.join(folder, top + end)) for folder in added for end in ends)
+
+    def _import(self, original: Any, args: Any, kwargs: Any) -> Any:
+        self._is_importing = True
+        try:
+            return original(*args, **kwargs)
+        finally:
+            self._is_importing = False
+
+    def _join(self) -> None:
+        self._has_joined = True
+        for module, name, original, watched in self._replaced:
+            if getattr(module, name) is watched:
+                setattr(module, name, original)
+        before, path, sys.path = set(sys.modules), sys.path, self._path
+        try:
+            _join(self._environ)
+        finally:
+            sys.path = path
+        # Python would not look for the script's own module once we have loaded one of that name.
+        loaded = set(sys.modules) - before
+        shadowed = set(filter(self._is_shadowed, loaded - {"cuemark"}))
+        for name in loaded:
+            if name.partition(".")[0] in shadowed:
+                del sys.modules[name]
 
 
 def _run_the_next() -> None:
@@ -89,6 +149,4 @@ if __name__ == "sitecustomize":
         _run_the_next()
     finally:
         if "CUEMARK_PARENT" in os.environ:
-            before = set(sys.modules)
-            _join()
-            _forget_shadowed(set(sys.modules) - before)
+            _Waiting()
