@@ -334,6 +334,21 @@ def test_a_miss_fails_one_test_and_spares_the_web_app_that_others_share(project)
     result.stdout.fnmatch_lines(["CassetteMiss: No recording matches*"])
 
 
+def test_a_workers_second_miss_is_no_second_error(project):
+    project.write("""
+        from concurrent.futures import ThreadPoolExecutor
+
+        @pytest.fixture
+        def worker():
+            with ThreadPoolExecutor(1) as pool:
+                yield pool
+                pool.submit(ask, "b")
+
+        def test_it(worker, cassette): worker.submit(ask, "a").exception()
+    """)
+    project.go().assert_outcomes(failed=1)
+
+
 def test_the_marker_beats_the_flag_the_fixture_and_the_file(project):
     project.makepyprojecttoml('[tool.cuemark]\nreplay = "virtual"\nff_divisor = 9\nttl = 1\ntenant = "file"')
     project.write("""

@@ -205,7 +205,7 @@ class Session(SessionState):
         endpoint = resolve(request.url)
         advice = f"To let it through, set exclude_hosts=[{endpoint.host!r}]."
         if role == "capture":
-            raise self.miss(f"This client's WebSocket to {endpoint.host} cannot be replayed. {advice}")
+            raise self.miss(f"This client's connection to {endpoint.host} cannot be replayed. {advice}")
         reason = f"cuemark replays offline, and does not record downloads from {endpoint.host}. {advice}"
         return Play(Player(made_up.answer(role, request, endpoint), reason=reason))
 

@@ -116,7 +116,8 @@ class Attempt:
             return
         is_excused = self.item.get_closest_marker("xfail") or isinstance(error, _NO_FAILURES)
         self.in_use.session.report_drift(failed=error is not None and not is_excused, is_last=is_last)
-        if miss := self.unreported_miss():
+        # Once a miss has failed the test, the later ones of its workers and children are no second error.
+        if (miss := self.unreported_miss()) and (error is not None or not self._reported):
             self._reported, self.verdict = len(self.in_use.cassette.misses), "failed"
             fail(miss)
         if error is not None and not isinstance(error, CassetteMiss):
