@@ -264,6 +264,41 @@ def test_a_python_child_whose_path_is_replaced_uses_the_proxy(server, record, tm
     assert len(cassette.calls) == 1
 
 
+def test_http_that_a_child_writes_by_hand_is_refused_in_a_replay(server, replay):
+    sent = b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n{}"
+    code = f"import socket; s = socket.create_connection({server.server_address}); s.send({sent}); s.recv(1)"
+    with pytest.raises(cuemark.CassetteMiss), replay():
+        output([sys.executable, "-c", code])
+    assert server.requests == []
+
+
+def test_a_childs_event_loop_runs_while_its_parent_decides(server, replay):
+    code = f"""if True:
+        import asyncio, httpx
+
+        async def main():
+            async with httpx.AsyncClient() as client:
+                call = asyncio.create_task(client.post({server.chat_url!r}, json=dict(model="m")))
+                await asyncio.to_thread(input)
+                print("running", flush=True)
+                await call
+
+        asyncio.run(main())
+    """
+
+    def answer(call):
+        child.stdin.write("\n")
+        child.stdin.flush()
+        return child.stdout.readline().strip()
+
+    with replay() as cassette:
+        cassette.reply(answer)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen([sys.executable, "-c", code], text=True, **pipes) as child:
+            child.wait(60)
+    assert [call.text for call in cassette.calls] == ["running"]
+
+
 def test_as_completed_starts_its_tasks_in_order_in_a_child_too(replay):
     code = """if True:
         import asyncio
