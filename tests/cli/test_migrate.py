@@ -98,6 +98,11 @@ def test_secret(): assert ask("Close account 4471-9920 now", {"x-branch": "q7Zr2
 @marked(serializer="sorted", match_on=["anything"])
 def test_sorted(): assert ask("Sort", tools=[{"properties": {"to": {}, "body": {}}}]) == "sorted"
 
+@marked(serializer="sorted")
+def test_respelled(vcr):
+    ask("Spell")
+    assert b'{"content": "Spell", "role": "user"}' in vcr.requests[0].body
+
 @marked
 def test_refused():
     with pytest.raises((OSError, Refusal)): ask("Nobody answers")
@@ -201,7 +206,9 @@ def moved(tmp_path_factory):
     sent = json.dumps(chat("Sort") | {"tools": [{"properties": {"to": {}, "body": {}}}]}, sort_keys=True)
     stored = {"version": 1, "interactions": [interaction(sent, completion("sorted"))]}
     project.write("tests/tapes/sorted.sorted", json.dumps(stored))
-    project.count = 12
+    stored["interactions"] = [interaction(json.dumps(chat("Spell"), sort_keys=True), completion("spelled"))]
+    project.write("tests/tapes/respelled.sorted", json.dumps(stored))
+    project.count = 13
     if find_spec("blockbuster"):
         project.write("tests/test_loop.py", ON_THE_LOOP)
         project.tape("tests/tapes/loop.yaml", "Loop")

@@ -59,8 +59,11 @@ class Part:
         return self.keying.sent(replace(moved.call, request=request, endpoint=endpoint, replayed=True))
 
     def earlier_body(self, moved: Moved) -> str:
-        """The body that vcrpy has recorded, without secrets."""
-        if not (stored := moved.played.stored):
+        """The body that vcrpy has recorded, without secrets. Empty if it is the one that is sent today.
+
+        Even an unchanged request may differ, since a serializer can space or sort its JSON anew.
+        """
+        if not (stored := moved.played.stored) or stored.body == moved.call.request.body:
             return ""
         call = replace(moved.call, request=stored)
         request = self.keying.recordings([(call, self._keyed(moved, stored))])[0].request

@@ -40,7 +40,7 @@ def _rows(
         credentials = tuple(sorted(keys | moved.played.credentials))
         drift = part.drift(moved, () if test.reads_requests else rules)  # it may expect the old value
         context = Context(accepted=bool(drift), credentials=credentials, ignored=rules)
-        if context.accepted and test.reads_requests:
+        if test.reads_requests:
             context = replace(context, earlier_body=part.earlier_body(moved))
         calls.append((replace(moved.call, context=context), moved.keyed))
         written.calls += 1
