@@ -25,12 +25,11 @@ class Output:
     notes: list[str]
 
 
-def configure(parser: argparse.ArgumentParser, destination: str, no_collect: str) -> None:
+def configure(parser: argparse.ArgumentParser, destination: str) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="cassettes, or folders of them")
     parser.add_argument("--to", metavar="DIR", type=Path, help=destination)
     parser.add_argument("--force", action="store_true", help="replace files that exist with other content")
     parser.add_argument("--dry-run", action="store_true", help="say what would be written, and write nothing")
-    parser.add_argument("--no-collect", action="store_true", help=no_collect)
     add_json_option(parser)
 
 

@@ -17,10 +17,9 @@ from cuemark.wire import grpc
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    converting.configure(
-        parser,
-        "write here, under the same names (default: where pytest-recording looks)",
-        "name files by their paths, without importing test modules",
+    converting.configure(parser, "write here, under the same names (default: where pytest-recording looks)")
+    parser.add_argument(
+        "--no-collect", action="store_true", help="name files by their paths, without importing test modules"
     )
 
 

@@ -15,9 +15,7 @@ from cuemark.foreign import reading
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    converting.configure(
-        parser, "the folder of cuemark's cassettes (default: cassettes)", "changes nothing here"
-    )
+    converting.configure(parser, "the folder of cuemark's cassettes (default: cassettes)")
     parser.add_argument("--tenant", help="store the calls for this value of the `tenant` option")
 
 
