@@ -19,7 +19,7 @@ class Machine:
     tmp: PurePath
 
 
-LINUX = Machine(PurePosixPath("/app"), PurePosixPath("/tmp/pytest-of-ci/pytest-0/popen-gw1/test_it12"))
+LINUX = Machine(PurePosixPath("/app"), PurePosixPath("/tmp/🙂/pytest-of-ci/pytest-0/popen-gw1/test_it12"))
 WINDOWS = Machine(
     PureWindowsPath(r"C:\Users\émile\My shop"),
     PureWindowsPath(r"C:\Users\émile\Temp\pytest-of-émile\pytest-3\test_it0"),
@@ -87,6 +87,13 @@ def test_a_backslash_that_is_no_separator_of_such_a_path_counts(ask, machine, on
         ask(machine, spell(f"{machine.root}{other}"))
 
 
+@pytest.mark.parametrize("start", ["Q:\n", "Hi\nQ:\n"])
+def test_a_letter_and_a_colon_before_a_temporary_folder_are_no_drive(ask, start):
+    ask(LINUX, f"{start}Read {LINUX.tmp}", record="missing")
+    with pytest.raises(CassetteMiss):
+        ask(LINUX, f"{start}Delete {LINUX.tmp}")
+
+
 @pytest.mark.parametrize("code", ["open('{}')", 'Send this:\n{{"path": "{}"}}'])
 def test_a_path_in_an_answers_code_gets_slashes_which_need_no_escapes(ask, server, code):
     server.reply(json_reply(completion(code.format("/app/new/a.txt"))))
@@ -100,7 +107,7 @@ def reads(machine, times=2):
 
 
 def filled(store):
-    for number, recording in enumerate(CassetteFile(GOLDEN).recordings()):
+    for number, recording in enumerate(CassetteFile(GOLDEN).recordings()[:2]):
         store.set(recording.key + "#2" * number, recording)
     return store
 
@@ -110,6 +117,11 @@ def test_a_key_with_backslashes_is_still_found(ask, machine, path):
     assert ask(machine, *reads(machine), store=filled(cuemark.MemoryCache())) == ["one", "two"]
     path.write_bytes(GOLDEN.read_bytes())
     assert ask(machine, *reads(machine)) == ["one", "two"]
+
+
+def test_a_key_that_took_a_letter_for_a_drive_is_still_found(ask, path):
+    path.write_bytes(GOLDEN.read_bytes())
+    assert ask(LINUX, "Q:\nRead /tmp/pytest-of-ada/pytest-9/test_it0") == ["three"]
 
 
 def test_repeats_keep_their_order_when_one_joins_such_a_key_in_a_store_that_cannot_list(

@@ -38,7 +38,8 @@ def unescaped(spelling: str) -> str:
 
 
 def _with_letters(text: str) -> str:
-    return re.sub(r"\\+u([0-9a-fA-F]{4})", lambda match: chr(int(match[1], 16)), text)
+    halves = re.sub(r"\\+u([0-9a-fA-F]{4})", lambda match: chr(int(match[1], 16)), text)
+    return halves.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # an emoji has two escapes
 
 
 @lru_cache(maxsize=8)

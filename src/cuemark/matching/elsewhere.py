@@ -41,19 +41,18 @@ def _is_of_windows(keyed: Keyed) -> bool:
     return any(map(separators.is_of_windows, keyed.folders.values()))
 
 
-def _with_backslashes(query: Query) -> Found | None:
-    """A store's answer under its old key. A recording run saves it anew, so that repeats keep their order."""
+def _under_old_key(query: Query) -> Found | None:
+    """An answer under its key of 0.2. A recording run saves it anew, so that repeats keep their order."""
     recordings, sent = query.recordings, query.keyed
     store = recordings.store_for(sent.key)
-    if not sent.folders or recordings.is_in_file(sent.key) or store.get(sent.key):
-        return None  # a file's calls are found by today's keys too
-    old_keys = [
+    if not sent.folders or store.get(sent.key):
+        return None
+    old_keys = [_key(query, folders.of_this_run(recordings.keying.root).old())]
+    old_keys += [  # Linux cannot work out the key that Windows made
         one.recording.key
         for one in recordings.candidates(store)
         if one.keyed.key == sent.key and _is_of_windows(one.keyed) and one.recording.context.format != 1
     ]
-    if _is_of_windows(sent):  # not every store can list what it has
-        old_keys.insert(0, _key(query, folders.of_this_run(recordings.keying.root).unportable()))
     answers = chain.from_iterable(map(recordings.answers, dict.fromkeys(old_keys)))
     found = query.take(next(islice(answers, query.occurrence - 1, None), None), sent.key, sent)
     return found and replace(found, recording=replace(found.recording, key=sent.key), origin="unsaved")
@@ -70,4 +69,4 @@ def with_other_folders(query: Query) -> Found | None:
         key = _key(query, folders.of_this_run(*roots))
         if key != sent.key and (found := query.take(query.due(key), key, sent)):
             return found
-    return _with_backslashes(query)
+    return _under_old_key(query)
