@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import needs
+import not_on_windows
 import pytest
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
@@ -29,6 +30,7 @@ for name in list(os.environ):
         del os.environ[name]
 os.environ.update(
     PYTHONPATH=os.pathsep.join(filter(None, [str(GUARD), os.environ.get("PYTHONPATH")])),
+    PYTHONIOENCODING="utf-8",  # pytester reads a run's output so, whatever Windows's code page
     AWS_EC2_METADATA_DISABLED="true",
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
@@ -56,6 +58,13 @@ def pytest_ignore_collect(collection_path, config):
     return (is_whole_run and collection_path in needs.ONLY_LOOPBACK) or None
 
 
+def pytest_runtest_setup(item):
+    if os.name == "nt" and "trio" in item.name:
+        needs.trio()
+    if os.name == "nt" and (need := not_on_windows.need_of(item)):
+        pytest.skip(f"needs {need}")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _unsaved_responses_stay_out_of_the_users_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
@@ -79,6 +88,8 @@ def _not_in_the_repository(what):
 @pytest.fixture
 def local_provider():
     """The base URL of a real LLM server. Tests take turns, or they would evict each other's prompt cache."""
+    if os.name == "nt":
+        pytest.skip("needs the LLM server, and Wine runs in a network of its own")
     if not (url := os.environ.get("CUEMARK_TEST_PROVIDER")):
         _not_in_the_repository("an LLM server in CUEMARK_TEST_PROVIDER")
     with FileLock(Path(tempfile.gettempdir(), f"cuemark-provider-{urlsplit(url).port}.lock")):

@@ -1,10 +1,11 @@
-"""Paths and shell words for the messages that we print, on any operating system."""
+"""What Windows does in its own way: paths, shell words, and waking a socket's reader."""
 
 from __future__ import annotations
 
 import os
 import re
 import shlex
+import socket
 
 _PLAIN_ON_WINDOWS = re.compile(r"[\w./:=+-]+", re.ASCII)
 
@@ -37,6 +38,13 @@ def assignment(name: str, value: str) -> str:
         return f'set "{name}={value}"'
     escaped = value.replace("'", "''")
     return f"$env:{name} = '{escaped}'"
+
+
+def wake_reader(connection: socket.socket) -> None:
+    """End `connection` under a thread that waits to read it. It acts below TLS, which is in use."""
+    socket.socket.shutdown(connection, socket.SHUT_RDWR)
+    if os.name == "nt":  # there the read would go on until the server hangs up too
+        socket.SocketType.close(connection)
 
 
 def _has_windows_shell() -> bool:

@@ -3,6 +3,7 @@
 import json
 import subprocess
 
+import needs
 import pytest
 from forked import APP
 from scripted import completion, json_reply
@@ -204,7 +205,7 @@ def merged(project, name, *selection):
     for copy in (base, theirs):
         copy.write_bytes(path.read_bytes())
         project.passes(ALL, *selection)
-    assert subprocess.run(["git", "merge-file", path, base, theirs]).returncode > 0
+    assert subprocess.run([needs.program("git"), "merge-file", path, base, theirs]).returncode > 0
     return path
 
 

@@ -54,7 +54,7 @@ def leaks(project):
 
 def test_it_is_hidden_and_replays_where_it_is_not_known(run, project, server):
     run(MISSING, "--cassette-report=report.html", RULES="1", MY_API_KEY=HIDDEN[2])
-    assert not [secret for secret in HIDDEN if secret in (project.path / "report.html").read_text()]
+    assert not [secret for secret in HIDDEN if secret in (project.path / "report.html").read_text("utf-8")]
     recorded, calls = project.cassettes(), len(server.requests)
     assert (leaks(project), len(recorded)) == ([], 8)
     assert "0 missed, 0 unused" in run()

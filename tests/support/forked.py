@@ -77,7 +77,7 @@ class Project:
             else ""
         )
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-        (self.path / name).write_text(head + dedent(source))
+        (self.path / name).write_text(head + dedent(source), "utf-8")
 
     def run(self, *arguments, **variables):
         variables |= {
@@ -87,7 +87,7 @@ class Project:
         }
         run = [str(self.path), str(self._output), arguments, variables]
         self._process.stdin.write(json.dumps(run) + "\n")
-        return Ran(int(self._process.stdout.readline()), self._output.read_text())
+        return Ran(int(self._process.stdout.readline()), self._output.read_text("utf-8"))
 
     def passes(self, *arguments, **variables):
         ran = self.run(*arguments, **variables)
@@ -97,7 +97,7 @@ class Project:
     def cassettes(self):
         """The text of each, by its name."""
         files = self.path.glob("**/cassettes/**/*.json")
-        return {file.as_posix().partition("cassettes/")[2]: file.read_text() for file in files}
+        return {file.as_posix().partition("cassettes/")[2]: file.read_text("utf-8") for file in files}
 
 
 def _run(folder, output, arguments, variables):

@@ -1,5 +1,6 @@
 """Tests that need something from outside skip without it, except in CI, where they must run."""
 
+import errno
 import os
 import shutil
 import subprocess
@@ -30,6 +31,17 @@ def embedding_model(error):
 def posix(what):
     """Marks a test of something that Windows does not have."""
     return pytest.mark.skipif(os.name != "posix", reason=f"needs {what}, which Windows lacks")
+
+
+def trio():
+    """It starts on Windows, but not under Wine 8."""
+    module = import_module("trio")
+    try:
+        module.run(module.sleep, 0)
+    except OSError as error:
+        if getattr(error, "winerror", None) != errno.WSAEOPNOTSUPP:
+            raise
+        pytest.skip("trio needs SIO_BSP_HANDLE_SELECT, which Wine lacks")
 
 
 def program(name):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 # A duration, a time of day, and the place where two times first differ. That moves the end of the excerpt,
-# and the tokens lost by a few.
+# and the tokens lost by a few. On Windows, pytest's rules are one character shorter.
 CHANGING = re.compile(
-    r"\d+\.\d+s|\d{4}-\d\d-\d\d [\d:.]*\d|character \d+|(?<=\. )[\w ,]*…$|(?<=about \d,\d)\d\d", re.M
+    r"={5,}|\d+\.\d+s|\d{4}-\d\d-\d\d [\d:.]*\d|character \d+|(?<=\. )[\w ,]*…$|(?<=about \d,\d)\d\d", re.M
 )
 
 
