@@ -10,7 +10,6 @@ from scripted import DONE, Server, delta, sse_reply
 PROGRAM = """
 import socket, sys
 mode, url, when = sys.argv[1:]
-sys.modules["trio"] = None  # httpcore would import it, and that starts a process
 if when == "after":
     import cuemark
     with cuemark.use_cassette("empty.json"):

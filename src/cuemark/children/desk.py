@@ -23,7 +23,7 @@ from typing import Any, Literal, get_args
 
 from cuemark.children import environment
 from cuemark.children.tickets import Ticket
-from cuemark.engine.decisions import Caller, Decision, Later, Pass
+from cuemark.engine.decisions import Caller, Decision, Pass, settled
 from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
 from cuemark.engine.session import Session
@@ -63,11 +63,7 @@ class _Front:
         if isinstance(decider, Session):
             decider.senders.are_several = True
         caller = Caller(guest.sender + caller.sender, caller.serves)
-        answer = getattr(decider, method)(request, caller, **more) if decider else Pass()
-        if isinstance(answer, Later):
-            answer.search()
-            return answer.decide()
-        return answer
+        return settled(getattr(decider, method)(request, caller, **more) if decider else Pass())
 
     def changes_for(self, token: str, given: Mapping[str, str], roots: list[str]) -> dict[str, str | None]:
         """A child's own children belong where it does."""

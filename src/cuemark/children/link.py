@@ -17,7 +17,6 @@ from cuemark.engine.order import Turn
 from cuemark.errors import CassetteMiss, CassetteMissInWorker
 from cuemark.masking.environment import with_credentials
 from cuemark.proxy import forward
-from cuemark.wire import grpc
 from cuemark.wire.messages import Request
 
 _POLL_S = 0.002
@@ -128,11 +127,8 @@ class Parent:
     def needs_body(self, request: Request) -> Any:
         return self._link.call(0, "needs_body", self.ticket.token, request)
 
-    def decide(self, request: Request, caller: object, *, is_retry: bool = False) -> Any:
+    def decide(self, request: Request, caller: object, *, is_retry: bool = False) -> Later:
         """The parent may be slow to answer, so an event loop leaves the asking to a thread."""
-        __tracebackhide__ = True
-        if "upgrade" in request.headers or grpc.is_call(request):  # `let_through` takes no `Later`
-            return self._ask("decide", request, caller, is_retry=is_retry)
         answers: list[Any] = []
 
         def ask() -> None:

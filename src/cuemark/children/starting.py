@@ -11,10 +11,7 @@ from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from wrapt import register_post_import_hook
-
 from cuemark.children import forks
-from cuemark.children.forks import install_executor, install_pool, install_process  # noqa: F401
 from cuemark.clock import realtime
 from cuemark.intercept import ownership
 from cuemark.patching import Patches
@@ -169,19 +166,6 @@ def install_os(module: ModuleType, patches: Patches) -> None:
 
 
 def install_subprocess(module: ModuleType, patches: Patches) -> None:
-    _install_popen(module, patches)
-    waiting = {"gevent.subprocess": _install_popen, "asyncio": install_asyncio}
-    patches.on_undo(waiting.clear)
-
-    def install(library: ModuleType) -> None:
-        if library.__name__ in waiting:
-            waiting[library.__name__](library, patches)
-
-    for name in waiting:
-        register_post_import_hook(install, name)
-
-
-def _install_popen(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.Popen, "__init__", _popen)
 
 

@@ -52,6 +52,15 @@ class Later:
     decide: Callable[[], Decision]
 
 
+def settled(decision: Decision | Later) -> Decision:
+    """For a caller that may block."""
+    __tracebackhide__ = True
+    if not isinstance(decision, Later):
+        return decision
+    decision.search()
+    return decision.decide()
+
+
 @dataclass(frozen=True, slots=True)
 class Caller:
     sender: str = ""  # the thread, job or task, by a name that is the same on every run

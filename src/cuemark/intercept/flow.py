@@ -9,7 +9,17 @@ from dataclasses import replace
 from typing import Generic, TypeVar
 
 from cuemark.clock import realtime
-from cuemark.engine.decisions import Caller, Decider, Decision, Later, Pass, Play, Record, RecordThenPlay
+from cuemark.engine.decisions import (
+    Caller,
+    Decider,
+    Decision,
+    Later,
+    Pass,
+    Play,
+    Record,
+    RecordThenPlay,
+    settled,
+)
 from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
 from cuemark.errors import CassetteMiss, CassetteMissInWorker
@@ -91,10 +101,7 @@ def run(decider: Decider, exchange: Exchange[Native]) -> Native:
     if exchange.is_unread and decider.needs_body(request):
         request = replace(request, body=exchange.read())
     try:
-        decision = decider.decide(request, exchange.caller or caller(), is_retry=exchange.is_retry)
-        if isinstance(decision, Later):
-            decision.search()
-            decision = decision.decide()
+        decision = settled(decider.decide(request, exchange.caller or caller(), is_retry=exchange.is_retry))
     except CassetteMiss as miss:
         decision = _refusal(miss)
     match decision:

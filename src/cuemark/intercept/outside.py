@@ -9,7 +9,7 @@ from typing import Any
 
 from cuemark.config.options import Options
 from cuemark.engine import routing
-from cuemark.engine.decisions import Caller, Decider, Pass, Play, miss_class
+from cuemark.engine.decisions import Caller, Decider, Pass, Play, miss_class, settled
 from cuemark.engine.player import Player
 from cuemark.errors import CassetteMiss
 from cuemark.patching import Patches
@@ -77,7 +77,7 @@ class Outside:
 def let_through(decider: Decider, request: Request, caller: Caller) -> None:
     """For a call that no cassette will take, from a client that cannot be given a `Player`."""
     __tracebackhide__ = True
-    if isinstance(decider.decide(request, caller), Play):
+    if isinstance(settled(decider.decide(request, caller)), Play):
         raise ConnectionRefusedError(
             f"A call to a model was made outside any cassette, and a replay run never goes live.\n{_WAYS_OUT}"
         )

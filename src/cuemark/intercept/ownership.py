@@ -55,8 +55,6 @@ class Work:
 _work: ContextVar[Work | None] = ContextVar("cuemark.work", default=None)
 # Set while a call that has been decided on is sent, so that a client built on another is caught once.
 sending: ContextVar[bool] = ContextVar("cuemark.sending", default=False)
-# Set while a fixture with no cassette is set up, whose children may yet serve tests that have one.
-for_later_tests: ContextVar[bool] = ContextVar("cuemark.for_later_tests", default=False)
 # A task, or a job that runs in a copy of its starter's context, finds its starter in `_work`.
 tasks: WeakKeyDictionary[object, Work] = WeakKeyDictionary()
 _thread = threading.local()

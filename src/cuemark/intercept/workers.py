@@ -8,7 +8,7 @@ from functools import partial, wraps
 from types import ModuleType
 from typing import Any
 
-from cuemark.intercept import ownership, queues
+from cuemark.intercept import ownership
 from cuemark.patching import Patches
 
 
@@ -114,14 +114,9 @@ def install_thread_pool(module: ModuleType, patches: Patches) -> None:
         patches.wrap(module.ThreadPool, name, _map)
 
 
-def install_queue(module: ModuleType, patches: Patches) -> None:
-    queues.install(module, patches)
-
-
 def install_asyncio(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.BaseEventLoop, "create_task", _create_task)
     patches.wrap(module, "as_completed", _as_completed)
-    queues.install_asyncio(module, patches)
 
 
 def install_uvloop(module: ModuleType, patches: Patches) -> None:

@@ -107,10 +107,6 @@ def install_os(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module._Environ, "__delitem__", _written)
 
 
-def install_multiprocessing(util: ModuleType, patches: Patches) -> None:
-    """`children.starting` hides our variables from a spawned process, on every system."""
-
-
 def install_ssl(ssl: ModuleType, patches: Patches) -> None:
     """OpenSSL reads SSL_CERT_FILE too, and Python's contexts must not come to trust the CA."""
 

@@ -16,13 +16,11 @@ import socket
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from types import ModuleType
 from typing import Any
 
 from cuemark.clock import real
 from cuemark.engine import own_servers
 from cuemark.intercept import ownership
-from cuemark.patching import Patches
 
 _EXIT_S = 0.002  # a thread still counts for a moment after its last line
 on_first_client: list[Callable[[], None]] = []
@@ -144,7 +142,3 @@ def unwatched() -> Iterator[None]:
     finally:
         if listener and os.getpid() == process:
             listener.watch()
-
-
-def install(module: ModuleType, patches: Patches) -> None:
-    """`children.starting` has the one patch of a fork."""
