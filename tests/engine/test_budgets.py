@@ -222,7 +222,7 @@ def test_a_local_model_has_no_price_and_an_imported_call_no_timing(
         },
     }
     path.with_name("old.yaml").write_text(json.dumps({"version": 1, "interactions": [exchange]}))
-    command("import", "old.yaml", "--to", "new", "--no-collect")
+    command("import", "old.yaml", "--to", "new")
     assert "has no timing" in failure(
         cuemark.load(next(path.with_name("new").rglob("*.json"))), first_token_ms=10**9
     )

@@ -24,7 +24,7 @@ def manifest(corpus):
 def converted(corpus, manifest, corpus_reader, tmp_path_factory):
     """For each file: its calls by the corpus's own reader, its import, and the export of that."""
     folder = tmp_path_factory.mktemp("corpus")
-    assert main(["import", str(corpus), "--to", str(folder / "ours"), "--no-collect"]) == 0
+    assert main(["import", str(corpus), "--to", str(folder / "ours")]) == 0
     assert main(["export", str(folder / "ours"), "--to", str(folder / "theirs")]) == 0
     files = []
     for listed in manifest:

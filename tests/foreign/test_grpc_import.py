@@ -19,7 +19,7 @@ def stopped():
 
 @pytest.fixture
 def imported(command, tmp_path):
-    assert command("import", FILE, "--to", "ours", "--no-collect").status == 0
+    assert command("import", FILE, "--to", "ours").status == 0
     return cuemark.use_cassette(tmp_path / "ours" / "cassetter-grpc.json", include_hosts=["127.0.0.1"])
 
 

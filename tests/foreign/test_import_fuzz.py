@@ -136,7 +136,7 @@ def edited_bytes(draw):
 
 def survives(data, command, folder):
     (folder / "old.yaml").write_bytes(data)
-    imported = command("import", "old.yaml", "--to", "out", "--force", "--no-collect")
+    imported = command("import", "old.yaml", "--to", "out", "--force")
     results = [imported, command("show", "old.yaml"), command("check", "old.yaml")]
     if imported.status == 0 and "Skipped old.yaml" not in imported.err:
         results += [

@@ -334,6 +334,25 @@ def test_a_miss_fails_one_test_and_spares_the_web_app_that_others_share(project)
     result.stdout.fnmatch_lines(["CassetteMiss: No recording matches*"])
 
 
+def test_a_miss_spares_the_task_in_which_anyio_runs_a_whole_session(project):
+    project.write("""
+        import asyncio, httpx2
+        pytestmark = pytest.mark.anyio
+
+        @pytest.fixture(scope="session")
+        def anyio_backend(): return "asyncio"
+
+        @pytest.fixture(scope="session")
+        async def client():
+            async with httpx2.AsyncClient() as opened:
+                yield opened
+
+        async def test_that_misses(client, cassette): await client.get("http://127.1:9/")
+        async def test_later(client): await asyncio.sleep(0)
+    """)
+    project.go("-p", "anyio.pytest_plugin").assert_outcomes(failed=1, passed=1)
+
+
 def test_a_workers_second_miss_is_no_second_error(project):
     project.write("""
         from concurrent.futures import ThreadPoolExecutor

@@ -37,7 +37,7 @@ def crowd_out():
 
 @pytest.fixture
 def peak_mb():
-    gc.freeze()  # large bodies set off collections, which would walk all that earlier tests have imported
+    gc.freeze()  # or each collection would walk all that earlier tests have imported
     tracemalloc.start()
     yield lambda: tracemalloc.get_traced_memory()[1] / 1e6
     tracemalloc.stop()
@@ -63,6 +63,7 @@ def test_forty_images_record_and_replay_in_under_100_mb(send, server, record, re
         with mode() as cassette:
             for number in range(40):
                 send(server.chat_url, turn(number))
+                gc.collect()  # httpx keeps each body in a reference cycle, with or without a cassette
         assert [sha256(call.request.body).digest() for call in cassette.calls] == sent
     assert peak_mb() < 100
     assert [sha256(one.request.body).digest() for one in CassetteFile(path).recordings()] == sent

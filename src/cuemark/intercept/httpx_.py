@@ -3,7 +3,7 @@
 The lowest patch is on the connection pool of httpcore, which is where respx mocks. A transport whose pool
 nobody has mocked answers at once, which spares a call its translation to httpcore and back. That
 check reads the private `HTTPTransport._pool`, and a URL is remembered by its private `_uri_reference`.
-Tested with httpx 0.27 and 0.28, and httpx2 2.18.
+Tested with httpx 0.27 and 0.28, and httpx2 2.9 and 2.18.
 """
 
 from __future__ import annotations

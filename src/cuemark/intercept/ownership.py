@@ -161,13 +161,17 @@ def caller() -> Caller:
 
 
 def is_in_background() -> bool:
-    """Whether this work is a job from a queue, a server's answer, or a task that nothing waits for.
+    """Whether this work is a job from a queue, a server's answer, or a task that may serve other tests.
 
-    Only the private `_callbacks` tells the last. Tested with Python 3.11 and 3.15.
+    Such a task began outside the cassette, or nothing waits for it. Only the private `_callbacks` tells
+    that. Tested with Python 3.11 and 3.15.
     """
-    if (task := _task()) and not getattr(task, "_callbacks", True):
-        return True
-    return bool((own := work()) and (own.is_job or own.caller.serves is not None))
+    own = work()
+    if task := _task():
+        session = starter.session if (starter := own or tasks.get(task)) else None
+        if not (session and session.is_open and getattr(task, "_callbacks", True)):
+            return True
+    return bool(own and (own.is_job or own.caller.serves is not None))
 
 
 def child(function: object) -> Work | None:

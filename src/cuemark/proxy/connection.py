@@ -14,7 +14,7 @@ from typing import Any, cast
 
 import h11
 
-from cuemark.wire import jsonio
+from cuemark.wire import own_errors
 from cuemark.wire.headers import to_wire
 from cuemark.wire.messages import Headers, Request, fold_headers
 
@@ -138,13 +138,8 @@ class Connection(asyncio.Protocol):
         self._send(h11.EndOfMessage())
 
     def error(self, status: int, kind: str, message: str) -> None:
-        """Answer for ourselves, in a shape from which each provider's SDK takes the message."""
-        detail = {"type": f"cuemark_{kind}", "code": status, "message": message}
-        body = jsonio.dump({"type": "error", "error": detail, "message": message})
-        headers = {"content-type": "application/json", "content-length": str(len(body)), "x-cuemark": kind}
-        if status != 502:
-            headers["x-should-retry"] = "false"
-        self.head(status, list(headers.items()))
+        answer = own_errors.response(status, kind, message)
+        self.head(status, [*answer.headers, ("content-length", str(len(body := answer.body)))])
         if self._method != "HEAD":
             self._send(h11.Data(data=body))
         self.end()

@@ -24,9 +24,10 @@ from cuemark.engine.session import Session
 from cuemark.errors import CassetteMiss
 from cuemark.providers.endpoints import Endpoint, resolve
 from cuemark.proxy import authority, guests, loopback, tunnel
+from cuemark.proxy.client import Clients
 from cuemark.proxy.connection import Answer, Connection
 from cuemark.proxy.network import Network, unverified
-from cuemark.proxy.relay import Clients, Relay
+from cuemark.proxy.relay import Relay
 from cuemark.wire.headers import from_lines
 from cuemark.wire.messages import Request
 from cuemark.wire.text import one_line

@@ -26,8 +26,6 @@ from cuemark.proxy.connection import Connection
 from cuemark.proxy.network import Network
 from cuemark.wire.messages import Ending, Headers, Request
 
-__all__ = ["Clients", "Relay"]
-
 _HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "http2-settings"}
 )

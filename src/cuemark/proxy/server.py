@@ -15,8 +15,8 @@ from cuemark.engine.session import Session
 from cuemark.errors import CassetteError, OptionError
 from cuemark.intercept import credentials, ownership
 from cuemark.proxy.access import Access
+from cuemark.proxy.client import Clients
 from cuemark.proxy.connection import Connection
-from cuemark.proxy.relay import Clients
 from cuemark.proxy.site import Site
 from cuemark.proxy.upstreams import Upstreams
 from cuemark.wire.messages import Request

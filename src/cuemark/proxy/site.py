@@ -11,9 +11,10 @@ from cuemark.engine.decisions import ANY_PORT, Caller, Decision, Pass, Play
 from cuemark.engine.session import Session
 from cuemark.providers.endpoints import resolve
 from cuemark.proxy import access
+from cuemark.proxy.client import Clients
 from cuemark.proxy.connection import Connection
 from cuemark.proxy.network import Network
-from cuemark.proxy.relay import Clients, Relay
+from cuemark.proxy.relay import Relay
 from cuemark.proxy.upstreams import Upstreams
 from cuemark.wire.messages import Headers, Request
 from cuemark.wire.text import one_line
