@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from cuemark.use import use_cassette
     from cuemark.wire.messages import Frame, Recording, Request, Response
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Cache",

@@ -147,7 +147,7 @@ class Context:
     accepted: bool = False  # its answer was given for an earlier request
     credentials: tuple[str, ...] | None = None  # the variables that held them; None if unknown
     ignored: tuple[str, ...] = ()  # `volatile` rules that a migration made for this call alone
-    earlier_body: str = ""  # of the request that an accepted answer was given for, if its test reads that
+    earlier_body: str = ""  # of the request as vcrpy had it, if a migrated test reads that
 
 
 USUAL, VERSION_1 = Context(), Context(format=1)
