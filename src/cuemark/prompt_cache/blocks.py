@@ -11,8 +11,8 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any
 
-from cuemark.providers.content import CALL_FIELDS, ID_FIELDS, REASONING_TYPES, RESULT_FIELDS, SIGNATURE_FIELDS
 from cuemark.providers.layout import HOUR_S
+from cuemark.providers.reading import CALL_FIELDS, ID_FIELDS, REASONING_TYPES, RESULT_FIELDS, SIGNATURE_FIELDS
 from cuemark.wire import jsonio
 from cuemark.wire.jsonio import as_text, dig
 from cuemark.wire.text import common_ends

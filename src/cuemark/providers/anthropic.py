@@ -7,21 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from cuemark.providers.base import (
-    Api,
-    Body,
-    Event,
-    ToolCall,
-    ToolCallParts,
-    Usage,
-    count,
-    has_any,
-    joined,
-    last,
-    last_text,
-    total,
-)
-from cuemark.providers.content import assembled
+from cuemark.providers.base import Answer, Api, Body, Event, Usage
 from cuemark.providers.layout import (
     CITATIONS,
     HOUR_S,
@@ -35,6 +21,17 @@ from cuemark.providers.layout import (
     sections,
     setting,
     text_paths,
+)
+from cuemark.providers.reading import (
+    RawCall,
+    assembled,
+    assembled_calls,
+    count,
+    has_any,
+    joined,
+    last,
+    last_text,
+    total,
 )
 from cuemark.wire.jsonio import dig, objects
 
@@ -102,6 +99,12 @@ def _summed(*counts: dict[str, Any]) -> Usage:
     return Usage(total(fresh, read, write), output, read, write)
 
 
+def _call(piece: Event) -> RawCall:
+    if piece.get("type") == "tool_use":
+        return piece.get("name"), piece.get("input"), piece.get("id")
+    return None, piece.get("partial_json"), None
+
+
 class Anthropic(Api):
     name = "anthropic"
     path = re.compile(
@@ -141,34 +144,20 @@ class Anthropic(Api):
         lost = f", which lost about {tokens:,} cached tokens" if tokens else ""
         return f"Anthropic says that {_MISS_REASONS.get(kind, f'the reason is {kind!r}')}{lost}"
 
-    def text(self, events: Sequence[Event]) -> str:
-        return joined(
-            block.get("text")
+    def read(self, events: Sequence[Event]) -> Answer:
+        whole = [pair for event in events for pair in enumerate(objects(event.get("content")))]
+        streamed = [
+            (event.get("index", ""), piece)  # the delta that ends the message has none
             for event in events
-            for block in objects(event.get("content"))
-            or objects([event.get("content_block"), event.get("delta")])
+            for piece in objects([event.get("content_block"), event.get("delta")])
+        ]
+        pieces = [piece for _, piece in whole + streamed]
+        return Answer(
+            joined(piece.get("text") for piece in pieces),
+            assembled_calls((slot, *_call(piece)) for slot, piece in whole + streamed),
+            [block for _, block in whole] or assembled(pair for pair in streamed if pair[0] != ""),
+            has_any(pieces, "text", "thinking", "data", "name"),
         )
-
-    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
-        parts = ToolCallParts()
-        for event in events:
-            blocks = dict(enumerate(objects(event.get("content"))))
-            for slot, block in [*blocks.items(), (event.get("index"), event.get("content_block"))]:
-                if dig(block, "type") == "tool_use":
-                    parts.add(
-                        slot, name=dig(block, "name"), id=dig(block, "id"), arguments=dig(block, "input")
-                    )
-            parts.add(event.get("index"), arguments=dig(event, "delta", "partial_json"))
-        return parts.calls()
-
-    def content(self, events: Sequence[Event]) -> list[Any]:
-        whole = [block for event in events for block in objects(event.get("content"))]
-        streamed = (event for event in events if "index" in event)
-        return whole or assembled((e["index"], e.get("content_block") or e.get("delta")) for e in streamed)
-
-    def has_content(self, event: Event) -> bool:
-        blocks = [*objects(event.get("content")), event.get("content_block"), event.get("delta")]
-        return has_any(blocks, "text", "thinking", "data", "name")
 
     def finish_reason(self, events: Sequence[Event]) -> str | None:
         return last_text(event.get("stop_reason") or dig(event, "delta", "stop_reason") for event in events)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from cuemark.providers import tool_choice
 from cuemark.providers.layout import Layout, Steps
+from cuemark.providers.reading import RawCall, count, joined, last
 from cuemark.wire import jsonio
 
 Event = dict[str, Any]
@@ -35,6 +36,19 @@ class ToolCall:
     name: str
     arguments: Any
     id: str | None = None
+
+
+class Answer(NamedTuple):
+    """What a response says, in any API. Of several choices, it is the first."""
+
+    text: str
+    calls: Sequence[RawCall] = ()  # of the tools that the app is to run
+    blocks: Sequence[Any] = ()  # in order, for a transcript. Text and tool calls may be left out
+    has_content: bool = False  # text, reasoning, a refusal, audio, or any piece of a tool call
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [tool_call(*call) for call in self.calls]
 
 
 class Api:
@@ -89,15 +103,15 @@ class Api:
         """The counts of a response whose body gives none."""
         return Usage()
 
+    def read(self, events: Sequence[Event]) -> Answer:
+        text = joined(event.get("text") for event in events[-1:])
+        return Answer(text, has_content=bool(text))
+
     def text(self, events: Sequence[Event]) -> str:
-        return joined(event.get("text") for event in events[-1:])
+        return self.read(events).text
 
     def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
-        return []
-
-    def content(self, events: Sequence[Event]) -> list[Any]:
-        """The answer's blocks in order, for `content.read`. Text and tool calls may be left out."""
-        return []
+        return self.read(events).tool_calls
 
     def error(self, events: Sequence[Event]) -> str | None:
         """What the provider says went wrong. A stream's error is its last event, or comes just before it."""
@@ -111,8 +125,7 @@ class Api:
         return None
 
     def has_content(self, event: Event) -> bool:
-        """Whether `event` has some of the answer: text, reasoning, a refusal, audio or a tool call."""
-        return bool(self.text([event]) or self.tool_calls([event]))
+        return self.read([event]).has_content
 
     def finish_reason(self, events: Sequence[Event]) -> str | None:
         """Why the model stopped, in the API's own word."""
@@ -141,53 +154,6 @@ class Api:
     def tool_outputs(self, message: Body) -> list[Steps]:
         """Where a message in this API's shape holds the output of a tool."""
         return []
-
-
-def last(values: Iterable[Any]) -> dict[str, Any]:
-    """The last of `values` that is an object with something in it."""
-    return next((value for value in reversed(list(values)) if value and isinstance(value, dict)), {})
-
-
-def last_text(values: Iterable[Any]) -> str | None:
-    return next((value for value in reversed(list(values)) if value and isinstance(value, str)), None)
-
-
-def has_any(values: Iterable[Any], *names: str) -> bool:
-    """Whether one of `values` is an object with something under one of `names`."""
-    return any(jsonio.dig(value, name) for value in values for name in names)
-
-
-def count(value: Any, *path: str, otherwise: int | None = None) -> int | None:
-    found = jsonio.dig(value, *path)
-    return int(found) if type(found) in (int, float) else otherwise
-
-
-def total(*counts: int | None) -> int | None:
-    given = [value for value in counts if value is not None]
-    return sum(given) if given else None
-
-
-def joined(values: Iterable[Any]) -> str:
-    return "".join(value for value in values if isinstance(value, str))
-
-
-class ToolCallParts:
-    """Assembles tool calls from the pieces that a stream delivers."""
-
-    def __init__(self) -> None:
-        self._calls: dict[str, ToolCall] = {}  # `arguments` lists the pieces
-
-    def add(self, slot: Any, *, name: Any = None, id: Any = None, arguments: Any = None) -> None:
-        """Add to the call in `slot`. A piece with a name starts it."""
-        if name:
-            self._calls.setdefault(str(slot), ToolCall(name, [], id))
-        if arguments and str(slot) in self._calls:
-            self._calls[str(slot)].arguments.append(arguments)
-
-    def calls(self) -> list[ToolCall]:
-        return [
-            tool_call(c.name, joined(c.arguments) or last(c.arguments), c.id) for c in self._calls.values()
-        ]
 
 
 def tool_call(name: Any, arguments: Any, id: Any = None) -> ToolCall:

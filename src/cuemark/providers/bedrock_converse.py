@@ -7,13 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from cuemark.providers.anthropic import claude_effort, claude_rules, claude_thinking
-from cuemark.providers.base import (
-    Api,
-    Body,
-    Event,
-    ToolCall,
-    ToolCallParts,
-    Usage,
+from cuemark.providers.base import Answer, Api, Body, Event, Usage
+from cuemark.providers.layout import CITATIONS, MINUTE_S, CacheRules, Layout, Steps, parts, sections
+from cuemark.providers.reading import (
+    assembled,
+    assembled_calls,
     count,
     has_any,
     joined,
@@ -21,15 +19,9 @@ from cuemark.providers.base import (
     last_text,
     total,
 )
-from cuemark.providers.content import assembled
-from cuemark.providers.layout import CITATIONS, MINUTE_S, CacheRules, Layout, Steps, parts, sections
 from cuemark.wire.jsonio import dig, objects
 
 _OTHER_MODELS = CacheRules(markers_only=True, max_markers=4, ttl_s=5 * MINUTE_S)
-
-
-def _blocks(event: Event) -> list[Event]:
-    return objects(dig(event, "output", "message", "content"))
 
 
 def _delta(piece: Event) -> Any:
@@ -67,31 +59,18 @@ class BedrockConverse(Api):
         hourly = (part for part in objects(_reported(events).get("cacheDetails")) if part.get("ttl") == "1h")
         return total(*(count(part, "inputTokens") for part in hourly))
 
-    def text(self, events: Sequence[Event]) -> str:
-        return joined(
-            dig(block, "text")
-            for event in events
-            for block in _blocks(event) or [dig(event, "contentBlockDelta", "delta")]
+    def read(self, events: Sequence[Event]) -> Answer:
+        whole = [pair for e in events for pair in enumerate(objects(dig(e, "output", "message", "content")))]
+        deltas = (last([event.get("contentBlockStart"), event.get("contentBlockDelta")]) for event in events)
+        streamed = [(d.get("contentBlockIndex"), d.get("start") or _delta(d)) for d in deltas]
+        pieces = [*whole, *streamed]
+        uses = ((slot, last([dig(piece, "toolUse")])) for slot, piece in pieces)
+        return Answer(
+            joined(dig(piece, "text") for _, piece in pieces),
+            assembled_calls((slot, u.get("name"), u.get("input"), u.get("toolUseId")) for slot, u in uses),
+            [block for _, block in whole] or assembled(streamed),
+            has_any((piece for _, piece in pieces), "text", "reasoningContent", "toolUse"),
         )
-
-    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
-        parts = ToolCallParts()
-        for event in events:
-            piece = last([event.get("contentBlockStart"), event.get("contentBlockDelta")])
-            streamed = (piece.get("contentBlockIndex"), piece.get("start") or piece.get("delta"))
-            for slot, block in [*enumerate(_blocks(event)), streamed]:
-                use = last([dig(block, "toolUse")])
-                parts.add(slot, name=use.get("name"), id=use.get("toolUseId"), arguments=use.get("input"))
-        return parts.calls()
-
-    def content(self, events: Sequence[Event]) -> list[Any]:
-        pieces = (last([event.get("contentBlockStart"), event.get("contentBlockDelta")]) for event in events)
-        whole = [block for event in events for block in _blocks(event)]
-        return whole or assembled((p.get("contentBlockIndex"), p.get("start") or _delta(p)) for p in pieces)
-
-    def has_content(self, event: Event) -> bool:
-        streamed = [dig(event, "contentBlockStart", "start"), dig(event, "contentBlockDelta", "delta")]
-        return has_any([*_blocks(event), *streamed], "text", "reasoningContent", "toolUse")
 
     def finish_reason(self, events: Sequence[Event]) -> str | None:
         return last_text(dig(event.get("messageStop", event), "stopReason") for event in events)

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from cuemark.providers.anthropic import Anthropic
-from cuemark.providers.base import Api, Body, Event, ToolCall, Usage, count, joined, last, last_text
+from cuemark.providers.base import Answer, Api, Body, Event, Usage
 from cuemark.providers.bedrock_converse import BedrockConverse
 from cuemark.providers.layout import Layout
 from cuemark.providers.openai_chat import OpenAIChat
+from cuemark.providers.reading import (
+    count,
+    joined,
+    last,
+    last_text,
+)
 from cuemark.wire.jsonio import dig, objects
 
 METRICS = "amazon-bedrock-invocationMetrics"
@@ -58,27 +63,17 @@ class BedrockInvoke(Api):
         given = (headers.get(f"x-amzn-bedrock-{side}-token-count", "") for side in ("input", "output"))
         return Usage(*(int(value) if value.isdecimal() else None for value in given))
 
-    def text(self, events: Sequence[Event]) -> str:
+    def read(self, events: Sequence[Event]) -> Answer:
         api, inner = _native(events)
-        return api.text(inner) or joined(
+        answer = api.read(inner)
+        text = answer.text or joined(
             event.get("generation")
             or event.get("outputText")
             or dig(event, "results", 0, "outputText")
             or dig(event, "outputs", 0, "text")
             for event in inner
         )
-
-    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
-        api, inner = _native(events)
-        return api.tool_calls(inner)
-
-    def content(self, events: Sequence[Event]) -> list[Any]:
-        api, inner = _native(events)
-        return api.content(inner)
-
-    def has_content(self, event: Event) -> bool:
-        api, inner = _native([event])
-        return any(map(api.has_content, inner)) or bool(self.text([event]))
+        return answer._replace(text=text, has_content=answer.has_content or bool(text))
 
     def finish_reason(self, events: Sequence[Event]) -> str | None:
         api, inner = _native(events)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from cuemark.providers.apis import APIS
-from cuemark.providers.base import Api, Event, ToolCall, Usage, last_text
+from cuemark.providers.base import Answer, Api, Event, ToolCall, Usage
 from cuemark.providers.endpoints import Endpoint, resolve
 from cuemark.providers.openai_chat import OpenAIChat
+from cuemark.providers.reading import last_text
+from cuemark.providers.sockets import SocketApi
 from cuemark.wire import framing, jsonio, uploads
 from cuemark.wire.jsonio import dig
 from cuemark.wire.messages import (
@@ -53,6 +56,7 @@ class Call:
     # Each is kept with the response that it was read from.
     _parsed: tuple[Response, list[Event]] | None = None
     _usage: tuple[Response, Usage] | None = None
+    _answer: tuple[Response, Answer] | None = None
 
     @classmethod
     def of(cls, recording: Recording) -> Call:
@@ -151,9 +155,11 @@ class Call:
     @property
     def first_token_ms(self) -> float | None:
         """From the request to the first frame with content, as recorded. None if that is unknown."""
-        from cuemark.providers.first_token import first_token_ms
-
-        return None if self.scripted else first_token_ms(self.api, self.response)
+        api, response = self.api, self.response
+        if self.scripted or not response.offsets_ms or not response.is_ok:
+            return None
+        at = _first_frame(response, api.has_content)  # most streams open with only a role or an id
+        return None if at is None else round(response.offsets_ms[at] - _asked_ms(api, response, at), 1)
 
     @property
     def finish_reason(self) -> str | None:
@@ -163,12 +169,12 @@ class Call:
     @property
     def text(self) -> str:
         """The text of the answer, without reasoning. Of several choices, it is the first."""
-        return self.api.text(self.events)
+        return answer_in(self).text
 
     @property
     def tool_calls(self) -> list[ToolCall]:
         """The tools that the model asks the app to run, in order."""
-        return self.api.tool_calls(self.events)
+        return answer_in(self).tool_calls
 
     def __repr__(self) -> str:
         how = "scripted, usage simulated" if self.scripted else "replayed" if self.replayed else "live"
@@ -179,3 +185,26 @@ def fetched_id(call: Call) -> str | None:
     """The id of the earlier answer that `call` fetches, as an app does in background mode."""
     found = call.request.method == "GET" and _FETCH.search(call.endpoint.path)
     return found[1] if found and (call.endpoint.known or found[1].startswith("resp_")) else None
+
+
+def answer_in(call: Call) -> Answer:
+    response = call.response
+    if call._answer is None or call._answer[0] is not response:
+        call._answer = response, call.api.read(call.events)
+    return call._answer[1]
+
+
+def _first_frame(response: Response, is_wanted: Callable[[Event], bool]) -> int | None:
+    if response.framing == "raw":  # its frames are pieces of one document
+        return len(response.chunks) - 1 if any(map(is_wanted, framing.events(response))) else None
+    events = (framing.event(chunk, response.framing) for chunk in response.chunks)
+    return next((at for at, event in enumerate(events) if isinstance(event, dict) and is_wanted(event)), None)
+
+
+def _asked_ms(api: Api, response: Response, first_token: int) -> float:
+    """A WebSocket's turn includes the handshake and the app's pauses, so count from its last message."""
+    if not (response.turn and isinstance(api, SocketApi)):
+        return 0
+    start = _first_frame(response, api.is_first)
+    start = first_token if start is None else start
+    return next((cue.at_ms for cue in reversed(response.turn.cues) if cue.frame <= start), 0)

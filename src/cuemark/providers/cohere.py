@@ -4,22 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
-from cuemark.providers.base import (
-    Api,
-    Body,
-    Event,
-    ToolCall,
-    ToolCallParts,
-    Usage,
+from cuemark.providers.base import Answer, Api, Body, Event, Usage
+from cuemark.providers.layout import Layout, Section, sections
+from cuemark.providers.reading import (
+    assembled_calls,
     count,
     has_any,
     joined,
     last,
     last_text,
 )
-from cuemark.providers.layout import Layout, Section, sections
 from cuemark.wire.jsonio import dig, objects
 
 
@@ -42,42 +37,22 @@ class Cohere(Api):
             count(tokens, "input_tokens"), count(tokens, "output_tokens"), count(found, "cached_tokens")
         )
 
-    def text(self, events: Sequence[Event]) -> str:
-        return joined(
-            joined(part.get("text") for part in objects(dig(event, "message", "content")))
-            or dig(event, "delta", "message", "content", "text")
-            or (event.get("event_type", "text-generation") == "text-generation" and event.get("text"))
-            for event in events
-        )
-
-    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
-        parts = ToolCallParts()
+    def read(self, events: Sequence[Event]) -> Answer:
+        texts, calls, blocks, holders = [], [], [], []
         for event in events:
-            whole = objects(dig(event, "message", "tool_calls") or event.get("tool_calls"))
-            for slot, call in [
-                *enumerate(whole),
-                (event.get("index"), dig(event, "delta", "message", "tool_calls")),
-            ]:
+            message = last([event.get("message"), dig(event, "delta", "message")])
+            content = objects(message.get("content")) or objects([message.get("content")])
+            is_text = event.get("event_type", "text-generation") == "text-generation"  # in version 1
+            texts.append(joined(part.get("text") for part in content) or (is_text and event.get("text")))
+            asked = message.get("tool_calls") or event.get("tool_calls")
+            for slot, call in [*enumerate(objects(asked)), (event.get("index"), asked)]:
                 tool = last([call, dig(call, "function")])
                 arguments = tool.get("arguments", tool.get("parameters"))
-                parts.add(slot, name=tool.get("name"), id=dig(call, "id"), arguments=arguments)
-        return parts.calls()
-
-    def content(self, events: Sequence[Event]) -> list[Any]:
-        messages = [last([event.get("message"), dig(event, "delta", "message")]) for event in events]
-        return [
-            block
-            for message in messages
-            for block in [
-                message.get("tool_plan") and {"thinking": message["tool_plan"]},
-                *(objects(message.get("content")) or objects([message.get("content")])),
-            ]
-        ]
-
-    def has_content(self, event: Event) -> bool:
-        message = last([event.get("message"), dig(event, "delta", "message")])
-        parts = [event, message, message.get("content"), *objects(message.get("content"))]
-        return has_any(parts, "text", "thinking", "tool_plan", "tool_calls", "tool_call_delta")
+                calls.append((slot, tool.get("name"), arguments, dig(call, "id")))
+            blocks += [message.get("tool_plan") and {"thinking": message["tool_plan"]}, *content]
+            holders += [event, message, *content]
+        has_content = has_any(holders, "text", "thinking", "tool_plan", "tool_calls", "tool_call_delta")
+        return Answer(joined(texts), assembled_calls(calls), blocks, has_content)
 
     def finish_reason(self, events: Sequence[Event]) -> str | None:
         return last_text(dig(event.get("delta", event), "finish_reason") for event in events)

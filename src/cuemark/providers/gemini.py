@@ -6,32 +6,45 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from cuemark.providers.base import (
-    Api,
-    Body,
-    Event,
-    ToolCall,
-    Usage,
+from cuemark.providers.base import Answer, Api, Body, Event, Usage
+from cuemark.providers.layout import CacheRules, Layout, Steps, parts, sections
+from cuemark.providers.reading import (
+    RawCall,
     count,
     has_any,
     joined,
     last,
     last_text,
-    tool_call,
     total,
 )
-from cuemark.providers.layout import CacheRules, Layout, Steps, parts, sections
 from cuemark.wire.jsonio import dig, objects
 
 
-def _parts(events: Sequence[Event]) -> list[Event]:
-    return [
-        part
-        for event in events
-        for candidate in objects(event.get("candidates"))
-        if not candidate.get("index")
-        for part in objects(dig(candidate, "content", "parts"))
-    ]
+def said(parts: list[Event]) -> str:
+    return joined(part.get("text") for part in parts if not part.get("thought"))
+
+
+def function_calls(calls: list[Event]) -> list[RawCall]:
+    return [(call["name"], call.get("args"), call.get("id")) for call in calls if "name" in call]
+
+
+def _with_sources(parts: list[Event], events: Sequence[Event]) -> list[Any]:
+    candidates = [dig(event, "candidates", 0) for event in events]
+    grounding = last(dig(candidate, "groundingMetadata") for candidate in candidates)
+    pages = last(dig(candidate, "urlContextMetadata") for candidate in candidates).get("urlMetadata")
+    queries, sources = grounding.get("webSearchQueries"), grounding.get("groundingChunks")
+    ran = [at for at, part in enumerate(parts) if isinstance(part.get("toolResponse"), dict)]
+    if not ran:
+        return [
+            (queries or sources) and {"type": "search_call", "queries": queries, "results": sources},
+            pages and {"type": "url_context_call", "results": pages},
+            *parts,
+        ]
+    if sources:  # the parts name the tools that ran, and the metadata has what those found
+        result = parts[ran[-1]]["toolResponse"]
+        found = last([result.get("response")]) | {"sources": sources}
+        return [*parts[: ran[-1]], {"toolResponse": result | {"response": found}}, *parts[ran[-1] + 1 :]]
+    return parts
 
 
 def gemini_rules(model: str, stored: object, *, enabled: bool) -> CacheRules:
@@ -68,34 +81,20 @@ class Gemini(Api):
         found = last(event.get("usageMetadata") for event in events)
         return Usage(count(found, "promptTokenCount")) if found.get("toolUsePromptTokenCount") else billed
 
-    def text(self, events: Sequence[Event]) -> str:
-        return joined(part.get("text") for part in _parts(events) if not part.get("thought"))
-
-    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
-        calls = objects([part.get("functionCall") for part in _parts(events)])
-        return [tool_call(call["name"], call.get("args"), call.get("id")) for call in calls if "name" in call]
-
-    def content(self, events: Sequence[Event]) -> list[Any]:
-        candidates = [dig(event, "candidates", 0) for event in events]
-        grounding = last(dig(candidate, "groundingMetadata") for candidate in candidates)
-        pages = last(dig(candidate, "urlContextMetadata") for candidate in candidates).get("urlMetadata")
-        queries, sources = grounding.get("webSearchQueries"), grounding.get("groundingChunks")
-        parts = _parts(events)
-        ran = [at for at, part in enumerate(parts) if isinstance(part.get("toolResponse"), dict)]
-        if not ran:
-            return [
-                (queries or sources) and {"type": "search_call", "queries": queries, "results": sources},
-                pages and {"type": "url_context_call", "results": pages},
-                *parts,
-            ]
-        if sources:  # the parts name the tools that ran, and the metadata has what those found
-            result = parts[ran[-1]]["toolResponse"]
-            found = last([result.get("response")]) | {"sources": sources}
-            parts[ran[-1]] = {"toolResponse": result | {"response": found}}
-        return parts
-
-    def has_content(self, event: Event) -> bool:
-        return has_any(_parts([event]), "text", "functionCall", "inlineData", "executableCode")
+    def read(self, events: Sequence[Event]) -> Answer:
+        parts = [
+            part
+            for event in events
+            for candidate in objects(event.get("candidates"))
+            if not candidate.get("index")
+            for part in objects(dig(candidate, "content", "parts"))
+        ]
+        return Answer(
+            said(parts),
+            function_calls(objects([part.get("functionCall") for part in parts])),
+            _with_sources(parts, events),
+            has_any(parts, "text", "functionCall", "inlineData", "executableCode"),
+        )
 
     def finish_reason(self, events: Sequence[Event]) -> str | None:
         return last_text(

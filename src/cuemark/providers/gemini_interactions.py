@@ -6,13 +6,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cuemark.providers.base import (
-    Api,
-    Body,
-    Event,
-    ToolCall,
-    ToolCallParts,
-    Usage,
+from cuemark.providers.base import Answer, Api, Body, Event, Usage
+from cuemark.providers.gemini import gemini_rules
+from cuemark.providers.layout import Layout, Section, Steps, parts, sections, text_paths
+from cuemark.providers.reading import (
+    assembled,
+    assembled_calls,
     count,
     has_any,
     joined,
@@ -20,9 +19,6 @@ from cuemark.providers.base import (
     last_text,
     total,
 )
-from cuemark.providers.content import assembled
-from cuemark.providers.gemini import gemini_rules
-from cuemark.providers.layout import Layout, Section, Steps, parts, sections, text_paths
 from cuemark.wire.jsonio import dig, objects
 
 _ROLES = {"user_input": "user", "model_output": "assistant", "system_input": "system"}
@@ -53,6 +49,14 @@ def _pieces(events: Sequence[Event]) -> list[tuple[Any, Event]]:
         default=-1,
     )
     return streamed or list(enumerate(steps[asked + 1 :]))
+
+
+def _blocks(steps: list[Event]) -> list[Event]:
+    return [
+        block
+        for step in steps
+        for block in (objects(step.get("content")) if step.get("type") == "model_output" else [step])
+    ]
 
 
 def _as_message(item: Any) -> Any:
@@ -86,37 +90,17 @@ class GeminiInteractions(Api):
         )
         return billed if sent == billed.input_tokens else Usage(sent)
 
-    def text(self, events: Sequence[Event]) -> str:
-        return joined(
-            part.get("text")
-            for _, piece in _pieces(events)
-            for part in (objects(piece.get("content")) if piece.get("type") == "model_output" else [piece])
-            if part.get("type") == "text"
-        )
-
-    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
-        calls = ToolCallParts()
-        for slot, piece in _pieces(events):
-            name = piece.get("name") if piece.get("type") == "function_call" else None
-            calls.add(slot, name=name, id=piece.get("id"), arguments=piece.get("arguments"))
-        return calls.calls()
-
-    def content(self, events: Sequence[Event]) -> list[Any]:
-        return [
-            block
-            for step in assembled(_pieces(events))
-            for block in (objects(step.get("content")) if step.get("type") == "model_output" else [step])
-        ]
-
-    def has_content(self, event: Event) -> bool:
-        return has_any(
-            (piece for _, piece in _pieces([event])),
-            "text",
-            "content",
-            "summary",
-            "name",
-            "arguments",
-            "data",
+    def read(self, events: Sequence[Event]) -> Answer:
+        pieces = _pieces(events)
+        steps = [step for _, step in pieces]
+        return Answer(
+            joined(block.get("text") for block in _blocks(steps) if block.get("type") == "text"),
+            assembled_calls(
+                (slot, p.get("type") == "function_call" and p.get("name"), p.get("arguments"), p.get("id"))
+                for slot, p in pieces
+            ),
+            _blocks(assembled(pieces)),
+            has_any(steps, "text", "content", "summary", "name", "arguments", "data"),
         )
 
     def finish_reason(self, events: Sequence[Event]) -> str | None:

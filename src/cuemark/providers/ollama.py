@@ -4,22 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
-from cuemark.providers.base import (
-    Api,
-    Body,
-    Event,
-    ToolCall,
-    Usage,
+from cuemark.providers.base import Answer, Api, Body, Event, Usage
+from cuemark.providers.layout import Layout, sections
+from cuemark.providers.reading import (
     count,
+    function_call,
     has_any,
     joined,
     last,
     last_text,
-    tool_call,
 )
-from cuemark.providers.layout import Layout, sections
 from cuemark.wire.jsonio import dig, objects
 
 
@@ -36,22 +31,15 @@ class Ollama(Api):
             count(found, "prompt_eval_cached_count"),
         )
 
-    def text(self, events: Sequence[Event]) -> str:
-        return joined(event.get("response") or dig(event, "message", "content") for event in events)
-
-    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
-        return [
-            tool_call(dig(call, "function", "name"), dig(call, "function", "arguments"), call.get("id"))
-            for event in events
-            for call in objects(dig(event, "message", "tool_calls"))
-        ]
-
-    def content(self, events: Sequence[Event]) -> list[Any]:
-        thoughts = (event.get("thinking") or dig(event, "message", "thinking") for event in events)
-        return [{"thinking": thought} for thought in thoughts if thought]
-
-    def has_content(self, event: Event) -> bool:
-        return has_any([event, event.get("message")], "response", "content", "thinking", "tool_calls")
+    def read(self, events: Sequence[Event]) -> Answer:
+        holders = objects([holder for event in events for holder in (event, event.get("message"))])
+        calls = (call for event in events for call in objects(dig(event, "message", "tool_calls")))
+        return Answer(
+            joined(event.get("response") or dig(event, "message", "content") for event in events),
+            list(map(function_call, calls)),
+            [{"thinking": holder["thinking"]} for holder in holders if holder.get("thinking")],
+            has_any(holders, "response", "content", "thinking", "tool_calls"),
+        )
 
     def finish_reason(self, events: Sequence[Event]) -> str | None:
         return last_text(event.get("done_reason") for event in events)

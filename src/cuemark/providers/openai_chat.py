@@ -7,21 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cuemark.providers.anthropic import claude_rules
-from cuemark.providers.base import (
-    Api,
-    Body,
-    Event,
-    ToolCall,
-    ToolCallParts,
-    Usage,
-    count,
-    has_any,
-    joined,
-    last,
-    last_text,
-    total,
-)
-from cuemark.providers.content import assembled
+from cuemark.providers.base import Answer, Api, Body, Event, Usage
 from cuemark.providers.gemini import gemini_rules
 from cuemark.providers.layout import (
     HOUR_S,
@@ -34,6 +20,16 @@ from cuemark.providers.layout import (
     sections,
     setting,
     text_paths,
+)
+from cuemark.providers.reading import (
+    assembled,
+    assembled_calls,
+    count,
+    has_any,
+    joined,
+    last,
+    last_text,
+    total,
 )
 from cuemark.wire.jsonio import dig, objects
 
@@ -104,6 +100,33 @@ def _messages(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
                 yield found if found and isinstance(found, dict) else {"content": choice.get("text")}
 
 
+def _calls(messages: list[Event]) -> Iterator[tuple[Any, Any, Any, Any]]:
+    ids: dict[str, Any] = {}  # some servers give every call the same index, and a new id
+    for message in messages:
+        legacy = [{"function": function} for function in objects([message.get("function_call")])]
+        for position, call in enumerate(objects(message.get("tool_calls")) or legacy):
+            index = str(call.get("index", position))
+            ids[index] = call.get("id") or ids.get(index)
+            tool = last([call.get("custom"), call.get("function")])
+            yield (index, ids[index]), tool.get("name"), tool.get("arguments", tool.get("input")), ids[index]
+
+
+def _blocks(messages: list[Event]) -> list[Any]:
+    blocks: list[Any] = []
+    ran: dict[str, Any] = {}  # Groq sends a tool again once it has its output
+    for message in messages:
+        thought = message.get("reasoning") or message.get("reasoning_content")
+        content = message.get("content")
+        blocks += [thought and {"thinking": thought}]
+        blocks += content if isinstance(content, list) else [content]
+        blocks += [message.get("refusal") and {"refusal": message["refusal"]}]
+        blocks += objects(message.get("images"))
+        for tool in objects(message.get("executed_tools")):
+            ran[str(tool.get("index"))] = {"name": tool.get("type"), **tool, "type": "server_tool_use"}
+    sounds = assembled((0, message.get("audio")) for message in messages)
+    return [*ran.values(), *blocks, *({"audio": sound} for sound in sounds if sound.get("data"))]
+
+
 class OpenAIChat(Api):
     name = "openai-chat"
     path = re.compile(r"/completions$")
@@ -123,41 +146,14 @@ class OpenAIChat(Api):
     def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
         return Usage() if has_any(_messages(events), "executed_tools") else billed  # Groq ran them
 
-    def text(self, events: Sequence[Event]) -> str:
-        contents = (message.get("content") or message.get("refusal") for message in _messages(events))
+    def read(self, events: Sequence[Event]) -> Answer:
+        messages = list(_messages(events))
+        contents = (message.get("content") or message.get("refusal") for message in messages)
         # Mistral's reasoning models answer with a list of parts.
-        return joined(joined(p.get("text") for p in objects(c)) if type(c) is list else c for c in contents)
-
-    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
-        parts = ToolCallParts()
-        ids: dict[str, Any] = {}  # some servers give every call the same index, and a new id
-        for message in _messages(events):
-            legacy = [{"function": function} for function in objects([message.get("function_call")])]
-            for position, call in enumerate(objects(message.get("tool_calls")) or legacy):
-                index = str(call.get("index", position))
-                ids[index] = call.get("id") or ids.get(index)
-                tool = last([call.get("custom"), call.get("function")])
-                arguments = tool.get("arguments", tool.get("input"))
-                parts.add((index, ids[index]), name=tool.get("name"), id=ids[index], arguments=arguments)
-        return parts.calls()
-
-    def content(self, events: Sequence[Event]) -> list[Any]:
-        blocks: list[Any] = []
-        ran: dict[str, Any] = {}  # Groq sends a tool again once it has its output
-        for message in _messages(events):
-            thought = message.get("reasoning") or message.get("reasoning_content")
-            content = message.get("content")
-            blocks += [thought and {"thinking": thought}]
-            blocks += content if isinstance(content, list) else [content]
-            blocks += [message.get("refusal") and {"refusal": message["refusal"]}]
-            blocks += objects(message.get("images"))
-            for tool in objects(message.get("executed_tools")):
-                ran[str(tool.get("index"))] = {"name": tool.get("type"), **tool, "type": "server_tool_use"}
-        sounds = assembled((0, message.get("audio")) for message in _messages(events))
-        return [*ran.values(), *blocks, *({"audio": sound} for sound in sounds if sound.get("data"))]
-
-    def has_content(self, event: Event) -> bool:
-        return has_any(_messages([event]), *_CONTENT)
+        text = joined(joined(p.get("text") for p in objects(c)) if type(c) is list else c for c in contents)
+        return Answer(
+            text, assembled_calls(_calls(messages)), _blocks(messages), has_any(messages, *_CONTENT)
+        )
 
     def finish_reason(self, events: Sequence[Event]) -> str | None:
         choices = (choice for event in events for choice in objects(event.get("choices")))

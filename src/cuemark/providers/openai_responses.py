@@ -6,21 +6,16 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from cuemark.providers.base import (
-    Api,
-    Body,
-    Event,
-    ToolCall,
-    Usage,
+from cuemark.providers.base import Answer, Api, Body, Event, Usage
+from cuemark.providers.layout import TEMPLATE_SETTINGS, Layout, Section, Steps, sections, text_paths
+from cuemark.providers.openai_chat import openai_effort, openai_rules, output_tokens
+from cuemark.providers.reading import (
     count,
     has_any,
     joined,
     last,
     last_text,
-    tool_call,
 )
-from cuemark.providers.layout import TEMPLATE_SETTINGS, Layout, Section, Steps, sections, text_paths
-from cuemark.providers.openai_chat import openai_effort, openai_rules, output_tokens
 from cuemark.wire.jsonio import dig, objects
 
 _TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
@@ -50,6 +45,16 @@ def _items(events: Sequence[Event]) -> list[Event]:
     return done or objects(last(event.get("response", event) for event in events).get("output"))
 
 
+def _has_content(event: Event) -> bool:
+    kind = str(event.get("type"))
+    if kind.startswith("response.") and kind.endswith(".delta"):
+        return bool(event.get("delta"))
+    items = objects([event.get("item")]) if kind == "response.output_item.added" else _items([event])
+    parts = (part for item in items for part in objects(item.get("content")) + objects(item.get("summary")))
+    is_call = any(str(item.get("type")).endswith("_call") for item in items)
+    return is_call or has_any(parts, "text", "refusal", "transcript")
+
+
 class OpenAIResponses(Api):
     name = "openai-responses"
     path = re.compile(r"/responses(/compact)?$")
@@ -70,41 +75,24 @@ class OpenAIResponses(Api):
         )
         return Usage() if any(ran) else billed
 
-    def text(self, events: Sequence[Event]) -> str:
+    def read(self, events: Sequence[Event]) -> Answer:
+        calls, parts, blocks = [], [], []
+        for item in _items(events):
+            if item.get("type") in ("function_call", "custom_tool_call"):
+                calls.append(
+                    (item.get("name"), item.get("arguments", item.get("input")), item.get("call_id"))
+                )
+            if item.get("type") == "message":
+                parts += objects(item.get("content"))
+            blocks += objects(item.get("content")) if item.get("type") == "message" else [item]
         deltas = joined(e.get("delta") for e in events if e.get("type") in _TEXT_DELTAS)
-        messages = (item for item in _items(events) if item.get("type") == "message")
-        return deltas or joined(
-            part.get("text") or part.get("refusal")
-            for item in messages
-            for part in objects(item.get("content"))
-        )
-
-    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
-        return [
-            tool_call(item.get("name"), item.get("arguments", item.get("input")), item.get("call_id"))
-            for item in _items(events)
-            if item.get("type") in ("function_call", "custom_tool_call")
-        ]
-
-    def content(self, events: Sequence[Event]) -> list[Any]:
-        blocks = [
-            block
-            for item in _items(events)
-            for block in (objects(item.get("content")) if item.get("type") == "message" else [item])
-        ]
         thoughts = (e.get("delta") for e in events if e.get("type") in _REASONING_DELTAS)
-        return blocks or [{"thinking": thought} for thought in thoughts if thought]  # it broke off early
-
-    def has_content(self, event: Event) -> bool:
-        kind = str(event.get("type"))
-        if kind.startswith("response.") and kind.endswith(".delta"):
-            return bool(event.get("delta"))
-        items = objects([event.get("item")]) if kind == "response.output_item.added" else _items([event])
-        parts = (
-            part for item in items for part in objects(item.get("content")) + objects(item.get("summary"))
+        return Answer(
+            deltas or joined(part.get("text") or part.get("refusal") for part in parts),
+            calls,
+            blocks or [{"thinking": thought} for thought in thoughts if thought],  # it broke off early
+            any(map(_has_content, events)),
         )
-        is_call = any(str(item.get("type")).endswith("_call") for item in items)
-        return is_call or has_any(parts, "text", "refusal", "transcript")
 
     def finish_reason(self, events: Sequence[Event]) -> str | None:
         response = last(event.get("response") for event in events) or last(events)

@@ -6,22 +6,18 @@ import re
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from cuemark.providers.base import (
-    Api,
-    Body,
-    Event,
-    ToolCall,
-    Usage,
+from cuemark.providers.base import Answer, Api, Body, Event, Usage
+from cuemark.providers.gemini import function_calls, said
+from cuemark.providers.layout import CacheRules, Layout, Section, sections
+from cuemark.providers.openai_chat import openai_rules
+from cuemark.providers.openai_responses import OpenAIResponses
+from cuemark.providers.reading import (
     count,
     has_any,
     joined,
     last,
-    tool_call,
     total,
 )
-from cuemark.providers.layout import CacheRules, Layout, Section, sections
-from cuemark.providers.openai_chat import openai_rules
-from cuemark.providers.openai_responses import OpenAIResponses
 from cuemark.wire.jsonio import dig, objects
 
 
@@ -75,13 +71,13 @@ class Realtime(SocketApi, OpenAIResponses):
         cached = count(found, "input_token_details", "cached_tokens")
         return Usage(count(found, "input_tokens"), count(found, "output_tokens"), cached)
 
-    def text(self, events: Sequence[Event]) -> str:
-        said = re.compile(r"response\.(output_)?(text|audio_transcript)\.delta")
+    def read(self, events: Sequence[Event]) -> Answer:
+        delta = re.compile(r"response\.(output_)?(text|audio_transcript)\.delta")
         output = objects(last(event.get("response") for event in events).get("output"))
         parts = (part for item in output for part in objects(item.get("content")))
-        return joined(e.get("delta") for e in events if said.fullmatch(str(e.get("type")))) or joined(
-            part.get("text") or part.get("transcript") for part in parts
-        )
+        deltas = joined(e.get("delta") for e in events if delta.fullmatch(str(e.get("type"))))
+        text = deltas or joined(part.get("text") or part.get("transcript") for part in parts)
+        return super().read(events)._replace(text=text)
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return event.get("type") == "response.done"
@@ -101,27 +97,17 @@ class GeminiLive(SocketApi):
         output = total(answer, count(found, "thoughtsTokenCount"))
         return Usage(count(found, "promptTokenCount"), output, count(found, "cachedContentTokenCount"))
 
-    def text(self, events: Sequence[Event]) -> str:
+    def read(self, events: Sequence[Event]) -> Answer:
         contents = objects([event.get("serverContent") for event in events])
-        parts = (part for content in contents for part in objects(dig(content, "modelTurn", "parts")))
-        return joined(part.get("text") for part in parts if not part.get("thought")) or joined(
-            dig(content, "outputTranscription", "text") for content in contents
-        )
-
-    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
-        calls = (call for event in events for call in objects(dig(event, "toolCall", "functionCalls")))
-        return [tool_call(call["name"], call.get("args"), call.get("id")) for call in calls if "name" in call]
+        parts = [part for content in contents for part in objects(dig(content, "modelTurn", "parts"))]
+        calls = [call for event in events for call in objects(dig(event, "toolCall", "functionCalls"))]
+        text = said(parts) or joined(dig(content, "outputTranscription", "text") for content in contents)
+        return Answer(text, function_calls(calls), parts, any(map(self.is_first, events)))
 
     def is_first(self, event: Event) -> bool:
         content: Any = event.get("serverContent")
         is_said = isinstance(content, dict) and ("modelTurn" in content or "outputTranscription" in content)
         return is_said or "toolCall" in event
-
-    def content(self, events: Sequence[Event]) -> list[Any]:
-        return [part for e in events for part in objects(dig(e, "serverContent", "modelTurn", "parts"))]
-
-    def has_content(self, event: Event) -> bool:
-        return self.is_first(event)
 
     def finish_reason(self, events: Sequence[Event]) -> str | None:
         contents = [event.get("serverContent") for event in events]

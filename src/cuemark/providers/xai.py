@@ -6,21 +6,17 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cuemark.providers.base import (
-    Api,
-    Body,
-    Event,
-    ToolCall,
-    Usage,
+from cuemark.providers.base import Answer, Api, Body, Event, Usage
+from cuemark.providers.layout import Layout, Steps, sections, text_paths
+from cuemark.providers.reading import (
     count,
+    function_call,
     has_any,
     joined,
     last,
     last_text,
-    tool_call,
     total,
 )
-from cuemark.providers.layout import Layout, Steps, sections, text_paths
 from cuemark.wire.jsonio import dig, objects
 
 
@@ -31,14 +27,6 @@ def _messages(events: Sequence[Event]) -> Iterator[tuple[int, Event]]:
             message = last([output.get("message"), output.get("delta")])
             if message.get("role", "ROLE_ASSISTANT") == "ROLE_ASSISTANT":
                 yield count(output, "index") or 0, message
-
-
-def _first_answer(events: Sequence[Event]) -> list[Event]:
-    """Outputs are the steps of one answer if the server ran tools, and otherwise the `n` choices."""
-    found = list(_messages(events))
-    calls = (call for _, message in found for call in objects(message.get("tool_calls")))
-    has_steps = any(not _is_for_the_app(call) for call in calls)
-    return [message for index, message in found if has_steps or not index]
 
 
 def _is_for_the_app(call: Event) -> bool:
@@ -57,30 +45,23 @@ class XaiChat(Api):
         cached = count(found, "cached_prompt_text_tokens", otherwise=0 if found else None)  # 0 is never sent
         return Usage(count(found, "prompt_tokens"), output, cached)
 
-    def text(self, events: Sequence[Event]) -> str:
-        return joined(message.get("content") for message in _first_answer(events))
-
-    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
-        return [
-            tool_call(dig(call, "function", "name"), dig(call, "function", "arguments"), call.get("id"))
-            for message in _first_answer(events)
-            for call in objects(message.get("tool_calls"))
-            if _is_for_the_app(call) and dig(call, "function", "name")
-        ]
-
-    def content(self, events: Sequence[Event]) -> list[Any]:
-        blocks: list[Any] = []
-        for message in _first_answer(events):
+    def read(self, events: Sequence[Event]) -> Answer:
+        found = list(_messages(events))
+        asked = (call for _, message in found for call in objects(message.get("tool_calls")))
+        # Outputs are the steps of one answer if the server ran tools, and otherwise the `n` choices.
+        has_steps = not all(map(_is_for_the_app, asked))
+        messages = [message for index, message in found if has_steps or not index]
+        calls, blocks = [], []
+        for message in messages:
             thought = message.get("reasoning_content")
-            ran = [call for call in objects(message.get("tool_calls")) if not _is_for_the_app(call)]
             blocks += [thought and {"thinking": thought}, message.get("content")]
-            blocks += [call | {"type": "server_tool_use"} for call in ran]
-        return blocks
-
-    def has_content(self, event: Event) -> bool:
-        return has_any(
-            (message for _, message in _messages([event])), "content", "reasoning_content", "tool_calls"
-        )
+            for call in objects(message.get("tool_calls")):
+                if not _is_for_the_app(call):
+                    blocks.append(call | {"type": "server_tool_use"})
+                elif dig(call, "function", "name"):
+                    calls.append(function_call(call))
+        has_content = has_any((message for _, message in found), "content", "reasoning_content", "tool_calls")
+        return Answer(joined(message.get("content") for message in messages), calls, blocks, has_content)
 
     def finish_reason(self, events: Sequence[Event]) -> str | None:
         return last_text(

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from cuemark.providers import content
-from cuemark.providers.calls import Call, fetched_id
-from cuemark.providers.content import Part
+from cuemark.providers.calls import Call, answer_in, fetched_id
 from cuemark.providers.endpoints import OTHER
+from cuemark.report.parts import Part, read_all
 from cuemark.wire import framing, grpc
 from cuemark.wire.jsonio import as_text, dig
 from cuemark.wire.messages import Response
@@ -55,7 +54,7 @@ def answer_of(call: Call) -> list[Part]:
     """Its text is always `call.text`, and the tool calls for the app come last."""
     text, tools = call.text, call.tool_calls
     names = {"", *(tool.name for tool in tools)}
-    parts = content.read_all(call.api.content(call.events))
+    parts = read_all(answer_in(call).blocks)
     parts = [part for part in parts if part.kind != "tool call" or part.name not in names]
     if "".join(part.text for part in parts if part.kind in _SAID) != text:
         parts = [part for part in parts if part.kind not in _SAID] + ([Part("text", text)] if text else [])

@@ -18,11 +18,11 @@ from cuemark.prompt_cache.audit.steps import Step
 from cuemark.prompt_cache.blocks import Block
 from cuemark.prompt_cache.labels import tool_description, tool_name
 from cuemark.prompt_cache.prompts import shared
-from cuemark.providers import content
-from cuemark.providers.base import Usage, last
+from cuemark.providers.base import Usage
 from cuemark.providers.calls import Call, fetched_id
-from cuemark.providers.content import Part
+from cuemark.providers.reading import last
 from cuemark.report import answers
+from cuemark.report.parts import Part, read
 from cuemark.wire import grpc, jsonio
 
 Relation = Literal["continues", "repeats", "begins like"]
@@ -141,7 +141,7 @@ def _lines_of(block: Block) -> list[Line]:
         return []
     if block.role == "tools":
         return [Line("tool", tool_description(block), tool_name(block))]
-    return [_line(part, block.role) for part in content.read(block.value, is_result=block.role == "tool")]
+    return [_line(part, block.role) for part in read(block.value, is_result=block.role == "tool")]
 
 
 def _arguments(line: Line) -> bytes:

@@ -16,7 +16,7 @@ from cuemark.prompt_cache.audit.comparing import words
 from cuemark.prompt_cache.blocks import Block
 from cuemark.providers.base import ToolCall, tool_call
 from cuemark.providers.calls import Call
-from cuemark.providers.content import CALL_FIELDS
+from cuemark.providers.reading import CALL_FIELDS
 from cuemark.wire.jsonio import dig, is_too_deep
 
 _TELLING_CHARS = 40  # a shorter text could have come from any conversation

@@ -10,8 +10,8 @@ from cuemark.prompt_cache.project.compression import removed_from
 from cuemark.prompt_cache.project.handles import ID_DIGITS, NOTE, handle_of
 from cuemark.prompt_cache.project.prefix_hashes import as_data
 from cuemark.providers.apis import APIS
-from cuemark.providers.content import ARGUMENT_FIELDS, ID_FIELDS
 from cuemark.providers.layout import Steps
+from cuemark.providers.reading import ARGUMENT_FIELDS, ID_FIELDS
 from cuemark.wire.jsonio import as_text, dig
 
 _TOOL_NAME = "cuemark_expand"

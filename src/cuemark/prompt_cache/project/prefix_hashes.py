@@ -18,7 +18,7 @@ import orjson
 
 from cuemark.prompt_cache.blocks import message_blocks, plain
 from cuemark.prompt_cache.recent import Recent
-from cuemark.providers.content import RESULT_FIELDS
+from cuemark.providers.reading import RESULT_FIELDS
 from cuemark.wire import jsonio
 
 _ROLES = {"model": "assistant", "chatbot": "assistant", "developer": "system", "function": "tool"}

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from numbers import Real
 
-from cuemark.providers.base import Usage, total
+from cuemark.providers.base import Usage
+from cuemark.providers.reading import total
 
 _ABSENT = object()
 # Where a whole response, or an event of a stream, has its usage.

@@ -6,22 +6,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from cuemark.providers import reading
+from cuemark.providers.reading import CALL_FIELDS, RESULT_FIELDS
 from cuemark.wire.jsonio import as_text, dig
 
 Kind = Literal[
     "text", "thinking", "refusal", "media", "tool call", "tool result", "provider call", "provider result"
 ]
 
-CALL_FIELDS = ("toolUse", "functionCall", "function_call", "function", "custom")
-RESULT_FIELDS = ("toolResult", "functionResponse", "function_response")
-ID_FIELDS = ("tool_call_id", "tool_use_id", "call_id", "toolUseId", "id")
-ARGUMENT_FIELDS = ("arguments", "input", "args")
-_ARGUMENTS = ("partial_json", *ARGUMENT_FIELDS, "action", "queries", "code", "revised_prompt")
+_ARGUMENTS = ("partial_json", *reading.ARGUMENT_FIELDS, "action", "queries", "code", "revised_prompt")
 _OUTPUTS = ("content", "output", "outputs", "response", "result", "results", "tools")
-REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning", "thought")
 _THOUGHTS = ("thinking", "reasoning", "reasoning_content", "reasoning_text", "reasoningContent", "tool_plan")
-SIGNATURE_FIELDS = ("thoughtSignature", "thought_signature")
-_SEALED = (*SIGNATURE_FIELDS, "encrypted_content", "reasoning_details", "thinking_blocks")
+_SEALED = (*reading.SIGNATURE_FIELDS, "encrypted_content", "reasoning_details", "thinking_blocks")
 _MEDIA = ("image", "audio", "video", "document", "file")
 _MEDIA_FIELDS = (*_MEDIA, "image_url", "inlineData", "inline_data", "fileData", "file_data")
 _ABOUT_MEDIA = ("mimeType", "mime_type", "media_type", "format", "filename", "name", "file_id", "transcript")
@@ -84,7 +80,7 @@ def _output(value: Any) -> str:
 def _tool(block: dict[str, Any], is_result: bool) -> Iterator[Part]:
     field = next((name for name in CALL_FIELDS + RESULT_FIELDS if isinstance(block.get(name), dict)), "")
     tool = block | block[field] if field else block
-    kind, id = str(tool.get("type", "")), str(_first(tool, *ID_FIELDS) or "")
+    kind, id = str(tool.get("type", "")), str(_first(tool, *reading.ID_FIELDS) or "")
     family = kind.removesuffix("_output").removesuffix("_result").removesuffix("_call").removesuffix("_use")
     is_ours = family in _FOR_THE_APP or (is_result and not kind.endswith("_result"))
     if "execution" in tool:
@@ -122,7 +118,7 @@ def read(block: Any, *, is_result: bool = False) -> Iterator[Part]:
         yield Part("provider call", _output(dig(used, "args")), str(dig(used, "toolType")))
     elif used := block.get("toolResponse"):
         yield Part("provider result", _output(dig(used, "response")), str(dig(used, "toolType")))
-    elif kind in REASONING_TYPES or block.get("thought") is True or _first(block, *_THOUGHTS):
+    elif kind in reading.REASONING_TYPES or block.get("thought") is True or _first(block, *_THOUGHTS):
         yield Part("thinking", _words(block))
     elif block.get("refusal"):
         yield Part("refusal", as_text(block["refusal"]))
@@ -150,26 +146,3 @@ def read_all(blocks: Iterable[Any]) -> list[Part]:
         elif part != runs[-1][0] or "audio" not in part.text:
             runs.append([part])
     return [replace(run[0], text="".join(part.text for part in run)) for run in runs]
-
-
-def _add(whole: dict[str, Any], piece: dict[str, Any]) -> None:
-    for name, value in piece.items():
-        held = whole.get(name)
-        if isinstance(value, dict):
-            whole[name] = held = held if isinstance(held, dict) else {}
-            _add(held, value)
-        elif not held:
-            whole[name] = value
-        elif isinstance(held, list) and isinstance(value, list):
-            whole[name] = [*held, *value]
-        elif isinstance(held, str) and isinstance(value, str) and name not in ("type", "name", *ID_FIELDS):
-            whole[name] = held + value
-
-
-def assembled(pieces: Iterable[tuple[Any, Any]]) -> list[dict[str, Any]]:
-    """Whole blocks, from a stream's pieces and the index of the block that each belongs to."""
-    blocks: dict[str, dict[str, Any]] = {}
-    for index, piece in pieces:
-        if isinstance(piece, dict):
-            _add(blocks.setdefault(str(index), {}), piece)
-    return list(blocks.values())
