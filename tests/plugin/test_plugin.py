@@ -87,7 +87,8 @@ def test_a_run_without_cassettes_imports_nothing_heavy(project):
         import sys
         def test_it():
             ours = {name for name in sys.modules if name.startswith('cuemark')}
-            light = ('', '.plugin', '.plugin.marking', '.plugin.own_imports', '.config', '.config.started')
+            light = ('', '.plugin', '.plugin.marking', '.plugin.own_imports', '.errors')
+            light += ('.config', '.config.pyproject', '.config.started')
             assert ours == {'cuemark' + name for name in light}
             heavy = {'httpx', 'httpx2', 'urllib3', 'vcr', 'freezegun', 'hypothesis', 'orjson'}
             assert not heavy & set(sys.modules)
@@ -485,9 +486,10 @@ def test_a_damaged_cassette_is_an_error_with_its_line_and_is_not_overwritten(pro
     assert path.read_text() == damaged
 
 
-def test_async_tests_and_fixtures_are_covered(project, server):
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_async_tests_and_fixtures_are_covered(project, server, backend):
     project.makeini("[pytest]\naddopts = -p asyncio -p anyio\nasyncio_default_fixture_loop_scope = module")
-    project.write("""
+    project.write(f"""
         import asyncio, pytest_asyncio
         @pytest_asyncio.fixture(scope='module')
         async def shared():
@@ -499,14 +501,15 @@ def test_async_tests_and_fixtures_are_covered(project, server):
             ask(text)
             assert len(cassette.calls) == 1
         @pytest.mark.anyio
-        async def test_anyio(cassette):
+        @pytest.mark.parametrize('anyio_backend', ['{backend}'])
+        async def test_anyio(cassette, anyio_backend):
             ask('c')
             assert len(cassette.calls) == 1
     """)
-    project.go(RECORD).assert_outcomes(passed=4)
+    project.go(RECORD).assert_outcomes(passed=3)
     assert prompts(project.path / "cassettes/test_app/fixture.shared.json") == ["shared", "closing"]
     server.stop()
-    project.go().assert_outcomes(passed=4)
+    project.go().assert_outcomes(passed=3)
 
 
 def test_pytest_rewrites_the_suites_assertions_and_not_our_modules(pytester):
@@ -532,7 +535,8 @@ def test_asking_for_the_platform_makes_no_certificate_authority(pytester):
 
         @pytest.mark.cassette
         def test_platform():
-            assert platform.platform() and ctypes.util.find_library("c")
+            assert platform.platform()
+            assert ctypes.util.find_library("kernel32" if sys.platform == "win32" else "c")
             assert "trustme" not in sys.modules
         """
     )

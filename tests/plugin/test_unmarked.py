@@ -90,12 +90,14 @@ def test_vcrpy_records_and_replays_as_it_did(run, server):
 
 def test_a_pools_queue_stays_offline_after_a_miss_and_after_the_run(run, server):
     result = run("""
-import concurrent.futures, time
-pool = concurrent.futures.ThreadPoolExecutor(2)
-def job(): time.sleep(0.02); ask()
+import concurrent.futures, threading, time
+pool, jobs, has_closed = concurrent.futures.ThreadPoolExecutor(2), [], threading.Event()
+def job(): has_closed.wait(); time.sleep(0.02); ask()
 @pytest.mark.cassette
-def test_it(): [pool.submit(job) for _ in range(100)][0].result()
-def test_later(): time.sleep(0.2)
+def test_it():
+    jobs.extend(map(pool.submit, [ask, *[job] * 99]))
+    jobs[0].result()
+def test_later(): has_closed.set(); jobs[1].exception()
 """)
     result.assert_outcomes(failed=1, passed=1)
     result.stdout.fnmatch_lines(["A thread, task or child that was started in *test_it.json called*"])

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from cuemark import portable
 from cuemark.engine.player import Broken, Player
 from cuemark.engine.read_ahead import ReadAhead
 from cuemark.engine.recorder import Recorder
@@ -130,7 +131,7 @@ def recording(live: http.client.HTTPResponse, recorder: Recorder) -> Wire:
 
     def interrupt() -> bool:
         with suppress(OSError, TypeError):  # TLS inside TLS is no socket
-            socket.socket.shutdown(connection, socket.SHUT_RDWR)  # type: ignore[arg-type]
+            portable.wake_reader(connection)  # type: ignore[arg-type]
             return True
         return False
 

@@ -8,7 +8,6 @@ Tested with httpx 0.27 and 0.28, and httpx2 2.9 and 2.18.
 
 from __future__ import annotations
 
-import socket
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
@@ -16,6 +15,7 @@ from functools import cache, lru_cache, partial
 from types import ModuleType
 from typing import Any
 
+from cuemark import portable
 from cuemark.engine.player import Broken, Player
 from cuemark.engine.read_ahead import AsyncReadAhead, ReadAhead
 from cuemark.engine.recorder import Recorder, noting_connect_timeout
@@ -61,7 +61,7 @@ def _interrupt(response: Any) -> bool:
     connection = stream and version != b"HTTP/2" and stream.get_extra_info("socket")
     if connection:
         with suppress(OSError):
-            socket.socket.shutdown(connection, socket.SHUT_RDWR)  # below TLS, which the reader is inside
+            portable.wake_reader(connection)
     return bool(connection)
 
 

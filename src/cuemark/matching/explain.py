@@ -57,9 +57,8 @@ def may_have_expired(ttl_s: float) -> str:
 
 def shown_path(path: Path) -> str:
     absolute = Path(os.path.abspath(path))
-    return text.printable(
-        str(absolute.relative_to(cwd) if absolute.is_relative_to(cwd := Path.cwd()) else absolute)
-    )
+    is_below = absolute.is_relative_to(cwd := Path.cwd())
+    return text.printable(absolute.relative_to(cwd).as_posix() if is_below else str(absolute))
 
 
 def _ranked(sent: Keyed, candidates: Sequence[Keyed]) -> list[Keyed]:
