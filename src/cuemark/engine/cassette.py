@@ -16,8 +16,7 @@ from cuemark.store.base import Stats
 if TYPE_CHECKING:
     from cuemark.engine.faults import Fault
     from cuemark.prompt_cache.audit.assertions import PromptCache
-    from cuemark.providers.answers.base import Finish
-    from cuemark.providers.base import ToolCall, Usage
+    from cuemark.providers.base import Finish, ToolCall, Usage
 
 
 class Cassette:

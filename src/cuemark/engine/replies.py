@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from inspect import iscoroutinefunction
 from typing import get_args
 
-from cuemark.providers.answers.base import Finish
-from cuemark.providers.base import ToolCall, Usage
+from cuemark.providers.base import Finish, ToolCall, Usage
 from cuemark.providers.calls import Call
 
 _FINISHES = get_args(Finish)

@@ -14,11 +14,11 @@ from cuemark.masking.secrets import PLACEHOLDER
 from cuemark.matching.lock import CassetteLock
 from cuemark.prompt_cache.simulated_usage import SimulatedUsage
 from cuemark.prompt_cache.token_estimate import BYTES_PER_TOKEN
-from cuemark.providers.answers.base import Answer, as_text
-from cuemark.providers.answers.rendering import generates, render
-from cuemark.providers.base import Body, ToolCall, Usage
+from cuemark.providers.base import Body, Scripted, ToolCall, Usage
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import OTHER
+from cuemark.providers.rendering import render
+from cuemark.providers.writing import as_text
 
 Result = TypeVar("Result")
 
@@ -77,11 +77,12 @@ class Script:
 
     def answer(self, call: Call) -> bool:
         """Give `call` its response, if a reply is due."""
-        if not self._waiting or call.endpoint.api is OTHER or call.request.method != "POST":
+        api, path, model = call.endpoint.api, call.endpoint.path, call.endpoint.model or ""
+        if not self._waiting or api is OTHER or call.request.method != "POST":
             return False
         with self._lock:
             body = self._usage.body_of(call)
-            if not isinstance(body, dict) or not generates(call.endpoint, body):
+            if not isinstance(body, dict) or not api.generates(path, model, body):
                 return False
             if reply := self._due(call):
                 reply.used += 1
@@ -92,7 +93,7 @@ class Script:
                 call.response = render(call, self._answer(reply, call, body))
             return reply is not None
 
-    def _answer(self, reply: Reply, call: Call, body: Body) -> Answer:
+    def _answer(self, reply: Reply, call: Call, body: Body) -> Scripted:
         # A recorded call may quote these ids, so they depend on the script alone.
         answer_id = f"scripted_{reply.number}_{reply.used}"
         text = reply.text if isinstance(reply.text, str) else self._ask(reply.text, call, "text", reply)
@@ -116,8 +117,10 @@ class Script:
         write = given.cache_write
         if write is None and simulated.cache_write is not None:
             write = min(simulated.cache_write, input_tokens - read)
-        return Answer(
-            endpoint=call.endpoint,
+        return Scripted(
+            provider=call.provider,
+            path=call.endpoint.path,
+            streamed=call.endpoint.streamed,
             request=body,
             model=model,
             id=answer_id,

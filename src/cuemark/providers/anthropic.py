@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cuemark.providers.base import Answer, Api, Body, Event, Usage
+from cuemark.providers.base import Answer, Api, Body, Event, Scripted, Usage
 from cuemark.providers.layout import (
     CITATIONS,
     HOUR_S,
@@ -33,6 +33,7 @@ from cuemark.providers.reading import (
     last_text,
     total,
 )
+from cuemark.providers.writing import SIGNATURE, as_object, as_text, words
 from cuemark.wire.jsonio import dig, objects
 
 # The shortest prefix that each model caches. The first match counts; other models take 1,024.
@@ -103,6 +104,51 @@ def _call(piece: Event) -> RawCall:
     if piece.get("type") == "tool_use":
         return piece.get("name"), piece.get("input"), piece.get("id")
     return None, piece.get("partial_json"), None
+
+
+def _ending(answer: Scripted) -> Body:
+    reason = answer.reason(
+        stop="end_turn", length="max_tokens", tool_calls="tool_use", content_filter="refusal"
+    )
+    details = {"type": "refusal", "category": None, "explanation": answer.refusal or None}
+    return {
+        "stop_reason": reason,
+        "stop_sequence": None,
+        "stop_details": details if reason == "refusal" else None,
+    }
+
+
+def _message(answer: Scripted, content: list[Body]) -> Body:
+    return {
+        "id": f"msg_{answer.id}",
+        "type": "message",
+        "role": "assistant",
+        "model": answer.model,
+        "content": content,
+        **_ending(answer),
+        "usage": {
+            "input_tokens": answer.uncached_tokens,
+            "cache_creation_input_tokens": answer.cache_write or 0,
+            "cache_read_input_tokens": answer.cache_read,
+            "output_tokens": answer.output_tokens,
+        },
+    }
+
+
+def _streamed_blocks(answer: Scripted) -> Iterator[tuple[Body, list[Body]]]:
+    """How each block starts, and its deltas."""
+    if answer.reasoning:
+        deltas = [{"type": "thinking_delta", "thinking": word} for word in words(answer.reasoning)]
+        deltas.append({"type": "signature_delta", "signature": SIGNATURE})
+        yield {"type": "thinking", "thinking": "", "signature": ""}, deltas
+    if answer.said or not answer.tool_calls:
+        yield (
+            {"type": "text", "text": ""},
+            [{"type": "text_delta", "text": word} for word in words(answer.said)],
+        )
+    for call in answer.tool_calls:
+        deltas = [{"type": "input_json_delta", "partial_json": word} for word in words(as_text(call))]
+        yield {"type": "tool_use", "id": call.id, "name": call.name, "input": {}}, deltas
 
 
 class Anthropic(Api):
@@ -204,3 +250,27 @@ class Anthropic(Api):
             if block.get("type") == "tool_result"
             for path in text_paths(block.get("content"), "content", index, "content")
         ]
+
+    def write(self, answer: Scripted) -> Body:
+        content: list[Body] = []
+        if answer.reasoning:
+            content.append({"type": "thinking", "thinking": answer.reasoning, "signature": SIGNATURE})
+        if answer.said or not answer.tool_calls:
+            content.append({"type": "text", "text": answer.said})
+        for call in answer.tool_calls:
+            content.append({"type": "tool_use", "id": call.id, "name": call.name, "input": as_object(call)})
+        return _message(answer, content)
+
+    def write_stream(self, answer: Scripted) -> Iterator[Event]:
+        message, ending = _message(answer, []), _ending(answer)
+        usage = message["usage"]
+        yield {
+            "type": "message_start",
+            "message": message | dict.fromkeys(ending) | {"usage": usage | {"output_tokens": 0}},
+        }
+        for index, (block, deltas) in enumerate(_streamed_blocks(answer)):
+            yield {"type": "content_block_start", "index": index, "content_block": block}
+            yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+            yield {"type": "content_block_stop", "index": index}
+        yield {"type": "message_delta", "delta": ending, "usage": usage}
+        yield {"type": "message_stop"}

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
-from cuemark.providers import tool_choice
 from cuemark.providers.layout import Layout, Steps
 from cuemark.providers.reading import RawCall, count, joined, last
 from cuemark.wire import jsonio
 
 Event = dict[str, Any]
 Body = dict[str, Any]
+Finish = Literal["stop", "length", "tool_calls", "content_filter"]
+
+_TOOL_MODES = {"auto": "auto", "none": "none", "required": "required", "any": "required"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +53,48 @@ class Answer(NamedTuple):
         return [tool_call(*call) for call in self.calls]
 
 
+class Scripted(NamedTuple):
+    """An answer that a test gave, before it has the shape of any API.
+
+    `request` is the body that it answers. `input_tokens` includes the cached ones.
+    """
+
+    provider: str
+    path: str
+    streamed: bool  # by its path
+    request: Body
+    model: str
+    id: str
+    text: str
+    reasoning: str
+    refusal: str
+    tool_calls: list[ToolCall]
+    finish: Finish
+    input_tokens: int
+    output_tokens: int
+    cache_read: int
+    cache_write: int | None
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @property
+    def uncached_tokens(self) -> int:
+        return self.input_tokens - self.cache_read - (self.cache_write or 0)
+
+    @property
+    def said(self) -> str:
+        """The text, for an API that has no field for a refusal."""
+        return self.text or self.refusal
+
+    def reason(self, *, stop: str, length: str, tool_calls: str, content_filter: str) -> str:
+        """The finish reason, for an API that has no field for a refusal."""
+        if self.finish == "stop":
+            return content_filter if self.refusal else stop
+        return {"length": length, "tool_calls": tool_calls, "content_filter": content_filter}[self.finish]
+
+
 class Api:
     """An endpoint that does not generate text, and the defaults for those that do.
 
@@ -75,7 +119,10 @@ class Api:
 
     def normalise(self, body: Body) -> None:
         """Give the top-level fields that have several spellings a single one."""
-        tool_choice.normalise(body)
+        if "tool_choice" in body:
+            body["tool_choice"] = _one_spelling(body["tool_choice"])
+            if body["tool_choice"] == "auto" and body.get("tools"):  # the default once there are tools
+                del body["tool_choice"]
 
     def usage(self, events: Sequence[Event]) -> Usage:
         found = last(event.get("usage") for event in events)
@@ -155,9 +202,37 @@ class Api:
         """Where a message in this API's shape holds the output of a tool."""
         return []
 
+    def generates(self, path: str, model: str, request: Body) -> bool:
+        """Whether a request asks a model for an answer, which can then be scripted."""
+        return not jsonio.dig(request, "prompt_cache_options", "prewarm")
+
+    def write(self, answer: Scripted) -> Body:
+        """A scripted answer as the body of a plain response."""
+        raise NotImplementedError
+
+    def write_stream(self, answer: Scripted) -> Iterator[Event]:
+        raise NotImplementedError
+
 
 def tool_call(name: Any, arguments: Any, id: Any = None) -> ToolCall:
     if isinstance(arguments, str):
         parsed = jsonio.parse(arguments.encode(errors="replace"))
         arguments = arguments if parsed is None else parsed
     return ToolCall(str(name), {} if arguments in (None, "") else arguments, id)
+
+
+def _one_spelling(choice: Any) -> Any:
+    """For each meaning of `tool_choice`."""
+    if isinstance(choice, str):
+        return _TOOL_MODES.get(choice.lower(), choice)
+    if not isinstance(choice, dict):
+        return choice
+    rest = dict(choice)
+    kind = rest.pop("type", None)
+    if kind == "function" and jsonio.dig(rest, "function", "name") and len(rest["function"]) == 1:
+        rest["name"] = rest.pop("function")["name"]
+    if kind in ("function", "tool") and "name" in rest:
+        return rest | {"type": "tool"}
+    if isinstance(kind, str) and kind in _TOOL_MODES:
+        return rest | {"type": _TOOL_MODES[kind]} if rest else _TOOL_MODES[kind]
+    return choice

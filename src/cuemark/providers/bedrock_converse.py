@@ -1,13 +1,13 @@
-"""Amazon Bedrock Converse."""
+"""Amazon Bedrock Converse. An event is `{its type: its payload}`."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cuemark.providers.anthropic import claude_effort, claude_rules, claude_thinking
-from cuemark.providers.base import Answer, Api, Body, Event, Usage
+from cuemark.providers.base import Answer, Api, Body, Event, Scripted, Usage
 from cuemark.providers.layout import CITATIONS, MINUTE_S, CacheRules, Layout, Steps, parts, sections
 from cuemark.providers.reading import (
     assembled,
@@ -19,6 +19,7 @@ from cuemark.providers.reading import (
     last_text,
     total,
 )
+from cuemark.providers.writing import SIGNATURE, as_object, as_text, words
 from cuemark.wire.jsonio import dig, objects
 
 _OTHER_MODELS = CacheRules(markers_only=True, max_markers=4, ttl_s=5 * MINUTE_S)
@@ -32,6 +33,37 @@ def _delta(piece: Event) -> Any:
 
 def _reported(events: Sequence[Event]) -> Event:
     return last(event.get("usage") or dig(event, "metadata", "usage") for event in events)
+
+
+def _reason(answer: Scripted) -> str:
+    return answer.reason(
+        stop="end_turn", length="max_tokens", tool_calls="tool_use", content_filter="content_filtered"
+    )
+
+
+def _metadata(answer: Scripted) -> Body:
+    # Nova's own format, through InvokeModel, has the longer names.
+    tokens = "InputTokens" if answer.path.endswith(("/converse", "/converse-stream")) else "InputTokenCount"
+    usage = {
+        "inputTokens": answer.uncached_tokens,
+        "outputTokens": answer.output_tokens,
+        "totalTokens": answer.total_tokens,
+        f"cacheRead{tokens}": answer.cache_read,
+        f"cacheWrite{tokens}": answer.cache_write or 0,
+    }
+    return {"usage": usage, "metrics": {"latencyMs": 0}}
+
+
+def _streamed_blocks(answer: Scripted) -> Iterator[tuple[Body | None, list[Body]]]:
+    """How each block starts, which only a tool call says, and its deltas."""
+    if answer.reasoning:
+        pieces = [*({"text": word} for word in words(answer.reasoning)), {"signature": SIGNATURE}]
+        yield None, [{"reasoningContent": piece} for piece in pieces]
+    if answer.said or not answer.tool_calls:
+        yield None, [{"text": word} for word in words(answer.said) or [""]]
+    for call in answer.tool_calls:
+        start = {"toolUse": {"toolUseId": call.id, "name": call.name}}
+        yield start, [{"toolUse": {"input": word}} for word in words(as_text(call))]
 
 
 class BedrockConverse(Api):
@@ -107,3 +139,28 @@ class BedrockConverse(Api):
             for name in ("text", "json")
             if name in part
         ]
+
+    def write(self, answer: Scripted) -> Body:
+        content: list[Body] = []
+        if answer.reasoning:
+            content.append(
+                {"reasoningContent": {"reasoningText": {"text": answer.reasoning, "signature": SIGNATURE}}}
+            )
+        if answer.said or not answer.tool_calls:
+            content.append({"text": answer.said})
+        for call in answer.tool_calls:
+            content.append({"toolUse": {"toolUseId": call.id, "name": call.name, "input": as_object(call)}})
+        message = {"role": "assistant", "content": content}
+        return {"output": {"message": message}, "stopReason": _reason(answer), **_metadata(answer)}
+
+    def write_stream(self, answer: Scripted) -> Iterator[Event]:
+        yield {"messageStart": {"role": "assistant"}}
+        for index, (start, deltas) in enumerate(_streamed_blocks(answer)):
+            if start:
+                yield {"contentBlockStart": {"contentBlockIndex": index, "start": start}}
+            yield from (
+                {"contentBlockDelta": {"contentBlockIndex": index, "delta": delta}} for delta in deltas
+            )
+            yield {"contentBlockStop": {"contentBlockIndex": index}}
+        yield {"messageStop": {"stopReason": _reason(answer)}}
+        yield {"metadata": _metadata(answer)}

@@ -3,20 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from cuemark.providers.base import Answer, Api, Body, Event, Usage
+from cuemark.providers.base import Answer, Api, Body, Event, Scripted, Usage
 from cuemark.providers.layout import CacheRules, Layout, Steps, parts, sections
-from cuemark.providers.reading import (
-    RawCall,
-    count,
-    has_any,
-    joined,
-    last,
-    last_text,
-    total,
-)
+from cuemark.providers.reading import RawCall, count, has_any, joined, last, last_text, total
+from cuemark.providers.writing import as_object, given, words
 from cuemark.wire.jsonio import dig, objects
 
 
@@ -52,6 +45,34 @@ def gemini_rules(model: str, stored: object, *, enabled: bool) -> CacheRules:
     # No minimum is strict: 2.5 Flash has read from prompts of 328 tokens.
     minimum = 1024 if "2.5-flash" in model else 2048 if "gemini-2" in model else 4096
     return CacheRules(minimum_tokens=minimum, enabled=enabled, reads_stored=bool(stored))
+
+
+def _written_parts(answer: Scripted, cut: Callable[[str], list[str]]) -> list[Body]:
+    parts: list[Body] = [{"text": text, "thought": True} for text in cut(answer.reasoning) if text]
+    parts += ({"text": text} for text in cut(answer.said) if text)
+    for call in answer.tool_calls:
+        # Vertex AI's messages have no id.
+        call_id = given(id="aiplatform" not in answer.path and call.id)
+        parts.append({"functionCall": {"name": call.name, "args": as_object(call), **call_id}})
+    return parts or [{"text": ""}]
+
+
+def _chunk(answer: Scripted, parts: list[Body], *, is_last: bool) -> Body:
+    candidate: Body = {"content": {"role": "model", "parts": parts}}
+    usage = {"promptTokenCount": answer.input_tokens, "totalTokenCount": answer.input_tokens}
+    if is_last:
+        candidate["finishReason"] = answer.reason(
+            stop="STOP", length="MAX_TOKENS", tool_calls="STOP", content_filter="SAFETY"
+        )
+        usage["candidatesTokenCount"], usage["totalTokenCount"] = answer.output_tokens, answer.total_tokens
+        usage["cachedContentTokenCount"] = answer.cache_read
+    asked = dig(answer.request, "generationConfig", "candidateCount")
+    return {
+        "candidates": [candidate | {"index": index} for index in range(asked if type(asked) is int else 1)],
+        "usageMetadata": usage,
+        "modelVersion": answer.model,
+        "responseId": answer.id,
+    }
 
 
 class Gemini(Api):
@@ -134,6 +155,13 @@ class Gemini(Api):
             for name in ("functionResponse", "function_response")  # on the wire, and in the SDK
             if dig(part, name, "response")
         ]
+
+    def write(self, answer: Scripted) -> Body:
+        return _chunk(answer, _written_parts(answer, lambda text: [text]), is_last=True)
+
+    def write_stream(self, answer: Scripted) -> Iterator[Event]:
+        parts = _written_parts(answer, words)
+        return (_chunk(answer, [part], is_last=part is parts[-1]) for part in parts)
 
 
 class GeminiOverGrpc(Gemini):

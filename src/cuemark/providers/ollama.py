@@ -3,19 +3,38 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from cuemark.providers.base import Answer, Api, Body, Event, Usage
+from cuemark.providers.base import Answer, Api, Body, Event, Scripted, Usage
 from cuemark.providers.layout import Layout, sections
-from cuemark.providers.reading import (
-    count,
-    function_call,
-    has_any,
-    joined,
-    last,
-    last_text,
-)
+from cuemark.providers.reading import count, function_call, has_any, joined, last, last_text
+from cuemark.providers.writing import CREATED, as_object, given, words
 from cuemark.wire.jsonio import dig, objects
+
+
+def _line(answer: Scripted, text: str = "", **more: object) -> Body:
+    is_chat = answer.path.endswith("/chat")
+    said = (
+        {"message": {"role": "assistant", "content": text, **more}} if is_chat else {"response": text, **more}
+    )
+    return {"model": answer.model, "created_at": CREATED, **said, "done": False}
+
+
+def _calls(answer: Scripted) -> list[Body]:
+    return [
+        {"id": call.id, "function": {"index": index, "name": call.name, "arguments": as_object(call)}}
+        for index, call in enumerate(answer.tool_calls)
+    ]
+
+
+def _ending(answer: Scripted) -> Body:
+    return {
+        "done": True,
+        "done_reason": "length" if answer.finish == "length" else "stop",
+        "prompt_eval_count": answer.input_tokens,
+        "prompt_eval_cached_count": answer.cache_read,
+        "eval_count": answer.output_tokens,
+    }
 
 
 class Ollama(Api):
@@ -56,3 +75,17 @@ class Ollama(Api):
                 *sections(body, "history", "messages", "prompt"),
             ]
         )
+
+    def generates(self, path: str, model: str, request: Body) -> bool:
+        return bool(request.get("messages") or request.get("prompt"))  # with neither, it loads the model
+
+    def write(self, answer: Scripted) -> Body:
+        return _line(
+            answer, answer.said, **given(thinking=answer.reasoning, tool_calls=_calls(answer))
+        ) | _ending(answer)
+
+    def write_stream(self, answer: Scripted) -> Iterator[Event]:
+        yield from (_line(answer, thinking=word) for word in words(answer.reasoning))
+        yield from (_line(answer, word) for word in words(answer.said))
+        yield from (_line(answer, tool_calls=[call]) for call in _calls(answer))
+        yield _line(answer) | _ending(answer)

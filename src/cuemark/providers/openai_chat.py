@@ -1,4 +1,4 @@
-"""OpenAI Chat Completions, and the many APIs that copy it."""
+"""OpenAI Chat Completions, the older Completions, and the many APIs that copy them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cuemark.providers.anthropic import claude_rules
-from cuemark.providers.base import Answer, Api, Body, Event, Usage
+from cuemark.providers.base import Answer, Api, Body, Event, Scripted, Usage
 from cuemark.providers.gemini import gemini_rules
 from cuemark.providers.layout import (
     HOUR_S,
@@ -31,6 +31,7 @@ from cuemark.providers.reading import (
     last_text,
     total,
 )
+from cuemark.providers.writing import CREATED_S, as_function, as_text, given, words
 from cuemark.wire.jsonio import dig, objects
 
 _OPENAI_MODEL = re.compile(r"\bgpt-(\d)(?:\.(\d+))?|\bo\d\b")
@@ -39,6 +40,7 @@ _CACHE_READS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")
 _CACHED_AT_GROQ = re.compile("gpt-oss|kimi")
 # Hosted servers cache whole blocks of tokens. Those of a host that is not listed are taken to have 64.
 _STEP_TOKENS = {"cerebras": 128, "deepseek": 128, "mistral": 16, "localhost": 1}
+_ALWAYS_COUNT = ("deepseek", "groq", "mistral", "openrouter")  # in a stream's finishing chunk
 
 
 def _generation(model: str) -> tuple[int, int] | None:
@@ -100,7 +102,7 @@ def _messages(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
                 yield found if found and isinstance(found, dict) else {"content": choice.get("text")}
 
 
-def _calls(messages: list[Event]) -> Iterator[tuple[Any, Any, Any, Any]]:
+def _call_pieces(messages: list[Event]) -> Iterator[tuple[Any, Any, Any, Any]]:
     ids: dict[str, Any] = {}  # some servers give every call the same index, and a new id
     for message in messages:
         legacy = [{"function": function} for function in objects([message.get("function_call")])]
@@ -125,6 +127,60 @@ def _blocks(messages: list[Event]) -> list[Any]:
             ran[str(tool.get("index"))] = {"name": tool.get("type"), **tool, "type": "server_tool_use"}
     sounds = assembled((0, message.get("audio")) for message in messages)
     return [*ran.values(), *blocks, *({"audio": sound} for sound in sounds if sound.get("data"))]
+
+
+def _is_chat(answer: Scripted) -> bool:
+    return "messages" in answer.request or answer.path.endswith("/fim/completions")
+
+
+def _envelope(answer: Scripted, kind: str) -> Body:
+    kind = kind if _is_chat(answer) else "text_completion"
+    return {"id": f"chatcmpl-{answer.id}", "object": kind, "created": CREATED_S, "model": answer.model}
+
+
+def _indexes(answer: Scripted) -> range:
+    return range(choices if type(choices := answer.request.get("n")) is int else 1)
+
+
+def _choice(index: int, field: str | None, message: Body, finish: str | None = None) -> Body:
+    """`field` is None for the older Completions, which have only text."""
+    content = message if field else message.get("content") or ""
+    return {"index": index, field or "text": content, "logprobs": None, "finish_reason": finish}
+
+
+def _usage(answer: Scripted) -> Body:
+    details = {"cached_tokens": answer.cache_read}
+    if answer.cache_write is not None:
+        details["cache_write_tokens"] = answer.cache_write
+    return {
+        "prompt_tokens": answer.input_tokens,
+        "completion_tokens": answer.output_tokens,
+        "total_tokens": answer.total_tokens,
+        "prompt_tokens_details": details,
+    }
+
+
+def _reasoning_field(answer: Scripted) -> str:
+    is_short = answer.provider in ("groq", "openrouter", "cerebras", "ollama")
+    return "reasoning" if is_short else "reasoning_content"
+
+
+def _deltas(answer: Scripted) -> list[Body]:
+    deltas: list[Body] = [
+        {"role": "assistant", "content": None if answer.tool_calls or answer.refusal else ""}
+    ]
+    texts = {_reasoning_field(answer): answer.reasoning, "content": answer.text, "refusal": answer.refusal}
+    for field, text in texts.items():
+        deltas += [{field: word} for word in words(text)]
+    for index, call in enumerate(answer.tool_calls):
+        start = {"index": index, **as_function(call)}
+        if answer.provider in ("groq", "mistral"):  # they send a call in one piece
+            deltas.append({"tool_calls": [start]})
+            continue
+        deltas.append({"tool_calls": [start | {"function": {"name": call.name, "arguments": ""}}]})
+        for word in words(as_text(call)):
+            deltas.append({"tool_calls": [{"index": index, "function": {"arguments": word}}]})
+    return deltas
 
 
 class OpenAIChat(Api):
@@ -152,7 +208,7 @@ class OpenAIChat(Api):
         # Mistral's reasoning models answer with a list of parts.
         text = joined(joined(p.get("text") for p in objects(c)) if type(c) is list else c for c in contents)
         return Answer(
-            text, assembled_calls(_calls(messages)), _blocks(messages), has_any(messages, *_CONTENT)
+            text, assembled_calls(_call_pieces(messages)), _blocks(messages), has_any(messages, *_CONTENT)
         )
 
     def finish_reason(self, events: Sequence[Event]) -> str | None:
@@ -191,3 +247,30 @@ class OpenAIChat(Api):
     def tool_outputs(self, message: Body) -> list[Steps]:
         is_output = message.get("role", message.get("type")) in ("tool", "function")  # LangChain says `type`
         return text_paths(message.get("content"), "content") if is_output else []
+
+    def write(self, answer: Scripted) -> Body:
+        is_instead = answer.tool_calls or answer.refusal
+        message: Body = {
+            "role": "assistant",
+            "content": answer.text or (None if is_instead else ""),
+            "refusal": answer.refusal or None,
+        }
+        if answer.reasoning:
+            message[_reasoning_field(answer)] = answer.reasoning
+        if answer.tool_calls:
+            message["tool_calls"] = list(map(as_function, answer.tool_calls))
+        field = "message" if _is_chat(answer) else None
+        choices = [_choice(index, field, message, answer.finish) for index in _indexes(answer)]
+        return _envelope(answer, "chat.completion") | {"choices": choices, "usage": _usage(answer)}
+
+    def write_stream(self, answer: Scripted) -> Iterator[Event]:
+        envelope = _envelope(answer, "chat.completion.chunk")
+        field, indexes = "delta" if _is_chat(answer) else None, _indexes(answer)
+        for delta in _deltas(answer):
+            for index in indexes:
+                yield {**envelope, "choices": [_choice(index, field, delta)]}
+        usage = given(usage=answer.provider in _ALWAYS_COUNT and _usage(answer))
+        for index in indexes:
+            yield {**envelope, "choices": [_choice(index, field, {}, answer.finish)], **usage}
+        if dig(answer.request, "stream_options", "include_usage") and not usage:
+            yield envelope | {"choices": [], "usage": _usage(answer)}

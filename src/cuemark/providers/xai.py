@@ -6,17 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cuemark.providers.base import Answer, Api, Body, Event, Usage
+from cuemark.providers.base import Answer, Api, Body, Event, Scripted, Usage
 from cuemark.providers.layout import Layout, Steps, sections, text_paths
-from cuemark.providers.reading import (
-    count,
-    function_call,
-    has_any,
-    joined,
-    last,
-    last_text,
-    total,
-)
+from cuemark.providers.reading import count, function_call, has_any, joined, last, last_text, total
+from cuemark.providers.writing import as_function, words
 from cuemark.wire.jsonio import dig, objects
 
 
@@ -31,6 +24,28 @@ def _messages(events: Sequence[Event]) -> Iterator[tuple[int, Event]]:
 
 def _is_for_the_app(call: Event) -> bool:
     return call.get("type") in (None, "TOOL_CALL_TYPE_CLIENT_SIDE_TOOL")
+
+
+def _response(answer: Scripted, field: str, *, is_last: bool = False, **message: object) -> Body:
+    output: Body = {field: {"role": "ROLE_ASSISTANT", **message}}
+    response = {"id": answer.id, "model": answer.model, "outputs": [output]}
+    if not is_last:
+        return response
+    stop = "REASON_STOP"
+    output["finish_reason"] = answer.reason(
+        stop=stop, length="REASON_MAX_LEN", tool_calls="REASON_TOOL_CALLS", content_filter=stop
+    )
+    usage = {
+        "prompt_tokens": answer.input_tokens,
+        "cached_prompt_text_tokens": answer.cache_read,
+        "completion_tokens": answer.output_tokens,
+        "total_tokens": answer.total_tokens,
+    }
+    return response | {"usage": usage}
+
+
+def _calls(answer: Scripted) -> list[Body]:
+    return [as_function(call) | {"type": "TOOL_CALL_TYPE_CLIENT_SIDE_TOOL"} for call in answer.tool_calls]
 
 
 class XaiChat(Api):
@@ -87,3 +102,19 @@ class XaiChat(Api):
 
     def tool_outputs(self, message: Body) -> list[Steps]:
         return text_paths(message.get("content"), "content") if message.get("role") == "ROLE_TOOL" else []
+
+    def write(self, answer: Scripted) -> Body:
+        return _response(
+            answer,
+            "message",
+            is_last=True,
+            content=answer.said,
+            reasoning_content=answer.reasoning,
+            tool_calls=_calls(answer),
+        )
+
+    def write_stream(self, answer: Scripted) -> Iterator[Event]:
+        yield from (_response(answer, "delta", reasoning_content=word) for word in words(answer.reasoning))
+        yield from (_response(answer, "delta", content=word) for word in words(answer.said))
+        yield from (_response(answer, "delta", tool_calls=[call]) for call in _calls(answer))
+        yield _response(answer, "delta", is_last=True)

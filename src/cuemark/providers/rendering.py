@@ -1,54 +1,17 @@
-"""Which calls can be scripted, and an answer as the frames of a response."""
+"""A scripted answer as the frames of a response."""
 
 from __future__ import annotations
 
 from cuemark.errors import CassetteError
-from cuemark.providers.answers import (
-    anthropic,
-    bedrock_converse,
-    bedrock_invoke,
-    cohere,
-    gemini,
-    gemini_interactions,
-    ollama,
-    openai_chat,
-    openai_responses,
-    xai,
-)
-from cuemark.providers.answers.base import Answer, Shape
-from cuemark.providers.base import Body, Event
+from cuemark.providers import cohere
+from cuemark.providers.base import Event, Scripted
 from cuemark.providers.calls import SIMULATED_USAGE, Call
-from cuemark.providers.endpoints import Endpoint
 from cuemark.providers.keys import is_streamed
 from cuemark.wire import eventstream, grpc, jsonio
 from cuemark.wire.framing import MEDIA_TYPES, sse_frame
 from cuemark.wire.messages import Framing, Response
 
-_SHAPES: dict[str, Shape] = {
-    "openai-chat": openai_chat,
-    "openai-responses": openai_responses,
-    "anthropic": anthropic,
-    "gemini": gemini,
-    "gemini-interactions": gemini_interactions,
-    "bedrock-converse": bedrock_converse,
-    "bedrock-invoke": bedrock_invoke,
-    "cohere": cohere,
-    "ollama": ollama,
-    "xai-chat": xai,
-}
 _HEAD_MS, _FRAME_MS = 300.0, 20.0
-
-
-def generates(endpoint: Endpoint, request: Body) -> bool:
-    """Whether a call asks a model for an answer, in an API that can be scripted."""
-    match endpoint.api.name:
-        case "bedrock-invoke":
-            return bedrock_invoke.generates(endpoint.model or "", request)
-        case "ollama":  # with neither, it loads the model
-            return bool(request.get("messages") or request.get("prompt"))
-        case "openai-responses" if endpoint.path.endswith("/compact"):
-            return False
-    return endpoint.api.name in _SHAPES and not jsonio.dig(request, "prompt_cache_options", "prewarm")
 
 
 def _aws_message(event: Event) -> bytes:
@@ -61,7 +24,7 @@ def _stream(call: Call, events: list[Event]) -> tuple[Framing, list[bytes]]:
     if api.startswith("bedrock"):
         return "eventstream", list(map(_aws_message, events))
     texts = list(map(jsonio.dump, events))
-    if api == "ollama" or grpc.is_call(call.request) or cohere.is_version_1(endpoint):
+    if api == "ollama" or grpc.is_call(call.request) or cohere.is_version_1(endpoint.path):
         return "ndjson", [text + b"\n" for text in texts]
     if api == "openai-chat":
         return "sse", [sse_frame(text) for text in (*texts, b"[DONE]")]
@@ -74,7 +37,7 @@ def _stream(call: Call, events: list[Event]) -> tuple[Framing, list[bytes]]:
     return "sse", [sse_frame(text, newline=b"\r\n") for text in texts]
 
 
-def _headers(call: Call, answer: Answer, framing: Framing) -> list[tuple[str, str]]:
+def _headers(call: Call, answer: Scripted, framing: Framing) -> list[tuple[str, str]]:
     counts = [answer.input_tokens, answer.output_tokens, answer.cache_read, answer.cache_write]
     is_grpc = grpc.is_call(call.request)
     media = MEDIA_TYPES.get(framing, grpc.ONE if is_grpc else "application/json")
@@ -87,20 +50,20 @@ def _headers(call: Call, answer: Answer, framing: Framing) -> list[tuple[str, st
     return headers
 
 
-def render(call: Call, answer: Answer) -> Response:
-    shape, request = _SHAPES[call.api.name], answer.request
+def render(call: Call, answer: Scripted) -> Response:
+    api, request = call.api, answer.request
     has_messages = request.keys() & {"messages", "message", "contents"}
-    is_chat = has_messages or shape in (openai_responses, gemini_interactions)
+    is_chat = has_messages or api.name in ("openai-responses", "gemini-interactions")
     if answer.tool_calls and not is_chat:
         raise CassetteError(
             f"A tool call was scripted, but {call.endpoint.path} cannot call tools: "
             "it only completes text. Script a text, or use `when=` to give this reply to another call."
         )
     if is_streamed(call.endpoint, answer.request):
-        framing, chunks = _stream(call, list(shape.events(answer)))
+        framing, chunks = _stream(call, list(api.write_stream(answer)))
         head_ms = _HEAD_MS
     else:
-        framing, chunks = "whole", [jsonio.dump(shape.whole(answer))]
+        framing, chunks = "whole", [jsonio.dump(api.write(answer))]
         head_ms = _HEAD_MS + _FRAME_MS * answer.output_tokens
     offsets_ms = [head_ms + _FRAME_MS * index for index in range(len(chunks))]
     headers = _headers(call, answer, framing)
