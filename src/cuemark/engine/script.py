@@ -12,7 +12,7 @@ from cuemark.engine.replies import Reply
 from cuemark.errors import CassetteError
 from cuemark.masking.secrets import PLACEHOLDER
 from cuemark.matching.lock import CassetteLock
-from cuemark.prompt_cache.simulated_usage import SimulatedUsage
+from cuemark.prompt_cache.simulator import SimulatedUsage
 from cuemark.prompt_cache.token_estimate import BYTES_PER_TOKEN
 from cuemark.providers.base import Body, Scripted, ToolCall, Usage
 from cuemark.providers.calls import Call

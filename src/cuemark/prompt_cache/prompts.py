@@ -16,6 +16,7 @@ from cuemark.providers.calls import Call
 from cuemark.providers.layout import CITATIONS, CacheRules, Section
 from cuemark.wire import jsonio
 from cuemark.wire.growing import GrowingBodies
+from cuemark.wire.jsonio import as_text, dig
 
 _RUN_ITEMS = 16
 # Values of a setting that mean the same as leaving it out.
@@ -305,3 +306,28 @@ def _items(section: Section) -> list[Any]:
     if section.kind == "setting":
         return [section.value]
     return section.value if isinstance(section.value, list) else [section.value] if section.value else []
+
+
+def _definition(block: Block) -> Any:
+    """A tool's definition, without what each API wraps it in."""
+    wrapped = (dig(block.value, name) for name in ("function", "custom", "toolSpec", "systemTool"))
+    return next(filter(None, wrapped), block.value)
+
+
+def tool_name(block: Block) -> str:
+    tool = _definition(block)
+    fields = ", ".join(tool) if isinstance(tool, dict) else ""  # as in Gemini's {"googleSearch": {}}
+    return str(dig(tool, "name") or dig(tool, "type") or fields or "built-in")
+
+
+def tool_description(block: Block) -> str:
+    """The description, and on the next line all else but the name."""
+    tool = _definition(block)
+    if not isinstance(dig(tool, "name"), str):
+        return as_text(tool)
+    rest = {field: item for field, item in tool.items() if field not in ("name", "description")}
+    return as_text(tool.get("description", "")) + (f"\n{as_text(rest)}" if rest else "")
+
+
+def tool_names(prompt: Prompt) -> list[str]:
+    return [tool_name(block) for block in prompt.blocks[: prompt.head] if block.role == "tools"]

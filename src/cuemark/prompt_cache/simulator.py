@@ -1,16 +1,19 @@
-"""A provider's prompt cache, from its published rules."""
+"""A provider's prompt cache, from its published rules, and the usage that it gives scripted calls."""
 
 from __future__ import annotations
 
 import math
 from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
 from cuemark.prompt_cache.blocks import Block, common_bytes
-from cuemark.prompt_cache.prompts import Prompt, shared
+from cuemark.prompt_cache.prompts import Prompt, PromptReader, shared
 from cuemark.prompt_cache.token_estimate import BYTES_PER_TOKEN, TokenEstimate
-from cuemark.providers.base import Usage
+from cuemark.providers.base import Body, Usage
+from cuemark.providers.calls import Call
 
 _SIBLINGS = 16  # how many recent alternatives to a block are searched for a common beginning
 
@@ -20,6 +23,11 @@ class _Node:
     next: dict[Block, _Node] = field(default_factory=dict)
     expires_s: float = -math.inf  # of the entry that ends here
     recorded_read: int = 0  # what the provider read of a prompt that ended here
+
+
+def scope(call: Call) -> tuple[str, ...]:
+    """Calls can share a cache only within one scope."""
+    return call.provider, call.endpoint.site, call.endpoint.api.name, call.tenant
 
 
 def within_lookback(prompt: Prompt, position: int) -> bool:
@@ -103,3 +111,55 @@ def _partial(node: _Node, rest: list[Block], now_s: float) -> int:
         ),
         default=0,
     )
+
+
+class _Provider:
+    """What a provider holds for one tenant."""
+
+    def __init__(self) -> None:
+        self._cache = SimulatedCache()
+        self._estimate = TokenEstimate()
+        self._answered: list[tuple[Call, Prompt]] = []  # whose ids have not been read yet
+        self._held: dict[str, Prompt] = {}  # by the id of a response or a thread
+
+    def _with_held_history(self, prompt: Prompt) -> Prompt:
+        for call, earlier in self._answered:
+            self._held[str(call.api.response_id(call.events))] = earlier
+            self._held[str(earlier.thread)] = earlier
+        self._answered.clear()
+        held = self._held.get(str(prompt.follows or prompt.thread))
+        return prompt.after(held) if held else prompt
+
+    def send(self, call: Call, prompt: Prompt) -> Usage:
+        if prompt.follows or prompt.thread:
+            prompt = self._with_held_history(prompt)
+        self._answered.append((call, prompt))
+        if not call.scripted and (counted := prompt.usage_of(call).input_tokens):  # for the provider's scale
+            self._estimate = TokenEstimate([(prompt.offsets[-1], counted)])
+        return self._cache.send(prompt, self._estimate)
+
+
+class SimulatedUsage:
+    """The input tokens of scripted calls, from a cache that has also seen the test's other calls.
+
+    `calls` is the growing list of those.
+    """
+
+    def __init__(self, calls: Sequence[Call]) -> None:
+        self._calls, self._seen = calls, 0
+        self._reader = PromptReader()
+        self._providers: dict[tuple[str, ...], _Provider] = defaultdict(_Provider)
+
+    def body_of(self, call: Call) -> object:
+        """It shares its messages with those of earlier calls, so it must not be changed."""
+        return self._reader.bodies.parse(call.request.body)
+
+    def of(self, call: Call, body: Body, model: str) -> Usage:
+        """For a call that is not in `calls` yet."""
+        for earlier in self._calls[self._seen :]:
+            if not earlier.scripted and earlier.response.is_ok and (prompt := self._reader.of_call(earlier)):
+                self._providers[scope(earlier)].send(earlier, prompt)
+        self._seen = len(self._calls)
+        if prompt := self._reader.read(call.api, body, call.provider, model):
+            return self._providers[scope(call)].send(call, prompt)
+        return Usage(TokenEstimate().tokens(len(call.request.body)))

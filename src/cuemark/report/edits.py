@@ -11,8 +11,7 @@ from typing import NamedTuple
 from rapidfuzz.distance import Indel
 
 from cuemark.prompt_cache.blocks import Block
-from cuemark.prompt_cache.labels import tool_name, tool_names
-from cuemark.prompt_cache.prompts import Prompt
+from cuemark.prompt_cache.prompts import Prompt, tool_name, tool_names
 from cuemark.wire.diff import ABSENT, Difference, differences
 from cuemark.wire.jsonio import as_text
 from cuemark.wire.text import CONTEXT, common_ends, visible

@@ -16,8 +16,7 @@ from cuemark.engine.call_log import MissedCall
 from cuemark.prompt_cache.audit.assertions import PromptCache, steps_of
 from cuemark.prompt_cache.audit.steps import Step
 from cuemark.prompt_cache.blocks import Block
-from cuemark.prompt_cache.labels import tool_description, tool_name
-from cuemark.prompt_cache.prompts import shared
+from cuemark.prompt_cache.prompts import shared, tool_description, tool_name
 from cuemark.providers.base import Usage
 from cuemark.providers.calls import Call, fetched_id
 from cuemark.providers.reading import last

@@ -7,8 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from cuemark.prompt_cache.audit.changing import DATE, ID, TIME
 from cuemark.prompt_cache.audit.comparing import (
+    DATE,
+    ID,
+    TIME,
     common_prefix_bytes,
     has_same_examples,
     sentences,
@@ -18,8 +20,7 @@ from cuemark.prompt_cache.audit.comparing import (
 from cuemark.prompt_cache.audit.findings import Finding, Kind
 from cuemark.prompt_cache.audit.traces import Tracer, inputs, last_answer
 from cuemark.prompt_cache.blocks import Block
-from cuemark.prompt_cache.labels import tool_names
-from cuemark.prompt_cache.prompts import Prompt, shared
+from cuemark.prompt_cache.prompts import Prompt, shared, tool_names
 from cuemark.wire import jsonio
 from cuemark.wire.jsonio import as_text
 from cuemark.wire.text import common_ends, excerpts, one_line

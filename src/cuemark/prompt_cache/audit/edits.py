@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from cuemark.prompt_cache.audit.assertions import PromptCache
-from cuemark.prompt_cache.audit.changing import DATE, ID
+from cuemark.prompt_cache.audit.comparing import DATE, ID
 from cuemark.prompt_cache.audit.findings import Finding
 from cuemark.prompt_cache.prompts import Prompt, PromptReader
 from cuemark.providers.calls import Call

@@ -13,14 +13,13 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
-from cuemark.prompt_cache.audit import markers
 from cuemark.prompt_cache.audit.causes import HAND_OFF, explain, is_hand_off
 from cuemark.prompt_cache.audit.conversations import Conversations
 from cuemark.prompt_cache.audit.findings import Finding
-from cuemark.prompt_cache.audit.misses import Predictions, miss
-from cuemark.prompt_cache.audit.steps import Step, scope
-from cuemark.prompt_cache.audit.turns import Turn
+from cuemark.prompt_cache.audit.misses import Predictions, marker_faults, miss
+from cuemark.prompt_cache.audit.steps import Step, Turn
 from cuemark.prompt_cache.prompts import PromptReader
+from cuemark.prompt_cache.simulator import scope
 from cuemark.providers.calls import PENDING, Call
 
 _SIDE_CALLS = 16  # of one call's children, how many may turn out to be independent
@@ -95,7 +94,7 @@ class Audit:
         found = [self._break(step, previous)] if previous and step.change is not None else []
         found += [
             finding
-            for finding, about in markers.check(step)
+            for finding, about in marker_faults(step)
             if about is None or self._is_news((finding.kind, about), turn)
         ]
         found = found or miss(step, lambda: self._predictions.of(turn.position, self._steps))

@@ -1,23 +1,56 @@
-"""A call with what its conversation has established."""
+"""A call, the earlier calls that it is judged against, and what its conversation has established."""
 
 from __future__ import annotations
 
 from bisect import bisect_right
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from cuemark.prompt_cache.audit.comparing import common_prefix_bytes, first_change, resent_bytes
 from cuemark.prompt_cache.audit.findings import Finding, Row
-from cuemark.prompt_cache.audit.turns import Turn
-from cuemark.prompt_cache.prompts import shared
+from cuemark.prompt_cache.blocks import Block
+from cuemark.prompt_cache.prompts import Prompt, shared
 from cuemark.prompt_cache.simulator import within_lookback
 from cuemark.prompt_cache.token_estimate import TokenEstimate
 from cuemark.providers.base import Usage
 from cuemark.providers.calls import PENDING, Call
 
 
-def scope(call: Call) -> tuple[str, ...]:
-    """Calls can share a cache only within one scope."""
-    return call.provider, call.endpoint.site, call.endpoint.api.name, call.tenant
+@dataclass(eq=False, repr=False)
+class Turn:
+    """`position` counts only the calls that carry a prompt, and `index` counts all."""
+
+    position: int
+    index: int
+    call: Call
+    sent: Prompt
+    prompt: Prompt  # `sent`, with what the server holds put in
+    parent: Turn | None = None  # the call whose prompt this one should have extended
+    is_separate: bool = False  # `parent` is of another conversation, and only their beginnings are alike
+    is_tentative: bool = False  # `parent` stops counting if the two calls prove to be independent
+    twin: Turn | None = None  # an earlier call with this head, whose stored prefix this one can read
+    answer: frozenset[str] = frozenset()  # the clues to what the model said, once the response has ended
+    children: list[Turn] = field(default_factory=list)
+    is_continued: bool = False  # a later call has added to this history
+    goes_on: bool = False  # and did so under the same head
+
+    @cached_property
+    def head(self) -> tuple[Block, ...]:
+        """The settings, tools and system prompt."""
+        return tuple(self.prompt.blocks[: self.prompt.head])
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the conversation still waits to be continued from here."""
+        was_retried = bool(self.children) and not self.call.response.is_ok
+        return not was_retried and not self.is_continued
+
+    @property
+    def previous(self) -> Turn | None:
+        """The parent, unless later calls have shown that this call is independent of it."""
+        if self.parent and self.is_tentative and (self.goes_on if self.is_separate else self.parent.goes_on):
+            return None
+        return self.parent
 
 
 class Step:
