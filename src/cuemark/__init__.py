@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from cuemark.prompt_cache.audit.assertions import PromptCache
     from cuemark.prompt_cache.audit.findings import Finding
     from cuemark.prompt_cache.project.account import Mark
-    from cuemark.prompt_cache.project.expansion import expand, expand_tool
+    from cuemark.prompt_cache.project.compression import expand, expand_tool
     from cuemark.prompt_cache.project.ledger import CacheMarkLedger
     from cuemark.prompt_cache.project.projection import project
     from cuemark.prompt_cache.search.check import check_compressor
@@ -88,7 +88,7 @@ _HOMES = {
     "errors": ("CassetteError", "CassetteMiss", "CassetteWarning", "OptionError"),
     "prompt_cache.audit.assertions": ("PromptCache",),
     "prompt_cache.audit.findings": ("Finding",),
-    "prompt_cache.project.expansion": ("expand", "expand_tool"),
+    "prompt_cache.project.compression": ("expand", "expand_tool"),
     "prompt_cache.project.account": ("Mark",),
     "prompt_cache.project.ledger": ("CacheMarkLedger",),
     "prompt_cache.project.projection": ("project",),

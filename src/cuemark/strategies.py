@@ -2,7 +2,7 @@
 
 from cuemark.engine.chunkings import chunkings
 from cuemark.prompt_cache.search.check import SimulatedProvider
-from cuemark.prompt_cache.search.generation import conversations, count_tokens, tool_outputs, turns
+from cuemark.prompt_cache.search.samples import conversations, count_tokens, tool_outputs, turns
 
 __all__ = [
     "SimulatedProvider",

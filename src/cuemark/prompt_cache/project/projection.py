@@ -19,8 +19,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from cuemark.prompt_cache.project.account import Protection
-from cuemark.prompt_cache.project.compression import compress
-from cuemark.prompt_cache.project.expansion import answers, expand_calls
+from cuemark.prompt_cache.project.compression import answers, compress, expand_calls
 from cuemark.prompt_cache.project.ledger import CacheMarkLedger, log
 from cuemark.prompt_cache.project.prefix_hashes import Link, PrefixHashes, as_data, as_json
 from cuemark.prompt_cache.project.usage_objects import as_usage

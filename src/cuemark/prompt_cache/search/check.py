@@ -21,7 +21,7 @@ from cuemark.prompt_cache.blocks import message_blocks
 from cuemark.prompt_cache.project.ledger import CacheMarkLedger
 from cuemark.prompt_cache.project.prefix_hashes import as_data
 from cuemark.prompt_cache.prompts import Prompt, PromptReader
-from cuemark.prompt_cache.search import generation
+from cuemark.prompt_cache.search import samples
 from cuemark.prompt_cache.search.samples import Message, shape_of
 from cuemark.prompt_cache.simulator import SimulatedCache
 from cuemark.prompt_cache.token_estimate import TokenEstimate
@@ -58,7 +58,7 @@ class SimulatedProvider:
         api: str = "openai-chat",
         *,
         model: str | None = None,
-        count_tokens: Callable[[Sequence[Any]], int] = generation.count_tokens,
+        count_tokens: Callable[[Sequence[Any]], int] = samples.count_tokens,
     ) -> None:
         self._shape = shape_of(api)
         self._api = next(known for known in APIS if known.name == api)
@@ -130,7 +130,7 @@ def _run(
     previous: list[Message] = []
     mark = 0
     with _wired(compress) as (call, report):
-        for number, added in enumerate(generation.turns(case.conversation)):
+        for number, added in enumerate(samples.turns(case.conversation)):
             history = [*history, *added]
             sent = history if number < case.warm else call(jsonio.parse(jsonio.dump(history)), mark)
             if not isinstance(sent, list | tuple):
@@ -153,7 +153,7 @@ def _run(
 
 def _with_fewer_turns(case: _Case) -> Iterator[_Case]:
     """Steps that Hypothesis misses, since they change the turns and the warm-up together."""
-    turns = generation.turns(case.conversation)
+    turns = samples.turns(case.conversation)
     for warm in range(case.warm):
         yield replace(case, warm=warm)
     for at in reversed(range(1, len(turns))):
@@ -204,7 +204,7 @@ def check_compressor(
     api: str = "openai-chat",
     model: str | None = None,
     history: History | None = None,
-    count_tokens: Callable[[Sequence[Any]], int] = generation.count_tokens,
+    count_tokens: Callable[[Sequence[Any]], int] = samples.count_tokens,
     conversations: st.SearchStrategy[list[Message]] | None = None,
     max_turns: int = 30,
     max_examples: int = 40,
@@ -219,7 +219,7 @@ def check_compressor(
         raise ValueError(f"history must be 'sent' or 'raw', not {history!r}.")
     kinds: list[History] = [history] if history else ["sent", "raw"] if _takes_ledger(compress) else ["sent"]
     if conversations is None:
-        conversations = generation.conversations(api, min_turns=min(2, max_turns), max_turns=max_turns)
+        conversations = samples.conversations(api, min_turns=min(2, max_turns), max_turns=max_turns)
     cases = st.builds(_Case, conversations, st.sampled_from((0, 2, 3, 4, 6, 9)), st.sampled_from(kinds))
     breaks: list[CompressorBreak] = []
     seen = _Seen()

@@ -1,4 +1,7 @@
-"""Made-up tool outputs and conversations, each a function of a few small numbers."""
+"""Made-up tool outputs and conversations, and Hypothesis strategies that draw them.
+
+Each is a function of a few small numbers.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +12,21 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from hypothesis import strategies as st
+
+from cuemark.prompt_cache.project.prefix_hashes import Link
+from cuemark.prompt_cache.token_estimate import BYTES_PER_TOKEN
+
 Message = dict[str, Any]
 
 _WORDS = (  # noqa: SIM905
     "account batch cache client config deploy entry field group index invoice job ledger module order "
     "queue record region report request schema server session shard table token update user worker café"
 ).split()
+
+# Lengths on either side of the usual thresholds. Hypothesis shrinks towards the first.
+_OUTPUT_CHARS = (40, 600, 2500, 6000, 12_000)
+_BRIEF_CHARS = (9000, 200, 5000, 18_000)
 
 
 def _words(rng: random.Random, count: int) -> str:
@@ -182,3 +194,42 @@ def conversation(api: str, brief_chars: int, turns: Sequence[Sequence[tuple[str,
             messages.append(shape.say("assistant", text("prose", 60, number)))
             messages.append(shape.say("user", f"Go on with step {number}."))
     return messages
+
+
+def tool_outputs(*, min_chars: int = 1, max_chars: int = 12_000) -> st.SearchStrategy[str]:
+    """Logs, JSON, diffs, source code and prose. The last line or record may pass `max_chars`."""
+    kinds = st.sampled_from(tuple(WRITERS))
+    return st.builds(text, kinds, st.integers(min_chars, max_chars), st.integers(0, 999))
+
+
+def conversations(
+    api: str = "openai-chat", *, min_turns: int = 1, max_turns: int = 30
+) -> st.SearchStrategy[list[dict[str, Any]]]:
+    """An agent's messages in the shape of `api`: a brief, then turns of parallel tool calls or of talk."""
+    shape_of(api)
+    if not 0 <= min_turns <= max_turns:
+        raise ValueError(f"Turns must satisfy 0 <= min_turns <= max_turns, not {min_turns} and {max_turns}.")
+    # One draw a turn keeps shrinking quick.
+    single = [[(kind, chars)] for chars in _OUTPUT_CHARS for kind in WRITERS]
+    parallel = [[*one, *other] for one, other in zip(single[5::3], single[::-3], strict=False)]
+    turn = st.sampled_from([[], *single, *parallel, [], [], []])
+    turns = st.integers(min_turns, max_turns).flatmap(lambda n: st.lists(turn, min_size=n, max_size=n))
+    return st.builds(conversation, st.just(api), st.sampled_from(_BRIEF_CHARS), turns)
+
+
+def turns(messages: Sequence[Any]) -> list[list[Any]]:
+    """The messages that each request of a conversation adds to the one before."""
+    found: list[list[Any]] = [[]]
+    answering = False
+    for message in messages:
+        by_model = Link.of(message).by_model
+        if by_model and not answering and found[-1]:
+            found.append([])
+        found[-1].append(message)
+        answering = by_model
+    return found
+
+
+def count_tokens(messages: Sequence[Any]) -> int:
+    """The simulated provider's count: for each message, a token for every four characters of its JSON."""
+    return sum(-(-len(json.dumps(message)) // BYTES_PER_TOKEN) for message in messages)
