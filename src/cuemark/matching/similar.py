@@ -23,8 +23,7 @@ from cuemark.matching.keying import Keyed, Keying
 from cuemark.matching.recordings import Recordings
 from cuemark.matching.sources import Found, Query
 from cuemark.providers.keys import STREAM
-from cuemark.semantic.index import Index, SemanticCache, make_matcher
-from cuemark.semantic.prompts import Prompt, prompt_of
+from cuemark.semantic.index import Index, Prompt, SemanticCache, make_matcher, prompt_of
 from cuemark.store.base import Kept
 from cuemark.wire import text
 from cuemark.wire.messages import Recording

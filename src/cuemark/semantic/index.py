@@ -9,18 +9,58 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from cuemark.config import stores
 from cuemark.errors import CassetteError
-from cuemark.providers.endpoints import resolve
-from cuemark.semantic.prompts import Prompt, prompt_of
+from cuemark.providers import keys
+from cuemark.providers.endpoints import Endpoint, resolve
 from cuemark.store.adapters import adapt, set_plain
 from cuemark.store.base import Cache, Stats, Store, StreamCache, Wrapping, parse_slot, stats_of
 from cuemark.store.values import Value, storable
 from cuemark.wire.messages import Frame, Recording, Request, Response
 
+# What a tool was asked and what it gave are data, as are images and signed thinking. None of that is text.
+_TEXT_TYPES = (None, "message", "text", "input_text", "output_text", "user_input", "model_output")
+_TOOL_ROLES = ("tool", "function", "TOOL", "ROLE_TOOL")
+_TEXT_FIELDS = ("content", "parts", "text", "message")
+
+
+class Prompt(NamedTuple):
+    """A request in two parts: the text of its messages, which a similar match may vary, and all the rest."""
+
+    scope: str  # the key of the request with its texts left empty
+    texts: tuple[str, ...]
+
+
 Reader = Callable[[Recording], Prompt | None]
+
+
+def _emptied(value: Any, texts: list[str]) -> Any:
+    if isinstance(value, str):
+        texts.append(value)
+        return ""
+    if isinstance(value, list):
+        return [_emptied(item, texts) for item in value]
+    if isinstance(value, dict) and value.get("type") in _TEXT_TYPES and value.get("role") not in _TOOL_ROLES:
+        return value | {name: _emptied(value[name], texts) for name in _TEXT_FIELDS if name in value}
+    return value
+
+
+def prompt_of(
+    request: Request, endpoint: Endpoint, tenant: str, key_headers: tuple[str, ...] = ()
+) -> Prompt | None:
+    """None unless the request asks a model to go on from some text."""
+    if not isinstance(body := request.json, dict):
+        return None
+    layout = endpoint.api.layout(body, endpoint.provider, str(endpoint.model or body.get("model", "")))
+    texts: list[str] = []
+    rest = body | {
+        section.path: _emptied(body[section.path], texts)
+        for section in (layout.sections if layout else ())
+        if section.kind in ("system", "history") and section.path in body
+    }
+    return Prompt(keys.key_of(request, rest, endpoint, tenant, key_headers), tuple(texts)) if texts else None
 
 
 @runtime_checkable
