@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from functools import lru_cache, wraps
 from typing import Any
 
-from cuemark.clock import real, realtime, rebinding, virtual
-from cuemark.clock.rebinding import Rebinding
+from cuemark.clock import functions, real, realtime, virtual
+from cuemark.clock.functions import Rebinding
 
 
 @dataclass(eq=False)
@@ -95,7 +95,7 @@ def expect(owner: object, has_happened: Callable[[], bool]) -> None:
     with _lock:
         if not _switched:
             _switched.append(_sleeps())
-            rebinding.switch(True, *_switched)
+            functions.rebind(True, *_switched)
         _owners.add(owner)
         _failures.setdefault(threading.get_ident(), []).append(_Failure(owner, has_happened, _task()))
 
@@ -113,4 +113,4 @@ def release(owner: object) -> None:
             failures[:] = [failure for failure in failures if failure.owner is not owner]
         if _switched and not _owners:
             _failures.clear()
-            rebinding.switch(False, _switched.pop())
+            functions.rebind(False, _switched.pop())

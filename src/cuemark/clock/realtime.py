@@ -1,7 +1,8 @@
-"""Waiting in real time on asyncio or trio, whatever a test does to `time`."""
+"""Waiting in real time on asyncio or trio, whatever a test does to `time`, and working beside the loop."""
 
 from __future__ import annotations
 
+import _thread
 import math
 import sys
 import threading
@@ -17,6 +18,9 @@ from cuemark.clock import real, travel
 _Result = TypeVar("_Result")
 
 now, wall, pause = real.now, real.wall, real.pause
+
+_running_lock = threading.Lock()
+_running: dict[object, list[Callable[[], object]]] = {}  # each piece of work, with whom to wake
 
 
 def timestamp(seconds: float) -> str:
@@ -136,3 +140,44 @@ async def in_thread(function: Callable[[], _Result]) -> _Result:
     _last_errand = thread
     await done.wait()
     return result.result()
+
+
+def _is_on_a_loop() -> bool:
+    for module, probe in (("asyncio", "get_running_loop"), ("trio.lowlevel", "current_trio_token")):
+        with suppress(KeyError, AttributeError, RuntimeError):
+            getattr(sys.modules[module], probe)()
+            return True
+    return False
+
+
+def _work(job: object, function: Callable[[], object]) -> None:
+    try:
+        function()
+    finally:
+        with _running_lock:
+            waiters = _running.pop(job)
+        for wake in waiters:
+            with suppress(RuntimeError):  # its loop has ended
+                wake()
+
+
+def run_in_background(function: Callable[[], object]) -> None:
+    """Call `function` here and now. On an event loop, which it must not hold up, use a thread."""
+    if not _is_on_a_loop():
+        function()
+        return
+    with _running_lock:
+        _running[job := object()] = []
+    # `Thread.start` waits for the thread, and would make it the work of the open cassette.
+    _thread.start_new_thread(_work, (job, function))
+
+
+async def background_finished() -> None:
+    """Wait for all that `run_in_background` has started so far."""
+    for job in list(_running):
+        done = event()
+        with _running_lock:
+            if job not in _running:
+                continue
+            _running[job].append(from_any_thread(done.set))
+        await done.wait()

@@ -12,7 +12,7 @@ import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 
-from cuemark.clock import background, realtime
+from cuemark.clock import realtime
 from cuemark.engine.recorder import Recorder
 from cuemark.wire.messages import Ending
 
@@ -110,7 +110,7 @@ class AsyncReadAhead:
                 if self._recorder.abandoned:
                     return self._put(_HANDED_OVER)
             self._recorder.end("complete")
-            await background.finished()  # the journal has the answer before the app does
+            await realtime.background_finished()  # the journal has the answer before the app does
         except Exception as error:
             self._recorder.end(self._classify(error))
             self._put(error)
@@ -145,4 +145,4 @@ class AsyncReadAhead:
         if self._started:
             await self._stopped.wait()
         if self._recorder.call.ending == "complete":
-            await background.finished()
+            await realtime.background_finished()

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import orjson
 
-from cuemark.clock import background
+from cuemark.clock import realtime
 from cuemark.errors import CassetteError
 from cuemark.fileformat.call import MALFORMED, Entry, decode, encode
 from cuemark.store import disk
@@ -152,7 +152,7 @@ class Journal:
 
     def write(self) -> None:
         """Write what was added and removed: at once, unless that would block an event loop."""
-        background.run(self.flush)
+        realtime.run_in_background(self.flush)
 
     def flush(self) -> bool:
         """Whether all is written. A cache folder that cannot be written to does not stop a recording."""
