@@ -15,7 +15,7 @@ from cuemark.errors import CallSkipped, CassetteError
 from cuemark.fileformat import document
 from cuemark.fileformat.contents import StoredCalls
 from cuemark.fileformat.document import unreadable
-from cuemark.foreign import dialects, grpc_calls, socket_calls
+from cuemark.foreign import cassetter, dialects
 from cuemark.foreign.allowance import GZIP, Allowance, PastLimit
 from cuemark.foreign.dialects import Exchange
 from cuemark.wire import jsonio
@@ -99,8 +99,12 @@ def _foreign(parsed: Any, path: Path, size_bytes: int, allowance: Allowance) -> 
         raise OtherData(f"{path} is not a cassette of cuemark, vcrpy or cassetter, nor HAR.", path=path)
     kinds: list[tuple[str, list[Any], Callable[[Any], list[Exchange]]]] = [
         ("call", calls, lambda call: [dialects.exchange(call, allowance)]),
-        ("gRPC call", _listed(parsed, "grpc_interactions"), lambda rpc: grpc_calls.exchanges(rpc, allowance)),
-        ("WebSocket", _listed(parsed, "ws_interactions"), socket_calls.exchanges),
+        (
+            "gRPC call",
+            _listed(parsed, "grpc_interactions"),
+            lambda rpc: cassetter.grpc_exchanges(rpc, allowance),
+        ),
+        ("WebSocket", _listed(parsed, "ws_interactions"), cassetter.socket_exchanges),
     ]
     exchanges, problems = [], []
     for what, given, convert in kinds:

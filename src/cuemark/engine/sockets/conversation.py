@@ -8,9 +8,7 @@ from functools import wraps
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 from cuemark.config.run import current
-from cuemark.engine.sockets import delivery
-from cuemark.engine.sockets.delivery import Strike
-from cuemark.engine.sockets.playing import Playing, RecordedTurns
+from cuemark.engine.sockets.playing import Playing, RecordedTurns, Strike, answer_start
 from cuemark.engine.state import SessionState
 from cuemark.errors import CassetteError, CassetteMiss
 from cuemark.masking import subprotocols
@@ -161,7 +159,7 @@ class SocketConversation:
         return reply
 
     def _has_begun(self, response: Response, count: int) -> bool:
-        return delivery.answer_start(self._handshake.endpoint.api, response, count) < len(response.chunks)
+        return answer_start(self._handshake.endpoint.api, response, count) < len(response.chunks)
 
     @_guarded
     def send(self, message: Message) -> Reply:
@@ -188,12 +186,12 @@ class SocketConversation:
         return self._played()
 
     def _answer_keep_alive(self, message: Message) -> Reply:
-        from cuemark.engine.sockets import keep_alives
+        from cuemark.engine.sockets.live import recorded_answer
 
         reply, connection = self._played(), self._place.connection
         stored = (one for following in (self._recorded.following or {}).values() for one in following)
         responses = (one.recording.response for one in stored if one.turn.connection == connection)
-        if answer := keep_alives.recorded_answer(jsonio.parse(message.data), responses):
+        if answer := recorded_answer(jsonio.parse(message.data), responses):
             reply.to_app.append(Batch(TEXT, [answer]))
         return reply
 

@@ -3,30 +3,55 @@
 - With a model, a turn ends with the model's answer. It has all that the client sent until then, and all
   that the server sent before the client spoke again.
 - On any other socket, a turn ends when the client speaks after the server. Audio does not end it.
+- A timer sends keep-alives, so their answers have no place among the frames. A turn has one header for
+  each kind of keep-alive that was answered in it.
 """
 
 from __future__ import annotations
 
 import hashlib
+import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from cuemark.clock import realtime
 from cuemark.config.options import Options
 from cuemark.engine.recorder import Recorder
-from cuemark.engine.sockets import keep_alives
 from cuemark.engine.state import SessionState
 from cuemark.engine.uses import Use
 from cuemark.providers import socket_messages
 from cuemark.providers.calls import Call
-from cuemark.providers.socket_messages import Sent, turn_request, without
+from cuemark.providers.socket_messages import Sent, is_keep_alive, turn_request, without
 from cuemark.providers.sockets import SocketApi
 from cuemark.wire import jsonio
 from cuemark.wire.conversation import Place
 from cuemark.wire.messages import Cue, Ending, Headers, Response, Turn
 from cuemark.wire.websocket import BINARY, CLOSE_HEADER, DROPPED, Close, Message
+
+
+def _header_name(asked: dict[str, Any]) -> str:
+    return f"cuemark-answer-to-{asked['type'].lower()}"
+
+
+def _answers_a_keep_alive(value: Any) -> bool:
+    """A server's own ping is not one."""
+    return is_keep_alive(value) and value["type"] != "ping"
+
+
+def _as_header(asked: dict[str, Any], answer: dict[str, Any]) -> tuple[str, str]:
+    echoed = [name for name in asked if name in answer and asked[name] == answer[name]]
+    return _header_name(asked), json.dumps({"message": answer, "echoed": echoed})
+
+
+def recorded_answer(asked: dict[str, Any], turns: Iterable[Response]) -> bytes | None:
+    """Where the server repeated a field, such as a counter, it has this keep-alive's."""
+    for response in turns:
+        if header := response.header(_header_name(asked)):
+            stored = json.loads(header)
+            return jsonio.dump(stored["message"] | {n: asked[n] for n in stored["echoed"] if n in asked})
+    return None
 
 
 class LiveTurn(Recorder):
@@ -196,8 +221,8 @@ class Live:
     def receive(self, message: Message) -> LiveTurn | None:
         """Returns the turn that it belongs to, unless that has been saved."""
         parsed: Any = jsonio.parse(message.data) if self._api or self._keep_alive else None
-        if self._keep_alive and keep_alives.is_answer(parsed):
-            name, value = keep_alives.as_header(self._keep_alive, parsed)
+        if self._keep_alive and _answers_a_keep_alive(parsed):
+            name, value = _as_header(self._keep_alive, parsed)
             if self.turn and name not in dict(self.turn.headers):
                 self.turn.headers = [*self.turn.headers, (name, value)]
             return None

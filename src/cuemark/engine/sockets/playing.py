@@ -4,25 +4,110 @@
 - Several recordings may begin alike. The connection can turn from one to another until it has been
   given a part of an answer that the other does not have.
 - A turn follows only the turn that it followed on the live connection.
+- A turn's messages reach the app in time, and through any injected fault.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from cuemark.engine.sockets import delivery
-from cuemark.engine.sockets.delivery import Strike
 from cuemark.engine.state import SessionState
 from cuemark.engine.uses import Use
 from cuemark.matching.turns import Matcher, Stored
 from cuemark.providers import socket_messages
+from cuemark.providers.base import Api
 from cuemark.providers.calls import Call
 from cuemark.providers.socket_messages import Sent, audio_size, turn_request, without
+from cuemark.providers.sockets import SocketApi
+from cuemark.wire import jsonio
 from cuemark.wire.conversation import Batch, Place
-from cuemark.wire.messages import Cue
+from cuemark.wire.messages import Cue, Delivery, Response
+from cuemark.wire.websocket import BINARY, DROPPED, FAILED, NORMAL, TEXT, Close
+
+if TYPE_CHECKING:
+    from cuemark.engine.faults import Fault
+
+
+def batches(response: Response, cue: Cue, end: int, scale: float) -> list[Batch]:
+    """The frames from `cue` to `end`. Each keeps its distance from the client's last message."""
+    opcode, start = BINARY if cue.binary else TEXT, cue.frame
+    if start == len(response.chunks):
+        delay_s = ((response.end_ms or 0) - cue.at_ms) * scale / 1000
+        return [Batch(opcode, (), delay_s, Close.of(response))]
+    if not scale or not response.offsets_ms:
+        return [Batch(opcode, response.chunks[start:end])]
+    frames = zip(response.chunks[start:end], response.offsets_ms[start:end], strict=True)
+    return [Batch(opcode, [chunk], (offset_ms - cue.at_ms) * scale / 1000) for chunk, offset_ms in frames]
+
+
+def answer_start(api: Api, response: Response, count: int) -> int:
+    """The first frame of the answer proper. Those before it greet the client or confirm its settings."""
+    if isinstance(api, SocketApi):
+        for index, chunk in enumerate(response.chunks):
+            if type(event := jsonio.parse(chunk)) is dict and (
+                api.is_first(event) or api.is_last(b"", event)
+            ):
+                return index
+    elif response.turn:
+        return next((cue.frame for cue in response.turn.cues if cue.after > count), len(response.chunks))
+    return len(response.chunks)
+
+
+@dataclass(slots=True)
+class Strike:
+    """A fault that comes after `left` more frames."""
+
+    fault: Fault
+    call: Call
+    left: int
+
+    @classmethod
+    def of(cls, session: SessionState, fault: Fault, call: Call, start: int, served: int) -> Strike | None:
+        """Its position counts from frame `start`. `served` frames have gone to the app."""
+        from cuemark.engine.faults import Misfit
+
+        answer = replace(call.response, chunks=call.response.chunks[start:])
+        try:
+            at = start + (fault.position(call.endpoint, answer) or 0)
+        except Misfit as misfit:
+            if timing := session.timing:
+                timing.misfired(fault, str(misfit))
+            return None
+        call.delivery = Delivery(fault=fault.label)
+        if fault.kind != "stall":
+            call.delivery.frames = at
+            call.delivery.ending = "complete" if fault.kind == "truncate" else "dropped"
+        return cls(fault, call, at - served)
+
+    def _ending(self, batch: Batch) -> Batch:
+        from cuemark.providers import errors
+
+        fault, endpoint = self.fault, self.call.endpoint
+        if fault.kind != "stream_error":
+            return batch._replace(messages=(), close=Close(DROPPED if fault.kind == "disconnect" else NORMAL))
+        body = jsonio.parse(errors.response(endpoint, fault.trouble, message=fault.message).body)
+        # Gemini Live says what went wrong only as it closes.
+        events = [] if endpoint.api.name == "gemini-live" else [jsonio.dump({"type": "error", **body})]
+        return Batch(TEXT, events, batch.delay_s, Close(FAILED, str(jsonio.dig(body, "error", "message"))))
+
+    def applied(self, good: Sequence[Batch]) -> list[Batch]:
+        made: list[Batch] = []
+        for index, batch in enumerate(good):
+            before = self.left
+            if before < 0 or (len(batch.messages) <= before and not batch.close):
+                self.left -= len(batch.messages)
+                made.append(batch)
+                continue
+            made.append(batch._replace(messages=batch.messages[:before], close=None))
+            self.left = -1
+            if self.fault.kind != "stall":
+                return [*made, self._ending(batch)]
+            rest = [batch._replace(messages=batch.messages[before:]), *good[index + 1 :]]
+            return made + [b._replace(delay_s=b.delay_s + self.fault.seconds, is_stall=True) for b in rest]
+        return made
 
 
 @dataclass(eq=False, slots=True)
@@ -135,7 +220,7 @@ class Playing:
 
     def has_answered(self, turn: Played) -> bool:
         api, response = self.handshake.endpoint.api, turn.stored.recording.response
-        return turn.served > delivery.answer_start(api, response, turn.count)
+        return turn.served > answer_start(api, response, turn.count)
 
     def options(self) -> Iterator[Option]:
         turn = self.turns[-1] if self.turns else None
@@ -241,7 +326,7 @@ class Playing:
     def _meet_faults(self, turn: Played, end: int) -> None:
         session, call = self.session, turn.use.call
         timing = session.timing
-        if timing and (start := delivery.answer_start(call.endpoint.api, call.response, turn.count)) < end:
+        if timing and (start := answer_start(call.endpoint.api, call.response, turn.count)) < end:
             turn.has_met_faults = True
             if fault := timing.claim(call):
                 turn.strike = Strike.of(session, fault, call, start, turn.served)
@@ -259,8 +344,8 @@ class Playing:
                 self._refresh(turn)
             if not turn.has_met_faults:
                 self._meet_faults(turn, end)
-            batches = delivery.batches(turn.use.call.response, cue, end, self.session.scale)
-            made += turn.strike.applied(batches) if turn.strike else batches
+            due = batches(turn.use.call.response, cue, end, self.session.scale)
+            made += turn.strike.applied(due) if turn.strike else due
             turn.served = end
         return made
 
