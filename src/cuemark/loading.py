@@ -17,7 +17,7 @@ from cuemark.errors import CallSkipped, CassetteError
 from cuemark.fileformat.contents import StoredCalls
 from cuemark.foreign import reading
 from cuemark.foreign.dialects import Exchange
-from cuemark.masking import placeholders
+from cuemark.masking import looks
 from cuemark.masking.redaction import Redactor
 from cuemark.matching import imported
 from cuemark.matching.keying import Keying
@@ -84,11 +84,11 @@ def _without_placeholders(call: Call, was_parsed: bool, options: Options) -> tup
     # A filter may have taken out cookies, or the answers that set them, and left no trace.
     request = replace(request, headers={n: v for n, v in request.headers.items() if n != "cookie"})
     counted = keys.keyed_headers(endpoint, request.headers, options.key_headers)
-    replaced = {name for name, value in counted.items() if placeholders.is_mask(value)}
+    replaced = {name for name, value in counted.items() if looks.is_mask(value)}
     headers = {name: value for name, value in request.headers.items() if name not in replaced}
     # Every client sends the first, and Anthropic demands the second.
     always = ["user-agent", *(["anthropic-version"] if endpoint.provider == "anthropic" else [])]
-    if replaced or any(name not in headers or placeholders.is_mask(headers[name]) for name in always):
+    if replaced or any(name not in headers or looks.is_mask(headers[name]) for name in always):
         unknown.append(imported.HEADERS)
     if (
         was_parsed

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scripted import Reply, chat, completion, json_reply
 
 from cuemark import CassetteFile, CassetteMiss
-from cuemark.masking.known import KnownValues
+from cuemark.masking.encodings import KnownValues
 from cuemark.masking.redaction import Redactor
 from cuemark.wire.messages import Request, Response
 

@@ -13,7 +13,7 @@ from cuemark.config.options import DEFAULTS
 from cuemark.engine.recorder import Recorder
 from cuemark.masking.redaction import Redactor
 from cuemark.providers.endpoints import APIS, OTHER, resolve
-from cuemark.wire import edits, eventstream, framing, uploads
+from cuemark.wire import codings, edits, eventstream, framing
 
 AWS = eventstream.encode({":event-type": "chunk", ":message-type": "event"}, b'{"bytes":"eyJhIjoxfQ=="}')
 STREAMS = {
@@ -87,7 +87,7 @@ FORM = b'--b\r\nContent-Disposition: form-data; name="f"; filename="a"\r\nA: x\r
 
 @given(mutated(FORM))
 def test_a_damaged_form_is_a_form_or_its_own_bytes(body):
-    steady = uploads.steady(Request("POST", "", {"content-type": "multipart/form-data; boundary=b"}, body))
+    steady = codings.steady(Request("POST", "", {"content-type": "multipart/form-data; boundary=b"}, body))
     assert steady.body == body or isinstance(steady.json, dict)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cuemark.masking import cookies, encodings, looks, parameter_ids, placeholders
+from cuemark.masking import cookies, encodings, looks, parameter_ids
 from cuemark.masking.finder import Finder, Part
 from cuemark.masking.redaction import Redactor
 from cuemark.masking.rules import Rules
@@ -58,7 +58,7 @@ class _NamedSecrets(Finder):
         grants_nothing = cookies.OF_THE_NETWORK.fullmatch(name) or name.startswith("access-control-")
         is_harmless = part in ("header", "cookie") and name not in self._headers and grants_nothing
         is_id = secret.role == "doubtful" and (value in self._ids or looks.UUID.fullmatch(value))
-        is_secret = looks.is_distinctive(value) and not placeholders.is_placeholder(value)
+        is_secret = looks.is_distinctive(value) and not looks.is_placeholder(value)
         if part in _PLACES and is_secret and not is_harmless and not is_id:
             place = _PLACES[part].format(side="request" if is_sent else "response", name=name)
             self._places.setdefault(value, place)
@@ -101,6 +101,6 @@ def find(calls: Sequence[Call], rules: Rules) -> list[Leak]:
             for start, end, _ in redactor.find(text):
                 value = text[start:end]
                 is_new = not any(one in seen or one in told for one in encodings.readings(value))
-                if is_new and (value in rules.values or not placeholders.is_placeholder(value)):
+                if is_new and (value in rules.values or not looks.is_placeholder(value)):
                     seen[value] = Leak(index, place, len(value))
     return list(seen.values())

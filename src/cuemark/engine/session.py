@@ -28,7 +28,7 @@ from cuemark.matching.sources import Query
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import Endpoint, resolve
 from cuemark.providers.llm_calls import may_be_llm_call
-from cuemark.wire import jsonio, uploads
+from cuemark.wire import codings, jsonio
 from cuemark.wire.messages import Context, Request
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class Session(SessionState):
         endpoint = resolve(request.url, options.providers)
         if self.own_servers.has(endpoint):
             return Pass()
-        steady = uploads.steady(request)
+        steady = codings.steady(request)
         role = self._role(steady, endpoint)
         if role in ("pass", "tracing", "download") and self._is_held(endpoint):
             role = "capture"

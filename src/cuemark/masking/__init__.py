@@ -7,9 +7,9 @@ To scrub is to take the secrets out. Start at `redaction`, which does that with 
     subprotocols, environment
     names, looks, secrets      judge a name, a value, and the two together
     shapes                     finds well-known keys in any text
-    known, encodings           find a secret again, however it is escaped
+    encodings                  finds a secret again, however it is escaped
     markers                    what is written in a secret's place
 
-`template` and `placeholders` match a sent request with a scrubbed one. `volatile` and `folders` hide
+`template` matches a sent request with a scrubbed one. `volatile` and `folders` hide
 nothing: they only keep parts of a request out of its key.
 """

@@ -1,4 +1,4 @@
-"""The other ways in which a text may be written: escaped, percent-encoded, or in base64."""
+"""Finding a value again however it is written: escaped, percent-encoded, or in base64."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import quote, unquote, unquote_plus
 
 PLAIN = re.compile(r"[A-Za-z0-9_.-]+")  # no encoder changes these
@@ -24,6 +25,10 @@ _BASE64 = re.compile(
 )
 _STANDARD = bytes.maketrans(b"-_", b"+/")
 _MAX_SHIFTED = 4096  # a longer run is an attachment, which starts where its run does
+
+_FEW = 64  # up to here, one search for each is faster than the index
+# A needle of `_GRAM + _STRIDE - 1` characters covers one of the grams that are read from the text.
+_GRAM, _STRIDE = 4, 5
 
 
 def _character(character: str) -> str:
@@ -51,6 +56,9 @@ def escaped(value: str) -> re.Pattern[str]:
         return re.compile("|".join(f"({re.escape(form)})" for form in (json.dumps(once)[1:-1], once, value)))
     start = "" if PLAIN.match(value) else r"(?<!\\)(?<!%5[Cc])"  # try each run of backslashes once
     return re.compile(start + "".join(map(_character, value)))
+
+
+_cached_escaped = lru_cache(maxsize=1024)(escaped)
 
 
 def _unescaped(text: str) -> str:
@@ -108,3 +116,52 @@ def base64_in(text: str) -> Iterator[Base64]:
         if not run[1:].islower():
             for shift in range(4 if len(run) <= _MAX_SHIFTED else 1):
                 yield Base64(start + shift, end, run[shift:], _decoded(run[shift:]))
+
+
+class KnownValues:
+    """Searches a text for known values, in a time that does not grow with their number.
+
+    Each value is looked for by its needle: its longest part that no escaping changes.
+    """
+
+    def __init__(self) -> None:
+        self._values: dict[str, set[str]] = {}  # by needle
+        self._short: list[str] = []
+        self._grams: dict[str, set[tuple[int, int]]] = {}  # the offset in a needle, and that needle's length
+
+    def __bool__(self) -> bool:
+        return bool(self._values)
+
+    def add(self, value: str) -> None:
+        needle = max(PLAIN.findall(value), key=len, default="")
+        if needle not in self._values:
+            if len(needle) < _GRAM + _STRIDE - 1:
+                self._short.append(needle)
+            else:
+                for at in range(_STRIDE):
+                    self._grams.setdefault(needle[at : at + _GRAM], set()).add((at, len(needle)))
+        self._values[needle] = self._values.get(needle, set()) | {value}
+
+    def _needles(self, text: str) -> Iterator[tuple[int, str]]:
+        is_few = len(self._values) <= _FEW
+        for needle in list(self._values) if is_few else self._short:
+            at = text.find(needle)
+            while at >= 0:
+                yield at, needle
+                at = text.find(needle, at + len(needle)) if needle else -1
+        for at in () if is_few else range(0, len(text), _STRIDE):
+            for offset, length in tuple(self._grams.get(text[at : at + _GRAM], ())):
+                if (needle := text[at - offset : at - offset + length]) in self._values:
+                    yield at - offset, needle
+
+    def find(self, text: str) -> Iterator[tuple[int, int, str]]:
+        """The start and end of each known value in `text`, and that value."""
+        patterns: dict[str, re.Pattern[str]] = {}
+        for at, needle in self._needles(text):
+            for value in self._values[needle]:
+                if value == needle:
+                    yield at, at + len(value), value
+                elif value not in patterns:
+                    patterns[value] = _cached_escaped(value)
+        for value, pattern in patterns.items():
+            yield from ((*match.span(), value) for match in pattern.finditer(text) if match[0])

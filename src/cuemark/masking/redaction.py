@@ -19,10 +19,10 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Literal
 
-from cuemark.masking import encodings, environment, looks, markers, placeholders, shapes
+from cuemark.masking import encodings, environment, looks, markers, shapes
 from cuemark.masking.bodies import Body
+from cuemark.masking.encodings import KnownValues
 from cuemark.masking.finder import Finder, Part
-from cuemark.masking.known import KnownValues
 from cuemark.masking.markers import COUNTED, CREDENTIAL, REDACTED
 from cuemark.masking.rules import Rules
 from cuemark.masking.secrets import PLACEHOLDER, Secret
@@ -168,7 +168,7 @@ class Redactor(Finder):
         if secret.role == "slot":
             self._learn_credential(value)
             return REDACTED
-        if self.reads_filtered and is_sent and placeholders.is_mask(token):
+        if self.reads_filtered and is_sent and looks.is_mask(token):
             return markers.credential(token)
         if token not in self._markers:
             if (ruled := self._by_rules(token)) != token:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import quote, unquote_plus
 
-from cuemark.masking import looks, markers, names, placeholders
+from cuemark.masking import looks, markers, names
 from cuemark.masking.markers import REDACTED
 from cuemark.masking.names import Kind
 
@@ -89,7 +89,7 @@ def role_when_received(kind: Kind | None, value: str) -> Role | None:
         return None if token.startswith("0x") and len(token) == 42 else "likely"
     if looks.is_random(token) or token.startswith("-----BEGIN"):
         return "likely"
-    if " " in token or not token.isascii() or placeholders.is_mask(token) or _VERDICT.fullmatch(token):
+    if " " in token or not token.isascii() or looks.is_mask(token) or _VERDICT.fullmatch(token):
         return None
     is_word = token.isalpha() and not looks.is_distinctive(token)
     return None if is_word and (kind == "credential" or token.istitle()) else "likely"

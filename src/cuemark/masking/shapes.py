@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from cuemark.masking import looks, names, placeholders, secrets
+from cuemark.masking import looks, names, secrets
 from cuemark.masking.markers import REDACTED
 from cuemark.masking.secrets import Secret
 
@@ -51,7 +51,7 @@ def _in_urls(text: str, *, keeps_examples: bool) -> Iterator[tuple[int, int, Sec
     for match in _URL_PASSWORD.finditer(text):
         value = unquote(match[1])
         if looks.is_random(value) or (
-            not keeps_examples and not placeholders.is_mask(value) and value != "password"
+            not keeps_examples and not looks.is_mask(value) and value != "password"
         ):
             yield *match.span(1), Secret("", value, "likely")
 
@@ -64,6 +64,6 @@ def find(text: str, *, keeps_examples: bool) -> Iterator[tuple[int, int, Secret]
     for match in _PRIVATE_KEY.finditer(text):
         found.append((*match.span(1), Secret("", re.sub(r"\\++n", "\n", match[1]), "likely")))
     for start, end, secret in found:
-        is_example = keeps_examples and secret.role != "named" and placeholders.is_example(secret.value)
+        is_example = keeps_examples and secret.role != "named" and looks.is_example(secret.value)
         if REDACTED not in secret.value and not is_example:
             yield start, end, secret

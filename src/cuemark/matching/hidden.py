@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from weakref import WeakKeyDictionary
 
-from cuemark.masking import encodings, looks, markers, placeholders
+from cuemark.masking import encodings, looks, markers
 from cuemark.masking.markers import COUNTED, CREDENTIAL, REDACTED
 from cuemark.masking.redaction import Redactor
 from cuemark.masking.secrets import PLACEHOLDER
@@ -78,7 +78,7 @@ def _accepts(redactor: Redactor, is_version_1: bool, hole: Hole) -> bool:
     if any(map(redactor.is_hidden if is_version_1 else redactor.is_credential, readings)):
         return True
     if marker.startswith(CREDENTIAL):
-        return value == REDACTED or placeholders.stands_for_a_good_key(value)
+        return value == REDACTED or looks.stands_for_a_good_key(value)
     # A bare marker says nothing of its value, so its place must.
     is_whole = not re.search(r"[&/]", value) or hole.before.endswith("=")
     return is_version_1 and is_whole and bool(_HIDDEN_BY_VERSION_1.search(hole.before))

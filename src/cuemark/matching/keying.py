@@ -27,7 +27,7 @@ from cuemark.providers import (
 )
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import Endpoint, resolve
-from cuemark.wire import jsonio, uploads
+from cuemark.wire import codings, jsonio
 from cuemark.wire.messages import Recording, Request
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ class Keying:
         return keys.key_of(request, jsonio.parse(body), endpoint, call.tenant, options.key_headers), None
 
     def _scrubbed(self, request: Request, endpoint: Endpoint, redactor: Redactor) -> Request:
-        clean = redactor.request(uploads.steady(request), llm=llm_calls.has_model_content(request, endpoint))
+        clean = redactor.request(codings.steady(request), llm=llm_calls.has_model_content(request, endpoint))
         kept = keys.keyed_headers(endpoint, clean.headers, (*self._options.key_headers, "content-type"))
         if note := request.headers.get(folders.HEADER):
             kept[folders.HEADER] = note
@@ -144,7 +144,7 @@ class Keying:
         """Key a request as the app sent it."""
         call = self.after_hooks(call)
         request, endpoint, tenant = call.request, call.endpoint, call.tenant
-        redactor, steady = self.secrets.redactor(), aws_tokens.steady(uploads.steady(request))
+        redactor, steady = self.secrets.redactor(), aws_tokens.steady(codings.steady(request))
         steady = agents.steady(steady)[0]
         # An imported call's credential may be a filter's work.
         clean = self._scrubbed(steady if call.replayed else bad_logins.labelled(steady), endpoint, redactor)

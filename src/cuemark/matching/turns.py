@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cuemark.masking import markers, placeholders, volatile
+from cuemark.masking import looks, markers, volatile
 from cuemark.masking.template import Hole, Template, parts_of
 from cuemark.matching.imported import UNKNOWN
 from cuemark.matching.keying import Keyed
@@ -75,7 +75,7 @@ def load(recordings: Recordings) -> dict[str, list[Stored]]:
 def _fits_a_credential(hole: Hole) -> bool:
     if hole.value == hole.marker or hole.marker.startswith(markers.COUNTED):
         return hole.value == hole.marker
-    return bool(hole.value) and placeholders.stands_for_a_good_key(hole.value)
+    return bool(hole.value) and looks.stands_for_a_good_key(hole.value)
 
 
 class Matcher:

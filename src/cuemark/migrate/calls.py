@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from cuemark import loading
 from cuemark.config.options import Options, check, combine
-from cuemark.masking import placeholders
+from cuemark.masking import looks
 from cuemark.masking.volatile import Volatile
 from cuemark.matching.comparing import changes
 from cuemark.matching.keying import Keyed, Keying
@@ -34,7 +34,7 @@ def _is_lost(difference: Difference) -> bool:
     if difference.path == "body":
         return difference.before in ("", ABSENT)
     stored = difference.before
-    return isinstance(stored, str) and " " not in stored and placeholders.is_mask(stored)
+    return isinstance(stored, str) and " " not in stored and looks.is_mask(stored)
 
 
 class Part:

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from cuemark.intercept import environment
-from cuemark.masking import placeholders
+from cuemark.masking import looks
 from cuemark.masking.secrets import PLACEHOLDER
 from cuemark.migrate.notes import COLLECTION, Notes, Test
 from cuemark.patching import Patches
@@ -59,7 +59,7 @@ class KeyWatch:
     def _is_from_outside(self, name: str, value: str) -> bool:
         """A suite that makes up its own key needs none from us. A real one comes from a `.env` file."""
         is_given = value in (self._outside.get(name), PLACEHOLDER)
-        return is_given or not placeholders.is_placeholder(value)
+        return is_given or not looks.is_placeholder(value)
 
     def _names(self, original: Any, environ: object, args: Any, kwargs: Any) -> Iterator[Any]:
         """Going through all variables is not asking for one. Such names are told by their identity."""

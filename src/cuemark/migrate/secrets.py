@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Literal
 
-from cuemark.masking import looks, placeholders
+from cuemark.masking import looks
 from cuemark.masking.markers import REDACTED
 from cuemark.masking.volatile import NAMED
 from cuemark.matching.comparing import PROMPT
@@ -36,13 +36,13 @@ class Hidden:
 
 def _is_secret(value: str, instead: str) -> bool:
     """A filter may also tidy a request, or drop what is long or dull."""
-    if not value.strip() or placeholders.is_mask(value) or NAMED["datetime"].fullmatch(value):
+    if not value.strip() or looks.is_mask(value) or NAMED["datetime"].fullmatch(value):
         return False
     if len(value) > 200 or len(value.split()) > 4:
         return False
-    if _TYPOGRAPHY.search(value) and not placeholders.is_mask(instead):
+    if _TYPOGRAPHY.search(value) and not looks.is_mask(instead):
         return False
-    is_masked = placeholders.is_mask(instead) or (len(instead) > 3 and placeholders.is_placeholder(instead))
+    is_masked = looks.is_mask(instead) or (len(instead) > 3 and looks.is_placeholder(instead))
     return is_masked or (" " not in value and looks.is_random(value))
 
 

@@ -23,7 +23,7 @@ from cuemark.foreign import dialects
 from cuemark.foreign.allowance import Allowance, PastLimit
 from cuemark.providers import keys
 from cuemark.use import InUse
-from cuemark.wire import uploads
+from cuemark.wire import codings
 
 _WATCHED = pytest.StashKey[CallLog]()
 _PLUGIN = "cuemark-beside-vcr"
@@ -55,7 +55,7 @@ class _Watched(CallLog):
         except (*dialects.MALFORMED, PastLimit):
             return  # such as aiohttp's FormData; watching must not break the call
         call, options = loading.call_of(exchange, self.options), self.options
-        steady = uploads.steady(call.request)
+        steady = codings.steady(call.request)
         if routing.role(steady, call.endpoint, options) != "capture":
             return
         key = keys.key_of(steady, steady.json, call.endpoint, call.tenant, options.key_headers)

@@ -13,7 +13,7 @@ from cuemark.providers.endpoints import Endpoint, resolve
 from cuemark.providers.openai_chat import OpenAIChat
 from cuemark.providers.reading import last_text
 from cuemark.providers.sockets import SocketApi
-from cuemark.wire import framing, jsonio, uploads
+from cuemark.wire import codings, framing, jsonio
 from cuemark.wire.jsonio import dig
 from cuemark.wire.messages import (
     USUAL,
@@ -96,7 +96,7 @@ class Call:
     @property
     def model(self) -> str | None:
         """The model that the request asks for, if it names one; or that of the answer that it fetches."""
-        model: Any = self.endpoint.model or dig(uploads.steady(self.request).json, "model")
+        model: Any = self.endpoint.model or dig(codings.steady(self.request).json, "model")
         if fetched_id(self):
             answers = (event.get("response") or event.get("interaction") or event for event in self.events)
             model = last_text(dig(answer, "model") for answer in answers)

@@ -7,7 +7,7 @@ from typing import Any
 
 from cuemark.providers import model_servers
 from cuemark.providers.endpoints import OTHER, Endpoint
-from cuemark.wire import uploads
+from cuemark.wire import codings
 from cuemark.wire.messages import Request
 
 _LLM_PATH = re.compile(r"/(chat/completions|v1/(completions|responses|embeddings|audio/(speech|trans\w+)))$")
@@ -61,7 +61,7 @@ def runs_a_model(request: Request, endpoint: Endpoint) -> bool:
     """Whether a model works on this call. A provider also has files, jobs, lists and token counts."""
     if request.method != "POST" or _COUNTING_PATH.search(endpoint.path):
         return endpoint.api.is_socket
-    body = uploads.steady(request).json
+    body = codings.steady(request).json
     fields = body if isinstance(body, dict) else {}
     if endpoint.api is not OTHER or _MODEL_PATH.search(endpoint.path):
         # Other services have such paths too: /v1/messages may send an SMS.
