@@ -237,9 +237,9 @@ async def _connect(original: Any, connector: Any, args: Any, kwargs: Any) -> Any
     __tracebackhide__ = True
     if decider := ownership.current():
         if args[0].headers.get("upgrade", "").lower() == "websocket":
-            from cuemark.intercept.sockets import aiohttp_
+            from cuemark.intercept.sockets import on_loop
 
-            return await aiohttp_.connect(partial(original, *args, **kwargs), connector, args[0])
+            return await on_loop.connect_aiohttp(partial(original, *args, **kwargs), connector, args[0])
         return _Exchange(decider, partial(original, *args, **kwargs), connector, args[0])
     return await original(*args, **kwargs)
 

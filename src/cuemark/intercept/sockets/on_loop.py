@@ -9,11 +9,40 @@ from typing import Any
 
 from cuemark.clock import real, realtime
 from cuemark.engine.player import Time
-from cuemark.intercept.ownership import own_context
-from cuemark.intercept.sockets.link import Due, Link, Opening
+from cuemark.intercept.ownership import own_context, passing
+from cuemark.intercept.sockets.link import Due, Link, Opening, handshake
 from cuemark.wire.conversation import Reply
 
 Dial = Callable[[], Awaitable[Any]]  # gives a transport to the server, on which nothing has been sent
+
+
+async def connect_aiohttp(original: Callable[[], Awaitable[Any]], connector: Any, req: Any) -> Any:
+    """aiohttp gets a connection of its own kind, whose transport is a link."""
+    __tracebackhide__ = True
+    import aiohttp
+    from aiohttp.client_proto import ResponseHandler
+    from aiohttp.connector import Connection
+
+    is_local = isinstance(connector, aiohttp.UnixConnector)
+    if is_local or (opening := Opening.of(handshake(str(req.url), req.headers.items()))) is None:
+        with passing():
+            return await original()
+
+    async def dial() -> Any:
+        connection = await original()
+        assert connection.protocol is not None
+        # aiohttp closes a connection that it gets back, unless it has no transport.
+        transport, connection.protocol.transport = connection.transport, None
+        connection.close()
+        return transport
+
+    try:
+        transport = await LoopLink.open(opening, dial)
+    except ConnectionRefusedError as error:
+        raise aiohttp.ClientConnectorError(req.connection_key, error) from None
+    transport.attach(protocol := ResponseHandler(loop := asyncio.get_running_loop()))
+    protocol.force_close()
+    return Connection(connector, req.connection_key, protocol, loop)
 
 
 class _Server(asyncio.Protocol):
