@@ -43,9 +43,9 @@ class _Sites:
         self._sizes: dict[str, int] = {}
         self._sites: dict[str, list[str]] = {}
 
-    def watch(self, real: Any, replacement: Any) -> None:
-        self._watched |= {id(real), id(replacement)}
-        self._homes.add(getattr(real, "__module__", ""))
+    def watch(self, original: Any, replacement: Any) -> None:
+        self._watched |= {id(original), id(replacement)}
+        self._homes.add(getattr(original, "__module__", ""))
         self._sizes = {}
 
     def search(self) -> Iterator[tuple[str, dict[str, Any], list[str]]]:

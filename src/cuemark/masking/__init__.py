@@ -10,6 +10,6 @@ To scrub is to take the secrets out. Start at `redaction`, which does that with 
     encodings                  finds a secret again, however it is escaped
     markers                    what is written in a secret's place
 
-`template` matches a sent request with a scrubbed one. `volatile` and `folders` hide
-nothing: they only keep parts of a request out of its key.
+`template` matches a sent request with a scrubbed one. `volatile` and `folders` hide nothing:
+they only keep parts of a request out of its key.
 """

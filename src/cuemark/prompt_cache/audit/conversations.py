@@ -35,7 +35,6 @@ from cuemark.providers.calls import PENDING
 
 _RIVALS = 64  # how many earlier calls are weighed against each other
 _RECENT = 8
-
 _WORTHWHILE_BYTES = 256 * BYTES_PER_TOKEN
 _SENTENCE_BYTES = 40
 _WHICH_CACHE = ("model", "prompt_cache_key")  # these choose a cache, so conversations may differ in them

@@ -20,7 +20,6 @@ from cuemark.providers.calls import Call
 from cuemark.providers.layout import HOUR_S
 
 _USUAL_MINIMUM_TOKENS = 1024
-
 _IMAGE = re.compile(rb'"type":"image|"image":\{')
 
 
