@@ -41,17 +41,17 @@ def steady(request: Request) -> tuple[Request, folders.Paths]:
         return request, {}
     if not isinstance(body := jsonio.parse(sent), dict):
         return request, {}
-    from cuemark.providers import claude_code, codex
+    from cuemark.providers import agent_texts
 
     kept = {name: value for name, value in headers.items() if not re.fullmatch(_OF_THE_RUN, name)}
     if str(jsonio.dig(body, "system", 0, "text")).startswith(_BILLING):
-        named = claude_code.make_steady(body)
+        named = agent_texts.steady_claude_code(body)
     elif _CLAUDE_SESSION in headers:
         kept[_CLAUDE_SESSION] = BLANK
-        named = claude_code.make_steady(body)
+        named = agent_texts.steady_claude_code(body)
     elif jsonio.dig(body, "client_metadata", _CODEX_INSTALLATION):
         body["client_metadata"] = {_CODEX_INSTALLATION: BLANK}
-        named = codex.make_steady(body)
+        named = agent_texts.steady_codex(body)
     else:
         return request, {}
     labels, counts = dict[str, str](), Counter[str]()
