@@ -6,7 +6,8 @@ A change makes a new `StoredCalls`, which takes over the rows that stay. So the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import re
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -16,15 +17,59 @@ from typing import Any, TypeVar
 from cuemark.errors import CassetteError
 from cuemark.fileformat import document
 from cuemark.fileformat.call import MALFORMED, Entry, context_of, decode, encode, encode_excuses, excuses_of
-from cuemark.fileformat.groups import Grouping, Groups, Labels
 from cuemark.fileformat.requests import Requests, StoredRequest
+from cuemark.wire import jsonio
 from cuemark.wire.messages import Context, Excuse, Recording
 
 T = TypeVar("T")
+Groups = Mapping[Hashable, Sequence[int]]  # for each label, the positions that have it, in order
+Labels = Callable[[int], Collection[Hashable]]
 
+_MAX_CHANGES = 64  # an item that comes or goes in the middle moves all after it
 # orjson reserves twelve times the size of its input, so a larger file is parsed call by call.
 _MAX_PARSED_AT_ONCE = 1 << 20
 _MAX_MEMOS = 16
+
+_HUNK = re.compile(rb"^<{7} .*?\n(.*?)(?:^\|{7}.*?)?^={7}\r?\n(.*?)^>{7} [^\n]*\n?", re.M | re.S)
+_TESTS = re.compile(rb'"tests":\s*\[\r?\n(.*?)^\s*\]', re.M | re.S)
+_NAME = re.compile(rb'"(?:[^"\\\n]|\\.)*"')
+
+
+@dataclass(slots=True)
+class Grouping:
+    """An index of a list by labels, which follows a small change without labelling every item again.
+
+    It never changes once it is made, so threads and later versions of the list can share it.
+    """
+
+    items: Sequence[object]
+    labels: list[Collection[Hashable]]
+    groups: dict[Hashable, list[int]]
+
+    @classmethod
+    def of(cls, items: Sequence[object], labels_at: Labels) -> Grouping:
+        made = cls(items, list(map(labels_at, range(len(items)))), {})
+        for position, labels in enumerate(made.labels):
+            for label in labels:
+                made.groups.setdefault(label, []).append(position)
+        return made
+
+    def updated(self, items: Sequence[object], labels_at: Labels) -> Grouping:
+        old = self.items
+        if len(items) < len(old):
+            return self.of(items, labels_at)
+        changed = [] if items[: len(old)] == old else [i for i, one in enumerate(old) if one is not items[i]]
+        changed += range(len(old), len(items))
+        if len(changed) > _MAX_CHANGES:
+            return self.of(items, labels_at)
+        labels, groups = self.labels + [()] * (len(items) - len(old)), self.groups.copy()
+        for position in changed:
+            before, labels[position] = labels[position], labels_at(position)
+            for label in {*before} ^ {*labels[position]}:
+                groups[label] = sorted({*groups.get(label, ())} ^ {position})
+                if not groups[label]:
+                    del groups[label]
+        return Grouping(items, labels, groups)
 
 
 @dataclass(slots=True, eq=False)
@@ -188,3 +233,32 @@ class StoredCalls:
 def render(rows: Iterable[Row]) -> bytes:
     """The text of a cassette with these calls."""
     return StoredCalls(Path(), None).with_rows(list(rows)).data or b""
+
+
+def _side(data: bytes, path: Path, group: int) -> dict[bytes, tuple[Recording, list[str]]]:
+    calls, found = StoredCalls(path, _HUNK.sub(lambda hunk: hunk[group], data)), {}
+    for index, row in enumerate(calls.rows):
+        one = calls.recording(index)
+        body = one.request.body if one.request else b""
+        found[jsonio.dump(row.entry | {"request": None}) + body] = one, row.tests
+    return found
+
+
+def salvage(data: bytes, path: Path) -> tuple[StoredCalls, set[str]]:
+    """From a file with merge-conflict marks: the calls of the tests that both sides agree on, and the
+    names of the other tests.
+
+    One side of a disputed call may be a blend of two recordings, so neither is trusted.
+    """
+    try:
+        ours, theirs = _side(data, path, 1), _side(data, path, 2)
+    except CassetteError:
+        names = (name for listed in _TESTS.findall(data) for name in _NAME.findall(listed))
+        return StoredCalls(path, None), {str(jsonio.parse(name)) for name in names}
+    disputed = {test for call in ours.keys() ^ theirs.keys() for test in (ours | theirs)[call][1]}
+    rows = [
+        Row.of(recording, left)
+        for recording, tests in ours.values()
+        if (left := [test for test in tests if test not in disputed])
+    ]
+    return StoredCalls(path, render(rows) if rows else None), disputed

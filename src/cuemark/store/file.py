@@ -18,8 +18,7 @@ from typing import TypeVar, cast
 from cuemark.clock import real
 from cuemark.errors import CassetteError, MergeConflict
 from cuemark.fileformat import document
-from cuemark.fileformat.contents import Row, StoredCalls
-from cuemark.fileformat.groups import Groups
+from cuemark.fileformat.contents import Groups, Row, StoredCalls, salvage
 from cuemark.masking import parameter_ids
 from cuemark.store import disk, parsed
 from cuemark.store.base import Stats, parse_slot
@@ -108,9 +107,7 @@ class CassetteFile(BothTiers):
         except MergeConflict:
             if not self._resolves:
                 raise
-        from cuemark.fileformat import conflicts
-
-        calls, self.disputed = conflicts.salvage(document.read(self.path) or b"", self.path)
+        calls, self.disputed = salvage(document.read(self.path) or b"", self.path)
         return calls
 
     def borrow(self, other: Path) -> None:
