@@ -17,7 +17,7 @@ from cuemark.wire.text import one_line
 
 if TYPE_CHECKING:
     from cuemark.engine.faults import Fault
-    from cuemark.engine.replies import Reply
+    from cuemark.engine.script import Reply
     from cuemark.prompt_cache.audit.assertions import PromptCache
 
 

@@ -101,7 +101,7 @@ class Cassette:
         given. A scripted call is neither sent nor stored, and a reply that is left over fails the test.
         """
         __tracebackhide__ = True
-        from cuemark.engine.replies import Reply
+        from cuemark.engine.script import Reply
 
         self._log.reply(
             Reply(

@@ -28,9 +28,8 @@ from cuemark.store.file import CassetteFile
 
 if TYPE_CHECKING:
     from cuemark.engine.faults import Fault
-    from cuemark.engine.replies import Reply
     from cuemark.engine.saving import Save, Saver
-    from cuemark.engine.script import Script
+    from cuemark.engine.script import Reply, Script
     from cuemark.engine.time_and_faults import TimeAndFaults
     from cuemark.engine.verifying import Verifier
     from cuemark.matching.former import Finder
