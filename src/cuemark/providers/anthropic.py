@@ -193,7 +193,7 @@ class Anthropic(Api):
     def read(self, events: Sequence[Event]) -> Answer:
         whole = [pair for event in events for pair in enumerate(objects(event.get("content")))]
         streamed = [
-            (event.get("index", ""), piece)  # the delta that ends the message has none
+            (event.get("index", ...), piece)  # the delta that ends the message has none
             for event in events
             for piece in objects([event.get("content_block"), event.get("delta")])
         ]
@@ -201,7 +201,7 @@ class Anthropic(Api):
         return Answer(
             joined(piece.get("text") for piece in pieces),
             assembled_calls((slot, *_call(piece)) for slot, piece in whole + streamed),
-            [block for _, block in whole] or assembled(pair for pair in streamed if pair[0] != ""),
+            [block for _, block in whole] or assembled(pair for pair in streamed if pair[0] is not ...),
             has_any(pieces, "text", "thinking", "data", "name"),
         )
 
