@@ -152,6 +152,31 @@ def test_git_is_known_by_its_token_and_so_keeps_its_own_ca(secure, replay):
         assert "refs/heads/main" in run(command, GIT_SSL_CAINFO=secure.ca).stdout
 
 
+@pytest.mark.parametrize("host", ["loopback", "excluded"])
+def test_git_keeps_the_ca_of_its_own_settings(secure, replay, host, monkeypatch):
+    monkeypatch.delenv("GIT_SSL_CAINFO", raising=False)
+    secure.respond = lambda request: Reply(body=f"{'1' * 40}\trefs/heads/main\n".encode())
+    command = [needs.program("git"), "-c", f"http.sslCAInfo={secure.ca}", "ls-remote", f"{secure.url}/r"]
+    with replay(exclude_hosts=["*"] * (host == "excluded")):
+        assert "refs/heads/main" in run(command).stdout
+
+
+def test_git_trusts_the_proxy_for_a_remote_host(replay):
+    with pytest.raises(cuemark.CassetteMiss, match=r"No recording matches GET git\.example/r/"), replay():
+        run([needs.program("git"), "ls-remote", "https://git.example/r"])
+
+
+def test_openssl_finds_our_ca_in_the_folder_of_roots(replay):
+    with pytest.raises(cuemark.CassetteMiss, match="No recording matches"), replay():
+        run(
+            [
+                "sh",
+                "-c",
+                'env -u SSL_CERT_FILE -u CURL_CA_BUNDLE curl --capath "$GIT_SSL_CAPATH" https://a.example',
+            ]
+        )
+
+
 def test_a_client_with_no_token_does_not_get_the_users_proxy_login(secure, own_proxy, replay, monkeypatch):
     url, heads = own_proxy
     monkeypatch.setenv("https_proxy", url)

@@ -114,3 +114,12 @@ def test_a_pools_worker_has_the_key_that_suits_each_job(method, record, replay):
             with cassette():
                 assert pool.apply(os.getenv, ["OPENAI_API_KEY"]) == expected
         assert pool.map(os.getenv, ["OPENAI_API_KEY"]) == [KEY]
+
+
+def test_a_key_inside_a_longer_value_is_replaced_too(replay, monkeypatch):
+    monkeypatch.setenv("HEADERS", f'{{"authorization": "Bearer {KEY}", "x-api-key": "sk-ant-{"Ab3" * 9}"}}')
+    with replay():
+        seen = subprocess.check_output([sys.executable, "-c", "import os; print(os.environ['HEADERS'])"])
+    assert (
+        seen.decode().strip() == f'{{"authorization": "Bearer {PLACEHOLDER}", "x-api-key": "{PLACEHOLDER}"}}'
+    )

@@ -12,7 +12,7 @@ import httpx2
 import pytest
 from scripted import chat, completion, json_reply
 
-from cuemark import MemoryCache, faults
+from cuemark import CassetteServer, MemoryCache, faults
 
 PATIENCE_S = 20
 
@@ -101,3 +101,12 @@ async def test_an_event_loop_runs_on_while_a_store_is_read(together, server, rec
         may_answer.set()
         await slow
     assert set(waits) == {True}
+
+
+def test_the_functions_of_a_reply_to_calls_through_a_base_url(replay):
+    def ask(url):
+        return httpx2.post(f"{url}/openai/chat/completions", json=chat()).json()["choices"][0]["message"]
+
+    with replay() as cassette, CassetteServer(cassette) as served, ThreadPoolExecutor(2) as pool:
+        cassette.reply(meeting("met"), times=2)
+        assert [message["content"] for message in pool.map(ask, [served.url] * 2)] == ["met", "met"]

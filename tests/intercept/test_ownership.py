@@ -108,7 +108,10 @@ def in_a_task():
     async def serve():
         while True:
             function, answer = await jobs.get()
-            answer.set_result(function())
+            answer.set_result(*await asyncio.gather(call(function)))  # in a task of its own
+
+    async def call(function):
+        return function()
 
     async def submit(function):
         workers[:] = workers or [loop.create_task(serve())]

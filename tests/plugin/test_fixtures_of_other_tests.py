@@ -68,3 +68,15 @@ def test_a_fixture_that_no_cassette_test_uses_is_untouched(project, flags):
         def test_marked(request, cassette): pass
     """)
     project.passes(*flags)
+
+
+def test_a_test_that_asks_for_it_only_as_it_runs_is_told_what_to_do(project, server):
+    project.write("""
+        @pytest.fixture(scope="session")
+        def plan(): return ask("plan")
+        def test_marked(plan, cassette): pass
+        def test_plain(request): request.getfixturevalue("plan")
+    """)
+    assert "test_plain has no cassette and asks for the fixture plan only as it runs" in project.passes(
+        MISSING
+    )

@@ -23,6 +23,7 @@ NEEDS = {
         "children::a_child_records_and_replays?grandchild",
         "children::a_child_that_outlives",
         "forward_proxy::curl",
+        "forward_proxy::openssl",
         "forward_proxy::*upstream",
         "forward_proxy::a_client_",
         "forward_proxy::the_",

@@ -53,6 +53,9 @@ def changes_for(
     usual = {authority.usual_roots(), own.get("SSL_CERT_FILE") or None}
     for name in (*ROOT_VARIABLES, *(name for name, value in own.items() if value in usual)):
         changes[name] = authority.bundle(own.get(name) or own.get("SSL_CERT_FILE"))
+    if "GIT_SSL_CAPATH" not in own and os.name != "nt":  # GIT_SSL_CAINFO would override git's own settings
+        changes |= {"GIT_SSL_CAPATH": authority.folder_of_roots()}
+        del changes["GIT_SSL_CAINFO"]
     parent = {
         "version": __version__,
         "ticket": astuple(ticket),

@@ -63,18 +63,20 @@ def placeholders(environ: Mapping[str, str], options: Options | None) -> dict[st
     """The changes to `environ` for a child of a cassette that has these options."""
     if not options or not options.is_offline:
         return {}
-    return {
-        name: PLACEHOLDER
-        for name, provider in credential_variables.of_providers(environ).items()
-        if not _is_meant_to_fail(environ[name]) and not _is_let_through(provider, environ, options)
-    }
+    found = credential_variables.of_providers(environ)
+    changes: dict[str, str] = {}
+    for key in sorted(found, key=len, reverse=True):
+        if not _is_meant_to_fail(key) and not _is_let_through(found[key], environ, options):
+            holders = {name: changes.get(name, value) for name, value in environ.items() if key in value}
+            changes |= {name: value.replace(key, PLACEHOLDER) for name, value in holders.items()}
+    return changes
 
 
 def to_hand_over(options: Options | None) -> dict[str, str]:
     """This process's keys, as a fork or a pool's worker is to have them."""
     environ = dict(os.environ)
-    names = credential_variables.of_providers(environ)
-    own = {name: value for name, value in environ.items() if name in names or value == PLACEHOLDER}
+    found = credential_variables.of_providers(environ)
+    own = {name: value for name, value in environ.items() if value in found or value == PLACEHOLDER}
     return own | placeholders(environ, options)
 
 

@@ -117,12 +117,12 @@ def serving_this_thread(function: Callable[[], _Result]) -> Callable[[], _Result
     return partial(context.run, function)
 
 
-async def in_thread(function: Callable[[], _Result]) -> _Result:
-    """Do blocking work beside the event loop. Such work is done in the order in which it comes."""
+async def in_thread(function: Callable[[], _Result], *, in_turn: bool = True) -> _Result:
+    """Do blocking work beside the event loop. With `in_turn`, it is done in the order in which it comes."""
     global _last_errand
     from concurrent.futures import Future
 
-    done, result, earlier = event(), Future[_Result](), [_last_errand]
+    done, result, earlier = event(), Future[_Result](), [_last_errand if in_turn else None]
     wake = from_any_thread(done.set)
 
     def errand() -> None:
@@ -137,7 +137,7 @@ async def in_thread(function: Callable[[], _Result]) -> _Result:
 
     thread = threading.Thread(target=serving_this_thread(errand), name="cuemark-errand")
     thread.start()
-    _last_errand = thread
+    _last_errand = thread if in_turn else _last_errand
     await done.wait()
     return result.result()
 

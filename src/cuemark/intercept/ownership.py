@@ -29,7 +29,7 @@ class Work:
     session: Session | None
     caller: Caller = THE_TEST
     inherited: Work | None = None  # what its starter's context held
-    is_job: bool = False  # a worker took it from a queue
+    is_background: bool = False  # a job from a queue, or a part of what `is_in_background`
     is_free: bool = False  # a worker between two jobs, which leaves its cassette when that closes
     _started: dict[str, int] = field(default_factory=dict)
 
@@ -171,14 +171,16 @@ def is_in_background() -> bool:
         session = starter.session if (starter := own or tasks.get(task)) else None
         if not (session and session.is_open and getattr(task, "_callbacks", True)):
             return True
-    return bool(own and (own.is_job or own.caller.serves is not None))
+    return bool(own and (own.is_background or own.caller.serves is not None))
 
 
 def child(function: object) -> Work | None:
     """Work for `function` that is about to be started from here, if any cassette could have a claim on it."""
     if _work.get() is None or sending.get() or (parent := work()) is None:
         return None
-    return parent.child(function)
+    new = parent.child(function)
+    new.is_background = is_in_background()
+    return new
 
 
 def become(new: Work | None) -> None:

@@ -32,7 +32,7 @@ def _note(queue: object, item: object) -> bool:
     """Returns whether it had to. One from outside any cassette is noted only to keep equal items in line."""
     job = ownership.child(queue) if item is not None and _is_for_jobs(queue) else None
     if job and job.session:
-        job.is_job = True
+        job.is_background = True
     elif id(item) in _jobs.get(id(queue), ()):
         job = None
     else:

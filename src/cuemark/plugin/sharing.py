@@ -132,6 +132,11 @@ class Sharing:
         if is_green or report.failed:
             self.passed[name] = is_green and self.passed.get(name, True)
         for fixture in self._fixtures if report.when != "teardown" else ():
+            if attempt is None and not fixture.session.takes_only_models and fixture.is_used_by(item):
+                self._suite.summary.notes.append(
+                    f"{item.nodeid} has no cassette and asks for the {fixture.owner} only as it runs, so all "
+                    "its calls are in a cassette. To keep them live, make it an argument of the test."
+                )
             if not fixture.session.saver:
                 continue
             if is_used := fixture.is_used_by(item):

@@ -66,14 +66,16 @@ def is_api_key(name: str) -> bool:
 
 
 def of_providers(environ: Mapping[str, str]) -> dict[str, str]:
-    """Each variable that could hold a real key of a provider, under any name, with that provider."""
+    """Each real key of a provider that a variable holds, whole or in a longer value, with that provider."""
     long = {name: value for name, value in environ.items() if len(value) >= _MIN_DISTINCT}
     owners = {value: _PROVIDERS[name] for name, value in long.items() if name in _PROVIDERS}
     for prefix, provider in _BY_PREFIX.items():
-        owners |= {value: provider for value in long.values() if value.startswith(prefix)}
+        owners |= dict.fromkeys(
+            re.findall(rf"(?<![\w-]){prefix}[\w-]{{12,}}", " ".join(long.values())), provider
+        )
     if long.get(AWS[0], "").startswith(("AKIA", "ASIA")):  # any other is for a local service, such as MinIO
         owners |= {long[name]: "bedrock" for name in (*AWS, "AWS_SESSION_TOKEN") if name in long}
-    return {name: owners[value] for name, value in long.items() if value in owners}
+    return owners
 
 
 def _in_headers(request: Request) -> Iterator[str]:

@@ -16,13 +16,14 @@ if TYPE_CHECKING:
     import trustme
 
 _CERTIFICATE = re.compile(rb"-----BEGIN ([A-Z\d ]*CERTIFICATE)-----.*?-----END \1-----", re.S)
+_SUBJECT_HASH = "418436cd"  # of the CA's name, as `openssl x509 -subject_hash` gives it
 _made: list[trustme.CA] = []  # threads may race to make one, and the first counts
 
 
 def _new_authority() -> trustme.CA:
     import trustme
 
-    return trustme.CA(organization_name="cuemark")
+    return trustme.CA(organization_name="cuemark", organization_unit_name="proxy")
 
 
 def _authority() -> trustme.CA:
@@ -52,6 +53,15 @@ def usual_roots() -> str:
 
 def certificate() -> bytes:
     return _authority().cert_pem.bytes()
+
+
+@cache
+def folder_of_roots() -> str:
+    """A folder with our certificate, which a client trusts besides its own file of roots."""
+    path = Path(_folder(), f"{_SUBJECT_HASH}.0")
+    path.write_bytes(certificate())
+    path.chmod(0o644)
+    return _folder()
 
 
 @cache

@@ -66,6 +66,7 @@ class _Visit:
     place: str = ""
     scheme: str = "http"
     is_browser: bool = False
+    is_git: bool = False
     greeting: bytes = b""  # the answer to its CONNECT, until that is sent
     sends_first: bool = False  # it does not wait for that answer
 
@@ -85,6 +86,8 @@ class _Visit:
         endpoint, port = self.endpoint(), urlsplit(f"//{self.place}").port
         if choice := routing.chosen(endpoint.host, port, session.options):
             return choice == "pass"
+        if self.is_git and endpoint.loopback:  # it calls no model, and its CA may be in its own settings
+            return True
         # A browser trusts no CA that the environment names, and calls its vendor whatever the test does.
         return session.own_servers.has(endpoint) or (self.is_browser and not endpoint.known)
 
@@ -153,6 +156,7 @@ class _Visit:
         guest = _guest_in(headers)
         self.place, self.guest = f"{line[1].decode()}:{int(line[2])}", guest or self.guest
         self.greeting = b"HTTP/1.1 200 Connection established\r\n\r\n"
+        self.is_git = headers.get("user-agent", "").startswith("git/")
         self.sends_first = "cuemark-sends-first" in headers
         # A browser sends no token. A client that only calls itself one does.
         self.is_browser = not guest and headers.get("user-agent", "").startswith("Mozilla/")

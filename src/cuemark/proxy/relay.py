@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from cuemark.clock import realtime
 from cuemark.engine.agent_traffic import is_codex_socket
-from cuemark.engine.decisions import Caller, Decider, Decision, Pass, Play, Record, RecordThenPlay
+from cuemark.engine.decisions import Caller, Decider, Decision, Pass, Play, Record, RecordThenPlay, settled
 from cuemark.engine.player import Broken, Player
 from cuemark.engine.read_ahead import AsyncReadAhead
 from cuemark.engine.recorder import Recorder
@@ -93,10 +93,15 @@ class Relay:
         if not self._child.has_head:
             self._child.error(400, "miss", f"CassetteMiss: {miss}")
 
+    async def _decide(self, request: Request, caller: Caller) -> Decision:
+        if (session := self._session) and session.scripts():  # a reply's function must not stop other clients
+            return await realtime.in_thread(lambda: settled(session.decide(request, caller)), in_turn=False)
+        return await decide_async(self._decider, request, caller) if self._decider else Pass()
+
     async def _serve(self, request: Request, caller: Caller) -> None:
         if not self._session or not self._session.options.is_offline:
             Route.to(request.url, self._network)  # this is slow, and must not be in a recorded offset
-        decision = await decide_async(self._decider, request, caller) if self._decider else Pass()
+        decision = await self._decide(request, caller)
         self._decided(decision, request)
         match decision:
             case Play(player):
