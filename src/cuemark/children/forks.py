@@ -6,18 +6,19 @@ import operator
 import sys
 import threading
 import warnings
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from functools import partial
+from itertools import takewhile
 from types import ModuleType
 from typing import Any
-from weakref import WeakSet
 
 from cuemark.intercept import ownership
 from cuemark.patching import Patches
 from cuemark.proxy import c_environment, forward
 
 _ON_ARRIVAL = "_cuemark"
-_used_pools: WeakSet[object] = WeakSet()  # those that a cassette has given a job
+_HAS_TICKETS = "_cuemark_tickets"  # on a pool whose workers have been given one
 
 
 def is_followed() -> bool:
@@ -75,6 +76,16 @@ def _start_process(start: Any, process: Any, args: Any, kwargs: Any) -> None:
         start()
 
 
+def _workers(pool: object) -> Iterator[object]:
+    """The processes in its attributes. No pool has a public name for them."""
+    if not (module := sys.modules.get("multiprocessing.process")):
+        return
+    for held in tuple(vars(pool).values()):
+        group = held.values() if isinstance(held, dict) else held if isinstance(held, list | set) else [held]
+        with suppress(RuntimeError):  # another thread has changed it
+            yield from takewhile(lambda one: isinstance(one, module.BaseProcess), group)
+
+
 def _needs_a_ticket(pool: Any) -> bool:
     """A worker keeps its last ticket, so once it has had one, each job must say where it comes from.
 
@@ -83,10 +94,9 @@ def _needs_a_ticket(pool: Any) -> bool:
     if any(kind.__name__ == "ThreadPool" for kind in type(pool).__mro__) or ownership.sending.get():
         return False
     is_live = any(getattr(guard, "is_allowed", False) for guard in ownership.outside)
-    workers = getattr(pool, "_pool", ())  # private, and tested with Python 3.11 to 3.15
-    if is_followed() or is_live or any(_ON_ARRIVAL in vars(worker) for worker in workers):
-        _used_pools.add(pool)
-    return pool in _used_pools
+    if is_followed() or is_live or any(_ON_ARRIVAL in vars(worker) for worker in _workers(pool)):
+        vars(pool)[_HAS_TICKETS] = True
+    return _HAS_TICKETS in vars(pool)
 
 
 def _job(function: Any) -> Any:
@@ -101,6 +111,16 @@ def _submit(submit: Any, pool: object, args: Any, kwargs: Any) -> Any:
     elif "func" in kwargs and _needs_a_ticket(pool):
         kwargs["func"] = _job(kwargs["func"])
     return submit(*args, **kwargs)
+
+
+def _submit_to_executor(submit: Any, executor: object, args: Any, kwargs: Any) -> Any:
+    """One that holds processes, or queues to them, sends its jobs there."""
+    has_processes = any(map(_brings_jobs, tuple(vars(executor).values()))) or any(_workers(executor))
+    if not (args and has_processes and _needs_a_ticket(executor)):
+        return submit(*args, **kwargs)
+    job = _job(args[0])
+    with ownership.being(None):  # the threads that it starts now serve later tests too
+        return submit(job, *args[1:], **kwargs)
 
 
 def _map(original: Any, pool: object, args: Any, kwargs: Any) -> Any:
@@ -120,7 +140,25 @@ def install_process(module: ModuleType, patches: Patches) -> None:
 
 
 def install_executor(module: ModuleType, patches: Patches) -> None:
-    patches.wrap(module.ProcessPoolExecutor, "submit", _submit)
+    """On every kind of executor, since loky, for one, is not built on Python's own process pool."""
+    base = module.Executor
+
+    def follow(kind: Any) -> None:
+        submits = (vars(one).get("submit") for one in kind.__mro__ if one is not base)
+        real = [one for one in submits if one and not getattr(one, "__isabstractmethod__", False)]
+        # An override ends in the method that it overrides, and thread pools have a patch of their own.
+        if real == [vars(kind).get("submit")] and kind.__module__ != "concurrent.futures.thread":
+            patches.wrap(kind, "submit", _submit_to_executor)
+        for below in kind.__subclasses__():
+            follow(below)
+
+    def init_subclass(kind: Any, /, **options: Any) -> None:
+        super(base, kind).__init_subclass__(**options)
+        follow(kind)
+
+    follow(base)
+    base.__init_subclass__ = classmethod(init_subclass)
+    patches.on_undo(partial(delattr, base, "__init_subclass__"))
 
 
 def install_pool(module: ModuleType, patches: Patches) -> None:

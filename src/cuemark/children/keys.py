@@ -82,6 +82,9 @@ def to_hand_over(options: Options | None) -> dict[str, str]:
 
 def take_over(given: Mapping[str, str]) -> None:
     """A pool's worker may get its next job from a recording or a live test, and then needs real keys."""
+    for name in given.keys() - os.environ.keys():
+        if given[name] == PLACEHOLDER:  # the worker is older than the cassette that set it
+            os.environ[name] = PLACEHOLDER
     for name, value in dict(os.environ).items():
         if value != PLACEHOLDER and given.get(name) == PLACEHOLDER:
             _replaced[name], os.environ[name] = value, PLACEHOLDER
