@@ -10,6 +10,7 @@ from cuemark.children import keys
 from cuemark.children.link import Parent
 from cuemark.children.tickets import Ticket
 from cuemark.engine.decisions import Caller
+from cuemark.errors import CassetteError
 from cuemark.intercept import ownership
 from cuemark.native import variables
 
@@ -21,7 +22,12 @@ def join(ticket: Ticket) -> None:
         parent.ticket = ticket
     else:
         hooks.install()
-        ownership.outside[:] = [Parent(ticket)]
+        ownership.outside[:] = [parent := Parent(ticket)]
+        hooks.on_problem[:] = [parent.stop]
+    try:
+        hooks.check()
+    except CassetteError as error:
+        parent.stop(str(error))
     if ticket.keys is not None:
         keys.take_over(ticket.keys)
     variables.use_parents(ticket.proxy, ticket.roots)
@@ -36,9 +42,15 @@ def join_as_a_fork(ticket: Ticket) -> None:
 
 def start(ticket: Ticket, before: Mapping[str, str | None]) -> None:
     """This process's clients get the user's own proxy back, since the hooks catch their calls first."""
+    hooks.install()
+    hooks.check()  # if this fails, the process is still on the proxy
     for name, value in before.items():
         if os.environ.get(name, ticket.proxy) == ticket.proxy:  # and not a value that the child has set
             os.environ.pop(name, None)
             if value is not None:
                 os.environ[name] = value
-    join(ticket)
+    try:
+        join(ticket)
+    except Exception:
+        ownership.outside.clear()  # or both the hooks and the proxy would take each call
+        raise

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -42,7 +43,7 @@ _TARGETS = (
     _Target("uvloop", "children.starting.install_uvloop"),
     _Target("multiprocessing.process", "children.forks.install_process"),
     _Target("multiprocessing.pool", "children.forks.install_pool"),
-    _Target("concurrent.futures.process", "children.forks.install_executor"),
+    _Target("concurrent.futures", "children.forks.install_executor"),
     _Target("vcr.cassette", "intercept.outside.install_vcrpy"),
     _Target("httpx", "intercept.httpx_.install", (0, 27)),
     _Target("httpx2", "intercept.httpx_.install"),
@@ -95,6 +96,7 @@ _TARGETS = (
 _lock = threading.RLock()
 _patches: Patches | None = None
 _problems: list[str] = []
+on_problem: list[Callable[[str], None]] = []  # for a child, whose cassette is its parent's
 
 
 def _patch(target: _Target, patches: Patches, library: ModuleType) -> None:
@@ -108,12 +110,14 @@ def _patch(target: _Target, patches: Patches, library: ModuleType) -> None:
         adapter, function = target.installer.rsplit(".", 1)
         try:
             getattr(import_module(f"cuemark.{adapter}"), function)(library, patches)
-        except (AttributeError, ImportError) as error:
+        except Exception as error:
             problem = f"That version is not as cuemark expects ({error}). Upgrade cuemark, or pin {name}."
     if problem:
         _problems.append(f"cuemark cannot intercept {name} {version}. {problem}")
         if ownership.innermost():
             raise CassetteError(_problems[-1])
+        for tell in on_problem:
+            tell(_problems[-1])
 
 
 def install() -> bool:

@@ -1,6 +1,7 @@
 """Children that are not Python, or that lack cuemark, go through the forward proxy."""
 
 import os
+import shlex
 import shutil
 import socket
 import ssl
@@ -243,4 +244,12 @@ def test_a_one_off_function_of_pyreqwest_trusts_the_ca_in_a_python_child(secure,
     )
     with record() as cassette:
         run([sys.executable, "-c", code], SSL_CERT_FILE=secure.ca)
+    assert [call.text for call in cassette.calls] == ["secure"]
+
+
+@pytest.mark.parametrize("name", ["PIP_CERT", "npm_config_cafile"])
+def test_the_roots_that_a_package_manager_is_given(name, secure, record):
+    command = f'{shlex.join(curl(secure.chat_url))} --capath {os.devnull} --cacert "${name}"'
+    with record() as cassette:
+        run(["sh", "-c", command], **{name: secure.ca})
     assert [call.text for call in cassette.calls] == ["secure"]

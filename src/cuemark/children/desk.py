@@ -21,13 +21,13 @@ from multiprocessing.connection import Connection, answer_challenge, deliver_cha
 from types import FunctionType, MethodType
 from typing import Any, Literal, get_args
 
-from cuemark.children import environment
+from cuemark.children import environment, reports
 from cuemark.children.tickets import Ticket
 from cuemark.engine.decisions import Caller, Decision, Pass, settled
 from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
 from cuemark.engine.session import Session
-from cuemark.proxy import forward, guests
+from cuemark.proxy import authority, forward, guests
 from cuemark.wire.messages import Request
 
 _VALUES = (*get_args(Decision), Player, Caller)
@@ -151,4 +151,8 @@ def ticket_for(guest: guests.Guest | None) -> Ticket:
     desk = _by_process.get(process) or _by_process.setdefault(process, _Desk())
     if guest is None:
         return Ticket(desk.port, desk.password)
-    return Ticket(desk.port, desk.password, token := guests.admit(guest), forward.url(token))
+    token = guests.admit(guest)
+    report = os.path.join(authority.folder(), f"{token.partition('-')[0]}.txt")
+    if guest.owner:
+        guest.owner.on_close[report] = partial(reports.read, report)
+    return Ticket(desk.port, desk.password, token, forward.url(token), report)

@@ -9,11 +9,11 @@ from dataclasses import astuple, replace
 from pathlib import Path
 
 from cuemark import __version__
-from cuemark.children import keys
+from cuemark.children import keys, reports
 from cuemark.children.tickets import Ticket
 from cuemark.masking.environment import with_credentials
 from cuemark.proxy import authority, forward, guests
-from cuemark.proxy.network import ROOT_VARIABLES, Network
+from cuemark.proxy.network import OWN_ROOT_VARIABLES, ROOT_VARIABLES, Network
 
 VARIABLE = "CUEMARK_PARENT"
 _STARTUP = str(Path(__file__).with_name("startup"))
@@ -24,9 +24,10 @@ _EXEMPTIONS = ("NO_PROXY", *(() if os.name == "nt" else ("no_proxy",)))
 
 def _as_the_user_had_it(given: Mapping[str, str]) -> dict[str, str]:
     """An environment that has had our changes before still has the user's own settings."""
-    if VARIABLE not in given:
+    try:
+        restored = {**given, **json.loads(given[VARIABLE])["before"]}
+    except (LookupError, TypeError, ValueError):  # the variable is not there, or is not ours
         return dict(given)
-    restored = {**given, **json.loads(given[VARIABLE])["before"]}
     return {name: value for name, value in restored.items() if value is not None}
 
 
@@ -50,9 +51,11 @@ def changes_for(
     ticket = admit(guest)
     changes: dict[str, str | None] = dict.fromkeys(_PROXIES, ticket.proxy)
     changes["GIT_HTTP_PROXY_AUTHMETHOD"] = "basic"  # or git sends its token only after a 407
+    changes[reports.VARIABLE] = ticket.report
     usual = {authority.usual_roots(), own.get("SSL_CERT_FILE") or None}
     for name in (*ROOT_VARIABLES, *(name for name, value in own.items() if value in usual)):
         changes[name] = authority.bundle(own.get(name) or own.get("SSL_CERT_FILE"))
+    changes |= {name: authority.bundle(own[name]) for name in OWN_ROOT_VARIABLES if own.get(name)}
     if "GIT_SSL_CAPATH" not in own and os.name != "nt":  # GIT_SSL_CAINFO would override git's own settings
         changes |= {"GIT_SSL_CAPATH": authority.folder_of_roots()}
         del changes["GIT_SSL_CAINFO"]

@@ -10,23 +10,22 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from cuemark.children import reports
 from cuemark.children.tickets import Ticket, missed
-from cuemark.clock import real, realtime
 from cuemark.engine.decisions import Later
 from cuemark.engine.order import Turn
+from cuemark.engine.player import Polled
 from cuemark.errors import CassetteMiss, CassetteMissInWorker
 from cuemark.masking.environment import with_credentials
 from cuemark.proxy import forward
 from cuemark.wire.messages import Request
-
-_POLL_S = 0.002
 
 
 class _Link:
     """Each call takes a connection to itself, since threads call at the same time."""
 
     def __init__(self, ticket: Ticket) -> None:
-        self._ticket, self._name = ticket, os.urandom(8)
+        self.ticket, self._name = ticket, os.urandom(8)
         self._idle: deque[Any] = deque()
         self.dropped: deque[int] = deque()
 
@@ -36,15 +35,15 @@ class _Link:
         except IndexError:
             from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
 
-            connection = Connection(forward.connect(self._ticket.port).detach())
-            answer_challenge(connection, self._ticket.password.encode())
-            deliver_challenge(connection, self._ticket.password.encode())
+            connection = Connection(forward.connect(self.ticket.port).detach())
+            answer_challenge(connection, self.ticket.password.encode())
+            deliver_challenge(connection, self.ticket.password.encode())
             connection.send_bytes(self._name)
             return connection
 
     def _stub(self, name: tuple[int, type | None]) -> object:
         stub = _Stub(self, *name)
-        return _PolledTurn(stub) if name[1] is Turn else stub
+        return Polled(stub) if name[1] is Turn else stub
 
     def call(self, number: int, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return self.send(number, name, (args, kwargs))
@@ -58,7 +57,8 @@ class _Link:
             connection = self._connection()
             connection.send_bytes(message)
             answer = connection.recv_bytes()
-        except (OSError, EOFError) as error:
+        except Exception as error:  # also a refused password, whose class is slow to import
+            reports.write_miss(self.ticket.report, f"A Python child could not reach its test run: {error!r}.")
             raise CassetteMissInWorker(
                 f"The test run that started this process cannot be reached: {error!r}. "
                 "If it has ended, have the test stop this process or wait for it."
@@ -98,26 +98,26 @@ class _Stub:
         self._link.dropped.append(self._number)
 
 
-class _PolledTurn:
-    def __init__(self, turn: _Stub) -> None:
-        self._turn = turn
-
-    def take(self) -> None:
-        since = real.now()
-        while not self._turn.take_if_due(since):
-            real.pause(_POLL_S)
-
-    async def take_async(self) -> None:
-        since = real.now()
-        while not self._turn.take_if_due(since):
-            await realtime.sleep(_POLL_S)
-
-
 class Parent:
     """Decides on this process's calls. A pool's worker gets a new `ticket` with each job."""
 
     def __init__(self, ticket: Ticket) -> None:
-        self.ticket, self._link = ticket, _Link(ticket)
+        self._link = _Link(ticket)
+
+    @property
+    def ticket(self) -> Ticket:
+        return self._link.ticket
+
+    @ticket.setter
+    def ticket(self, ticket: Ticket) -> None:
+        self._link.ticket = ticket
+
+    def stop(self, problem: str) -> None:
+        """For a library whose calls would go live. The app cannot take this error for a missing import."""
+        if self.ticket.token:
+            reports.write_miss(self.ticket.report, f"A Python child was stopped: {problem}")
+            missed[:] = [CassetteMiss(problem)]
+            raise missed[0]
 
     def _ask(self, method: str, request: Request, caller: object, **more: Any) -> Any:
         __tracebackhide__ = True

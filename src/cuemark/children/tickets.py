@@ -18,6 +18,7 @@ class Ticket:
     password: str
     token: str = ""  # with none, it is for a job that comes from outside any cassette
     proxy: str = ""  # for its C and Rust code
+    report: str = ""  # the file in which to say that it could not join
     # These two are for a child that gets no environment from us.
     roots: str = ""
     keys: Mapping[str, str] | None = None  # the providers' keys, as it is to see them
@@ -44,11 +45,11 @@ class Job:
         return replace(self, ticket=self.ticket.below(f".{number}"))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        self.ticket.use()
         missed.clear()
         try:
+            self.ticket.use()
             return self.function(*args, **kwargs)
-        except Exception:
+        except (Exception, CassetteMiss):
             if missed:  # an SDK's error for a 400 cannot be unpickled, and a `Pool` then waits for ever
                 raise CassetteError(str(missed[0])) from None
             raise

@@ -7,19 +7,22 @@ the adapter turns into its library's own error.
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NoReturn, Protocol
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
 
-from cuemark.clock import realtime
+from cuemark.clock import real, realtime
 from cuemark.wire.messages import CONNECT_TIMEOUT, Delivery, Ending, Response
 
 if TYPE_CHECKING:
+    from cuemark.engine.long_streams import Hold
     from cuemark.engine.order import Turn
 
-    Step = bytes | float | Turn  # a chunk, seconds to wait, or a turn to wait for
+    Step: TypeAlias = "bytes | float | Turn | Polled"  # a chunk, seconds to wait, or a turn to wait for
 
 _CANCEL_GRACE_S = 1.0
+_POLL_S = 0.002
 _FRAMES_PER_CHECKPOINT = 64
 _BODILESS = frozenset({204, 304})
 
@@ -48,12 +51,30 @@ class Time(Protocol):
     async def sleep(self, seconds: float, /) -> None: ...
 
 
+class Polled:
+    """Waits for a turn or a hold, which may be in another process."""
+
+    def __init__(self, turn: Any) -> None:
+        self._turn = turn
+
+    def take(self) -> None:
+        since = real.now()
+        while not self._turn.take_if_due(since):
+            real.pause(_POLL_S)
+
+    async def take_async(self) -> None:
+        since = real.now()
+        while not self._turn.take_if_due(since):
+            await realtime.sleep(_POLL_S)
+
+
 class Player:
     """`scale` is real seconds for each recorded second: 0 is a burst. `overrun` raises the miss."""
 
     _time: Time = realtime
     stalls = False
     turns: Sequence[Turn] = ()  # to take before the head, and if there are two, before the last frame
+    holds: Mapping[int, Hold] = MappingProxyType({})  # to wait for before the frame of that number
 
     def __init__(
         self,
@@ -71,7 +92,8 @@ class Player:
     def __reduce__(self) -> tuple[object, ...]:
         """For a child process, which has no virtual time."""
         scale = self._scale * 1000 if self._time is realtime or self.stalls else 0
-        return Player, (self.response, scale, self._overrun, self._reason), {"turns": self.turns}
+        waits = {"turns": self.turns, "holds": dict(self.holds)}
+        return Player, (self.response, scale, self._overrun, self._reason), waits
 
     @cached_property
     def delivery(self) -> Delivery:
@@ -85,7 +107,7 @@ class Player:
     @property
     def is_instant(self) -> bool:
         """Whether the response may be taken whole: nothing waits, fails or counts."""
-        return not self._scale and not self.turns and self.response.ending == "complete"
+        return not (self._scale or self.turns or self.holds) and self.response.ending == "complete"
 
     def headers(self, method: str) -> list[tuple[str, str]]:
         """The stored headers, and those that say how this body is delimited."""
@@ -127,7 +149,22 @@ class Player:
         return self._until(self.response.head_ms, timeout) if self._scale else iter(())
 
     def _body(self, timeout: float | None, can_cancel: bool) -> Iterator[Step]:
-        """The chunks, with the seconds to wait between them."""
+        """The chunks, with what to wait for between them."""
+        yield from self._held(self._frames(timeout)) if self.holds else self._frames(timeout)
+        self.delivery.frames = len(self.response.chunks)
+        yield from self._end(timeout, can_cancel)
+
+    def _held(self, steps: Iterator[Step]) -> Iterator[Step]:
+        """Each hold comes before the other waits for its frame."""
+        number = 0
+        if hold := self.holds.get(number):
+            yield Polled(hold)
+        for step in steps:
+            yield step
+            if isinstance(step, bytes) and (hold := self.holds.get(number := number + 1)):
+                yield Polled(hold)
+
+    def _frames(self, timeout: float | None) -> Iterator[Step]:
         response, delivery = self.response, self.delivery
         if self._scale and response.offsets_ms:
             delivery.frames = 0
@@ -141,8 +178,6 @@ class Player:
             yield response.chunks[-1]
         else:
             yield from response.chunks
-        delivery.frames = len(response.chunks)
-        yield from self._end(timeout, can_cancel)
 
     def wait_for_head(self, timeout: float | None) -> None:
         if self.turns:

@@ -10,6 +10,7 @@ from cuemark.matching.recordings import Recordings
 from cuemark.wire.messages import Recording
 
 if TYPE_CHECKING:
+    from cuemark.engine.long_streams import Hold, LongStreams
     from cuemark.engine.order import Order, Turn
 
 
@@ -20,6 +21,7 @@ class Senders:
         self.last_recorder: dict[str, Recorder] = {}  # by sender
         self._recordings = recordings
         self._order: Order | None = None
+        self._streams: LongStreams | None = None
 
     def turns(self, recording: Recording) -> Sequence[Turn]:
         """What a replay must wait for, so that calls end in their recorded order."""
@@ -30,6 +32,14 @@ class Senders:
             is_concurrent = file and len({context.sender for context in file.contexts()}) > 1
             self._order = Order(file.own() if file and is_concurrent else [], lambda: self.handed_out_at)
         return self._order.turns(recording)
+
+    def holds(self, stream: Recording) -> dict[int, Hold]:
+        """What its frames must wait for, so that none comes before a call that it may answer."""
+        if self._streams is None:
+            from cuemark.engine.long_streams import LongStreams
+
+            self._streams = LongStreams(self._recordings)
+        return self._streams.holds(stream)
 
     def moved_on(self, sender: str) -> None:
         if self._order:
@@ -43,3 +53,5 @@ class Senders:
     def stop_waiting(self) -> None:
         if self._order:
             self._order.end()
+        if self._streams:
+            self._streams.has_ended = True

@@ -33,16 +33,16 @@ def _authority() -> trustme.CA:
 
 
 @cache
-def _folder() -> str:
-    folder, process = tempfile.mkdtemp(prefix="cuemark-ca-"), os.getpid()
-    os.chmod(folder, 0o755)  # a child may run as another user
+def folder() -> str:
+    path, process = tempfile.mkdtemp(prefix="cuemark-ca-"), os.getpid()
+    os.chmod(path, 0o755)  # a child may run as another user
 
     @atexit.register
     def remove() -> None:
         if os.getpid() == process:  # and not a fork of it
-            shutil.rmtree(folder, ignore_errors=True)
+            shutil.rmtree(path, ignore_errors=True)
 
-    return folder
+    return path
 
 
 def usual_roots() -> str:
@@ -58,17 +58,17 @@ def certificate() -> bytes:
 @cache
 def folder_of_roots() -> str:
     """A folder with our certificate, which a client trusts besides its own file of roots."""
-    path = Path(_folder(), f"{_SUBJECT_HASH}.0")
+    path = Path(folder(), f"{_SUBJECT_HASH}.0")
     path.write_bytes(certificate())
     path.chmod(0o644)
-    return _folder()
+    return folder()
 
 
 @cache
 def _written(roots: str, version: float | None) -> str:
     # Everyone may read the copy, and the file may also hold a private key.
     found = _CERTIFICATE.finditer(b"" if version is None else Path(roots).read_bytes())
-    descriptor, path = tempfile.mkstemp(".pem", dir=_folder())
+    descriptor, path = tempfile.mkstemp(".pem", dir=folder())
     with open(descriptor, "wb") as file:
         file.write(b"\n".join([certificate(), *(one[0] for one in found), b""]))
     os.chmod(path, 0o644)

@@ -31,6 +31,8 @@ ROOT_VARIABLES = (
     "DENO_CERT",
     "CARGO_HTTP_CAINFO",
 )
+# These would override a setting in their client's own files, so only those that are set are changed.
+OWN_ROOT_VARIABLES = ("PIP_CERT", "npm_config_cafile", "NPM_CONFIG_CAFILE")
 
 
 @lru_cache(maxsize=16)
@@ -62,7 +64,7 @@ class Network:
         def variable(name: str) -> str:
             return environ.get(f"{name}_proxy") or environ.get(f"{name.upper()}_PROXY", "")
 
-        files = (*(environ.get(name, "") for name in ROOT_VARIABLES), *more_roots)
+        files = (*(environ.get(name, "") for name in (*ROOT_VARIABLES, *OWN_ROOT_VARIABLES)), *more_roots)
         return cls(
             http_proxy=variable("http") or variable("all"),
             https_proxy=variable("https") or variable("all"),

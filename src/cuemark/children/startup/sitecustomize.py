@@ -52,23 +52,61 @@ def _hand_on(ours: dict[str, str]) -> None:
 def _has_cuemark(version: str) -> bool:
     try:
         import cuemark
-    except ImportError:
-        return False
+    except ImportError as error:
+        if error.name in (None, "cuemark"):
+            return False
+        raise
     return cuemark.__version__ == version
 
 
+def _report(environ: dict[str, str], line: str) -> None:
+    """As `cuemark.children.reports` reads it."""
+    try:
+        with open(environ["CUEMARK_REPORT"], "a", encoding="utf-8") as file:
+            file.write(line + "\n")
+    except (KeyError, OSError):
+        print(line.partition(" ")[2], file=sys.stderr)
+
+
+def _keep_on_the_proxy(environ: dict[str, str], error: Exception) -> None:
+    """Nothing here can tell HTTP from other traffic, so every connection that avoids the proxy is refused."""
+    problem = f"A Python child could not join its cassette: {error!r}."
+    _report(environ, f"note {problem} It used the proxy.")
+    port = environ.get("HTTPS_PROXY", "").partition("@127.0.0.1:")[2]
+
+    def audit(event: str, args: Any) -> None:
+        is_to_a_host = event == "socket.connect" and isinstance(args[1], tuple)
+        if is_to_a_host and (args[1][0], str(args[1][1])) != ("127.0.0.1", port):
+            message = (
+                f"{problem} Its connection to {args[1][0]}:{args[1][1]} was refused, as it could go live."
+            )
+            _report(environ, f"miss {message}")
+            raise ConnectionRefusedError(message)
+
+    sys.addaudithook(audit)
+    if port.isdecimal():
+        _divert_web_ports(int(port))
+
+
 def _join(environ: dict[str, str]) -> None:
-    import json
+    before, ours = dict(os.environ), {}
+    try:
+        import json
 
-    parent = json.loads(environ["CUEMARK_PARENT"])
-    if _has_cuemark(parent["version"]):
-        from cuemark import child
-        from cuemark.children.tickets import Ticket
+        parent = json.loads(environ["CUEMARK_PARENT"])
+        ours = {name: environ.get(name, "") for name in parent["names"]}
+        if _has_cuemark(parent["version"]):
+            from cuemark import child
+            from cuemark.children.tickets import Ticket
 
-        child.start(Ticket(*parent["ticket"]), parent["before"])
-    else:
+            return child.start(Ticket(*parent["ticket"]), parent["before"])
         _divert_web_ports(parent["port"])
-        _hand_on({name: environ.get(name, "") for name in parent["names"]})
+    except Exception as error:  # the app, or `site`, might swallow it and go on
+        for name in set(os.environ) - set(before):
+            del os.environ[name]
+        os.environ.update(before)
+        _keep_on_the_proxy(environ, error)
+    _hand_on(ours)
 
 
 class _Waiting:
