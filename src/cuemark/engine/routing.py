@@ -29,9 +29,15 @@ def _listed(host: str, port: int | None, globs: tuple[str, ...]) -> bool:
     return any(fnmatchcase(host, glob) or fnmatchcase(f"{host}:{port}", glob) for glob in globs)
 
 
+def is_included(host: str, port: int | None, options: Options) -> bool:
+    """Clients differ in whether they keep capitals, a last dot, brackets and the usual port."""
+    globs = tuple(re.sub(r"^\[(.*:.*)\]|\.(?=:|$)", r"\1", glob.lower()) for glob in options.include_hosts)
+    return any(_listed(host.removesuffix("."), one, globs) for one in ([port] if port else [80, 443]))
+
+
 def chosen(host: str, port: int | None, options: Options) -> Role | None:
     """What the user's own host lists say, if anything."""
-    if options.include_hosts and _listed(host, port, options.include_hosts):
+    if options.include_hosts and is_included(host, port, options):
         return "capture"
     if options.exclude_hosts and _listed(host, port, options.exclude_hosts):
         return "pass"
@@ -47,8 +53,8 @@ def passes_any_body(request: Request, options: Options) -> bool:
 
 def is_for_a_model(request: Request, endpoint: Endpoint, options: Options) -> bool:
     """`include_hosts` has a host treated as a provider's."""
-    is_included = chosen(endpoint.host, endpoint.port, options) == "capture"
-    return is_included or is_llm_call(request, endpoint, None) or is_llm_call(request, endpoint, request.json)
+    is_named = chosen(endpoint.host, endpoint.port, options) == "capture"
+    return is_named or is_llm_call(request, endpoint, None) or is_llm_call(request, endpoint, request.json)
 
 
 def role(request: Request, endpoint: Endpoint, options: Options) -> Role:

@@ -55,6 +55,15 @@ def _is_same_address(name: str, address: str) -> bool:
     return False
 
 
+def _name_on_loopback(sent: str, peer: tuple[str, int]) -> str:
+    """A server there is often sent a made-up name, so a name counts only if `include_hosts` has it."""
+    if isinstance(session := ownership.cassette(), Session):
+        for name in (sent, "localhost"):
+            if routing.is_included(name, peer[1], session.options):
+                return name
+    return peer[0]
+
+
 def _origin(head: re.Match[bytes], peer: tuple[str, int] | None, tls: Any) -> str:
     named = urlsplit("//" + from_lines(head[3]).get("host", ""))
     host = (tls and tls.server_hostname) or named.hostname or (peer[0] if peer else "localhost")
@@ -63,7 +72,7 @@ def _origin(head: re.Match[bytes], peer: tuple[str, int] | None, tls: Any) -> st
         if tls and peer in _proxies:
             port = named.port
         elif not _is_same_address(host, peer[0]):
-            host = peer[0]  # a server on loopback is often sent a made-up name
+            host = _name_on_loopback(host, peer)
     scheme = "https" if tls else "http"
     return f"{scheme}://{host_and_port(host, port, scheme)}"
 
