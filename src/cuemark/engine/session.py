@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from copy import copy
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NoReturn
@@ -26,13 +26,14 @@ from cuemark.engine.uses import Use, is_transient, says_retry
 from cuemark.errors import CassetteError, CassetteMiss
 from cuemark.matching.sources import Query
 from cuemark.providers.calls import Call
-from cuemark.providers.endpoints import Endpoint, resolve
+from cuemark.providers.endpoints import OTHER, Endpoint, resolve
 from cuemark.providers.llm_calls import may_be_llm_call
-from cuemark.wire import codings, jsonio
+from cuemark.wire import codings, grpc, jsonio
 from cuemark.wire.messages import Context, Request
 
 if TYPE_CHECKING:
     from cuemark.engine.sockets.playing import RecordedTurns
+    from cuemark.engine.token_exchanges import TokenExchanges
     from cuemark.wire.conversation import Conversation, Place
 
 
@@ -63,6 +64,22 @@ class Session(SessionState):
     @cached_property
     def _held_hosts(self) -> Collection[tuple[str, int | None]]:
         return held_hosts(self.recordings)
+
+    @cached_property
+    def on_close(self) -> dict[str, Callable[[Session], None]]:
+        """By a name, so that each is there once."""
+        return {}
+
+    def close(self, *, failed: bool) -> None:
+        for function in tuple(self.on_close.values()):
+            function(self)
+        super().close(failed=failed)
+
+    @cached_property
+    def _token_exchanges(self) -> TokenExchanges:
+        from cuemark.engine.token_exchanges import TokenExchanges
+
+        return TokenExchanges(self)
 
     def _is_held(self, endpoint: Endpoint) -> bool:
         return (endpoint.host, endpoint.port) in self._held_hosts
@@ -101,6 +118,8 @@ class Session(SessionState):
             role = "capture"
         if role == "withheld" and not self.is_watching:
             return self._make_up(role, request)
+        if role == "token" and (exchange := self._exchange(steady, caller)):
+            return exchange
         if role != "capture" or "upgrade" in request.headers:
             passes = role == "pass" or not self.is_offline or (role == "token" and self._verifier)
             return Pass() if passes else self._make_up(role, request)
@@ -120,6 +139,13 @@ class Session(SessionState):
             return Later(partial(self._search, query), partial(self._after_search, query, is_retry))
         self.observe(call)
         return decision
+
+    def _exchange(self, request: Request, caller: Caller) -> Play | Record | None:
+        is_plain_http = "upgrade" not in request.headers and not grpc.is_call(request)
+        if not is_plain_http or self._verifier or self.takes_only_models:
+            return None
+        with self.lock:
+            return self._token_exchanges.decide(request, caller.sender)
 
     def socket(self, request: Request, caller: Caller, earlier: Place | None = None) -> Conversation | None:
         __tracebackhide__ = True
@@ -241,6 +267,9 @@ class Session(SessionState):
         player = self._player(call)
         if self.senders.are_several and self.options.replay == "burst":
             player.turns = self.senders.turns(found.recording)
+        # A model's stream answers only its own request.
+        if call.endpoint.api is OTHER and call.response.offsets_ms and call.response.framing != "whole":
+            player.holds = self.senders.holds(found.recording)
         return Play(player)
 
     def _record(self, query: Query, is_retry: bool) -> Record | RecordThenPlay:

@@ -88,13 +88,24 @@ def is_trace_upload(request: Request, endpoint: Endpoint, document: Any) -> bool
     )
 
 
+def fields_of(request: Request, document: Any) -> dict[str, Any]:
+    """Those of a JSON object or a form."""
+    return document if isinstance(document, dict) else dict(parse_qsl(request.body.decode("latin-1")))
+
+
+def grant_of(request: Request) -> str:
+    """The OAuth grant that it asks for, or else its method."""
+    grant = str(fields_of(request, request.json).get("grant_type"))
+    return grant if grant in _GRANTS else request.method
+
+
 def is_token_exchange(request: Request, endpoint: Endpoint, document: Any) -> bool:
     if _TOKEN_HOST.fullmatch(endpoint.host):
         return not _NOT_A_TOKEN.search(endpoint.path)
     body = request.body
     if request.method != "POST" or len(body) > _MAX_GRANT_BYTES or b"grant_type" not in body:
         return False
-    fields = document if isinstance(document, dict) else dict(parse_qsl(body.decode("latin-1")))
+    fields = fields_of(request, document)
     given = set(fields)
     is_basic = request.headers.get("authorization", "").lower().startswith("basic ")
     if is_basic or given & {"client_id", "client_secret", "client_assertion"}:

@@ -1,0 +1,66 @@
+"""A token exchange that was refused replays as refused, and one that succeeded is not stored."""
+
+import json
+from urllib.parse import parse_qs
+
+import pytest
+from scripted import json_reply
+
+import cuemark
+
+GOOD, BAD, TOKEN = "open-sesame", "shut-barley", "tok-Zq81Kd93aB7cD9eF1gH3"
+HOSTS = {"include_hosts": ["127.0.0.1"]}
+
+
+@pytest.fixture
+def log_in(server, client):
+    def answer(request):
+        [code] = parse_qs(request.body.decode())["code"]
+        refusal = {"error": "invalid_grant", "error_description": f"{code} is unknown"}
+        return json_reply({"access_token": TOKEN}) if code == GOOD else json_reply(refusal, 400)
+
+    def log_in(code):
+        result = client.send(f"{server.url}/token", f"grant_type=authorization_code&code={code}".encode())
+        return result.status, json.loads(result.body).get("error")
+
+    server.respond = answer
+    return log_in
+
+
+@pytest.mark.parametrize("codes", [[BAD, GOOD], [GOOD, BAD, BAD]], ids=["refused-first", "refused-later"])
+def test_each_exchange_ends_as_it_did_whatever_the_credentials(codes, log_in, server, record, replay, path):
+    expected = [(200, None) if code == GOOD else (400, "invalid_grant") for code in codes]
+    for _ in range(2):
+        with record(**HOSTS):
+            assert list(map(log_in, codes)) == expected
+    assert len(cuemark.load(path).calls) == codes.count(BAD)
+    assert not any(secret in path.read_text() for secret in (GOOD, BAD, TOKEN))
+    server.stop()
+    with replay(**HOSTS):
+        assert [log_in("placeholder") for _ in codes] == expected
+
+
+def test_exchanges_that_succeed_leave_no_cassette(log_in, record, replay, path):
+    for cassette in (record, replay):
+        with cassette(**HOSTS) as used:
+            assert log_in(GOOD) == (200, None)
+        assert used.calls == [] and not path.exists()
+
+
+def test_another_test_of_a_shared_cassette_is_not_refused(pytester, server):
+    server.reply(json_reply({"error": "invalid_client"}, 401), json_reply({"access_token": TOKEN}))
+    pytester.makepyfile(
+        f"""
+        import pytest, urllib3
+
+        @pytest.mark.cassette("shared", include_hosts=["127.0.0.1"])
+        @pytest.mark.parametrize("status", [401, 200])
+        def test_it(status):
+            form = "grant_type=client_credentials&client_id=a"
+            assert urllib3.request("POST", "{server.url}/token", body=form).status == status
+        """
+    )
+    for mode in ("missing", "none"):
+        result = pytester.runpytest_subprocess("-p", "no:asyncio", f"--cassette-record={mode}")
+        result.assert_outcomes(passed=2)
+    assert len(server.requests) == 2
