@@ -27,7 +27,7 @@ _ANSWER_FIELDS = {
     "cohere": ("finish_reason", "text", "id"),
     "ollama": ("done", "response"),
 }
-_GOOD_CLOSES = (1000, 1005)
+_GOOD_CLOSES = (1000, 1001, 1005)
 _NOT_THE_REQUESTS_FAULT = (401, 402, 403, 407, 408, 429)
 
 
