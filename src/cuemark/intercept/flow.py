@@ -35,6 +35,7 @@ class _Exchange(ABC):
 
     request: Request
     caller: Caller | None = None  # who made it, where the library sends from a thread or task of its own
+    is_background: bool | None = None  # whether that caller was
     is_unread = False  # its body is a stream, which `request` lacks
 
     @abstractmethod
@@ -87,10 +88,11 @@ def _live(exchange: _Exchange, recorder: Recorder | None = None) -> Iterator[Non
         raise
 
 
-def _refusal(miss: CassetteMiss) -> Play:
+def _refusal(miss: CassetteMiss, exchange: _Exchange) -> Play:
     """A worker or a server gets a miss as a 400, which no SDK retries and every app is ready for."""
     __tracebackhide__ = True
-    if not isinstance(miss, CassetteMissInWorker) and not is_in_background():
+    is_background = is_in_background() if exchange.is_background is None else exchange.is_background
+    if not isinstance(miss, CassetteMissInWorker) and not is_background:
         raise miss
     return Play(Player(own_errors.response(400, "miss", f"CassetteMiss: {miss}")))
 
@@ -103,7 +105,7 @@ def run(decider: Decider, exchange: Exchange[Native]) -> Native:
     try:
         decision = settled(decider.decide(request, exchange.caller or caller(), is_retry=exchange.is_retry))
     except CassetteMiss as miss:
-        decision = _refusal(miss)
+        decision = _refusal(miss, exchange)
     match decision:
         case Play(player):
             return exchange.play(player)
@@ -135,7 +137,7 @@ async def run_async(decider: Decider, exchange: AsyncExchange[Native]) -> Native
     try:
         decision = await decide_async(decider, request, exchange.caller or caller())
     except CassetteMiss as miss:
-        decision = _refusal(miss)
+        decision = _refusal(miss, exchange)
     match decision:
         case Play(player):
             return await exchange.play(player)

@@ -69,6 +69,7 @@ async def _one(call: Awaitable[bytes]) -> AsyncIterator[bytes]:
 class _Turn(flow.AsyncExchange[None]):
     def __init__(self, rpc: _AioRpc, request: Request) -> None:
         self._rpc, self.request, self.caller = rpc, request, rpc.caller
+        self.is_background = rpc.is_background
 
     def ending(self, error: BaseException) -> Ending:
         return "cancelled" if isinstance(error, asyncio.CancelledError) else "dropped"

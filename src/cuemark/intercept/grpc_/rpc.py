@@ -83,7 +83,7 @@ class Rpc(ABC):
     ) -> None:
         self.decider, self.kind, self._url, self._codec = decider, kind, head.url, codec
         self._headers = dict(head.headers)
-        self.caller = ownership.caller()
+        self.caller, self.is_background = ownership.caller(), ownership.is_in_background()
         self.is_two_way = kind.sends_many and kind.gets_many
         self.deadline = None if timeout is None else time.time() + timeout
         self.unread: deque[Any] = deque()  # messages for the app
