@@ -9,6 +9,7 @@ from forked import APP
 from scripted import completion, json_reply
 
 MISSING, ALL = "--cassette-record=missing", "--cassette-record=all"
+PRUNE = "--cassette-prune"
 XDIST = ("-p", "xdist", "-n2")
 
 
@@ -144,7 +145,9 @@ def test_a_renamed_test_takes_over_its_own_cassette(project, server, old, new, a
     project.passes(MISSING)
     before, paid = project.cassettes(), len(server.requests)
     project.write(SUITE.replace(old, new))
-    assert "Renamed cassettes/test_app/" in project.passes(MISSING, *arguments)
+    assert "Copied answers from cassettes/test_app/" in project.passes(MISSING, *arguments)
+    assert before.items() < project.cassettes().items()
+    project.passes(PRUNE)
     back = {"test_first": "test_one", "new_": "", "Others": "Group", "1": ""}
     after = project.cassettes()
     for now, then in back.items():
@@ -161,7 +164,7 @@ def test_a_renamed_file_takes_its_fixtures_cassettes_along(project, server, mode
     project.passes(MISSING)
     before, paid = project.cassettes(), len(server.requests)
     (project.path / "test_app.py").rename(project.path / "test_moved.py")
-    project.passes(mode)
+    project.passes(mode, PRUNE)
     assert project.cassettes() == {
         name.replace("test_app", "test_moved"): text for name, text in before.items()
     }
@@ -180,13 +183,23 @@ def test_a_file_that_a_test_still_owns_is_not_taken(project, arguments):
     assert before.items() < project.cassettes().items()
 
 
-def test_an_orphan_stays_while_its_other_calls_may_have_an_heir(project):
+def test_two_tests_may_copy_from_one_orphan(project):
     project.write(SUITE)
     project.passes(MISSING)
     project.write(SUITE.replace("test_two", "test_second") + "    def test_new(): ask('same')")
-    assert "Kept cassettes/test_app/test_two.json" in project.passes(MISSING, "-k", "test_new")
-    assert " 0 recorded" in project.passes(MISSING)
+    assert " 0 recorded" in project.passes(MISSING, "-k", "test_new")
+    assert " 0 recorded" in project.passes(MISSING, PRUNE)
     assert "test_app/test_two.json" not in project.cassettes()
+
+
+def test_a_case_that_only_another_machine_has_keeps_its_cassette(project):
+    project.write("""
+        @pytest.mark.parametrize('device', [os.environ['DEVICE']])
+        def test_it(cassette, device): ask('same')
+    """)
+    for device in ("gpu", "cpu"):
+        project.passes(MISSING, DEVICE=device)
+    assert "1 replayed" in project.passes(DEVICE="gpu")
 
 
 def test_a_miss_names_the_orphan_and_not_another_tests_file(project):

@@ -12,12 +12,14 @@ from typing import Any, cast
 from cuemark.clock import real
 from cuemark.config import options
 from cuemark.config import started as runs
-from cuemark.config.pyproject import settings_at
+from cuemark.config.pyproject import in_checkout, settings_at
 
 ON_VCRPY = "CUEMARK_ON_VCRPY"  # `cuemark migrate` sets this variable to run a moved suite on vcrpy again
+# With another value of one of these, a stored call may not be found.
+_OF_THE_RECORDING = frozenset({"tenant", "providers", "key_headers", "store", "clock", "volatile"})
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=64)
 def from_pyproject(folder: str) -> Mapping[str, Any]:
     """The checked `[tool.cuemark]` table of the nearest `pyproject.toml` at or above `folder`."""
     if not (found := settings_at(Path(folder))):
@@ -28,6 +30,22 @@ def from_pyproject(folder: str) -> Mapping[str, Any]:
     return options.check(table, f"[tool.cuemark] of {path}")
 
 
+def of_package(root: Path, package: Path, *, is_own_root: bool) -> Mapping[str, Any]:
+    """The settings of a package whose cassettes are under `root`. Its own table wins.
+
+    Cassettes under another's root were recorded with that root's settings, and must go on replaying.
+    What any table above the package hides stays hidden.
+    """
+    own, of_root = from_pyproject(str(package)), from_pyproject(str(root))
+    if not is_own_root:
+        own = {name: value for name, value in own.items() if name not in _OF_THE_RECORDING}
+    above = (one for one in in_checkout(package)[1:] if one != root and (one / "pyproject.toml").is_file())
+    is_nested = (package / "pyproject.toml").is_file()
+    tables = [from_pyproject(str(one)) for one in above] if is_nested else []
+    hidden = [{"redact": table["redact"]} for table in tables if "redact" in table]
+    return options.combine(*hidden, of_root, own if is_nested and package != root else {})
+
+
 @dataclass
 class Run:
     """What pytest tells `use_cassette`. Outside pytest it has the defaults."""
@@ -35,6 +53,7 @@ class Run:
     root: str | None = None
     flags: Mapping[str, Any] = field(default_factory=dict)
     disabled: bool = False
+    settings: Mapping[str, Any] | None = None  # by default, the table at `root`
     started_at: float = field(default_factory=real.wall)
     test: Callable[[], str] = str  # the running test's id
     keys_read: set[str] = field(default_factory=set)  # variables that shared setup read while recording
@@ -47,7 +66,8 @@ class Run:
 
     def resolve(self, given: Mapping[str, Any], fixture: Mapping[str, Any] | None = None) -> options.Options:
         """Options from checked layers: `given` wins, then the flags, the fixture, the file."""
-        merged = options.combine(from_pyproject(self.root or os.getcwd()), fixture or {}, self.flags, given)
+        table = from_pyproject(self.root or os.getcwd()) if self.settings is None else self.settings
+        merged = options.combine(table, fixture or {}, self.flags, given)
         if self.flags.get("record") in ("accept", "verify") and merged["record"] != "none":
             merged["record"] = self.flags["record"]  # these promise not to go live, or not to write
         return options.Options(**merged) if merged else options.DEFAULTS

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Generator, Iterator
 from functools import partial
+from glob import glob
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -12,9 +15,11 @@ from cuemark.config import started as runs
 from cuemark.plugin.marking import (
     FIXTURES,
     FOUND,
+    GUARD,
     RUNNER,
     VCR_PLUGIN,
-    has_cassettes,
+    Project,
+    projects_of,
     settings_of,
     uses_cassette,
 )
@@ -26,8 +31,6 @@ if TYPE_CHECKING:
     from cuemark.prompt_cache.audit.assertions import PromptCache
     from cuemark.prompt_cache.project.ledger import CacheMarkLedger
     from cuemark.proxy.server import CassetteServer
-
-_IS_USED = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -65,24 +68,43 @@ def runner_of(config: pytest.Config) -> Runner:
     return found
 
 
+def _follow(config: pytest.Config, project: Project, *, is_early: bool = False) -> None:
+    if guard := config.pluginmanager.get_plugin(GUARD):
+        guard.follow(project, keeps_others=is_early)
+    elif projects_of(config).is_used(project):
+        from cuemark.plugin.unmarked import watch
+
+        watch(config, config.known_args_namespace if is_early else config.option).follow(project)
+
+
+def _enter(node: pytest.Item | pytest.Collector) -> None:
+    projects = projects_of(node.config)
+    projects.node = node
+    _follow(node.config, projects.of_node(node))
+
+
+def _first_folders(config: pytest.Config) -> Iterator[Path]:
+    """Those whose conftests pytest imports before it collects."""
+    here = config.invocation_params.dir
+    given = [here / str(one).partition("::")[0] for one in config.known_args_namespace.file_or_dir]
+    if not given and here == config.rootpath:
+        patterns = (one for one in config.getini("testpaths") if not os.path.isabs(one))
+        given = [here / path for one in patterns for path in glob(one, root_dir=here, recursive=True)]
+    for path in filter(os.path.exists, given or [here]):
+        yield Path(os.path.abspath(path if path.is_dir() else path.parent))
+
+
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     leave_as_compiled(early_config)
-    settings = settings_of(early_config.rootpath)
-    early_config.stash[_IS_USED] = settings is not None or has_cassettes(early_config.rootpath)
-    if not early_config.stash[_IS_USED]:
-        return
-    from cuemark.plugin.unmarked import watch
-
-    if settings and "vcr_marker" in settings:
+    if "vcr_marker" in (settings_of(early_config.rootpath) or ()):
         from cuemark.plugin.vcr import serving
 
         serving.start(early_config)
-    watch(early_config, early_config.known_args_namespace)
-    # A conftest may build clients as it is imported, so placeholders for the whole run go in now.
-    if settings and "placeholders" in settings:
-        from cuemark.plugin.configuration import hold_placeholders
-
-        hold_placeholders(early_config)
+    # A conftest may build clients or make calls as it is imported.
+    projects = projects_of(early_config)
+    first = [projects.of_folder(one) for one in [*_first_folders(early_config)] or [early_config.rootpath]]
+    for project in filter(projects.is_used, first):
+        _follow(early_config, project, is_early=True)
 
 
 @pytest.hookimpl(wrapper=True, specname="pytest_load_initial_conftests")
@@ -107,7 +129,7 @@ def pytest_configure(config: pytest.Config) -> None:
     runs.started.append(lambda: runner_of(config).suite.run)
     config.add_cleanup(partial(runs.started.remove, runs.started[-1]))
     option = config.option
-    if config.stash.get(_IS_USED, False) or option.cassette_record or option.cassette_replay:
+    if config.pluginmanager.has_plugin(GUARD) or option.cassette_record or option.cassette_replay:
         runner_of(config)  # so that a bad flag or option is a usage error
     if option.cassette_prune:
         from cuemark.plugin.prune import Pruner
@@ -123,20 +145,29 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_make_collect_report(
     collector: pytest.Collector,
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    _enter(collector)
     report = yield
     collector.config.stash.setdefault(FOUND, []).extend(report.result)
     return report
 
 
+def _note_cassette_test(item: pytest.Item) -> None:
+    guard: Any = item.config.pluginmanager.get_plugin(GUARD)
+    guard.note_cassette_test(projects_of(item.config).of_node(item))
+
+
 def pytest_itemcollected(item: pytest.Item) -> None:
     if uses_cassette(item):
         runner_of(item.config).suite.collected.append(item)
+        _note_cassette_test(item)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+    _enter(item)
     if uses_cassette(item):  # a hook may have added the marker after collection
         runner_of(item.config).begin(item)
+        _note_cassette_test(item)
     elif item.get_closest_marker("vcr") and FIXTURES.intersection(getattr(item, "fixturenames", ())):
         from cuemark.plugin.beside_vcr import prepare
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from cuemark.config import options
 from cuemark.config import run as settings
 from cuemark.errors import OptionError
-from cuemark.plugin import naming
+from cuemark.plugin.marking import Project
 
 
 def from_flags(arguments: Any, root: str) -> settings.Run:
@@ -26,14 +27,10 @@ def from_flags(arguments: Any, root: str) -> settings.Run:
     return settings.Run(root, flags, arguments.no_cassettes)
 
 
-def hold_placeholders(config: pytest.Config) -> None:
-    from cuemark import hooks
-    from cuemark.intercept import credentials
-
-    run = from_flags(config.known_args_namespace, str(config.rootpath))
-    if run.resolve({}).placeholders == "run" and not run.disabled:
-        hooks.install()
-        config.add_cleanup(credentials.for_the_run(run, config.rootpath / naming.FOLDER))
+def for_project(run: settings.Run, project: Project) -> settings.Run:
+    """`run` as the tests of one project see it. What it notes is shared with the other projects."""
+    table = settings.of_package(project.root, project.package, is_own_root=project.is_own_root)
+    return replace(run, root=str(project.root), settings=table)
 
 
 def from_markers(markers: Iterable[pytest.Mark]) -> tuple[str | None, Mapping[str, Any]]:

@@ -22,6 +22,7 @@ from cuemark.masking.rules import Rules
 
 FOLDER = "cassettes"
 FIXTURE_PREFIX = "fixture."
+ROOT = pytest.StashKey[Path]()  # of the project of a test that has begun
 _MAX_LENGTH = 100
 _UNPORTABLE = re.compile(r"[^A-Za-z0-9_.,=+\[\]-]+")
 _HASH = re.compile(r"-[0-9a-f]{8}$")
@@ -113,13 +114,32 @@ def name_of(node: pytest.Item | pytest.Collector) -> str:
     return ".".join(parent.name for parent in chain[inside + 1 :])
 
 
-def user_of(item: pytest.Item) -> str:
-    """The name under which a shared cassette lists a test. Outside the root, node ids are not distinct."""
-    root = item.config.rootpath
-    source = (
-        item.nodeid.partition("::")[0] if _is_inside(item.path, root) else portable.relative(item.path, root)
-    )
+def _name_under(root: Path, item: pytest.Item) -> str:
+    """Outside pytest's root, node ids are not distinct."""
+    has_id = root == item.config.rootpath and _is_inside(item.path, root)
+    source = item.nodeid.partition("::")[0] if has_id else portable.relative(item.path, root)
     return f"{source}::{name_of(item)}"
+
+
+def id_of(item: pytest.Item) -> str:
+    """What tells a test from all others of this run."""
+    return _name_under(item.config.rootpath, item)
+
+
+def user_of(item: pytest.Item, root: Path | None = None) -> str:
+    """The name under which a shared cassette lists a test."""
+    return _name_under(root or item.stash.get(ROOT, item.config.rootpath), item)
+
+
+def is_for_outsider(folder: Path) -> bool:
+    """Whether it is named as the folder of a test file outside the root."""
+    return bool(_HASH.search(folder.name))
+
+
+def was_recorded(path: Path, root: Path, source: Path) -> bool:
+    """Whether `path` is a cassette of `source`, and not vcrpy's or that of a namesake under `root`."""
+    is_its_place = _is_inside(source, root) or is_for_outsider(path.parent)
+    return is_its_place and path.is_file() and b'"cuemark":' in path.read_bytes()
 
 
 def shared_path(root: Path, name: str) -> Path:

@@ -10,10 +10,11 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -46,6 +47,23 @@ class Facts:
     opened: set[str] = field(default_factory=set)
     missed: set[str] = field(default_factory=set)  # keys
     troubles: set[str] = field(default_factory=set)  # why nothing can be judged
+    roots: set[str] = field(default_factory=set)  # of the projects that were collected
+
+    def seen_from(self, root: Path, pytests_root: Path) -> Facts:
+        """With paths relative to a project's root, and without the tests that are none of its business."""
+        if root == pytests_root:
+            return self
+
+        def moved(name: str) -> str:
+            path, colons, rest = name.partition("::")
+            return portable.relative(pytests_root / path, root) + colons + rest
+
+        tests = {moved(test): moved(path) for test, path in self.tests.items()}
+        tests = {test: path for test, path in tests.items() if not test[:3] == path[:3] == "../"}
+        names = ("collected", "marked", "open_ended", "defined", "started", "passed", "opened")
+        sets: dict[str, Any] = {name: set(map(moved, getattr(self, name))) for name in names}
+        sets["marked"] &= tests.keys()
+        return replace(self, tests=tests, **sets)
 
     def export(self) -> Exported:
         return {name: list(value) if isinstance(value, set) else value for name, value in vars(self).items()}
@@ -82,7 +100,7 @@ def is_test_name(name: str, config: pytest.Config) -> bool:
     return any(fnmatch(function, f"{prefix}*") for prefix in config.getini("python_functions"))
 
 
-def has_namesake(module: Path) -> bool:
+def _has_namesake(module: Path) -> bool:
     """Whether a folder or a file with another suffix has the name of this test file, which is gone."""
     return module.with_suffix("").exists() or any(module.parent.glob(f"{module.stem}.*"))
 
@@ -96,8 +114,8 @@ def _unless_renamed(path: Path, reason: str, heirs: Iterable[str]) -> Verdict:
 class Judge:
     """`scope` is the files and folders that pytest was asked to collect."""
 
-    def __init__(self, facts: Facts, config: pytest.Config, scope: Sequence[Path]) -> None:
-        self._facts, self._config, self._root, self._scope = facts, config, config.rootpath, scope
+    def __init__(self, facts: Facts, config: pytest.Config, root: Path, scope: Sequence[Path]) -> None:
+        self._facts, self._config, self._root, self._scope = facts, config, root, scope
         self._folder = self._root / naming.FOLDER
 
     def verdicts(self) -> Iterator[Verdict]:
@@ -130,7 +148,7 @@ class Judge:
                 continue
             folders[:] = [name for name in folders if not any(fnmatch(name, each) for each in skipped)]
             found += [path for name in names if is_test_file(path := Path(parent, name), self._config)]
-        places = self._config.getini("testpaths") or ["."]
+        places = (self._root == self._config.rootpath and self._config.getini("testpaths")) or ["."]
         suite = [Path(os.path.abspath(self._root / place)) for place in places]
         return sorted(
             path
@@ -176,13 +194,19 @@ class Judge:
             return Verdict(path, False, "it cannot be read")
         if not isinstance(file, StoredCalls):
             return None
+        verdict: Verdict | None
         users = {str(test) for entry in file.entries for test in entry.get("tests", ())}
         if path.name.startswith(naming.FIXTURE_PREFIX) and not users:
-            verdict = self._of_fixture(path) if is_modules or self._was_seen(place) else None
+            if is_modules and self._has_lost_owner(path, module):
+                verdict = self._of_gone_owner(path, module)
+            else:
+                verdict = self._of_fixture(path) if is_modules or self._was_seen(place) else None
         elif users or not is_modules:
             verdict = None if self._left_out else self._of_named(path, users)
         else:
             verdict = self._of_test(path, module)
+        if verdict and verdict.is_orphan and not users and naming.is_for_outsider(path.parent):
+            return Verdict(path, False, "its owner is outside this project")
         if verdict and verdict.is_orphan and self._seems_wanted(path, file):
             return Verdict(path, False, "a test without its recording seems to want it, as after a rename")
         return verdict
@@ -196,6 +220,30 @@ class Judge:
         is_missed = any(entry["key"] in self._facts.missed for entry in file.entries)
         return is_missed or any(path.name == wanted.name for wanted in self._lacking.values())
 
+    def _has_lost_owner(self, fixture: Path, module: Path) -> bool:
+        """Whether the module or the class that a fixture's cassette is named for is gone."""
+        owner, _, _ = naming.function_in(fixture.name).removeprefix(naming.FIXTURE_PREFIX).rpartition(".")
+        name = f"{self._relative(module)}::{owner.partition('.')[0]}"
+        return not module.exists() or bool(owner and name not in self._facts.defined)
+
+    @cached_property
+    def _moved_to(self) -> Path | None:
+        """A test file that this run left out, and that has no cassettes yet."""
+        return next((one for one in self._left_out if not naming.folder_of(self._root, one).exists()), None)
+
+    def _of_gone_owner(self, path: Path, module: Path) -> Verdict:
+        source = self._relative(module)
+        if other := self._moved_to:
+            moved = f"its test may have moved to {self._relative(other)}, which this run left out"
+            return Verdict(path, False, moved)
+        if module.exists():
+            heirs = (test for test in self._lacking if test.startswith(f"{source}::"))
+            return _unless_renamed(path, "its class is gone", heirs)
+        if _has_namesake(module):
+            return Verdict(path, False, f"it may belong to another file named like {source}")
+        heirs = (test for test, wanted in self._lacking.items() if not wanted.parent.exists())
+        return _unless_renamed(path, f"{source} is gone", heirs)
+
     def _of_test(self, path: Path, module: Path) -> Verdict:
         source = self._relative(module)
         start = naming.function_in(path.name)
@@ -203,15 +251,8 @@ class Judge:
             return self._of_case(path, function, has_id="[" in path.name)
         if not is_test_name(start, self._config):
             return Verdict(path, False, "it is not named like a test, and does not say which tests use it")
-        for other in self._left_out:
-            if not naming.folder_of(self._root, other).exists():
-                moved = f"its test may have moved to {self._relative(other)}, which this run left out"
-                return Verdict(path, False, moved)
-        if not module.exists():
-            if has_namesake(module):
-                return Verdict(path, False, f"it may belong to another file named like {source}")
-            heirs = (test for test, wanted in self._lacking.items() if not wanted.parent.exists())
-            return _unless_renamed(path, f"{source} is gone", heirs)
+        if not module.exists() or self._moved_to:
+            return self._of_gone_owner(path, module)
         outermost = start.partition(".")[0]
         owner = f"{source}::{outermost}"
         has_tests = any(test.startswith(f"{owner}.") for test in self._facts.tests)
@@ -248,6 +289,10 @@ class Judge:
         function = f"{source}::{function.replace('::', '.').partition('@')[0]}"  # xdist appends `@group`
         case = re.sub(r"\]@[^\]]*$", "]", case)
         test = f"{function}{bracket}{case}"
+        if f"/{self._root.name}/" in f"/{source}" and not (self._root / source).exists():
+            test = f"/{test}".partition(f"/{self._root.name}/")[
+                2
+            ]  # as a run from above the package listed it
         if (test := self._by_hidden_name.get(test, test)) in self._facts.tests:
             return test in self._facts.passed
         return bool(name) and function not in self._facts.open_ended and self._was_seen(self._root / source)

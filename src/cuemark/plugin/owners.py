@@ -47,10 +47,11 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     suite.collected += [item for item in _items if item.get_closest_marker("vcr") and not uses_cassette(item)]
     for item in _items:
         try:
-            ours = suite.path_of(item).relative_to(suite.root / naming.FOLDER)
+            root = suite.project_of(item).root
+            ours = suite.path_of(item).relative_to(root / naming.FOLDER)
         except (OptionError, ValueError):
             continue
-        user, theirs = naming.user_of(item), _their_path(item)
+        user, theirs = naming.user_of(item, root), _their_path(item)
         tests.append({"source": str(item.path), "ours": str(ours), "user": user, "theirs": str(theirs)})
     found = {"tests": tests, "errors": session.testsfailed}
     Path(session.config.getoption("--cassette-owners")).write_text(json.dumps(found))

@@ -8,7 +8,7 @@ removed file goes to the user's cache folder.
 from __future__ import annotations
 
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +46,6 @@ class Pruner:
         self._items: list[pytest.Item] = []
         self._partial: set[str] = set()  # modules with a part that was not collected
         self._lines: list[str] = []
-        self._bin = Bin(suite.root)
         suite.on_finish.append(self._note_opened)
 
     def _relative(self, path: Path) -> str:
@@ -71,6 +70,7 @@ class Pruner:
             self._partial.add(source)
         elif isinstance(collector, pytest.File | pytest.Directory):
             self._facts.collected.add(source)
+            self._facts.roots.add(self._relative(self._suite.projects.of_node(collector).root))
             if type(collector) is pytest.Module:
                 self._facts.defined.update(f"{source}::{name}" for name in dir(collector.obj))
         return report
@@ -112,6 +112,7 @@ class Pruner:
                 facts.marked.add(name)
             if is_open_ended(item):
                 facts.open_ended.add(name.partition("[")[0])
+            facts.roots.add(self._relative(self._suite.project_of(item).root))
             facts.fixtures.update(getattr(item, "fixturenames", ()))
         facts.collected -= self._partial
 
@@ -137,24 +138,35 @@ class Pruner:
         if facts.troubles:
             self._lines = [f"No cassette was pruned: {' and '.join(sorted(facts.troubles))}."]
         else:
-            self._act(list(Judge(facts, config, self._scope()).verdicts()))
+            self._act(list(self._verdicts()))
 
-    def _act(self, verdicts: list[Verdict]) -> None:
+    def _verdicts(self) -> Iterator[tuple[Bin, Verdict]]:
+        """Each project is judged as in a run of its own."""
+        here = self._suite.root
+        for root in sorted({here, *(Path(os.path.abspath(here / one)) for one in self._facts.roots)}):
+            bin_, judge = (
+                Bin(root),
+                Judge(self._facts.seen_from(root, here), self._config, root, self._scope()),
+            )
+            yield from ((bin_, verdict) for verdict in judge.verdicts())
+
+    def _act(self, verdicts: list[tuple[Bin, Verdict]]) -> None:
         removing, count = self._config.option.cassette_prune == "delete", 0
-        for verdict in verdicts:
+        filled: dict[Path, None] = {}
+        for bin_, verdict in verdicts:
             action, reason = "Kept", verdict.reason
             if verdict.is_orphan:
                 try:
                     if removing:
-                        self._bin.take(verdict.path)
+                        bin_.take(verdict.path)
+                        filled[bin_.folder] = None
                     action, count = "Removed" if removing else "Unowned", count + 1
                 except OSError as error:
                     reason = f"it cannot be moved ({error.strerror})"
             self._lines.append(f"{action} {self._relative(verdict.path)}: {reason}.")
         kept = f", {len(verdicts) - count} kept in doubt" if len(verdicts) > count else ""
         self._lines.append(f"{count} {'removed' if removing else 'unowned'}{kept}")
-        if removing and count:
-            self._lines.append(f"To restore a file, copy it back from {self._bin.folder}")
+        self._lines += [f"To restore a file, copy it back from {folder}" for folder in filled]
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._lines:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import pickle
 import re
+from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -19,7 +22,7 @@ from cuemark.wire.text import one_line
 if TYPE_CHECKING:
     from cuemark.plugin.suite import Suite
 
-_OUTPUT = "cuemark-report"
+_OUTPUT, _FROM_FORK = "cuemark-report", "cuemark_entries"
 # pytest shortens a long value, and what is left of a secret would not be recognised.
 _SHORTENED = re.compile(r"[\w+/=-]*\.\.\.[\w+/=-]*")
 
@@ -34,6 +37,7 @@ class Reporter:
         self._reasons: dict[str, str] = {}  # of failed tests, not yet scrubbed
         self._latest: list[tuple[str, Entry, Clean]] = []  # of the running test, with their scrubbers
         self._said = ""
+        self._process = os.getpid()
         try:
             page.check_target(self._path)
         except OptionError as error:
@@ -57,7 +61,17 @@ class Reporter:
         if calls := beside_vcr.watched(item):
             self._add(item.nodeid, calls)
 
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.when == "teardown" and os.getpid() != self._process:  # as under pytest-forked
+            setattr(report, _FROM_FORK, pickle.dumps([one[:2] for one in self._latest]).hex())
+        return report
+
+    @pytest.hookimpl(tryfirst=True)  # before xdist passes the report on
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if pickled := vars(report).pop(_FROM_FORK, None):
+            self._entries += pickle.loads(bytes.fromhex(pickled))
         if self._outcomes.get(report.nodeid) != "failed" and (report.when == "call" or not report.passed):
             is_expected = report.skipped and hasattr(report, "wasxfail")
             self._outcomes[report.nodeid] = "xfailed" if is_expected else report.outcome

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Generator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
@@ -20,11 +21,13 @@ from cuemark.plugin.marking import uses_cassette
 from cuemark.plugin.shared_fixtures import XUNIT
 from cuemark.plugin.sharing import Sharing
 from cuemark.plugin.suite import Suite
+from cuemark.plugin.summary import Summary
 from cuemark.store.file import CassetteFile
 
 if TYPE_CHECKING:
     from cuemark.plugin.worker_output import WorkerOutput
 
+_FROM_FORK = "cuemark_from_fork"  # an attribute of a report
 # The modules whose fixtures need no cassette.
 _MAKE_NO_CALLS = (
     "_pytest.",
@@ -47,11 +50,12 @@ class Runner:
         self._config = config
         self._is_only_planning = config.getoption("setupplan", False)  # no fixture runs, and each gives None
         self._attempt: Attempt | None = None
-        self._rivals: list[str] | None = None
+        self._process = os.getpid()
         self._sharing = Sharing(self.suite)
         unmarked.watch(config, config.option)
 
     def begin(self, item: pytest.Item) -> Attempt:
+        item.stash[naming.ROOT] = self.suite.project_of(item).root
         self._attempt = Attempt(item, self.suite)
         return self._attempt
 
@@ -103,8 +107,12 @@ class Runner:
             fail(error, request)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_setup(self) -> Generator[None, None, None]:
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
         __tracebackhide__ = True
+        if os.getpid() != self._process:
+            self.suite.summary = Summary()  # the parent has counted the rest
+            self._sharing.enter_fork()
+        self._sharing.end_those_of_other_projects(item)
         yield from self._phase()
         if self._attempt and not self._is_only_planning:
             self._attempt.end_setup()
@@ -155,7 +163,15 @@ class Runner:
         has_begun = report.when != "setup" or bool(attempt and attempt.in_use)
         is_green = (is_expected and has_begun) or (report.passed and report.when == "call")
         self._sharing.note_result(item, report, attempt, is_green=is_green)
+        if report.when == "teardown" and os.getpid() != self._process:
+            # Under pytest-forked this process ends now, and only its reports reach the parent.
+            setattr(report, _FROM_FORK, self._output().hex())
         return report
+
+    @pytest.hookimpl(tryfirst=True)  # before xdist passes the report on
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if os.getpid() == self._process and (output := vars(report).pop(_FROM_FORK, None)):
+            self.merge(bytes.fromhex(output))
 
     def _add_own_cost(self, item: pytest.Item, cause: dict[str, Any]) -> None:
         """After a fixture's miss, the test's own calls may have to be recorded again too."""
@@ -196,9 +212,7 @@ class Runner:
             from cuemark.plugin.same_cause import SameCause
 
             self._config.pluginmanager.register(SameCause(self._config))
-        together, suite = self._sharing.together, self.suite
-        if suite.taken and suite.collected:
-            self._rivals = suite.renames.rivals()
+        together = self._sharing.together
         if hasattr(self._config, "workeroutput"):
             self._config.workeroutput["cuemark"] = self._output()
             return
@@ -206,10 +220,6 @@ class Runner:
             together.settle()
             if together.has_error and session.exitstatus == pytest.ExitCode.OK:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        if suite.taken:
-            from cuemark.plugin.renames import remove_taken
-
-            suite.summary.notes += remove_taken(suite.root, suite.taken, self._rivals)
 
     def _output(self) -> bytes:
         import pickle
@@ -223,18 +233,14 @@ class Runner:
             passed=self._sharing.passed,
             waiting=waiting,
             has_save_error=bool(together and together.has_error),
-            taken=self.suite.taken,
-            rivals=self._rivals,
         )
         return pickle.dumps(output)
 
     def merge(self, pickled: bytes) -> None:
-        """Take over what an xdist worker did."""
+        """Take over what an xdist worker or a forked test did."""
         import pickle
 
         output: WorkerOutput = pickle.loads(pickled)
-        self.suite.taken |= output.taken
-        self._rivals = output.rivals or self._rivals
         self.suite.summary.merge(output.summary)
         self._sharing.merge(output)
 

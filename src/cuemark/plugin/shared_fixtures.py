@@ -25,13 +25,15 @@ from typing import Any
 
 import pytest
 
+from cuemark import portable
 from cuemark.config.options import Options
+from cuemark.config.run import current
 from cuemark.engine.session import Session
 from cuemark.engine.uses import Verdict
-from cuemark.errors import CassetteMiss
+from cuemark.errors import CassetteError, CassetteMiss
 from cuemark.plugin import naming
 from cuemark.plugin.failing import fail
-from cuemark.plugin.marking import FOUND
+from cuemark.plugin.marking import FOUND, projects_of
 from cuemark.store import disk
 from cuemark.use import InUse
 
@@ -80,6 +82,28 @@ def _variant(definition: pytest.FixtureDef[Any], item: Any) -> Iterator[str]:
             yield str(value if isinstance(value, str | int | float | None) else case.indices[name])
 
 
+def defined_in(definition: pytest.FixtureDef[Any], request: Any) -> Path | None:
+    """The file or folder of the tests that may share this setup. None for a plugin's fixture."""
+    if definition.scope in ("module", "class"):
+        return Path(request.node.path)
+    root, test = request.config.rootpath, request._pyfuncitem.path
+    if (place := definition.baseid.partition("::")[0]) and test.is_relative_to(root):
+        return Path(root / place)
+    # The id is empty for the root's own conftest, and says little outside the root.
+    source = _source(definition) or root
+    if source.name == "conftest.py" and test.is_relative_to(source.parent):
+        return source.parent
+    if source == test:
+        return source
+    node = getattr(definition, "node", None)  # pytest 8 has none
+    return None if node is None or isinstance(node, pytest.Session) else Path(node.path)
+
+
+def _source(definition: pytest.FixtureDef[Any]) -> Path | None:
+    code = getattr(inspect.unwrap(definition.func), "__code__", None)
+    return Path(code.co_filename) if code else None
+
+
 def path_of(definition: pytest.FixtureDef[Any], request: Any, root: Path, options: Options) -> Path:
     is_recording = options.saves
     name = xunit[1] if (xunit := XUNIT.match(definition.argname)) else definition.argname
@@ -95,9 +119,11 @@ def path_of(definition: pytest.FixtureDef[Any], request: Any, root: Path, option
         return naming.without_secret(path, full, options.redact, is_recording=is_recording)
     # It is named by where it is defined, since two conftests or classes may use one name.
     place, _, classes = definition.baseid.partition("::")
+    if root != request.config.rootpath:
+        home = defined_in(definition, request)
+        place = portable.relative(home, root) if home and home.is_relative_to(root) else ""
     folder = plain = root / naming.FOLDER / place.removesuffix(".py")
-    code = getattr(inspect.unwrap(definition.func), "__code__", None)
-    source = Path(code.co_filename) if code else root
+    source = _source(definition) or root
     if not source.is_relative_to(root) and (
         source.name == "conftest.py" or source == request._pyfuncitem.path
     ):
@@ -122,11 +148,9 @@ def _has_unnamed_variants(definition: pytest.FixtureDef[Any], users: Sequence[An
 
 
 def _home(definition: pytest.FixtureDef[Any], request: Any) -> Path:
-    """The file or folder of the tests that may share this setup."""
-    is_local = definition.scope in ("module", "class")
-    return Path(
-        request.node.path if is_local else request.config.rootpath / definition.baseid.partition("::")[0]
-    )
+    """As `defined_in`. A plugin's fixture is shared by the tests of a project."""
+    item = request._pyfuncitem
+    return defined_in(definition, request) or projects_of(request.config).of_node(item).root
 
 
 def _is_named_whole(home: Path, config: pytest.Config) -> bool:
@@ -145,14 +169,17 @@ def has_unseen_tests(definition: pytest.FixtureDef[Any], request: Any) -> bool:
     return home.is_dir() or bool(classes - {node.parent for node in found})
 
 
+def _has_cassettes(path: Path, config: pytest.Config) -> bool:
+    root = projects_of(config).of_folder(path if path.is_dir() else path.parent).root
+    return (root / naming.FOLDER if path == root else naming.folder_of(root, path)).exists()
+
+
 def _all_run(definition: pytest.FixtureDef[Any], request: Any, users: Sequence[pytest.Item]) -> bool:
     config, is_local = request.config, definition.scope in ("module", "class")
     if not _is_named_whole(home := _home(definition, request), config):
         return False
     ignored = (config.invocation_params.dir / path for path in config.option.ignore or ())
-    if not is_local and any(
-        path.is_relative_to(home) and naming.folder_of(config.rootpath, path).exists() for path in ignored
-    ):
+    if not is_local and any(path.is_relative_to(home) and _has_cassettes(path, config) for path in ignored):
         return False
     return not getattr(config.option, "lf", False) and set(users) <= set(request.session.items)
 
@@ -165,6 +192,8 @@ class SharedFixture:
     """
 
     session: Session
+    only_for: Path | None = None  # the root of the one project that this setup is for
+    is_forked = False  # each test sets it up again, in a process of its own
 
     def __init__(
         self,
@@ -183,6 +212,10 @@ class SharedFixture:
         """The request, unlike the item, also knows what was asked for by `getfixturevalue`."""
         return self._definition.argname in getattr(getattr(item, "_request", None), "fixturenames", ())
 
+    def tear_down(self) -> None:
+        """As pytest does when a fixture's parameter changes. Tested with pytest 9.2."""
+        self._definition.finish(self._request)
+
     def _verdict(self) -> Verdict:
         results = self.results.values()
         return "passed" if "passed" in results else "failed" if "failed" in results else "stopped"
@@ -191,6 +224,17 @@ class SharedFixture:
         if not options.saves or not hasattr(self._request.config, "workerinput"):
             return nullcontext()
         return disk.locked(path.with_suffix(".setup"), timeout_s=-1)
+
+    def _check_fork(self, path: Path, options: Options) -> None:
+        """Each fork would get other answers, and only one set of them could be saved."""
+        if not self.is_forked or options.record != "all" or len(self.users) < 2 or not path.exists():
+            return
+        if path.stat().st_mtime < current().started_at:
+            raise CassetteError(
+                f"The {self.owner} cannot be recorded again while each of its tests runs in a fork. "
+                "Record without --forked, or use --cassette-record=missing.",
+                path=path,
+            )
 
     def set_up(
         self,
@@ -223,6 +267,7 @@ class SharedFixture:
                 fail(session.misses[0])
 
         with self.turn():
+            self._check_fork(path, options)
             in_use = make(path, options)
             self.session = session = in_use.session
             request.addfinalizer(finish)  # finalizers run last to first, so this follows the fixture's own

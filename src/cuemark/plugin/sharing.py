@@ -14,7 +14,7 @@ from cuemark.engine.session import Session
 from cuemark.engine.uses import Verdict
 from cuemark.plugin import configuration, naming, shared_fixtures
 from cuemark.plugin.attempt import Attempt, config_of, needed_for_config
-from cuemark.plugin.marking import uses_cassette
+from cuemark.plugin.marking import Project, uses_cassette
 from cuemark.plugin.shared_fixtures import SharedFixture, may_ask_later, names_getfixturevalue
 from cuemark.plugin.suite import Suite
 from cuemark.use import InUse
@@ -56,6 +56,12 @@ class Sharing:
         self.together: Together | None = None
         self._suite = suite
         self._fixtures: list[SharedFixture] = []  # those that are set up
+        self._of_parent: list[SharedFixture] | None = None  # in a forked test, those that it inherited
+
+    def enter_fork(self) -> None:
+        """The parent saves what was waiting, and the fixtures that it had set up."""
+        self.passed, self.together = {}, None
+        self._of_parent = self._fixtures.copy()
 
     @cached_property
     def _users(self) -> dict[str, list[pytest.Item]]:
@@ -73,7 +79,7 @@ class Sharing:
     def sessions(self) -> list[Session]:
         return [fixture.session for fixture in self._fixtures.copy() if hasattr(fixture, "session")]
 
-    def _options(self, name: str, request: Any, attempt: Attempt | None) -> Options:
+    def _options(self, name: str, request: Any, attempt: Attempt | None, project: Project) -> Options:
         item = request._pyfuncitem
         config: Mapping[str, Any] = {}
         if name not in needed_for_config(item):
@@ -81,7 +87,8 @@ class Sharing:
         own = configuration.from_markers(item.iter_markers("cassette"))[1]
         scope = configuration.from_markers(request.node.iter_markers("cassette"))[1]
         marked = {**scope, **{option: own[option] for option in own.keys() - _NOT_INHERITED}}
-        return self._suite.run.resolve(marked, config)
+        with self._suite.within(project):
+            return self._suite.run.resolve(marked, config)
 
     def _is_for_others_too(self, definition: Any, request: Any, session: Session) -> bool:
         """Whether a test with no cassette uses the fixture. A replay of some files goes by the recording."""
@@ -92,6 +99,26 @@ class Sharing:
             return False
         return shared_fixtures.has_unseen_tests(definition, request) and not session.holds_more_than_models
 
+    def _project_of(self, definition: Any, request: Any) -> Project:
+        """That of the place where a fixture is defined. One from a plugin has a cassette in each project."""
+        if (place := shared_fixtures.defined_in(definition, request)) is None:
+            return self._suite.project_of(request._pyfuncitem)
+
+        def is_under(root: Path) -> bool:
+            return naming.was_recorded(
+                shared_fixtures.path_of(definition, request, root, DEFAULTS), root, place
+            )
+
+        return self._suite.holding(place if place.is_dir() else place.parent, is_under)
+
+    def end_those_of_other_projects(self, item: pytest.Item) -> None:
+        """A test may quote a plugin's fixture, so it needs the answers that its own project has."""
+        for fixture in reversed(self._fixtures.copy()):
+            if not fixture.only_for or fixture not in self._fixtures or not fixture.session.calls:
+                continue
+            if fixture.is_used_by(item) and fixture.only_for != self._suite.project_of(item).root:
+                fixture.tear_down()
+
     def set_up(
         self, definition: Any, request: Any, attempt: Attempt | None
     ) -> Generator[None, object, object]:
@@ -100,17 +127,23 @@ class Sharing:
         name, item = definition.argname, request._pyfuncitem
         users = [user for user in self._users.get(name, ()) if _gets(user, definition, request)]
         askers = [user for user in self._late_askers if request.node in user.listchain()]
-        path_of = partial(shared_fixtures.path_of, definition, request, self._suite.root)
+        project = self._project_of(definition, request)
+        path_of = partial(shared_fixtures.path_of, definition, request, project.root)
+        if is_of_plugin := shared_fixtures.defined_in(definition, request) is None:
+            users = [user for user in users if self._suite.project_of(user).root == project.root]
         is_needed = bool(attempt or users) or path_of(DEFAULTS).exists()
         if not is_needed and not any(map(names_getfixturevalue, askers)):
             return (yield)
-        chosen = self._options(name, request, attempt)
+        chosen = self._options(name, request, attempt, project)
         if not is_needed and not chosen.saves and not chosen.store:
             return (yield)
         fixture = SharedFixture(definition, request, users + askers, is_needed=is_needed)
+        fixture.is_forked = self._of_parent is not None
+        fixture.only_for = project.root if is_of_plugin else None
 
         def make(path: Path, chosen: Options) -> InUse:
-            session = self._suite.session(item, path, chosen, "fixture")
+            with self._suite.within(project):
+                session = self._suite.session(item, path, chosen, "fixture")
             session.takes_only_models = attempt is None or self._is_for_others_too(
                 definition, request, session
             )
@@ -126,7 +159,7 @@ class Sharing:
     ) -> None:
         if report.passed and report.when == "teardown":
             return
-        name = naming.user_of(item)
+        name = naming.id_of(item)
         if report.when == "setup":
             self.passed.pop(name, None)  # a plugin may run the same test again
         if is_green or report.failed:
@@ -163,7 +196,7 @@ class Sharing:
         is_waiting = bool(session.saver and attempt.fixtures)
         try:
             if is_waiting:
-                self._waiting().add(session, verdict, naming.user_of(attempt.item), attempt.fixtures)
+                self._waiting().add(session, verdict, naming.id_of(attempt.item), attempt.fixtures)
             else:
                 session.finish(verdict)
         finally:
@@ -171,6 +204,8 @@ class Sharing:
 
     def _finish_fixture(self, fixture: SharedFixture, verdict: Verdict) -> None:
         session = fixture.session
+        if fixture in (self._of_parent or ()):
+            return None
         if session.saver and not fixture.is_needed:
             session.conclude("stopped")
             return session.saver.discard()
@@ -190,7 +225,7 @@ class Sharing:
         return is_stored or bool(fixture.session.options.store) or self._suite.path_of(item).exists()
 
     def merge(self, output: WorkerOutput) -> None:
-        """Take over an xdist worker's results, and what it left to be saved."""
+        """Take over the results of an xdist worker or a forked test, and what it left to be saved."""
         for test, has_passed in output.passed.items():
             self.passed[test] = has_passed and self.passed.get(test, True)
         if output.waiting or output.has_save_error:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,17 +15,18 @@ import pytest
 
 from cuemark import portable
 from cuemark.config.options import DEFAULTS, Options
+from cuemark.config.run import Run
 from cuemark.engine.session import Session
 from cuemark.engine.state import Kind
-from cuemark.errors import CassetteMiss, OptionError
+from cuemark.errors import CassetteError, CassetteMiss, OptionError
 from cuemark.intercept.credentials import Scripting
 from cuemark.plugin import configuration, naming
-from cuemark.plugin.marking import FOUND, asks_for_cassette
+from cuemark.plugin.marking import FOUND, Project, asks_for_cassette, projects_of
 from cuemark.plugin.summary import Summary
+from cuemark.store.file import CassetteFile
 
 if TYPE_CHECKING:
     from cuemark.plugin.renames import Renames
-    from cuemark.store.file import CassetteFile
 
 
 def _test_id() -> str:
@@ -45,39 +46,92 @@ class Suite:
         self.root = config.rootpath
         self.collected: list[pytest.Item] = []  # every cassette test, selected or not
         self.found = config.stash.setdefault(FOUND, [])
-        self.taken: dict[str, str] = {}  # the orphan that each new cassette took its answers from
         self._config = config
         self.summary = Summary()
         self.own_ports: set[int] = set()  # that of `cassette_server`
         self.on_finish: list[Callable[[str, Session], None]] = []  # told the owner of each finished cassette
-        self.run = configuration.from_flags(config.option, str(self.root))
-        self.run.test, self.run.on_close = _test_id, self._report_block
+        self.projects = projects_of(config)
+        self._run = configuration.from_flags(config.option, str(self.root))
+        self._run.test, self._run.on_close = self._test_in_project, self._report_block
+        self._run_of = cache(partial(configuration.for_project, self._run))
+        self._names = cache(lambda root: naming.Names(root, self.collected))
+        self._renames = cache(self._find_renames)
+        self._projects: dict[pytest.Item, Project] = {}
+        self._of_fixture: Project | None = None
         self._blocks: dict[tuple[Path, str], _Openings] = {}
         self._started_in = config.invocation_params.dir
 
-    @cached_property
-    def _names(self) -> naming.Names:
-        return naming.Names(self.root, self.collected)
+    @property
+    def run(self) -> Run:
+        """The run as the test, the fixture or the import that is under way sees it."""
+        node = self.projects.node
+        if self._of_fixture:
+            return self._run_of(self._of_fixture)
+        if isinstance(node, pytest.Item):
+            return self._run_of(self.project_of(node))
+        return self._run_of(self.projects.of_node(node)) if node else self._run
 
-    @cached_property
-    def renames(self) -> Renames:
+    @contextmanager
+    def within(self, project: Project) -> Iterator[None]:
+        """For opening the cassette of a fixture, whose project need not be that of the test."""
+        outer, self._of_fixture = self._of_fixture, project
+        try:
+            yield
+        finally:
+            self._of_fixture = outer
+
+    def _test_in_project(self) -> str:
+        test, item = _test_id(), self.projects.node
+        if not test or not isinstance(item, pytest.Item) or (root := self.project_of(item).root) == self.root:
+            return test
+        return f"{portable.relative(item.path, root)}::{test.partition('::')[2]}"
+
+    def holding(self, folder: Path, is_under: Callable[[Path], bool]) -> Project:
+        """The project under whose root a cassette is, or else the one that new ones in `folder` go to."""
+        usual = self.projects.of_folder(folder)
+        others = [root for root in self.projects.others(folder) if root != usual.root]
+        if others and not is_under(usual.root) and (root := next(filter(is_under, others), None)):
+            return self.projects.at(root, folder)
+        return usual
+
+    def project_of(self, item: pytest.Item) -> Project:
+        if item not in self._projects:
+            self._projects[item] = self.holding(item.path.parent, partial(self._is_recorded_under, item))
+        return self._projects[item]
+
+    def _is_recorded_under(self, item: pytest.Item, root: Path) -> bool:
+        with suppress(CassetteError, OptionError, OSError):  # its own run reports those
+            shared, _ = configuration.from_markers(item.iter_markers("cassette"))
+            if shared:
+                return bool(
+                    CassetteFile(naming.shared_path(root, shared), test=naming.user_of(item, root)).own()
+                )
+            path = self._names(root).path_of(item, DEFAULTS.redact, is_recording=False)
+            return naming.was_recorded(path, root, item.path)
+        return False
+
+    def _find_renames(self, root: Path) -> Renames:
         from cuemark.plugin.renames import Renames
 
-        wanted = []
-        for item in self.collected:
-            with suppress(OptionError):  # its own run reports a bad marker
-                wanted.append(self.path_of(item))
-        return Renames(self._config, wanted, self.found, self.run.started_at)
+        found = (node for node in self.found if isinstance(node, pytest.Item))
+        wanted, heirs = self._paths_of(found), self._paths_of(self.collected)
+        return Renames(self._config, root, wanted, heirs, self._run.started_at)
 
-    def _former(self, path: Path, fits: Callable[[CassetteFile], bool]) -> Path | None:
-        return self.renames.former(path, fits)
+    def _paths_of(self, items: Iterable[pytest.Item]) -> Iterator[Path]:
+        for item in items:
+            with suppress(OptionError):  # its own run reports a bad marker
+                yield self.path_of(item)
+
+    def _former(self, root: Path, path: Path, fits: Callable[[CassetteFile], bool]) -> Path | None:
+        return self._renames(root).former(path, fits)
 
     def path_of(self, item: pytest.Item, options: Options = DEFAULTS) -> Path:
         """The cassette of a test, shared or its own. `options` are given to open it."""
         shared, _ = configuration.from_markers(item.iter_markers("cassette"))
+        root = self.project_of(item).root
         if shared:
-            return naming.shared_path(self.root, shared)
-        return self._names.path_of(item, options.redact, is_recording=options.saves)
+            return naming.shared_path(root, shared)
+        return self._names(root).path_of(item, options.redact, is_recording=options.saves)
 
     def _may_be_scripted(self, item: pytest.Item) -> bool:
         with suppress(OptionError):  # its own run reports a bad marker
@@ -94,24 +148,31 @@ class Suite:
         return f"pytest {portable.quoted(target)} --cassette-record={mode}"
 
     def session(self, item: pytest.Item, path: Path, options: Options, kind: Kind, test: str = "") -> Session:
+        root = (self._of_fixture or self.project_of(item)).root
         session = Session(
             path,
             options,
             kind=kind,
             test=test,
             command=partial(self._command, item),
-            root=self.root / naming.FOLDER,
-            live=self.run.disabled,
-            since=self.run.started_at if kind == "fixture" else None,
-            former=None if test else partial(self._former, path),
+            root=root / naming.FOLDER,
+            live=self._run.disabled,
+            since=self._run.started_at if kind == "fixture" else None,
+            former=None if test else partial(self._former, root, path),
         )
         session.own_servers.ports |= self.own_ports
         return session
 
     def report(self, session: Session, owner: str = "", *, is_waiting: bool = False) -> None:
         """A cassette has closed. One whose save is waiting joins the summary later."""
-        if session.borrowed:
-            self.taken[str(session.path)] = str(session.borrowed)
+        if session.borrowed and (is_waiting or session.path.exists()):
+            old, new = (
+                portable.relative(path, self._started_in) for path in (session.borrowed, session.path)
+            )
+            self.summary.notes.append(
+                f"Copied answers from {old} to {new}. "
+                "If no test owns the old file, --cassette-prune removes it."
+            )
         if not is_waiting:
             self.summary.add(session.path, session.outcome, owner)
         session.on_miss = partial(self._note_late_miss, session.misses, len(session.misses))

@@ -64,6 +64,16 @@ def _is_overwriting(group: Sequence[Waiting]) -> bool:
     return any(one.is_fixture and one.save.is_overwriting for one in group)
 
 
+def _lacks_a_fixture(group: Sequence[Waiting]) -> bool:
+    """A forked test may have used a fixture that its parent set up."""
+    held = {one.save.path for one in group if one.is_fixture}
+    return any(one.fixtures - held for one in group)
+
+
+def _portable(one: Waiting) -> Waiting:
+    return replace(one, save=one.saver.portable(one.save), saver=None, turn=nullcontext) if one.saver else one
+
+
 def _replace_quoted_fixtures(group: Sequence[Waiting]) -> None:
     """A fixture keeps its old ids only if no changed request in its group can have come from the new ones."""
     fixtures = [one.save for one in group if one.is_fixture]
@@ -97,20 +107,17 @@ class Together:
         one = self.add(fixture.session, verdict, fixture.owner, {fixture.session.path})
         one.is_fixture, one.users, one.turn = True, set(fixture.results), fixture.turn
         if one.save.is_overwriting:
-            one.needs = {naming.user_of(user) for user in fixture.users if has_recording(user)}
+            one.needs = {naming.id_of(user) for user in fixture.users if has_recording(user)}
 
     def hand_over(self) -> list[Waiting]:
-        """In a worker: settle what it can, and give the rest for the controller to `merge`."""
-        handed = []
+        """In a worker or a fork: settle what it can, and give the rest for its parent to `merge`."""
+        handed: list[Waiting] = []
         for group in _groups(_without_failed_attempts(self._waiting)):
-            if _is_overwriting(group):
-                handed += [
-                    replace(one, save=one.saver.portable(one.save), saver=None, turn=nullcontext)
-                    for one in group
-                    if one.saver
-                ]
+            if _is_overwriting(group) or _lacks_a_fixture(group):
+                handed += map(_portable, group)
             else:
                 self._save_what_passed(group)
+        self._waiting = []
         return handed
 
     def merge(self, waiting: list[Waiting], *, has_error: bool) -> None:

@@ -3,22 +3,72 @@
 from __future__ import annotations
 
 import atexit
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import pytest
 
 from cuemark import hooks
-from cuemark.intercept import ca_store, ownership
+from cuemark.errors import OptionError
+from cuemark.intercept import ca_store, credentials, ownership
 from cuemark.intercept.outside import Outside
-from cuemark.plugin import configuration
-
-_PLUGIN = "cuemark-unmarked"
+from cuemark.plugin import configuration, naming
+from cuemark.plugin.marking import GUARD, Project, projects_of
 
 
 class Unmarked:
-    def __init__(self, outside: Outside) -> None:
-        self._outside = outside
+    """The guard, and the placeholders for a whole run. Both follow the project that is under way."""
+
+    def __init__(self, config: pytest.Config, given: Any) -> None:
+        self._run = configuration.from_flags(given, str(config.rootpath))
+        self._projects = projects_of(config)
+        self._is_asked_for = bool(given.cassette_record or given.cassette_replay)
+        self._with_cassette_tests: set[Path] = set()
+        self._project: Project | None = None
+        self._held: dict[Project, Callable[[], None]] = {}
+        self.options = self._run.resolve({})
+        self._outside = Outside(self.options)
+
+    def note_cassette_test(self, project: Project) -> None:
+        if project.root not in self._with_cassette_tests:
+            self._with_cassette_tests.add(project.root)
+            self._project = None
+            self.follow(project)
+
+    def follow(self, project: Project, *, keeps_others: bool = False) -> None:
+        if project == self._project:
+            return
+        self._project = project
+        try:
+            run = configuration.for_project(self._run, project)
+        except OptionError as error:
+            raise pytest.UsageError(str(error)) from None
+        self._outside.options = options = run.resolve({})
+        is_used = (
+            self._is_asked_for or project.root in self._with_cassette_tests or self._projects.is_used(project)
+        )
+        self._guard(is_on=is_used and options.is_offline and options.unmarked == "fail" and not run.disabled)
+        if self.options.is_offline and not keeps_others:
+            for other in self._held.keys() - {project}:
+                self._held.pop(other)()
+        if options.placeholders == "run" and not run.disabled and project not in self._held:
+            self._held[project] = credentials.for_the_run(run, project.root / naming.FOLDER)
+
+    def _guard(self, *, is_on: bool) -> None:
+        if is_on and self._outside not in ownership.outside:
+            ownership.outside.append(self._outside)
+        elif not is_on and self._outside in ownership.outside:
+            ownership.outside.remove(self._outside)
+
+    def close(self, *, is_outermost: bool) -> None:
+        for undo in self._held.values():
+            undo()
+        if is_outermost and self._outside in ownership.outside:
+            atexit.register(hooks.install)
+            atexit.register(ownership.outside.append, self._outside)
+        self._guard(is_on=False)
 
     def _fail_on_miss(self, report: pytest.CollectReport | pytest.TestReport) -> None:
         """Whether or not the app swallowed it."""
@@ -39,6 +89,7 @@ class Unmarked:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        self.follow(self._projects.of_node(item))
         allowed = ("live",) if self._outside.options.vcr_marker else ("live", "vcr")
         self._outside.is_allowed = any(marker.name in allowed for marker in item.iter_markers())
         try:
@@ -47,26 +98,19 @@ class Unmarked:
             self._outside.is_allowed = False
 
 
-def _refuse_at_exit(outside: Outside) -> None:
-    atexit.register(hooks.install)
-    atexit.register(ownership.outside.append, outside)
-
-
-def watch(config: pytest.Config, arguments: object) -> None:
+def watch(config: pytest.Config, arguments: object) -> Unmarked:
     """From here on, follow the work of cassettes, and in a replay run refuse calls outside them."""
-    if config.pluginmanager.has_plugin(_PLUGIN):
-        return
-    run = configuration.from_flags(arguments, str(config.rootpath))
-    outside = Outside(options := run.resolve({}))
-    config.pluginmanager.register(Unmarked(outside), _PLUGIN)
+    guard: Unmarked | None = config.pluginmanager.get_plugin(GUARD)
+    if guard:
+        return guard
+    config.pluginmanager.register(guard := Unmarked(config, arguments), GUARD)
     if is_outermost := hooks.install():  # not inside another pytest run
         config.add_cleanup(hooks.uninstall)
-    ca_store.runs.append(options)
+        # Exit handlers run last first, so those that the run registers are between this and `close`'s.
+        atexit.register(ownership.outside.clear)
+    ca_store.runs.append(options := guard.options)
     config.add_cleanup(partial(ca_store.runs.remove, options))
-    if options.is_offline and options.unmarked == "fail" and not run.disabled:
-        ownership.outside.append(outside)
-        config.add_cleanup(lambda: ownership.outside.remove(outside))
-        if is_outermost:
-            # Exit handlers run last first, so those that the run registers are between these two.
-            atexit.register(ownership.outside.clear)
-            config.add_cleanup(partial(_refuse_at_exit, outside))
+    config.add_cleanup(partial(guard.close, is_outermost=is_outermost))
+    projects = projects_of(config)
+    guard.follow(projects.of_node(projects.node) if projects.node else projects.of_folder(config.rootpath))
+    return guard

@@ -1,4 +1,4 @@
-"""What an xdist worker tells the controller as it ends. It is sent pickled."""
+"""What an xdist worker or a forked test tells its parent as it ends. It is sent pickled."""
 
 from __future__ import annotations
 
@@ -16,5 +16,3 @@ class WorkerOutput:
     passed: dict[str, bool]  # by test
     waiting: list[Waiting]  # the saves that depend on other workers' tests
     has_save_error: bool
-    taken: dict[str, str]  # the old cassette that each renamed test has read
-    rivals: list[str] | None  # see `Renames.rivals`
