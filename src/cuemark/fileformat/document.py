@@ -31,6 +31,7 @@ _INDENT = re.compile(rb"(\n)( +)\2")  # orjson only indents by two, and one is e
 # JSON allows these as they are. Terminals act on some, and a YAML parser refuses the file.
 _UNPRINTABLE = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xef\xbf[\xbe\xbf]")
 _CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.M)
+_OURS = re.compile(rb'"cuemark"\s*:\s*\d+\s*[,}]')
 _TOO_DEEP = re.compile("Recursion limit|depth (limit )?exceeded")  # orjson has no types for these errors
 _REMEDY = " Restore it from version control, or delete it and record again."
 
@@ -44,10 +45,13 @@ def damaged(path: Path, problem: str, line: int | None = None) -> CassetteError:
     return unreadable(path, problem, line, _REMEDY)
 
 
-def malformed(path: Path, problem: str, error: Exception, line: int | None = None) -> CassetteError:
+def malformed(
+    path: Path, problem: str, error: Exception, line: int | None = None, remedy: str = _REMEDY
+) -> CassetteError:
     """The error that reports `problem`, or the limit on nesting if that is what caused `error`."""
     is_too_deep = isinstance(error, RecursionError) or _TOO_DEEP.search(str(error))
-    return damaged(path, f"it holds JSON that is {jsonio.PAST_THE_LIMIT}" if is_too_deep else problem, line)
+    problem = f"it holds JSON that is {jsonio.PAST_THE_LIMIT}" if is_too_deep else problem
+    return unreadable(path, problem, line, remedy)
 
 
 def bad_field(path: Path, part: str, error: Exception) -> CassetteError:
@@ -96,7 +100,7 @@ def refuse_conflict(data: bytes, path: Path) -> None:
 
 
 def _foreign(path: Path) -> CassetteError:
-    advice = "If vcrpy wrote it, convert it with `cuemark import`."
+    advice = "If vcrpy wrote it, convert it with `cuemark import`. Otherwise give the cassette another path."
     return CassetteError(f"{path} is not a cuemark cassette. {advice}", path=path)
 
 
@@ -161,17 +165,17 @@ def parse(data: bytes, path: Path) -> list[Entry]:
     try:
         document = orjson.loads(data)
     except orjson.JSONDecodeError as error:
-        refuse_conflict(data, path)
         if data.startswith(b"version https://git-lfs"):
             raise CassetteError(f"{path} is a Git LFS pointer. Run `git lfs pull`.", path=path) from None
+        problem = f"it is cut short or is not JSON in UTF-8 ({error.msg})"
+        if _OURS.search(data):  # the fix for a conflict or for damage replaces the file
+            refuse_conflict(data, path)
+            raise malformed(path, problem, error, error.lineno) from None
         if path.suffix in (".yaml", ".yml", ".gz") and not data.lstrip().startswith(b"{"):
             raise _foreign(path) from None
-        problem = f"it is cut short or is not JSON in UTF-8 ({error.msg})"
-        raise malformed(path, problem, error, error.lineno) from None
-    if type(document) is not dict or "cuemark" not in document:
+        raise malformed(path, problem, error, error.lineno, remedy="") from None
+    if type(document) is not dict or type(document.get("cuemark")) not in (int, float):
         raise _foreign(path)
-    if type(document["cuemark"]) not in (int, float):
-        raise damaged(path, "its format version is not a number")
     if document["cuemark"] not in (1, VERSION):
         raise CassetteError(
             f"{path} has format version {document['cuemark']!r}, and this cuemark reads up to {VERSION}. "
@@ -180,7 +184,7 @@ def parse(data: bytes, path: Path) -> list[Entry]:
         )
     entries = document.get("calls")
     if type(entries) is not list:
-        raise damaged(path, 'it has no list of "calls"')
+        raise unreadable(path, 'it has no list of "calls"')
     reformatted = not data.startswith(_FIRST_LINE % document["cuemark"] + b"\n")
     for number, entry in enumerate(entries):
         if not _is_call(entry):
