@@ -20,6 +20,7 @@ from pathlib import Path
 from cuemark.clock import real
 from cuemark.config import run
 from cuemark.engine import unchanged
+from cuemark.engine.dropping import Dropped
 from cuemark.engine.excusing import excuses_for
 from cuemark.engine.objections import objection, unwanted_failures
 from cuemark.engine.uses import Outcome, Use, Verdict, without_retried_attempts
@@ -51,6 +52,7 @@ class Save:
     journalled: int = 0
     is_accepting: bool = False
     write_changes: Callable[[], None] | None = None  # as `write`, but unchanged calls stay; see `unchanged`
+    keep_dropped: Callable[[], None] | None = None
     new_ids: set[str] = field(default_factory=set)
     new_words: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)  # for the summary, once it is saved
@@ -70,6 +72,8 @@ class Save:
         self.outcome.notes += self.notes
         self.outcome.recorded = self.live
         self.outcome.unused -= self.dropped
+        if self.keep_dropped:
+            self.keep_dropped()
         if self.spent:
             journal.rewrite(self.journal, self.spent)
 
@@ -118,6 +122,7 @@ class Saver:
         self._lock = lookup.recordings.lock
         self._is_block = is_block
         self._journal = self._recordings.unsaved  # read now, and not later on an event loop
+        self._kept_aside = Dropped(self._recordings)
         self._senders = run.current().senders
         self._uses: list[Use] = []
         self.scripted: list[Call] = []
@@ -199,6 +204,7 @@ class Saver:
             dropped=len(dropped),
             write=partial(self._lookup.save, *self._change({})),
             write_changes=partial(self._lookup.save, *self._change(stays)) if stays else None,
+            keep_dropped=self._kept_aside.change(uses, dropped),
             new_ids=compared.new_ids,
             new_words=compared.new_words,
             notes=self._conflict_notes(),

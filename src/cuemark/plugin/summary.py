@@ -80,7 +80,7 @@ class Summary:
             say(accepted_note(counts["accepted"], "--cassette-record=missing"), yellow=True)
         if counts["reused"]:
             say(
-                f"{counts['reused']} replayed from a run that was not saved. "
+                f"{counts['reused']} replayed from a run that was not saved, or dropped as unused. "
                 "To ask again: --cassette-record=all"
             )
         for line in sorted(self.unused)[:_MAX_UNUSED]:

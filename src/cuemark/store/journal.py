@@ -97,7 +97,11 @@ class Journal:
             with suppress(*MALFORMED):
                 answer = Answer(id, decode(line["call"]), tuple(map(float, line["failed_at"])))
                 if not self.is_spent(answer):
-                    self._waiting.setdefault(answer.recording.key, deque()).append(answer)
+                    self.offer(answer)
+
+    def offer(self, answer: Answer) -> None:
+        """Serve `answer` after those that its key already has."""
+        self._waiting.setdefault(answer.recording.key, deque()).append(answer)
 
     def take_over_version_1(self, key_of: Callable[[Recording], str]) -> None:
         """Version 1 kept the answers of failed tests in a cassette file."""
@@ -105,8 +109,7 @@ class Journal:
         with suppress(CassetteError):
             file = CassetteFile(path, test=self._test)
             for old in (held := file.own()):
-                answer = self.add(replace(old, key=key_of(old)), failed_at=(0,))
-                self._waiting.setdefault(answer.recording.key, deque()).append(answer)
+                self.offer(self.add(replace(old, key=key_of(old)), failed_at=(0,)))
             if held and self.flush():
                 file.save([], held)
 
