@@ -95,6 +95,11 @@ class Attempt:
         self.open()
         assert self.in_use
         self.in_use.credentials.end_setup()
+        test = getattr(self.item, "function", None)
+        if hasattr(test, "hypothesis") and not self.in_use.session.is_watching:
+            from cuemark.plugin.hypothesis_ import fix_examples
+
+            fix_examples(self.item, test)
 
     def open_before(self, fixture: str) -> None:
         """Unless the cassette's options depend on that fixture."""
