@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import TypedDict
+from types import TracebackType
+from typing import Any, TypedDict
 
 
 class CassetteError(Exception):
@@ -40,11 +42,17 @@ class CassetteMiss(BaseException):
     """
 
     cause: Cause | None = None
+    stack: TracebackType | None = None  # the app's frames, as they were when it made the call
+    scrub: Callable[[str], str] = str  # for what is later shown with the message, such as those frames
 
     def __init__(self, message: str, *, key: str | None = None, path: Path | None = None) -> None:
         super().__init__(message)
         self.key = key
         self.path = path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Frames and known secrets stay in this process."""
+        return type(self), self.args, {"key": self.key, "path": self.path, "cause": self.cause}
 
 
 class CassetteMissInWorker(CassetteMiss, ConnectionError):

@@ -16,10 +16,10 @@ from cuemark import hooks
 from cuemark.clock import realtime
 from cuemark.config.options import check
 from cuemark.config.run import current
-from cuemark.engine import verified
+from cuemark.engine import app_frames, verified
 from cuemark.engine.cassette import Cassette
 from cuemark.engine.session import Session
-from cuemark.engine.state import BLOCK_COMMAND
+from cuemark.engine.state import BLOCK_COMMAND, Kind
 from cuemark.engine.uses import Verdict, accepted_note
 from cuemark.errors import CassetteWarning
 from cuemark.intercept import ownership
@@ -82,13 +82,14 @@ class Block:
     def __enter__(self) -> Cassette:
         return self._begin(self._prepared())
 
-    def _prepared(self) -> InUse:
+    def _prepared(self, test: str = "", kind: Kind = "block") -> InUse:
         run = current()
         path = self._path.absolute()  # the block may change folder
         chosen = run.resolve(self._given)
         since = run.started_at if self._repeats and chosen.record == "all" else None
+        test = test or run.test()
         session = Session(
-            path, chosen, test=run.test(), command=self._command, live=run.disabled, since=since
+            path, chosen, kind=kind, test=test, command=self._command, live=run.disabled, since=since
         )
         return InUse(session)
 
@@ -127,7 +128,20 @@ class Block:
                 warnings.warn(note, CassetteWarning, stacklevel=3)
         # Whatever else went wrong most likely followed from the miss.
         if session.misses and error not in session.misses and (error is None or isinstance(error, Exception)):
-            raise session.misses[0]
+            raise (miss := session.misses[0]).with_traceback(app_frames.of(miss))
+
+    def _within(self, test: str, kind: Kind, work: Callable[[], Verdict]) -> None:
+        """Run one part of a unittest class."""
+        __tracebackhide__ = True
+        self._begin(self._prepared(test, kind))
+        try:
+            verdict = work()
+        except BaseException as error:
+            self.__exit__(type(error), error, None)
+            raise
+        session = self._end(None)
+        session.finish(verdict)
+        self._report(session, None)
 
     async def __aenter__(self) -> Cassette:
         return self._begin(await realtime.in_thread(self._prepared))
@@ -174,7 +188,10 @@ class Block:
                         step = inner.athrow(error)
 
         if inspect.isclass(function):
-            raise TypeError("use_cassette decorates functions. On a test class, use @pytest.mark.cassette.")
+            from cuemark.engine import unittest_classes
+
+            unittest_classes.decorate(function, self._within)
+            return function
         wrapper: Callable[..., Any] = plain
         if inspect.iscoroutinefunction(function):
             wrapper = coroutine
@@ -188,7 +205,8 @@ class Block:
 def use_cassette(path: str | os.PathLike[str], **options: Any) -> Block:
     """Replay the calls in a block from the cassette at `path`, or record them there with `record=`.
 
-    Use it in `with` or `async with`, which give the `Cassette`, or as a decorator of a function.
+    Use it in `with` or `async with`, which give the `Cassette`, or as a decorator of a function or of a
+    unittest class.
     A call with no recording raises `CassetteMiss`, and does so again at the end if the app caught it.
     """
     __tracebackhide__ = True  # pytest prints a frame's arguments, and options can hold secrets

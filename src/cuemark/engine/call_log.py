@@ -69,7 +69,11 @@ class CallLog:
             self._keying.secrets.of_children |= variables
 
     def scrub(self, message: str) -> str:
-        return self.scrubber()(message)
+        """Every miss, note and line of a log passes here before anyone can see it."""
+        try:
+            return self.scrubber()(message)
+        except Exception:  # the message may be about this very error, of a `redact` function or of a body
+            return self._keying.secrets.known.hidden(message)
 
     def withdraw(self, call: Call) -> None:
         """`call` has turned out not to be one of this cassette's."""

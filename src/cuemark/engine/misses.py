@@ -41,7 +41,7 @@ def unmatched(session: SessionState, query: Query) -> CassetteMiss:
     record = f"If that is intended: {command('missing')}"
     lines = [first, *cause["lines"], causes.bill([cause]), accept, record]
     miss = session.miss("\n".join(filter(None, lines)), key, call=query.call)
-    miss.cause = cause
+    miss.cause = {**cause, "lines": list(map(session.scrub, cause["lines"]))}
     return miss
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 from cuemark.clock import real, realtime
 from cuemark.config.options import Options
-from cuemark.engine import excusing
+from cuemark.engine import app_frames, excusing
 from cuemark.engine.call_log import CallLog, MissedCall
 from cuemark.engine.decisions import miss_class
 from cuemark.engine.own_servers import OwnServers
@@ -186,10 +186,12 @@ class SessionState(CallLog):
 
     def miss(self, message: str, key: str | None = None, *, call: Call | None = None) -> CassetteMiss:
         """A miss to raise. It is noted too, since an SDK or the app may swallow it."""
-        miss = miss_class(self.thread)(message, key=key, path=self.path)
-        self.misses.append(miss)
-        if call:
+        miss = miss_class(self.thread)("", key=key, path=self.path)
+        if call:  # first, since its own secrets may be in the message
             self.missed_calls.append(MissedCall(call, len(self.calls), miss))
+        miss.args, miss.scrub = (self.scrub(message),), self.scrub
+        app_frames.note(miss)
+        self.misses.append(miss)
         self.outcome.missed += 1
         self.senders.stop_waiting()
         if self.on_miss:
@@ -237,6 +239,7 @@ class SessionState(CallLog):
             with self.lock:
                 drift = self._verifier.report(self.command("all"), is_last=is_last)
             if drift and not failed:  # it would hide the test's own error
+                drift.args = (self.scrub(str(drift)),)
                 self.misses.append(drift)
 
     def close(self, *, failed: bool) -> None:
@@ -267,6 +270,9 @@ class SessionState(CallLog):
             save = self.saver.prepare(self.calls, self.uses, verdict, expected) if self.saver else None
             if self.options.volatile:
                 self.options.volatile.forget()
+        self.outcome.notes[:] = map(self.scrub, self.outcome.notes)
+        if save and save.objection:
+            save.objection = self.scrub(save.objection)
         return save
 
     def finish(self, verdict: Verdict) -> Outcome:

@@ -5,6 +5,7 @@ To scrub is to take the secrets out. Start at `redaction`, which does that with 
     finder                     walks a request or a response, and reports the secrets that have a name
     bodies, cookies,           find them in each of those places
     subprotocols, environment
+    fields                     hides the JSON fields that `redact` names
     names, looks, secrets      judge a name, a value, and the two together
     shapes                     finds well-known keys in any text
     encodings                  finds a secret again, however it is escaped

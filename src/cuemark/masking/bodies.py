@@ -138,24 +138,20 @@ class Body:
 
     def strings(self, document: Any) -> Iterator[String]:
         """Each string in a JSON document that is not model content."""
-        stack = [(document, "", False)]
+        stack = [(document, "")]
         while stack:
-            value, parent, is_content = stack.pop()
+            value, parent = stack.pop()
             if isinstance(value, list):
-                stack += [(item, parent, is_content) for item in value if isinstance(item, dict | list)]
-                if self.more and names.squash(parent) in self.more:
-                    texts = (item for item in value if isinstance(item, str) and item)
-                    yield from (String(parent, text, "named", is_item=True) for text in texts)
-                elif not is_content:
-                    yield from self._items(value, parent)
+                stack += [(item, parent) for item in value if isinstance(item, dict | list)]
+                yield from self._items(value, parent)
             elif isinstance(value, dict):
                 for name, item in value.items():
                     # The `parameters` of an Azure data source are its settings, not a tool's schema.
-                    inside = is_content or (self.llm and name in _MODEL_CONTENT and parent != "data_sources")
+                    if self.llm and name in _MODEL_CONTENT and parent != "data_sources":
+                        continue
                     if isinstance(item, dict | list):
-                        if self.more or not inside:
-                            stack.append((item, name, inside))
-                    elif isinstance(item, str) and item and (not inside or names.squash(name) in self.more):
+                        stack.append((item, name))
+                    elif isinstance(item, str) and item:
                         yield self._member(name, value, parent)
 
     def _is_plausible(self, one: _Named) -> bool:

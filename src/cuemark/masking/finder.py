@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal
 
-from cuemark.masking import cookies, looks, names, secrets, shapes, subprotocols
+from cuemark.masking import cookies, fields, looks, names, secrets, shapes, subprotocols
 from cuemark.masking.bodies import Body
 from cuemark.masking.markers import REDACTED
 from cuemark.masking.secrets import Role, Secret
@@ -179,6 +179,15 @@ class Finder(ABC):
             return self._form(text, inner, part)
         return self._spliced(text, inner.in_text(text), inner, part)
 
+    def _without_fields(self, data: bytes, body: Body, part: Part) -> bytes:
+        def hide(value: str) -> str:
+            return self._hide(part, Secret("", value, "named"), is_sent=body.is_sent)
+
+        if not self._fields:
+            return data
+        text = fields.hidden(data.decode(errors="surrogateescape"), self._fields, hide, is_sent=body.is_sent)
+        return text.encode(errors="surrogateescape")
+
     def _json(self, data: bytes, document: object, body: Body, part: Part) -> bytes:
         members, items = {}, {}
         for one in body.strings(document):
@@ -192,7 +201,7 @@ class Finder(ABC):
                 items[one.value] = new
             elif new != one.value:
                 members[one.name, one.value] = new
-        return edits.set_items(edits.set_members(data, members), items)
+        return self._without_fields(edits.set_items(edits.set_members(data, members), items), body, part)
 
     def _form(self, text: str, body: Body, part: Part) -> str:
         hide = partial(self._hide, part, is_sent=body.is_sent)
@@ -223,7 +232,9 @@ class Finder(ABC):
         response = replace(response, headers=self.response_headers(response.headers))
         kind, body = response.framing, Body(self._fields, llm, is_sent=False)
         if kind == "eventstream":  # holds model output only
-            return response
+            edit = partial(self._without_fields, body=body, part="field")
+            chunks = (edits.edit_frame(chunk, kind, edit) for chunk in response.chunks)
+            return replace(response, chunks=list(chunks)) if self._fields else response
         if kind != "raw":
             return replace(response, chunks=[self._body(chunk, body, kind) for chunk in response.chunks])
         data = self._body(response.body, body)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Literal
 
@@ -57,6 +58,11 @@ _OPEN_HEADER = re.compile(
 def squash(name: str) -> str:
     """`apiKey`, `api_key` and `API-Key` are one name."""
     return name.lower().replace("_", "").replace("-", "")
+
+
+def is_among(name: str, fields: Collection[str]) -> bool:
+    """A form spells a member of an object or an item of a list as `user[age]` or `ids[]`."""
+    return bool(fields) and any(squash(part) in fields for part in (name, *re.split(r"[\[\]]+", name)))
 
 
 def _words(name: str) -> list[str]:

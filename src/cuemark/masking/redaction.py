@@ -12,8 +12,9 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -28,12 +29,14 @@ from cuemark.masking.rules import Rules
 from cuemark.masking.secrets import PLACEHOLDER, Secret
 from cuemark.wire import edits, jsonio
 from cuemark.wire.messages import Request, Response
-from cuemark.wire.text import common_ends
+from cuemark.wire.text import WIDTH, common_ends
 
 Side = Literal["request", "response", "message"]
 
 # OpenAI's 401 shows both ends of the key.
 _MASKED_KEY = re.compile(r"(?<![\w-])[\w-]{3,12}\*{8,}\w{4}\b")
+_CUT = re.compile(" … ")  # where `one_line` has shortened a text
+_MIN_PIECE = 6
 _MAX_NESTED_BASE64 = 2
 _MAY_BE_WEAK = re.compile(rf"{REDACTED}(?!-s)".encode())
 
@@ -201,6 +204,16 @@ class Redactor(Finder):
     def _named(self, text: str) -> list[tuple[int, int, str]]:
         return [(*m.span(), REDACTED) for pattern in self._patterns for m in pattern.finditer(text) if m[0]]
 
+    def _pieces(self, text: str) -> Iterator[tuple[int, int, str]]:
+        """What a cut has left of the known values that it went through."""
+        for start, end in (cut.span() for cut in _CUT.finditer(text)):
+            for value in filter(looks.is_distinctive, list(self._markers)):
+                for size in range(_MIN_PIECE, min(len(value), WIDTH)):
+                    if text.endswith(value[:size], 0, start):
+                        yield start - size, start, REDACTED
+                    if text.startswith(value[-size:], end):
+                        yield end, end + size, REDACTED
+
     def find(self, text: str, side: Side = "response") -> edits.Spans:
         """Where the secrets in `text` are, and their markers."""
         spans, is_sent = self._named(text), side == "request"
@@ -208,6 +221,8 @@ class Redactor(Finder):
             if (marker := self.found("field", secret, is_sent=is_sent)) != secret.value:
                 spans.append((start, end, marker))
         spans += self._known(text, is_sent=is_sent)
+        if side == "message":
+            spans += self._pieces(text)
         if "********" in text:
             for match in _MASKED_KEY.finditer(text):
                 head, tail = match[0].partition("*")[0], match[0][-4:]
@@ -244,8 +259,12 @@ class Redactor(Finder):
         start = min(start, len(text) - 1)
         return [] if new == text or not text else [(start, len(text) - tail, new[start : len(new) - tail])]
 
+    def hidden(self, text: str, side: Side = "message") -> str:
+        """As `text`, without the user's functions."""
+        return edits.spliced(text, self.find(text, side))
+
     def text(self, text: str, side: Side = "message") -> str:
-        return self._with_functions(edits.spliced(text, self.find(text, side)))
+        return self._with_functions(self.hidden(text, side))
 
     def request(self, request: Request, *, llm: bool) -> Request:
         """`request` without its secrets, which are remembered."""
@@ -253,7 +272,7 @@ class Redactor(Finder):
 
     def rescrubbed(self, request: Request) -> Request:
         """A scrubbed request, without the values that were found to be secret since."""
-        return _edited(request, lambda text: edits.spliced(text, self.find(text, "request")))
+        return _edited(request, partial(self.hidden, side="request"))
 
     def uncounted(self, request: Request, volatile_values: Sequence[str]) -> Request:
         """A scrubbed request without the fingerprints of the hidden values that are also volatile."""
@@ -296,3 +315,11 @@ class Redactor(Finder):
             response = edits.replace_text(response, self._held_values)
         headers = [(name, edits.spliced(value, self._held_values(value))) for name, value in response.headers]
         return replace(response, headers=headers)
+
+
+def scrub_about(request: Request, message: str, rules: Rules | None = None) -> str:
+    """A message about a request that no cassette has read."""
+    redactor = Redactor(rules, os.environ)
+    redactor.learn_credentials(request.headers)
+    redactor.url(request.url, llm=True)
+    return redactor.hidden(message)

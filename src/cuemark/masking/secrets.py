@@ -105,7 +105,7 @@ def is_signature(name: str, value: str) -> bool:
 def role_in_query(name: str, value: str, more: Collection[str], *, llm: bool) -> Role | None:
     """`key=` is an API key at a provider, but elsewhere it may name a record."""
     kind = names.kind_of(name)
-    if names.squash(name) in more or is_signature(name, value):
+    if names.is_among(name, more) or is_signature(name, value):
         return "named"
     if llm and (kind == "credential" or names.squash(name) in ("key", "token", "uploadid")):
         return "slot"

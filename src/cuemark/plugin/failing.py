@@ -1,4 +1,4 @@
-"""Failing a test with our message alone. An SDK's frames say nothing, and their arguments can hold keys."""
+"""Failing a test with our message alone. The app's frames are there for `--pdb`, and an SDK's are not."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import pytest
 
+from cuemark.engine import app_frames
 from cuemark.errors import CassetteMiss, Drift
 
 CAUSE = "cuemark_cause"
@@ -14,12 +15,15 @@ _OURS = "is_from_cuemark"  # a subclass would change the name that pytest prints
 
 def fail(error: BaseException, fixture_request: Any = None) -> NoReturn:
     """With `fixture_request`, the fixture's other tests fail in the same way."""
-    is_miss = isinstance(error, CassetteMiss) and not isinstance(error, Drift)
-    failure = pytest.fail.Exception(f"CassetteMiss: {error}" if is_miss else str(error), False)
+    __tracebackhide__ = True
+    message, frames = str(error), None
+    if isinstance(error, CassetteMiss) and not isinstance(error, Drift):
+        message, frames = app_frames.message(error), app_frames.of(error)
+    failure = pytest.fail.Exception(message, False)
     vars(failure)[_OURS] = error
     if fixture_request:
         remember(failure, fixture_request)
-    raise failure from None
+    raise failure.with_traceback(frames) from None
 
 
 def remember(error: BaseException, fixture_request: Any) -> None:
@@ -33,7 +37,9 @@ def insist(report: pytest.TestReport, error: BaseException | None) -> None:
     """A miss is not the failure that an xfail test expects, and a skip does not excuse it."""
     ours = getattr(error, _OURS, None)
     if isinstance(ours, CassetteMiss) and ours.cause:
-        vars(report)[CAUSE] = {**ours.cause, "cassette": str(ours.path)}  # xdist sends it with the report
-    if ours and not report.failed:
+        more = {"cassette": str(ours.path), "called_from": app_frames.lines(ours)[-1:]}
+        vars(report)[CAUSE] = {**ours.cause, **more}  # xdist sends it with the report
+    # For a unittest class, pytest reports what the test itself raised, with the SDK's frames.
+    if ours and not (report.failed and str(error) in report.longreprtext):
         report.outcome, report.longrepr = "failed", str(error)
         vars(report).pop("wasxfail", None)

@@ -40,6 +40,9 @@ def _message(reports: list[Any], config: pytest.Config) -> Iterator[str]:
     files = sorted({one["cassette"] for one in causes})
     yield f"No recording matches their requests{f' in {shown_path(Path(files[0]))}' * (len(files) == 1)}."
     yield from causes[0]["lines"]
+    if places := sorted({line for one in causes for line in one["called_from"]}):
+        yield "Called from:"
+        yield from places[:_MAX_FILES]
     yield "The tests:"
     yield from (f"  {test}" for test in shown)
     if len(tests) > len(shown):

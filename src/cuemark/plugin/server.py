@@ -39,7 +39,7 @@ class RunServer(CassetteServer):
             )
         sites = {other: self._sites[other] for other in sessions if other in self._sites}
         if session not in sites:
-            site = self._new_site(session, partial(_note, session))
+            site = self._new_site(session, partial(_note, session), logs_answers=False)
             for wider in sites.values():
                 site.access.origins |= wider.access.origins
                 for name, base in wider.upstreams.chosen.items():

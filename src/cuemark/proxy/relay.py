@@ -50,7 +50,7 @@ class Relay:
         self.current: Callable[[], Decider | None] = lambda: decider  # a WebSocket may outlive a cassette
 
     def _log(self, did: str, details: str) -> None:
-        """What became of the request: a word, and details that hold no secret."""
+        """What became of the request: a word, and details."""
 
     def _decided(self, decision: Decision, request: Request) -> None:
         pass
@@ -58,8 +58,13 @@ class Relay:
     def _served(self, status: int, headers: Headers, request: Request) -> Headers:
         return headers
 
-    def _scrub(self, message: str) -> str:
-        return self._session.scrub(message) if self._session else message
+    def _scrub(self, message: str, request: Request) -> str:
+        """A cassette does not know the secrets of a request that it let pass."""
+        from cuemark.masking.redaction import scrub_about
+
+        if not self._session:
+            return scrub_about(request, message)
+        return self._session.scrub(scrub_about(request, message, self._session.options.redact))
 
     async def answer(self, incoming: Request, caller: Caller) -> None:
         headers = {name: value for name, value in incoming.headers.items() if name not in _NOT_SENT}
@@ -76,11 +81,12 @@ class Relay:
             self._missed(miss)
         except Broken as broken:  # otherwise the unfinished reply drops the connection
             if broken.ending == "unreachable" and not self._child.has_head:
-                self._unreachable(
-                    self._scrub(f"cuemark could not reach {urlsplit(request.url).netloc}: {broken}")
-                )
+                message = f"cuemark could not reach {urlsplit(request.url).netloc}: {broken}"
+                self._unreachable(self._scrub(message, request))
         except Exception as error:  # in this thread it would go unseen
-            message = self._scrub(f"The proxy could not answer {request.method} {request.url}: {error!r}")
+            message = self._scrub(
+                f"The proxy could not answer {request.method} {request.url}: {error!r}", request
+            )
             self._missed(self._session.miss(message) if self._session else CassetteMiss(message))
 
     def _unreachable(self, message: str) -> None:

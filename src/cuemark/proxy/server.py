@@ -33,6 +33,10 @@ def _listener(port: int = 0) -> socket.socket:
     return socket.socket(proto=socket.IPPROTO_TCP, fileno=listener.detach())
 
 
+def _no_log(did: str, details: str) -> None:
+    pass
+
+
 class CassetteServer:
     """A local HTTP server that records to or replays from `cassette`, for clients that take a base URL.
 
@@ -41,13 +45,13 @@ class CassetteServer:
     """
 
     def __init__(
-        self, cassette: Cassette, *, port: int = 0, log: Callable[[str, str], None] = lambda *_: None
+        self, cassette: Cassette, *, port: int = 0, log: Callable[[str, str], None] = _no_log
     ) -> None:
         if not isinstance(session := log_of(cassette), Session):
             raise CassetteError("A cassette from `load` answers no request. Open it with `use_cassette`.")
         self._listen(port)
         try:
-            self._only_site = self._new_site(session, log)
+            self._only_site = self._new_site(session, log, logs_answers=log is not _no_log)
         except OptionError:
             self._socket.close()
             raise
@@ -56,9 +60,10 @@ class CassetteServer:
         self._socket = _listener(port)
         self.port: int = self._socket.getsockname()[1]
 
-    def _new_site(self, session: Session, log: Callable[[str, str], None]) -> Site:
+    def _new_site(self, session: Session, log: Callable[[str, str], None], *, logs_answers: bool) -> Site:
         session.own_servers.ports.add(self.port)
-        return Site(session, Upstreams(self.port, os.environ, session.options.providers), Access(), log)
+        upstreams = Upstreams(self.port, os.environ, session.options.providers)
+        return Site(session, upstreams, Access(), log, logs_answers)
 
     def _site(self) -> Site:
         return self._only_site

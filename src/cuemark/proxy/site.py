@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from urllib.parse import urljoin
 
 from cuemark.engine.decisions import ANY_PORT, Caller, Decision, Pass, Play
@@ -31,15 +31,13 @@ class Site:
     upstreams: Upstreams
     access: access.Access
     log: Callable[[str, str], None]
-
-    def _refuse(self, child: Connection, status: int, message: str) -> None:
-        self.log("refused", message)
-        child.error(status, "refused", message)
+    logs_answers: bool = True  # if not, only what went wrong
+    shown: dict[str, str] = field(default_factory=dict)  # scrubbing costs more than a replay, so do it once
 
     async def answer(self, incoming: Request, child: Connection, clients: Clients) -> None:
-        headers = incoming.headers
+        headers, relay = incoming.headers, _SiteRelay(self, child, clients)
         if objection := self.access.objection(headers):
-            return self._refuse(child, 403, objection)
+            return relay.refuse(incoming, 403, objection)
         child.common_headers = access.cors_headers(incoming)
         if access.is_preflight(incoming):
             child.head(204, ())
@@ -47,12 +45,12 @@ class Site:
         url = self.upstreams.outward(incoming.url)
         if url is None:
             names = ", ".join(f"/{name}" for name in self.upstreams.bases)
-            path = one_line(self.session.scrub(incoming.url.partition("?")[0]))
-            return self._refuse(child, 404, f"{path} is under no upstream. There are: {names}.")
+            path = one_line(incoming.url.partition("?")[0])
+            return relay.refuse(incoming, 404, f"{path} is under no upstream. There are: {names}.")
         dropped = _NOT_SENT_FOR_PAGES if "origin" in headers or "sec-fetch-site" in headers else {"host"}
         sent = {name: value for name, value in headers.items() if name not in dropped}
         request = replace(incoming, url=url, headers=sent)
-        await _SiteRelay(self, child, clients).answer(request, Caller(serves=ANY_PORT))
+        await relay.answer(request, Caller(serves=ANY_PORT))
 
 
 class _SiteRelay(Relay):
@@ -63,10 +61,17 @@ class _SiteRelay(Relay):
     def _log(self, did: str, details: str) -> None:
         self._site.log(did, details)
 
+    def refuse(self, request: Request, status: int, message: str) -> None:
+        self._log("refused", message := self._scrub(message, request))
+        self._child.error(status, "refused", message)
+
     def _decided(self, decision: Decision, request: Request) -> None:
+        if not self._site.logs_answers:
+            return
         endpoint = resolve(request.url, self._site.session.options.providers)
         did = {Play: "replayed", Pass: "passing"}.get(type(decision), "recording")
-        self._log(did, f"{request.method} {endpoint.provider} {endpoint.path}")
+        line, shown = f"{request.method} {endpoint.provider} {endpoint.path}", self._site.shown
+        self._log(did, shown.get(line) or shown.setdefault(line, self._scrub(line, request)))
 
     def _unreachable(self, message: str) -> None:
         self._log("failed", message)
@@ -86,6 +91,6 @@ class _SiteRelay(Relay):
         if path := self._site.upstreams.inward(url):
             return path
         raise self._site.session.miss(
-            f"The upstream redirects to {one_line(self._scrub(url.partition('?')[0]))}, which is under no "
+            f"The upstream redirects to {one_line(url.partition('?')[0])}, which is under no "
             "upstream. Add one with --upstream or cassette_server.forward()."
         )
