@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from cuemark import portable
@@ -14,7 +15,9 @@ from cuemark.cli.batch import Progress
 from cuemark.config import started
 from cuemark.config.run import Run
 from cuemark.errors import CassetteError
+from cuemark.masking import parameter_ids
 from cuemark.masking.redaction import Redactor
+from cuemark.masking.rules import Rules
 from cuemark.migrate import cassettes, keys, old_files, running, secrets, volatile
 from cuemark.migrate.calls import parts_of
 from cuemark.migrate.notes import COLLECTION, Notes, Orders
@@ -38,11 +41,17 @@ def _run(label: str, arguments: Sequence[str], orders: Orders) -> tuple[Notes, s
         progress.clear()
 
 
+def _needing_vcrpys_answers(first: Notes, plain: Notes) -> set[str]:
+    tests = [plain.tests[name] for name in plain.passed - first.passed]
+    if not all(test.calls for test in tests):  # a shared fixture made its calls, during another test
+        tests += [test for test in plain.tests.values() if any(call.is_block for call in test.calls)]
+    return {test.id for test in tests}
+
+
 def _run_on_vcrpy(arguments: Sequence[str]) -> tuple[Notes, Notes]:
     """Two runs in which the tests have the keys that they need."""
     given: dict[str, set[str]] = {}
     first, ending = _run("Running the suite on vcrpy", arguments, Orders(is_on_vcrpy=True))
-    second = None
     for _ in range(_MAX_TRIES):
         if (more := keys.wanted(first, given)) == given:
             break
@@ -50,16 +59,24 @@ def _run_on_vcrpy(arguments: Sequence[str]) -> tuple[Notes, Notes]:
             "Running it with placeholder keys", arguments, Orders(is_on_vcrpy=True, placeholders=more)
         )
         if again.passed <= first.passed and keys.wanted(again, more) == more:
-            second = again
             break
         first, given = again, more
     if not any(test.calls for test in first.tests.values()):
+        _report_children(first, Run(str(first.root)).resolve({}).redact)
         raise CassetteError(
             f"vcrpy replayed no call, so there is nothing to move. pytest ended with:\n{ending}"
         )
-    return first, second or _run(
-        "Running it again, to see what changes", arguments, Orders(is_on_vcrpy=True, placeholders=given)
-    )[0]
+    orders = Orders(is_on_vcrpy=True, placeholders=given)
+    if any(test.outcome == "failed" for test in first.tests.values()):
+        everyone = replace(orders, as_is={test.id for test in first.tests.values()})
+        plain, _ = _run("Running it with vcrpy's own choice of answers", arguments, everyone)
+        if as_is := _needing_vcrpys_answers(first, plain):
+            orders = replace(orders, as_is=as_is)
+            first, _ = _run("Running it with those answers where a test needs them", arguments, orders)
+        for name, test in plain.tests.items():  # vcrpy's own refusal says more than ours
+            if test.outcome == "failed" and name in first.tests:
+                first.tests[name].why = test.why
+    return first, _run("Running it again, to see what changes", arguments, orders)[0]
 
 
 def _choose_settings(settings: Settings, first: Notes, second: Notes) -> None:
@@ -84,14 +101,41 @@ def _calls_outside(before: Notes, after: Notes) -> set[str]:
     }
 
 
-def _report_differences(before: Notes, after: Notes) -> bool:
-    scrub = Redactor(environ=os.environ).text
+def _shown(name: str, rules: Rules) -> str:
+    return one_line(parameter_ids.scrubbed(name, rules), 400)
+
+
+def _list(paths: Iterable[Path]) -> None:
+    for path in paths:
+        print(f"  {one_line(portable.relative(path, Path.cwd()), 8192)}")
+
+
+def _report_children(notes: Notes, rules: Rules) -> None:
+    for name, test in notes.tests.items():
+        if test.child_files:
+            parent = _shown(name, rules) or "the suite"
+            print(f"\nNot moved: a child process of {parent} stays on vcrpy, and reads")
+            _list(sorted(test.child_files))
+
+
+def _report_old_files(before: Notes, after: Notes, written: cassettes.Written) -> None:
+    unread = old_files.no_longer_read(before, after)
+    safe = [path for path in unread if before.answers.get(path, set()) <= written.answers]
+    if richer := sorted({*unread} - {*safe}):
+        print(f"\nNot read any more, but with answers that were not moved: {counted(len(richer), 'file')}.")
+        _list(richer)
+    print(f"\nSafe to delete: {counted(len(safe), 'old file')}.")
+    _list(safe)
+
+
+def _report_differences(before: Notes, after: Notes, rules: Rules) -> bool:
+    scrub = Redactor(rules, os.environ).text
     lost, total = sorted(before.passed - after.passed), len(before.passed)
     print(f"\nOf {counted(total, 'test')} that passed on vcrpy, {total - len(lost):,} passed on cuemark.")
     for name in lost:
         test = after.tests.get(name)
         why = test.why if test and test.why else after.tests[COLLECTION].why or "It did not run."
-        print(f"\n{one_line(name, 400)}")
+        print(f"\n{_shown(name, rules)}")
         for line in scrub(why).strip().splitlines()[:_MAX_LINES]:
             print(f"  {one_line(line, 200)}")
     failed = sorted(name for name, test in before.tests.items() if test.outcome == "failed")
@@ -99,7 +143,7 @@ def _report_differences(before: Notes, after: Notes) -> bool:
         print(f"\n{counted(len(failed), 'test')} failed on vcrpy, offline:")
     for name in failed:
         now = "passes now" if name in after.passed else scrub(before.tests[name].why).partition("\n")[0]
-        print(f"  {one_line(name, 400)}: {one_line(now, 120)}")
+        print(f"  {_shown(name, rules)}: {one_line(now, 120)}")
     if live := _calls_outside(before, after):
         print(
             f'{counted(len(live), "test")} called a model with no cassette. To allow that: unmarked = "live".'
@@ -141,7 +185,8 @@ def run(arguments: argparse.Namespace) -> int:
         _choose_settings(settings, first, second)
         parts = parts_of(first, settings.checked())
         ignored = volatile.rules_of_calls(parts, parts_of(second, settings.checked()))
-        written = cassettes.write(first, parts, ignored)
+        rules = settings.checked().get("redact", Rules())
+        written = cassettes.write(first, parts, ignored, rules)
     finally:
         started.started.pop()
     settings.save()
@@ -154,9 +199,7 @@ def run(arguments: argparse.Namespace) -> int:
             "Running it again, with calls allowed outside cassettes", on_cuemark, Orders(is_on_vcrpy=False)
         )
     _report_written(written, settings)
-    differs = _report_differences(first, after)
-    safe = old_files.safe_to_delete(first, after)
-    print(f"\nSafe to delete: {counted(len(safe), 'old file')}.")
-    for path in safe:
-        print(f"  {one_line(portable.relative(path, Path.cwd()), 8192)}")
+    differs = _report_differences(first, after, rules)
+    _report_children(first, rules)
+    _report_old_files(first, after, written)
     return TROUBLE if written.errors else FOUND if differs else OK

@@ -26,14 +26,16 @@ def was_refused(response: Response) -> bool:
     return response.ending == "unreachable" and response.end_ms is None
 
 
+def refusal() -> Exception:
+    errors = sys.modules.get("vcr.errors")  # nothing can name the class without importing it
+    kind = errors.CannotOverwriteExistingCassetteException if errors else Exception
+    # Its constructor wants a cassette of vcrpy's.
+    return kind.__new__(kind, "Can't overwrite existing cassette: vcrpy refused this call before the move.")
+
+
 class Refusal(Player):
     """Raises what vcrpy raised. A test may expect that, and a client would retry a connection error."""
 
     def _end(self, timeout: float | None, can_cancel: bool) -> Iterator[float]:
         __tracebackhide__ = True
-        errors = sys.modules.get("vcr.errors")  # nothing can name the class without importing it
-        kind = errors.CannotOverwriteExistingCassetteException if errors else Exception
-        # Its constructor wants a cassette of vcrpy's.
-        raise kind.__new__(
-            kind, "Can't overwrite existing cassette: vcrpy refused this call before the move."
-        )
+        raise refusal()

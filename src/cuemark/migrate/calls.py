@@ -15,6 +15,7 @@ from cuemark.masking.volatile import Volatile
 from cuemark.matching.comparing import changes
 from cuemark.matching.keying import Keyed, Keying
 from cuemark.migrate.notes import Notes, Played
+from cuemark.providers import bad_logins
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import OTHER, resolve
 from cuemark.wire.diff import ABSENT, Difference
@@ -53,6 +54,8 @@ class Part:
             for one, call in zip(played, calls, strict=True)
             if loading.role_of(call, self.options) not in ("token", "withheld", "tracing")
         ]
+        # The digests of the old calls that a replay does without.
+        self.needless = {one.answer for one in played} - {moved.played.answer for moved in self.calls}
 
     def _keyed(self, moved: Moved, request: Request) -> Keyed:
         endpoint = resolve(request.url, self.options.providers)
@@ -72,8 +75,11 @@ class Part:
     def filtered_out(self, moved: Moved, left: Request | None) -> Iterator[Difference]:
         """From what the project has `left` of a request to what we would store."""
         kept = self._keyed(moved, left) if left and left != moved.call.request else moved.keyed
-        if kept.key != moved.keyed.key:
-            yield from changes(kept, moved.keyed, self.options)
+        sent = moved.keyed
+        if kept is not sent and bad_logins.HEADER in sent.request.headers:  # ours, so no filter took it out
+            sent = self._keyed(moved, moved.call.request)
+        if kept.key != sent.key:
+            yield from changes(kept, sent, self.options)
 
     def drift(self, moved: Moved, ignored: tuple[str, ...] = ()) -> list[Difference]:
         """How the request has changed since it was recorded. Both sides have lost the same to the project."""

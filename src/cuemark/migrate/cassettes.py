@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
 from cuemark.errors import CassetteError
 from cuemark.fileformat.contents import Row, StoredCalls, render
+from cuemark.loading import recordings_of
+from cuemark.masking import parameter_ids
+from cuemark.masking.rules import Rules
 from cuemark.migrate import secrets
 from cuemark.migrate.calls import Ignored, Part, Parts
 from cuemark.migrate.keys import read_outside
 from cuemark.migrate.notes import Notes, Test
+from cuemark.plugin import naming
 from cuemark.store import disk
 from cuemark.wire.messages import Context
 
@@ -25,6 +31,7 @@ class Written:
     kept: int = 0  # tests that had their calls already
     ignored: list[str] = field(default_factory=list)  # tests, each with a rule of its own
     errors: list[str] = field(default_factory=list)
+    answers: set[str] = field(default_factory=set)  # the digests of the old calls that our files hold
 
 
 def _is_imported(file: StoredCalls) -> bool:
@@ -46,38 +53,57 @@ def _rows(
         written.calls += 1
         written.drifted += context.accepted
         written.refused += not moved.played.stored
-    return [
-        Row.of(one, [test.id] if part.is_block and test.id else []) for one in part.keying.recordings(calls)
-    ]
+    users = [parameter_ids.scrubbed(test.id, part.options.redact)] if part.is_block and test.id else []
+    return [Row.of(one, users) for one in part.keying.recordings(calls)]
 
 
-def _for_no_keys(notes: Notes) -> set[Path]:
+def _held_already(part: Part, file: StoredCalls) -> Iterator[str]:
+    """A test's calls may have been recorded since, or moved with other answers."""
+    bodies = {recording.response.body for recording in recordings_of(file)}
+    with suppress(CassetteError):  # a hook's
+        recordings = part.keying.recordings([(moved.call, moved.keyed) for moved in part.calls])
+        for moved, recording in zip(part.calls, recordings, strict=True):
+            if recording.response.body in bodies:
+                yield moved.played.answer
+
+
+def _without_secret(path: Path, name: str, rules: Rules) -> Path:
+    """The run on vcrpy knew only the built-in rules."""
+    return naming.without_secret(path, name.partition("::")[2], rules, is_recording=True)
+
+
+def _for_no_keys(notes: Notes, rules: Rules) -> Iterator[Path]:
     """A test with no cassette gets the keys of its neighbours. One that passed without them must not."""
     used = {key for test in notes.tests.values() for key in test.keys_read}
-    idle = (test for name in notes.passed if not (test := notes.tests[name]).calls and not test.keys_read)
-    return {
-        one.cassette for one in idle if one.cassette and one.keys_missing & used and not one.cassette.exists()
-    }
+    for name in notes.passed:
+        test = notes.tests[name]
+        if test.cassette and not test.calls and not test.keys_read and test.keys_missing & used:
+            yield _without_secret(test.cassette, name, rules)
 
 
-def write(notes: Notes, parts: Parts, ignored: Ignored) -> Written:
-    written, by_file = Written(), dict[Path, dict[str, Part]]()
+def write(notes: Notes, parts: Parts, ignored: Ignored, redact: Rules) -> Written:
+    written, by_file = Written(), dict[Path, dict[str, tuple[Part, list[tuple[str, ...]]]]]()
     for (path, name), part in parts.items():
-        by_file.setdefault(path, {})[name] = part
+        place = path if part.is_block else _without_secret(path, name, part.options.redact)
+        by_file.setdefault(place, {})[name] = part, ignored[path, name]
+        written.answers |= part.needless
     for_the_run = read_outside(notes)
-    for path in _for_no_keys(notes):
+    for path in _for_no_keys(notes, redact):
         with disk.locked(path):
-            disk.replace(path, render([]))
+            if not path.exists():
+                disk.replace(path, render([]))
     for path, users in by_file.items():
         try:
             with disk.locked(path):
                 file = StoredCalls(path, path.read_bytes() if path.exists() else None)
                 file = StoredCalls(path, None) if _is_imported(file) else file
-                rows = []
-                for name, part in users.items():
-                    test = notes.tests[name]
-                    if any(not row.tests or test.id in row.tests for row in file.rows):
+                rows, answers = [], set[str]()
+                for user, (part, rules) in users.items():
+                    test, name = notes.tests[user], parameter_ids.scrubbed(user, part.options.redact)
+                    ids = {test.id, parameter_ids.hidden(test.id)}
+                    if any(not row.tests or ids.intersection(row.tests) for row in file.rows):
                         written.kept += 1
+                        answers.update(_held_already(part, file))
                     elif why := max((one.played.objection for one in part.calls), default=""):
                         written.errors.append(f"{name} is not moved. {why}")
                     elif hidden := next(secrets.exposed(part), None):
@@ -86,12 +112,13 @@ def write(notes: Notes, parts: Parts, ignored: Ignored) -> Written:
                             "would store it. Add a `redact` rule to [tool.cuemark], and migrate again."
                         )
                     else:
-                        rules = ignored[path, name]
+                        answers.update(moved.played.answer for moved in part.calls)
                         rows += _rows(part, test, test.keys_read | for_the_run, rules, written)
                         written.ignored += [f"{name}: {one}" for one in dict.fromkeys(chain(*rules))]
                 if rows:
                     disk.replace(path, file.with_rows([*file.rows, *rows]).data or b"")
                     written.files.add(path)
+                written.answers |= answers
         except (CassetteError, OSError) as error:
             written.errors.append(f"Cannot write {path}: {error}")
     return written

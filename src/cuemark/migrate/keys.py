@@ -39,7 +39,11 @@ def wanted(notes: Notes, given: dict[str, set[str]]) -> dict[str, set[str]]:
 def read_outside(notes: Notes) -> set[str]:
     """The keys that the suite reads where no cassette can give it a placeholder."""
     tests = (notes.tests[name] for name in notes.passed)
-    outside = [test for test in tests if test.asks_outside and not test.cassette]
+    outside = [
+        test
+        for test in tests
+        if (test.asks_outside and not test.cassette) or (test.child_asks and not test.calls)
+    ]
     return {key for test in (*outside, notes.tests[COLLECTION]) for key in test.keys_read}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from os import getcwd
 from os.path import isabs, join, normpath
@@ -27,6 +28,7 @@ class Orders:
 
     is_on_vcrpy: bool
     placeholders: dict[str, set[str]] = field(default_factory=dict)  # the keys to set for each test
+    as_is: Collection[str] = ()  # the tests that get vcrpy's answers, also where cuemark's would differ
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,7 @@ class Played:
     credentials: frozenset[str] = frozenset()
     unserialized: Request | None = None  # as vcrpy's filters and hooks leave it
     objection: str = ""  # why its hooks do not let us store it
+    answer: str = ""  # the digest of the old call that answered it
 
 
 @dataclass(slots=True)
@@ -59,6 +62,8 @@ class Test:
     old_files: set[Path] = field(default_factory=set)  # those that vcrpy loaded for it
     keys_read: set[str] = field(default_factory=set)  # variables that the suite does not set itself
     keys_missing: set[str] = field(default_factory=set)
+    child_asks: bool = False  # for a key
+    child_files: set[Path] = field(default_factory=set)  # those that vcrpy loaded in its child processes
 
 
 @dataclass(eq=False)
@@ -67,6 +72,7 @@ class Notes:
     tests: dict[str, Test] = field(default_factory=dict)
     touched: set[str] = field(default_factory=set)  # the files that were opened or looked for
     secrets: set[str] = field(default_factory=set)  # the values of credentials in the environment
+    answers: dict[Path, set[str]] = field(default_factory=dict)  # the digests of each old file's calls
 
     @property
     def passed(self) -> set[str]:
@@ -80,8 +86,11 @@ class Notes:
                 known.keys_read |= test.keys_read
                 known.keys_missing |= test.keys_missing
                 known.old_files |= test.old_files
+                known.child_files |= test.child_files
                 known.calls, known.why = known.calls or test.calls, known.why or test.why
             elif test.outcome != "not run":
                 self.tests[name] = test
         self.touched |= other.touched
         self.secrets |= other.secrets
+        for path, digests in other.answers.items():
+            self.answers.setdefault(path, set()).update(digests)

@@ -45,6 +45,7 @@ class _LeftOut:
         self._root = before.root
         tests = [test for name, test in before.tests.items() if name not in moved]
         self._read = {path for test in tests if test.name for path in test.old_files}
+        self._read |= {path for test in before.tests.values() for path in test.child_files}
         self._unrun = [test for test in tests if test.name and not test.cassette and not test.old_files]
         known: dict[Path, set[str]] = {source: set() for source in _test_files(before.root)}
         for test in filter(lambda test: test.source.is_file(), before.tests.values()):
@@ -84,7 +85,7 @@ class _LeftOut:
         )
 
 
-def safe_to_delete(before: Notes, after: Notes) -> list[Path]:
+def no_longer_read(before: Notes, after: Notes) -> list[Path]:
     moved = before.passed & after.passed
     left_out = _LeftOut(before, moved)
     readers = {path: before.tests[name] for name in sorted(moved) for path in before.tests[name].old_files}

@@ -9,9 +9,9 @@ import copy
 import os
 import sys
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Collection, Generator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
@@ -22,21 +22,23 @@ import pytest
 import wrapt
 
 from cuemark.config.options import DEFAULTS
+from cuemark.engine.from_vcrpy import refusal
 from cuemark.errors import CassetteError
 from cuemark.foreign import dialects
 from cuemark.foreign.allowance import Allowance, PastLimit
 from cuemark.masking import parameter_ids
+from cuemark.migrate.answers import NO_ANSWER, best_first, digest, playable, request_of
 from cuemark.migrate.keys import KeyWatch
-from cuemark.migrate.notes import Played, Test, absolute
+from cuemark.migrate.notes import Notes, Played, Test, absolute
 from cuemark.patching import Patches
 from cuemark.plugin import naming
+from cuemark.plugin.attempt import config_of
 from cuemark.plugin.vcr.hooks import Hooks
 from cuemark.plugin.vcr.options import block_path, translate
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import resolve
-from cuemark.wire.messages import Request
+from cuemark.wire.messages import Request, Response
 
-_NO_ANSWER = {"status": {"code": 0}}
 _EMPTY = {"status": {"code": 200, "message": "OK"}, "headers": {}, "body": {"string": b""}}
 _LONG_BYTES = 10_000
 
@@ -49,10 +51,7 @@ class _Opened:
     is_block: bool
     options: dict[str, Any]
     hooks: Hooks | None
-
-
-def _request(theirs: Any) -> Request:
-    return dialects.of_vcrpy(theirs, _NO_ANSWER, Allowance(0)).request
+    digests: list[str]  # in the order of its `data`
 
 
 def _as_stored_today(cassette: Any, request: Any, stored: Request) -> Request | None:
@@ -62,7 +61,7 @@ def _as_stored_today(cassette: Any, request: Any, stored: Request) -> Request | 
     if not filtered:
         return None
     # Writing YAML is slow, so the response is left out, and so is a long body that has not changed.
-    today = _request(filtered)
+    today = request_of(filtered)
     is_same = len(today.body) > _LONG_BYTES and (today.json or today.body) == (stored.json or stored.body)
     with suppress(Exception):  # the project's code, which may want a whole file or a persister of its own
         content = {"requests": [written := copy.deepcopy(filtered)], "responses": [copy.deepcopy(_EMPTY)]}
@@ -70,7 +69,7 @@ def _as_stored_today(cassette: Any, request: Any, stored: Request) -> Request | 
             written.body = b"{}"
         text = serializing.serialize(content, cassette._serializer)
         filtered = cassette.filter_request(serializing.deserialize(text, cassette._serializer)[0][0])
-        today = _request(filtered)
+        today = request_of(filtered)
     return replace(today, body=stored.body) if is_same else today
 
 
@@ -79,9 +78,19 @@ def _without_rewriting(original: Any, instance: None, args: Any, kwargs: Any) ->
     return {**original(*args, **kwargs), "record_mode": "none"}
 
 
+@dataclass(slots=True)
+class _Loading:
+    files: set[Path] = field(default_factory=set)
+    held: set[str] = field(default_factory=set)  # the digests of their calls
+    kept: list[str] = field(default_factory=list)  # of those that the project's filters leave
+
+
 class VcrWatch:
-    def __init__(self, root: Path, running: Callable[[], Test], keys: KeyWatch) -> None:
-        self._root, self._running, self._keys = root, running, keys
+    def __init__(
+        self, notes: Notes, running: Callable[[], Test], keys: KeyWatch, as_is: Collection[str]
+    ) -> None:
+        self._notes, self._root, self._running, self._keys = notes, notes.root, running, keys
+        self._as_is = as_is
         self._items: list[pytest.Item] = []
         self._opening: pytest.Item | None = None  # the test whose own cassette is being opened
         self._thread = threading.local()
@@ -98,6 +107,9 @@ class VcrWatch:
         wrap(vcr.VCR, "get_merged_config", self._configure)
         cassette.requests = property(partial(self._requests, cassette.requests.fget))
         wrap(cassette, "_load", self._load)
+        wrap(cassette, "append", self._append)
+        wrap(cassette, "_responses", self._matches)
+        wrap(cassette, "can_play_response_for", self._can_play)
         wrap(cassette, "_save", self._close)
         wrap(cassette, "play_response", self._play)
         wrap(vcr.errors.CannotOverwriteExistingCassetteException, "__init__", self._refuse)
@@ -136,25 +148,41 @@ class VcrWatch:
 
     def _note_file(self, event: str, arguments: tuple[Any, ...]) -> None:
         """A persister may read any file, or several."""
-        if event == "open" and getattr(self._thread, "is_loading", False):
+        if event == "open" and (loading := getattr(self._thread, "loading", None)):
             path = arguments[0]
             if (
                 isinstance(path, str | Path)
                 and not str(path).endswith((".py", ".pyc"))
                 and os.path.isfile(path)
             ):
-                self._running().old_files.add(Path(absolute(path)))
+                loading.files.add(Path(absolute(path)))
+
+    def _append(self, original: Any, cassette: Any, args: Any, kwargs: Any) -> None:
+        if not (loading := getattr(self._thread, "loading", None)):
+            original(*args, **kwargs)
+            return
+        loading.held.add(name := digest(*args))
+        original(*args, **kwargs)
+        if len(cassette.data) > len(loading.kept):
+            loading.kept.append(name)
 
     def _load(self, original: Any, cassette: Any, args: Any, kwargs: Any) -> None:
         cassette.record_mode = import_module("vcr.record_mode").RecordMode.NONE
         item, options, test = self._opening, getattr(self._thread, "options", {}), self._running()
-        self._thread.is_loading = True
+        loading = self._thread.loading = _Loading()
         try:
             original(*args, **kwargs)
         finally:
-            self._thread.is_loading = False
+            self._thread.loading = None
+            test.old_files |= loading.files
+        for file in loading.files:
+            self._notes.answers.setdefault(file, set()).update(loading.held)
         if item:
-            rules = DEFAULTS.redact
+            rules = config_of(item).get("redact", DEFAULTS.redact)
+            # A function of the suite's cannot be sent to the process that writes the cassettes.
+            own = {"headers": [*rules.headers], "fields": [*rules.fields], "values": [*rules.values]}
+            if any(own.values()):
+                options = {**options, "redact": [options.get("redact", {}), own]}
             path = self._names.path_of(item, rules, is_recording=True)
             if path in test.old_files:
                 path = path.with_name(
@@ -163,7 +191,9 @@ class VcrWatch:
             test.cassette = path
         else:
             path = block_path(self._root, cassette._path)
-        cassette.cuemark = _Opened(path, not item, options, getattr(self._thread, "hooks", None))
+        cassette.cuemark = _Opened(
+            path, not item, options, getattr(self._thread, "hooks", None), loading.kept
+        )
         test.open_cassettes += 1
 
     def _close(self, original: Any, cassette: Any, args: Any, kwargs: Any) -> None:
@@ -171,32 +201,58 @@ class VcrWatch:
         test = self._running()
         test.open_cassettes = max(0, test.open_cassettes - 1)
 
+    @property
+    def _is_as_is(self) -> bool:
+        return self._running().id in self._as_is
+
+    def _matches(self, original: Any, cassette: Any, args: Any, kwargs: Any) -> Any:
+        matches = original(*args, **kwargs)
+        return matches if self._is_as_is else iter(best_first(cassette, args[0], list(matches)))
+
+    def _can_play(self, original: Any, cassette: Any, args: Any, kwargs: Any) -> Any:
+        try:
+            return original(*args, **kwargs)
+        except Exception:  # a matcher's, which the app may take for a failed connection
+            self._note(cassette, args[0], NO_ANSWER)
+            if self._is_as_is:
+                raise
+            raise refusal() from None
+
     def _play(self, original: Any, cassette: Any, args: Any, kwargs: Any) -> Any:
         response = original(*args, **kwargs)
-        stored = next(request for request, answer in cassette.data if answer is response)
-        self._note(cassette, args[0], response, stored)
+        index = next(index for index, (_, answer) in enumerate(cassette.data) if answer is response)
+        if answer := self._note(cassette, args[0], response, index):
+            return response if self._is_as_is else playable(answer)
+        self._note(cassette, args[0], NO_ANSWER)  # we cannot read it, and vcrpy is about to fail on it too
         return response
 
     def _refuse(self, original: Any, error: Any, args: Any, kwargs: Any) -> None:
         original(*args, **kwargs)
-        self._note(error.cassette, error.failed_request, _NO_ANSWER, None)
+        self._note(error.cassette, error.failed_request, NO_ANSWER)
+        if not self._is_as_is:  # the app may quote it in its next prompt
+            error.args = refusal().args
 
-    def _note(self, cassette: Any, request: Any, response: Any, stored: Any) -> None:
+    def _note(self, cassette: Any, request: Any, response: Any, index: int | None = None) -> Response | None:
+        """`index` is that of the old call that answers. Returns the answer as we read it."""
         if not (opened := getattr(cassette, "cuemark", None)):
-            return
+            return None
         with suppress(*dialects.MALFORMED, PastLimit):  # the last run shows it as a miss
             exchange = dialects.of_vcrpy(request, response, Allowance(1 << 30))
             credentials = self._keys.sent_with(Call(None, resolve(exchange.request.url), exchange.request))
             played = Played(opened.path, opened.is_block, opened.options, exchange, credentials=credentials)
             if left := cassette.filter_request(copy.deepcopy(request)):
-                played = replace(played, unserialized=_request(left))
+                played = replace(played, unserialized=request_of(left))
             try:
                 if opened.hooks:
                     exchange = replace(exchange, request=opened.hooks.request(exchange.request))
                     played = replace(played, exchange=exchange)
             except CassetteError as error:
                 played = replace(played, objection=str(error))
-            if stored:
-                filtered = _as_stored_today(cassette, request, _request(stored))
-                played = replace(played, filtered=filtered, stored=_request(stored))
+            if index is not None:
+                stored = request_of(cassette.data[index][0])
+                filtered = _as_stored_today(cassette, request, stored)
+                answer = opened.digests[index] if index < len(opened.digests) else ""  # a test may append
+                played = replace(played, filtered=filtered, stored=stored, answer=answer)
             self._running().calls.append(played)
+            return exchange.response
+        return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import pickle
 import sys
@@ -16,6 +17,7 @@ from cuemark.migrate import notes
 from cuemark.migrate.notes import COLLECTION, Notes, Orders, Test
 from cuemark.patching import Patches
 from cuemark.plugin import naming
+from cuemark.providers.credential_variables import is_api_key
 
 
 class Outcomes:
@@ -28,6 +30,10 @@ class Outcomes:
         self._is_listing = False  # pytest looks at every file of a folder
         sys.addaudithook(self._note_open)
         Patches().wrap(os, "stat", self._stat)
+        self._children = folder / f"{os.getpid()}.children"
+        self._children.touch()
+        self._read_bytes = 0
+        sys.audit("cuemark.migrate.children", str(self._children))  # for offline/sitecustomize.py
 
     def _touch(self, path: object) -> None:
         if isinstance(path, str | Path):
@@ -41,6 +47,25 @@ class Outcomes:
         if args and not self._is_listing:
             self._touch(args[0])
         return original(*args, **kwargs)
+
+    def _note_children(self) -> None:
+        """What child processes have logged since the last time counts for the running test."""
+        with self._children.open("rb") as log:
+            log.seek(self._read_bytes)
+            lines = log.read().split(b"\n")[:-1]
+        for line in lines:
+            self._read_bytes += len(line) + 1
+            kind, name = json.loads(line)
+            if kind != "variable":
+                self._touch(name)
+            elif is_api_key(name):
+                self.test.child_asks = True
+                os.environ.get(name)  # so that `KeyWatch` sees it
+            if kind == "cassette":
+                self.test.child_files.add(Path(name))
+
+    def pytest_collection_finish(self) -> None:
+        self._note_children()
 
     def write(self) -> None:
         (self._folder / f"{os.getpid()}{notes.SUFFIX}").write_bytes(pickle.dumps(self.notes))
@@ -74,6 +99,7 @@ class Outcomes:
         test = self.test
         if test is self.notes.tests[COLLECTION]:  # xdist's controller
             return
+        self._note_children()
         if report.when == "setup":
             test.outcome, test.why = "not run", ""
         if test.outcome == "failed":
@@ -102,7 +128,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         running = partial(getattr, outcomes, "test")
         keys = KeyWatch(running, outcomes.notes.secrets, orders.placeholders)
         early_config.pluginmanager.register(keys)
-        early_config.pluginmanager.register(VcrWatch(early_config.rootpath, running, keys))
+        early_config.pluginmanager.register(VcrWatch(outcomes.notes, running, keys, orders.as_is))
     try:
         return (yield)
     except Exception as error:

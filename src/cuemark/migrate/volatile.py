@@ -119,6 +119,8 @@ def _choices(difference: Difference) -> Iterator[list[str]]:
     path, one, other = difference.path, difference.before, difference.after
     if path in ("host", "provider", "tenant", "model"):  # no rule reaches these, or should
         return
+    if path.startswith("headers.cuemark-"):  # ours, which tell requests apart
+        return
     if path.startswith("headers."):
         yield [f"header:{path.removeprefix('headers.')}"]
     elif isinstance(one, str) and isinstance(other, str):

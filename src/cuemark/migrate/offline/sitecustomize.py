@@ -3,16 +3,20 @@
 An audit hook, which no library can undo, keeps Python's sockets on this machine and cassettes as they
 are. Native clients and other programs get a proxy that refuses them. It is set below `os.environ`,
 so Python's clients do not see it and send vcrpy the requests that they always do.
+
+A child of pytest also logs the files and variables that it reads, for the test that is running.
 """
 
 from __future__ import annotations
 
 import errno
 import ipaddress
+import json
 import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from os import getcwd  # before blockbuster, which would fail the suite for our calls on its event loop
 
 TYPE_CHECKING = False
@@ -23,6 +27,7 @@ _SETTINGS = {name: value for name, value in os.environ.items() if name.startswit
 _HERE = os.path.dirname(__file__)
 _WRITING = os.O_WRONLY | os.O_RDWR
 _REFUSAL = "cuemark migrate runs the suite offline"
+_LOG = "CUEMARK_OFFLINE_LOG"  # a file that is named after the id of pytest's process
 
 
 def _is_local(host: Any) -> bool:
@@ -62,6 +67,47 @@ def _refuse(event: str, arguments: tuple[Any, ...]) -> None:
                 raise PermissionError(errno.EACCES, "cuemark migrate keeps old cassettes as they are", path)
 
 
+def _is_child() -> bool:
+    return _LOG in _SETTINGS and os.path.basename(_SETTINGS[_LOG]) != f"{os.getpid()}.children"
+
+
+def _log(kind: str, name: str) -> None:
+    with suppress(OSError), open(_SETTINGS[_LOG], "a") as log:  # a child may outlive the run
+        log.write(json.dumps([kind, name]) + "\n")
+
+
+def _is_in_vcrpy() -> bool:
+    frame: Any = sys._getframe()
+    while frame and (frame.f_globals.get("__name__"), frame.f_code.co_name) != ("vcr.cassette", "_load"):
+        frame = frame.f_back
+    return frame is not None
+
+
+def _watch_files(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "cuemark.migrate.children":
+        _SETTINGS[_LOG] = os.environ[_LOG] = arguments[0]
+    elif event == "open" and not isinstance(arguments[0], int) and _is_child():
+        path = os.fsdecode(arguments[0])
+        if path != _SETTINGS[_LOG] and not path.endswith((".py", ".pyc")) and os.path.isfile(path):
+            _log("cassette" if _is_in_vcrpy() else "file", os.path.normpath(os.path.join(getcwd(), path)))
+
+
+def _watch_variables() -> None:
+    """Going through all variables is not asking for one. Such names are told by their identity."""
+    environ: Any = type(os.environ)
+    names, value = environ.__iter__, environ.__getitem__
+    listed: dict[str, str] = {}
+
+    def asked(self: object, name: Any) -> Any:
+        is_asked = isinstance(name, str) and listed.get(name) is not name
+        if is_asked and ("KEY" in name or "TOKEN" in name) and _is_child():
+            _log("variable", name)
+        return value(self, name)
+
+    environ.__iter__ = lambda self: (listed.setdefault(name, name) for name in names(self))
+    environ.__getitem__ = asked
+
+
 def _divert_other_clients() -> None:
     proxy = _SETTINGS["CUEMARK_OFFLINE_PROXY"]
     variables = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), proxy)
@@ -99,5 +145,7 @@ def _run_the_next() -> None:
 if __name__ == "sitecustomize":
     if _SETTINGS:
         sys.addaudithook(_refuse)
+        sys.addaudithook(_watch_files)
+        _watch_variables()
         _divert_other_clients()
     _run_the_next()

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from cuemark.plugin import naming
@@ -47,6 +48,16 @@ def _secrets(given: Any) -> list[str]:
     return [str(value) for value in values if value]
 
 
+def _writes_its_own(given: Mapping[str, Any]) -> bool:
+    serializer = given.get("serializers", {}).get(given.get("serializer"))
+    modules = (
+        one.__name__ if isinstance(one, ModuleType) else getattr(one, "__module__", "")
+        for one in (serializer, given.get("persister"))
+        if one
+    )
+    return any(not name.startswith("vcr.") for name in modules)
+
+
 def translate(given: Mapping[str, Any]) -> Translated:
     """`given` has the keywords of `VCR` and `use_cassette`. It never decides the record mode."""
     options: dict[str, Any] = {}
@@ -71,6 +82,8 @@ def translate(given: Mapping[str, Any]) -> Translated:
     ]
     if any(isinstance(host, re.Pattern) for host in ignored):
         notes.append("A pattern in vcrpy's ignore_hosts is not used. Give `exclude_hosts` a glob.")
+    if _writes_its_own(given):
+        notes.append("The suite's serializer or persister is not run. If it hides a secret, use `redact`.")
     return Translated(options, notes)
 
 
