@@ -181,7 +181,7 @@ class Project:
 
 
 def safe_to_delete(ran):
-    return {Path(line).stem for line in ran.stdout.partition("Safe to delete")[2].splitlines()[1:]}
+    return {Path(line.strip()).stem for line in ran.stdout.partition("Safe to delete")[2].splitlines()[1:]}
 
 
 @pytest.fixture(scope="module")
