@@ -124,10 +124,8 @@ def test_a_key_that_took_a_letter_for_a_drive_is_still_found(ask, path):
     assert ask(LINUX, "Q:\nRead /tmp/pytest-of-ada/pytest-9/test_it0") == ["three"]
 
 
-def test_repeats_keep_their_order_when_one_joins_such_a_key_in_a_store_that_cannot_list(
-    ask, server, dict_cache
-):
+def test_repeats_keep_their_order_when_one_joins_such_a_key(ask, server):
     server.reply(json_reply(completion("three")))
-    options = {"store": filled(dict_cache)}
+    options = {"store": filled(cuemark.MemoryCache())}
     for mode in ("missing", "none"):
         assert ask(OTHER_WINDOWS, *reads(OTHER_WINDOWS, 3), record=mode, **options) == ["one", "two", "three"]

@@ -5,7 +5,8 @@ import copy
 import json
 import logging
 import sqlite3
-from contextlib import closing
+import sys
+from contextlib import closing, suppress
 from decimal import Decimal
 
 import pytest
@@ -238,25 +239,55 @@ def test_history_under_a_signature_stays_compressed_when_the_mark_is_stale_or_th
     assert third[:5] == second and second[:3] == first and shortened(third) == [2, 4, 6]
 
 
-@pytest.mark.parametrize("failure", ["locked", "corrupt", "closed", "read-only", "no folder"])
+@pytest.mark.parametrize("failure", ["corrupt", "closed", "read-only", "no folder"])
 def test_a_failing_ledger_is_logged_and_counts_as_mark_0(failure, tmp_path, caplog):
     path, messages = tmp_path / "marks.db", agent_requests(2)[-1]
     ledger = CacheMarkLedger(path)
     ledger.apply_usage("localhost", Usage(cache_read=99_000))
-    with closing(sqlite3.connect(path, isolation_level=None)) as other:
-        if failure == "locked":
-            other.execute("BEGIN EXCLUSIVE")
-        elif failure == "corrupt":
-            path.write_bytes(b"not a database" * 1000)
-        elif failure == "closed":
-            ledger.close()
-        elif failure == "read-only":  # by SQLite's own header, since permissions do not bind root
-            path.write_bytes((data := path.read_bytes())[:18] + b"\x03" + data[19:])
-            ledger = CacheMarkLedger(path)
-        else:
-            ledger = CacheMarkLedger(tmp_path / "absent" / "marks.db")
-        assert shortened(send(messages, ledger, usage=Usage(cache_read=5))) == [3, 5]
+    if failure == "corrupt":
+        path.write_bytes(b"not a database" * 1000)
+    elif failure == "closed":
+        ledger.close()
+    elif failure == "read-only":  # by SQLite's own header, since permissions do not bind root
+        path.write_bytes((data := path.read_bytes())[:18] + b"\x03" + data[19:])
+        ledger = CacheMarkLedger(path)
+    else:
+        ledger = CacheMarkLedger(tmp_path / "absent" / "marks.db")
+    assert shortened(send(messages, ledger, usage=Usage(cache_read=5))) == [3, 5]
     assert "the mark counts as 0" in caplog.text
+
+
+@pytest.mark.parametrize("lock", ["EXCLUSIVE", "IMMEDIATE"])
+def test_a_busy_ledger_protects_what_the_model_has_answered(lock, tmp_path, caplog):
+    path, messages = tmp_path / "marks.db", agent_requests(2)[-1]
+    ledger = CacheMarkLedger(path)
+    ledger.apply_usage("localhost", Usage(cache_read=9_000))
+    with closing(sqlite3.connect(path, isolation_level=None)) as other:
+        other.execute(f"BEGIN {lock}")
+        busy = send(messages, ledger)
+    assert shortened(busy) == [5] and "is busy" in caplog.text
+    assert send(messages, ledger) == busy
+
+
+def test_no_output_is_compressed_while_the_ledger_is_held(tmp_path):
+    """Another connection tries to take the file each time that the compressor is entered."""
+    path, could_lock = tmp_path / "marks.db", []
+
+    def try_to_lock(frame, event, argument):
+        if event == "call" and frame.f_code.co_name == "compress":
+            with closing(sqlite3.connect(path, timeout=0)) as other, suppress(sqlite3.OperationalError):
+                could_lock.append(False)
+                could_lock[-1] = bool(other.execute("BEGIN EXCLUSIVE"))
+
+    messages = agent_requests(2)[-1]
+    for at in (3, 5):
+        messages[at] = messages[at] | {"content": messages[at]["content"] + str(tmp_path)}
+    sys.setprofile(try_to_lock)
+    try:
+        send(messages, CacheMarkLedger(path))
+    finally:
+        sys.setprofile(None)
+    assert could_lock and all(could_lock)
 
 
 def test_bad_arguments_are_named(marks):

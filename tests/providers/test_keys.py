@@ -70,8 +70,10 @@ def test_tenant_provider_endpoint_and_meaningful_headers_count():
     assert len({k(chat(), **variant) for variant in variants}) == len(variants)
 
 
-def test_inert_fields_and_credentials_do_not_count():
-    assert k(chat(metadata={"run": "1"}, store=True, safety_identifier="u", stream=False)) == k(chat())
+def test_the_values_of_tags_and_credentials_do_not_count():
+    assert k(chat(metadata={"run": "1"}, safety_identifier="u", stream=False)) == k(
+        chat(metadata={"run": "2"}, safety_identifier="v")
+    )
     assert k(chat(), headers={"authorization": "Bearer x", "x-stainless-os": "Mac", "traceparent": "1"}) == k(
         chat()
     )
@@ -179,3 +181,26 @@ def test_a_header_can_be_added_to_the_key(send, server, record, replay):
         send(server.chat_url, chat(), headers={"x-route": "eu"})
     with pytest.raises(CassetteMiss, match=r"headers\.x-route"), replay(key_headers="X-Route"):
         send(server.chat_url, chat(), headers={"x-route": "us"})
+
+
+@pytest.mark.parametrize(
+    ("provider", "url", "body"),
+    [
+        ("openai", "https://api.openai.com/v1/responses", {"input": "Hi"}),
+        ("groq", "https://api.groq.com/openai/v1/chat/completions", chat()),
+        ("cohere", "https://api.cohere.com/v2/chat", chat()),
+        ("cohere", "https://api.cohere.com/v1/chat", {"message": "Hi"}),
+        ("openrouter", "https://openrouter.ai/api/v1/chat/completions", chat()),
+        ("fireworks", "https://api.fireworks.ai/inference/v1/chat/completions", chat()),
+        ("google", "https://generativelanguage.googleapis.com/v1beta/openai/chat/completions", chat()),
+        ("together", "https://api.together.xyz/v1/chat/completions", chat()),
+        ("mistral", "https://api.mistral.ai/v1/chat/completions", chat()),
+        ("llm.example.com", "https://llm.example.com/v1/chat/completions", chat(metadata={"a": "b"})),
+        ("azure", "https://acme.openai.azure.com/openai/v1/chat/completions?api-version=1", chat()),
+    ],
+)
+def test_it_is_the_key_of_the_real_call_at_each_provider(provider, url, body, send, replay):
+    with pytest.raises(CassetteMiss) as missed, replay():
+        send(url, body)
+    assert missed.value.key == key(body, provider=provider, endpoint=url)
+    assert provider == "azure" or missed.value.key == key(body, provider=provider)

@@ -138,7 +138,7 @@ def test_a_key_does_not_depend_on_what_was_keyed_before(ids, lengths):
 
     for length in lengths:
         k({"messages": messages("x")[:length]})
-    assert k({"messages": messages("x")}) == k({"messages": messages(f"{lengths}")})
+    assert k({"messages": messages("x")}) == k({"messages": messages("".join(map(str, lengths))[:30])})
 
 
 USER = {"role": "user", "content": "Hi"}
@@ -148,20 +148,69 @@ TOOL = {"type": "function", "function": {"name": "f"}}
 @pytest.mark.parametrize(
     ("endpoint", "plain", "spelled_out"),
     [
-        (CHAT, {}, {"seed": None, "stream": None, "n": 1, "temperature": 1.0, "presence_penalty": 0.0}),
+        (CHAT, {}, {"stream": None}),
+        (CHAT, {"temperature": 1}, {"temperature": 1.0}),
         (CHAT, {"messages": [USER]}, {"messages": [USER | {"name": None, "tool_calls": None}]}),
-        (CHAT, {"tools": [TOOL]}, {"tools": [TOOL | {"function": {"name": "f", "strict": False}}]}),
-        (RESPONSES, {}, {"store": True, "text": {"format": {"type": "text"}}, "reasoning": {"effort": None}}),
         (MESSAGES, {"system": [{"text": "a"}]}, {"system": [{"text": "a", "cache_control": None}]}),
-        (MESSAGES, {"cache_control": {"type": "e"}}, {"cache_control": {"type": "e", "ttl": "5m"}}),
-        (GEMINI, {}, {"generationConfig": {"candidateCount": 1, "seed": None}}),
-        ("/v1/embeddings", {}, {"dimensions": None}),
+        (CHAT, {"metadata": {"run": "1"}}, {"metadata": {"run": "2"}}),
+        (RESPONSES, {"tool_choice": {"tools": [TOOL, USER]}}, {"tool_choice": {"tools": [USER, TOOL]}}),
     ],
 )
-def test_a_null_or_a_default_is_the_same_as_no_field(endpoint, plain, spelled_out):
+def test_what_says_the_same_has_the_same_key(endpoint, plain, spelled_out):
     before = copy.deepcopy(spelled_out)
     assert k(spelled_out, endpoint) == k(plain, endpoint)
     assert spelled_out == before
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "plain", "spelled_out"),
+    [
+        *((CHAT, {}, {name: value}) for name, value in {"seed": None, "n": 1, "top_p": 1}.items()),
+        (CHAT, {}, {"metadata": {"run": "1"}}),
+        (CHAT, {"store": False}, {"store": True}),
+        (CHAT, {"tools": [TOOL]}, {"tools": [TOOL | {"function": {"name": "f", "strict": False}}]}),
+        (RESPONSES, {}, {"text": {"format": {"type": "text"}}}),
+        (RESPONSES, {"reasoning": {}}, {"reasoning": {"effort": None}}),
+        (MESSAGES, {}, {"system": None}),
+        (MESSAGES, {"cache_control": {"type": "e"}}, {"cache_control": {"type": "e", "ttl": "5m"}}),
+        (GEMINI, {}, {"generationConfig": {"candidateCount": 1}}),
+        ("/v1/embeddings", {}, {"dimensions": None}),
+    ],
+    ids=str,
+)
+def test_a_field_that_only_one_side_has_counts(endpoint, plain, spelled_out):
+    assert k(spelled_out, endpoint) != k(plain, endpoint)
+
+
+@pytest.mark.parametrize("provider", ["localhost", "gateway", "llm.example.com"])
+def test_a_tag_counts_by_its_value_at_a_host_that_we_do_not_know(provider):
+    assert k({"metadata": {"tags": ["a"]}}, provider=provider) != k(
+        {"metadata": {"tags": ["b"]}}, provider=provider
+    )
+
+
+@pytest.mark.parametrize(
+    ("provider", "endpoint", "legal", "refused"),
+    [
+        ("openai", CHAT, "c" * 40, "c" * 41),
+        ("mistral", CHAT, "abcDEF123", "call_1234"),
+        ("anthropic", MESSAGES, "toolu_1-a", "functions.f:0"),
+        ("bedrock", CONVERSE, "functions.f:0", "a b"),
+    ],
+)
+def test_an_id_that_its_provider_would_refuse_counts(provider, endpoint, legal, refused):
+    def of(id, provider=provider):
+        return k(SHAPES[endpoint]([id], [id]), endpoint, provider)
+
+    assert of(legal) == of("abcdefghi") != of(refused)
+    assert endpoint == CONVERSE or of(legal, "localhost") == of(refused, "localhost")
+
+
+def test_the_id_of_a_responses_item_must_start_with_fc():
+    def of(id):
+        return k({"input": [{"type": "function_call", "id": id, "call_id": "a"}]}, RESPONSES)
+
+    assert of("fc_1") == of("fc_2") != of("item_1")
 
 
 @pytest.mark.parametrize(
@@ -179,11 +228,3 @@ def test_a_null_or_a_default_is_the_same_as_no_field(endpoint, plain, spelled_ou
 def test_a_null_or_an_id_in_data_counts(endpoint, place):
     variants = [{}, {"default": None}, {"tool_call_id": "a", "id": "a"}, {"tool_call_id": "b", "id": "b"}]
     assert len({k(place(data), endpoint) for data in variants}) == len(variants)
-
-
-def test_a_value_that_is_not_the_default_there_counts():
-    assert k({"temperature": 1}, provider="localhost") != k({}, provider="localhost")
-    assert k({"temperature": 1}, MESSAGES, "anthropic") != k({}, MESSAGES, "anthropic")
-    assert k({"store": False}, RESPONSES) != k({}, RESPONSES)
-    assert k({"n": True}) != k({})
-    assert k({"web_search_options": {}}) != k({})

@@ -34,8 +34,7 @@ _PYTESTS_END = re.compile(rf"pytest-of-[^/\"]{{1,100}}?{_SEPARATOR}pytest-\d+".e
 _FROM_THE_ROOT = rb"""(?:\\*/(?:[^\s"'`\\/:=,;()<>\[\]]|\\+u[0-9a-f]{4})+)*\\*/"""
 _FROM_A_DRIVE = rb"""(?:(?:\\+[^"\\/:]+)*\\+|(?:/(?:[^"\\/:]|\\+u[0-9a-f]{4})+(?<! ))*/)"""
 _PYTESTS_START = re.compile(rb"(?:(?:\b|(?<=\\[nrt]))[A-Za-z]:%s|%s)\Z" % (_FROM_A_DRIVE, _FROM_THE_ROOT))
-# It takes an "A:" at the end of a line for a drive, and so all the text from there to the path for a folder.
-_OLD_PYTESTS_START = re.compile(rb'(?:\b[A-Za-z]:(?:(?:\\+|/)[^"\\/:]+)*(?:\\+|/)|%s)\Z' % _FROM_THE_ROOT)
+_USUAL_BASE_TEMP = re.compile(r"pytest-of-[^/\\]+[/\\]pytest-\d+([/\\]popen-gw\d+)?\Z")
 _IN_A_NAME = re.compile(r"(?<=[\w.-])(?<!\\[nrt])(?<!\\u\w{4})", re.ASCII)
 _SLASH, _BACKSLASH = b"/\\"
 _MAX_START = 300
@@ -80,11 +79,11 @@ def _start(match: re.Match[str]) -> int | None:
     return None if _IN_A_NAME.match(text, at) else at
 
 
-def _pytests_folders(body: bytes, starts: re.Pattern[bytes]) -> set[str]:
+def _pytests_folders(body: bytes) -> set[str]:
     found = set()
     for end in set(_PYTESTS_END.findall(body)):
         at = body.find(end)
-        if start := starts.search(body, max(0, at - _MAX_START), at):
+        if start := _PYTESTS_START.search(body, max(0, at - _MAX_START), at):
             found.add(separators.unescaped((start[0] + end).decode(errors="replace")))
     return found
 
@@ -140,7 +139,7 @@ def _with_rests(mentions: list[_Mention], text: str) -> Iterator[tuple[_Mention,
         yield mention, separators.below(text, mention.match.end(), end, mention.separator)
 
 
-def _labels(path: str, kind: str, found: dict[str, str], text: str, *, is_old: bool) -> edits.Spans:
+def _labels(path: str, kind: str, found: dict[str, str], text: str) -> edits.Spans:
     spans, is_of_windows = [], separators.is_of_windows(path)
     for mention, rest in _with_rests(_mentions(path, kind, text, kind), text):
         # An answer gets the folder with the separators that the request gave it.
@@ -150,8 +149,8 @@ def _labels(path: str, kind: str, found: dict[str, str], text: str, *, is_old: b
         else:
             label = kind
             found.setdefault(kind, as_sent)
-        spans.append((mention.start if is_old else mention.start_in_a_url, mention.match.end(), label))
-        if not is_old and mention.separator != "/":
+        spans.append((mention.start_in_a_url, mention.match.end(), label))
+        if mention.separator != "/":
             spans += [(start, end, "/") for start, end in rest]
     return spans
 
@@ -164,23 +163,21 @@ def _hint(path: str) -> bytes:
 
 
 class Folders:
-    """The folders to replace with labels: this run's, and perhaps also those of a recording.
+    """The folders to replace with labels: this run's, and perhaps also those of a recording."""
 
-    `is_old` masks as cuemark 0.2 did, which left the path below a folder as Windows wrote it.
-    """
-
-    def __init__(self, labels: Mapping[str, str], *, is_old: bool = False) -> None:
-        self._is_old = is_old
+    def __init__(self, labels: Mapping[str, str]) -> None:
         self._paths = {path: label for path, label in labels.items() if _hint(path)[1:]}  # not "/" or "C:\\"
         self._is_windows = any("\\" in path for path in self._paths)
         self._hints = (_PYTESTS, *set(map(_hint, self._paths)))
 
     def including(self, noted: Paths) -> Folders:
-        more = {path: label for label, path in noted.items() if label.startswith((ROOT, BASE_TEMP, AGENT))}
-        return Folders(self._paths | more, is_old=self._is_old)
-
-    def old(self) -> Folders:
-        return Folders(self._paths, is_old=True)
+        """pytest's usual folders are found by their names. An old note may have too long a path for one."""
+        more = {
+            path: label
+            for label, path in noted.items()
+            if label.startswith((ROOT, AGENT)) or (label == BASE_TEMP and not _USUAL_BASE_TEMP.search(path))
+        }
+        return Folders(self._paths | more)
 
     def mask(self, body: bytes) -> tuple[bytes, Paths]:
         """`body` with labels in place of the folders, and the path of each label."""
@@ -188,11 +185,10 @@ class Folders:
         has_separator = _SLASH in body or (self._is_windows and _BACKSLASH in body)
         if not has_separator or not any(map(body.__contains__, self._hints)):
             return body, {}
-        starts = _OLD_PYTESTS_START if self._is_old else _PYTESTS_START
-        paths = dict.fromkeys(_pytests_folders(body, starts), BASE_TEMP) | self._paths
+        paths = dict.fromkeys(_pytests_folders(body), BASE_TEMP) | self._paths
         text, found = body.decode("latin-1"), dict[str, str]()
         for path in sorted(paths, key=len, reverse=True):  # one may be inside another
-            spans = _labels(path, paths[path], found, text, is_old=self._is_old)
+            spans = _labels(path, paths[path], found, text)
             text = edits.spliced(text, spans)
         return (text.encode("latin-1") if found else body), found
 

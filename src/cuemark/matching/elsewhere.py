@@ -1,16 +1,13 @@
-"""Matching a call whose folders were read in another way when it was recorded.
+"""Matching a call that was recorded in another folder, whose path its prompt has as plain text.
 
-A project in `/app` cannot tell its own folder from a prompt that speaks of `/app`. And in the keys of
-cuemark 0.2, the path below a folder on Windows kept its backslashes.
+A project in `/app` cannot tell its own folder from a prompt that speaks of `/app`.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import chain, islice
 
-from cuemark.masking import folders, separators
-from cuemark.matching.keying import Keyed
+from cuemark.masking import folders
 from cuemark.matching.recordings import Candidate
 from cuemark.matching.sources import Found, Query
 
@@ -37,27 +34,6 @@ def _key(query: Query, known: folders.Folders) -> str:
     ).key
 
 
-def _is_of_windows(keyed: Keyed) -> bool:
-    return any(map(separators.is_of_windows, keyed.folders.values()))
-
-
-def _under_old_key(query: Query) -> Found | None:
-    """An answer under its key of 0.2. A recording run saves it anew, so that repeats keep their order."""
-    recordings, sent = query.recordings, query.keyed
-    store = recordings.store_for(sent.key)
-    if not sent.folders or store.get(sent.key):
-        return None
-    old_keys = [_key(query, folders.of_this_run(recordings.keying.root).old())]
-    old_keys += [  # Linux cannot work out the key that Windows made
-        one.recording.key
-        for one in recordings.candidates(store)
-        if one.keyed.key == sent.key and _is_of_windows(one.keyed) and one.recording.context.format != 1
-    ]
-    answers = chain.from_iterable(map(recordings.answers, dict.fromkeys(old_keys)))
-    found = query.take(next(islice(answers, query.occurrence - 1, None), None), sent.key, sent)
-    return found and replace(found, recording=replace(found.recording, key=sent.key), origin="unsaved")
-
-
 def with_other_folders(query: Query) -> Found | None:
     """Reads the request as the machines that recorded would have."""
     recordings, sent = query.recordings, query.keyed
@@ -69,4 +45,4 @@ def with_other_folders(query: Query) -> Found | None:
         key = _key(query, folders.of_this_run(*roots))
         if key != sent.key and (found := query.take(query.due(key), key, sent)):
             return found
-    return _under_old_key(query)
+    return None

@@ -202,6 +202,19 @@ def _of_the_provider(recorded: Keyed, sent: Keyed) -> Iterator[str]:
         )
 
 
+def _of_absent_fields(found: Sequence[Difference]) -> Iterator[str]:
+    def is_setting(one: Difference) -> bool:
+        is_absent = ABSENT in (one.before, one.after)
+        return is_absent and not one.path.startswith(_HEADER) and not one.path.endswith("]")
+
+    if found and all(map(is_setting, found)):
+        names = ", ".join(text.one_line(one.path) for one in found[:_SHOWN])
+        yield (
+            f"Only one of the two requests has {names}. A field counts even if it is null or names a "
+            "default, since defaults differ by model and server."
+        )
+
+
 def nearest(sent: Keyed, candidates: Sequence[Keyed], recordings: Recordings) -> Details:
     if not candidates:
         return Details([], [])
@@ -215,9 +228,10 @@ def nearest(sent: Keyed, candidates: Sequence[Keyed], recordings: Recordings) ->
         lines += [f"{lead} {text.one_line(difference.path)}:", f"  - {before}", f"  + {after}"]
     lines += ["and in more places."] if len(found) > _SHOWN else []
     rule = _matching_rule(sent, near, found, recordings) if found and near[0].key != sent.key else ""
-    return Details(
-        lines, [*_of_the_api_key(near[0], sent), *_of_the_provider(near[0], sent), *filter(None, [rule])]
-    )
+    remarks = [*_of_the_api_key(near[0], sent), *_of_the_provider(near[0], sent)]
+    if sent.endpoint.api is not OTHER and len(found) <= _SHOWN:
+        remarks += _of_absent_fields(found)
+    return Details(lines, [*remarks, *filter(None, [rule])])
 
 
 def _whereabouts(recordings: Recordings, key: str, root: Path) -> Iterator[str]:

@@ -172,6 +172,11 @@ class Keying:
             request = self._scrubbed(request, endpoint, self.secrets.fresh())
         return self.keyed(request, endpoint, recording.tenant, self._options.volatile)
 
+    def at_home(self, stored: Keyed) -> str:
+        """The key of a stored request on the machine that recorded it, which knew only its own folders."""
+        nowhere = folders.Folders({})
+        return self.keyed(stored.request, stored.endpoint, stored.tenant, self._options.volatile, nowhere).key
+
     def continue_from(self, key: str, recording: Recording) -> None:
         """If a call of format version 1 answered, further answers are filed after it, to keep the order."""
         if recording.context.format == 1 and recording.key != key:

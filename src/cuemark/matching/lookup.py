@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from cuemark.matching import sources
@@ -56,12 +57,14 @@ class Lookup:
         chosen += [recorded_by_version_1, refused, with_other_folders, _imported_grpc]
         if options.vcr_marker:
             chosen.append(by_own_rules)
-        if options.volatile:
-            chosen.append(sources.before_the_rules)
+        if options.store:
+            chosen.append(sources.under_an_older_key)
         if options.record == "missing":
             chosen.append(sources.unsaved)
         if self._similar:
             chosen.append(self._similar)
+        if options.store and options.record != "missing":  # it reads the whole store, so only before a miss
+            chosen.append(partial(sources.under_an_older_key, is_thorough=True))
         if options.record == "accept":
             from cuemark.matching.accepting import Counterparts
 

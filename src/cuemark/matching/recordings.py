@@ -10,6 +10,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -21,7 +22,7 @@ from cuemark.matching.keying import Keyed, Keying
 from cuemark.matching.lock import CassetteLock, UnlockedStore
 from cuemark.providers.keys import STREAM
 from cuemark.store.adapters import FileStore, adapt
-from cuemark.store.base import Kept, Store, Wrapping
+from cuemark.store.base import Kept, Store, Wrapping, parse_slot, slot
 from cuemark.store.file import CassetteFile
 from cuemark.wire.messages import Recording
 
@@ -40,6 +41,14 @@ class Candidate:
 
     recording: Recording
     keyed: Keyed
+
+
+def _every_answer(store: Store, keys: Sequence[str]) -> Iterator[tuple[str, Recording]]:
+    for occurrence in count(1):
+        held = store.peek([slot(key, occurrence) for key in keys])
+        if not (keys := [parse_slot(name)[0] for name in held]):
+            return
+        yield from zip(keys, held.values(), strict=True)
 
 
 class _Unused:
@@ -87,6 +96,7 @@ class Recordings:
         self.file: CassetteFile | None = None
         self._candidates: dict[int, list[Candidate]] = {}
         self._labels: dict[Hashable, Collection[Any]] = {}
+        self._stored_as: dict[tuple[int, bool], dict[str, list[str]]] = {}
         self._is_rekeyed = False
         self._find_former: Finder | None = None
         self.borrowed: Path | None = None  # the cassette of a former name that answers in place of the file
@@ -241,12 +251,52 @@ class Recordings:
         """Tests that share a file and their rules key each of its calls once between them."""
         return file.derived(("candidate", self.keying.rules), self._candidate)
 
+    def _keys_of(self, one: Candidate) -> set[str]:
+        """The key that an earlier cuemark stored may be another request's today."""
+        recording = one.recording
+        is_ours = recording.provider and recording.context.format != 1
+        if one.keyed.key != recording.key and is_ours and self.keying.at_home(one.keyed) != recording.key:
+            return {one.keyed.key}
+        return {one.keyed.key, recording.key}
+
     def rekey(self) -> None:
-        """Find the file's calls also by the keys that today's options give them."""
+        """Find the file's calls by the keys that they have today."""
         if self.file and not self._is_rekeyed:
             found = self._of_file(self.file)
-            self.file.rekey(self.keying.rules, lambda at: one.keyed.key if (one := found[at]) else None)
+            self.file.rekey(self.keying.rules, lambda at: self._keys_of(one) if (one := found[at]) else None)
             self._is_rekeyed = True
+            for at, served in enumerate(self.served):
+                if served and served.key == self.counted[at] and self.is_in_file(served.key):
+                    self._count_again(at, served)
+
+    def _count_again(self, at: int, served: Recording) -> None:
+        """A call that was found by its bytes was counted under its stored key."""
+        if (today := self.keyed(served)) and served.key not in self._keys_of(Candidate(served, today)):
+            self.used[served.key] -= 1
+            self.used[today.key], self.counted[at] = self.occurrence(today.key), today.key
+            self._unused.pop(served.key, None)
+
+    def is_for(self, recording: Recording, key: str) -> bool:
+        """Whether a recording that a store has under `key` still has that key."""
+        one = None if self.is_in_file(key) else self._candidate(recording)
+        return one is None or key in self._keys_of(one)
+
+    def _answers_in(self, store: Store, *, is_thorough: bool) -> Iterator[tuple[str, Recording]]:
+        keys = store.first_slots() if is_thorough else [one.recording.key for one in self.candidates(store)]
+        for start in range(0, len(keys), _MAX_SAMPLE):
+            yield from _every_answer(store, keys[start : start + _MAX_SAMPLE])
+        for key in store.own_keys(keys):  # this cassette's answer may not be the latest
+            yield from ((key, recording) for recording in self.answers(key))
+
+    def stored_as(self, key: str, *, is_thorough: bool) -> list[str]:
+        """The keys under which a store has recordings whose key is `key` today."""
+        store = self.store_for(key)
+        if (name := (id(store), is_thorough)) not in self._stored_as:
+            found: dict[str, list[str]] = {}
+            for stored, recording in self._answers_in(store, is_thorough=is_thorough):
+                found.setdefault((self.keying.stored(recording) or recording).key, []).append(stored)
+            self._stored_as[name] = found
+        return self._stored_as[name].get(key, [])
 
     def keyed(self, recording: Recording) -> Keyed | None:
         if self.file and self._is_rekeyed and (index := self.file.position(recording)) is not None:

@@ -67,7 +67,9 @@ class Query:
         return self.recordings.occurrence(self.keyed.key)
 
     def due(self, key: str) -> Recording | None:
-        return self.recordings.due(key, self.call.context.sender)
+        self.recordings.rekey()
+        recording = self.recordings.due(key, self.call.context.sender)
+        return recording if recording and self.recordings.is_for(recording, key) else None
 
     def take(
         self, recording: Recording | None, key: str, keyed: Keyed | None, origin: Origin = "store"
@@ -114,36 +116,40 @@ def byte_for_byte(query: Query) -> Found | None:
     known = recordings.file and recordings.file.keys_by_exact()
     if not known or markers.COUNTED in call.endpoint.plain:
         return None
-    key = known.get(keys.exact(query.steady, call.endpoint, call.tenant, recordings.options.key_headers))
-    return query.take(query.due(key), key, None) if key else None
+    exact = keys.exact(query.steady, call.endpoint, call.tenant, recordings.options.key_headers)
+    recording = recordings.due(key, call.context.sender) if (key := known.get(exact)) else None
+    return query.take(recording, key, None) if key and recording and recording.exact == exact else None
 
 
 def as_sent(query: Query) -> Found | None:
     """Most requests have no secret in what counts, and so match with no scrubbing."""
     if markers.COUNTED in query.call.endpoint.plain:  # the answer may need that value put back
         return None
-    recordings = query.recordings
-    if recordings.options.volatile:
-        recordings.rekey()
-    key, keyed = recordings.keying.as_sent(query.call, query.steady)
+    key, keyed = query.recordings.keying.as_sent(query.call, query.steady)
     return query.take(query.due(key), key, keyed)
 
 
 def scrubbed(query: Query) -> Found | None:
-    query.recordings.rekey()
     return query.take(query.due(query.keyed.key), query.keyed.key, query.keyed)
 
 
-def before_the_rules(query: Query) -> Found | None:
-    """A store's answer under a key from before today's `volatile` rules. A recording run saves it anew."""
-    recordings, key = query.recordings, query.keyed.key
-    store = recordings.store_for(key)
-    if recordings.is_in_file(key) or store.get(key):
+def under_an_older_key(query: Query, *, is_thorough: bool = False) -> Found | None:
+    """A store's answer from before today's cuemark or `volatile` rules. A recording run saves it anew."""
+    recordings, sent = query.recordings, query.keyed
+    if recordings.is_in_file(sent.key) or query.due(sent.key):  # then an earlier source has turned it down
         return None
-    old_keys = [one.recording.key for one in recordings.candidates(store) if one.keyed.key == key]
-    answers = chain.from_iterable(map(recordings.answers, old_keys))
-    found = next(islice(answers, query.occurrence - 1, None), None)
-    return query.take(found and replace(found, key=key), key, query.keyed, "unsaved")
+    stored_as = recordings.stored_as(sent.key, is_thorough=is_thorough)
+    if sent.key in stored_as and all(
+        recordings.is_for(one, sent.key) for one in recordings.answers(sent.key)
+    ):
+        return None  # it has been saved anew, and is now sent more often than then
+    answers = (
+        one
+        for one in chain.from_iterable(map(recordings.answers, dict.fromkeys(stored_as)))
+        if (recordings.keyed(one) or one).key == sent.key
+    )
+    found = query.take(next(islice(answers, query.occurrence - 1, None), None), sent.key, sent)
+    return found and replace(found, recording=replace(found.recording, key=sent.key), origin="unsaved")
 
 
 def unsaved(query: Query) -> Found | None:

@@ -156,7 +156,10 @@ class Anthropic(Api):
     path = re.compile(
         r"/v1/messages$|/publishers/anthropic/models/(?P<model>[^/:]+):(?:(?P<stream>streamR)|r)awPredict$"
     )
-    inert = frozenset({"metadata"})
+    tags = frozenset({"metadata"})
+
+    def legal_id(self, provider: str) -> str | None:
+        return r"[a-zA-Z0-9_-]+" if provider in ("anthropic", "bedrock", "vertex") else None
 
     def plain_endpoint(self, path: str, query: list[tuple[str, str]]) -> tuple[str, list[tuple[str, str]]]:
         # Only older SDKs add `?beta=true`; the `anthropic-beta` header carries the meaning.

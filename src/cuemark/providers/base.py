@@ -105,8 +105,8 @@ class Api:
     name: ClassVar[str] = "other"
     # Searched for in the URL's path. The group `model` names the model; `stream` asks for a stream.
     path: ClassVar[re.Pattern[str]] = re.compile("")
-    # Top-level fields that cannot change the answer.
-    inert: ClassVar[frozenset[str]] = frozenset()
+    # Top-level fields for the provider's logs. Only whether one is there can change the answer.
+    tags: ClassVar[frozenset[str]] = frozenset()
     is_socket: ClassVar[bool] = False
     # Services without a model use this path too, so it counts only at a known provider or on loopback.
     has_common_path: ClassVar[bool] = False
@@ -116,6 +116,10 @@ class Api:
     def plain_endpoint(self, path: str, query: list[tuple[str, str]]) -> tuple[str, list[tuple[str, str]]]:
         """The path and query of the same call without streaming."""
         return path.removesuffix(self.stream_suffix), query
+
+    def legal_id(self, provider: str) -> str | None:
+        """A pattern for the ids of tool calls that `provider` takes, if it refuses any."""
+        return None
 
     def normalise(self, body: Body) -> None:
         """Give the top-level fields that have several spellings a single one."""

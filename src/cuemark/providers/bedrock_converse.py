@@ -69,8 +69,11 @@ def _streamed_blocks(answer: Scripted) -> Iterator[tuple[Body | None, list[Body]
 class BedrockConverse(Api):
     name = "bedrock-converse"
     path = re.compile(r"/model/(?P<model>.+)/converse(?P<stream>-stream)?$")
-    inert = frozenset({"requestMetadata"})
+    tags = frozenset({"requestMetadata"})
     stream_suffix = "-stream"
+
+    def legal_id(self, provider: str) -> str | None:
+        return r"[a-zA-Z0-9_.:-]{1,64}"
 
     def normalise(self, body: Body) -> None:
         if dig(body, "toolConfig", "toolChoice") == {"auto": {}}:

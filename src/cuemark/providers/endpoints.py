@@ -42,6 +42,7 @@ _HOST_FAMILIES = {
     "cohere": re.compile(r"api\.cohere\.ai"),
     "together": re.compile(r"api\.together\.(xyz|ai)"),
 }
+PROVIDERS = frozenset({*HOSTS.values(), *_HOST_FAMILIES})
 # Where Codex finds OpenAI's API under a ChatGPT login. A replay without the login has the same keys.
 _CODEX_LOGIN = "/backend-api/codex/"
 

@@ -26,6 +26,8 @@ _MEANINGS = {
     **dict.fromkeys(_CHOICE, "choice of tool"),
 }
 _FREE: tuple[Any, ...] = (None, "auto", {"type": "auto"}, {"auto": {}}, {"mode": "AUTO"})
+# One answer in plain text, which is the shape that a request without the field asks for.
+_PLAIN = frozenset(map(repr, (None, 1, False, ["text"], ["TEXT"], "text/plain", {"type": "text"})))
 _SCHEMAS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema")
 _PROSE = ("description", "title", "examples")
 
@@ -87,7 +89,7 @@ def misfit(recorded: Call, sent: Call) -> str:
         return "one of the two requests is streamed and the other is not"
     for path, what in _MEANINGS.items():
         old, new = (_without_prose(dig(body, *path.split("."))) for body in (before, after))
-        if old != new and not (path in _CHOICE and new in _FREE):
+        if old != new and not {repr(old), repr(new)} <= _PLAIN and not (path in _CHOICE and new in _FREE):
             return f"the {what} has changed, at {path}"
     if sent.endpoint.api is OTHER:
         counts = [

@@ -78,7 +78,7 @@ def _chunk(answer: Scripted, parts: list[Body], *, is_last: bool) -> Body:
 class Gemini(Api):
     name = "gemini"
     path = re.compile(r"/(?P<model>[^/:]+):(?:(?P<stream>streamG)|g)enerateContent$")
-    inert = frozenset({"labels"})
+    tags = frozenset({"labels"})
 
     def plain_endpoint(self, path: str, query: list[tuple[str, str]]) -> tuple[str, list[tuple[str, str]]]:
         if not path.endswith(":streamGenerateContent"):

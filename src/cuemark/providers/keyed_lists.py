@@ -1,11 +1,13 @@
 """A request's list of messages or tools as the key has it: trimmed, and with its tool calls numbered.
 
 A tool call's id only pairs it with its result, and frameworks make ids up. So each gets the number of
-its first appearance. A result whose call is not in the request keeps its id: the provider has the call.
+its first appearance. An id stays if the provider would refuse it, or if it is that of a result whose call
+is not in the request: the provider has the call.
 """
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +15,7 @@ from typing import Any
 
 import orjson
 
-from cuemark.providers import defaults
+from cuemark.providers import nulls
 from cuemark.wire import jsonio
 
 LISTS = frozenset({"messages", "contents", "input", "tools"})
@@ -47,6 +49,7 @@ class _Known:
     """A list that was sent before. Nothing in it is changed again."""
 
     name: str
+    legal: str | None
     start: bytes  # as sent, without the closing bracket
     items: Items
     numbers: Numbers
@@ -56,8 +59,9 @@ class _Known:
 _recent: deque[_Known] = deque(maxlen=16)
 
 
-def _call(holder: Any, field: str, numbers: Numbers) -> None:
-    if type(holder) is dict and type(given := holder.get(field)) is str and given:
+def _call(holder: Any, field: str, numbers: Numbers, legal: str | None = None) -> None:
+    given = holder.get(field) if type(holder) is dict else None
+    if type(given) is str and given and (legal is None or re.fullmatch(legal, given)):
         holder[field] = numbers.setdefault(given, f"<call {len(numbers) + 1}>")
 
 
@@ -66,47 +70,49 @@ def _result(holder: Any, field: str, numbers: Numbers) -> None:
         holder[field] = numbers.get(given, given)
 
 
-def _number(item: dict[str, Any], numbers: Numbers) -> None:
+def _number(item: dict[str, Any], numbers: Numbers, legal: str | None) -> None:
     """Change the ids in one trimmed message."""
     for call in jsonio.objects(item.get("tool_calls")):  # OpenAI Chat, Cohere and Ollama
-        _call(call, "id", numbers)
+        _call(call, "id", numbers, legal)
     _result(item, "tool_call_id", numbers)
     if str(item.get("type")).endswith("_call"):  # OpenAI Responses and Gemini's interactions
         _call(item, "call_id", numbers)
         if item["type"] == "function_call":
-            _call(item, "id", numbers)
+            _call(item, "id", numbers, legal)
     else:
         _result(item, "call_id", numbers)
     for block in jsonio.objects(item.get("content")):
         if str(block.get("type")).endswith(("tool_use", "function_call")):  # Anthropic
-            _call(block, "id", numbers)
+            _call(block, "id", numbers, legal)
         _result(block, "tool_use_id", numbers)
         _result(block, "call_id", numbers)
-        _call(block.get("toolUse"), "toolUseId", numbers)  # Bedrock Converse
+        _call(block.get("toolUse"), "toolUseId", numbers, legal)  # Bedrock Converse
         _result(block.get("toolResult"), "toolUseId", numbers)
     for part in jsonio.objects(item.get("parts")):  # Gemini, where a result may have an id and its call none
         for name in ("functionCall", "functionResponse", "function_call", "function_response"):
             _call(part.get(name), "id", numbers)
 
 
-def _read(name: str, items: list[Any], numbers: Numbers) -> list[Any]:
-    trimmed: list[Any] = defaults.trimmed(name, items)
+def _read(name: str, items: list[Any], numbers: Numbers, legal: str | None) -> list[Any]:
+    if name not in nulls.MESSAGES:
+        return items
+    trimmed: list[Any] = nulls.trimmed(items)
     for item in jsonio.objects(trimmed):
-        _number(item, numbers)
+        _number(item, numbers, legal)
     return trimmed
 
 
-def keyed(name: str, items: list[Any]) -> list[Any]:
+def keyed(name: str, items: list[Any], legal: str | None) -> list[Any]:
     """`items` as the key has them. They are not changed, and the result must not be."""
     if len(items) <= 2 and all(map(_is_only_text, items)):
         return items
     sent = jsonio.dump(items)
-    before = _Known(name, b"", Items(), {})
+    before = _Known(name, legal, b"", Items(), {})
     for known in tuple(_recent):
         size = len(known.start)
         if (
             size > len(before.start)
-            and known.name == name
+            and (known.name, known.legal) == (name, legal)
             and sent[size : size + 1] in (b",", b"]")
             and sent.startswith(known.start)
         ):
@@ -114,11 +120,11 @@ def keyed(name: str, items: list[Any]) -> list[Any]:
     if len(before.items) == len(items):
         return before.items
     numbers = dict(before.numbers)
-    read = before.items.followed_by(_read(name, items[len(before.items) :], numbers))
+    read = before.items.followed_by(_read(name, items[len(before.items) :], numbers, legal))
     if len(sent) <= _MAX_REMEMBERED_BYTES:
         with suppress(ValueError, IndexError, RuntimeError):  # another thread may be here too
             _recent.remove(before)
-        _recent.append(_Known(name, sent[:-1], read, numbers))
+        _recent.append(_Known(name, legal, sent[:-1], read, numbers))
     return read
 
 

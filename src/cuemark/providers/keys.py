@@ -1,7 +1,7 @@
 """The key of a call: SHA-256 of canonical JSON over all that can change its answer.
 
-Unknown fields count. The order of fields does not, except the order of a schema's properties,
-which models follow. Changing what is hashed changes the cassette format.
+Unknown fields count, and no default is assumed. The order of fields does not count, except that of a
+schema's properties, which models follow. A recording is found by the key that its request has today.
 """
 
 from __future__ import annotations
@@ -10,24 +10,33 @@ import hashlib
 import json
 import re
 from collections.abc import Collection, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import orjson
 
 from cuemark.errors import CassetteError
 from cuemark.masking import markers
-from cuemark.providers import bad_logins, defaults, keyed_lists
-from cuemark.providers.endpoints import OTHER, Endpoint, resolve
+from cuemark.providers import bad_logins, keyed_lists, nulls
+from cuemark.providers.endpoints import OTHER, PROVIDERS, Endpoint, resolve
 from cuemark.providers.keyed_lists import SCHEMA, Items
 from cuemark.providers.request_headers import keyed_headers as keyed_headers
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Request, fold_headers
 
 STREAM = "stream:"
-# Other endpoints that take a model's input. Anywhere else a null may mean "clear this field".
+# Other endpoints that take a model's input.
 _MODEL_INPUT = re.compile(r"[/:](embed(dings|Content)?|rerank|count_?[tT]okens|input_tokens|interactions)$")
 _SETTINGS = frozenset({"generationConfig", "inferenceConfig", "options"})
+_ANY_TAG = "<any>"
+# Where the API of a provider is not under /v1 of its one host.
+_BASES = {
+    "fireworks": "/inference/v1",
+    "google": "/v1beta/openai",
+    "groq": "/openai/v1",
+    "openrouter": "/api/v1",
+    "together": "https://api.together.xyz/v1",
+}
 _MAX_REMEMBERED_BYTES = 256 * 1024
 
 
@@ -43,33 +52,37 @@ def whole(value: Any) -> Any:
     return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value
 
 
+def _in_any_order(choice: Any) -> Any:
+    """The tools that a `tool_choice` allows are a set, and frameworks build the list from one."""
+    if isinstance(choice, dict) and isinstance(choice.get("allowed_tools"), dict):
+        return choice | {"allowed_tools": _in_any_order(choice["allowed_tools"])}
+    if isinstance(choice, dict) and isinstance(choice.get("tools"), list):
+        return choice | {"tools": sorted(choice["tools"], key=partial(jsonio.dump, sort=True))}
+    return choice
+
+
 def keyed_body(endpoint: Endpoint, document: Any) -> Any:
     """The part of a JSON body that counts. `document` is not changed, and the result must not be."""
     if not isinstance(document, dict):
         return document
     api, body = endpoint.api, {}
     is_for_model = (api is not OTHER and not api.is_socket) or _MODEL_INPUT.search(endpoint.path)
-    usual = defaults.at_the_top(api.name, endpoint.provider)
     for name, value in document.items():
         kind = type(value)
-        if name in api.inert or (name == "stream" and kind is bool):
+        if name == "stream" and (kind is bool or (value is None and is_for_model)):
             continue
-        if kind is str and name not in usual:
-            body[name] = value
-            continue
-        if kind is float:
+        if name in api.tags and value is not None and endpoint.provider in PROVIDERS:
+            value = _ANY_TAG  # a gateway may route by it
+        elif kind is float:
             value = whole(value)
         elif kind is dict and name in _SETTINGS:
             value = {setting: whole(item) for setting, item in value.items()}
-        if is_for_model:
-            if kind is list and name in keyed_lists.LISTS:
-                value = keyed_lists.keyed(name, value)
-            elif kind is list or kind is dict:
-                value = defaults.trimmed(name, value)
-                if not value and name in defaults.SETTINGS:
-                    continue
-            if (value is None or name in usual) and defaults.says_nothing(name, value, usual):
-                continue
+        elif is_for_model and kind is list and name in keyed_lists.LISTS:
+            value = keyed_lists.keyed(name, value, api.legal_id(endpoint.provider))
+        elif is_for_model and name in nulls.MESSAGES:
+            value = nulls.trimmed(value)
+        elif is_for_model and name == "tool_choice":
+            value = _in_any_order(value)
         body[name] = value
     api.normalise(body)
     return body
@@ -154,10 +167,23 @@ def exact(request: Request, endpoint: Endpoint, tenant: str, more_headers: Colle
 
 
 def _usual_endpoint(provider: str, document: Any) -> str:
+    fields = document if isinstance(document, dict) else {}
     if provider == "anthropic":
         return "/v1/messages"
-    is_responses = isinstance(document, dict) and "input" in document
-    return "/v1/responses" if is_responses else "/v1/chat/completions"
+    if provider == "cohere":
+        return "/v1/chat" if "message" in fields else "/v2/chat"
+    return _BASES.get(provider, "/v1") + ("/responses" if "input" in fields else "/chat/completions")
+
+
+def _destination(provider: str, endpoint: str) -> tuple[str, Endpoint]:
+    """A provider that is not known by name is named by its host."""
+    is_host = "." in provider
+    base = f"https://{provider if is_host else 'provider.invalid'}"
+    url = endpoint if endpoint.startswith(("http://", "https://")) else base + endpoint
+    found = resolve(url)
+    return url, found if is_host or found.provider == provider else resolve(
+        url, ((url.partition("?")[0], provider),)
+    )
 
 
 def key(
@@ -170,7 +196,8 @@ def key(
 ) -> str | None:
     """The key under which a store holds a POST of `body` (JSON data, or bytes). None if it is neither.
 
-    `endpoint` is the URL's path and query. It defaults to the provider's chat endpoint.
+    `endpoint` is the URL's path and query, or the whole URL where its host counts, as at Azure.
+    It defaults to the provider's chat endpoint.
     """
     from cuemark.masking.redaction import Redactor
 
@@ -178,12 +205,11 @@ def key(
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
     except (TypeError, ValueError, RecursionError):
         return None
-    base = "https://provider.invalid"
-    url = base + (endpoint or _usual_endpoint(provider, jsonio.parse(data)))
+    url, destination = _destination(provider, endpoint or _usual_endpoint(provider, jsonio.parse(data)))
     request = bad_logins.labelled(Request("POST", url, fold_headers((headers or {}).items()), data))
     request = Redactor().request(request, llm=True)
     try:
-        return key_of(request, request.json, resolve(url, ((base, provider),)), tenant).removeprefix(STREAM)
+        return key_of(request, request.json, destination, tenant).removeprefix(STREAM)
     except CassetteError:  # nested too deeply
         return None
 

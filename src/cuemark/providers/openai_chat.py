@@ -186,7 +186,10 @@ def _deltas(answer: Scripted) -> list[Body]:
 class OpenAIChat(Api):
     name = "openai-chat"
     path = re.compile(r"/completions$")
-    inert = frozenset({"metadata", "safety_identifier", "store"})
+    tags = frozenset({"metadata", "safety_identifier"})
+
+    def legal_id(self, provider: str) -> str | None:
+        return {"openai": r".{1,40}", "azure": r".{1,40}", "mistral": r"[a-zA-Z0-9]{9}"}.get(provider)
 
     def usage(self, events: Sequence[Event]) -> Usage:
         given = (event.get("usage") or dig(event, "x_groq", "usage") for event in reversed(events))

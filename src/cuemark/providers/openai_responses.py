@@ -130,7 +130,10 @@ def _item_events(item: Body, index: int) -> Iterator[Event]:
 class OpenAIResponses(Api):
     name = "openai-responses"
     path = re.compile(r"/responses(/compact)?$")
-    inert = frozenset({"metadata", "safety_identifier"})  # `store=False` cannot be continued
+    tags = frozenset({"metadata", "safety_identifier"})
+
+    def legal_id(self, provider: str) -> str | None:
+        return r"fc.*" if provider in ("openai", "azure") else None
 
     def usage(self, events: Sequence[Event]) -> Usage:
         found = last(event.get("usage") or dig(event, "response", "usage") for event in events)

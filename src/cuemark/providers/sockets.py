@@ -29,7 +29,7 @@ class SocketApi(Api):
     lane: ClassVar[str] = ""
 
     def normalise(self, body: Body) -> None:
-        left_out = {*self.echoed, *self.inert}
+        left_out = {*self.echoed, *self.tags}
         if isinstance(sent := body.get("send"), list):
             body["send"] = [
                 {name: v for name, v in one.items() if name not in left_out} if type(one) is dict else one
@@ -62,7 +62,7 @@ class ResponsesSocket(SocketApi, OpenAIResponses):
 class Realtime(SocketApi, OpenAIResponses):
     name = "openai-realtime"
     path = re.compile(r"/realtime$")
-    inert = frozenset()
+    tags = frozenset()
     echoed = ("event_id",)
 
     def usage(self, events: Sequence[Event]) -> Usage:

@@ -42,7 +42,7 @@ def _body(endpoint: Endpoint, document: Any) -> Any:
     if not isinstance(document, dict):
         return document
     api, body = endpoint.api, {}
-    inert = api.inert | {"store"} if api.name == "openai-responses" else api.inert
+    inert = api.tags | {"store"} if api.name in ("openai-chat", "openai-responses") else api.tags
     for name, value in document.items():
         if type(value) is float:
             body[name] = keys.whole(value)

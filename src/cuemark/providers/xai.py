@@ -51,7 +51,7 @@ def _calls(answer: Scripted) -> list[Body]:
 class XaiChat(Api):
     name = "xai-chat"
     path = re.compile(r"^/xai_api\.Chat/GetCompletion(?P<stream>Chunk)?$")
-    inert = frozenset({"safety_identifier"})
+    tags = frozenset({"safety_identifier"})
     stream_suffix = "Chunk"
 
     def usage(self, events: Sequence[Event]) -> Usage:

@@ -243,10 +243,10 @@ class CassetteFile(BothTiers):
         groups = self._calls.groups(name, lambda index: {label_at(index)} - {None})
         return cast(Collection[T], groups.keys())
 
-    def rekey(self, name: Hashable, key_at: Callable[[int], str | None]) -> None:
-        """Also find each call by `key_at` of its position. `name` is as in `derived`."""
+    def rekey(self, name: Hashable, keys_at: Callable[[int], Collection[str] | None]) -> None:
+        """Find each call by `keys_at` of its position, if that gives any. `name` is as in `derived`."""
         rows = self._calls.rows
-        self._index = self._calls.groups(("key", name), lambda i: {rows[i].entry["key"], key_at(i)} - {None})
+        self._index = self._calls.groups(("key", name), lambda i: keys_at(i) or {rows[i].entry["key"]})
         self._chosen = {}
 
     def save(

@@ -33,6 +33,10 @@ _UPDATE_WAIT_S = 30.0
 _sent_here: ContextVar[tuple[int, str, list[PrefixHashes]] | None] = ContextVar("cuemark_sent", default=None)
 
 
+def is_busy(error: Exception) -> bool:
+    return isinstance(error, sqlite3.OperationalError) and "locked" in str(error)
+
+
 class CacheMarkLedger:
     """The marks of any number of providers. Threads can share a ledger, and processes its file.
 
@@ -139,7 +143,8 @@ class CacheMarkLedger:
         return waiting.pop() if waiting else None
 
     def log_failure(self, error: Exception) -> None:
-        log.warning("The cache mark ledger %s failed, so the mark counts as 0: %s", self.path, error)
+        outcome = "is busy" if is_busy(error) else "failed, so the mark counts as 0"
+        log.warning("The cache mark ledger %s %s: %s", self.path, outcome, error)
 
     def _now_ms(self) -> int:
         return int((self._clock or time.time)() * 1000)

@@ -14,13 +14,15 @@ The result of a call to `expand` never counts as an output, or the model could n
 from __future__ import annotations
 
 import hashlib
+import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from cuemark.prompt_cache.project.account import Protection
+from cuemark.prompt_cache.project.account import Account, Protection
 from cuemark.prompt_cache.project.compression import answers, compress, expand_calls
-from cuemark.prompt_cache.project.ledger import CacheMarkLedger, log
+from cuemark.prompt_cache.project.ledger import CacheMarkLedger, is_busy, log
 from cuemark.prompt_cache.project.prefix_hashes import Link, PrefixHashes, as_data, as_json
 from cuemark.prompt_cache.project.usage_objects import as_usage
 from cuemark.prompt_cache.recent import Recent
@@ -211,6 +213,24 @@ def _answered(messages: list[_Message], prefixes: PrefixHashes) -> PrefixHashes:
     return prefixes.first(at)
 
 
+def _as_sent(messages: list[_Message], ledger: CacheMarkLedger, provider_id: str) -> _Plan:
+    """The history as it was sent before. The ledger is let go whenever an output has to be compressed."""
+    account: Account | None = None
+
+    def choose(at: int, prefix_hash: str) -> int | None:
+        nonlocal account
+        if not (threshold := ledger.recently_sent.get((provider_id, prefix_hash))):
+            account = account or reading.enter_context(ledger.account(provider_id, write=False, hurry=True))
+            threshold = account.sent_with(prefix_hash)
+        if threshold and not _forms.get((messages[at].digest, threshold)):
+            account = None
+            reading.close()
+        return threshold
+
+    with ExitStack() as reading:
+        return _walk(messages, choose)
+
+
 def project(
     messages: Iterable[M],
     *,
@@ -223,7 +243,8 @@ def project(
     """Return the messages to send, with long tool outputs beyond the mark compressed.
 
     `usage`, that of the conversation's last response, is then applied to the ledger. `messages` is
-    not changed, and a failure of the ledger is logged and counts as a mark of 0.
+    not changed. A failure of the ledger is logged. A broken one counts as a mark of 0, and a busy one
+    protects all that the model has answered.
     """
     if isinstance(messages, str | bytes | Mapping):
         raise TypeError(f"messages must be a list of messages, not {type(messages).__name__}.")
@@ -234,20 +255,20 @@ def project(
     counts = as_usage(usage)
     history = _read(messages)
 
-    def as_sent(sent_with: Callable[[str], int | None]) -> _Plan:
-        return _walk(history, lambda _, prefix_hash: sent_with(prefix_hash) if enabled else None)
-
     def decide(earlier: _Plan, protection: Protection) -> _Plan:
         return _plan(history, earlier, max(1, min_output_chars), protection) if enabled else earlier
 
-    def recalled(prefix_hash: str) -> int | None:
-        return ledger.recently_sent.get((provider_id, prefix_hash))
+    def recalled(at: int, prefix_hash: str) -> int | None:
+        return ledger.recently_sent.get((provider_id, prefix_hash)) if enabled else None
 
+    earlier = plan = None
     try:
+        earlier = _as_sent(history, ledger, provider_id) if enabled else _walk(history, recalled)
+        answered = _answered(history, earlier.prefixes)
         with ledger.account(provider_id, hurry=True) as account:
-            earlier = as_sent(lambda at: recalled(at) or account.sent_with(at))
-            answered = _answered(history, earlier.prefixes)
-            plan = decide(earlier, account.use(earlier.prefixes, answered.offsets[-1]))
+            protection = account.use(earlier.prefixes, answered.offsets[-1])
+        plan = decide(earlier, protection)
+        with ledger.account(provider_id, hurry=True) as account:
             account.record(plan.thresholds)
             if plan.claim:
                 account.bind(plan.claim)
@@ -255,7 +276,10 @@ def project(
                 account.apply(counts, answered)
     except Exception as error:
         ledger.log_failure(error)
-        plan = decide(as_sent(recalled), Protection())
+        earlier = earlier or _walk(history, recalled)
+        # A busy ledger has a mark, which may lie anywhere in what the model has answered.
+        seen_bytes = _answered(history, earlier.prefixes).offsets[-1] if is_busy(error) else 0
+        plan = plan or decide(earlier, Protection(sys.maxsize if seen_bytes else 0, seen_bytes=seen_bytes))
     ledger.recently_sent.update({(provider_id, at): sent for at, sent in plan.thresholds.items()})
     ledger.await_usage(provider_id, plan.prefixes)
     return plan.messages
