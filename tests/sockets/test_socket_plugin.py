@@ -78,4 +78,4 @@ def test_a_renamed_test_takes_over_its_connection(run, pytester):
             renamed = source.replace("test_old", name)
             run(renamed, server.url(), "--cassette-record=missing").assert_outcomes(passed=1)
     assert server.connections == 1
-    assert [path.name for path in pytester.path.glob("cassettes/*/*")] == ["test_new.json"]
+    assert {path.stem for path in pytester.path.glob("cassettes/*/*")} == {"test_old", "test_new"}

@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from cuemark.clock import real
 from cuemark.config.options import Options
-from cuemark.config.run import current
 from cuemark.masking import parameter_ids
 from cuemark.matching.keying import Keyed, Keying
 from cuemark.matching.lock import CassetteLock, UnlockedStore
@@ -72,11 +71,10 @@ def age_s(recording: Recording) -> float:
     return real.wall() - moment.timestamp() if moment else float("inf")
 
 
-def _user(path: Path, test: str) -> str:
+def _user(path: Path, test: str, root: str) -> str:
     """A name for a cassette that is the same in every checkout."""
     if test:
         return f"{test} {path.name}"
-    root = current().root or Path.cwd()
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 
@@ -139,7 +137,7 @@ class Recordings:
         return self.file.test if self.file and self.is_in_file(key) else self._name_in_stores()
 
     def _name_in_stores(self) -> str:
-        return _user(self.path, parameter_ids.scrubbed(self.test, self.options.redact))
+        return _user(self.path, parameter_ids.scrubbed(self.test, self.options.redact), self.keying.root)
 
     def occurrence(self, key: str) -> int:
         """Which answer to `key` is due: the nth time that a request is sent, it gets the nth."""
