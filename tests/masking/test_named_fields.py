@@ -64,3 +64,15 @@ def test_a_recording_from_before_the_rule_replays(server, record, replay):
         with cassette as used:
             httpx.post(server.chat_url, json=chat() | {"salary": 739184})
     assert used.calls[0].replayed
+
+
+def test_a_password_that_is_sent_as_a_number_is_hidden_and_counts(server, record, replay, path):
+    server.respond = lambda request: json_reply({})
+    with record():
+        httpx.post(server.chat_url, json=chat() | {"password": 739184, "password_length": 1024})
+    assert "739184" not in path.read_text() and "1024" in path.read_text()
+    with replay() as cassette:
+        httpx.post(server.chat_url, json=chat() | {"password": 739184, "password_length": 1024})
+    assert cassette.calls[0].replayed
+    with pytest.raises(cuemark.CassetteMiss), replay():
+        httpx.post(server.chat_url, json=chat() | {"password": 739185, "password_length": 1024})

@@ -81,6 +81,11 @@ class String:
     is_item: bool = False
 
 
+def _is_pin(name: str, number: int) -> bool:
+    """A smaller number is a count or a flag."""
+    return number >= 100 and names.kind_of(name) in ("password", "credential")
+
+
 def _label(name: str, members: dict[str, Any]) -> str | None:
     """What names a `value`, or a `ParameterValue`: the `name` or `key` beside it."""
     stem = name.lower().removesuffix("value")
@@ -137,7 +142,7 @@ class Body:
         return String(name, value, role)
 
     def strings(self, document: Any) -> Iterator[String]:
-        """Each string in a JSON document that is not model content."""
+        """Each string in a JSON document that is not model content, and each password sent as a number."""
         stack = [(document, "")]
         while stack:
             value, parent = stack.pop()
@@ -153,6 +158,8 @@ class Body:
                         stack.append((item, name))
                     elif isinstance(item, str) and item:
                         yield self._member(name, value, parent)
+                    elif type(item) is int and self.is_sent and _is_pin(name, item):
+                        yield String(name, str(item), "likely")
 
     def _is_plausible(self, one: _Named) -> bool:
         if one.form == "element":

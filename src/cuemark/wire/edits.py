@@ -17,7 +17,7 @@ Spans = Sequence[tuple[int, int, str]]  # start, end and replacement; in order, 
 FindSpans = Callable[[str], Spans]
 
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
-_MEMBER = re.compile(rb"(%s)(?:(\s*+:\s*+)(%s))?" % (_STRING, _STRING), re.S)
+_MEMBER = re.compile(rb"(%s)(?:(\s*+:\s*+)(%s|\d++(?![.eE])))?" % (_STRING, _STRING), re.S)
 _ITEM = re.compile(rb"(:\s*+)?(%s)(?=(\s*+[,\]])?)" % _STRING, re.S)
 
 
@@ -49,10 +49,10 @@ def _splice_bytes(pieces: Sequence[bytes], find: FindSpans) -> list[bytes]:
 
 
 def set_members(data: bytes, changes: Mapping[tuple[str, str], str]) -> bytes:
-    """In JSON text, give each string member `(name, value)` in `changes` its new value."""
+    """In JSON text, give each member `(name, value)` in `changes` its new value. A number becomes text."""
 
     def member(match: re.Match[bytes]) -> bytes:
-        new = changes.get((jsonio.parse(match[1]), jsonio.parse(match[3]))) if match[3] else None
+        new = changes.get((jsonio.parse(match[1]), str(jsonio.parse(match[3])))) if match[3] else None
         return match[0] if new is None else match[1] + match[2] + json.dumps(new).encode()
 
     return _MEMBER.sub(member, data) if changes else data
