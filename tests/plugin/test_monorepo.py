@@ -118,6 +118,16 @@ def test_the_guard_and_the_placeholders_follow_the_package(project, server):
         assert "1 failed, 3 passed" in output
 
 
+@pytest.mark.parametrize(("table", "outcome"), [("", "failed"), ("unmarked = 'live'", "passed")])
+def test_a_package_with_no_table_has_the_guard_of_the_top(project, server, table, outcome):
+    remote = server.chat_url.replace("127.0.0.1", "127.1")
+    source = f"def test_call(monkeypatch): monkeypatch.setenv('CHAT_URL', {remote!r}); ask('a')"
+    packages(project, "pyproject.toml", suite=source)
+    project.write(f"[tool.cuemark]\n{table}", "pyproject.toml")
+    assert f"2 {outcome}" in project.run(*BOTH).output
+    assert f"1 {outcome}" in project.run("support").output
+
+
 def test_pruning_from_the_top_removes_each_packages_orphans(project):
     packages(project)
     project.passes(*BOTH, MISSING)

@@ -17,6 +17,7 @@ from cuemark.config.pyproject import in_checkout, settings_at
 ON_VCRPY = "CUEMARK_ON_VCRPY"  # `cuemark migrate` sets this variable to run a moved suite on vcrpy again
 # With another value of one of these, a stored call may not be found.
 _OF_THE_RECORDING = frozenset({"tenant", "providers", "key_headers", "store", "clock", "volatile"})
+_INHERITED = ("redact", "unmarked")
 
 
 @lru_cache(maxsize=64)
@@ -34,7 +35,7 @@ def of_package(root: Path, package: Path, *, is_own_root: bool) -> Mapping[str, 
     """The settings of a package whose cassettes are under `root`. Its own table wins.
 
     Cassettes under another's root were recorded with that root's settings, and must go on replaying.
-    What any table above the package hides stays hidden.
+    What any table above the package hides stays hidden, and its guard on unmarked calls holds.
     """
     own, of_root = from_pyproject(str(package)), from_pyproject(str(root))
     if not is_own_root:
@@ -42,8 +43,8 @@ def of_package(root: Path, package: Path, *, is_own_root: bool) -> Mapping[str, 
     above = (one for one in in_checkout(package)[1:] if one != root and (one / "pyproject.toml").is_file())
     is_nested = (package / "pyproject.toml").is_file()
     tables = [from_pyproject(str(one)) for one in above] if is_nested else []
-    hidden = [{"redact": table["redact"]} for table in tables if "redact" in table]
-    return options.combine(*hidden, of_root, own if is_nested and package != root else {})
+    inherited = [{name: table[name] for name in _INHERITED if name in table} for table in reversed(tables)]
+    return options.combine(*inherited, of_root, own if is_nested and package != root else {})
 
 
 @dataclass

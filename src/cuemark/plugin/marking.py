@@ -137,8 +137,8 @@ class Projects:
         return self.of_folder(node.path if is_folder else node.path.parent)
 
     def _is_used(self, project: Project) -> bool:
-        """Whether it has settings or cassettes of ours."""
-        folders = {project.root, project.package}
+        """Whether it has cassettes of ours, or has settings of ours or lies below some."""
+        folders = {project.root, *in_checkout(project.package)}
         return any(settings_of(one) is not None for one in folders) or has_cassettes(project.root)
 
 

@@ -290,9 +290,8 @@ class Judge:
         case = re.sub(r"\]@[^\]]*$", "]", case)
         test = f"{function}{bracket}{case}"
         if f"/{self._root.name}/" in f"/{source}" and not (self._root / source).exists():
-            test = f"/{test}".partition(f"/{self._root.name}/")[
-                2
-            ]  # as a run from above the package listed it
+            # A run from above the package listed it.
+            test = f"/{test}".partition(f"/{self._root.name}/")[2]
         if (test := self._by_hidden_name.get(test, test)) in self._facts.tests:
             return test in self._facts.passed
         return bool(name) and function not in self._facts.open_ended and self._was_seen(self._root / source)
