@@ -42,8 +42,8 @@ class CassetteMiss(BaseException):
     """
 
     cause: Cause | None = None
-    stack: TracebackType | None = None  # the app's frames, as they were when it made the call
-    scrub: Callable[[str], str] = str  # for what is later shown with the message, such as those frames
+    _stack: TracebackType | None = None  # the app's frames, as they were when it made the call
+    _scrub: Callable[[str], str] = str  # for what is later shown with the message, such as those frames
 
     def __init__(self, message: str, *, key: str | None = None, path: Path | None = None) -> None:
         super().__init__(message)

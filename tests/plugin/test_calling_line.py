@@ -30,20 +30,24 @@ def test_thread():
 def test_async():
     asyncio.run(summarise_async())
 
+def test_task():
+    async def main():
+        await asyncio.wait([asyncio.create_task(summarise_async())])
+    (thread := threading.Thread(target=lambda: asyncio.run(main()))).start()
+    thread.join()
+
 class TestOld(unittest.TestCase):
     def test_method(self):
         summarise()
 """
 
 
-@pytest.mark.parametrize("test", ["plain", "swallowed", "thread", "async", "method"])
+@pytest.mark.parametrize("test", ["plain", "swallowed", "thread", "async", "task", "method"])
 def test_a_miss_shows_the_calling_line_and_no_key(project, test):
     project.write(CALLS)
     ran = project.run("-k", f"test_{test}", "--tb=long", "--showlocals", "--junitxml=junit.xml")
     for text in (ran.output, (project.path / "junit.xml").read_text("utf-8")):
-        assert (
-            "test_app.py:14: in summarise_async" if test == "async" else "test_app.py:10: in summarise"
-        ) in text
+        assert ("14: in summarise_async" if test in ("async", "task") else "10: in summarise") in text
         assert KEY not in text and "_client.py" not in text
 
 
@@ -54,3 +58,12 @@ def test_a_debugger_gets_the_apps_frames(project):
     )
     project.write(hook, "conftest.py")
     assert "['test_swallowed', 'summarise']" in project.run("-k", "swallowed").output
+
+
+def test_a_call_outside_any_cassette_shows_its_line_and_no_key(project):
+    project.write("[tool.cuemark]", "pyproject.toml")
+    unmarked = CALLS.replace("pytest.mark.cassette", "[]")
+    project.write(unmarked.replace('["CHAT_URL"]', '["CHAT_URL"].replace("127.0.0.1", "127.1")'))
+    output = project.run("-k", "swallowed").output
+    assert "outside any cassette" in output and "test_app.py:10: in summarise" in output
+    assert KEY not in output

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import linecache
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path
 from types import FrameType, TracebackType
@@ -46,14 +46,15 @@ def _places(traceback: TracebackType | None) -> Iterator[_Place]:
         traceback = traceback.tb_next
 
 
-def note(miss: CassetteMiss) -> None:
+def note(miss: CassetteMiss, scrub: Callable[[str], str] | None = None) -> None:
     """Keep the frames that are running now, unless it has some. The app may never see it raised."""
-    miss.stack = miss.stack or _traceback(_running(sys._getframe()))
+    miss._stack = miss._stack or _traceback(_running(sys._getframe()))
+    miss._scrub = scrub or miss._scrub
 
 
 def of(miss: CassetteMiss) -> TracebackType | None:
     """An async call is looked up on a thread of ours, and has only the frames that its miss went through."""
-    return miss.stack or _traceback(reversed(list(_places(miss.__traceback__))))
+    return miss._stack or _traceback(reversed(list(_places(miss.__traceback__))))
 
 
 def lines(miss: CassetteMiss) -> list[str]:
@@ -64,7 +65,7 @@ def lines(miss: CassetteMiss) -> list[str]:
     for frame, _, line in list(_places(of(miss)))[-_MAX_SHOWN:]:
         file, function = frame.f_code.co_filename, frame.f_code.co_name
         source = linecache.getline(file, line).strip()
-        shown.append(miss.scrub(f"  {shown_path(Path(file))}:{line}: in {function}: {source}"))
+        shown.append(miss._scrub(f"  {shown_path(Path(file))}:{line}: in {function}: {source}"))
     return shown
 
 

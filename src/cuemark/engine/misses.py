@@ -36,7 +36,7 @@ def unmatched(session: SessionState, query: Query) -> CassetteMiss:
     counterpart = query.counterpart or Counterparts().choose(query)
     first, details = explain(query, counterpart.candidate, session.root or session.path.parent)
     cause = causes.of(query, counterpart, details, session.calls)
-    cause["can_accept"] |= bool(query.recordings.former(key))  # a renamed test takes over its old cassette
+    cause["can_accept"] |= bool(query.recordings.former(key))  # a renamed test copies its old answers
     accept = f"To keep the recorded answer, with no API key: {command('accept')}" * cause["can_accept"]
     record = f"If that is intended: {command('missing')}"
     lines = [first, *cause["lines"], causes.bill([cause]), accept, record]

@@ -189,8 +189,8 @@ class SessionState(CallLog):
         miss = miss_class(self.thread)("", key=key, path=self.path)
         if call:  # first, since its own secrets may be in the message
             self.missed_calls.append(MissedCall(call, len(self.calls), miss))
-        miss.args, miss.scrub = (self.scrub(message),), self.scrub
-        app_frames.note(miss)
+        miss.args = (self.scrub(message),)
+        app_frames.note(miss, self.scrub)
         self.misses.append(miss)
         self.outcome.missed += 1
         self.senders.stop_waiting()

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Generic, TypeVar
 
 from cuemark.clock import realtime
+from cuemark.engine import app_frames
 from cuemark.engine.decisions import (
     Caller,
     Decider,
@@ -94,6 +95,7 @@ def _refusal(miss: CassetteMiss, exchange: _Exchange) -> Play:
     is_background = is_in_background() if exchange.is_background is None else exchange.is_background
     if not isinstance(miss, CassetteMissInWorker) and not is_background:
         raise miss
+    app_frames.note(miss)  # an async call was looked up on a thread of ours, and this miss is never raised
     return Play(Player(own_errors.response(400, "miss", f"CassetteMiss: {miss}")))
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 import threading
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 from cuemark.config.options import Options
-from cuemark.engine import routing
+from cuemark.engine import app_frames, routing
 from cuemark.engine.decisions import Caller, Decider, Pass, Play, miss_class, settled
 from cuemark.engine.player import Player
 from cuemark.errors import CassetteMiss
@@ -47,15 +48,20 @@ class Outside:
             return Pass()
         if self.options.vcr_marker:  # on vcrpy such a test may pass by expecting its call to fail
             return Play(Player(Response(0, ending="unreachable"), reason=reason))
-        raise self._miss(reason)
+        raise self._miss(reason, request)
 
     def socket(self, request: Request, caller: Caller, earlier: object = None) -> None:
         __tracebackhide__ = True
         if reason := self._refusal(request):
-            raise self._miss(reason)
+            raise self._miss(reason, request)
 
-    def _miss(self, reason: str) -> CassetteMiss:
-        self.misses.append(miss := miss_class(self._thread)(reason))
+    def _miss(self, reason: str, request: Request) -> CassetteMiss:
+        from cuemark.masking.redaction import scrub_about
+
+        scrub = partial(scrub_about, request, rules=self.options.redact)
+        miss = miss_class(self._thread)(scrub(reason))
+        app_frames.note(miss, scrub)
+        self.misses.append(miss)
         return miss
 
     def _refusal(self, request: Request) -> str | None:

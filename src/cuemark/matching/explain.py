@@ -239,7 +239,7 @@ def _whereabouts(recordings: Recordings, key: str, root: Path) -> Iterator[str]:
     if recordings.file and not recordings.file.exists:
         yield NO_CASSETTE
     if orphan := recordings.former(key):
-        advice = "If the test was renamed, a recording run takes it over with no live call."
+        advice = "If the test was renamed, a recording run copies its answers with no live call."
         yield f"{shown_path(orphan)} holds this call. {advice}"
         return
     with recordings.lock.released():

@@ -11,6 +11,7 @@ from typing import Any
 import pytest
 
 from cuemark import hooks
+from cuemark.engine import app_frames
 from cuemark.errors import OptionError
 from cuemark.intercept import ca_store, credentials, ownership
 from cuemark.intercept.outside import Outside
@@ -73,7 +74,7 @@ class Unmarked:
     def _fail_on_miss(self, report: pytest.CollectReport | pytest.TestReport) -> None:
         """Whether or not the app swallowed it."""
         if misses := self._outside.misses:
-            report.outcome, report.longrepr = "failed", f"CassetteMiss: {misses[0]}"
+            report.outcome, report.longrepr = "failed", app_frames.message(misses[0])
             vars(report).pop("wasxfail", None)
             misses.clear()
 
