@@ -64,3 +64,12 @@ def test_another_test_of_a_shared_cassette_is_not_refused(pytester, server):
         result = pytester.runpytest_subprocess("-p", "no:asyncio", f"--cassette-record={mode}")
         result.assert_outcomes(passed=2)
     assert len(server.requests) == 2
+
+
+def test_all_drops_a_refusal_when_the_only_exchange_now_succeeds(log_in, record, replay, path):
+    with record(**HOSTS):
+        log_in(BAD)
+    with cuemark.use_cassette(path, record="all", **HOSTS):
+        log_in(GOOD)
+    with replay(**HOSTS):
+        assert log_in("placeholder") == (200, None)

@@ -75,3 +75,23 @@ def test_a_miss_in_the_setup_of_the_class_does_not_end_the_run(run):
     run("missing")
     [(_, text)] = run("none", shared="changed").errors
     assert "CassetteMiss" in text
+
+
+def test_the_setup_that_a_subclass_overrides_replays_too(path, server, send):
+    server.respond = lambda request: json_reply(completion("ok"))
+    for record in ("missing", "none"):
+
+        @cuemark.use_cassette(path, record=record)
+        class Base(unittest.TestCase):
+            def test_nothing(self):
+                pass
+
+        class Sub(Base):
+            @classmethod
+            def setUpClass(cls):
+                send(server.chat_url, chat("class"))
+
+        assert (
+            unittest.defaultTestLoader.loadTestsFromTestCase(Sub).run(unittest.TestResult()).wasSuccessful()
+        )
+    assert len(server.requests) == 1

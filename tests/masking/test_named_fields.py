@@ -76,3 +76,12 @@ def test_a_password_that_is_sent_as_a_number_is_hidden_and_counts(server, record
     assert cassette.calls[0].replayed
     with pytest.raises(cuemark.CassetteMiss), replay():
         httpx.post(server.chat_url, json=chat() | {"password": 739185, "password_length": 1024})
+
+
+def test_a_long_number_is_hidden_where_the_app_uses_it_again(server, record, replay, path):
+    server.respond = lambda request: json_reply({"salary": 55512345678, "copy": 55512345678})
+    for cassette in (record, replay):
+        with cassette(redact=RULES, include_hosts=["127.0.0.1"]):
+            salary = httpx.get(f"{server.url}/me").json()["salary"]
+            assert httpx.get(f"{server.url}/bands/{salary}").json()["copy"] == salary
+    assert "55512345678" not in path.read_text() and len(server.requests) == 2

@@ -264,3 +264,22 @@ def test_a_miss_shows_the_request_whose_answer_accept_would_take(send, server, r
     with pytest.raises(CassetteMiss, match=r'(?s)- Translate it.*record="accept"'), replay():
         for prompt in ("Summarise in 3 lines", "Summarise in 5 lines"):
             send(server.chat_url, chat(prompt))
+
+
+def test_an_id_that_the_provider_would_refuse_is_named_and_not_accepted(server, send, path):
+    def body(id):
+        call = {"id": id, "type": "function", "function": {"name": "f", "arguments": "{}"}}
+        messages = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": id}]
+        return {"model": "m", "messages": messages}
+
+    server.respond = lambda request: json_reply(completion("ok"))
+    providers = {server.url: "mistral"}
+    with cuemark.use_cassette(path, record="missing", providers=providers):
+        send(server.chat_url, body("abcdefgh1"))
+    for record in ("none", "accept"):
+        with (
+            pytest.raises(cuemark.CassetteMiss, match="would refuse the tool-call id 'call_1'") as miss,
+            cuemark.use_cassette(path, record=record, providers=providers),
+        ):
+            send(server.chat_url, body("call_1"))
+        assert "volatile" not in str(miss.value) and "To keep the recorded" not in str(miss.value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from typing import NoReturn
 
@@ -19,6 +20,14 @@ from cuemark.wire import text
 _ABANDONED_S = 1
 
 
+def _of_hypothesis() -> list[str]:
+    """The plugin fixes the examples of a marked `@given` test. Any other must do so itself."""
+    hypothesis = sys.modules.get("hypothesis")
+    if hypothesis and hypothesis.currently_in_test_context() and not hypothesis.settings().derandomize:
+        return ["Hypothesis draws other examples on each run. Add @settings(derandomize=True), then record."]
+    return []
+
+
 def unmatched(session: SessionState, query: Query) -> CassetteMiss:
     key, command = query.keyed.key, session.command
     notes = [script.tally for script in session.scripts()]
@@ -32,7 +41,7 @@ def unmatched(session: SessionState, query: Query) -> CassetteMiss:
             key,
             call=query.call,
         )
-    query.remarks += notes
+    query.remarks += notes + _of_hypothesis()
     counterpart = query.counterpart or Counterparts().choose(query)
     first, details = explain(query, counterpart.candidate, session.root or session.path.parent)
     cause = causes.of(query, counterpart, details, session.calls)

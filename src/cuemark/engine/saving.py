@@ -126,6 +126,7 @@ class Saver:
         self._senders = run.current().senders
         self._uses: list[Use] = []
         self.scripted: list[Call] = []
+        self.got_a_token = False  # that call is not stored, but it may outdate a stored refusal
         self._dropped: list[Recording] = []
         self._unwanted: set[str | None] = set()  # the keys of failures that must not be saved
         self._verdict: Verdict = "stopped"
@@ -311,7 +312,7 @@ class Saver:
 
     def _to_drop(self, verdict: Verdict) -> list[Recording]:
         recordings, options = self._recordings, self._recordings.options
-        if not self._uses or not recordings.file:
+        if not (self._uses or self.got_a_token) or not recordings.file:
             return []
         used = {use.recording for use in self._uses}
         if self.scripted and options.record != "all" and (own := recordings.file.own()):

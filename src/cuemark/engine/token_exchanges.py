@@ -97,3 +97,5 @@ class TokenExchanges:
             use.call.response = _without_credentials(use.call.response, request)
             with self._session.lock:
                 self._session.uses.append(use)
+        elif use.call.response.is_ok and self._session.saver:
+            self._session.saver.got_a_token = True

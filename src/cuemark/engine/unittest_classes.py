@@ -23,6 +23,7 @@ from cuemark.errors import CassetteMiss
 Within = Callable[[str, Kind, Callable[[], Verdict]], None]
 
 _FAILURES = ("addFailure", "addError", "addUnexpectedSuccess")
+_OF_THE_CLASS = ("setUpClass", "tearDownClass")
 _running: set[int] = set()  # tests and classes. A subclass's cassette takes the place of its base's
 
 
@@ -114,5 +115,13 @@ def decorate(cls: Any, within: Within) -> None:
             "@pytest.mark.cassette."
         )
     cls.run = _for_tests(cls.run, within)
-    for name in ("setUpClass", "tearDownClass"):
+    for name in _OF_THE_CLASS:
         setattr(cls, name, _for_the_class(getattr(cls, name).__func__, name, within))
+    own_hook = vars(cls).get("__init_subclass__")
+
+    def cover_overrides(subclass: Any, **options: Any) -> None:
+        (own_hook.__get__(None, subclass) if own_hook else super(cls, subclass).__init_subclass__)(**options)
+        for name in _OF_THE_CLASS:
+            setattr(subclass, name, _for_the_class(getattr(subclass, name).__func__, name, within))
+
+    cls.__init_subclass__ = classmethod(cover_overrides)

@@ -25,25 +25,28 @@ def _is_schema(value: Any) -> bool:
     return isinstance(value, dict) and value.get("type") in _TYPES and value.keys() <= _KEYWORDS
 
 
-def _blank(value: Any, hide: Callable[[str], str]) -> Any:
+Hider = Callable[[str | int], Any]
+
+
+def _blank(value: Any, hide: Hider) -> Any:
     if isinstance(value, dict):
         blanked = {name: _blank(item, hide) for name, item in value.items()}
         return {name: item for name, item in blanked.items() if _MEMBER_NAME.fullmatch(name)}
     if isinstance(value, list):
         return [_blank(item, hide) for item in value]
-    if isinstance(value, str):
+    if type(value) in (str, int):
         return value and hide(value)
     return None if value is None else type(value)()
 
 
-def _in_place_of(value: Any, hide: Callable[[str], str], *, is_sent: bool) -> Any:
+def _in_place_of(value: Any, hide: Hider, *, is_sent: bool) -> Any:
     blank = _blank(value, hide)
     is_texts = isinstance(value, list) and all(isinstance(item, str) for item in value)
     return type(value)() if is_sent and isinstance(value, dict | list) and not is_texts else blank
 
 
-def hidden(text: str, fields: Collection[str], hide: Callable[[str], str], *, is_sent: bool) -> str:
-    """JSON text without the values of `fields`, and otherwise as it was. `hide` gets their strings."""
+def hidden(text: str, fields: Collection[str], hide: Hider, *, is_sent: bool) -> str:
+    """JSON text without the values of `fields`, and otherwise as it was. `hide` gets their texts and ints."""
     parts, done, at = [], 0, 0
     while found := _STRING.search(text, at):
         start, at, new = found.end(), found.end(), None

@@ -48,6 +48,10 @@ class Finder(ABC):
     def found_id(self, value: str) -> None:
         """A response gave this value as the id of a record."""
 
+    def found_number(self, value: int) -> int:
+        """A field that `redact` names held this. Returns what to write in its place."""
+        return 0
+
     def _hide(self, part: Part, secret: Secret, *, is_sent: bool) -> str:
         if REDACTED in secret.value:
             return REDACTED if secret.role == "named" else secret.value
@@ -180,7 +184,9 @@ class Finder(ABC):
         return self._spliced(text, inner.in_text(text), inner, part)
 
     def _without_fields(self, data: bytes, body: Body, part: Part) -> bytes:
-        def hide(value: str) -> str:
+        def hide(value: str | int) -> str | int:
+            if isinstance(value, int):
+                return self.found_number(value)
             return self._hide(part, Secret("", value, "named"), is_sent=body.is_sent)
 
         if not self._fields:

@@ -37,6 +37,7 @@ Side = Literal["request", "response", "message"]
 _MASKED_KEY = re.compile(r"(?<![\w-])[\w-]{3,12}\*{8,}\w{4}\b")
 _CUT = re.compile(" … ")  # where `one_line` has shortened a text
 _MIN_PIECE = 6
+_MIN_SEARCHED_DIGITS = 8  # a shorter number stands in other places by chance
 _MAX_NESTED_BASE64 = 2
 _MAY_BE_WEAK = re.compile(rf"{REDACTED}(?!-s)".encode())
 
@@ -160,6 +161,12 @@ class Redactor(Finder):
 
     def found_id(self, value: str) -> None:
         self._ids.add(value)
+
+    def found_number(self, value: int) -> int:
+        """It is 0 wherever it stands, so JSON stays valid, and so does a request that a replay builds."""
+        if len(digits := str(abs(value))) >= _MIN_SEARCHED_DIGITS:
+            self._remember(digits, _Markers("0", "0"), search=True)
+        return 0
 
     def found(self, part: Part, secret: Secret, *, is_sent: bool) -> str:
         value, token = secret.value, looks.without_scheme(secret.value)

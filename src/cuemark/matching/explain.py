@@ -18,7 +18,7 @@ from cuemark.matching.keying import Keyed
 from cuemark.matching.neighbours import neighbour
 from cuemark.matching.recordings import Candidate, Recordings, age_s
 from cuemark.matching.sources import Query
-from cuemark.providers import bad_logins, keys
+from cuemark.providers import bad_logins, fitting, keys
 from cuemark.providers.endpoints import OTHER
 from cuemark.store.base import kind_of
 from cuemark.wire import jsonio, text
@@ -227,6 +227,8 @@ def nearest(sent: Keyed, candidates: Sequence[Keyed], recordings: Recordings) ->
         lead = "and at" if number else "The nearest differs at"
         lines += [f"{lead} {text.one_line(difference.path)}:", f"  - {before}", f"  + {after}"]
     lines += ["and in more places."] if len(found) > _SHOWN else []
+    if refusal := fitting.refused_id(near[0].request, sent.request, sent.endpoint):
+        return Details(lines, [f"This call would fail live: {refusal}."])
     rule = _matching_rule(sent, near, found, recordings) if found and near[0].key != sent.key else ""
     remarks = [*_of_the_api_key(near[0], sent), *_of_the_provider(near[0], sent)]
     if sent.endpoint.api is not OTHER and len(found) <= _SHOWN:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from cuemark.providers import keys
+from cuemark.providers import keyed_lists, keys
 from cuemark.providers.calls import Call
-from cuemark.providers.endpoints import OTHER
+from cuemark.providers.endpoints import OTHER, Endpoint
 from cuemark.wire.jsonio import dig
+from cuemark.wire.messages import Request
 from cuemark.wire.text import one_line
 
 # The fields that say what shape the answer has, in any API.
@@ -82,11 +83,21 @@ def is_same_api(recorded: Call, sent: Call) -> bool:
     )
 
 
+def refused_id(recorded: Request, sent: Request, endpoint: Endpoint) -> str:
+    """Says so if `sent` has a new tool-call id that its provider would refuse."""
+    legal = endpoint.api.legal_id(endpoint.provider)
+    known = keyed_lists.refused_ids(recorded.json, legal)
+    new = [given for given in keyed_lists.refused_ids(sent.json, legal) if given not in known]
+    return f"{endpoint.provider} would refuse the tool-call id {one_line(new[0])!r}" if new else ""
+
+
 def misfit(recorded: Call, sent: Call) -> str:
     """Why `sent`, a call to the same API, could not have had the answer of `recorded`. Empty if it could."""
     before, after = recorded.request.json, sent.request.json
     if keys.is_streamed(recorded.endpoint, before) != keys.is_streamed(sent.endpoint, after):
         return "one of the two requests is streamed and the other is not"
+    if refusal := refused_id(recorded.request, sent.request, sent.endpoint):
+        return refusal
     for path, what in _MEANINGS.items():
         old, new = (_without_prose(dig(body, *path.split("."))) for body in (before, after))
         if old != new and not {repr(old), repr(new)} <= _PLAIN and not (path in _CHOICE and new in _FREE):

@@ -132,3 +132,13 @@ def _is_only_text(item: Any) -> bool:
     return (
         type(item) is dict and len(item) == 2 and type(item.get("content")) is type(item.get("role")) is str
     )
+
+
+def refused_ids(body: Any, legal: str | None) -> list[str]:
+    """The ids of the tool calls in a request that do not have the `legal` form."""
+    every: Numbers = {}
+    taken: Numbers = {}
+    for name in nulls.MESSAGES if legal else ():
+        _read(name, jsonio.objects(jsonio.dig(body, name)), every, None)
+        _read(name, jsonio.objects(jsonio.dig(body, name)), taken, legal)
+    return [given for given in every if given not in taken]
