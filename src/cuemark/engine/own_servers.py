@@ -73,7 +73,8 @@ class OwnServers:
     def forwards(self, request: Request, under_way: Iterable[Recorder]) -> bool:
         """Whether a server that sends `request` is a proxy, which passes on a call that is being recorded."""
         calls = (recorder.call for recorder in under_way if recorder.call not in self._served)
-        return any(call.request.url == request.url and call.request.body == request.body for call in calls)
+        begun = request.body  # the rest of it may follow in a later write
+        return any(call.request.url == request.url and call.request.body.startswith(begun) for call in calls)
 
     def recognise(self, call: Call) -> bool:
         """Whether the cassette says that `call` goes to the app's server, and not to a local model."""

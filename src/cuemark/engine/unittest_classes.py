@@ -119,7 +119,7 @@ def decorate(cls: Any, within: Within) -> None:
         setattr(cls, name, _for_the_class(getattr(cls, name).__func__, name, within))
     own_hook = vars(cls).get("__init_subclass__")
 
-    def cover_overrides(subclass: Any, **options: Any) -> None:
+    def cover_overrides(subclass: Any, /, **options: Any) -> None:
         (own_hook.__get__(None, subclass) if own_hook else super(cls, subclass).__init_subclass__)(**options)
         for name in _OF_THE_CLASS:
             setattr(subclass, name, _for_the_class(getattr(subclass, name).__func__, name, within))

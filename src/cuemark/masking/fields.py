@@ -50,7 +50,7 @@ def hidden(text: str, fields: Collection[str], hide: Hider, *, is_sent: bool) ->
     parts, done, at = [], 0, 0
     while found := _STRING.search(text, at):
         start, at, new = found.end(), found.end(), None
-        with suppress(ValueError):  # it was no JSON after all
+        with suppress(ValueError, RecursionError):  # it was no JSON after all, or is too deep to count as any
             if found[2] and names.is_among(json.loads(f'"{found[1]}"'), fields):
                 old, end = json.JSONDecoder().raw_decode(text, start)
                 if not _is_schema(old):
