@@ -165,9 +165,9 @@ def _hint(path: str) -> bytes:
 class Folders:
     """The folders to replace with labels: this run's, and perhaps also those of a recording."""
 
-    def __init__(self, labels: Mapping[str, str]) -> None:
+    def __init__(self, labels: Mapping[str, str], *, is_windows: bool = False) -> None:
         self._paths = {path: label for path, label in labels.items() if _hint(path)[1:]}  # not "/" or "C:\\"
-        self._is_windows = any("\\" in path for path in self._paths)
+        self._is_windows = is_windows or any("\\" in path for path in self._paths)
         self._hints = (_PYTESTS, *set(map(_hint, self._paths)))
 
     def including(self, noted: Paths) -> Folders:
@@ -177,7 +177,7 @@ class Folders:
             for label, path in noted.items()
             if label.startswith((ROOT, AGENT)) or (label == BASE_TEMP and not _USUAL_BASE_TEMP.search(path))
         }
-        return Folders(self._paths | more)
+        return Folders(self._paths | more, is_windows=any("\\" in path for path in noted.values()))
 
     def mask(self, body: bytes) -> tuple[bytes, Paths]:
         """`body` with labels in place of the folders, and the path of each label."""
