@@ -10,6 +10,7 @@ import ast
 import inspect
 import textwrap
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import pytest
@@ -28,7 +29,6 @@ def _has_own_seed(test: Any, config: pytest.Config) -> bool:
 def fix_examples(item: pytest.Item, test: Any) -> None:
     """A test that has chosen its seed is left alone, and so keeps the examples that it has recorded."""
     from hypothesis import settings
-    from hypothesis.internal.conjecture import providers
 
     if _has_own_seed(test, item.config):
         return
@@ -38,7 +38,7 @@ def fix_examples(item: pytest.Item, test: Any) -> None:
     fixed = settings(test._hypothesis_internal_use_settings, derandomize=True, database=None, deadline=None)
     for name in ("_hypothesis_internal_use_settings", "_hypothesis_internal_unwrapped_settings"):
         patch.setattr(test, name, fixed, raising=False)
-    with suppress(AttributeError):  # older versions collect no constants
-        private: Any = providers
+    with suppress(AttributeError, ImportError):  # older versions collect no constants
+        private = import_module("hypothesis.internal.conjecture.providers")
         patch.setattr(private, "CONSTANTS_CACHE", type(private.CONSTANTS_CACHE)(1024))
         patch.setattr(private, "_get_local_constants", private.Constants)
