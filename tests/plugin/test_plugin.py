@@ -7,6 +7,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import pytest
+from forked import forget_bytecode
 from scripted import completion, json_reply
 
 RECORD = "--cassette-record=missing"
@@ -31,9 +32,15 @@ def project(pytester, server, monkeypatch):
                 return json.load(response)["choices"][0]["message"]["content"]
         """
     )
-    pytester.write = lambda source, name="test_app": pytester.makepyfile(
-        **{name: "import os, pytest, cuemark\nfrom app import ask\n" + dedent(source)}
-    )
+
+    def write(source, name="test_app"):
+        path = pytester.makepyfile(
+            **{name: "import os, pytest, cuemark\nfrom app import ask\n" + dedent(source)}
+        )
+        forget_bytecode(path)
+        return path
+
+    pytester.write = write
     pytester.go = partial(pytester.runpytest_subprocess, "-p", "cuemark", "-p", "xdist")
     pytester.cassettes = lambda: sorted(
         path.relative_to(pytester.path / "cassettes").as_posix()

@@ -9,6 +9,7 @@ import gc
 import importlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -55,6 +56,11 @@ def forker():
         yield process
 
 
+def forget_bytecode(path):
+    """Python would miss an edit that keeps a file's size and is made within the same second."""
+    shutil.rmtree(path.with_name("__pycache__"), ignore_errors=True)
+
+
 class Project:
     """A folder of tests whose `ask` gets its prompt back from `server`, with a serial number."""
 
@@ -78,6 +84,7 @@ class Project:
         )
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
         (self.path / name).write_text(head + dedent(source), "utf-8")
+        forget_bytecode(self.path / name)
 
     def run(self, *arguments, **variables):
         variables |= {
