@@ -20,7 +20,7 @@ class CassetteError(Exception):
         self.line = line
 
 
-class Cause(TypedDict):
+class MissCause(TypedDict):
     """Why a call had no recording, to group tests by. It is plain data, so that xdist can send it."""
 
     name: str  # equal for misses that have the same cause
@@ -41,7 +41,7 @@ class CassetteMiss(BaseException):
     It is not an `Exception`: SDKs would retry one and report it as a connection error.
     """
 
-    cause: Cause | None = None
+    cause: MissCause | None = None
     _stack: TracebackType | None = None  # the app's frames, as they were when it made the call
     _scrub: Callable[[str], str] = str  # for what is later shown with the message, such as those frames
 

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable
 from typing import Any, TypedDict, Unpack, get_args
 
-from cuemark.engine.faults import Fault, Kind
+from cuemark.engine.faults import Fault, FaultKind
 from cuemark.providers.calls import Call
 from cuemark.providers.errors import Trouble
 
@@ -29,7 +29,7 @@ __all__ = [
 ]
 
 
-class Target(TypedDict, total=False):
+class FaultTarget(TypedDict, total=False):
     times: int | None
     skip: int
     when: Callable[[Call], object] | None
@@ -59,8 +59,8 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
 }
 
 
-def _fault(name: str, kind: Kind, target: Target, **given: Any) -> Fault:
-    for unknown in target.keys() - Target.__annotations__.keys():
+def _fault(name: str, kind: FaultKind, target: FaultTarget, **given: Any) -> Fault:
+    for unknown in target.keys() - FaultTarget.__annotations__.keys():
         raise TypeError(f"{name}() got an unexpected keyword argument {unknown!r}")
     given |= target
     for option, value in given.items():
@@ -76,7 +76,7 @@ def _fault(name: str, kind: Kind, target: Target, **given: Any) -> Fault:
 
 
 def rate_limit(
-    *, retry_after: float | None = None, message: str | None = None, **target: Unpack[Target]
+    *, retry_after: float | None = None, message: str | None = None, **target: Unpack[FaultTarget]
 ) -> Fault:
     """A 429. `retry_after` is the seconds that it asks the client to wait."""
     return _fault(
@@ -85,7 +85,7 @@ def rate_limit(
 
 
 def overloaded(
-    *, retry_after: float | None = None, message: str | None = None, **target: Unpack[Target]
+    *, retry_after: float | None = None, message: str | None = None, **target: Unpack[FaultTarget]
 ) -> Fault:
     """A 529 from Anthropic's API, and a 503 from any other."""
     return _fault(
@@ -93,38 +93,42 @@ def overloaded(
     )
 
 
-def server_error(status: int = 500, *, message: str | None = None, **target: Unpack[Target]) -> Fault:
+def server_error(status: int = 500, *, message: str | None = None, **target: Unpack[FaultTarget]) -> Fault:
     """A 500, or another 5xx."""
     return _fault("server_error", "refusal", target, status=status, message=message)
 
 
-def unreachable(**target: Unpack[Target]) -> Fault:
+def unreachable(**target: Unpack[FaultTarget]) -> Fault:
     """The connection cannot be made."""
     return _fault("unreachable", "unreachable", target)
 
 
-def disconnect(after: int | None = None, **target: Unpack[Target]) -> Fault:
+def disconnect(after: int | None = None, **target: Unpack[FaultTarget]) -> Fault:
     """The connection drops after `after` frames, or before the response begins."""
     return _fault("disconnect", "disconnect", target, after=after)
 
 
-def stall(seconds: float, *, after: int | None = None, **target: Unpack[Target]) -> Fault:
+def stall(seconds: float, *, after: int | None = None, **target: Unpack[FaultTarget]) -> Fault:
     """Silence after `after` frames, or before the response begins. The rest follows, if the client waits."""
     return _fault("stall", "stall", target, seconds=seconds, after=after)
 
 
 def stream_error(
-    after: int = 1, *, trouble: Trouble = "server_error", message: str | None = None, **target: Unpack[Target]
+    after: int = 1,
+    *,
+    trouble: Trouble = "server_error",
+    message: str | None = None,
+    **target: Unpack[FaultTarget],
 ) -> Fault:
     """A stream under status 200 ends in its API's error event after `after` frames."""
     return _fault("stream_error", "stream_error", target, after=after or 0, trouble=trouble, message=message)
 
 
-def truncate(after: int | None = None, **target: Unpack[Target]) -> Fault:
+def truncate(after: int | None = None, **target: Unpack[FaultTarget]) -> Fault:
     """A stream ends cleanly after `after` frames, or just before its finish reason and terminal event."""
     return _fault("truncate", "truncate", target, after=after)
 
 
-def rechunk(*sizes: int, **target: Unpack[Target]) -> Fault:
+def rechunk(*sizes: int, **target: Unpack[FaultTarget]) -> Fault:
     """The same bytes arrive in pieces of these sizes, which repeat, wherever that cuts an event."""
     return _fault("rechunk", "rechunk", target, sizes=sizes)

@@ -16,7 +16,7 @@ from cuemark.engine.cassette import Cassette
 from cuemark.errors import CallSkipped, CassetteError
 from cuemark.fileformat.contents import StoredCalls
 from cuemark.foreign import reading
-from cuemark.foreign.dialects import Exchange
+from cuemark.foreign.dialects import ImportedCall
 from cuemark.masking import looks
 from cuemark.masking.redaction import Redactor
 from cuemark.matching import imported
@@ -55,7 +55,7 @@ class Converted:
     notes: list[str]  # what the user should know before replaying them
 
 
-def call_of(exchange: Exchange, options: Options) -> Call:
+def call_of(exchange: ImportedCall, options: Options) -> Call:
     """The call as the file has it: with its secrets, and without a key."""
     request = exchange.request
     tenant = options.tenant_of(request)
@@ -64,7 +64,7 @@ def call_of(exchange: Exchange, options: Options) -> Call:
     return Call(None, endpoint, request, exchange.response, True, tenant, exchange.recorded_at, context)
 
 
-def role_of(call: Call, options: Options) -> routing.Role:
+def role_of(call: Call, options: Options) -> routing.CallRole:
     return routing.role(call.request, call.endpoint, options)
 
 

@@ -1,4 +1,4 @@
-"""Putting a cassette into use: `InUse` for any way in, and `use_cassette` for Python code."""
+"""Putting a cassette into use: `ActiveCassette` for any way in, and `use_cassette` for Python code."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from cuemark.config.run import current
 from cuemark.engine import app_frames, verified
 from cuemark.engine.cassette import Cassette
 from cuemark.engine.session import Session
-from cuemark.engine.state import BLOCK_COMMAND, Kind
+from cuemark.engine.state import BLOCK_COMMAND, CassetteKind
 from cuemark.engine.uses import Verdict, accepted_note
 from cuemark.errors import CassetteWarning
 from cuemark.intercept import ownership
@@ -29,7 +29,7 @@ from cuemark.native import variables
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class InUse:
+class ActiveCassette:
     """While entered, HTTP calls go to `session`."""
 
     def __init__(self, session: Session, scripting: Callable[[], Scripting] | None = None) -> None:
@@ -63,7 +63,7 @@ def _verdict(error: BaseException | None) -> Verdict:
     return "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
 
 
-class Block:
+class CassetteContext:
     """What `use_cassette` returns: a context manager and a decorator, sync and async."""
 
     def __init__(
@@ -77,12 +77,12 @@ class Block:
         self._path, self._given, self._command = path, given, command
         # A block that asks for `all` itself starts its file afresh. Others may be one of several in a run.
         self._repeats = repeats or "record" not in given
-        self._entered: list[InUse] = []
+        self._entered: list[ActiveCassette] = []
 
     def __enter__(self) -> Cassette:
         return self._begin(self._prepared())
 
-    def _prepared(self, test: str = "", kind: Kind = "block") -> InUse:
+    def _prepared(self, test: str = "", kind: CassetteKind = "block") -> ActiveCassette:
         run = current()
         path = self._path.absolute()  # the block may change folder
         chosen = run.resolve(self._given)
@@ -91,9 +91,9 @@ class Block:
         session = Session(
             path, chosen, kind=kind, test=test, command=self._command, live=run.disabled, since=since
         )
-        return InUse(session)
+        return ActiveCassette(session)
 
-    def _begin(self, in_use: InUse) -> Cassette:
+    def _begin(self, in_use: ActiveCassette) -> Cassette:
         cassette = in_use.__enter__()
         self._entered.append(in_use)
         return cassette
@@ -106,7 +106,7 @@ class Block:
         session.finish(_verdict(error))
         self._report(session, error)
 
-    def _ending(self) -> InUse:
+    def _ending(self) -> ActiveCassette:
         """Several tasks or threads may be inside this block at once."""
         own = ownership.innermost() if len(self._entered) > 1 else ()
         return next((one for one in reversed(self._entered) if one.session in own), self._entered[-1])
@@ -130,7 +130,7 @@ class Block:
         if session.misses and error not in session.misses and (error is None or isinstance(error, Exception)):
             raise (miss := session.misses[0]).with_traceback(app_frames.of(miss))
 
-    def _within(self, test: str, kind: Kind, work: Callable[[], Verdict]) -> None:
+    def _within(self, test: str, kind: CassetteKind, work: Callable[[], Verdict]) -> None:
         """Run one part of a unittest class."""
         __tracebackhide__ = True
         self._begin(self._prepared(test, kind))
@@ -157,8 +157,8 @@ class Block:
         self._report(session, error)
 
     def __call__(self, function: Function) -> Function:
-        def fresh() -> Block:
-            return Block(self._path, self._given, repeats=True)
+        def fresh() -> CassetteContext:
+            return CassetteContext(self._path, self._given, repeats=True)
 
         def plain(*args: Any, **kwargs: Any) -> Any:
             with fresh():
@@ -202,7 +202,7 @@ class Block:
         return cast(Function, functools.wraps(function)(wrapper))
 
 
-def use_cassette(path: str | os.PathLike[str], **options: Any) -> Block:
+def use_cassette(path: str | os.PathLike[str], **options: Any) -> CassetteContext:
     """Replay the calls in a block from the cassette at `path`, or record them there with `record=`.
 
     Use it in `with` or `async with`, which give the `Cassette`, or as a decorator of a function or of a
@@ -211,4 +211,4 @@ def use_cassette(path: str | os.PathLike[str], **options: Any) -> Block:
     """
     __tracebackhide__ = True  # pytest prints a frame's arguments, and options can hold secrets
     given = check(options, "use_cassette()") if options else options
-    return Block(path if isinstance(path, Path) else Path(path), given)
+    return CassetteContext(path if isinstance(path, Path) else Path(path), given)

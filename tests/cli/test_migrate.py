@@ -19,8 +19,8 @@ from cuemark.foreign import dialects
 from cuemark.foreign.allowance import Allowance
 from cuemark.masking.volatile import Volatile
 from cuemark.migrate import volatile
-from cuemark.migrate.notes import Notes, Played
-from cuemark.migrate.notes import Test as Ran
+from cuemark.migrate.notes import MovedTest as Ran
+from cuemark.migrate.notes import Notes, VcrCall
 from cuemark.migrate.settings import Settings
 
 APP = f"""
@@ -405,7 +405,7 @@ def rules_between(*pairs):
         notes = Notes(Path())
         for index, pair in enumerate(pairs):
             exchange = dialects.exchange(interaction(chat(pair[side])), Allowance(0))
-            calls = [Played(Path(f"{index}.json"), False, {}, exchange)]
+            calls = [VcrCall(Path(f"{index}.json"), False, {}, exchange)]
             notes.tests[str(index)] = Ran(Path(), "", "", "passed", calls=calls)
         return notes
 

@@ -21,7 +21,7 @@ def _parent() -> Parent | None:
     return decider if isinstance(decider := ownership.cassette(), Parent) else None
 
 
-def _guest(work: ownership.Work | None, is_worker: bool) -> guests.Guest:
+def _guest(work: ownership.Work | None, is_worker: bool) -> guests.ProxyClient:
     if owner := next(reversed(ownership.innermost()), None):
         owner.senders.are_several = True
     sender = work.caller.sender if work else "child"

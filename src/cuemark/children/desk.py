@@ -42,7 +42,7 @@ def _has_state(value: object) -> bool:
     return is_engines or isinstance(value, partial | MethodType)
 
 
-class _Front:
+class _ParentApi:
     """What a child can call to begin with."""
 
     def needs_body(self, token: str, request: Request) -> bool:
@@ -71,11 +71,11 @@ class _Front:
         return environment.changes_for(given, guest, ticket_for, roots) if guest else {}
 
 
-class _Child:
+class _ChildHandles:
     """The objects that one process has the numbers of."""
 
     def __init__(self) -> None:
-        self.objects: dict[int, Any] = {0: _Front()}
+        self.objects: dict[int, Any] = {0: _ParentApi()}
         self.connections = 0
 
     def _number(self, value: object) -> tuple[int, type | None] | None:
@@ -114,7 +114,7 @@ class _Desk:
     def __init__(self) -> None:
         self.password, self._listener = secrets.token_hex(16), forward.listen()
         self.port: int = self._listener.getsockname()[1]
-        self._children: dict[bytes, _Child] = {}
+        self._children: dict[bytes, _ChildHandles] = {}
         forward.start_thread(self._accept)
 
     def _accept(self) -> None:
@@ -128,7 +128,7 @@ class _Desk:
             answer_challenge(connection, self.password.encode())
             name = connection.recv_bytes()
             with _lock:
-                child = self._children.setdefault(name, _Child())
+                child = self._children.setdefault(name, _ChildHandles())
                 child.connections += 1
             try:
                 while True:
@@ -145,7 +145,7 @@ class _Desk:
 _by_process: dict[int, _Desk] = {}
 
 
-def ticket_for(guest: guests.Guest | None) -> Ticket:
+def ticket_for(guest: guests.ProxyClient | None) -> Ticket:
     """Without `guest`, it is for work that belongs to no cassette."""
     process = os.getpid()
     desk = _by_process.get(process) or _by_process.setdefault(process, _Desk())

@@ -39,8 +39,8 @@ def _python_path(own: str) -> str:
 
 def changes_for(
     given: Mapping[str, str],
-    guest: guests.Guest,
-    admit: Callable[[guests.Guest], Ticket],
+    guest: guests.ProxyClient,
+    admit: Callable[[guests.ProxyClient], Ticket],
     roots: Sequence[str],
 ) -> dict[str, str | None]:
     """None removes a variable. `roots` are files that the child's arguments tell it to trust."""

@@ -13,7 +13,7 @@ from typing import Any
 from cuemark.children import reports
 from cuemark.children.tickets import Ticket, missed
 from cuemark.engine.decisions import Later
-from cuemark.engine.order import Turn
+from cuemark.engine.order import OrderSlot
 from cuemark.engine.player import Polled
 from cuemark.errors import CassetteMiss, CassetteMissInWorker
 from cuemark.masking.environment import with_credentials
@@ -21,7 +21,7 @@ from cuemark.proxy import forward
 from cuemark.wire.messages import Request
 
 
-class _Link:
+class _ParentConnection:
     """Each call takes a connection to itself, since threads call at the same time."""
 
     def __init__(self, ticket: Ticket) -> None:
@@ -43,7 +43,7 @@ class _Link:
 
     def _stub(self, name: tuple[int, type | None]) -> object:
         stub = _Stub(self, *name)
-        return Polled(stub) if name[1] is Turn else stub
+        return Polled(stub) if name[1] is OrderSlot else stub
 
     def call(self, number: int, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return self.send(number, name, (args, kwargs))
@@ -80,7 +80,7 @@ class _Link:
 class _Stub:
     """An object of the parent's. `kind` is its class, or None for a function."""
 
-    def __init__(self, link: _Link, number: int, kind: type | None) -> None:
+    def __init__(self, link: _ParentConnection, number: int, kind: type | None) -> None:
         self._link, self._number, self._kind = link, number, kind
 
     def __getattr__(self, name: str) -> Any:
@@ -102,7 +102,7 @@ class Parent:
     """Decides on this process's calls. A pool's worker gets a new `ticket` with each job."""
 
     def __init__(self, ticket: Ticket) -> None:
-        self._link = _Link(ticket)
+        self._link = _ParentConnection(ticket)
 
     @property
     def ticket(self) -> Ticket:

@@ -29,7 +29,7 @@ _QUIET_S = 1.0
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class InputFile:
     """A file to read. `folder` is the argument under which it was found, or None if it was named itself."""
 
     path: Path
@@ -42,13 +42,13 @@ class Source:
 
 
 @dataclass(frozen=True, slots=True)
-class _Failure:
+class _FileProblem:
     message: str
     is_other_kind: bool = False
     is_other_yaml: bool = False
 
 
-def _attempt(work: Callable[[Path], T], path: Path) -> T | _Failure:
+def _attempt(work: Callable[[Path], T], path: Path) -> T | _FileProblem:
     # A file's objects live until its work is done, so a collection meanwhile frees nothing and only
     # makes later ones slower. One collection afterwards frees them all.
     gc.disable()
@@ -56,19 +56,21 @@ def _attempt(work: Callable[[Path], T], path: Path) -> T | _Failure:
         return work(path)
     except CassetteError as error:
         is_yaml = path.name.lower().removesuffix(".gz").endswith((".yaml", ".yml"))
-        return _Failure(str(error), isinstance(error, NotACassette), is_yaml and isinstance(error, OtherData))
+        return _FileProblem(
+            str(error), isinstance(error, NotACassette), is_yaml and isinstance(error, OtherData)
+        )
     except OSError as error:
-        return _Failure(f"{path}: {error}")
+        return _FileProblem(f"{path}: {error}")
     except (RecursionError, MemoryError):
-        return _Failure(f"{path} is nested too deeply or is too large to work on.")
+        return _FileProblem(f"{path} is nested too deeply or is too large to work on.")
     except Exception as error:  # even after a bug of ours, the other files are worked on
-        return _Failure(f"cuemark failed on {path} with {type(error).__name__}. Please report this bug.")
+        return _FileProblem(f"cuemark failed on {path} with {type(error).__name__}. Please report this bug.")
     finally:
         gc.collect(0)
         gc.enable()
 
 
-def _attempt_noting_skips(work: Callable[[Path], T], path: Path) -> tuple[T | _Failure, list[str]]:
+def _attempt_noting_skips(work: Callable[[Path], T], path: Path) -> tuple[T | _FileProblem, list[str]]:
     with warnings.catch_warnings(record=True, action="always", category=CallSkipped) as caught:
         result = _attempt(work, path)
     return result, list(dict.fromkeys(str(one.message) for one in caught if one.category is CallSkipped))
@@ -106,7 +108,7 @@ class Batch:
         self.errors: list[dict[str, str]] = []  # each with its "file" and "error"
         self.skipped: list[Path] = []
         self._paths = list(map(Path, paths))
-        found: dict[str, Source] = {}
+        found: dict[str, InputFile] = {}
         for path in self._paths:
             for source in self._expand(path):
                 found.setdefault(os.path.abspath(source.path), source)
@@ -124,13 +126,13 @@ class Batch:
     def _unreadable(self, error: OSError) -> None:
         self.fail(Path(error.filename), f"Cannot read {error.filename}: {error.strerror}.")
 
-    def _source(self, path: Path, folder: Path | None) -> Iterator[Source]:
+    def _source(self, path: Path, folder: Path | None) -> Iterator[InputFile]:
         try:
-            yield Source(path, folder, path.stat().st_size)
+            yield InputFile(path, folder, path.stat().st_size)
         except OSError as error:
             self._unreadable(error)
 
-    def _expand(self, path: Path) -> Iterator[Source]:
+    def _expand(self, path: Path) -> Iterator[InputFile]:
         if not os.path.isdir(path):
             yield from self._source(path, None)
             return
@@ -160,7 +162,7 @@ class Batch:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def map(self, work: Callable[[Path], T], label: str) -> Iterator[tuple[Source, T]]:
+    def map(self, work: Callable[[Path], T], label: str) -> Iterator[tuple[InputFile, T]]:
         """`work` on each cassette, in order. `label`, such as "Checking", heads the progress line.
 
         Much work is spread over processes, so `work` and its results must pickle.
@@ -172,7 +174,7 @@ class Batch:
                 for skip in skips:
                     progress.clear()
                     self.fail(source.path, skip)
-                if not isinstance(result, _Failure):
+                if not isinstance(result, _FileProblem):
                     worked = True
                     if sys.stdout.isatty():
                         progress.clear()

@@ -20,7 +20,7 @@ from cuemark.foreign import reading
 from cuemark.masking import parameter_ids
 from cuemark.matching.keying import Keying
 from cuemark.prompt_cache.audit.assertions import PromptCache
-from cuemark.prompt_cache.audit.findings import Finding, Kind
+from cuemark.prompt_cache.audit.findings import Finding, FindingKind
 from cuemark.providers.calls import Call
 from cuemark.wire.text import counted, one_line, printable
 
@@ -28,7 +28,7 @@ _MAX_PLACES = 10
 
 
 @dataclass(frozen=True, slots=True)
-class _Result:
+class _CheckedFile:
     calls: int
     findings: list[Finding]
     leaks: list[leaks.Leak]
@@ -42,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--ignore",
         action="append",
         default=[],
-        choices=get_args(Kind),
+        choices=get_args(FindingKind),
         metavar="KIND",
         help="leave out a kind of finding, such as sliding-window; may be repeated",
     )
@@ -60,7 +60,7 @@ def _findings(
         yield replace(finding, call=group[finding.call], previous=previous)
 
 
-def _check(path: Path, only: str | None) -> _Result:
+def _check(path: Path, only: str | None) -> _CheckedFile:
     file, options = reading.read(path), current().resolve({})
     if isinstance(file, StoredCalls):
         calls = loading.calls_of(loading.recordings_of(file), path)
@@ -82,7 +82,7 @@ def _check(path: Path, only: str | None) -> _Result:
     rules = options.redact
     found = [] if only == "cache" else leaks.in_names(path, tests, rules) + leaks.find(calls, rules)
     accepted = [number for number, call in enumerate(calls) if call.accepted]
-    return _Result(len(calls), sorted(findings, key=lambda finding: finding.call), found, accepted)
+    return _CheckedFile(len(calls), sorted(findings, key=lambda finding: finding.call), found, accepted)
 
 
 def _total_for(finding: Finding) -> str:

@@ -22,7 +22,7 @@ from cuemark.wire.diff import ABSENT, Difference, differences
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class CallChange:
     """`before` and `after` are indexes of calls. One is None where only one side has the call."""
 
     before: int | None
@@ -114,7 +114,7 @@ def _scrubbed(value: Any, scrub: Callable[[str], str]) -> Any:
     return scrub(value) if isinstance(value, str) else value
 
 
-def compare(before: Sequence[Call], after: Sequence[Call]) -> Iterator[Change]:
+def compare(before: Sequence[Call], after: Sequence[Call]) -> Iterator[CallChange]:
     """A difference in a prompt is given once, though each later turn repeats it.
 
     Secrets are taken out, since a file may be older than the rule that hides one.
@@ -127,7 +127,7 @@ def compare(before: Sequence[Call], after: Sequence[Call]) -> Iterator[Change]:
         call = after[new] if new is not None else before[old or 0]
         summary = f"{call.provider} {call.model or redactor().text(call.endpoint.path)}"
         if old is None or new is None:
-            yield Change(old, new, summary, [])
+            yield CallChange(old, new, summary, [])
             continue
         found: list[tuple[Literal["request", "answer"], Difference]] = []
         if jsonio.dump(old_requests[old]) != jsonio.dump(new_requests[new]):
@@ -144,4 +144,4 @@ def compare(before: Sequence[Call], after: Sequence[Call]) -> Iterator[Change]:
                 (part, Difference(*_scrubbed([one.path, one.before, one.after], scrub)))
                 for part, one in found
             ]
-            yield Change(old, new, summary, clean)
+            yield CallChange(old, new, summary, clean)

@@ -41,7 +41,7 @@ def _file(path: Path) -> tuple[str, int | str]:
         return identity(path), os.path.realpath(path)
 
 
-class Writer:
+class OutputWriter:
     def __init__(self, batch: Batch, arguments: argparse.Namespace, originals: Iterable[Path]) -> None:
         self._batch, self._arguments = batch, arguments
         self._originals = set(map(_file, originals))

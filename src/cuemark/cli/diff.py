@@ -12,7 +12,7 @@ from typing import Any
 
 from cuemark.cli import FOUND, OK, TROUBLE, add_json_option, complain, git, print_json, review
 from cuemark.cli.batch import Batch
-from cuemark.cli.comparison import Change, compare
+from cuemark.cli.comparison import CallChange, compare
 from cuemark.errors import CassetteError, OptionError
 from cuemark.fileformat import document
 from cuemark.foreign import reading
@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_json_option(parser)
 
 
-def _as_data(change: Change) -> dict[str, Any]:
+def _as_data(change: CallChange) -> dict[str, Any]:
     listed = []
     for part, difference in change.differences:
         sides = {"before": difference.before, "after": difference.after}
@@ -48,7 +48,7 @@ def _as_data(change: Change) -> dict[str, Any]:
     return {"before": change.before, "after": change.after, "summary": change.summary, "differences": listed}
 
 
-def _as_lines(change: Change) -> Iterator[str]:
+def _as_lines(change: CallChange) -> Iterator[str]:
     summary = one_line(change.summary)
     if change.before is None or change.after is None:
         number, how = (change.after, "added") if change.before is None else (change.before, "removed")
@@ -110,12 +110,12 @@ def _may_be_cassette(name: str, data: bytes) -> bool:
 
 def _since(ref: str, arguments: argparse.Namespace) -> int:
     commit, errors = git.Commit.named(ref), list[dict[str, str]]()
-    before, after = dict[str, review.Side](), dict[str, review.Side]()
+    before, after = dict[str, review.CassetteVersion](), dict[str, review.CassetteVersion]()
 
-    def read(sides: dict[str, review.Side], name: str, path: Path, shown: str) -> None:
+    def read(sides: dict[str, review.CassetteVersion], name: str, path: Path, shown: str) -> None:
         try:
             if _may_be_cassette(name, document.read(path) or b""):
-                sides[name] = review.Side.read(path, name)
+                sides[name] = review.CassetteVersion.read(path, name)
         except reading.NotACassette:
             pass
         except CassetteError as error:

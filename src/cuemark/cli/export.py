@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cuemark.cli import converting, suite
-from cuemark.cli.batch import Batch, Source
+from cuemark.cli.batch import Batch, InputFile
 from cuemark.fileformat.contents import StoredCalls
 from cuemark.foreign import reading, vcr_writing
 from cuemark.masking import parameter_ids
@@ -67,7 +67,7 @@ def _root_and_module(path: Path) -> tuple[Path, Path] | None:
     return None
 
 
-def _users(paths: list[Path]) -> tuple[dict[Path, list[suite.Test]], bool]:
+def _users(paths: list[Path]) -> tuple[dict[Path, list[suite.CollectedTest]], bool]:
     """The tests that use each cassette, and whether collecting failed."""
     modules: dict[Path, set[Path]] = {}
     shared_in: set[Path] = set()  # the roots with a cassette that may be any test's
@@ -78,7 +78,7 @@ def _users(paths: list[Path]) -> tuple[dict[Path, list[suite.Test]], bool]:
             shared_in.update(folder.parent for folder in path.parents if folder.name == suite.FOLDER)
     for root in shared_in:
         modules.setdefault(root, set()).update(suite.test_files_in(root))
-    users: dict[Path, list[suite.Test]] = {}
+    users: dict[Path, list[suite.CollectedTest]] = {}
     failed = False
     for root, files in modules.items():
         found = suite.collect(sorted(files), root)
@@ -98,7 +98,7 @@ def _path_of_block(path: Path) -> Path | None:
     return None
 
 
-def _by_path(source: Source, to: Path | None) -> Path:
+def _by_path(source: InputFile, to: Path | None) -> Path:
     if not to and (block := _path_of_block(suite.absolute(source.path))):
         return block
     name = reading.stem(source.path)
@@ -111,7 +111,7 @@ def run(arguments: argparse.Namespace) -> int:
     done = list(batch.map(_convert, "Converting"))
     originals = [suite.absolute(source.path) for source, _ in done]
     users, failed = ({}, False) if arguments.to or arguments.no_collect else _users(originals)
-    writer = converting.Writer(batch, arguments, originals)
+    writer = converting.OutputWriter(batch, arguments, originals)
     for source, converted in done:
         tests = users.get(suite.absolute(source.path), [])
         for test in tests:

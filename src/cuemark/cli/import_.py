@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cuemark import loading
 from cuemark.cli import converting, suite
-from cuemark.cli.batch import Batch, Source
+from cuemark.cli.batch import Batch, InputFile
 from cuemark.config.run import current
 from cuemark.fileformat.contents import Row, render
 from cuemark.foreign import reading
@@ -28,7 +28,7 @@ def _convert(path: Path, tenant: str | None) -> converting.Output:
     return converting.Output(render(rows), len(rows), converted.notes)
 
 
-def _by_path(source: Source, root: Path) -> Path:
+def _by_path(source: InputFile, root: Path) -> Path:
     """The name of a converted file, from the folder of our cassettes."""
     path, name = suite.absolute(source.path), reading.stem(source.path)
     if path.parent.parent.name == suite.FOLDER:  # pytest-recording's layout
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
     done = list(batch.map(convert, "Converting"))
     is_ours = arguments.to and suite.absolute(arguments.to).name == suite.FOLDER
     project = suite.absolute(arguments.to).parent if is_ours else Path.cwd()
-    writer = converting.Writer(batch, arguments, (source.path for source, _ in done))
+    writer = converting.OutputWriter(batch, arguments, (source.path for source, _ in done))
     for source, cassette in done:
         writer.write(
             source.path, (arguments.to or project / suite.FOLDER) / _by_path(source, project), cassette

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cuemark.masking import cookies, encodings, looks, parameter_ids
-from cuemark.masking.finder import Finder, Part
+from cuemark.masking.finder import SecretFinder, SecretPlace
 from cuemark.masking.redaction import Redactor
 from cuemark.masking.rules import Rules
 from cuemark.masking.secrets import Secret
@@ -16,7 +16,7 @@ from cuemark.providers import llm_calls
 from cuemark.providers.calls import Call
 from cuemark.wire import jsonio
 
-_PLACES: dict[Part, str] = {
+_PLACES: dict[SecretPlace, str] = {
     "header": "the {side} header {name}",
     "cookie": "a cookie in the {side}",
     "url": "the URL",
@@ -34,7 +34,7 @@ class Leak:
     characters: int
 
 
-class _NamedSecrets(Finder):
+class _NamedSecrets(SecretFinder):
     """The secrets that a name gives away."""
 
     def __init__(self, rules: Rules) -> None:
@@ -53,7 +53,7 @@ class _NamedSecrets(Finder):
     def found_id(self, value: str) -> None:
         self._ids.add(value)
 
-    def found(self, part: Part, secret: Secret, *, is_sent: bool) -> str:
+    def found(self, part: SecretPlace, secret: Secret, *, is_sent: bool) -> str:
         name, value = secret.name, looks.credential_in(secret.value)
         grants_nothing = cookies.OF_THE_NETWORK.fullmatch(name) or name.startswith("access-control-")
         is_harmless = part in ("header", "cookie") and name not in self._headers and grants_nothing

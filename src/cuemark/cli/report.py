@@ -10,7 +10,7 @@ from cuemark.cli.batch import Batch
 from cuemark.loading import load_by_test
 from cuemark.matching.explain import shown_path
 from cuemark.report import page
-from cuemark.report.entry import Entry, entry_of
+from cuemark.report.entry import PageEntry, entry_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="also print the totals and each test's figures")
 
 
-def _entries(path: Path) -> list[Entry]:
+def _entries(path: Path) -> list[PageEntry]:
     file = shown_path(path)
     return [entry_of(part, test or file, test and file) for test, part in load_by_test(path).items()]
 

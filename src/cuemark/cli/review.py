@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cuemark import loading
-from cuemark.cli.comparison import Change, compare
+from cuemark.cli.comparison import CallChange, compare
 from cuemark.providers import llm_calls
 from cuemark.providers.calls import Call
 from cuemark.wire.text import counted, one_line
@@ -19,7 +19,7 @@ _NAMED = 2  # cassettes, for each entry
 
 
 @dataclass(frozen=True, slots=True)
-class Side:
+class CassetteVersion:
     """A cassette before or after. The default is one that does not exist."""
 
     name: str | None = None
@@ -27,7 +27,7 @@ class Side:
     findings: Sequence[str] = ()
 
     @classmethod
-    def read(cls, path: Path, name: str) -> Side:
+    def read(cls, path: Path, name: str) -> CassetteVersion:
         logs = loading.load_by_test(path).values()
         found = (one for log in logs for one in log.prompt_cache.findings)
         findings = [f"[{one.kind}] {one.cause}" for one in found if one.expected is None]
@@ -35,10 +35,10 @@ class Side:
 
 
 @dataclass(frozen=True, slots=True)
-class Pair:
-    before: Side
-    after: Side
-    changes: list[Change]
+class CassettePair:
+    before: CassetteVersion
+    after: CassetteVersion
+    changes: list[CallChange]
 
     @property
     def name(self) -> str:
@@ -57,12 +57,12 @@ class Pair:
         return bool(self.changes or self.before.name != self.after.name or any(self.newly_accepted.values()))
 
 
-def _traits(side: Side) -> set[str | bytes | None]:
+def _traits(side: CassetteVersion) -> set[str | bytes | None]:
     name = Path(side.name or "").name
     return {name, *(call.key for call in side.calls), *(call.response.body for call in side.calls)} - {b""}
 
 
-def paired(before: dict[str, Side], after: dict[str, Side]) -> list[Pair]:
+def paired(before: dict[str, CassetteVersion], after: dict[str, CassetteVersion]) -> list[CassettePair]:
     """A removed cassette was renamed if an added one has its requests, its answers or its file name."""
     from cuemark.matching.neighbours import likeness
 
@@ -81,15 +81,15 @@ def paired(before: dict[str, Side], after: dict[str, Side]) -> list[Pair]:
         if old in removed and new not in former:
             former[new] = old
             del removed[old]
-    pairs = [Pair(before[name], Side(), []) for name in removed]
+    pairs = [CassettePair(before[name], CassetteVersion(), []) for name in removed]
     for name, side in after.items():
-        was = before[former[name]] if name in former else Side()
-        pairs.append(Pair(was, side, list(compare(was.calls, side.calls)) if was.name else []))
+        was = before[former[name]] if name in former else CassetteVersion()
+        pairs.append(CassettePair(was, side, list(compare(was.calls, side.calls)) if was.name else []))
     return sorted(pairs, key=lambda pair: pair.name)
 
 
 @dataclass
-class _Entry:
+class _SummaryItem:
     title: str
     lines: Sequence[str]
     cassettes: dict[str, None] = field(default_factory=dict)
@@ -104,14 +104,14 @@ class _Entry:
         return [head, *self.lines, *(f"  {name}" for name in listed), *rest]
 
 
-class _Section:
+class _SummarySection:
     def __init__(self, heading: str) -> None:
         self.heading = heading
-        self._entries: dict[Hashable, _Entry] = {}
+        self._entries: dict[Hashable, _SummaryItem] = {}
 
     def add(self, title: str, cassette: str = "", lines: Sequence[str] = (), same: Hashable = None) -> None:
         """Entries with one title, or with one value of `same`, are told once."""
-        entry = self._entries.setdefault(same or title, _Entry(title, lines))
+        entry = self._entries.setdefault(same or title, _SummaryItem(title, lines))
         entry.cassettes |= {cassette: None} if cassette else {}
 
     def shown(self, is_full: bool) -> list[str]:
@@ -121,7 +121,7 @@ class _Section:
         return lines + ([f"and {len(entries) - count:,} more; --full lists them"] if entries[count:] else [])
 
 
-def totals(sides: Iterable[Side]) -> dict[str, float]:
+def totals(sides: Iterable[CassetteVersion]) -> dict[str, float]:
     calls = [call for side in sides for call in side.calls]
     billed = [c for c in calls if c.response.is_ok and llm_calls.has_model_content(c.request, c.endpoint)]
     costs = [call.cost for call in billed]
@@ -135,8 +135,8 @@ def totals(sides: Iterable[Side]) -> dict[str, float]:
     }
 
 
-def _usage(pairs: Sequence[Pair]) -> _Section:
-    section = _Section("Tokens and cost of these cassettes")
+def _usage(pairs: Sequence[CassettePair]) -> _SummarySection:
+    section = _SummarySection("Tokens and cost of these cassettes")
     before, after = totals(pair.before for pair in pairs), totals(pair.after for pair in pairs)
     labels = {
         "calls": "calls",
@@ -158,9 +158,9 @@ def _usage(pairs: Sequence[Pair]) -> _Section:
     return section
 
 
-def _sections(pairs: Sequence[Pair]) -> list[_Section]:
+def _sections(pairs: Sequence[CassettePair]) -> list[_SummarySection]:
     headings = ("Prompts", "Answers", "Accepted answers", "Prompt cache", "Calls and files")
-    prompts, answers, accepted, cache, files = map(_Section, headings)
+    prompts, answers, accepted, cache, files = map(_SummarySection, headings)
     for pair in pairs:
         name, before, after = pair.name, pair.before, pair.after
         if not before.name or not after.name:
@@ -201,7 +201,7 @@ def _fenced(lines: Sequence[str], language: str) -> list[str]:
     return [fence + language, *lines, fence]
 
 
-def report(pairs: Sequence[Pair], commit: str, *, is_markdown: bool, is_full: bool) -> Iterator[str]:
+def report(pairs: Sequence[CassettePair], commit: str, *, is_markdown: bool, is_full: bool) -> Iterator[str]:
     changed = [pair for pair in pairs if pair.is_changed]
     head = f"{counted(len(changed), 'cassette')} changed since {commit}." if changed else "No differences."
     if others := len(pairs) - len(changed):

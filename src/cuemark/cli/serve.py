@@ -27,7 +27,7 @@ from cuemark.engine.session import Session
 from cuemark.engine.uses import accepted_note
 from cuemark.errors import OptionError
 from cuemark.proxy.server import CassetteServer
-from cuemark.use import InUse
+from cuemark.use import ActiveCassette
 from cuemark.wire.text import printable
 
 _SIGNAL_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # Windows has SIGBREAK and no SIGHUP
@@ -41,7 +41,9 @@ Stops = queue.SimpleQueue[int]
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("cassette", type=Path, help="the cassette file")
-    parser.add_argument("--record", choices=get_args(options.Record), help="the record mode (default: none)")
+    parser.add_argument(
+        "--record", choices=get_args(options.RecordMode), help="the record mode (default: none)"
+    )
     parser.add_argument("--replay", choices=("burst", "paced", "fast-forward"), help="the pace of a replay")
     parser.add_argument("--port", type=int, default=0, help="on 127.0.0.1; any free one by default")
     parser.add_argument(
@@ -191,7 +193,10 @@ def run(arguments: argparse.Namespace) -> int:
         _say(f"{did:9} {details}")
 
     with _signals() as stops:  # held until the cassette is saved
-        with InUse(session) as cassette, CassetteServer(cassette, port=arguments.port, log=log) as server:
+        with (
+            ActiveCassette(session) as cassette,
+            CassetteServer(cassette, port=arguments.port, log=log) as server,
+        ):
             _set_up(server, arguments)
             _announce(server, arguments)
             status, interrupted = _serve(server, session, arguments.command, stops)

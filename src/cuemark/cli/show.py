@@ -20,7 +20,7 @@ from cuemark.loading import load
 from cuemark.prompt_cache.audit.assertions import PromptCache
 from cuemark.providers.base import Usage
 from cuemark.providers.calls import Call
-from cuemark.report.transcript import Exchange, Line, in_reading_order, settings_of, transcript
+from cuemark.report.transcript import Line, ShownCall, in_reading_order, settings_of, transcript
 from cuemark.wire.text import as_utf8, one_line, printable
 
 _BODY_CHARS = 2000
@@ -44,7 +44,7 @@ def _body(data: bytes, full: bool) -> str:
     return text if full or len(text) <= _BODY_CHARS else f"{text[:_BODY_CHARS]}… ({len(data):,} bytes)"
 
 
-def _bodies(exchange: Exchange, full: bool) -> dict[str, str]:
+def _bodies(exchange: ShownCall, full: bool) -> dict[str, str]:
     """What the transcript has no words for."""
     request, response = exchange.call.request, exchange.call.response
     bodies = {}
@@ -59,7 +59,7 @@ def _listed(lines: list[Line]) -> list[dict[str, str]]:
     return [{"role": line.label, "text": line.text} for line in lines]
 
 
-def _data(exchange: Exchange, full: bool) -> dict[str, Any]:
+def _data(exchange: ShownCall, full: bool) -> dict[str, Any]:
     call, response = exchange.call, exchange.call.response
     shown: dict[str, Any] = {
         "call": exchange.index,
@@ -120,7 +120,7 @@ def _timing(call: Call) -> str:
     return f"{frames:,} frames, {first}the end at {end_ms:,.0f} ms"
 
 
-def _heading(exchange: Exchange) -> str:
+def _heading(exchange: ShownCall) -> str:
     call = exchange.call
     request = f"{call.request.method} {call.request.url}"
     target = f"{call.provider} {call.model or ''}".strip() if exchange.has_prompt else request
@@ -128,7 +128,7 @@ def _heading(exchange: Exchange) -> str:
     return f"Call {exchange.index}: {one_line(target, 400)}{about and f' ({about})'}"
 
 
-def _lines(exchanges: list[Exchange], full: bool, timing: bool) -> Iterator[str]:
+def _lines(exchanges: list[ShownCall], full: bool, timing: bool) -> Iterator[str]:
     for exchange in exchanges:
         call, bodies = exchange.call, _bodies(exchange, full)
         yield _heading(exchange)
@@ -148,7 +148,7 @@ def _lines(exchanges: list[Exchange], full: bool, timing: bool) -> Iterator[str]
         yield ""
 
 
-def _read(path: Path, full: bool) -> list[Exchange]:
+def _read(path: Path, full: bool) -> list[ShownCall]:
     calls = load(path).calls
     return transcript(calls, PromptCache(calls), is_full=full)
 

@@ -19,7 +19,7 @@ _PATTERNS = ("test_*.py", "*_test.py")
 
 
 @dataclass(frozen=True, slots=True)
-class Test:
+class CollectedTest:
     source: Path
     ours: Path  # its cassette, from the folder `cassettes`
     user: str  # its name in a shared cassette
@@ -27,8 +27,8 @@ class Test:
 
 
 @dataclass(frozen=True, slots=True)
-class Suite:
-    tests: list[Test] = field(default_factory=list)
+class CollectedSuite:
+    tests: list[CollectedTest] = field(default_factory=list)
     failed: bool = False
 
 
@@ -40,10 +40,10 @@ def test_files_in(root: Path) -> list[Path]:
     return [path for folder in ("", "tests/**/") for name in _PATTERNS for path in root.glob(folder + name)]
 
 
-def collect(files: Collection[Path], project: Path) -> Suite:
+def collect(files: Collection[Path], project: Path) -> CollectedSuite:
     """Import `files` in a pytest process of their own. No test runs."""
     if not files:
-        return Suite()
+        return CollectedSuite()
     with tempfile.TemporaryDirectory() as scratch:
         answer, listed = Path(scratch, "owners.json"), Path(scratch, "files")
         # argparse reads the list in the file system's encoding, and before 3.12 in the locale's.
@@ -61,5 +61,8 @@ def collect(files: Collection[Path], project: Path) -> Suite:
         complain(
             f"pytest could not collect every test, so some cassettes cannot be named after theirs:\n{ending}"
         )
-    tests = [Test(Path(t["source"]), Path(t["ours"]), t["user"], Path(t["theirs"])) for t in found["tests"]]
-    return Suite(tests, bool(found["errors"]))
+    tests = [
+        CollectedTest(Path(t["source"]), Path(t["ours"]), t["user"], Path(t["theirs"]))
+        for t in found["tests"]
+    ]
+    return CollectedSuite(tests, bool(found["errors"]))

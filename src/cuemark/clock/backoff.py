@@ -19,14 +19,14 @@ from cuemark.clock.functions import Rebinding
 
 
 @dataclass(eq=False)
-class _Failure:
+class _FailedCall:
     owner: object
     has_happened: Callable[[], bool]
     task: Any
 
 
 _lock = threading.RLock()
-_failures: dict[int, list[_Failure]] = {}  # by thread
+_failures: dict[int, list[_FailedCall]] = {}  # by thread
 _owners: set[object] = set()
 _switched: list[Rebinding] = []
 
@@ -39,7 +39,7 @@ def _task() -> Any:
     return None
 
 
-def _take(wanted: Callable[[_Failure], bool]) -> bool:
+def _take(wanted: Callable[[_FailedCall], bool]) -> bool:
     """Remove a failure of this task, or of one that ended: `asyncio.wait_for` can make a task of a call."""
     with _lock:
         failures, task = _failures.get(threading.get_ident(), []), _task()
@@ -97,7 +97,7 @@ def expect(owner: object, has_happened: Callable[[], bool]) -> None:
             _switched.append(_sleeps())
             functions.rebind(True, *_switched)
         _owners.add(owner)
-        _failures.setdefault(threading.get_ident(), []).append(_Failure(owner, has_happened, _task()))
+        _failures.setdefault(threading.get_ident(), []).append(_FailedCall(owner, has_happened, _task()))
 
 
 def moved_on() -> None:

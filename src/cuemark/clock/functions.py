@@ -149,7 +149,7 @@ def _unmoved(name: str, original: Any, *given: Any) -> Any:
     return real.wall() if name == "time" else real.wall_ns()
 
 
-class _Function:
+class _ClockFunction:
     """It is an object since, like a built-in, it must not bind as a method."""
 
     def __init__(self, original: Any, behaviour: Callable[..., Any]) -> None:
@@ -191,7 +191,7 @@ def _rebindings(*builtins: Any) -> list[Rebinding]:
     """For the app, for every spared package, and for signers."""
 
     def pairs(behaviour: Callable[..., Any], *names: str) -> list[tuple[Any, Any]]:
-        return [(each, _Function(each, behaviour)) for each in builtins if each.__name__ in names]
+        return [(each, _ClockFunction(each, behaviour)) for each in builtins if each.__name__ in names]
 
     unmoved = pairs(_unmoved, *_STOPWATCHES, "time", "time_ns", "gmtime", "localtime", "strftime")
     classes = [(travel.CLASSES[name], _SparedClass(travel.CLASSES[name])) for name in ("date", "datetime")]

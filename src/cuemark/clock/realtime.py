@@ -15,7 +15,7 @@ from typing import Any, Protocol, TypeVar
 
 from cuemark.clock import real, travel
 
-_Result = TypeVar("_Result")
+_T = TypeVar("_T")
 
 now, wall, pause = real.now, real.wall, real.pause
 
@@ -30,7 +30,7 @@ def timestamp(seconds: float) -> str:
     return f"{time.strftime('%Y-%m-%dT%H:%M:%S', local)}.{int(seconds % 1 * 1e6):06d}{zone[:3]}:{zone[3:]}"
 
 
-class Event(Protocol):
+class AsyncEvent(Protocol):
     def set(self) -> None: ...
     async def wait(self) -> Any: ...
 
@@ -41,8 +41,8 @@ def running_trio() -> Any:
     return trio if trio and hasattr(trio, "lowlevel") and trio.lowlevel.in_trio_task() else None
 
 
-def event() -> Event:
-    made: Event = (running_trio() or sys.modules["asyncio"]).Event()
+def event() -> AsyncEvent:
+    made: AsyncEvent = (running_trio() or sys.modules["asyncio"]).Event()
     return made
 
 
@@ -110,19 +110,19 @@ def served_thread() -> threading.Thread:
     return _served.get() or threading.current_thread()
 
 
-def serving_this_thread(function: Callable[[], _Result]) -> Callable[[], _Result]:
+def serving_this_thread(function: Callable[[], _T]) -> Callable[[], _T]:
     """`function`, to be run by a thread of ours in place of this one."""
     context = copy_context()
     context.run(_served.set, served_thread())
     return partial(context.run, function)
 
 
-async def in_thread(function: Callable[[], _Result], *, in_turn: bool = True) -> _Result:
+async def in_thread(function: Callable[[], _T], *, in_turn: bool = True) -> _T:
     """Do blocking work beside the event loop. With `in_turn`, it is done in the order in which it comes."""
     global _last_errand
     from concurrent.futures import Future
 
-    done, result, earlier = event(), Future[_Result](), [_last_errand if in_turn else None]
+    done, result, earlier = event(), Future[_T](), [_last_errand if in_turn else None]
     wake = from_any_thread(done.set)
 
     def errand() -> None:

@@ -12,12 +12,12 @@ from cuemark.errors import CassetteError, OptionError
 from cuemark.masking.names import squash
 from cuemark.masking.rules import Rules
 from cuemark.masking.volatile import Volatile
-from cuemark.providers.endpoints import Names
+from cuemark.providers.endpoints import ProviderNames
 from cuemark.wire.messages import Request, Response
 from cuemark.wire.text import did_you_mean
 
-Record = Literal["none", "missing", "all", "accept", "verify"]
-Replay = Literal["burst", "paced", "fast-forward", "virtual"]
+RecordMode = Literal["none", "missing", "all", "accept", "verify"]
+ReplayMode = Literal["burst", "paced", "fast-forward", "virtual"]
 
 
 class VcrHooks(Protocol):
@@ -31,11 +31,11 @@ class VcrHooks(Protocol):
 class Options:
     """The options in force for one cassette, from every place that can set them."""
 
-    record: Record = "none"
-    replay: Replay = "burst"
+    record: RecordMode = "none"
+    replay: ReplayMode = "burst"
     ff_divisor: float = 4
     tenant: str | Callable[[Request], str] = field(default="", repr=False)
-    providers: Names = ()
+    providers: ProviderNames = ()
     volatile: Volatile | None = None
     include_hosts: tuple[str, ...] = ()
     exclude_hosts: tuple[str, ...] = ()
@@ -127,7 +127,7 @@ def _tenant(value: Any) -> Any:
     return value
 
 
-def _providers(value: Any) -> Names:
+def _providers(value: Any) -> ProviderNames:
     if not isinstance(value, Mapping):
         raise ValueError("it must map base URLs to names, as in {'https://llm.example.com/v1': 'gateway'}.")
     pairs = []
@@ -171,8 +171,8 @@ def _redact(value: Any) -> Rules:
 _AT_LEAST_0 = _number(lambda value: value >= 0, "a number of 0 or more")
 _FRACTION = _number(lambda value: 0 <= value <= 1, "a threshold from 0 to 1")
 _CHECKS: dict[str, Callable[[Any], Any]] = {
-    "record": _choice(*get_args(Record)),
-    "replay": _choice(*get_args(Replay)),
+    "record": _choice(*get_args(RecordMode)),
+    "replay": _choice(*get_args(ReplayMode)),
     "ff_divisor": _number(lambda value: value > 0, "a number above 0"),
     "tenant": _tenant,
     "providers": _providers,

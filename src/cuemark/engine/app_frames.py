@@ -11,7 +11,7 @@ from types import FrameType, TracebackType
 
 from cuemark.errors import CassetteMiss
 
-_Place = tuple[FrameType, int, int]  # with its instruction and its line, which move on as it runs
+_FramePosition = tuple[FrameType, int, int]  # with its instruction and its line, which move on as it runs
 
 _MAX_SHOWN = 4
 
@@ -26,7 +26,7 @@ def _is_the_apps(frame: FrameType) -> bool:
     return not (is_installed or package in sys.stdlib_module_names or package == "cuemark")
 
 
-def _traceback(inner_first: Iterable[_Place]) -> TracebackType | None:
+def _traceback(inner_first: Iterable[_FramePosition]) -> TracebackType | None:
     made = None
     for frame, instruction, line in takewhile(lambda place: _package(place[0]) != "_pytest", inner_first):
         if _is_the_apps(frame):
@@ -34,13 +34,13 @@ def _traceback(inner_first: Iterable[_Place]) -> TracebackType | None:
     return made
 
 
-def _running(frame: FrameType | None) -> Iterator[_Place]:
+def _running(frame: FrameType | None) -> Iterator[_FramePosition]:
     while frame:
         yield frame, frame.f_lasti, frame.f_lineno or 0
         frame = frame.f_back
 
 
-def _places(traceback: TracebackType | None) -> Iterator[_Place]:
+def _places(traceback: TracebackType | None) -> Iterator[_FramePosition]:
     while traceback:
         yield traceback.tb_frame, traceback.tb_lasti, traceback.tb_lineno or 0
         traceback = traceback.tb_next

@@ -14,7 +14,7 @@ from cuemark.errors import CassetteMiss, CassetteMissInWorker
 from cuemark.wire.messages import Request
 
 if TYPE_CHECKING:
-    from cuemark.wire.conversation import Conversation, Place
+    from cuemark.wire.conversation import ConnectionState, Conversation
 
 
 @dataclass(slots=True)
@@ -83,5 +83,7 @@ class Decider(Protocol):
     def decide(self, request: Request, caller: Caller, *, is_retry: bool = False) -> Decision | Later:
         """`is_retry` says that the HTTP library is sending the request again by itself."""
 
-    def socket(self, request: Request, caller: Caller, earlier: Place | None = None) -> Conversation | None:
+    def socket(
+        self, request: Request, caller: Caller, earlier: ConnectionState | None = None
+    ) -> Conversation | None:
         """None if the WebSocket passes. `earlier` is where another cassette left it."""

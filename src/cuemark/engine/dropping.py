@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from cuemark.engine.uses import Use
+from cuemark.engine.uses import AnsweredCall
 from cuemark.matching.recordings import Recordings
 from cuemark.providers import credential_variables, llm_calls
 from cuemark.providers.calls import Call
@@ -54,7 +54,7 @@ class Dropped:
             response = redactor.response(old.response, llm=is_llm)
             yield dropped.line(replace(old, key=keyed.key, source=source, response=response, excuses=()))
 
-    def change(self, uses: Sequence[Use], gone: Sequence[Recording]) -> Callable[[], None] | None:
+    def change(self, uses: Sequence[AnsweredCall], gone: Sequence[Recording]) -> Callable[[], None] | None:
         """What to do once the cassette is saved without `gone`. It can be pickled."""
         replaced = {use.replaces for use in uses}
         new = [] if self._is_afresh else list(self._lines([old for old in gone if old not in replaced]))

@@ -9,14 +9,14 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 from cuemark.config.run import current
-from cuemark.engine.uses import Use
+from cuemark.engine.uses import AnsweredCall
 from cuemark.matching.recordings import Recordings
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import OTHER
 from cuemark.wire.messages import Excuse, Recording
 
 
-def _stored_for(call: Call, calls: Sequence[Call], stored: Mapping[int, Use]) -> Use | None:
+def _stored_for(call: Call, calls: Sequence[Call], stored: Mapping[int, AnsweredCall]) -> AnsweredCall | None:
     """A scripted call or a failed attempt is not stored, so its break shows in its retry or the next turn."""
     if id(call.request) in stored:
         return stored[id(call.request)]
@@ -36,7 +36,7 @@ def _after_a_script(calls: Sequence[Call]) -> set[int]:
 
 
 def excuses_for(
-    calls: Sequence[Call], uses: Sequence[Use], expected: Mapping[Call, str], recordings: Recordings
+    calls: Sequence[Call], uses: Sequence[AnsweredCall], expected: Mapping[Call, str], recordings: Recordings
 ) -> dict[Recording, Excuse]:
     """This test's note on each recording that it used. `expected` is as `CallLog` gives it."""
     stored = {id(use.call.request): use for use in uses if use.recording}  # a use may hold a copy of its call
@@ -60,7 +60,7 @@ def excuses_for(
 
 
 def stale_notes(
-    calls: Sequence[Call], uses: Sequence[Use], expected: Mapping[Call, str], recordings: Recordings
+    calls: Sequence[Call], uses: Sequence[AnsweredCall], expected: Mapping[Call, str], recordings: Recordings
 ) -> list[str]:
     """For the summary of a run that saves nothing, if the file has other notes than the test gave."""
     has_notes = any(use.recording.excuses for use in uses if use.recording)

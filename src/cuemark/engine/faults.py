@@ -14,7 +14,7 @@ from cuemark.providers.endpoints import Endpoint
 from cuemark.wire import framing, grpc, jsonio
 from cuemark.wire.messages import Response
 
-Kind = Literal["refusal", "unreachable", "disconnect", "stall", "stream_error", "truncate", "rechunk"]
+FaultKind = Literal["refusal", "unreachable", "disconnect", "stall", "stream_error", "truncate", "rechunk"]
 
 _SAYS_WHY_IT_STOPPED = re.compile(rb'"(?:finish_reason|finishReason|stop_reason|stopReason)":"[^"]')
 
@@ -27,7 +27,7 @@ class Misfit(Exception):
 class Fault:
     """One way for a call to fail. The functions in `cuemark.faults` make them."""
 
-    kind: Kind
+    kind: FaultKind
     label: str
     times: int | None = 1
     skip: int = 0

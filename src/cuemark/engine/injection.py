@@ -45,7 +45,7 @@ class Pending:
 
 
 @dataclass(eq=False)
-class _Held:
+class _HeldFault:
     call: Call
     response: Response
     overrun: Overrun
@@ -57,7 +57,7 @@ class Injection:
     def __init__(self, keying: Keying, lock: CassetteLock) -> None:
         self._keying, self._lock = keying, lock
         self._pending: list[Pending] = []
-        self._held: list[_Held] = []
+        self._held: list[_HeldFault] = []
         self._problems: list[str] = []
 
     def add(self, fault: Fault) -> None:
@@ -84,7 +84,7 @@ class Injection:
         return claimed
 
     def hold(self, call: Call, good: Response, overrun: Overrun, was_delivered: Callable[[], bool]) -> None:
-        self._held.append(_Held(call, good, overrun, was_delivered))
+        self._held.append(_HeldFault(call, good, overrun, was_delivered))
 
     def answer_again(self, call: Call) -> Overrun | None:
         """Give `call` the good answer of a faulted call like it. None if there is no such call."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cuemark.engine.agent_traffic import is_codex_socket
-from cuemark.engine.routing import Role
+from cuemark.engine.routing import CallRole
 from cuemark.engine.side_calls import is_protobuf
 from cuemark.masking.secrets import PLACEHOLDER
 from cuemark.providers.endpoints import Endpoint
@@ -41,7 +41,7 @@ def _ok(content_type: str, body: bytes) -> Response:
     return Response(200, [("content-type", content_type)], [body])
 
 
-def answer(role: Role, request: Request, endpoint: Endpoint) -> Response:
+def answer(role: CallRole, request: Request, endpoint: Endpoint) -> Response:
     if role == "download":
         return Response(status=0, ending="unreachable")
     if role == "withheld":

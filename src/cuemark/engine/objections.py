@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from cuemark.engine.uses import Use, Verdict
+from cuemark.engine.uses import AnsweredCall, Verdict
 from cuemark.matching.recordings import Recordings
 from cuemark.providers.calls import Call
 from cuemark.providers.failures import Failure, failure_of
@@ -29,9 +29,9 @@ def _failure_in(recording: Recording, call: Call) -> Failure | None:
     return failure_of(own)
 
 
-def _unfixed(uses: Sequence[Use], recordings: Recordings) -> list[tuple[Call, Failure]]:
+def _unfixed(uses: Sequence[AnsweredCall], recordings: Recordings) -> list[tuple[Call, Failure]]:
     """For each request, the new failure that the app did not make up for by asking again."""
-    by_key: dict[str, list[Use]] = {}
+    by_key: dict[str, list[AnsweredCall]] = {}
     for use in uses:
         by_key.setdefault(use.call.key or "", []).append(use)
     found = []
@@ -63,7 +63,7 @@ def _good_answers(call: Call, key: str, recordings: Recordings) -> int:
 
 
 def unwanted_failures(
-    uses: Sequence[Use], dropped: Sequence[Recording], recordings: Recordings, verdict: Verdict
+    uses: Sequence[AnsweredCall], dropped: Sequence[Recording], recordings: Recordings, verdict: Verdict
 ) -> Iterator[tuple[Call, Failure]]:
     """The failures, live or from the journal, that must not be saved while `dropped` is given up."""
     if not (unfixed := _unfixed(uses, recordings)):
@@ -85,7 +85,7 @@ def unwanted_failures(
             yield call, failure
 
 
-def _count_unreached(uses: Sequence[Use], recordings: Recordings) -> int:
+def _count_unreached(uses: Sequence[AnsweredCall], recordings: Recordings) -> int:
     """How many of the test's recorded calls it did not make in this run."""
     own = recordings.file.own() if recordings.file else []
     held = Counter((recordings.keyed(old) or old).key for old in own)
@@ -93,7 +93,10 @@ def _count_unreached(uses: Sequence[Use], recordings: Recordings) -> int:
 
 
 def objection(
-    uses: Sequence[Use], unwanted: Sequence[tuple[Call, Failure]], recordings: Recordings, verdict: Verdict
+    uses: Sequence[AnsweredCall],
+    unwanted: Sequence[tuple[Call, Failure]],
+    recordings: Recordings,
+    verdict: Verdict,
 ) -> str:
     """Empty if saving `uses` loses nothing."""
     if verdict not in ("passed", "xfailed"):

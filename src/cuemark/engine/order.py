@@ -27,14 +27,14 @@ _LOOP_ROUNDS = 10
 
 
 @dataclass(eq=False)
-class Turn:
+class OrderSlot:
     order: Order
     sender: str
     sent_s: float  # since the epoch, when recording
     at_s: float
     grace_s: float = _THREAD_GRACE_S
     ends_sender: bool = False  # when recording, its thread or job ended at once
-    before: Turn | None = None
+    before: OrderSlot | None = None
     taken_at: float | None = None
     thread: int | None = None  # on which it was taken, if by a task
     is_settled: bool = False
@@ -114,7 +114,7 @@ class Order:
         self.handed_out_at = handed_out_at  # when a thread or a job was last started
         self.has_ended = False
         self.moved_at = real.now()
-        self.last_of: dict[str, Turn] = {}  # by sender
+        self.last_of: dict[str, OrderSlot] = {}  # by sender
         self._turns = {id(recording): self._turns_of(recording) for recording in recordings}
         line = sorted((turn for turns in self._turns.values() for turn in turns), key=lambda turn: turn.at_s)
         self.began_s = min((turn.sent_s for turn in line), default=0)
@@ -122,7 +122,7 @@ class Order:
             if before.sender != turn.sender and before.at_s > turn.sent_s - _SAME_RUN_S:
                 turn.before = before
 
-    def _turns_of(self, recording: Recording) -> list[Turn]:
+    def _turns_of(self, recording: Recording) -> list[OrderSlot]:
         response, context = recording.response, recording.context
         moment = real.moment(recording.recorded_at)
         if context.format == 1 or not moment or response.end_ms is None or response.ending == "cancelled":
@@ -131,13 +131,16 @@ class Order:
             moment.timestamp() + context.delay_ms / 1000,
             response.offsets_ms or [response.end_ms],
         )
-        last = Turn(self, context.sender, sent_s, sent_s + (context.done_ms or offsets[-1]) / 1000)
+        last = OrderSlot(self, context.sender, sent_s, sent_s + (context.done_ms or offsets[-1]) / 1000)
         last.ends_sender = bool(context.done_ms)
         if len(offsets) == 1:
             return [last]
-        return [Turn(self, context.sender, sent_s, sent_s + offsets[0] / 1000, _FIRST_FRAME_GRACE_S), last]
+        return [
+            OrderSlot(self, context.sender, sent_s, sent_s + offsets[0] / 1000, _FIRST_FRAME_GRACE_S),
+            last,
+        ]
 
-    def turns(self, recording: Recording) -> list[Turn]:
+    def turns(self, recording: Recording) -> list[OrderSlot]:
         return self._turns.get(id(recording), [])
 
     def settle(self, sender: str) -> None:

@@ -16,7 +16,7 @@ from weakref import WeakValueDictionary
 from cuemark.engine import routing
 from cuemark.engine.decisions import ANY_PORT
 from cuemark.engine.recorder import Recorder
-from cuemark.engine.uses import Use
+from cuemark.engine.uses import AnsweredCall
 from cuemark.matching.recordings import Recordings
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import Endpoint, resolve
@@ -97,9 +97,9 @@ class OwnServers:
         self.ports.add(call.endpoint.port)
         self._routes[call.endpoint.port] = self._routes[ANY_PORT] = _route(call)
 
-    def adopt(self, call: Call, port: int, uses: Sequence[Use]) -> list[Use]:
+    def adopt(self, call: Call, port: int, uses: Sequence[AnsweredCall]) -> list[AnsweredCall]:
         """`call` is made by the server on `port`. Returns the uses that turn out to be calls to that."""
-        sent: list[Use] = []
+        sent: list[AnsweredCall] = []
         for use in reversed(uses if port not in self.ports else []):
             to = use.call.endpoint
             is_waiting = use.recorder and use.call.response.end_ms is None and use.call not in self._served

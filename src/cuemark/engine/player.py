@@ -17,9 +17,9 @@ from cuemark.wire.messages import CONNECT_TIMEOUT, Delivery, Ending, Response
 
 if TYPE_CHECKING:
     from cuemark.engine.long_streams import Hold
-    from cuemark.engine.order import Turn
+    from cuemark.engine.order import OrderSlot
 
-    Step: TypeAlias = "bytes | float | Turn | Polled"  # a chunk, seconds to wait, or a turn to wait for
+    Step: TypeAlias = "bytes | float | OrderSlot | Polled"  # a chunk, seconds to wait, or a turn to wait for
 
 _CANCEL_GRACE_S = 1.0
 _POLL_S = 0.002
@@ -73,7 +73,7 @@ class Player:
 
     _time: Time = realtime
     stalls = False
-    turns: Sequence[Turn] = ()  # to take before the head, and if there are two, before the last frame
+    turns: Sequence[OrderSlot] = ()  # to take before the head, and if there are two, before the last frame
     holds: Mapping[int, Hold] = MappingProxyType({})  # to wait for before the frame of that number
 
     def __init__(

@@ -17,7 +17,7 @@ from cuemark.wire.messages import Request
 # "capture": record or replay. "pass": always live. The others are live when recording and never
 # stored; on replay a trace upload is accepted, a download fails as if offline, and a token is made up.
 # "withheld": refused when recording too.
-Role = Literal["capture", "pass", "tracing", "download", "token", "withheld"]
+CallRole = Literal["capture", "pass", "tracing", "download", "token", "withheld"]
 
 _DOWNLOADS = re.compile(
     r"openaipublic\.blob\.core\.windows\.net|(cdn-lfs[\w.-]*\.)?huggingface\.co|(.+\.)?hf\.co"
@@ -35,7 +35,7 @@ def is_included(host: str, port: int | None, options: Options) -> bool:
     return any(_listed(host.removesuffix("."), one, globs) for one in ([port] if port else [80, 443]))
 
 
-def chosen(host: str, port: int | None, options: Options) -> Role | None:
+def chosen(host: str, port: int | None, options: Options) -> CallRole | None:
     """What the user's own host lists say, if anything."""
     if options.include_hosts and is_included(host, port, options):
         return "capture"
@@ -57,7 +57,7 @@ def is_for_a_model(request: Request, endpoint: Endpoint, options: Options) -> bo
     return is_named or is_llm_call(request, endpoint, None) or is_llm_call(request, endpoint, request.json)
 
 
-def role(request: Request, endpoint: Endpoint, options: Options) -> Role:
+def role(request: Request, endpoint: Endpoint, options: Options) -> CallRole:
     choice = chosen(endpoint.host, endpoint.port, options)
     if choice == "pass":
         return choice

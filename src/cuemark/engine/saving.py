@@ -23,7 +23,7 @@ from cuemark.engine import unchanged
 from cuemark.engine.dropping import Dropped
 from cuemark.engine.excusing import excuses_for
 from cuemark.engine.objections import objection, unwanted_failures
-from cuemark.engine.uses import Outcome, Use, Verdict, without_retried_attempts
+from cuemark.engine.uses import AnsweredCall, Outcome, Verdict, without_retried_attempts
 from cuemark.errors import CassetteError
 from cuemark.matching.lookup import Lookup
 from cuemark.providers import llm_calls
@@ -104,7 +104,7 @@ def _write_file(
     file.save(list(excuses), list(map(own, dropped)), excuses)
 
 
-def _is_worth_keeping(use: Use) -> bool:
+def _is_worth_keeping(use: AnsweredCall) -> bool:
     """An ordinary page is kept whatever it says, since the prompts that follow may quote it."""
     call = use.call
     if (use.recorder and use.recorder.abandoned) or not 0 < call.status < 400:
@@ -124,7 +124,7 @@ class Saver:
         self._journal = self._recordings.unsaved  # read now, and not later on an event loop
         self._kept_aside = Dropped(self._recordings)
         self._senders = run.current().senders
-        self._uses: list[Use] = []
+        self._uses: list[AnsweredCall] = []
         self.scripted: list[Call] = []
         self.got_a_token = False  # that call is not stored, but it may outdate a stored refusal
         self._dropped: list[Recording] = []
@@ -133,7 +133,7 @@ class Saver:
         self._stays: dict[Recording, Recording] = {}
         self._excuses: Mapping[Recording, Excuse] = {}
 
-    def arrived(self, use: Use) -> None:
+    def arrived(self, use: AnsweredCall) -> None:
         # What fails here, such as the user's `redact` function, fails again on saving and is reported there.
         with suppress(Exception):
             if use.keyed and _is_worth_keeping(use):
@@ -152,13 +152,13 @@ class Saver:
         with self._lock.released():
             self._journal.write()
 
-    def forget(self, use: Use) -> None:
+    def forget(self, use: AnsweredCall) -> None:
         use.is_forgotten = True
         if use.journalled:
             self._journal.remove(use.journalled)
             self._write_journal()
 
-    def share(self, uses: Sequence[Use]) -> None:
+    def share(self, uses: Sequence[AnsweredCall]) -> None:
         """Let the rest of the run know of the answers so far."""
         with self._lock.released():
             self._journal.flush()
@@ -168,7 +168,11 @@ class Saver:
             )
 
     def prepare(
-        self, calls: Sequence[Call], uses: Sequence[Use], verdict: Verdict, expected: Mapping[Call, str]
+        self,
+        calls: Sequence[Call],
+        uses: Sequence[AnsweredCall],
+        verdict: Verdict,
+        expected: Mapping[Call, str],
     ) -> Save:
         """All recorders have ended."""
         recordings, outcome = self._recordings, self._outcome
@@ -239,7 +243,7 @@ class Saver:
             return list(unwanted_failures(self._uses, self._to_drop("passed"), self._recordings, "passed"))
         return []
 
-    def _scrub_again(self, replayed: Sequence[Use]) -> None:
+    def _scrub_again(self, replayed: Sequence[AnsweredCall]) -> None:
         """The calls after an answer from the journal may show that a value in it is secret."""
         keying = self._recordings.keying
         for use in replayed:

@@ -22,7 +22,7 @@ from cuemark.providers.endpoints import OTHER
 from cuemark.providers.rendering import render
 from cuemark.providers.writing import as_text
 
-Result = TypeVar("Result")
+_T = TypeVar("_T")
 
 _FINISHES = get_args(Finish)
 _NO_USAGE = Usage()
@@ -145,7 +145,7 @@ class Script:
         self._added = reply.number = self._added + 1
         self._waiting[reply] = None
 
-    def _ask(self, function: Callable[[Call], Result], call: Call, name: str, reply: Reply) -> Result:
+    def _ask(self, function: Callable[[Call], _T], call: Call, name: str, reply: Reply) -> _T:
         try:
             with self._lock.released():
                 return function(call)

@@ -11,7 +11,7 @@ from cuemark.wire.messages import Recording
 
 if TYPE_CHECKING:
     from cuemark.engine.long_streams import Hold, LongStreams
-    from cuemark.engine.order import Order, Turn
+    from cuemark.engine.order import Order, OrderSlot
 
 
 class Senders:
@@ -23,7 +23,7 @@ class Senders:
         self._order: Order | None = None
         self._streams: LongStreams | None = None
 
-    def turns(self, recording: Recording) -> Sequence[Turn]:
+    def turns(self, recording: Recording) -> Sequence[OrderSlot]:
         """What a replay must wait for, so that calls end in their recorded order."""
         if self._order is None:
             from cuemark.engine.order import Order

@@ -22,7 +22,7 @@ from cuemark.engine.from_vcrpy import Refusal, held_hosts, was_refused
 from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
 from cuemark.engine.state import SessionState
-from cuemark.engine.uses import Use, is_transient, says_retry
+from cuemark.engine.uses import AnsweredCall, is_transient, says_retry
 from cuemark.errors import CassetteError, CassetteMiss
 from cuemark.matching.sources import Query
 from cuemark.providers.calls import Call
@@ -34,7 +34,7 @@ from cuemark.wire.messages import Context, Request
 if TYPE_CHECKING:
     from cuemark.engine.sockets.playing import RecordedTurns
     from cuemark.engine.token_exchanges import TokenExchanges
-    from cuemark.wire.conversation import Conversation, Place
+    from cuemark.wire.conversation import ConnectionState, Conversation
 
 
 class _Deciding:
@@ -92,7 +92,7 @@ class Session(SessionState):
             for one in requests
         )
 
-    def _role(self, request: Request, endpoint: Endpoint) -> routing.Role:
+    def _role(self, request: Request, endpoint: Endpoint) -> routing.CallRole:
         role = routing.role(request, endpoint, self.options)
         if not self.takes_only_models or routing.is_for_a_model(request, endpoint, self.options):
             return role
@@ -147,7 +147,9 @@ class Session(SessionState):
         with self.lock:
             return self._token_exchanges.decide(request, caller.sender)
 
-    def socket(self, request: Request, caller: Caller, earlier: Place | None = None) -> Conversation | None:
+    def socket(
+        self, request: Request, caller: Caller, earlier: ConnectionState | None = None
+    ) -> Conversation | None:
         __tracebackhide__ = True
         from cuemark.engine.sockets.conversation import SocketConversation
         from cuemark.engine.sockets.playing import RecordedTurns
@@ -225,7 +227,7 @@ class Session(SessionState):
             self.observe(query.call)
         return decision
 
-    def _make_up(self, role: routing.Role, request: Request) -> Play:
+    def _make_up(self, role: routing.CallRole, request: Request) -> Play:
         from cuemark.engine import made_up
 
         endpoint = resolve(request.url)
@@ -258,7 +260,7 @@ class Session(SessionState):
         call.recorded_at, call.context = found.recording.recorded_at, found.recording.context
         self.calls.append(call)
         self.uses.append(
-            Use(call=call, origin=found.origin, recording=found.recording, replaces=found.replaces)
+            AnsweredCall(call=call, origin=found.origin, recording=found.recording, replaces=found.replaces)
         )
         self.outcome.replayed += 1
         self.outcome.accepted += call.context.accepted

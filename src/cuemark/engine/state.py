@@ -17,7 +17,7 @@ from cuemark.engine.decisions import miss_class
 from cuemark.engine.own_servers import OwnServers
 from cuemark.engine.recorder import Recorder
 from cuemark.engine.senders import Senders
-from cuemark.engine.uses import Outcome, Use, Verdict
+from cuemark.engine.uses import AnsweredCall, Outcome, Verdict
 from cuemark.errors import CassetteError, CassetteMiss, MergeConflict
 from cuemark.matching.lookup import Lookup
 from cuemark.matching.recordings import Recordings
@@ -32,10 +32,10 @@ if TYPE_CHECKING:
     from cuemark.engine.script import Reply, Script
     from cuemark.engine.time_and_faults import TimeAndFaults
     from cuemark.engine.verifying import Verifier
-    from cuemark.matching.former import Finder
+    from cuemark.matching.former import FormerFileSearch
 
 # Who opened the cassette: `use_cassette` or a command, pytest for a test, or pytest for a wider fixture.
-Kind = Literal["block", "test", "fixture"]
+CassetteKind = Literal["block", "test", "fixture"]
 
 BLOCK_COMMAND = 'use_cassette(..., record="{}")'.format
 _SCALES = {"burst": 0, "paced": 1, "virtual": 1}
@@ -60,19 +60,19 @@ class SessionState(CallLog):
         path: Path,
         options: Options,
         *,
-        kind: Kind = "block",
+        kind: CassetteKind = "block",
         test: str = "",
         command: Callable[[str], str] = BLOCK_COMMAND,
         root: Path | None = None,
         live: bool = False,
         since: float | None = None,
-        former: Finder | None = None,
+        former: FormerFileSearch | None = None,
     ) -> None:
         super().__init__(path, options := _only_watching(options) if live else options)
         self.kind, self.command, self.root, self.is_watching = kind, command, root, live
         self.is_open = False
         self.outcome = Outcome()
-        self.uses: list[Use] = []
+        self.uses: list[AnsweredCall] = []
         self.thread: threading.Thread | None = None  # the one that opened it
         self.on_miss: Callable[[], None] | None = None
         self.on_reply: Callable[[], None] | None = None
@@ -203,7 +203,7 @@ class SessionState(CallLog):
         for script in self.scripts():
             script.check_live(call)
 
-    def begin_live(self, call: Call) -> Use:
+    def begin_live(self, call: Call) -> AnsweredCall:
         """Note a call that is sent now. The caller gives the use its recorder."""
         shown = self.timing.moment if self.timing else None
         if moment := real.moment(shown):
@@ -211,10 +211,10 @@ class SessionState(CallLog):
         call.recorded_at = shown or realtime.timestamp(realtime.wall())
         credential_variables.note(call)
         self.calls.append(call)
-        self.uses.append(use := Use(call=call, origin="live"))
+        self.uses.append(use := AnsweredCall(call=call, origin="live"))
         return use
 
-    def arrived(self, use: Use, call: Call) -> None:
+    def arrived(self, use: AnsweredCall, call: Call) -> None:
         """The answer to a live call has ended."""
         if self.saver:
             self.saver.arrived(use)

@@ -30,7 +30,7 @@ def _as_recorded(call: Call, good: Response, stall: Fault, at: int | None) -> Re
     return stalled if good.offsets_ms else replace(stalled, offsets_ms=None)
 
 
-class _Counted(Player):
+class _CountingPlayer(Player):
     """A player on either kind of time, which knows how far the app has read."""
 
     def __init__(self, response: Response, scale: float, overrun: Overrun, time: Time) -> None:
@@ -130,11 +130,13 @@ class TimeAndFaults:
         if self._options.replay != "paced":
             backoff.expect(self, has_failed)
 
-    def _playback(self, response: Response, overrun: Overrun, *, stalls: bool = False) -> _Counted:
+    def _playback(self, response: Response, overrun: Overrun, *, stalls: bool = False) -> _CountingPlayer:
         response = as_live.encoded(response)
         if self._is_virtual or (stalls and self._options.replay != "paced"):
-            return _Counted(response, 1, overrun, virtual.unrepeated if _is_failure(response) else virtual)
-        return _Counted(response, self._scale, overrun, realtime)
+            return _CountingPlayer(
+                response, 1, overrun, virtual.unrepeated if _is_failure(response) else virtual
+            )
+        return _CountingPlayer(response, self._scale, overrun, realtime)
 
     def play(self, call: Call, overrun: Overrun) -> Player:
         with self._lock:

@@ -19,7 +19,7 @@ from cuemark.engine.decisions import Play, Record
 from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
 from cuemark.engine.state import SessionState
-from cuemark.engine.uses import Use
+from cuemark.engine.uses import AnsweredCall
 from cuemark.masking.looks import basic_login
 from cuemark.masking.markers import REDACTED
 from cuemark.providers.calls import Call
@@ -82,17 +82,17 @@ class TokenExchanges:
         if held and session.options.record != "all":
             call.response, call.replayed = held[0].response, True
             recordings.count(keyed.key, held[0])
-            session.uses.append(Use(call=call, origin="store", recording=held[0]))
+            session.uses.append(AnsweredCall(call=call, origin="store", recording=held[0]))
             session.outcome.replayed += 1
             return Play(Player(call.response))
         if session.is_offline:
             return None
         call.recorded_at = realtime.timestamp(realtime.wall())
-        use = Use(call=call, origin="live", keyed=keyed)
+        use = AnsweredCall(call=call, origin="live", keyed=keyed)
         use.recorder = Recorder(call, session.options, lambda _: self._arrived(use, request))
         return Record(use.recorder)
 
-    def _arrived(self, use: Use, request: Request) -> None:
+    def _arrived(self, use: AnsweredCall, request: Request) -> None:
         if use.call.status in _REFUSALS:
             use.call.response = _without_credentials(use.call.response, request)
             with self._session.lock:

@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from cuemark.engine import app_frames
-from cuemark.engine.state import Kind
+from cuemark.engine.state import CassetteKind
 from cuemark.engine.uses import Verdict
 from cuemark.errors import CassetteMiss
 
 # Runs a function in the cassette of the named test. The function gives the verdict on its calls.
-Within = Callable[[str, Kind, Callable[[], Verdict]], None]
+Within = Callable[[str, CassetteKind, Callable[[], Verdict]], None]
 
 _FAILURES = ("addFailure", "addError", "addUnexpectedSuccess")
 _OF_THE_CLASS = ("setUpClass", "tearDownClass")
@@ -54,7 +54,9 @@ def _name(cls: type, method: str) -> str:
     return f"{Path(inspect.getfile(cls)).stem}.{cls.__qualname__}.{method}"
 
 
-def _within(within: Within, owner: object, name: str, kind: Kind, work: Callable[[], Verdict]) -> None:
+def _within(
+    within: Within, owner: object, name: str, kind: CassetteKind, work: Callable[[], Verdict]
+) -> None:
     """A miss becomes an ordinary failure, as any other `BaseException` could end the whole run."""
     _running.add(id(owner))
     try:

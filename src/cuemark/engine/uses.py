@@ -14,14 +14,14 @@ from cuemark.providers.calls import Call
 from cuemark.wire.messages import Recording, Request, Response
 
 if TYPE_CHECKING:
-    from cuemark.store.journal import Answer
+    from cuemark.store.journal import JournalEntry
 
 # "xfailed": it failed as expected. "stopped": it was interrupted, which says nothing about its answers.
 Verdict = Literal["passed", "xfailed", "failed", "stopped"]
 
 
 @dataclass(slots=True, kw_only=True)
-class Use:
+class AnsweredCall:
     """A call that was answered: by `recording`, or live through `recorder`."""
 
     call: Call
@@ -31,7 +31,7 @@ class Use:
     keyed: Keyed | None = None
     replaces: Recording | None = None
     is_retry: bool = False
-    journalled: Answer | None = None
+    journalled: JournalEntry | None = None
     is_forgotten: bool = False
 
     @property
@@ -78,9 +78,9 @@ def says_retry(request: Request) -> bool:
     return headers.get("x-stainless-retry-count", "0") != "0" or not is_first_to_aws
 
 
-def without_retried_attempts(uses: Sequence[Use]) -> list[Use]:
+def without_retried_attempts(uses: Sequence[AnsweredCall]) -> list[AnsweredCall]:
     """Leave out failed attempts that an SDK's retry fixed, so that replay does not wait to retry."""
-    kept: list[Use] = []
+    kept: list[AnsweredCall] = []
     retried: set[str | None] = set()
     for use in reversed(uses):
         key, transient = use.call.key, is_transient(use.call.response)

@@ -58,7 +58,7 @@ class Expanded:
     runs: list[str] = field(default_factory=list)  # and to runs of items
 
 
-class History:
+class EarlierRequests:
     """What the earlier requests of a file hold, and so what the next one can refer to."""
 
     def __init__(self) -> None:
@@ -177,7 +177,7 @@ class Requests:
     def __init__(self, path: Path, requests: list[StoredRequest]) -> None:
         self.lock = threading.RLock()
         self._path, self._requests = path, requests
-        self._history = History()
+        self._history = EarlierRequests()
         self._added = 0  # how many of the requests the history has
 
     def _add(self, request: StoredRequest) -> None:
@@ -207,7 +207,7 @@ class Requests:
     def _switch_to(self, requests: list[StoredRequest]) -> None:
         self._add_until(None)  # so that those which leave the file can still be decoded
         if requests[: self._added] != self._requests:
-            self._history, self._added = History(), 0
+            self._history, self._added = EarlierRequests(), 0
         self._requests = requests
 
     def follow(self, requests: list[StoredRequest]) -> None:

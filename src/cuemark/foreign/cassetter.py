@@ -16,14 +16,14 @@ from itertools import groupby
 from typing import Any
 
 from cuemark.foreign.allowance import VALUE_BYTES, Allowance
-from cuemark.foreign.dialects import Exchange, recorded_at
+from cuemark.foreign.dialects import ImportedCall, recorded_at
 from cuemark.providers import socket_messages
 from cuemark.providers.endpoints import resolve
 from cuemark.providers.socket_messages import Sent
 from cuemark.providers.sockets import SocketApi
 from cuemark.wire import grpc, jsonio, protobuf, websocket
 from cuemark.wire.messages import Cue, Ending, Request, Response, Turn, fold_headers
-from cuemark.wire.websocket import BINARY, CLOSE, TEXT, Close, Message
+from cuemark.wire.websocket import BINARY, CLOSE, TEXT, Close, SocketMessage
 
 _XAI = "/xai_api."
 
@@ -74,7 +74,7 @@ def _grpc_turns(head: Request, texts: list[bytes], last: Response) -> list[tuple
     ]
 
 
-def grpc_exchanges(call: Any, allowance: Allowance) -> list[Exchange]:
+def grpc_exchanges(call: Any, allowance: Allowance) -> list[ImportedCall]:
     """Raises one of `MALFORMED` if `call` has another shape."""
     method = "/" + call["request"]["method"].lstrip("/")
     if method.startswith(_XAI):
@@ -93,11 +93,11 @@ def grpc_exchanges(call: Any, allowance: Allowance) -> list[Exchange]:
         pairs = _grpc_turns(head, texts, response)
     else:
         pairs = [(replace(head, body=grpc.joined(texts) if sends_many else texts[0]), response)]
-    return [Exchange(request, answer, recorded_at(call, answer), False) for request, answer in pairs]
+    return [ImportedCall(request, answer, recorded_at(call, answer), False) for request, answer in pairs]
 
 
 @dataclass
-class _Turn:
+class _ImportedTurn:
     start_ms: float
     sent: list[Sent] = field(default_factory=list)
     chunks: list[bytes] = field(default_factory=list)
@@ -107,10 +107,10 @@ class _Turn:
     close: Close | None = None
 
 
-def _socket_message(frame: dict[str, Any]) -> Message:
+def _socket_message(frame: dict[str, Any]) -> SocketMessage:
     kind, content = frame["body"]["type"], frame["body"].get("content") or ""
     data = bytes.fromhex(content) if kind == "binary" else jsonio.dump(content) if kind == "json" else content
-    return Message(_OPCODES[frame["frame_type"]], data if isinstance(data, bytes) else str.encode(data))
+    return SocketMessage(_OPCODES[frame["frame_type"]], data if isinstance(data, bytes) else str.encode(data))
 
 
 def _entries(frames: list[dict[str, Any]]) -> Iterator[Sent]:
@@ -125,14 +125,14 @@ def _entries(frames: list[dict[str, Any]]) -> Iterator[Sent]:
             yield from run
 
 
-def _socket_turns(frames: list[dict[str, Any]], api: SocketApi | None) -> list[_Turn]:
-    turns, count, sent_ms, order = [turn := _Turn(0)], 0, 0.0, 0
+def _socket_turns(frames: list[dict[str, Any]], api: SocketApi | None) -> list[_ImportedTurn]:
+    turns, count, sent_ms, order = [turn := _ImportedTurn(0)], 0, 0.0, 0
     for is_sent, group in groupby(frames, lambda frame: frame["direction"] == "send"):
         row = list(group)
         for sent in _entries(row) if is_sent else ():
             sent_ms, count = float(row[-1].get("offset_ms", 0)), count + 1
             if turn.is_done and (api or not socket_messages.audio_size(sent.value)):
-                turns.append(turn := _Turn(sent_ms))
+                turns.append(turn := _ImportedTurn(sent_ms))
             turn.sent.append(sent)
         for frame in () if is_sent else row:
             opcode, data = _socket_message(frame)
@@ -150,7 +150,7 @@ def _socket_turns(frames: list[dict[str, Any]], api: SocketApi | None) -> list[_
     return turns
 
 
-def _socket_response(turn: _Turn, place: Turn, headers: list[tuple[str, str]]) -> Response:
+def _socket_response(turn: _ImportedTurn, place: Turn, headers: list[tuple[str, str]]) -> Response:
     ending: Ending = "complete" if turn.is_done or turn.close else "closed"
     if turn.close and turn.close.code == websocket.DROPPED:
         ending = "dropped"
@@ -162,7 +162,7 @@ def _socket_response(turn: _Turn, place: Turn, headers: list[tuple[str, str]]) -
     )
 
 
-def socket_exchanges(call: Any) -> list[Exchange]:
+def socket_exchanges(call: Any) -> list[ImportedCall]:
     """Raises one of `MALFORMED` if `call` has another shape."""
     url, api = call["uri"], resolve(call["uri"]).api
     headers = fold_headers((name, v) for name, values in (call.get("headers") or {}).items() for v in values)
@@ -176,5 +176,5 @@ def socket_exchanges(call: Any) -> list[Exchange]:
         request = socket_messages.turn_request(handshake, settings, after, [sent.entry for sent in turn.sent])
         after = f"{connection}-{number}"
         response = _socket_response(turn, Turn(connection, after, tuple(turn.cues)), [] if number else chosen)
-        made.append(Exchange(request, response, recorded_at(call, response), False))
+        made.append(ImportedCall(request, response, recorded_at(call, response), False))
     return made

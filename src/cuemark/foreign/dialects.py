@@ -38,7 +38,7 @@ class Chunks(list[Any]):
 
 
 @dataclass(frozen=True, slots=True)
-class Exchange:
+class ImportedCall:
     """A call as the file has it, secrets included. Both bodies are decoded."""
 
     request: Request
@@ -197,16 +197,16 @@ def recorded_at(call: dict[str, Any], response: Response) -> str | None:
     return None
 
 
-def exchange(call: Any, allowance: Allowance) -> Exchange:
+def exchange(call: Any, allowance: Allowance) -> ImportedCall:
     """Raises one of `MALFORMED` if `call` has another shape."""
     # Under vcrpy, whose status is a mapping, a body of `{type, content}` is JSON that aiohttp sent.
     typed = type(call["response"].get("status")) is int
     request, was_parsed = _request(call["request"], typed, allowance)
     response = _response(call["response"], request, allowance)
-    return Exchange(request, response, recorded_at(call, response), was_parsed)
+    return ImportedCall(request, response, recorded_at(call, response), was_parsed)
 
 
-def of_vcrpy(request: Any, response: Any, allowance: Allowance) -> Exchange:
+def of_vcrpy(request: Any, response: Any, allowance: Allowance) -> ImportedCall:
     """`exchange` for a request and a response as vcrpy holds them in memory."""
     body = request.body
     body = body.read() if hasattr(body, "read") else Chunks(body) if hasattr(body, "__next__") else body

@@ -17,7 +17,7 @@ from cuemark.fileformat.contents import StoredCalls
 from cuemark.fileformat.document import unreadable
 from cuemark.foreign import cassetter, dialects
 from cuemark.foreign.allowance import GZIP, Allowance, PastLimit
-from cuemark.foreign.dialects import Exchange
+from cuemark.foreign.dialects import ImportedCall
 from cuemark.wire import jsonio
 from cuemark.wire.text import one_line
 
@@ -43,7 +43,7 @@ class OtherData(NotACassette):
 class Foreign:
     """Another recorder's file."""
 
-    exchanges: list[Exchange]
+    exchanges: list[ImportedCall]
     bytes: int
 
 
@@ -97,7 +97,7 @@ def _foreign(parsed: Any, path: Path, size_bytes: int, allowance: Allowance) -> 
     calls = dialects.interactions(parsed)
     if calls is None:
         raise OtherData(f"{path} is not a cassette of cuemark, vcrpy or cassetter, nor HAR.", path=path)
-    kinds: list[tuple[str, list[Any], Callable[[Any], list[Exchange]]]] = [
+    kinds: list[tuple[str, list[Any], Callable[[Any], list[ImportedCall]]]] = [
         ("call", calls, lambda call: [dialects.exchange(call, allowance)]),
         (
             "gRPC call",

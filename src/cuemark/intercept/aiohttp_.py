@@ -98,7 +98,7 @@ class _Nowhere(asyncio.Transport):
         return False
 
 
-class _Replay(ResponseHandler):
+class _ReplayHandler(ResponseHandler):
     def __init__(self, player: Player, method: str, timeout: float | None, timer: Any) -> None:
         super().__init__(asyncio.get_running_loop())
         self._playback, self._method, self._timeout, self._body_timer = player, method, timeout, timer
@@ -136,14 +136,14 @@ async def _arrivals(live: aiohttp.StreamReader) -> AsyncIterator[bytes]:
         raise
 
 
-class _Written(bytearray):
+class _PayloadSink(bytearray):
     """Takes what a payload writes."""
 
     async def write(self, data: bytes, **options: object) -> None:
         self.extend(data)
 
 
-class _Exchange(flow.AsyncExchange[Any]):
+class _AiohttpExchange(flow.AsyncExchange[Any]):
     """To aiohttp it is a connection, until the request is sent."""
 
     send_request: Callable[[Connection], Any]  # aiohttp's own
@@ -172,7 +172,7 @@ class _Exchange(flow.AsyncExchange[Any]):
         req = self._req
         if hasattr(req.body, "as_bytes"):  # from aiohttp 3.12, and it keeps them
             return bytes(await req.body.as_bytes())
-        await req.body.write(written := _Written())
+        await req.body.write(written := _PayloadSink())
         req.body = aiohttp.BytesPayload(bytes(written))
         return bytes(written)
 
@@ -227,7 +227,7 @@ class _Exchange(flow.AsyncExchange[Any]):
         if self._params["auto_decompress"] and codings.of(player.response) in _DECODED:
             player.response = codings.decoded(player.response)  # the body does not pass aiohttp's parser
         req._continue = None  # nothing will say "100 Continue"
-        protocol = _Replay(player, req.method, self._params["read_timeout"], req._timer)
+        protocol = _ReplayHandler(player, req.method, self._params["read_timeout"], req._timer)
         return await self._over(
             Connection(self._connector, req.connection_key, protocol, asyncio.get_running_loop())
         )
@@ -240,19 +240,19 @@ async def _connect(original: Any, connector: Any, args: Any, kwargs: Any) -> Any
             from cuemark.intercept.sockets import on_loop
 
             return await on_loop.connect_aiohttp(partial(original, *args, **kwargs), connector, args[0])
-        return _Exchange(decider, partial(original, *args, **kwargs), connector, args[0])
+        return _AiohttpExchange(decider, partial(original, *args, **kwargs), connector, args[0])
     return await original(*args, **kwargs)
 
 
 def _send(original: Any, req: Any, args: Any, kwargs: Any) -> Any:
-    if not isinstance(exchange := args[0], _Exchange):
+    if not isinstance(exchange := args[0], _AiohttpExchange):
         return original(*args, **kwargs)
     exchange.send_request = original
     return flow.run_async(exchange.decider, exchange)
 
 
 async def _start(original: Any, response: Any, args: Any, kwargs: Any) -> Any:
-    return response if isinstance(args[0], _Exchange) else await original(*args, **kwargs)
+    return response if isinstance(args[0], _AiohttpExchange) else await original(*args, **kwargs)
 
 
 def install(module: ModuleType, patches: Patches) -> None:

@@ -44,7 +44,7 @@ def install_cache(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.Cache, "put", use)
 
 
-class _Call:
+class _DspyCall:
     def __init__(self, library: ModuleType, send: Callable[[Any], Any], transport: Any, native: Any) -> None:
         self._library, self._send, self._native = library, send, native
         self._timeout = native.read_timeout or transport._read_timeout
@@ -77,7 +77,7 @@ class _Call:
         return {"status": status, "reason": reason, "headers": headers, "http_version": "HTTP/1.1"}
 
 
-class _Exchange(_Call, flow.Exchange[Any]):
+class _DspyExchange(_DspyCall, flow.Exchange[Any]):
     def read(self) -> bytes:
         return self.request.body
 
@@ -115,7 +115,7 @@ class _Exchange(_Call, flow.Exchange[Any]):
 async def _release_nothing(is_consumed: bool) -> None: ...
 
 
-class _AsyncExchange(_Call, flow.AsyncExchange[Any]):
+class _AsyncDspyExchange(_DspyCall, flow.AsyncExchange[Any]):
     async def read(self) -> bytes:
         return self.request.body
 
@@ -164,8 +164,8 @@ def install_transports(library: ModuleType, patches: Patches) -> None:
             return original(*args, **kwargs)
         request = args[0] if args else kwargs["request"]
         if isinstance(transport, library.StdlibTransport):
-            return flow.run(decider, _Exchange(library, original, transport, request))
-        return flow.run_async(decider, _AsyncExchange(library, original, transport, request))
+            return flow.run(decider, _DspyExchange(library, original, transport, request))
+        return flow.run_async(decider, _AsyncDspyExchange(library, original, transport, request))
 
     patches.wrap(library.StdlibTransport, "stream", stream)
     patches.wrap(library.StdlibAsyncTransport, "_do_stream", stream)

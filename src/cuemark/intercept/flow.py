@@ -31,7 +31,7 @@ from cuemark.wire.messages import Ending, Request
 Native = TypeVar("Native")  # a library's own response
 
 
-class _Exchange(ABC):
+class _BaseExchange(ABC):
     """One call in a library's own terms."""
 
     request: Request
@@ -44,7 +44,7 @@ class _Exchange(ABC):
         """How a live call ended that raised `error`."""
 
 
-class Exchange(_Exchange, Generic[Native]):
+class Exchange(_BaseExchange, Generic[Native]):
     is_retry = False
 
     @abstractmethod
@@ -65,7 +65,7 @@ class Exchange(_Exchange, Generic[Native]):
     def play(self, player: Player) -> Native: ...
 
 
-class AsyncExchange(_Exchange, Generic[Native]):
+class AsyncExchange(_BaseExchange, Generic[Native]):
     @abstractmethod
     async def read(self) -> bytes: ...
     @abstractmethod
@@ -79,7 +79,7 @@ class AsyncExchange(_Exchange, Generic[Native]):
 
 
 @contextmanager
-def _live(exchange: _Exchange, recorder: Recorder | None = None) -> Iterator[None]:
+def _live(exchange: _BaseExchange, recorder: Recorder | None = None) -> Iterator[None]:
     try:
         with passing():
             yield
@@ -89,7 +89,7 @@ def _live(exchange: _Exchange, recorder: Recorder | None = None) -> Iterator[Non
         raise
 
 
-def _refusal(miss: CassetteMiss, exchange: _Exchange) -> Play:
+def _refusal(miss: CassetteMiss, exchange: _BaseExchange) -> Play:
     """A worker or a server gets a miss as a 400, which no SDK retries and every app is ready for."""
     __tracebackhide__ = True
     is_background = is_in_background() if exchange.is_background is None else exchange.is_background

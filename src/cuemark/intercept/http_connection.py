@@ -124,7 +124,7 @@ class _Socket:
         if not (decider := ownership.current()) or not HEAD.match(self._written):
             self._flushed()
         elif request := _whole_request(self._written, self._origin):
-            exchange, self._written = _Exchange(self, request, self._written), bytearray()
+            exchange, self._written = _ConnectionExchange(self, request, self._written), bytearray()
             try:
                 if _is_forwarded(decider, request):
                     exchange.send()
@@ -158,7 +158,7 @@ def _is_forwarded(decider: Decider, request: Request) -> bool:
     )
 
 
-class _Exchange(flow.Exchange[Wire | None]):
+class _ConnectionExchange(flow.Exchange[Wire | None]):
     """Its response is what to read in place of the real socket, if anything."""
 
     def __init__(self, placeholder: _Socket, request: Request, written: bytearray) -> None:

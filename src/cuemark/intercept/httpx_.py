@@ -65,7 +65,7 @@ def _interrupt(response: Any) -> bool:
     return bool(connection)
 
 
-class _Body:
+class _HttpxBody:
     def __init__(self, library: ModuleType, chunks: Iterator[bytes]) -> None:
         self._library, self._chunks = library, chunks
 
@@ -107,7 +107,7 @@ class _Httpx:
 
     def __init__(self, library: ModuleType) -> None:
         self.library = library
-        self.body = partial(type("Body", (_Body, library.SyncByteStream), {}), library)
+        self.body = partial(type("Body", (_HttpxBody, library.SyncByteStream), {}), library)
         self.async_body = partial(type("AsyncBody", (_AsyncBody, library.AsyncByteStream), {}), library)
 
     def request(self, native: Any, body: bytes) -> Request:
@@ -129,7 +129,7 @@ class _Httpx:
 class _Httpcore(_Httpx):
     def __init__(self, library: ModuleType) -> None:
         self.library = library
-        self.body = partial(_Body, library)
+        self.body = partial(_HttpxBody, library)
         self.async_body = partial(_AsyncBody, library)
 
     def request(self, native: Any, body: bytes) -> Request:
@@ -149,7 +149,7 @@ class _Httpcore(_Httpx):
         return body
 
 
-class _Call:
+class _HttpxCall:
     def __init__(self, types: _Httpx, handle: Callable[[Any], Any], native: Any) -> None:
         self._types, self._handle, self._native = types, handle, native
         self._timeout = native.extensions.get("timeout", {}).get("read")
@@ -168,7 +168,7 @@ class _Call:
         )
 
 
-class _Exchange(_Call, flow.Exchange[Any]):
+class _HttpxExchange(_HttpxCall, flow.Exchange[Any]):
     def read(self) -> bytes:
         return self._types.keep(self._native, b"".join(self._native.stream))
 
@@ -200,7 +200,7 @@ class _Exchange(_Call, flow.Exchange[Any]):
         return self._replayed(player, self._types.body(player.chunks(self._timeout)))
 
 
-class _AsyncExchange(_Call, flow.AsyncExchange[Any]):
+class _AsyncHttpxExchange(_HttpxCall, flow.AsyncExchange[Any]):
     async def read(self) -> bytes:
         return self._types.keep(self._native, b"".join([part async for part in self._native.stream]))
 
@@ -244,8 +244,8 @@ def _patch(patches: Patches, owner: type, types_for: Callable[[Any], _Httpx]) ->
             return original(*args, **kwargs)
         request = args[0] if args else kwargs["request"]
         if name == _SYNC:
-            return flow.run(decider, _Exchange(types_for(request), original, request))
-        return flow.run_async(decider, _AsyncExchange(types_for(request), original, request))
+            return flow.run(decider, _HttpxExchange(types_for(request), original, request))
+        return flow.run_async(decider, _AsyncHttpxExchange(types_for(request), original, request))
 
     patches.wrap_below_others(owner, name, handle)
 

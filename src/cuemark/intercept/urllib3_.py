@@ -32,7 +32,7 @@ def _url(pool: Any, target: str) -> str:
     return f"{pool.scheme}://{host_and_port(pool.host, pool.port, pool.scheme)}{target}"
 
 
-class _Exchange(flow.Exchange[Any]):
+class _Urllib3Exchange(flow.Exchange[Any]):
     def __init__(
         self, send: Callable[..., Any], pool: Any, conn: Any, method: str, url: str, **given: Any
     ) -> None:
@@ -117,7 +117,7 @@ class _Exchange(flow.Exchange[Any]):
 def _make_request(original: Any, pool: Any, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
     if decider := ownership.current():
-        return flow.run(decider, _Exchange(original, pool, *args, **kwargs))
+        return flow.run(decider, _Urllib3Exchange(original, pool, *args, **kwargs))
     return original(*args, **kwargs)
 
 

@@ -19,7 +19,7 @@ def _is_connect_timeout(error: Exception) -> bool:
     return isinstance(error, URLError) and isinstance(error.reason, TimeoutError)
 
 
-class _Exchange(flow.Exchange[Any]):
+class _UrllibExchange(flow.Exchange[Any]):
     def __init__(self, send: Callable[[], Any], req: Any) -> None:
         self._send, self._req = send, req
         self.is_unread = http_client.is_streamed(req.data)
@@ -63,7 +63,7 @@ class _Exchange(flow.Exchange[Any]):
 def _do_open(original: Any, handler: object, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
     if decider := ownership.current():
-        return flow.run(decider, _Exchange(partial(original, *args, **kwargs), args[1]))
+        return flow.run(decider, _UrllibExchange(partial(original, *args, **kwargs), args[1]))
     return original(*args, **kwargs)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from cuemark.masking import looks, names, secrets
-from cuemark.masking.secrets import Role, Secret
+from cuemark.masking.secrets import Secret, SecretRole
 
 # What a model reads or writes, and the schemas that describe it. Names mean nothing in there.
 _MODEL_CONTENT = frozenset(
@@ -26,12 +26,12 @@ _WORDING = re.compile(r"(?i)error|label|message|translation|validation|placehold
 _TELLING = re.compile(r"key|token|secret|pass|pwd|auth|cred|jwt|bearer|sess|code|appid")
 
 # "loose" may as well be source code, as in `password=password`.
-_Form = Literal["element", "pair", "quoted", "loose"]
+_Syntax = Literal["element", "pair", "quoted", "loose"]
 
 _NAME = r"(?P<name>[A-Za-z_][\w.-]{0,63}+)"
 _CONTENT = r"\s*+(?:<!\[CDATA\[)?(?P<value>[^<>]*[^<>\s\]])(?:\]\]>)?\s*+</"
 _LABEL = rf"""\b(?i:name|key)=["']{_NAME}["']"""
-_PATTERNS: tuple[tuple[_Form, re.Pattern[str]], ...] = (
+_PATTERNS: tuple[tuple[_Syntax, re.Pattern[str]], ...] = (
     ("element", re.compile(rf"<(?:\w++:)?{_NAME}(?:\s[^<>]*+)?>{_CONTENT}")),
     (
         "pair",
@@ -51,24 +51,24 @@ _SETTING = re.compile(r"""(?:^|;) *+(?P<name>[\w. -]++)=(?P<value>[^;"'][^;]*+)"
 
 
 @dataclass(frozen=True, slots=True)
-class _Named:
+class _NamedValue:
     """A name and its value in XML, HTML, a connection string or plain text."""
 
-    form: _Form
+    form: _Syntax
     name: str
     value: str
     start: int
     end: int
 
 
-def _named_values(text: str) -> Iterator[_Named]:
+def _named_values(text: str) -> Iterator[_NamedValue]:
     """Every name with a value in `text`. They may overlap."""
     patterns = list(_PATTERNS)
     if _SETTINGS.fullmatch(text):
         patterns.append(("pair", _SETTING))
     for form, pattern in patterns:
         for match in pattern.finditer(text):
-            yield _Named(form, match["name"], match["value"], *match.span("value"))
+            yield _NamedValue(form, match["name"], match["value"], *match.span("value"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +77,7 @@ class String:
 
     name: str
     value: str
-    role: Role | None
+    role: SecretRole | None
     is_item: bool = False
 
 
@@ -94,7 +94,7 @@ def _label(name: str, members: dict[str, Any]) -> str | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Body:
+class BodyScanner:
     """Finds the secrets in a body. `more` holds the `redact` option's fields, after `names.squash`."""
 
     more: Collection[str]
@@ -102,7 +102,7 @@ class Body:
     is_sent: bool
     depth: int = 0  # how many other formats are around it
 
-    def role(self, name: str, value: str, parent: str = "") -> Role | None:
+    def role(self, name: str, value: str, parent: str = "") -> SecretRole | None:
         kind = names.kind_of(name)
         if names.squash(name) in self.more:
             return "named"
@@ -161,7 +161,7 @@ class Body:
                     elif type(item) is int and self.is_sent and _is_pin(name, item):
                         yield String(name, str(item), "likely")
 
-    def _is_plausible(self, one: _Named) -> bool:
+    def _is_plausible(self, one: _NamedValue) -> bool:
         if one.form == "element":
             return self.is_sent or one.name != "Key"  # the name of an object in a bucket
         if one.form == "pair" or (one.form == "quoted" and self.is_sent and self.depth > 0):

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from cuemark.masking import looks, names, secrets
-from cuemark.masking.bodies import Body
+from cuemark.masking.bodies import BodyScanner
 from cuemark.masking.secrets import Secret
 from cuemark.wire import jsonio
 
 _HOOK = re.compile(r"(?i)hook|dsn|rpc")
-_SETTINGS = Body((), llm=False, is_sent=False)
+_SETTINGS = BodyScanner((), llm=False, is_sent=False)
 
 
 def _in_url(name: str, url: str) -> Iterator[str]:

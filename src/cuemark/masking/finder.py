@@ -13,15 +13,15 @@ from functools import partial
 from typing import Literal
 
 from cuemark.masking import cookies, fields, looks, names, secrets, shapes, subprotocols
-from cuemark.masking.bodies import Body
+from cuemark.masking.bodies import BodyScanner
 from cuemark.masking.markers import REDACTED
-from cuemark.masking.secrets import Role, Secret
+from cuemark.masking.secrets import Secret, SecretRole
 from cuemark.wire import edits, framing, jsonio
 from cuemark.wire.messages import Framing, Request, Response
 from cuemark.wire.text import as_utf8
 
 # "other header": one whose name says nothing, so that it is judged by its value alone.
-Part = Literal["header", "other header", "cookie", "url", "form", "field"]
+SecretPlace = Literal["header", "other header", "cookie", "url", "form", "field"]
 
 _FORM = re.compile(rb"[\w.%\[\]-]++=[^\s&]*+(?:&[\w.%\[\]-]++=[^\s&]*+)*+")
 _LINK = re.compile(r"[\w+.-]{1,20}://\S++")
@@ -30,7 +30,7 @@ _MAX_DEPTH = 4
 _MIN_CODE_LENGTH = 20  # a shorter `code` or `key` in a link is a product's, unless a login redirects there
 
 
-class Finder(ABC):
+class SecretFinder(ABC):
     """Each method tells `found` of the secrets in its argument, and returns it without them.
 
     `headers` and `fields` are the user's additions to the built-in names.
@@ -41,7 +41,7 @@ class Finder(ABC):
         self._fields = fields
 
     @abstractmethod
-    def found(self, part: Part, secret: Secret, *, is_sent: bool) -> str:
+    def found(self, part: SecretPlace, secret: Secret, *, is_sent: bool) -> str:
         """Returns what to write in its place."""
 
     @abstractmethod
@@ -52,7 +52,7 @@ class Finder(ABC):
         """A field that `redact` names held this. Returns what to write in its place."""
         return 0
 
-    def _hide(self, part: Part, secret: Secret, *, is_sent: bool) -> str:
+    def _hide(self, part: SecretPlace, secret: Secret, *, is_sent: bool) -> str:
         if REDACTED in secret.value:
             return REDACTED if secret.role == "named" else secret.value
         return self.found(part, secret, is_sent=is_sent)
@@ -69,7 +69,7 @@ class Finder(ABC):
                     if cookies.is_secret(label, content) and not is_id:
                         self._hide("cookie", Secret(label, content.strip('"'), "slot"), is_sent=True)
             elif self.is_secret_header(name):
-                role: Role = "named" if name in self._headers else "slot"
+                role: SecretRole = "named" if name in self._headers else "slot"
                 self._hide("header", Secret(name, value, role), is_sent=True)
             elif name == subprotocols.HEADER:
                 for secret in subprotocols.tokens(value):
@@ -89,7 +89,7 @@ class Finder(ABC):
             return value
         if role := secrets.role_when_sent(names.kind_of(name), value):
             return self._hide("header", Secret(name, value, role), is_sent=True)
-        body = Body(self._fields, llm=False, is_sent=True)
+        body = BodyScanner(self._fields, llm=False, is_sent=True)
         if value.startswith("{"):  # a gateway's settings hold the keys of its providers
             return self._inside(name, value, replace(body, llm=llm), "header")
         if "://" in value:
@@ -105,7 +105,9 @@ class Finder(ABC):
         label, content = label.strip(), content.strip().strip('"')
         if not cookies.is_secret(label, content):
             return value
-        role: Role = "likely" if names.kind_of(label) or not looks.UUID.fullmatch(content) else "doubtful"
+        role: SecretRole = (
+            "likely" if names.kind_of(label) or not looks.UUID.fullmatch(content) else "doubtful"
+        )
         return value.replace(content, self._hide("cookie", Secret(label, content, role), is_sent=False), 1)
 
     def _response_header(self, name: str, value: str) -> str:
@@ -113,7 +115,7 @@ class Finder(ABC):
             return self._set_cookie(value)
         if role := secrets.role_when_received(names.kind_of(name), value):
             return self._hide("header", Secret(name, value, role), is_sent=False)
-        body = Body(self._fields, llm=False, is_sent=False)
+        body = BodyScanner(self._fields, llm=False, is_sent=False)
         if value.startswith("{"):
             return self._inside(name, value, body, "header")
         return self._link(name, value, body, "header") if "=" in value else value
@@ -129,10 +131,10 @@ class Finder(ABC):
 
     def url(self, url: str, *, llm: bool) -> str:
         hide = partial(self._hide, "url", is_sent=True)
-        inside = partial(self._parameter, body=Body(self._fields, llm=False, is_sent=True), part="url")
+        inside = partial(self._parameter, body=BodyScanner(self._fields, llm=False, is_sent=True), part="url")
         return secrets.scrub_url(url, self._fields, llm=llm, hide=hide, inside=inside)[0]
 
-    def _link(self, name: str, text: str, body: Body, part: Part) -> str:
+    def _link(self, name: str, text: str, body: BodyScanner, part: SecretPlace) -> str:
         """A URL in a field or a header. In a `Link` header, brackets are around it."""
         is_slot, is_login = body.llm and body.is_sent, part == "header" or "state=" in text
         inside = partial(self._parameter, body=replace(body, llm=False, depth=body.depth + 1), part=part)
@@ -157,17 +159,19 @@ class Finder(ABC):
 
         return re.sub(r"[^\s<>]+", scrubbed, text)
 
-    def _spliced(self, text: str, found: Iterable[tuple[int, int, Secret]], body: Body, part: Part) -> str:
+    def _spliced(
+        self, text: str, found: Iterable[tuple[int, int, Secret]], body: BodyScanner, part: SecretPlace
+    ) -> str:
         spans = [(start, end, self._hide(part, one, is_sent=body.is_sent)) for start, end, one in found]
         return edits.spliced(text, spans) if spans else text
 
-    def _parameter(self, name: str, value: str, body: Body, part: Part) -> str:
+    def _parameter(self, name: str, value: str, body: BodyScanner, part: SecretPlace) -> str:
         """A decoded parameter, scrubbed. The search of the whole text would miss a percent-encoded key."""
         value = self._inside(name, value, body, part)
         found = shapes.find(value, keeps_examples=not body.is_sent) if "://" in value else ()
         return self._spliced(value, secrets.apart(found), body, part)
 
-    def _inside(self, name: str, text: str, body: Body, part: Part) -> str:
+    def _inside(self, name: str, text: str, body: BodyScanner, part: SecretPlace) -> str:
         """A value, scrubbed as whatever format it is in."""
         if body.depth >= _MAX_DEPTH or not _SYNTAX.search(text):
             return text
@@ -183,7 +187,7 @@ class Finder(ABC):
             return self._form(text, inner, part)
         return self._spliced(text, inner.in_text(text), inner, part)
 
-    def _without_fields(self, data: bytes, body: Body, part: Part) -> bytes:
+    def _without_fields(self, data: bytes, body: BodyScanner, part: SecretPlace) -> bytes:
         def hide(value: str | int) -> str | int:
             if isinstance(value, int):
                 return self.found_number(value)
@@ -194,7 +198,7 @@ class Finder(ABC):
         text = fields.hidden(data.decode(errors="surrogateescape"), self._fields, hide, is_sent=body.is_sent)
         return text.encode(errors="surrogateescape")
 
-    def _json(self, data: bytes, document: object, body: Body, part: Part) -> bytes:
+    def _json(self, data: bytes, document: object, body: BodyScanner, part: SecretPlace) -> bytes:
         members, items = {}, {}
         for one in body.strings(document):
             if one.role:
@@ -209,13 +213,13 @@ class Finder(ABC):
                 members[one.name, one.value] = new
         return self._without_fields(edits.set_items(edits.set_members(data, members), items), body, part)
 
-    def _form(self, text: str, body: Body, part: Part) -> str:
+    def _form(self, text: str, body: BodyScanner, part: SecretPlace) -> str:
         hide = partial(self._hide, part, is_sent=body.is_sent)
         return secrets.scrub_query(
             text, self._fields, hide, inside=partial(self._parameter, body=body, part=part)
         )
 
-    def _body(self, data: bytes, body: Body, kind: Framing = "whole") -> bytes:
+    def _body(self, data: bytes, body: BodyScanner, kind: Framing = "whole") -> bytes:
         if (document := framing.event(data, kind)) is not None:
             return self._json(data, document, body, "field")
         if _FORM.fullmatch(form := data.rstrip()):
@@ -227,7 +231,7 @@ class Finder(ABC):
     def learn_request(self, request: Request, *, llm: bool) -> Request:
         self.learn_credentials(request.headers)
         url = self.url(request.url, llm=llm)
-        body = self._body(request.body, Body(self._fields, llm, is_sent=True))
+        body = self._body(request.body, BodyScanner(self._fields, llm, is_sent=True))
         headers = {
             name: self._request_header(name, value, llm=llm)
             for name, value in self.without_credentials(request.headers).items()
@@ -236,7 +240,7 @@ class Finder(ABC):
 
     def learn_response(self, response: Response, *, llm: bool) -> Response:
         response = replace(response, headers=self.response_headers(response.headers))
-        kind, body = response.framing, Body(self._fields, llm, is_sent=False)
+        kind, body = response.framing, BodyScanner(self._fields, llm, is_sent=False)
         if kind == "eventstream":  # holds model output only
             edit = partial(self._without_fields, body=body, part="field")
             chunks = (edits.edit_frame(chunk, kind, edit) for chunk in response.chunks)

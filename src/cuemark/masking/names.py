@@ -9,7 +9,7 @@ from typing import Literal
 
 # From the surest down. A "token" is a secret if it looks random. A "key" may also name a record, and
 # an "id" mostly does. A "signature" is made anew for each request.
-Kind = Literal["password", "credential", "signature", "token", "key", "id"]
+NameKind = Literal["password", "credential", "signature", "token", "key", "id"]
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _FLAGS = frozenset({"has", "is", "use", "show", "include", "require", "requires", "allow", "forgot", "with"})
@@ -25,7 +25,7 @@ _PUBLIC = (
     r"|websocket|limit|page|paging|pagination|next|prev|previous|continuation|cursor|sync|resume|request|start"
     r"|evaluated|[bem]os|pad|stop|unk|max|mon|hot|tur)"
 )
-_ENDINGS: tuple[tuple[Kind | None, str], ...] = (
+_ENDINGS: tuple[tuple[NameKind | None, str], ...] = (
     (None, rf"(?<![a-z]){_PUBLIC} ?(key|token)"),
     (
         "signature",
@@ -70,7 +70,7 @@ def _words(name: str) -> list[str]:
 
 
 @lru_cache(maxsize=4096)
-def kind_of(name: str) -> Kind | None:
+def kind_of(name: str) -> NameKind | None:
     """The last words decide. Earlier ones, as in `API_KEY_STAGING`, count if the value looks random."""
     words = _words(name)
     if not words or words[0] in _FLAGS:

@@ -21,9 +21,9 @@ from functools import lru_cache, partial
 from typing import Literal
 
 from cuemark.masking import encodings, environment, looks, markers, shapes
-from cuemark.masking.bodies import Body
+from cuemark.masking.bodies import BodyScanner
 from cuemark.masking.encodings import KnownValues
-from cuemark.masking.finder import Finder, Part
+from cuemark.masking.finder import SecretFinder, SecretPlace
 from cuemark.masking.markers import COUNTED, CREDENTIAL, REDACTED
 from cuemark.masking.rules import Rules
 from cuemark.masking.secrets import PLACEHOLDER, Secret
@@ -31,7 +31,7 @@ from cuemark.wire import edits, jsonio
 from cuemark.wire.messages import Request, Response
 from cuemark.wire.text import WIDTH, common_ends
 
-Side = Literal["request", "response", "message"]
+TextOrigin = Literal["request", "response", "message"]
 
 # OpenAI's 401 shows both ends of the key.
 _MASKED_KEY = re.compile(r"(?<![\w-])[\w-]{3,12}\*{8,}\w{4}\b")
@@ -80,7 +80,7 @@ def _signature(token: str) -> str | None:
     claims, signature = looks.jwt_parts(token) or ("", "")
     with suppress(ValueError):
         document = jsonio.parse(base64.urlsafe_b64decode(claims + "=="))
-        strings = Body((), llm=False, is_sent=False).strings(document)
+        strings = BodyScanner((), llm=False, is_sent=False).strings(document)
         if document and looks.is_distinctive(signature) and not any(one.role for one in strings):
             return signature
     return None
@@ -95,7 +95,7 @@ def _edited(request: Request, edit: Callable[[str], str]) -> Request:
     return request if is_same else Request(request.method, url, headers, body)
 
 
-class Redactor(Finder):
+class Redactor(SecretFinder):
     """Remembers the secrets that it has seen, and removes them."""
 
     def __init__(self, rules: Rules | None = None, environ: Mapping[str, str] | None = None) -> None:
@@ -168,7 +168,7 @@ class Redactor(Finder):
             self._remember(digits, _Markers("0", "0"), search=True)
         return 0
 
-    def found(self, part: Part, secret: Secret, *, is_sent: bool) -> str:
+    def found(self, part: SecretPlace, secret: Secret, *, is_sent: bool) -> str:
         value, token = secret.value, looks.without_scheme(secret.value)
         if secret.role == "named":
             is_users_header = part == "header" and len(token) >= 4
@@ -221,7 +221,7 @@ class Redactor(Finder):
                     if text.startswith(value[-size:], end):
                         yield end, end + size, REDACTED
 
-    def find(self, text: str, side: Side = "response") -> edits.Spans:
+    def find(self, text: str, side: TextOrigin = "response") -> edits.Spans:
         """Where the secrets in `text` are, and their markers."""
         spans, is_sent = self._named(text), side == "request"
         for start, end, secret in shapes.find(text, keeps_examples=side == "response"):
@@ -266,11 +266,11 @@ class Redactor(Finder):
         start = min(start, len(text) - 1)
         return [] if new == text or not text else [(start, len(text) - tail, new[start : len(new) - tail])]
 
-    def hidden(self, text: str, side: Side = "message") -> str:
+    def hidden(self, text: str, side: TextOrigin = "message") -> str:
         """As `text`, without the user's functions."""
         return edits.spliced(text, self.find(text, side))
 
-    def text(self, text: str, side: Side = "message") -> str:
+    def text(self, text: str, side: TextOrigin = "message") -> str:
         return self._with_functions(self.hidden(text, side))
 
     def request(self, request: Request, *, llm: bool) -> Request:

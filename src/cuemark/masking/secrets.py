@@ -10,13 +10,13 @@ from urllib.parse import quote, unquote_plus
 
 from cuemark.masking import looks, markers, names
 from cuemark.masking.markers import REDACTED
-from cuemark.masking.names import Kind
+from cuemark.masking.names import NameKind
 
 PLACEHOLDER = "cuemark-placeholder"
 
 # "named": by `redact`, or a signature. "slot": where a provider takes a credential. These two leave the
 # key. The others only look like secrets, and the last may well be the id of a record.
-Role = Literal["named", "slot", "likely", "doubtful"]
+SecretRole = Literal["named", "slot", "likely", "doubtful"]
 
 WEBHOOK = re.compile(
     r"(?:hooks\.slack\.com/services/\w++/\w++/|discord(?:app)?\.com/api/webhooks/\d++/|api\.telegram\.org/bot)"
@@ -50,7 +50,7 @@ _RECORD_ID = re.compile(rf"{looks.UUID.pattern}|0x[0-9a-fA-F]{{40}}|[0-9a-f]{{24
 class Secret:
     name: str
     value: str  # as it was sent, so it may have a scheme or be a placeholder
-    role: Role
+    role: SecretRole
 
 
 Hide = Callable[[Secret], str]
@@ -66,11 +66,11 @@ def apart(found: Iterable[tuple[int, int, Secret]]) -> list[tuple[int, int, Secr
     return kept
 
 
-def _role(kind: Kind) -> Role:
+def _role(kind: NameKind) -> SecretRole:
     return "doubtful" if kind in ("key", "id") else "likely"
 
 
-def role_when_sent(kind: Kind | None, value: str) -> Role | None:
+def role_when_sent(kind: NameKind | None, value: str) -> SecretRole | None:
     """Hiding a part of a request changes nothing for the app, so a sure name is enough."""
     if kind is None or _SWITCH.fullmatch(value) or value.startswith(("http://", "https://")):
         return None
@@ -78,7 +78,7 @@ def role_when_sent(kind: Kind | None, value: str) -> Role | None:
     return _role(kind) if is_sure or looks.is_random(looks.without_scheme(value)) else None
 
 
-def role_when_received(kind: Kind | None, value: str) -> Role | None:
+def role_when_received(kind: NameKind | None, value: str) -> SecretRole | None:
     """The app reads what it receives, so labels, error messages and the ids of records must stay."""
     if kind in (None, "id", "signature") or not role_when_sent(kind, value):
         return None
@@ -102,7 +102,7 @@ def is_signature(name: str, value: str) -> bool:
     return bool(_OF_A_CLOUD.search(name)) or looks.is_mixed(value.replace(" ", "+"))
 
 
-def role_in_query(name: str, value: str, more: Collection[str], *, llm: bool) -> Role | None:
+def role_in_query(name: str, value: str, more: Collection[str], *, llm: bool) -> SecretRole | None:
     """`key=` is an API key at a provider, but elsewhere it may name a record."""
     kind = names.kind_of(name)
     if names.is_among(name, more) or is_signature(name, value):

@@ -13,8 +13,8 @@ from cuemark.masking.markers import REDACTED
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Request
 
-Path = tuple[str | int, ...]
-Parts = dict[str, Any]
+JsonPath = tuple[str | int, ...]
+RequestParts = dict[str, Any]
 
 _IN_BASE64 = ("UkVEQUNURU", "JFREFDVEVE", "SRURBQ1RFR")  # the marker, at its three alignments
 _MAX_TRIES = 8  # ends to try for one value, where the text after it also occurs inside it
@@ -32,7 +32,7 @@ class Hole:
 Accepts = Callable[[Hole], bool]
 
 
-def parts_of(request: Request) -> Parts:
+def parts_of(request: Request) -> RequestParts:
     """A request as one document, in which a path leads to each of its texts."""
     url, query = urlsplit(request.url), dict[str, list[str]]()
     for name, value in parse_qsl(url.query, keep_blank_values=True, errors="surrogateescape"):
@@ -43,7 +43,7 @@ def parts_of(request: Request) -> Parts:
     return {"site": site, "path": url.path, "query": query, "headers": dict(request.headers), **body}
 
 
-def _request(method: str, parts: Parts) -> Request:
+def _request(method: str, parts: RequestParts) -> Request:
     query = urlencode(parts["query"], doseq=True, errors="surrogateescape")
     body = jsonio.dump(parts["json"]) if "json" in parts else parts["text"].encode(errors="surrogateescape")
     return Request(method, parts["site"] + parts["path"] + "?" * bool(query) + query, parts["headers"], body)
@@ -53,8 +53,8 @@ def _has_marker(text: str) -> bool:
     return REDACTED in text or any(form in text for form in _IN_BASE64)
 
 
-def _marked(parts: Parts) -> Iterator[tuple[Path, str]]:
-    stack: list[tuple[Path, Any]] = [((), parts)]
+def _marked(parts: RequestParts) -> Iterator[tuple[JsonPath, str]]:
+    stack: list[tuple[JsonPath, Any]] = [((), parts)]
     while stack:
         path, value = stack.pop()
         if isinstance(value, str):
@@ -65,7 +65,7 @@ def _marked(parts: Parts) -> Iterator[tuple[Path, str]]:
             stack += [((*path, step), item) for step, item in items]
 
 
-def _with(document: Any, path: Path, text: str) -> Any:
+def _with(document: Any, path: JsonPath, text: str) -> Any:
     """A copy of only what lies on `path`."""
     if not path:
         return text
@@ -119,7 +119,7 @@ class _Text:
 class Template:
     """Stored requests that have the same texts with markers, in the same places, share a template."""
 
-    texts: tuple[tuple[Path, str], ...]
+    texts: tuple[tuple[JsonPath, str], ...]
 
     @classmethod
     def of(cls, stored: Request) -> Template:
@@ -130,7 +130,7 @@ class Template:
     def _texts(self) -> list[_Text]:
         return [_Text(text) for _, text in self.texts]
 
-    def fit(self, method: str, sent: Parts, accepts: Accepts) -> tuple[Request, list[Hole]] | None:
+    def fit(self, method: str, sent: RequestParts, accepts: Accepts) -> tuple[Request, list[Hole]] | None:
         """The sent request with these markers in it, and what they hide. None if it does not fit them."""
         holes: list[Hole] = []
         for (path, stored), text in zip(self.texts, self._texts, strict=True):

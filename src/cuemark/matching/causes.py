@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from cuemark.errors import Cause
+from cuemark.errors import MissCause
 from cuemark.matching.comparing import changes
 from cuemark.matching.explain import Details
 from cuemark.matching.recordings import Candidate
@@ -34,7 +34,7 @@ def _cost(calls: list[Call]) -> tuple[int, float | None]:
     return sum(counts.values()), None if None in prices else sum(filter(None, prices))
 
 
-def of(query: Query, counterpart: Counterpart, details: Details, earlier: Sequence[Call]) -> Cause:
+def of(query: Query, counterpart: Counterpart, details: Details, earlier: Sequence[Call]) -> MissCause:
     """`earlier` are the calls before the miss."""
     recordings, remarks, name = query.recordings, details.remarks, details.lines
     if replaced := counterpart.candidate:
@@ -45,7 +45,7 @@ def of(query: Query, counterpart: Counterpart, details: Details, earlier: Sequen
     # A new answer may change each request after it.
     again = [Call.of(one.recording) for one in recordings.unused()] if replaced or query.expired else []
     tokens, usd = _cost(again)
-    return Cause(
+    return MissCause(
         name=hashlib.sha256("\n".join(name).encode(errors="replace")).hexdigest() if name else "",
         lines=details.differences + remarks,
         can_accept=not counterpart.objection,
@@ -55,7 +55,7 @@ def of(query: Query, counterpart: Counterpart, details: Details, earlier: Sequen
     )
 
 
-def bill(causes: Iterable[Cause]) -> str:
+def bill(causes: Iterable[MissCause]) -> str:
     calls = tokens = 0
     usd: float | None = 0
     for cause in causes:
@@ -67,7 +67,7 @@ def bill(causes: Iterable[Cause]) -> str:
     return f"Recording again takes up to {calls:,} call(s) and {tokens:,} tokens, {price}."
 
 
-def with_calls_of(cause: Cause, file: CassetteFile) -> Cause:
+def with_calls_of(cause: MissCause, file: CassetteFile) -> MissCause:
     """The cost of a test whose fixture has missed. All that it recorded may quote that fixture."""
     calls = list(map(Call.of, file.own()))
     tokens, usd = _cost(calls)

@@ -11,10 +11,10 @@ from cuemark.store.file import CassetteFile
 from cuemark.wire.messages import Recording
 
 # Gives the likeliest of the orphaned cassettes that the function accepts.
-Finder = Callable[[Callable[[CassetteFile], bool]], Path | None]
+FormerFileSearch = Callable[[Callable[[CassetteFile], bool]], Path | None]
 
 
-def holding(find: Finder, keying: Keying, key: str, used: dict[str, int]) -> Path | None:
+def holding(find: FormerFileSearch, keying: Keying, key: str, used: dict[str, int]) -> Path | None:
     """The orphan with an answer to `key`, and if there is a choice, with all the calls so far too."""
 
     def keys_of(recording: Recording) -> set[str]:

@@ -46,7 +46,7 @@ _MAX_VALUE = 16_384
 
 
 @dataclass(frozen=True, slots=True)
-class _Form:
+class _HiddenForm:
     """How a recording's request was hidden."""
 
     template: Template
@@ -54,7 +54,7 @@ class _Form:
     is_version_1: bool  # which wrote no fingerprints
 
 
-_forms = WeakKeyDictionary[Recording, tuple[Keyed, _Form]]()  # for the tests that share a file
+_forms = WeakKeyDictionary[Recording, tuple[Keyed, _HiddenForm]]()  # for the tests that share a file
 
 
 def _reading_that_fits(hole: Hole) -> str | None:
@@ -84,19 +84,19 @@ def _accepts(redactor: Redactor, is_version_1: bool, hole: Hole) -> bool:
     return is_version_1 and is_whole and bool(_HIDDEN_BY_VERSION_1.search(hole.before))
 
 
-def _form(candidate: Candidate) -> _Form:
+def _form(candidate: Candidate) -> _HiddenForm:
     recording, keyed = candidate.recording, candidate.keyed
     if (known := _forms.get(recording)) is None or known[0] is not keyed:
-        form = _Form(Template.of(keyed.masked), keyed.tenant, recording.context.format == 1)
+        form = _HiddenForm(Template.of(keyed.masked), keyed.tenant, recording.context.format == 1)
         known = _forms[recording] = keyed, form
     return known[1]
 
 
-def _form_and_key(candidate: Candidate) -> tuple[_Form, str]:
+def _form_and_key(candidate: Candidate) -> tuple[_HiddenForm, str]:
     return _form(candidate), candidate.keyed.key
 
 
-def _fitting(query: Query, forms: Sequence[_Form]) -> Iterator[tuple[_Form, str, list[Hole]]]:
+def _fitting(query: Query, forms: Sequence[_HiddenForm]) -> Iterator[tuple[_HiddenForm, str, list[Hole]]]:
     """Each form that the request fits, the key that it has in that form, and what the markers hide."""
     keying, options = query.recordings.keying, query.recordings.options
     call = keying.after_hooks(replace(query.call, request=query.steady))
@@ -118,7 +118,7 @@ def _fitting(query: Query, forms: Sequence[_Form]) -> Iterator[tuple[_Form, str,
 def hidden_otherwise(query: Query) -> Found | None:
     recordings, scrubbed = query.recordings, query.keyed
     store = recordings.store_for(scrubbed.key)
-    tried = _Form(Template.of(scrubbed.masked), scrubbed.tenant, False)  # by the source before this one
+    tried = _HiddenForm(Template.of(scrubbed.masked), scrubbed.tenant, False)  # by the source before this one
     forms = [form for form in recordings.labels(store, _form) if form != tried]
     for form, key, holes in _fitting(query, forms) if forms else ():
         if (form, key) in recordings.labels(store, _form_and_key):

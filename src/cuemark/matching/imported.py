@@ -25,22 +25,22 @@ ANSWER = "answer"  # an exported call had been accepted
 
 
 @dataclass(frozen=True, slots=True)
-class _Loss:
+class _ImportLoss:
     kept_headers: frozenset[str] | None  # None if all were kept
     is_sorted: bool
     is_version_1: bool
 
 
-def _loss(one: Candidate) -> _Loss | None:
+def _loss(one: Candidate) -> _ImportLoss | None:
     request, context = one.recording.request, one.recording.context
     unknown = request.headers.get(UNKNOWN, "") if request else ""
     if unknown or (context.format > 1 and context.credentials is None):  # a live call lists its credentials
         kept = frozenset(one.keyed.masked.headers) if HEADERS in unknown else None
-        return _Loss(kept, ORDER in unknown, context.format == 1)
+        return _ImportLoss(kept, ORDER in unknown, context.format == 1)
     return None
 
 
-def _loss_and_key(one: Candidate) -> tuple[_Loss | None, str]:
+def _loss_and_key(one: Candidate) -> tuple[_ImportLoss | None, str]:
     return _loss(one), one.keyed.key
 
 

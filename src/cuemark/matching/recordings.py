@@ -26,7 +26,7 @@ from cuemark.store.file import CassetteFile
 from cuemark.wire.messages import Recording
 
 if TYPE_CHECKING:
-    from cuemark.matching.former import Finder
+    from cuemark.matching.former import FormerFileSearch
     from cuemark.store.journal import Journal
 
 T = TypeVar("T")
@@ -96,7 +96,7 @@ class Recordings:
         self._labels: dict[Hashable, Collection[Any]] = {}
         self._stored_as: dict[tuple[int, bool], dict[str, list[str]]] = {}
         self._is_rekeyed = False
-        self._find_former: Finder | None = None
+        self._find_former: FormerFileSearch | None = None
         self.borrowed: Path | None = None  # the cassette of a former name that answers in place of the file
         plain, streams = options.store or (None, None)
         self._plain = self._open(plain)
@@ -162,7 +162,7 @@ class Recordings:
                 self._unused.setdefault(key, _Unused(answers))
         return self._unused[key].next_for(sender)
 
-    def may_be_renamed(self, find: Finder) -> None:
+    def may_be_renamed(self, find: FormerFileSearch) -> None:
         """For a cassette that does not exist. A recording run then takes answers from an orphaned one."""
         self._find_former = find
         shows_moment = self.options.saves and self.options.clock == "recorded"

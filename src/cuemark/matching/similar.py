@@ -23,7 +23,7 @@ from cuemark.matching.keying import Keyed, Keying
 from cuemark.matching.recordings import Recordings
 from cuemark.matching.sources import Found, Query
 from cuemark.providers.keys import STREAM
-from cuemark.semantic.index import Index, Prompt, SemanticCache, make_matcher, prompt_of
+from cuemark.semantic.index import Index, SemanticCache, SplitRequest, make_matcher, prompt_of
 from cuemark.store.base import Kept
 from cuemark.wire import text
 from cuemark.wire.messages import Recording
@@ -35,7 +35,7 @@ _indexes: dict[int, dict[object, Index]] = {}
 
 
 @dataclass(frozen=True, slots=True)
-class _Match:
+class _SimilarRecording:
     key: str  # of the recording that answers
     note: str
 
@@ -48,11 +48,11 @@ def _indexes_of(store: object) -> dict[object, Index]:
     return {}
 
 
-def _prompt(keyed: Keyed, options: Options) -> Prompt | None:
+def _prompt(keyed: Keyed, options: Options) -> SplitRequest | None:
     return prompt_of(keyed.masked, keyed.endpoint, keyed.tenant, options.key_headers)
 
 
-def _stored_prompt(keying: Keying, options: Options, recording: Recording) -> Prompt | None:
+def _stored_prompt(keying: Keying, options: Options, recording: Recording) -> SplitRequest | None:
     keyed = keying.stored(recording)
     return _prompt(keyed, options) if keyed else None
 
@@ -67,7 +67,7 @@ class Similar:
 
     def __init__(self, recordings: Recordings, notes: list[str]) -> None:
         self._recordings, self._options, self._notes = recordings, recordings.options, notes
-        self._matched: dict[str, _Match] = {}  # by the key sent
+        self._matched: dict[str, _SimilarRecording] = {}  # by the key sent
         self._indexes: dict[int, Index] = {}
         self._caught_up: set[int] = set()
         if self._options.semantic is not None:
@@ -158,7 +158,9 @@ class Similar:
                     if (recording := store.get(key)) is None:
                         index.remove(key)
                     elif recordings.is_fresh(recording):
-                        self._matched[sent.key] = _Match(key, self._note(sent, index.calls[key], score))
+                        self._matched[sent.key] = _SimilarRecording(
+                            key, self._note(sent, index.calls[key], score)
+                        )
                         return recording
         remarks.append(
             "No recording is similar: only message text may differ, and for the built-in matchers "

@@ -14,7 +14,7 @@ from cuemark.masking import looks
 from cuemark.masking.volatile import Volatile
 from cuemark.matching.comparing import changes
 from cuemark.matching.keying import Keyed, Keying
-from cuemark.migrate.notes import Notes, Played
+from cuemark.migrate.notes import Notes, VcrCall
 from cuemark.providers import bad_logins
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import OTHER, resolve
@@ -25,7 +25,7 @@ from cuemark.wire.text import as_utf8
 
 @dataclass(frozen=True, slots=True)
 class Moved:
-    played: Played
+    played: VcrCall
     call: Call
     keyed: Keyed
 
@@ -38,10 +38,10 @@ def _is_lost(difference: Difference) -> bool:
     return isinstance(stored, str) and " " not in stored and looks.is_mask(stored)
 
 
-class Part:
+class CallGroup:
     """The calls that one test makes in one cassette, except those that need no recording."""
 
-    def __init__(self, played: list[Played], settings: Mapping[str, Any], secrets: set[str]) -> None:
+    def __init__(self, played: list[VcrCall], settings: Mapping[str, Any], secrets: set[str]) -> None:
         self.is_block = played[0].is_block
         self.options = Options(**combine(settings, check(played[0].options, "the options for vcrpy")))
         # Not replayed: these are keyed as the live calls of today's code.
@@ -99,9 +99,9 @@ class Part:
         return [found for found in changes(before, after, self.options) if not _is_lost(found)]
 
 
-def _grouped(notes: Notes) -> Iterator[tuple[tuple[Path, str], list[Played]]]:
+def _grouped(notes: Notes) -> Iterator[tuple[tuple[Path, str], list[VcrCall]]]:
     for name, test in notes.tests.items():
-        groups: dict[tuple[Path, str], list[Played]] = {}
+        groups: dict[tuple[Path, str], list[VcrCall]] = {}
         for played in test.calls:
             # A test may pass because vcrpy refuses a call, which its app takes for a failed connection.
             if test.outcome == "passed" or played.stored:
@@ -109,16 +109,16 @@ def _grouped(notes: Notes) -> Iterator[tuple[tuple[Path, str], list[Played]]]:
         yield from groups.items()
 
 
-Parts = dict[tuple[Path, str], Part]
+CallGroups = dict[tuple[Path, str], CallGroup]
 Ignored = dict[tuple[Path, str], list[tuple[str, ...]]]  # the own rules of each call of a part
 # Keying a suite takes seconds, and only the rules that the move adds can change the result.
-_latest: WeakKeyDictionary[Notes, tuple[object, Parts]] = WeakKeyDictionary()
+_latest: WeakKeyDictionary[Notes, tuple[object, CallGroups]] = WeakKeyDictionary()
 
 
-def parts_of(notes: Notes, settings: Mapping[str, Any]) -> Parts:
+def parts_of(notes: Notes, settings: Mapping[str, Any]) -> CallGroups:
     """By our cassette and the test's name."""
     rules = settings.get("redact"), settings.get("volatile") and settings["volatile"].rules
     if notes not in _latest or _latest[notes][0] != rules:
-        parts = {place: Part(played, settings, notes.secrets) for place, played in _grouped(notes)}
+        parts = {place: CallGroup(played, settings, notes.secrets) for place, played in _grouped(notes)}
         _latest[notes] = rules, parts
     return _latest[notes][1]

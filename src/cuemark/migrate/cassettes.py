@@ -14,9 +14,9 @@ from cuemark.loading import recordings_of
 from cuemark.masking import parameter_ids
 from cuemark.masking.rules import Rules
 from cuemark.migrate import secrets
-from cuemark.migrate.calls import Ignored, Part, Parts
+from cuemark.migrate.calls import CallGroup, CallGroups, Ignored
 from cuemark.migrate.keys import read_outside
-from cuemark.migrate.notes import Notes, Test
+from cuemark.migrate.notes import MovedTest, Notes
 from cuemark.plugin import naming
 from cuemark.store import disk
 from cuemark.wire.messages import Context
@@ -40,7 +40,7 @@ def _is_imported(file: StoredCalls) -> bool:
 
 
 def _rows(
-    part: Part, test: Test, keys: set[str], ignored: list[tuple[str, ...]], written: Written
+    part: CallGroup, test: MovedTest, keys: set[str], ignored: list[tuple[str, ...]], written: Written
 ) -> list[Row]:
     calls = []
     for moved, rules in zip(part.calls, ignored, strict=True):
@@ -57,7 +57,7 @@ def _rows(
     return [Row.of(one, users) for one in part.keying.recordings(calls)]
 
 
-def _held_already(part: Part, file: StoredCalls) -> Iterator[str]:
+def _held_already(part: CallGroup, file: StoredCalls) -> Iterator[str]:
     """A test's calls may have been recorded since, or moved with other answers."""
     bodies = {recording.response.body for recording in recordings_of(file)}
     with suppress(CassetteError):  # a hook's
@@ -81,8 +81,8 @@ def _for_no_keys(notes: Notes, rules: Rules) -> Iterator[Path]:
             yield _without_secret(test.cassette, name, rules)
 
 
-def write(notes: Notes, parts: Parts, ignored: Ignored, redact: Rules) -> Written:
-    written, by_file = Written(), dict[Path, dict[str, tuple[Part, list[tuple[str, ...]]]]]()
+def write(notes: Notes, parts: CallGroups, ignored: Ignored, redact: Rules) -> Written:
+    written, by_file = Written(), dict[Path, dict[str, tuple[CallGroup, list[tuple[str, ...]]]]]()
     for (path, name), part in parts.items():
         place = path if part.is_block else _without_secret(path, name, part.options.redact)
         by_file.setdefault(place, {})[name] = part, ignored[path, name]

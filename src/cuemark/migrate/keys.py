@@ -12,7 +12,7 @@ import pytest
 from cuemark.intercept import environment
 from cuemark.masking import looks
 from cuemark.masking.secrets import PLACEHOLDER
-from cuemark.migrate.notes import COLLECTION, Notes, Test
+from cuemark.migrate.notes import COLLECTION, MovedTest, Notes
 from cuemark.patching import Patches
 from cuemark.plugin import naming
 from cuemark.providers import credential_variables
@@ -50,7 +50,9 @@ def read_outside(notes: Notes) -> set[str]:
 class KeyWatch:
     """`os.environ` has no hooks, so this patches its private class. Tested with Python 3.11 to 3.15."""
 
-    def __init__(self, running: Callable[[], Test], secrets: set[str], given: dict[str, set[str]]) -> None:
+    def __init__(
+        self, running: Callable[[], MovedTest], secrets: set[str], given: dict[str, set[str]]
+    ) -> None:
         self._running, self._secrets, self._given = running, secrets, given
         self._outside = dict(os.environ)
         self._listed: dict[str, str] = {}

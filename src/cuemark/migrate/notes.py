@@ -9,7 +9,7 @@ from os.path import isabs, join, normpath
 from pathlib import Path
 from typing import Any, Literal
 
-from cuemark.foreign.dialects import Exchange
+from cuemark.foreign.dialects import ImportedCall
 from cuemark.wire.messages import Request
 
 FOLDER = "CUEMARK_MIGRATE_NOTES"  # the variable that says where they go
@@ -32,13 +32,13 @@ class Orders:
 
 
 @dataclass(frozen=True, slots=True)
-class Played:
+class VcrCall:
     """A call that vcrpy answered or refused."""
 
     cassette: Path  # ours
     is_block: bool  # of a plain `vcr.use_cassette`
     options: dict[str, Any]  # the project's options for vcrpy, as ours
-    exchange: Exchange  # the request as the app sent it, less what its hooks hide
+    exchange: ImportedCall  # the request as the app sent it, less what its hooks hide
     filtered: Request | None = None  # as the project would store it today
     stored: Request | None = None  # the one that vcrpy matched; None if it refused the call
     credentials: frozenset[str] = frozenset()
@@ -48,7 +48,7 @@ class Played:
 
 
 @dataclass(slots=True)
-class Test:
+class MovedTest:
     source: Path
     id: str
     name: str
@@ -58,7 +58,7 @@ class Test:
     open_cassettes: int = 0
     asks_outside: bool = False  # for a key, with no cassette open
     reads_requests: bool = False  # those that vcrpy has recorded
-    calls: list[Played] = field(default_factory=list)
+    calls: list[VcrCall] = field(default_factory=list)
     old_files: set[Path] = field(default_factory=set)  # those that vcrpy loaded for it
     keys_read: set[str] = field(default_factory=set)  # variables that the suite does not set itself
     keys_missing: set[str] = field(default_factory=set)
@@ -69,7 +69,7 @@ class Test:
 @dataclass(eq=False)
 class Notes:
     root: Path
-    tests: dict[str, Test] = field(default_factory=dict)
+    tests: dict[str, MovedTest] = field(default_factory=dict)
     touched: set[str] = field(default_factory=set)  # the files that were opened or looked for
     secrets: set[str] = field(default_factory=set)  # the values of credentials in the environment
     answers: dict[Path, set[str]] = field(default_factory=dict)  # the digests of each old file's calls

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cuemark.migrate.notes import Notes, Test
+from cuemark.migrate.notes import MovedTest, Notes
 
 
 def _function(name: str) -> str:
@@ -61,7 +61,7 @@ class _LeftOut:
             if source in with_unrun or "def test" in rest:
                 self._ran[source], self._rest[source] = ran, rest
 
-    def may_own(self, path: Path, reader: Test) -> bool:
+    def may_own(self, path: Path, reader: MovedTest) -> bool:
         stem = re.escape(_function(path.stem).rpartition(".")[2])
         quoted = rf"""["'/]{stem}(\.\w+)?["']"""
         for module, text in self._rest.items():

@@ -29,11 +29,11 @@ from cuemark.foreign.allowance import Allowance, PastLimit
 from cuemark.masking import parameter_ids
 from cuemark.migrate.answers import NO_ANSWER, best_first, digest, playable, request_of
 from cuemark.migrate.keys import KeyWatch
-from cuemark.migrate.notes import Notes, Played, Test, absolute
+from cuemark.migrate.notes import MovedTest, Notes, VcrCall, absolute
 from cuemark.patching import Patches
 from cuemark.plugin import naming
 from cuemark.plugin.attempt import config_of
-from cuemark.plugin.vcr.hooks import Hooks
+from cuemark.plugin.vcr.hooks import RecordHooks
 from cuemark.plugin.vcr.options import block_path, translate
 from cuemark.providers.calls import Call
 from cuemark.providers.endpoints import resolve
@@ -50,7 +50,7 @@ class _Opened:
     path: Path
     is_block: bool
     options: dict[str, Any]
-    hooks: Hooks | None
+    hooks: RecordHooks | None
     digests: list[str]  # in the order of its `data`
 
 
@@ -87,7 +87,7 @@ class _Loading:
 
 class VcrWatch:
     def __init__(
-        self, notes: Notes, running: Callable[[], Test], keys: KeyWatch, as_is: Collection[str]
+        self, notes: Notes, running: Callable[[], MovedTest], keys: KeyWatch, as_is: Collection[str]
     ) -> None:
         self._notes, self._root, self._running, self._keys = notes, notes.root, running, keys
         self._as_is = as_is
@@ -115,8 +115,8 @@ class VcrWatch:
         wrap(vcr.errors.CannotOverwriteExistingCassetteException, "__init__", self._refuse)
 
     @cached_property
-    def _names(self) -> naming.Names:
-        return naming.Names(self._root, self._items)
+    def _names(self) -> naming.CassetteNames:
+        return naming.CassetteNames(self._root, self._items)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._items.append(item)
@@ -143,7 +143,7 @@ class VcrWatch:
 
     def _configure(self, original: Any, vcr: Any, args: Any, kwargs: Any) -> Any:
         self._thread.options = translate(vars(vcr) | kwargs).options
-        self._thread.hooks = Hooks.of(vars(vcr) | kwargs)
+        self._thread.hooks = RecordHooks.of(vars(vcr) | kwargs)
         return original(*args, **kwargs | {"record_mode": "none"})
 
     def _note_file(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -239,7 +239,7 @@ class VcrWatch:
         with suppress(*dialects.MALFORMED, PastLimit):  # the last run shows it as a miss
             exchange = dialects.of_vcrpy(request, response, Allowance(1 << 30))
             credentials = self._keys.sent_with(Call(None, resolve(exchange.request.url), exchange.request))
-            played = Played(opened.path, opened.is_block, opened.options, exchange, credentials=credentials)
+            played = VcrCall(opened.path, opened.is_block, opened.options, exchange, credentials=credentials)
             if left := cassette.filter_request(copy.deepcopy(request)):
                 played = replace(played, unserialized=request_of(left))
             try:

@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 
 from cuemark.migrate import notes
-from cuemark.migrate.notes import COLLECTION, Notes, Orders, Test
+from cuemark.migrate.notes import COLLECTION, MovedTest, Notes, Orders
 from cuemark.patching import Patches
 from cuemark.plugin import naming
 from cuemark.providers.credential_variables import is_api_key
@@ -25,7 +25,7 @@ class Outcomes:
 
     def __init__(self, root: Path, folder: Path) -> None:
         self._folder = folder
-        self.notes = Notes(root, {COLLECTION: Test(root, "", "")})
+        self.notes = Notes(root, {COLLECTION: MovedTest(root, "", "")})
         self.test = self.notes.tests[COLLECTION]
         self._is_listing = False  # pytest looks at every file of a folder
         sys.addaudithook(self._note_open)
@@ -83,11 +83,13 @@ class Outcomes:
             self.test.why += f"{report.nodeid}: {report.longreprtext.splitlines()[-1].lstrip('E ')}\n"
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self.notes.tests[naming.user_of(item)] = Test(item.path, item.nodeid, item.name)
+        self.notes.tests[naming.user_of(item)] = MovedTest(item.path, item.nodeid, item.name)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        self.test = self.notes.tests.setdefault(naming.user_of(item), Test(item.path, item.nodeid, item.name))
+        self.test = self.notes.tests.setdefault(
+            naming.user_of(item), MovedTest(item.path, item.nodeid, item.name)
+        )
         try:
             return (yield)
         finally:

@@ -17,7 +17,7 @@ from cuemark.masking import looks
 from cuemark.masking.markers import REDACTED
 from cuemark.masking.volatile import NAMED
 from cuemark.matching.comparing import PROMPT
-from cuemark.migrate.calls import Part
+from cuemark.migrate.calls import CallGroup
 from cuemark.plugin.vcr.options import PLAIN_HEADER
 from cuemark.wire.diff import ABSENT, Difference
 
@@ -100,7 +100,7 @@ def _filtered(difference: Difference) -> Iterator[Hidden]:
         yield Hidden(place, "headers", name)
 
 
-def exposed(part: Part) -> Iterator[Hidden]:
+def exposed(part: CallGroup) -> Iterator[Hidden]:
     """What the part's calls would still give away."""
     for moved in part.calls:
         for difference in part.filtered_out(moved, moved.played.unserialized):

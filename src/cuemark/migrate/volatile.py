@@ -18,7 +18,7 @@ from typing import Any
 from cuemark.masking.volatile import NAMED, Volatile
 from cuemark.matching.comparing import PROMPT, changes, described
 from cuemark.matching.keying import Keyed
-from cuemark.migrate.calls import Ignored, Moved, Part, Parts, parts_of
+from cuemark.migrate.calls import CallGroup, CallGroups, Ignored, Moved, parts_of
 from cuemark.migrate.notes import Notes
 from cuemark.wire.diff import Difference
 from cuemark.wire.text import common_ends
@@ -155,7 +155,7 @@ def _shapes_of_today(tokens: list[str]) -> dict[int, str]:
     return {at: _shape_of_moment(token) for at, token in enumerate(tokens) if _is_today(token)}
 
 
-def _for_today(part: Part, moved: Moved, differences: list[Difference]) -> Iterator[list[str]]:
+def _for_today(part: CallGroup, moved: Moved, differences: list[Difference]) -> Iterator[list[str]]:
     """Today's date is the same in both runs, and another tomorrow. `_between` handles texts that differ."""
     differing = {text for difference in differences for text in _strings(difference.before)}
     years = {str(day.year) for day in (datetime.now(), datetime.now(UTC))}
@@ -176,7 +176,7 @@ def _unmatched(calls: list[Moved], others: list[Moved]) -> Iterator[Moved]:
 
 
 @dataclass(frozen=True, slots=True)
-class _Pair:
+class _BothRuns:
     """One call as both runs sent it."""
 
     one: Keyed
@@ -194,7 +194,7 @@ class _Pair:
         return any(value and not _is_today(value) for value in same)
 
 
-def _pairs(part: Part, second: Part) -> Iterator[_Pair]:
+def _pairs(part: CallGroup, second: CallGroup) -> Iterator[_BothRuns]:
     """One for each call, in order. A call that the second run did not make counts as steady."""
     changed = list(_unmatched(part.calls, second.calls))
     rivals = list(_unmatched(second.calls, part.calls))
@@ -205,10 +205,10 @@ def _pairs(part: Part, second: Part) -> Iterator[_Pair]:
             sizes = [sum(len(old + new) for one in each for old, new in one.edit()) for each in found]
             nearest = sizes.index(min(sizes))
             other, differences = rivals.pop(nearest), found[nearest]
-        yield _Pair(moved.keyed, other.keyed, differences, list(_for_today(part, moved, differences)))
+        yield _BothRuns(moved.keyed, other.keyed, differences, list(_for_today(part, moved, differences)))
 
 
-def _is_narrow(pairs: list[_Pair], rule: str) -> bool:
+def _is_narrow(pairs: list[_BothRuns], rule: str) -> bool:
     try:
         compiled = Volatile([rule])
     except ValueError:  # a name that no JSON path can spell
@@ -216,7 +216,7 @@ def _is_narrow(pairs: list[_Pair], rule: str) -> bool:
     return not any(pair.has_steady(compiled) for pair in pairs)
 
 
-def _rules_for(first: Parts, second: Parts) -> list[str]:
+def _rules_for(first: CallGroups, second: CallGroups) -> list[str]:
     pairs = [pair for place, part in first.items() for pair in _pairs(part, second.get(place, part))]
     is_narrow = cache(partial(_is_narrow, pairs))
     chosen = (
@@ -243,7 +243,7 @@ def with_rules(settings: Mapping[str, Any], rules: list[str]) -> Mapping[str, An
     return {**settings, "volatile": Volatile([*own, *rules])} if rules else settings
 
 
-def _own_rules(pairs: list[_Pair]) -> Iterator[tuple[str, ...]]:
+def _own_rules(pairs: list[_BothRuns]) -> Iterator[tuple[str, ...]]:
     """Random words may be the same twice by chance, so their paths hold for each of the test's calls."""
     own, words = list[list[str]](), set[str]()
     for pair in pairs:
@@ -263,7 +263,7 @@ def _own_rules(pairs: list[_Pair]) -> Iterator[tuple[str, ...]]:
         yield tuple(dict.fromkeys(filter(None, [*rules, *sorted(words)])))
 
 
-def rules_of_calls(first: Parts, second: Parts) -> Ignored:
+def rules_of_calls(first: CallGroups, second: CallGroups) -> Ignored:
     """For what still changes under the project's rules."""
     return {
         place: list(_own_rules(list(_pairs(part, second.get(place, part))))) for place, part in first.items()

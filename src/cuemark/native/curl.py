@@ -24,14 +24,14 @@ _NOTES = "cuemark_notes"
 
 
 @dataclass
-class _Notes:
+class _HandleState:
     options: dict[int, Any] = field(default_factory=dict)
     is_decided: bool = False  # an adapter above has the call, which may be sent on another thread
     is_changed: bool = False
 
 
-def _notes(handle: object) -> _Notes:
-    notes: _Notes = vars(handle).setdefault(_NOTES, _Notes())
+def _notes(handle: object) -> _HandleState:
+    notes: _HandleState = vars(handle).setdefault(_NOTES, _HandleState())
     return notes
 
 
@@ -77,7 +77,7 @@ def _reset(reset: Any, handle: object, args: Any, kwargs: Any) -> Any:
 
 def _duphandle(duplicate: Any, handle: object, args: Any, kwargs: Any) -> Any:
     twin, notes = duplicate(*args, **kwargs), _notes(handle)
-    vars(twin)[_NOTES] = _Notes(dict(notes.options), notes.is_decided, notes.is_changed)
+    vars(twin)[_NOTES] = _HandleState(dict(notes.options), notes.is_decided, notes.is_changed)
     return twin
 
 

@@ -65,7 +65,7 @@ def install_primp(module: ModuleType, patches: Patches) -> None:
 
 
 @dataclass
-class _Route:
+class _ProxyChoice:
     """A pyreqwest client's way out. Rust asks for it on a thread of its own."""
 
     context: ssl.SSLContext | None = None
@@ -79,12 +79,12 @@ class _Route:
 
 
 # By `id`, since neither takes an attribute or a weak reference.
-_builders: dict[int, tuple[object, _Route]] = {}
-_clients: dict[int, _Route] = {}
+_builders: dict[int, tuple[object, _ProxyChoice]] = {}
+_clients: dict[int, _ProxyChoice] = {}
 
 
-def _route(builder: object) -> _Route:
-    return _builders.setdefault(id(builder), (builder, _Route()))[1]
+def _route(builder: object) -> _ProxyChoice:
+    return _builders.setdefault(id(builder), (builder, _ProxyChoice()))[1]
 
 
 def _proxy(set_proxy: Any, builder: Any, args: Any, kwargs: Any) -> Any:
@@ -96,7 +96,7 @@ def _proxy(set_proxy: Any, builder: Any, args: Any, kwargs: Any) -> Any:
     return set_proxy(*args, **kwargs)
 
 
-def _as_proxy(route: _Route) -> object:
+def _as_proxy(route: _ProxyChoice) -> object:
     return import_module("pyreqwest.proxy").ProxyBuilder.custom(route)
 
 
@@ -117,7 +117,7 @@ def _accept_invalid(accept: Any, builder: object, args: Any, kwargs: Any) -> Any
 
 
 def _build(build: Any, builder: Any, args: Any, kwargs: Any) -> Any:
-    _, route = _builders.pop(id(builder), (None, _Route()))
+    _, route = _builders.pop(id(builder), (None, _ProxyChoice()))
     builder.proxy(_as_proxy(route))
     builder.add_root_certificate_pem(authority.certificate())
     builder.pool_max_idle_per_host(0)  # a kept connection would go where the last request went

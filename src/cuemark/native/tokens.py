@@ -30,4 +30,4 @@ def proxy_url(way: Network, url: str = "") -> str | None:
     if url and not decider.needs_body(Request("POST", url, {"content-type": "application/json"})):
         return None
     owner = decider if isinstance(decider, Session) else None
-    return forward.url(guests.admit(guests.Guest(owner, way, sender=ownership.caller().sender)))
+    return forward.url(guests.admit(guests.ProxyClient(owner, way, sender=ownership.caller().sender)))

@@ -23,7 +23,7 @@ from cuemark.plugin.failing import fail
 from cuemark.plugin.marking import VCR_PLUGIN, is_served
 from cuemark.plugin.shared_fixtures import upstream
 from cuemark.plugin.suite import Suite
-from cuemark.use import InUse
+from cuemark.use import ActiveCassette
 
 if TYPE_CHECKING:
     from cuemark.plugin.vcr.serving import Serving
@@ -53,7 +53,7 @@ def config_of(item: Any) -> Mapping[str, Any]:
 class Attempt:
     def __init__(self, item: pytest.Item, suite: Suite) -> None:
         self.item, self._suite = item, suite
-        self.in_use: InUse | None = None
+        self.in_use: ActiveCassette | None = None
         self.verdict: Verdict = "passed"
         self.fixtures: set[Path] = set()  # shared ones with new answers, which it may quote
         self._has_run = False
@@ -81,7 +81,7 @@ class Attempt:
                 chosen = suite.run.resolve(marked, self.config())
                 owner = naming.user_of(item) if shared else ""
                 path = suite.path_of(item, chosen)
-                in_use = InUse(
+                in_use = ActiveCassette(
                     suite.session(item, path, chosen, "test", owner), partial(suite.scripting, [item])
                 )
                 in_use.__enter__()

@@ -22,7 +22,7 @@ from cuemark.engine.session import Session
 from cuemark.foreign import dialects
 from cuemark.foreign.allowance import Allowance, PastLimit
 from cuemark.providers import keys
-from cuemark.use import InUse
+from cuemark.use import ActiveCassette
 from cuemark.wire import codings
 
 _WATCHED = pytest.StashKey[CallLog]()
@@ -114,7 +114,7 @@ def watch(request: pytest.FixtureRequest) -> CallLog:
         return found
     options = settings.current().resolve({})
     if theirs is None:  # --disable-recording: the calls are live
-        in_use = InUse(Session(node.path, options, live=True))
+        in_use = ActiveCassette(Session(node.path, options, live=True))
         request.addfinalizer(in_use.__exit__)
         in_use.__enter__()
         return _keep(node, in_use.session)

@@ -151,7 +151,7 @@ def _has_other_case(path: Path) -> bool:
     return path.name not in names and path.name.lower() in map(str.lower, names)
 
 
-class Names:
+class CassetteNames:
     """The cassettes of tests. A test keeps its file whether or not its namesakes are collected."""
 
     def __init__(self, root: Path, collected: Iterable[pytest.Item]) -> None:

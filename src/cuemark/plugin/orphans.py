@@ -33,7 +33,7 @@ Exported = dict[str, list[str] | dict[str, str]]
 
 
 @dataclass
-class Facts:
+class RunFacts:
     """What a run saw. Paths are relative to pytest's root, and a test is `file::Class.name[id]`."""
 
     collected: set[str] = field(default_factory=set)  # folders, and files to their last test
@@ -49,7 +49,7 @@ class Facts:
     troubles: set[str] = field(default_factory=set)  # why nothing can be judged
     roots: set[str] = field(default_factory=set)  # of the projects that were collected
 
-    def seen_from(self, root: Path, pytests_root: Path) -> Facts:
+    def seen_from(self, root: Path, pytests_root: Path) -> RunFacts:
         """With paths relative to a project's root, and without the tests that are none of its business."""
         if root == pytests_root:
             return self
@@ -74,7 +74,7 @@ class Facts:
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class FileVerdict:
     path: Path
     is_orphan: bool
     reason: str
@@ -105,20 +105,20 @@ def _has_namesake(module: Path) -> bool:
     return module.with_suffix("").exists() or any(module.parent.glob(f"{module.stem}.*"))
 
 
-def _unless_renamed(path: Path, reason: str, heirs: Iterable[str]) -> Verdict:
+def _unless_renamed(path: Path, reason: str, heirs: Iterable[str]) -> FileVerdict:
     if heir := next(iter(heirs), None):
-        return Verdict(path, False, f"it may be for {heir}, which has no recording and did not pass")
-    return Verdict(path, True, reason)
+        return FileVerdict(path, False, f"it may be for {heir}, which has no recording and did not pass")
+    return FileVerdict(path, True, reason)
 
 
 class Judge:
     """`scope` is the files and folders that pytest was asked to collect."""
 
-    def __init__(self, facts: Facts, config: pytest.Config, root: Path, scope: Sequence[Path]) -> None:
+    def __init__(self, facts: RunFacts, config: pytest.Config, root: Path, scope: Sequence[Path]) -> None:
         self._facts, self._config, self._root, self._scope = facts, config, root, scope
         self._folder = self._root / naming.FOLDER
 
-    def verdicts(self) -> Iterator[Verdict]:
+    def verdicts(self) -> Iterator[FileVerdict]:
         """One for each cassette in scope that this run saw no owner of."""
         facts = self._facts
         idle = facts.passed - facts.marked
@@ -129,7 +129,7 @@ class Judge:
             folders.sort()
             for path in (Path(parent, name) for name in sorted(names) if name.endswith(".json")):
                 if (identity := reading.identity(path)) not in owned and (verdict := self._judge(path)):
-                    yield Verdict(path, False, _IDLE) if identity in unused else verdict
+                    yield FileVerdict(path, False, _IDLE) if identity in unused else verdict
 
     def _relative(self, path: Path) -> str:
         return portable.relative(path, self._root)
@@ -177,7 +177,7 @@ class Judge:
             found[module, naming.function_in(naming.file_name(name))] = function
         return found
 
-    def _judge(self, path: Path) -> Verdict | None:
+    def _judge(self, path: Path) -> FileVerdict | None:
         place = self._root / path.parent.relative_to(self._folder)
         module = Path(f"{place}.py")
         is_modules = path.parent != self._folder and (
@@ -191,10 +191,10 @@ class Judge:
         except reading.NotACassette:
             return None
         except CassetteError:
-            return Verdict(path, False, "it cannot be read")
+            return FileVerdict(path, False, "it cannot be read")
         if not isinstance(file, StoredCalls):
             return None
-        verdict: Verdict | None
+        verdict: FileVerdict | None
         users = {str(test) for entry in file.entries for test in entry.get("tests", ())}
         if path.name.startswith(naming.FIXTURE_PREFIX) and not users:
             if is_modules and self._has_lost_owner(path, module):
@@ -206,9 +206,11 @@ class Judge:
         else:
             verdict = self._of_test(path, module)
         if verdict and verdict.is_orphan and not users and naming.is_for_outsider(path.parent):
-            return Verdict(path, False, "its owner is outside this project")
+            return FileVerdict(path, False, "its owner is outside this project")
         if verdict and verdict.is_orphan and self._seems_wanted(path, file):
-            return Verdict(path, False, "a test without its recording seems to want it, as after a rename")
+            return FileVerdict(
+                path, False, "a test without its recording seems to want it, as after a rename"
+            )
         return verdict
 
     def _was_seen(self, place: Path) -> bool:
@@ -231,52 +233,56 @@ class Judge:
         """A test file that this run left out, and that has no cassettes yet."""
         return next((one for one in self._left_out if not naming.folder_of(self._root, one).exists()), None)
 
-    def _of_gone_owner(self, path: Path, module: Path) -> Verdict:
+    def _of_gone_owner(self, path: Path, module: Path) -> FileVerdict:
         source = self._relative(module)
         if other := self._moved_to:
             moved = f"its test may have moved to {self._relative(other)}, which this run left out"
-            return Verdict(path, False, moved)
+            return FileVerdict(path, False, moved)
         if module.exists():
             heirs = (test for test in self._lacking if test.startswith(f"{source}::"))
             return _unless_renamed(path, "its class is gone", heirs)
         if _has_namesake(module):
-            return Verdict(path, False, f"it may belong to another file named like {source}")
+            return FileVerdict(path, False, f"it may belong to another file named like {source}")
         heirs = (test for test, wanted in self._lacking.items() if not wanted.parent.exists())
         return _unless_renamed(path, f"{source} is gone", heirs)
 
-    def _of_test(self, path: Path, module: Path) -> Verdict:
+    def _of_test(self, path: Path, module: Path) -> FileVerdict:
         source = self._relative(module)
         start = naming.function_in(path.name)
         if function := self._functions.get((source, start)):
             return self._of_case(path, function, has_id="[" in path.name)
         if not is_test_name(start, self._config):
-            return Verdict(path, False, "it is not named like a test, and does not say which tests use it")
+            return FileVerdict(
+                path, False, "it is not named like a test, and does not say which tests use it"
+            )
         if not module.exists() or self._moved_to:
             return self._of_gone_owner(path, module)
         outermost = start.partition(".")[0]
         owner = f"{source}::{outermost}"
         has_tests = any(test.startswith(f"{owner}.") for test in self._facts.tests)
         if owner in self._facts.defined and not has_tests:
-            return Verdict(path, False, f"{source} still defines {outermost}, though it was not collected")
+            return FileVerdict(
+                path, False, f"{source} still defines {outermost}, though it was not collected"
+            )
         heirs = (test for test in self._lacking if test.startswith(f"{source}::"))
         return _unless_renamed(path, "its test is gone", heirs)
 
-    def _of_case(self, path: Path, function: str, *, has_id: bool) -> Verdict:
+    def _of_case(self, path: Path, function: str, *, has_id: bool) -> FileVerdict:
         if not has_id and function in self._facts.tests:
-            return Verdict(path, False, _IDLE)
+            return FileVerdict(path, False, _IDLE)
         if function in self._facts.open_ended:
-            return Verdict(path, False, "its test's cases are computed, so another run may have this one")
+            return FileVerdict(path, False, "its test's cases are computed, so another run may have this one")
         heirs = (case for case in self._lacking if case.partition("[")[0] == function)
         return _unless_renamed(path, "its test no longer has this case", heirs)
 
-    def _of_fixture(self, path: Path) -> Verdict | None:
+    def _of_fixture(self, path: Path) -> FileVerdict | None:
         name = naming.function_in(path.name).rpartition(".")[2]
         if name in self._facts.fixtures:
             return None
         waiting = (self._root / self._facts.tests[test] for test in self._facts.marked - self._facts.started)
         if any(cassette.is_relative_to(path.parent) for cassette in waiting):
-            return Verdict(path, False, "its fixture may be renamed, and not all tests near it ran")
-        return Verdict(path, True, "its fixture is gone")
+            return FileVerdict(path, False, "its fixture may be renamed, and not all tests near it ran")
+        return FileVerdict(path, True, "its fixture is gone")
 
     @cached_property
     def _by_hidden_name(self) -> dict[str, str]:
@@ -296,12 +302,12 @@ class Judge:
             return test in self._facts.passed
         return bool(name) and function not in self._facts.open_ended and self._was_seen(self._root / source)
 
-    def _of_named(self, path: Path, users: set[str]) -> Verdict:
+    def _of_named(self, path: Path, users: set[str]) -> FileVerdict:
         """A shared cassette, or one that `use_cassette` opens, which any test may do as it runs."""
         if not users:
-            return Verdict(path, False, "it does not say which tests use it")
+            return FileVerdict(path, False, "it does not say which tests use it")
         if not all(map(self._is_done_with, users)):
-            return Verdict(path, False, "a test that used it did not run, or did not pass")
+            return FileVerdict(path, False, "a test that used it did not run, or did not pass")
         sources = {user.partition("::")[0] for user in users}
         started = self._facts.started
         heirs = (test for test in self._unproven if test not in started or test.partition("::")[0] in sources)

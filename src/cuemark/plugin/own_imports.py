@@ -12,7 +12,7 @@ from types import ModuleType
 import pytest
 
 
-class _Finder:
+class _NoRewriteFinder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
@@ -20,9 +20,9 @@ class _Finder:
 
 
 def leave_as_compiled(config: pytest.Config) -> None:
-    sys.meta_path.insert(0, finder := _Finder())
+    sys.meta_path.insert(0, finder := _NoRewriteFinder())
     config.add_cleanup(partial(_remove, finder))
 
 
-def _remove(finder: _Finder) -> None:
+def _remove(finder: _NoRewriteFinder) -> None:
     sys.meta_path[:] = [other for other in sys.meta_path if other is not finder]

@@ -18,7 +18,7 @@ from cuemark import portable
 from cuemark.errors import OptionError
 from cuemark.plugin import naming
 from cuemark.plugin.marking import uses_cassette
-from cuemark.plugin.orphans import Facts, Judge, Verdict, is_open_ended
+from cuemark.plugin.orphans import FileVerdict, Judge, RunFacts, is_open_ended
 from cuemark.plugin.pruned import Bin
 from cuemark.plugin.shared_fixtures import XUNIT
 from cuemark.wire.text import printable
@@ -42,7 +42,7 @@ def _registered_fixtures(session: pytest.Session) -> set[str]:
 class Pruner:
     def __init__(self, config: pytest.Config, suite: Suite) -> None:
         self._config, self._suite = config, suite
-        self._facts = Facts()
+        self._facts = RunFacts()
         self._items: list[pytest.Item] = []
         self._partial: set[str] = set()  # modules with a part that was not collected
         self._lines: list[str] = []
@@ -140,7 +140,7 @@ class Pruner:
         else:
             self._act(list(self._verdicts()))
 
-    def _verdicts(self) -> Iterator[tuple[Bin, Verdict]]:
+    def _verdicts(self) -> Iterator[tuple[Bin, FileVerdict]]:
         """Each project is judged as in a run of its own."""
         here = self._suite.root
         for root in sorted({here, *(Path(os.path.abspath(here / one)) for one in self._facts.roots)}):
@@ -150,7 +150,7 @@ class Pruner:
             )
             yield from ((bin_, verdict) for verdict in judge.verdicts())
 
-    def _act(self, verdicts: list[tuple[Bin, Verdict]]) -> None:
+    def _act(self, verdicts: list[tuple[Bin, FileVerdict]]) -> None:
         removing, count = self._config.option.cassette_prune == "delete", 0
         filled: dict[Path, None] = {}
         for bin_, verdict in verdicts:

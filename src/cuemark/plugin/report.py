@@ -16,7 +16,7 @@ from cuemark.masking import parameter_ids
 from cuemark.matching.explain import shown_path
 from cuemark.plugin import beside_vcr
 from cuemark.report import page
-from cuemark.report.entry import Clean, Entry, entry_of
+from cuemark.report.entry import Clean, PageEntry, entry_of
 from cuemark.wire.text import one_line
 
 if TYPE_CHECKING:
@@ -31,11 +31,11 @@ class Reporter:
     def __init__(self, config: pytest.Config, suite: Suite) -> None:
         self._config = config
         self._path = config.invocation_params.dir / config.option.cassette_report
-        self._entries: list[tuple[str, Entry]] = []  # each with its owner
+        self._entries: list[tuple[str, PageEntry]] = []  # each with its owner
         self._problems: list[str] = []
         self._outcomes: dict[str, str] = {}
         self._reasons: dict[str, str] = {}  # of failed tests, not yet scrubbed
-        self._latest: list[tuple[str, Entry, Clean]] = []  # of the running test, with their scrubbers
+        self._latest: list[tuple[str, PageEntry, Clean]] = []  # of the running test, with their scrubbers
         self._said = ""
         self._process = os.getpid()
         try:

@@ -12,7 +12,7 @@ import pytest
 from cuemark.engine.call_log import CallLog
 from cuemark.engine.cassette import Cassette, log_of
 from cuemark.engine.session import Session
-from cuemark.errors import CassetteError, CassetteMiss, Cause, OptionError
+from cuemark.errors import CassetteError, CassetteMiss, MissCause, OptionError
 from cuemark.masking import folders
 from cuemark.plugin import naming, unmarked
 from cuemark.plugin.attempt import CONFIG_FIXTURE, Attempt
@@ -180,7 +180,7 @@ class Runner:
         with suppress(CassetteError, OptionError):
             if str(path := self.suite.path_of(item)) != cause["cassette"]:
                 cause["own"] = with_calls_of(
-                    cast(Cause, cause), CassetteFile(path, test=naming.user_of(item))
+                    cast(MissCause, cause), CassetteFile(path, test=naming.user_of(item))
                 )
 
     def _close(self) -> None:

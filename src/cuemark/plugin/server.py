@@ -8,7 +8,7 @@ from functools import partial
 from cuemark.engine.session import Session
 from cuemark.errors import CassetteError
 from cuemark.proxy.server import CassetteServer
-from cuemark.proxy.site import Site
+from cuemark.proxy.site import BaseUrlRoutes
 
 _MAX_NOTES = 5
 
@@ -29,9 +29,9 @@ class RunServer(CassetteServer):
     def __init__(self, sessions: Callable[[], list[Session]]) -> None:
         self._listen(0)
         self._sessions = sessions
-        self._sites: dict[Session, Site] = {}
+        self._sites: dict[Session, BaseUrlRoutes] = {}
 
-    def _site(self) -> Site:
+    def _site(self) -> BaseUrlRoutes:
         sessions = self._sessions()
         if (session := next((one for one in sessions if one.is_open), None)) is None:
             raise CassetteError(

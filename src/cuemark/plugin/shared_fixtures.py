@@ -35,7 +35,7 @@ from cuemark.plugin import naming
 from cuemark.plugin.failing import fail
 from cuemark.plugin.marking import FOUND, projects_of
 from cuemark.store import disk
-from cuemark.use import InUse
+from cuemark.use import ActiveCassette
 
 # pytest turns `setup_class`, `setUpClass` and the like into fixtures with these names.
 XUNIT = re.compile(r"_(?:xunit|unittest)_(\w+?)_fixture_")
@@ -240,7 +240,7 @@ class SharedFixture:
         self,
         path: Path,
         options: Options,
-        make: Callable[[Path, Options], InUse],
+        make: Callable[[Path, Options], ActiveCassette],
         end: Callable[[SharedFixture, Verdict], None],
     ) -> Generator[None, object, object]:
         """Wrap the setup of the fixture, and arrange the same for its teardown."""

@@ -17,7 +17,7 @@ from cuemark.plugin.attempt import Attempt, config_of, needed_for_config
 from cuemark.plugin.marking import Project, uses_cassette
 from cuemark.plugin.shared_fixtures import SharedFixture, may_ask_later, names_getfixturevalue
 from cuemark.plugin.suite import Suite
-from cuemark.use import InUse
+from cuemark.use import ActiveCassette
 
 if TYPE_CHECKING:
     from cuemark.plugin.together import Together
@@ -141,7 +141,7 @@ class Sharing:
         fixture.is_forked = self._of_parent is not None
         fixture.only_for = project.root if is_of_plugin else None
 
-        def make(path: Path, chosen: Options) -> InUse:
+        def make(path: Path, chosen: Options) -> ActiveCassette:
             with self._suite.within(project):
                 session = self._suite.session(item, path, chosen, "fixture")
             session.takes_only_models = attempt is None or self._is_for_others_too(
@@ -149,7 +149,7 @@ class Sharing:
             )
             self._fixtures.append(fixture)
             request.addfinalizer(partial(self._fixtures.remove, fixture))
-            return InUse(session, partial(self._suite.scripting, users or [item]))
+            return ActiveCassette(session, partial(self._suite.scripting, users or [item]))
 
         path = path_of(chosen)
         return (yield from fixture.set_up(path, chosen, make, self._finish_fixture))

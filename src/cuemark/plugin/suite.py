@@ -17,7 +17,7 @@ from cuemark import portable
 from cuemark.config.options import DEFAULTS, Options
 from cuemark.config.run import Run
 from cuemark.engine.session import Session
-from cuemark.engine.state import Kind
+from cuemark.engine.state import CassetteKind
 from cuemark.errors import CassetteError, CassetteMiss, OptionError
 from cuemark.intercept.credentials import Scripting
 from cuemark.plugin import configuration, naming
@@ -34,7 +34,7 @@ def _test_id() -> str:
 
 
 @dataclass(slots=True)
-class _Openings:
+class _BlockOutcomes:
     """What one test's blocks have made of one file so far."""
 
     used_keys: list[str]
@@ -54,11 +54,11 @@ class Suite:
         self._run = configuration.from_flags(config.option, str(self.root))
         self._run.test, self._run.on_close = self._test_in_project, self._report_block
         self._run_of = cache(partial(configuration.for_project, self._run))
-        self._names = cache(lambda root: naming.Names(root, self.collected))
+        self._names = cache(lambda root: naming.CassetteNames(root, self.collected))
         self._renames = cache(self._find_renames)
         self._projects: dict[pytest.Item, Project] = {}
         self._of_fixture: Project | None = None
-        self._blocks: dict[tuple[Path, str], _Openings] = {}
+        self._blocks: dict[tuple[Path, str], _BlockOutcomes] = {}
         self._started_in = config.invocation_params.dir
 
     @property
@@ -147,7 +147,9 @@ class Suite:
         target = f"{source}::{item.nodeid.partition('::')[2]}"
         return f"pytest {portable.quoted(target)} --cassette-record={mode}"
 
-    def session(self, item: pytest.Item, path: Path, options: Options, kind: Kind, test: str = "") -> Session:
+    def session(
+        self, item: pytest.Item, path: Path, options: Options, kind: CassetteKind, test: str = ""
+    ) -> Session:
         root = (self._of_fixture or self.project_of(item)).root
         session = Session(
             path,
@@ -181,7 +183,10 @@ class Suite:
 
     def _report_block(self, session: Session) -> None:
         """A test may open a file several times. A call is unused only if none of those blocks used it."""
-        so_far, outcome = self._blocks.setdefault((session.path, _test_id()), _Openings([])), session.outcome
+        so_far, outcome = (
+            self._blocks.setdefault((session.path, _test_id()), _BlockOutcomes([])),
+            session.outcome,
+        )
         so_far.used_keys += [use.recording.key for use in session.uses if use.recording]
         if outcome.unused and session.file:
             left = Counter(session.file.stored_keys()) - Counter(so_far.used_keys)

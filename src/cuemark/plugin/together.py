@@ -28,7 +28,7 @@ from cuemark.plugin.summary import Summary
 
 
 @dataclass(kw_only=True)
-class Waiting:
+class PendingSave:
     """The save of a test or of a fixture."""
 
     save: Save
@@ -42,39 +42,39 @@ class Waiting:
     turn: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
-def _groups(waiting: Sequence[Waiting]) -> Iterator[list[Waiting]]:
+def _groups(waiting: Sequence[PendingSave]) -> Iterator[list[PendingSave]]:
     """Fixtures come first in each, so that after a kill `missing` finishes the rest from the journal."""
     linked: dict[Path, set[Path]] = {}
     for one in waiting:
         merged = one.fixtures.union(*(linked.get(path, ()) for path in one.fixtures))
         linked.update(dict.fromkeys(merged, merged))
-    groups: dict[Path, list[Waiting]] = {}
+    groups: dict[Path, list[PendingSave]] = {}
     for one in sorted(waiting, key=lambda one: not one.is_fixture):
         groups.setdefault(min(linked[min(one.fixtures)]), []).append(one)
     yield from groups.values()
 
 
-def _without_failed_attempts(waiting: Sequence[Waiting]) -> list[Waiting]:
+def _without_failed_attempts(waiting: Sequence[PendingSave]) -> list[PendingSave]:
     """A plugin may run a failed test again, with its fixtures. Then the later attempt counts."""
     last = {(one.owner, one.save.path): one for one in waiting}
     return [one for one in waiting if not one.has_failed or one is last[one.owner, one.save.path]]
 
 
-def _is_overwriting(group: Sequence[Waiting]) -> bool:
+def _is_overwriting(group: Sequence[PendingSave]) -> bool:
     return any(one.is_fixture and one.save.is_overwriting for one in group)
 
 
-def _lacks_a_fixture(group: Sequence[Waiting]) -> bool:
+def _lacks_a_fixture(group: Sequence[PendingSave]) -> bool:
     """A forked test may have used a fixture that its parent set up."""
     held = {one.save.path for one in group if one.is_fixture}
     return any(one.fixtures - held for one in group)
 
 
-def _portable(one: Waiting) -> Waiting:
+def _portable(one: PendingSave) -> PendingSave:
     return replace(one, save=one.saver.portable(one.save), saver=None, turn=nullcontext) if one.saver else one
 
 
-def _replace_quoted_fixtures(group: Sequence[Waiting]) -> None:
+def _replace_quoted_fixtures(group: Sequence[PendingSave]) -> None:
     """A fixture keeps its old ids only if no changed request in its group can have come from the new ones."""
     fixtures = [one.save for one in group if one.is_fixture]
     words = {word for one in group for word in one.save.new_words}
@@ -89,13 +89,13 @@ class Together:
     def __init__(self, summary: Summary, passed: Mapping[str, bool]) -> None:
         self.has_error = False
         self._summary, self._passed = summary, passed
-        self._waiting: list[Waiting] = []
+        self._waiting: list[PendingSave] = []
 
-    def add(self, session: Session, verdict: Verdict, owner: str, fixtures: set[Path]) -> Waiting:
+    def add(self, session: Session, verdict: Verdict, owner: str, fixtures: set[Path]) -> PendingSave:
         save = session.conclude(verdict)
         assert save and session.saver
         session.saver.postpone(save)
-        one = Waiting(
+        one = PendingSave(
             save=save, owner=owner, fixtures=fixtures, has_failed=verdict == "failed", saver=session.saver
         )
         self._waiting.append(one)
@@ -109,9 +109,9 @@ class Together:
         if one.save.is_overwriting:
             one.needs = {naming.id_of(user) for user in fixture.users if has_recording(user)}
 
-    def hand_over(self) -> list[Waiting]:
+    def hand_over(self) -> list[PendingSave]:
         """In a worker or a fork: settle what it can, and give the rest for its parent to `merge`."""
-        handed: list[Waiting] = []
+        handed: list[PendingSave] = []
         for group in _groups(_without_failed_attempts(self._waiting)):
             if _is_overwriting(group) or _lacks_a_fixture(group):
                 handed += map(_portable, group)
@@ -120,7 +120,7 @@ class Together:
         self._waiting = []
         return handed
 
-    def merge(self, waiting: list[Waiting], *, has_error: bool) -> None:
+    def merge(self, waiting: list[PendingSave], *, has_error: bool) -> None:
         self._waiting += waiting
         self.has_error |= has_error
 
@@ -136,7 +136,7 @@ class Together:
                 self._save_what_passed(group)
         self._waiting = []
 
-    def _obstacle(self, group: Sequence[Waiting]) -> str:
+    def _obstacle(self, group: Sequence[PendingSave]) -> str:
         unproven = {test for one in group for test in one.needs if not self._passed.get(test)}
         unproven |= {test for one in group for test in one.users if self._passed.get(test) is False}
         rule = "a shared fixture is recorded again only together with all of its tests"
@@ -145,7 +145,7 @@ class Together:
         unsaved = next((one for one in group if one.save.objection), None)
         return f"{rule}, and {unsaved.owner} cannot be saved" if unsaved else ""
 
-    def _save_what_passed(self, group: Sequence[Waiting]) -> None:
+    def _save_what_passed(self, group: Sequence[PendingSave]) -> None:
         fixtures = [one for one in group if one.is_fixture]
         tests = [one for one in group if not one.is_fixture]
         sound = {one.save.path for one in fixtures if not one.save.objection}
@@ -158,7 +158,7 @@ class Together:
         for one in tests:
             self._settle(one, "" if one.fixtures <= saved else "a shared fixture that it uses was not saved")
 
-    def _settle(self, one: Waiting, reason: str) -> str:
+    def _settle(self, one: PendingSave, reason: str) -> str:
         """Save it, unless there is a reason not to. Returns the reason."""
         reason = one.save.objection or reason
         if reason:

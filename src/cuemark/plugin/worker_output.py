@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from cuemark.plugin.summary import Summary
-    from cuemark.plugin.together import Waiting
+    from cuemark.plugin.together import PendingSave
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WorkerOutput:
     summary: Summary
     passed: dict[str, bool]  # by test
-    waiting: list[Waiting]  # the saves that depend on other workers' tests
+    waiting: list[PendingSave]  # the saves that depend on other workers' tests
     has_save_error: bool

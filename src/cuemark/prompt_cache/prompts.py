@@ -37,7 +37,7 @@ _CITES = b'"citations":{"enabled":true}'
 _MEDIA = re.compile(rb'"(?:image_url|file_data|file_id|file_url|input_audio)":')
 
 
-class Run(NamedTuple):
+class BlockRun(NamedTuple):
     """Neighbouring items of a section. Calls repeat them, so they are looked up and kept as one."""
 
     path: str
@@ -49,7 +49,7 @@ class Run(NamedTuple):
     has_media: bool
 
     @classmethod
-    def of(cls, path: str, first: int | None, items: list[list[Piece]]) -> Run:
+    def of(cls, path: str, first: int | None, items: list[list[Piece]]) -> BlockRun:
         blocks: list[Block] = []
         markers = []
         for found in chain.from_iterable(items):
@@ -61,7 +61,7 @@ class Run(NamedTuple):
         return cls(path, first, items, blocks, markers, _CITES in data, bool(_MEDIA.search(data)))
 
 
-def _joined(runs: list[Run]) -> tuple[list[Block], list[tuple[int, float]]]:
+def _joined(runs: list[BlockRun]) -> tuple[list[Block], list[tuple[int, float]]]:
     """The blocks of `runs`, and the position and lifetime of each marker."""
     blocks: list[Block] = []
     markers = []
@@ -85,13 +85,13 @@ class Prompt:
     head: int  # where the history starts, after settings, tools and system prompt
     markers: dict[int, float]  # position and lifetime in seconds, 0 for the default
     marker_count: int
-    runs: list[Run]
+    runs: list[BlockRun]
     rules: CacheRules
     model: str
     follows: Any  # as in `Layout`
     thread: Any
     held: tuple[str, ...]
-    opening: dict[str, list[Run]]  # the sections before the messages, by path
+    opening: dict[str, list[BlockRun]]  # the sections before the messages, by path
     start: int  # where the messages start
 
     @cached_property
@@ -204,10 +204,12 @@ class PromptReader:
     def __init__(self) -> None:
         self._blocks: dict[tuple[str, str, bytes], Block] = {}
         self._pieces: dict[tuple[str, bytes], list[Piece]] = {}
-        self._runs: Recent[tuple[str, int | None, bytes], Run] = Recent(1024)
+        self._runs: Recent[tuple[str, int | None, bytes], BlockRun] = Recent(1024)
         self.bodies = GrowingBodies()
-        self._latest: dict[str, tuple[list[Any], list[Run]]] = {}  # the items of each section, as last read
-        self._unset: dict[Section, list[Run]] = {}
+        self._latest: dict[
+            str, tuple[list[Any], list[BlockRun]]
+        ] = {}  # the items of each section, as last read
+        self._unset: dict[Section, list[BlockRun]] = {}
         self._latest_from: dict[tuple[Block, Block], Prompt] = {}  # by model and first message
 
     def of_call(self, call: Call) -> Prompt | None:
@@ -256,12 +258,12 @@ class PromptReader:
             prompt = self._latest_from[first] = prompt.with_reasoning_of(self._latest_from.get(first, prompt))
         return prompt
 
-    def _runs_of(self, section: Section) -> list[Run]:
+    def _runs_of(self, section: Section) -> list[BlockRun]:
         if section.value is None:  # as most settings are
             return self._unset.get(section) or self._unset.setdefault(section, self._read_runs(section))
         return self._read_runs(section)
 
-    def _read_runs(self, section: Section) -> list[Run]:
+    def _read_runs(self, section: Section) -> list[BlockRun]:
         items = _items(section)
         known, runs = self._latest.get(section.path, ([], []))
         same = next(compress(count(), map(is_not, known, items)), min(len(known), len(items)))
@@ -274,13 +276,13 @@ class PromptReader:
         self._latest[section.path] = items, runs
         return runs
 
-    def _run(self, section: Section, first: int, given: list[Any]) -> Run:
+    def _run(self, section: Section, first: int, given: list[Any]) -> BlockRun:
         items = given[first : first + _RUN_ITEMS]
         index = first if section.kind != "setting" and isinstance(section.value, list) else None
         key = (section.path, index, jsonio.dump(items))
         run = self._runs.get(key)
         if run is None:
-            run = Run.of(section.path, index, [self._take_apart(section, item) for item in items])
+            run = BlockRun.of(section.path, index, [self._take_apart(section, item) for item in items])
             self._runs.update({key: run})
         return run
 

@@ -19,8 +19,8 @@ _SIBLINGS = 16  # how many recent alternatives to a block are searched for a com
 
 
 @dataclass(eq=False, slots=True)
-class _Node:
-    next: dict[Block, _Node] = field(default_factory=dict)
+class _CacheNode:
+    next: dict[Block, _CacheNode] = field(default_factory=dict)
     expires_s: float = -math.inf  # of the entry that ends here
     recorded_read: int = 0  # what the provider read of a prompt that ended here
 
@@ -46,13 +46,13 @@ class SimulatedCache:
 
     def __init__(self) -> None:
         self._blocks: list[Block] = []  # of the latest prompt
-        self._nodes = [_Node()]  # the root, and one after each of those
+        self._nodes = [_CacheNode()]  # the root, and one after each of those
 
-    def _path(self, blocks: list[Block]) -> list[_Node]:
+    def _path(self, blocks: list[Block]) -> list[_CacheNode]:
         nodes, kept = self._nodes, shared(self._blocks, blocks)
         del nodes[kept + 1 :]
         for block in blocks[kept:]:
-            nodes.append(nodes[-1].next.get(block) or nodes[-1].next.setdefault(block, _Node()))
+            nodes.append(nodes[-1].next.get(block) or nodes[-1].next.setdefault(block, _CacheNode()))
         self._blocks = blocks
         return nodes
 
@@ -93,14 +93,14 @@ class SimulatedCache:
             _keep(nodes, now_s + (prompt.rules.ttl_s or math.inf))
 
 
-def _keep(nodes: list[_Node], until_s: float) -> None:
+def _keep(nodes: list[_CacheNode], until_s: float) -> None:
     for node in reversed(nodes):
         if node.expires_s >= until_s:  # and so does all that is before it
             break
         node.expires_s = until_s
 
 
-def _partial(node: _Node, rest: list[Block], now_s: float) -> int:
+def _partial(node: _CacheNode, rest: list[Block], now_s: float) -> int:
     """How many bytes of the next block an earlier prompt shares."""
     others = islice(reversed(node.next.items()), _SIBLINGS if rest else 0)
     return max(

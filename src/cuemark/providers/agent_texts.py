@@ -12,7 +12,7 @@ from cuemark.masking.volatile import BLANK, NAMED
 from cuemark.wire.jsonio import objects
 
 
-class Named(NamedTuple):
+class RunValue(NamedTuple):
     """A path or an id of this run."""
 
     kind: str
@@ -26,11 +26,11 @@ class Edits:
     names: Mapping[str, str] = field(default_factory=dict)  # a pattern with one group, and what that holds
     replacements: Mapping[str, str] = field(default_factory=dict)
 
-    def apply(self, text: str, named: list[Named]) -> str:
+    def apply(self, text: str, named: list[RunValue]) -> str:
         for pattern, new in self.replacements.items():
             text = re.sub(pattern, new, text, flags=re.M)
         for pattern, kind in self.names.items():
-            named += [Named(kind, value) for value in re.findall(pattern, text, re.M)]
+            named += [RunValue(kind, value) for value in re.findall(pattern, text, re.M)]
         return text
 
 
@@ -100,7 +100,7 @@ def _without_the_machine(text: str) -> str:
     return re.sub(rf"({_ENVIRONMENT})((?: +- .*\n?)+)", folders_only, text)
 
 
-def _edit(text: str, named: list[Named], *, is_note: bool) -> str:
+def _edit(text: str, named: list[RunValue], *, is_note: bool) -> str:
     if not is_note and not text.startswith((_REMINDER, "<task-notification>")):
         return text
     if text.startswith((f"{_REMINDER}Codebase and user instructions", f"{_REMINDER}Contents of ")):
@@ -108,8 +108,8 @@ def _edit(text: str, named: list[Named], *, is_note: bool) -> str:
     return _NOTES.apply(_without_the_machine(text), named)
 
 
-def steady_claude_code(body: dict[str, Any]) -> list[Named]:
-    named: list[Named] = []
+def steady_claude_code(body: dict[str, Any]) -> list[RunValue]:
+    named: list[RunValue] = []
     body.pop("metadata", None)  # the device, the account and the session
     edit_texts(body, "system", partial(_SYSTEM.apply, named=named))
     for tool in objects(body.get("tools")):
@@ -177,13 +177,13 @@ def _drop_tools_of_a_login(holder: dict[str, Any]) -> None:
             _drop_tools_of_a_login(tool)
 
 
-def _section(text: str, named: list[Named]) -> str:
+def _section(text: str, named: list[RunValue]) -> str:
     if result := _REVIEWED_RESULT.match(text):
         return result[0] + _tool_output(text[result.end() :], named)
     return _SECTIONS.get(text.partition("\n")[0], _REVIEW).apply(text, named)
 
 
-def _tool_output(text: str, named: list[Named]) -> str:
+def _tool_output(text: str, named: list[RunValue]) -> str:
     """What a command printed comes after the line "Output:", and stays in the key."""
     head, line, printed = text.partition("\nOutput:\n")
     if line and head.startswith(("Chunk ID: ", "Exit code: ", "Wall time", "Script ")):
@@ -191,8 +191,8 @@ def _tool_output(text: str, named: list[Named]) -> str:
     return _RESULT.apply(text, named)
 
 
-def steady_codex(body: dict[str, Any]) -> list[Named]:
-    named: list[Named] = []
+def steady_codex(body: dict[str, Any]) -> list[RunValue]:
+    named: list[RunValue] = []
     body.pop("prompt_cache_key", None)  # the thread's id
     _drop_tools_of_a_login(body)
     for item in objects(body.get("input")):

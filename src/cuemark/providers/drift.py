@@ -14,7 +14,7 @@ from cuemark.wire import grpc
 from cuemark.wire.jsonio import dig
 
 # "unverified": the provider gave nothing to compare. "skipped": the call cannot be checked on any day.
-Result = Literal["unchanged", "drifted", "unverified", "skipped"]
+DriftResult = Literal["unchanged", "drifted", "unverified", "skipped"]
 
 _GONE = r"not.?found|not exist|no longer|expired"
 _RETIRED = re.compile(
@@ -33,7 +33,7 @@ _ENDED = frozenset({"stop", "end_turn", "stop_sequence", "complete", "completed"
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    result: Result
+    result: DriftResult
     what: str = ""  # not scrubbed; empty where there is nothing to tell
 
 

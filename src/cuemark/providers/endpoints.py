@@ -48,7 +48,7 @@ _CODEX_LOGIN = "/backend-api/codex/"
 
 _USUAL_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 
-Names = tuple[tuple[str, str], ...]  # base URL and provider name, longest URL first
+ProviderNames = tuple[tuple[str, str], ...]  # base URL and provider name, longest URL first
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +83,7 @@ def is_loopback(host: str) -> bool:
     return address.is_loopback or address.is_unspecified
 
 
-def _given_name(host: str, port: int | None, path: str, names: Names) -> str | None:
+def _given_name(host: str, port: int | None, path: str, names: ProviderNames) -> str | None:
     for base, name in names:
         parts = urlsplit(base)
         base_host = parts.hostname or ""
@@ -97,7 +97,7 @@ def _given_name(host: str, port: int | None, path: str, names: Names) -> str | N
 
 
 @lru_cache(maxsize=2048)
-def resolve(url: str, names: Names = ()) -> Endpoint:
+def resolve(url: str, names: ProviderNames = ()) -> Endpoint:
     parts = urlsplit(url)
     host = parts.hostname or ""
     port = None if parts.port == _USUAL_PORTS.get(parts.scheme) else parts.port

@@ -13,7 +13,7 @@ from cuemark.providers.endpoints import Endpoint
 
 
 @dataclass(frozen=True, slots=True)
-class _Route:
+class _ServerPath:
     """Each string is a set of fields, all of which a request has.
 
     An ordinary API could take the `bare` ones too. They count only on loopback, and with no field
@@ -24,14 +24,18 @@ class _Route:
     bare: tuple[str, ...] = ()
 
 
-_COMPLETE = _Route(("prompt model", "prompt max_tokens", "prompt temperature", "prompt n_probs"), ("prompt",))
-_GENERATE = _Route(
+_COMPLETE = _ServerPath(
+    ("prompt model", "prompt max_tokens", "prompt temperature", "prompt n_probs"), ("prompt",)
+)
+_GENERATE = _ServerPath(
     ("inputs parameters", "input_ids", "input_embeds", "prompt max_tokens"), ("inputs", "text")
 )
-_EMBED = _Route(("inputs", "input model"), ("input", "content"))
-_POOL = _Route(("input model", "messages model", "text model", "input_ids"), ("input", "text", "messages"))
-_RERANK = _Route(("query documents", "query texts"))
-_INFER = _Route(("messages model",), ("inputs",))
+_EMBED = _ServerPath(("inputs", "input model"), ("input", "content"))
+_POOL = _ServerPath(
+    ("input model", "messages model", "text model", "input_ids"), ("input", "text", "messages")
+)
+_RERANK = _ServerPath(("query documents", "query texts"))
+_INFER = _ServerPath(("messages model",), ("inputs",))
 # By the last part of the path, since a server can be mounted under a prefix.
 _ROUTES = {
     **dict.fromkeys(("completion", "completions"), _COMPLETE),
@@ -40,14 +44,14 @@ _ROUTES = {
     **dict.fromkeys(("encode", "classify", "pooling"), _POOL),
     **dict.fromkeys(("rerank", "reranking"), _RERANK),
     **dict.fromkeys(("predict", "similarity", "invocations"), _INFER),
-    "": _Route(bare=("inputs",)),
-    "infill": _Route(("input_prefix", "input_suffix")),
-    "score": _Route(("text_1 text_2", "queries documents", "query items label_token_ids")),
-    "tokenize": _Route(("prompt model", "messages model"), ("content", "inputs", "prompt", "messages")),
-    "detokenize": _Route(("tokens model",), ("tokens",)),
-    "decode": _Route(bare=("ids",)),
-    "apply-template": _Route(("messages",)),
-    "chat_tokenize": _Route(("messages",)),
+    "": _ServerPath(bare=("inputs",)),
+    "infill": _ServerPath(("input_prefix", "input_suffix")),
+    "score": _ServerPath(("text_1 text_2", "queries documents", "query items label_token_ids")),
+    "tokenize": _ServerPath(("prompt model", "messages model"), ("content", "inputs", "prompt", "messages")),
+    "detokenize": _ServerPath(("tokens model",), ("tokens",)),
+    "decode": _ServerPath(bare=("ids",)),
+    "apply-template": _ServerPath(("messages",)),
+    "chat_tokenize": _ServerPath(("messages",)),
 }
 _ON_ANY_PATH = (
     *("prompt n_predict", "prompt cache_prompt", "input_prefix input_suffix"),
@@ -64,7 +68,7 @@ _SETTINGS = _GENERATION | {
 }
 
 
-def _route(endpoint: Endpoint) -> _Route | None:
+def _route(endpoint: Endpoint) -> _ServerPath | None:
     return _ROUTES.get(endpoint.path.rstrip("/").rpartition("/")[2])
 
 
@@ -74,7 +78,7 @@ def has_path(endpoint: Endpoint) -> bool:
 
 def takes(endpoint: Endpoint, body: Mapping[str, Any]) -> bool:
     """Whether this is a request in the native API of a model server."""
-    route, fields = _route(endpoint) or _Route(), body.keys()
+    route, fields = _route(endpoint) or _ServerPath(), body.keys()
     if any(fields >= set(names.split()) for names in (*route.telling, *_ON_ANY_PATH)):
         return True
     if "inputs" in body and isinstance(given := body.get("parameters"), dict) and _GENERATION & given.keys():

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
 
 
-class Call(Protocol):
+class PricedCall(Protocol):
     """The parts of a call on which its prices depend."""
 
     endpoint: Endpoint
@@ -45,7 +45,7 @@ def _bundled() -> DataSnapshot:
     return DataSnapshot(providers=providers, from_auto_update=False)
 
 
-def cost(call: Call, usage: Usage, model: str | None = None) -> float | None:
+def cost(call: PricedCall, usage: Usage, model: str | None = None) -> float | None:
     """The price of `usage` when `call` was recorded, or now. `model` is for a call that names none."""
     endpoint, model = call.endpoint, model or call.model
     # A model's name alone does not say who charges.
@@ -74,7 +74,7 @@ def cost(call: Call, usage: Usage, model: str | None = None) -> float | None:
     return None
 
 
-def waste(call: Call, model: str | None, usage: Usage, tokens_lost: int) -> float | None:
+def waste(call: PricedCall, model: str | None, usage: Usage, tokens_lost: int) -> float | None:
     """How much less the call would have cost, had it read `tokens_lost` more from the cache."""
     read, written = usage.cache_read or 0, usage.cache_write or 0
     regained = max(0, min(tokens_lost, (usage.input_tokens or 0) - read))

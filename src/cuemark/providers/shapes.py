@@ -10,8 +10,8 @@ from cuemark.providers.base import Usage
 from cuemark.providers.calls import Call
 from cuemark.wire import jsonio
 
-Path = tuple[str, ...]
-Shape = dict[Path, set[str]]  # the types that were seen at each place
+FieldPath = tuple[str, ...]
+Schema = dict[FieldPath, set[str]]  # the types that were seen at each place
 
 _TYPES = {dict: "an object", list: "a list", str: "a string", bool: "a boolean", type(None): "null"}
 # An API's other fields come and go with the wording, the load or the cache.
@@ -21,11 +21,11 @@ _FREE_FORM = frozenset({"args", "arguments", "input", "parameters", "metadata", 
 _MAX_DEPTH = 8
 
 
-def _shape(values: Sequence[Any], unread: frozenset[str] = frozenset()) -> Shape:
+def _shape(values: Sequence[Any], unread: frozenset[str] = frozenset()) -> Schema:
     """The types at each path. Objects of different `type` are told apart, as each has its own fields."""
-    shape: Shape = defaultdict(set)
+    shape: Schema = defaultdict(set)
 
-    def note(value: Any, path: Path) -> None:
+    def note(value: Any, path: FieldPath) -> None:
         shape[path].add(_TYPES.get(type(value), "a number"))
         if len(path) >= _MAX_DEPTH or (path and path[-1] in unread):
             return
@@ -43,18 +43,18 @@ def _shape(values: Sequence[Any], unread: frozenset[str] = frozenset()) -> Shape
     return dict(shape)
 
 
-def _named(path: Path) -> str:
+def _named(path: FieldPath) -> str:
     return ".".join(step for step in path if not step.startswith("<")).replace(".[]", "[]") or "its top level"
 
 
-def _retyped(before: Shape, after: Shape) -> Iterator[str]:
+def _retyped(before: Schema, after: Schema) -> Iterator[str]:
     for path, types in before.items():
         old, new = types - {"null"}, after.get(path, set()) - {"null"}
         if old and new and not old & new:
             yield f"has {min(new)} at {_named(path)}, where it had {min(old)}"
 
 
-def _lost(before: Shape, after: Shape) -> list[Path]:
+def _lost(before: Schema, after: Schema) -> list[FieldPath]:
     """The fields that had a value, and are missing from an object that is still there."""
     return [
         path

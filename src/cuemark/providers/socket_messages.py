@@ -19,7 +19,7 @@ from cuemark.providers.base import Api
 from cuemark.providers.sockets import SocketApi
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Request
-from cuemark.wire.websocket import BINARY, Message
+from cuemark.wire.websocket import BINARY, SocketMessage
 
 AUDIO = "$audio"
 
@@ -85,7 +85,7 @@ def _plain_audio(data: bytes) -> Sent | None:
     return Sent(value, jsonio.dump(value), audio) if audio else None
 
 
-def read(message: Message) -> Sent | None:
+def read(message: SocketMessage) -> Sent | None:
     """None for a keep-alive."""
     data = message.data
     if message.opcode == BINARY:

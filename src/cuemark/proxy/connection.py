@@ -22,11 +22,11 @@ MAX_BODY_BYTES = 256 * 1024 * 1024
 MAX_HEAD_BYTES = 256 * 1024
 
 # The request's `url` is its target, as in `/openai/chat/completions`.
-Answer = Callable[[Request, "Connection"], Coroutine[Any, Any, None]]
+RequestHandler = Callable[[Request, "Connection"], Coroutine[Any, Any, None]]
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, answer: Answer, opened: set[Connection]) -> None:
+    def __init__(self, answer: RequestHandler, opened: set[Connection]) -> None:
         self.task: asyncio.Task[None] | None = None  # the answer under way
         self.common_headers: Headers = ()  # go with whatever answers the current request
         self.lost = asyncio.Event()

@@ -25,7 +25,7 @@ from cuemark.errors import CassetteMiss
 from cuemark.providers.endpoints import Endpoint, resolve
 from cuemark.proxy import authority, guests, loopback, tunnel
 from cuemark.proxy.client import Clients
-from cuemark.proxy.connection import Answer, Connection
+from cuemark.proxy.connection import Connection, RequestHandler
 from cuemark.proxy.network import Network, unverified
 from cuemark.proxy.relay import Relay
 from cuemark.wire.headers import from_lines
@@ -46,7 +46,7 @@ _SILENCE_S = 2  # after which a client is taken to wait for its server to speak 
 class _Resumed(Connection):
     """A connection of which `start` has been read."""
 
-    def __init__(self, answer: Answer, start: bytes) -> None:
+    def __init__(self, answer: RequestHandler, start: bytes) -> None:
         super().__init__(answer, set())
         self._start = start
 
@@ -57,12 +57,12 @@ class _Resumed(Connection):
 
 
 @dataclass
-class _Visit:
+class _ProxyConnection:
     """One connection. `place` is the host and port that its CONNECT named."""
 
     client: socket.socket
     clients: Clients
-    guest: guests.Guest
+    guest: guests.ProxyClient
     place: str = ""
     scheme: str = "http"
     is_browser: bool = False
@@ -235,7 +235,7 @@ class _Visit:
             await self.serve()
 
 
-def _guest_in(headers: Mapping[str, str]) -> guests.Guest | None:
+def _guest_in(headers: Mapping[str, str]) -> guests.ProxyClient | None:
     with suppress(ValueError):
         login = base64.b64decode(headers.get("proxy-authorization", "").partition(" ")[2])
         return guests.named(login.decode().partition(":")[0])
@@ -251,7 +251,7 @@ async def _accept(listener: socket.socket) -> None:
         except OSError:  # out of file descriptors, or the client has left
             await realtime.sleep(0.05)
         else:
-            realtime.spawn(_Visit(client, clients, guests.stranger()).run)
+            realtime.spawn(_ProxyConnection(client, clients, guests.stranger()).run)
 
 
 def serve_forever(listener: socket.socket) -> None:

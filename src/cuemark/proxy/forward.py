@@ -61,7 +61,7 @@ def listen() -> _socket.socket:
     return listener
 
 
-class _Listener:
+class _ProxyListener:
     def __init__(self) -> None:
         self._socket = listen()
         self.port: int = self._socket.getsockname()[1]
@@ -109,13 +109,13 @@ class _Listener:
             self._socket.close()  # or the client would wait for ever
 
 
-_by_process: dict[int, _Listener] = {}
+_by_process: dict[int, _ProxyListener] = {}
 
 
 def port() -> int:
     """Raises `OSError` where nothing may listen. If two threads race to be first, one port goes unused."""
     process = os.getpid()
-    return (_by_process.get(process) or _by_process.setdefault(process, _Listener())).port
+    return (_by_process.get(process) or _by_process.setdefault(process, _ProxyListener())).port
 
 
 def url(token: str) -> str:

@@ -16,7 +16,7 @@ from cuemark.proxy.network import Network
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Guest:
+class ProxyClient:
     """Without `owner`, it serves whichever cassette is open. So does a worker once its own has closed."""
 
     owner: Session | None
@@ -42,12 +42,12 @@ class Guest:
 
 
 # A guest without its owner, and a weak reference to that: a closed cassette holds on to all its calls.
-_Entry = tuple[Guest, ref[Session] | None]
-_names: dict[_Entry, str] = {}
-_entries: dict[str, _Entry] = {}
+_Registration = tuple[ProxyClient, ref[Session] | None]
+_names: dict[_Registration, str] = {}
+_entries: dict[str, _Registration] = {}
 
 
-def admit(guest: Guest) -> str:
+def admit(guest: ProxyClient) -> str:
     """Its token. Those who differ only in `sender` share an entry."""
     owner = guest.owner
     is_worker = guest.is_worker or bool(owner and owner.kind == "fixture")
@@ -57,7 +57,7 @@ def admit(guest: Guest) -> str:
     return f"{name}-{guest.sender}"
 
 
-def named(token: str) -> Guest | None:
+def named(token: str) -> ProxyClient | None:
     if token == c_environment.TOKEN:
         return anyone()
     name, _, sender = token.partition("-")
@@ -69,11 +69,11 @@ def named(token: str) -> Guest | None:
     return replace(guest, sender=sender, owner=(owner := find_owner()), is_late=owner is None)
 
 
-def anyone() -> Guest:
+def anyone() -> ProxyClient:
     """A client in this process that could be the work of any cassette."""
-    return Guest(None, Network.of(os.environ))
+    return ProxyClient(None, Network.of(os.environ))
 
 
-def stranger() -> Guest:
+def stranger() -> ProxyClient:
     """Whoever comes with no token. It may be a browser, or another user's program."""
-    return Guest(None, Network.of(os.environ).without_logins())
+    return ProxyClient(None, Network.of(os.environ).without_logins())

@@ -17,7 +17,7 @@ from cuemark.intercept import credentials, ownership
 from cuemark.proxy.access import Access
 from cuemark.proxy.client import Clients
 from cuemark.proxy.connection import Connection
-from cuemark.proxy.site import Site
+from cuemark.proxy.site import BaseUrlRoutes
 from cuemark.proxy.upstreams import Upstreams
 from cuemark.wire.messages import Request
 
@@ -60,12 +60,14 @@ class CassetteServer:
         self._socket = _listener(port)
         self.port: int = self._socket.getsockname()[1]
 
-    def _new_site(self, session: Session, log: Callable[[str, str], None], *, logs_answers: bool) -> Site:
+    def _new_site(
+        self, session: Session, log: Callable[[str, str], None], *, logs_answers: bool
+    ) -> BaseUrlRoutes:
         session.own_servers.ports.add(self.port)
         upstreams = Upstreams(self.port, os.environ, session.options.providers)
-        return Site(session, upstreams, Access(), log, logs_answers)
+        return BaseUrlRoutes(session, upstreams, Access(), log, logs_answers)
 
-    def _site(self) -> Site:
+    def _site(self) -> BaseUrlRoutes:
         return self._only_site
 
     def __repr__(self) -> str:

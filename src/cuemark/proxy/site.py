@@ -24,7 +24,7 @@ _NOT_SENT_FOR_PAGES = frozenset({"host", "origin", "referer", "cookie"})
 
 
 @dataclass(eq=False)
-class Site:
+class BaseUrlRoutes:
     """`log` is told what became of each request: a word, and details that hold no secret."""
 
     session: Session
@@ -54,7 +54,7 @@ class Site:
 
 
 class _SiteRelay(Relay):
-    def __init__(self, site: Site, child: Connection, clients: Clients) -> None:
+    def __init__(self, site: BaseUrlRoutes, child: Connection, clients: Clients) -> None:
         super().__init__(child, site.session, Network.of(os.environ), clients)
         self._site = site
 

@@ -15,11 +15,11 @@ from cuemark.intercept.sockets import link
 from cuemark.intercept.sockets.on_loop import LoopLink
 from cuemark.proxy.connection import Connection
 from cuemark.proxy.network import Network
-from cuemark.wire.conversation import Place
+from cuemark.wire.conversation import ConnectionState
 from cuemark.wire.messages import Request
 
 
-class _Child(asyncio.Protocol):
+class _ChildProtocol(asyncio.Protocol):
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport = transport
         self.has_ended = asyncio.Event()
@@ -60,7 +60,9 @@ async def relay(
         return writer.transport
 
     handshake, decider = link.handshake(request.url, request.headers.items()), current()
-    conversation = (decider and decider.socket(handshake, caller)) or link.Passing(Place(is_live=True))
+    conversation = (decider and decider.socket(handshake, caller)) or link.Passing(
+        ConnectionState(is_live=True)
+    )
     try:
         server = await LoopLink.open(link.Opening(handshake, decider, conversation, caller, current), dial)
     except OSError as error:
@@ -70,7 +72,7 @@ async def relay(
         with suppress(CassetteMiss):  # the session has noted it, and the link closes the connection
             server.write(data)
 
-    server.attach(protocol := _Child(child.upgrade(from_child)))
+    server.attach(protocol := _ChildProtocol(child.upgrade(from_child)))
     try:
         from_child(_handshake_bytes(request))
         await protocol.has_ended.wait()

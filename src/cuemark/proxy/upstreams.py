@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
 
 from cuemark.errors import OptionError
-from cuemark.providers.endpoints import Names, is_loopback
+from cuemark.providers.endpoints import ProviderNames, is_loopback
 
 # The variable from which each SDK takes its base URL, and the URL that it uses without one.
 _SDKS = {
@@ -43,7 +43,7 @@ def _ollama_url(host: str) -> str:
 class Upstreams:
     """To begin with, wherever each SDK would go in `environ`, and the `providers` option."""
 
-    def __init__(self, port: int, environ: Mapping[str, str], providers: Names) -> None:
+    def __init__(self, port: int, environ: Mapping[str, str], providers: ProviderNames) -> None:
         self.url = f"http://127.0.0.1:{port}"
         self.bases: dict[str, str] = {}  # replaced, never changed: the server's thread reads it
         self.chosen: dict[str, str] = {}  # those of them that are not a default

@@ -22,7 +22,7 @@ from cuemark.providers import prices
 from cuemark.providers.calls import Call, fetched_id
 from cuemark.report.answers import has_failed, is_to_a_model
 from cuemark.report.edits import edits
-from cuemark.report.transcript import Exchange, Line, in_reading_order, transcript
+from cuemark.report.transcript import Line, ShownCall, in_reading_order, transcript
 from cuemark.wire import jsonio
 from cuemark.wire.text import counted, printable
 
@@ -34,7 +34,7 @@ _FINDING_TEXTS = ("cause", "path", "expected", "diagnostics")
 Clean = Callable[[str], str]
 
 
-class Summary(TypedDict):
+class EntrySummary(TypedDict):
     name: str
     file: str
     outcome: str
@@ -57,10 +57,10 @@ class Summary(TypedDict):
     waste: float | None
 
 
-class Entry(TypedDict):
+class PageEntry(TypedDict):
     """Plain data, so that it can come from a worker process."""
 
-    summary: Summary
+    summary: EntrySummary
     details: bytes
     paid: dict[str, float]  # by recording, as tests may share one
 
@@ -107,7 +107,7 @@ def _prompt_rows(lines: list[Line]) -> Iterator[tuple[str, str, str]]:
             yield from ((line.label, line.text, "changed" * line.is_changed) for line in run)
 
 
-def _rows(exchange: Exchange) -> Iterator[tuple[str, str, str]]:
+def _rows(exchange: ShownCall) -> Iterator[tuple[str, str, str]]:
     """The label, text and style of each."""
     if exchange.link:
         moved = sum(line.is_under_its_call for line in exchange.prompt)
@@ -128,7 +128,7 @@ def _model(call: Call, step: Step | None) -> str | None:
     return step.row.model if step else call.model
 
 
-def _call(exchange: Exchange, step: Step | None, cost: float | None, clean: Clean) -> dict[str, Any]:
+def _call(exchange: ShownCall, step: Step | None, cost: float | None, clean: Clean) -> dict[str, Any]:
     call = exchange.call
     return {
         **asdict(exchange.usage),
@@ -210,7 +210,7 @@ def _details(cassette: CallLog, scrub: Clean, clean: Clean) -> dict[str, Any]:
     }
 
 
-def entry_of(cassette: CallLog, name: str, file: str = "") -> Entry:
+def entry_of(cassette: CallLog, name: str, file: str = "") -> PageEntry:
     scrub = cassette.scrubber()
     clean = _cleaner(scrub)
     details = _details(cassette, scrub, clean)
@@ -220,7 +220,7 @@ def entry_of(cassette: CallLog, name: str, file: str = "") -> Entry:
     rated = [call for call in billed if call["cache_read"] is not None and call["input_tokens"]]
     to_price = [call for call in billed if call["model"] and not (call["scripted"] or call["has_failed"])]
     paid = _paid(cassette, {call["index"]: call["cost"] for call in calls})
-    summary = Summary(
+    summary = EntrySummary(
         name=clean(name),
         file=clean(file),
         outcome="",
@@ -242,4 +242,6 @@ def entry_of(cassette: CallLog, name: str, file: str = "") -> Entry:
         cost=dollars(paid.values()),
         waste=dollars(fault["waste"] for fault in faults),
     )
-    return Entry(summary=summary, details=base64.b64encode(zlib.compress(jsonio.dump(details))), paid=paid)
+    return PageEntry(
+        summary=summary, details=base64.b64encode(zlib.compress(jsonio.dump(details))), paid=paid
+    )

@@ -12,7 +12,7 @@ from typing import Any
 
 from cuemark.errors import CassetteError, OptionError
 from cuemark.providers import prices
-from cuemark.report.entry import Entry, Summary, dollars
+from cuemark.report.entry import EntrySummary, PageEntry, dollars
 from cuemark.store import disk
 from cuemark.wire import jsonio
 from cuemark.wire.text import counted, printable
@@ -33,7 +33,7 @@ _ADDED_UP = (
 )
 
 
-def _badness(test: Summary) -> tuple[Any, ...]:
+def _badness(test: EntrySummary) -> tuple[Any, ...]:
     rate = test["read_tokens"] / test["rated_tokens"] if test["rated_tokens"] else 2
     failed = test["outcome"] == "failed" or (test["misses"] > 0 and test["outcome"] != "passed")
     wasted = test["wasted_tokens"] if test["faults"] else 0  # else expected, or not the app's doing
@@ -41,7 +41,7 @@ def _badness(test: Summary) -> tuple[Any, ...]:
     return (*(-amount for amount in harm), rate, test["name"])
 
 
-def _totals(entries: Sequence[Entry]) -> dict[str, Any]:
+def _totals(entries: Sequence[PageEntry]) -> dict[str, Any]:
     tests: list[Any] = [entry["summary"] for entry in entries]
     paid = {recording: cost for entry in entries for recording, cost in entry["paid"].items()}
     return {
@@ -83,7 +83,7 @@ def check_target(path: Path) -> None:
 
 
 def write(
-    path: Path, entries: Iterable[Entry], problems: Iterable[str] = (), skipped: Iterable[str] = ()
+    path: Path, entries: Iterable[PageEntry], problems: Iterable[str] = (), skipped: Iterable[str] = ()
 ) -> dict[str, Any]:
     """Write the page. Returns what it lists: the totals, the tests worst first, and what is left out."""
     ranked = sorted(entries, key=lambda entry: _badness(entry["summary"]))

@@ -10,7 +10,7 @@ from cuemark.providers import reading
 from cuemark.providers.reading import CALL_FIELDS, RESULT_FIELDS
 from cuemark.wire.jsonio import as_text, dig
 
-Kind = Literal[
+PartKind = Literal[
     "text", "thinking", "refusal", "media", "tool call", "tool result", "provider call", "provider result"
 ]
 
@@ -31,7 +31,7 @@ _FOR_THE_APP = ("function", "custom", "custom_tool", "computer", "local_shell", 
 class Part:
     """`name` and `id` are a tool's and its call's. The `text` of a call is its arguments."""
 
-    kind: Kind
+    kind: PartKind
     text: str
     name: str = ""
     id: str = ""

@@ -49,14 +49,14 @@ class Line:
 
 
 @dataclass(eq=False, kw_only=True)
-class Exchange:
+class ShownCall:
     """One call. `index` is its place in the cassette's calls, where a call that missed has none."""
 
     index: int | None
     call: Call  # as the app saw it
     has_prompt: bool = False
     relation: Relation | None = None
-    earlier: Exchange | None = None
+    earlier: ShownCall | None = None
     new_settings: str = ""  # empty if they are those of the call before
     prompt: list[Line] = field(default_factory=list)
     answer: list[Line] = field(default_factory=list)
@@ -176,15 +176,15 @@ def _added(step: Step, earlier: Step) -> list[tuple[Block, bool]]:
     return [(prompt.blocks[at], is_edited and (at < end or at == step.change)) for at in added]
 
 
-class _Reader:
+class _TranscriptReader:
     def __init__(self, is_full: bool, fetched: dict[str, list[Line]]) -> None:
         self._is_full = is_full
         self._fetched = fetched  # answers that came in a later call, by their id
         self._settings: dict[str, Any] = {}
-        self._read: dict[Step, Exchange] = {}
+        self._read: dict[Step, ShownCall] = {}
         self._names: dict[str, str] = {}  # of tools, by the id of a call
 
-    def add_prompt(self, exchange: Exchange, step: Step) -> None:
+    def add_prompt(self, exchange: ShownCall, step: Step) -> None:
         self._read[step], exchange.has_prompt = exchange, True
         blocks = self._news(exchange, step)
         if (settings := settings_of(exchange.call)) != self._settings:
@@ -207,11 +207,11 @@ class _Reader:
                 if not echoed and (line.content or line.label != "thinking"):
                     exchange.prompt.append(line)
 
-    def _said(self, exchange: Exchange) -> list[Line]:
+    def _said(self, exchange: ShownCall) -> list[Line]:
         id = exchange.call.api.response_id(exchange.call.events)
         return self._fetched.get(str(id), exchange.answer).copy()
 
-    def _news(self, exchange: Exchange, step: Step) -> list[tuple[Block, bool]]:
+    def _news(self, exchange: ShownCall, step: Step) -> list[tuple[Block, bool]]:
         earlier, blocks = step.previous or step.twin, step.turn.prompt.blocks
         if earlier and not self._is_full:
             old = earlier.turn.prompt.blocks
@@ -240,13 +240,13 @@ class _Reader:
             call.result, result.is_under_its_call = result, True
 
 
-def _exchange(index: int | None, call: Call) -> Exchange:
+def _exchange(index: int | None, call: Call) -> ShownCall:
     if index is None:
-        return Exchange(index=None, call=call)
+        return ShownCall(index=None, call=call)
     call = answers.as_seen(call)
     parts = answers.answer_of(call) if answers.is_to_a_model(call) else []
     answer = [_line(part, "answer") for part in parts]
-    return Exchange(index=index, call=call, answer=answer, faults=answers.faults_of(call))
+    return ShownCall(index=index, call=call, answer=answer, faults=answers.faults_of(call))
 
 
 def transcript(
@@ -255,7 +255,7 @@ def transcript(
     missed: Sequence[MissedCall] = (),
     *,
     is_full: bool = False,
-) -> list[Exchange]:
+) -> list[ShownCall]:
     """`audit` is of `calls`, and says which continues which. `is_full` gives every prompt whole."""
     exchanges = {call: _exchange(index, call) for index, call in enumerate(calls)}
     order = list(calls)
@@ -265,7 +265,7 @@ def transcript(
             order.insert(place, call)
         exchanges[call].miss = str(miss)
     fetched = {id: one.answer for one in exchanges.values() if one.answer and (id := fetched_id(one.call))}
-    reader = _Reader(is_full, fetched)
+    reader = _TranscriptReader(is_full, fetched)
     for at, step in steps_of(audit if len(order) == len(calls) else PromptCache(order)).items():
         reader.add_prompt(exchanges[order[at]], step)
     return [exchanges[call] for call in order]

@@ -17,7 +17,7 @@ from cuemark.providers import keys
 from cuemark.providers.endpoints import Endpoint, resolve
 from cuemark.store.adapters import adapt, set_plain
 from cuemark.store.base import Cache, Stats, Store, StreamCache, Wrapping, parse_slot, stats_of
-from cuemark.store.values import Value, storable
+from cuemark.store.values import Storable, storable
 from cuemark.wire.messages import Frame, Recording, Request, Response
 
 # What a tool was asked and what it gave are data, as are images and signed thinking. None of that is text.
@@ -26,14 +26,14 @@ _TOOL_ROLES = ("tool", "function", "TOOL", "ROLE_TOOL")
 _TEXT_FIELDS = ("content", "parts", "text", "message")
 
 
-class Prompt(NamedTuple):
+class SplitRequest(NamedTuple):
     """A request in two parts: the text of its messages, which a similar match may vary, and all the rest."""
 
     scope: str  # the key of the request with its texts left empty
     texts: tuple[str, ...]
 
 
-Reader = Callable[[Recording], Prompt | None]
+RecordingSplitter = Callable[[Recording], SplitRequest | None]
 
 
 def _emptied(value: Any, texts: list[str]) -> Any:
@@ -49,7 +49,7 @@ def _emptied(value: Any, texts: list[str]) -> Any:
 
 def prompt_of(
     request: Request, endpoint: Endpoint, tenant: str, key_headers: tuple[str, ...] = ()
-) -> Prompt | None:
+) -> SplitRequest | None:
     """None unless the request asks a model to go on from some text."""
     if not isinstance(body := request.json, dict):
         return None
@@ -60,7 +60,11 @@ def prompt_of(
         for section in (layout.sections if layout else ())
         if section.kind in ("system", "history") and section.path in body
     }
-    return Prompt(keys.key_of(request, rest, endpoint, tenant, key_headers), tuple(texts)) if texts else None
+    return (
+        SplitRequest(keys.key_of(request, rest, endpoint, tenant, key_headers), tuple(texts))
+        if texts
+        else None
+    )
 
 
 @runtime_checkable
@@ -86,11 +90,11 @@ class Match:
     recording: Recording
 
 
-def _prompt(request: Request, provider: str, tenant: str) -> Prompt | None:
+def _prompt(request: Request, provider: str, tenant: str) -> SplitRequest | None:
     return prompt_of(request, resolve(request.url).named(provider), tenant)
 
 
-def _as_stored(recording: Recording) -> Prompt | None:
+def _as_stored(recording: Recording) -> SplitRequest | None:
     return _prompt(recording.request, recording.provider, recording.tenant) if recording.request else None
 
 
@@ -112,7 +116,7 @@ class Index:
     def __init__(self, matcher: SemanticMatcher) -> None:
         self.matcher = matcher
         self.lock = threading.RLock()
-        self._read: Reader = _as_stored
+        self._read: RecordingSplitter = _as_stored
         self._rules: object = None
         self.calls: dict[str, Recording] = {}  # without their responses, which only the store can vouch for
         self._scope_of: dict[str, str] = {}  # empty for a recording without a prompt
@@ -157,7 +161,7 @@ class Index:
             if matcher is not self.matcher:
                 self._start_again(matcher)
 
-    def read_by(self, read: Reader, rules: object) -> None:
+    def read_by(self, read: RecordingSplitter, rules: object) -> None:
         """Read recordings with `read` from now on. Other `rules` than the last give other prompts."""
         with self.lock:
             self._read = read
@@ -175,7 +179,7 @@ class Index:
                 for key, recording in store.peek([k for k in keys if k not in self._scope_of]).items():
                     self.add(key, recording)
 
-    def ranked(self, prompt: Prompt) -> Iterator[tuple[str, float]]:
+    def ranked(self, prompt: SplitRequest) -> Iterator[tuple[str, float]]:
         """Keys and their scores, best first. The caller holds the lock."""
         keys = dict(self._scopes.get(prompt.scope, {}))
         while keys and (best := self.matcher.match(prompt.texts, list(keys))) is not None:
@@ -242,7 +246,7 @@ class SemanticCache(Wrapping):
         """As `get`, for a stream."""
         return self._or_similar(self.cache.get_stream(key), request, provider, tenant)
 
-    def set(self, key: str, response: Value, ttl: float = 0) -> None:
+    def set(self, key: str, response: Storable, ttl: float = 0) -> None:
         """Store a plain response. Only a `Recording` with its request can be found as similar."""
         recording = storable(key, response)
         set_plain(self.cache, key, recording, ttl)

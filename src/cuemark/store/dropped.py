@@ -16,7 +16,7 @@ import orjson
 from cuemark.clock import real
 from cuemark.fileformat.call import MALFORMED, decode, encode
 from cuemark.store import disk
-from cuemark.store.journal import Answer
+from cuemark.store.journal import JournalEntry
 from cuemark.wire.messages import Recording
 
 _MAX_EARLIER = 100  # besides those of the latest run
@@ -41,11 +41,11 @@ def _lines(path: Path) -> list[bytes]:
     return []
 
 
-def read(path: Path) -> list[Answer]:
+def read(path: Path) -> list[JournalEntry]:
     answers = []
     for text in _lines(path):
         with suppress(*MALFORMED):
-            answers.append(Answer(_id(text), decode(orjson.loads(text))))
+            answers.append(JournalEntry(_id(text), decode(orjson.loads(text))))
     return answers
 
 

@@ -22,14 +22,14 @@ from cuemark.fileformat.contents import Groups, Row, StoredCalls, salvage
 from cuemark.masking import parameter_ids
 from cuemark.store import disk, parsed
 from cuemark.store.base import Stats, parse_slot
-from cuemark.store.values import BothTiers, Value, limit, storable
+from cuemark.store.values import BothTiers, Storable, limit, storable
 from cuemark.wire.messages import Context, Excuse, Recording
 
 T = TypeVar("T")
 
 
 @dataclass(slots=True)
-class _Edit:
+class _FileChange:
     """What changes, by position in the file."""
 
     replaced: dict[int, Row | None] = field(default_factory=dict)  # None deletes
@@ -98,7 +98,9 @@ class CassetteFile(BothTiers):
             return row.with_excuse(Excuse(test=old)).with_tests(sorted({*row.tests, self._test} - {old}))
 
         if self._of_test(old):
-            self._change(lambda: _Edit({at: renamed(self._calls.rows[at]) for at in self._of_test(old)}))
+            self._change(
+                lambda: _FileChange({at: renamed(self._calls.rows[at]) for at in self._of_test(old)})
+            )
 
     def _read(self) -> StoredCalls:
         self.disputed = None
@@ -163,22 +165,28 @@ class CassetteFile(BothTiers):
         self._hits += 1
         return self._calls.recording(index)
 
-    def set(self, key: str, response: Value, ttl: float = 0) -> None:
+    def set(self, key: str, response: Storable, ttl: float = 0) -> None:
         expiry = {"expires_at": round(real.wall() + ttl, 3)} if limit("ttl", ttl) else {}
         row = Row.of(storable(key, response), [self._test] if self._test else [], **expiry)
 
-        def edit() -> _Edit:
+        def edit() -> _FileChange:
             index = self._find(key)
-            return _Edit(inserted={len(self._calls.rows): [row]}) if index is None else _Edit({index: row})
+            return (
+                _FileChange(inserted={len(self._calls.rows): [row]})
+                if index is None
+                else _FileChange({index: row})
+            )
 
         self._change(edit)
 
     def delete(self, key: str) -> None:
-        self._change(lambda: _Edit() if (index := self._find(key)) is None else _Edit({index: None}))
+        self._change(
+            lambda: _FileChange() if (index := self._find(key)) is None else _FileChange({index: None})
+        )
 
     def clear(self) -> None:
         """Delete every call, and so the file."""
-        self._change(lambda: _Edit(dict.fromkeys(range(len(self._calls.rows)))))
+        self._change(lambda: _FileChange(dict.fromkeys(range(len(self._calls.rows)))))
 
     def recordings(self) -> list[Recording]:
         """Every call in the file, in order."""
@@ -268,9 +276,9 @@ class CassetteFile(BothTiers):
         dropped: Sequence[Recording],
         excuses: Mapping[Recording, Excuse],
         seen: StoredCalls,
-    ) -> _Edit:
+    ) -> _FileChange:
         """`seen` is the file as it was when these recordings were read from it."""
-        rows, edit = self._calls.rows, _Edit()
+        rows, edit = self._calls.rows, _FileChange()
         tests = [self._test] if self._test else []
         moments = {(one.key, str(one.recorded_at)) for one in (*used, *dropped)}
         then, now = _by_moment(seen), _by_moment(self._calls)
@@ -315,11 +323,11 @@ class CassetteFile(BothTiers):
         edit.reuse_requests(rows)
         return edit
 
-    def _change(self, plan: Callable[[], _Edit]) -> None:
+    def _change(self, plan: Callable[[], _FileChange]) -> None:
         try:
             with disk.locked(self.path):
                 self._use(self._read())
-                if (edit := plan()) == _Edit() and self.disputed is None:
+                if (edit := plan()) == _FileChange() and self.disputed is None:
                     return
                 if rows := edit.applied(self._calls.rows):
                     changed = self._calls.with_rows(rows)

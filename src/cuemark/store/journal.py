@@ -30,13 +30,13 @@ _MAX_FAILURES = 2  # the run that paid for an answer, and one more
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class JournalEntry:
     id: str
     recording: Recording
     failed_at: tuple[float, ...] = ()  # each time that a test failed with it
 
 
-def _line(answer: Answer) -> Entry:
+def _line(answer: JournalEntry) -> Entry:
     return {"id": answer.id, "failed_at": answer.failed_at, "call": encode(answer.recording)}
 
 
@@ -59,7 +59,7 @@ def _append(path: Path, data: bytes) -> None:
         file.write(data)
 
 
-def rewrite(path: Path, gone: Collection[str], changed: Mapping[str, Answer] | None = None) -> None:
+def rewrite(path: Path, gone: Collection[str], changed: Mapping[str, JournalEntry] | None = None) -> None:
     """Remove and replace answers by id. One that another process has removed stays removed."""
     changed = changed or {}
     with suppress(OSError), disk.locked(path):
@@ -87,19 +87,19 @@ class Journal:
         self.path = disk.cache_folder() / "journal" / f"{disk.path_digest(cassette)}-{owner}.jsonl"
         self.error: OSError | None = None  # why an answer could not be written
         self.ids: set[str] = set()  # of all that it has read or added
-        self._waiting: dict[str, deque[Answer]] = {}
-        self._served: dict[Recording, Answer] = {}
+        self._waiting: dict[str, deque[JournalEntry]] = {}
+        self._served: dict[Recording, JournalEntry] = {}
         self._unwritten: deque[bytes] = deque()
         self._writing = threading.Lock()
         import_module("filelock")  # now, since a thread beside a busy event loop imports slowly
         for id, line in _read(self.path).items():
             self.ids.add(id)
             with suppress(*MALFORMED):
-                answer = Answer(id, decode(line["call"]), tuple(map(float, line["failed_at"])))
+                answer = JournalEntry(id, decode(line["call"]), tuple(map(float, line["failed_at"])))
                 if not self.is_spent(answer):
                     self.offer(answer)
 
-    def offer(self, answer: Answer) -> None:
+    def offer(self, answer: JournalEntry) -> None:
         """Serve `answer` after those that its key already has."""
         self._waiting.setdefault(answer.recording.key, deque()).append(answer)
 
@@ -113,14 +113,14 @@ class Journal:
             if held and self.flush():
                 file.save([], held)
 
-    def is_spent(self, answer: Answer) -> bool:
+    def is_spent(self, answer: JournalEntry) -> bool:
         """Whether the test has failed with it too often for it to be served again."""
         return sum(not self._is_recent(moment) for moment in answer.failed_at) >= _MAX_FAILURES
 
     def _is_recent(self, moment: float) -> bool:
         return self._since is not None and moment >= self._since
 
-    def failed(self, answer: Answer, now: float) -> Answer:
+    def failed(self, answer: JournalEntry, now: float) -> JournalEntry:
         is_counted = any(map(self._is_recent, answer.failed_at))
         return answer if is_counted else replace(answer, failed_at=(*answer.failed_at, now))
 
@@ -136,16 +136,16 @@ class Journal:
         """Use up the next answer to its key. `recording` is that answer, as the session will hold it."""
         self._served[recording] = self._waiting[recording.key].popleft()
 
-    def served_as(self, recording: Recording | None) -> Answer | None:
+    def served_as(self, recording: Recording | None) -> JournalEntry | None:
         return self._served.get(recording) if recording else None
 
-    def add(self, recording: Recording, failed_at: tuple[float, ...] = ()) -> Answer:
-        answer = Answer(os.urandom(12).hex(), recording, failed_at)
+    def add(self, recording: Recording, failed_at: tuple[float, ...] = ()) -> JournalEntry:
+        answer = JournalEntry(os.urandom(12).hex(), recording, failed_at)
         self.ids.add(answer.id)
         self._unwritten.append(b"\n" + orjson.dumps(_line(answer)))  # the line before it may be cut short
         return answer
 
-    def remove(self, answer: Answer) -> None:
+    def remove(self, answer: JournalEntry) -> None:
         self._unwritten.append(b"\n" + orjson.dumps({"id": answer.id}))
 
     def supersede(self, key: str) -> None:

@@ -11,11 +11,11 @@ from typing import NamedTuple
 from cuemark.clock import real
 from cuemark.errors import CassetteError
 from cuemark.store.base import Stats
-from cuemark.store.values import BothTiers, Value, limit, storable
+from cuemark.store.values import BothTiers, Storable, limit, storable
 from cuemark.wire.messages import Recording
 
 
-class _Held(NamedTuple):
+class _CachedRecording(NamedTuple):
     recording: Recording
     bytes: int
     expires_at: float
@@ -36,7 +36,7 @@ class MemoryCache(BothTiers):
         self._max_entries = limit("max_entries", max_entries) or math.inf
         self._max_bytes = limit("max_bytes", max_bytes) or math.inf
         self._ttl = limit("ttl", ttl)
-        self._held: OrderedDict[str, _Held] = OrderedDict()
+        self._held: OrderedDict[str, _CachedRecording] = OrderedDict()
         self._hits = self._misses = self._bytes = 0
         self._next_expiry = math.inf  # nothing expires before this
         self._lock = threading.Lock()
@@ -68,7 +68,7 @@ class MemoryCache(BothTiers):
             self._held.move_to_end(key)
             return held.recording
 
-    def set(self, key: str, response: Value, ttl: float = 0) -> None:
+    def set(self, key: str, response: Storable, ttl: float = 0) -> None:
         recording = storable(key, response)
         expires_at = real.monotonic() + (limit("ttl", ttl) or self._ttl or math.inf)
         request_bytes = len(recording.request.body) if recording.request else 0
@@ -80,7 +80,7 @@ class MemoryCache(BothTiers):
             )
         with self._lock:
             self._drop(key)
-            self._held[key] = _Held(recording, size, expires_at)
+            self._held[key] = _CachedRecording(recording, size, expires_at)
             self._bytes += size
             self._next_expiry = min(self._next_expiry, expires_at)
             if self._is_over():

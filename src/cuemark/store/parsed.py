@@ -32,12 +32,12 @@ class _Stamp:
 
 
 @dataclass(frozen=True, slots=True)
-class _Kept:
+class _ParsedFile:
     calls: StoredCalls
     stamp: _Stamp | None
 
 
-_kept: dict[Path, _Kept] = {}  # the latest last. Each step on it is atomic, so it needs no lock.
+_kept: dict[Path, _ParsedFile] = {}  # the latest last. Each step on it is atomic, so it needs no lock.
 
 
 def _settled_stamp(path: Path) -> _Stamp | None:
@@ -62,7 +62,7 @@ def keep(calls: StoredCalls, stamp: _Stamp | None = None) -> StoredCalls:
             room -= older.calls.bytes
             if room < 0 or age >= MAX_FILES:
                 _kept.pop(path, None)
-        _kept[calls.path] = _Kept(calls, stamp)
+        _kept[calls.path] = _ParsedFile(calls, stamp)
     return calls
 
 

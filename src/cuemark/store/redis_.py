@@ -27,8 +27,8 @@ from cuemark.errors import CassetteError
 from cuemark.fileformat import call as entry
 from cuemark.fileformat.document import VERSION
 from cuemark.store.base import Kept, Stats
-from cuemark.store.redis_link import Link
-from cuemark.store.values import BothTiers, Value, limit, storable
+from cuemark.store.redis_link import RedisConnection
+from cuemark.store.values import BothTiers, Storable, limit, storable
 from cuemark.wire.messages import Recording
 
 _BATCH = 2000
@@ -89,7 +89,7 @@ class RedisCache(BothTiers):
 
     def __init__(self, url: str, *, prefix: str = "", ttl: float = 0) -> None:
         __tracebackhide__ = True
-        self._link = Link(url)
+        self._link = RedisConnection(url)
         given = self._link.settings
         self._start = f"{prefix or given.get('prefix', 'cuemark')}:call:"
         if not re.fullmatch(r"\d+(\.\d+)?", given.get("ttl", "0")):
@@ -135,7 +135,7 @@ class RedisCache(BothTiers):
             self._misses += data is None
         return None if data is None else self._unpacked(key, data)
 
-    def set(self, key: str, response: Value, ttl: float = 0) -> None:
+    def set(self, key: str, response: Storable, ttl: float = 0) -> None:
         """Make this the one answer in the slot, for every test."""
         recording, ttl_ms = storable(key, response), self._ttl_ms(ttl)
         name, id = self._start + key, _id(recording)

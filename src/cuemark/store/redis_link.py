@@ -19,7 +19,7 @@ _FORM = "redis://[user:password@]host:port/database, with any / ? # @ or [ in th
 _URL = re.compile(r"(rediss?://[^/?#]+(/\d*)?|unix://[^/?#]*/[^?#@]+)(\?[^#@]*)?")
 
 
-class Link:
+class RedisConnection:
     """`with link as client` gives the redis-py client, and turns its failures into `CassetteError`."""
 
     def __init__(self, url: str) -> None:

@@ -11,7 +11,7 @@ from cuemark.store.base import parse_slot
 from cuemark.wire.framing import as_recording
 from cuemark.wire.messages import Frame, Recording, Response
 
-Value = Recording | Response | Iterable[Frame]
+Storable = Recording | Response | Iterable[Frame]
 
 
 def storable(key: str, value: object) -> Recording:
@@ -48,7 +48,7 @@ class BothTiers(ABC):
         """The recording of `key`, or None if there is none or it has expired."""
 
     @abstractmethod
-    def set(self, key: str, response: Value, ttl: float = 0) -> None:
+    def set(self, key: str, response: Storable, ttl: float = 0) -> None:
         """Store a `Recording`, a `Response` or a list of `Frame`, for `ttl` seconds if that is not 0."""
 
     @abstractmethod

@@ -20,7 +20,7 @@ _MIN_PIECE_BYTES, _MAX_PIECE_BYTES = 16 << 10, 1 << 20
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)
-class _Piece:
+class _SharedBytes:
     data: bytes
 
 
@@ -31,11 +31,11 @@ class _Whole:
 
 
 # By length and two samples, which is quicker than a hash of all its bytes.
-_pieces: weakref.WeakValueDictionary[tuple[int, bytes, bytes], _Piece] = weakref.WeakValueDictionary()
+_pieces: weakref.WeakValueDictionary[tuple[int, bytes, bytes], _SharedBytes] = weakref.WeakValueDictionary()
 _whole: deque[_Whole] = deque()  # the latest last
 
 
-def _cut(body: bytes) -> Iterator[_Piece]:
+def _cut(body: bytes) -> Iterator[_SharedBytes]:
     """Each cut is at a quote, so a long string, such as an image, ends a piece wherever it is."""
     start = 0
     while start < len(body):
@@ -45,7 +45,7 @@ def _cut(body: bytes) -> Iterator[_Piece]:
         sample = end - start, body[middle : middle + 256], body[max(start, end - 256) : end]
         piece = _pieces.get(sample)
         if piece is None or not body.startswith(piece.data, start):
-            piece = _pieces[sample] = _Piece(body[start:end])
+            piece = _pieces[sample] = _SharedBytes(body[start:end])
         yield piece
         start = end
 

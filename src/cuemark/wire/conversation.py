@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from cuemark.wire.messages import Response
-from cuemark.wire.websocket import Close, Message
+from cuemark.wire.websocket import Close, SocketMessage
 
 
-class Batch(NamedTuple):
+class MessageBatch(NamedTuple):
     """Messages for the app, or the end of its connection. `delay_s` counts from the reply."""
 
     opcode: int
@@ -21,18 +21,18 @@ class Batch(NamedTuple):
 
 
 @dataclass(slots=True)
-class Reply:
+class Actions:
     head: Response | None = None  # the answer to the handshake
-    to_app: list[Batch] = field(default_factory=list)
+    to_app: list[MessageBatch] = field(default_factory=list)
     dial: bool = False  # connect to the server, and send it the handshake
-    to_server: list[Message] = field(default_factory=list)
+    to_server: list[SocketMessage] = field(default_factory=list)
     wake_s: float | None = None  # call `wake` if nothing happens for this long
     is_virtual: bool = False
     has_moved: bool = False  # the cassette has closed, so give the message to the next one
 
 
 @dataclass(slots=True)
-class Place:
+class ConnectionState:
     """How far a connection has come."""
 
     connection: str = ""  # shared by the turns that one live connection gave
@@ -46,19 +46,19 @@ class Place:
 class Conversation(Protocol):
     """One connection in one cassette. A call with no recording raises. Only `search` may block."""
 
-    def open(self) -> Reply | None:
+    def open(self) -> Actions | None:
         """Start the handshake. None if `search` must be called first."""
 
     def search(self) -> None: ...
 
-    def send(self, message: Message) -> Reply: ...
+    def send(self, message: SocketMessage) -> Actions: ...
 
-    def answered(self, head: Response) -> Reply:
+    def answered(self, head: Response) -> Actions:
         """The server's answer to the handshake, or its failure."""
 
-    def receive(self, messages: Sequence[Message], close: Close | None) -> Reply: ...
+    def receive(self, messages: Sequence[SocketMessage], close: Close | None) -> Actions: ...
 
-    def wake(self) -> Reply: ...
+    def wake(self) -> Actions: ...
 
-    def leave(self) -> Place:
+    def leave(self) -> ConnectionState:
         """The app has closed the connection, or goes on with it in another cassette."""

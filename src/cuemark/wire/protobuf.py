@@ -121,7 +121,7 @@ def _value_writer(write: Convert, field: Any) -> Convert | None:
     return scalars.get(field.type)
 
 
-class _Writer(dict[Any, tuple[str, Convert | None]]):
+class _JsonWriter(dict[Any, tuple[str, Convert | None]]):
     """For each field that it has met: its name in JSON, and how to convert its value."""
 
     def __missing__(self, field: Any) -> tuple[str, Convert | None]:
@@ -139,7 +139,7 @@ class _Writer(dict[Any, tuple[str, Convert | None]]):
         return document
 
 
-class _WriterOfUnknown(_Writer):
+class _WriterOfUnknown(_JsonWriter):
     def write(self, message: Any) -> dict[str, Any]:
         rest = type(message)()
         rest.CopyFrom(message)
@@ -149,7 +149,7 @@ class _WriterOfUnknown(_Writer):
         return super().write(message) | ({_UNKNOWN: _text(unknown)} if unknown else {})
 
 
-_KNOWN, _ALL = _Writer(), _WriterOfUnknown()
+_KNOWN, _ALL = _JsonWriter(), _WriterOfUnknown()
 
 
 def to_json(data: bytes, kind: MessageClass | None, *, check: bool = True) -> bytes:

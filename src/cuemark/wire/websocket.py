@@ -28,7 +28,7 @@ _GUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _MAX_REASON_BYTES = 123
 
 
-class Message(NamedTuple):
+class SocketMessage(NamedTuple):
     opcode: int
     data: bytes
 
@@ -90,7 +90,7 @@ def from_client(opcode: int, data: bytes) -> bytes:
     return _head(opcode, len(data), 0x80) + mask + _masked(data, mask)
 
 
-class Reader:
+class MessageReader:
     """Takes one direction's bytes however they are cut, and gives whole messages."""
 
     def __init__(self) -> None:
@@ -98,7 +98,7 @@ class Reader:
         self._opcode = TEXT
         self._fragments: list[bytes] = []
 
-    def feed(self, data: bytes) -> list[Message]:
+    def feed(self, data: bytes) -> list[SocketMessage]:
         buffer, messages = self._buffer, []
         buffer += data
         while len(buffer) >= 2:
@@ -114,11 +114,11 @@ class Reader:
                 payload = _masked(payload, bytes(buffer[start - 4 : start]))
             del buffer[: start + size]
             if (opcode := first & 0x0F) >= CLOSE:
-                messages.append(Message(opcode, payload))
+                messages.append(SocketMessage(opcode, payload))
                 continue
             self._opcode = opcode or self._opcode
             self._fragments.append(payload)
             if first & 0x80:
-                messages.append(Message(self._opcode, b"".join(self._fragments)))
+                messages.append(SocketMessage(self._opcode, b"".join(self._fragments)))
                 self._fragments.clear()
         return messages

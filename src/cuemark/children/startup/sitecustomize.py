@@ -109,7 +109,7 @@ def _join(environ: dict[str, str]) -> None:
     _hand_on(ours)
 
 
-class _Waiting:
+class _JoinOnImport:
     """Joins before an import begins, so that it finds no module half imported."""
 
     def __init__(self) -> None:
@@ -187,4 +187,4 @@ if __name__ == "sitecustomize":
         _run_the_next()
     finally:
         if "CUEMARK_PARENT" in os.environ:
-            _Waiting()
+            _JoinOnImport()

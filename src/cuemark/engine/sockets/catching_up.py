@@ -14,18 +14,18 @@ from typing import Any
 from cuemark.matching.turns import with_ids
 from cuemark.providers.socket_messages import is_keep_alive
 from cuemark.wire import jsonio
-from cuemark.wire.conversation import Batch
-from cuemark.wire.websocket import TEXT, Message
+from cuemark.wire.conversation import MessageBatch
+from cuemark.wire.websocket import TEXT, SocketMessage
 
 _ID = re.compile(r"(.*_)?id|.*Id|.*[hH]andle")
 _NOISE = re.compile(r".*_at|created|timestamp|usage(Metadata)?|obfuscation|rate_limits|session")
 
 
 class CatchingUp:
-    def __init__(self, history: Iterable[Message | Batch]) -> None:
-        self._steps: deque[Message | bytes] = deque()  # to send, or to expect
+    def __init__(self, history: Iterable[SocketMessage | MessageBatch]) -> None:
+        self._steps: deque[SocketMessage | bytes] = deque()  # to send, or to expect
         for step in history:
-            if isinstance(step, Message):
+            if isinstance(step, SocketMessage):
                 self._steps.append(step)
             else:
                 self._steps.extend(data for data in step.messages if not is_keep_alive(jsonio.parse(data)))
@@ -36,10 +36,10 @@ class CatchingUp:
     def is_done(self) -> bool:
         return not self._steps
 
-    def due(self) -> list[Message]:
+    def due(self) -> list[SocketMessage]:
         """The earlier messages that can be sent now."""
         messages = []
-        while self._steps and isinstance(step := self._steps[0], Message):
+        while self._steps and isinstance(step := self._steps[0], SocketMessage):
             messages.append(self.for_server(step))
             self._steps.popleft()
         return messages
@@ -58,15 +58,17 @@ class CatchingUp:
             return True
         return bool(old == new)
 
-    def agrees(self, message: Message) -> bool:
+    def agrees(self, message: SocketMessage) -> bool:
         if is_keep_alive(new := jsonio.parse(message.data)):
             return True
         old = self._steps.popleft()
         assert isinstance(old, bytes)
         return old == message.data or (new is not None and self._is_same(jsonio.parse(old), new))
 
-    def for_server(self, message: Message) -> Message:
-        return Message(TEXT, with_ids(message.data, self._live_ids)) if message.opcode == TEXT else message
+    def for_server(self, message: SocketMessage) -> SocketMessage:
+        return (
+            SocketMessage(TEXT, with_ids(message.data, self._live_ids)) if message.opcode == TEXT else message
+        )
 
-    def for_app(self, message: Message) -> Message:
+    def for_app(self, message: SocketMessage) -> SocketMessage:
         return message._replace(data=with_ids(message.data, self._apps_ids))

@@ -19,9 +19,9 @@ from cuemark.providers.calls import Call
 from cuemark.providers.response_headers import ECHO
 from cuemark.providers.socket_messages import Sent
 from cuemark.wire import jsonio
-from cuemark.wire.conversation import Batch, Place, Reply
+from cuemark.wire.conversation import Actions, ConnectionState, MessageBatch
 from cuemark.wire.messages import Response
-from cuemark.wire.websocket import TEXT, Close, Message
+from cuemark.wire.websocket import TEXT, Close, SocketMessage
 
 if TYPE_CHECKING:
     from cuemark.engine.faults import Fault
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from cuemark.engine.sockets.live import Live, LiveTurn
 
 Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+_T = TypeVar("_T")
 
 # How long the app may be quiet where the recording goes on, beyond twice the time that the turn took.
 _PATIENCE_S = 10.0
@@ -39,12 +39,12 @@ _QUIET_S = 1.0  # ends an answer that has no last event
 
 
 def _guarded(
-    method: Callable[Concatenate[SocketConversation, Arguments], Result],
-) -> Callable[Concatenate[SocketConversation, Arguments], Result]:
+    method: Callable[Concatenate[SocketConversation, Arguments], _T],
+) -> Callable[Concatenate[SocketConversation, Arguments], _T]:
     """Holds the session's lock. An error becomes a miss, or an SDK would take it for a bad connection."""
 
     @wraps(method)
-    def run(self: SocketConversation, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+    def run(self: SocketConversation, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> _T:
         __tracebackhide__ = True
         with self._session.lock:
             try:
@@ -63,25 +63,29 @@ class SocketConversation:
     """`earlier` is where another cassette left the connection."""
 
     def __init__(
-        self, session: SessionState, recorded: RecordedTurns, handshake: Call, earlier: Place | None
+        self, session: SessionState, recorded: RecordedTurns, handshake: Call, earlier: ConnectionState | None
     ) -> None:
         self._session, self._recorded = session, recorded
         self._handshake, self._earlier = handshake, earlier
-        self._place = earlier or Place(settings=socket_messages.settings_in_url(handshake.request.url))
+        self._place = earlier or ConnectionState(
+            settings=socket_messages.settings_in_url(handshake.request.url)
+        )
         if session.kind != "block":
             self._place.tests.append(current().test())
         self._was_open = session.is_open
         self._playing = Playing(session, recorded, handshake, self._place)
         self._live: Live | None = None
-        self._history: list[Message | Batch] = []  # what was replayed, if it may have to be caught up with
+        self._history: list[
+            SocketMessage | MessageBatch
+        ] = []  # what was replayed, if it may have to be caught up with
         self._catching_up: CatchingUp | None = None
-        self._waiting: list[Message] = []  # the app's, until the server has caught up
+        self._waiting: list[SocketMessage] = []  # the app's, until the server has caught up
         self._struck: tuple[LiveTurn, Fault] | None = None  # a live answer that is held back for a fault
-        self._held: list[Batch] = []
+        self._held: list[MessageBatch] = []
         self._faults_met: LiveTurn | None = None
 
-    def _reply(self, to_app: list[Batch]) -> Reply:
-        return Reply(to_app=to_app, is_virtual=self._session.options.replay == "virtual")
+    def _reply(self, to_app: list[MessageBatch]) -> Actions:
+        return Actions(to_app=to_app, is_virtual=self._session.options.replay == "virtual")
 
     def _go_live(self) -> Live:
         from cuemark.engine.sockets.live import Live
@@ -98,7 +102,7 @@ class SocketConversation:
                 recorded.following = loaded
 
     @_guarded
-    def open(self) -> Reply | None:
+    def open(self) -> Actions | None:
         __tracebackhide__ = True
         session = self._session
         if self._recorded.following is None and session.lookup.may_block and not self._earlier:
@@ -107,10 +111,10 @@ class SocketConversation:
         if self._earlier:
             if self._place.is_live and not session.is_offline:
                 self._go_live()
-            return Reply()
+            return Actions()
         if (timing := session.timing) and (player := timing.preempt(call := replace(self._handshake))):
             session.calls.append(call)
-            return Reply(head=player.response)
+            return Actions(head=player.response)
         if self._playing.open():
             reply = self._played()
             head = self._playing.turns[0].use.call.response
@@ -122,7 +126,7 @@ class SocketConversation:
             raise session.miss(misses.at_handshake(self._playing), call=self._handshake)
         session.check_live(self._handshake)
         self._go_live().begin()
-        return Reply(dial=True)
+        return Actions(dial=True)
 
     def _echoing(self, head: Response) -> Response:
         """The subprotocol that the server chose is stored as an echo of the request's."""
@@ -136,7 +140,7 @@ class SocketConversation:
         headers = [(n, echoes.get(v, v)) for n, v in head.headers if not n.startswith("cuemark-")]
         return Response(head.status, headers, head.chunks if head.status != 101 else (), ending=head.ending)
 
-    def _played(self) -> Reply:
+    def _played(self) -> Actions:
         playing = self._playing
         reply = self._reply(playing.release())
         if not self._session.is_offline:
@@ -162,21 +166,23 @@ class SocketConversation:
         return answer_start(self._handshake.endpoint.api, response, count) < len(response.chunks)
 
     @_guarded
-    def send(self, message: Message) -> Reply:
+    def send(self, message: SocketMessage) -> Actions:
         __tracebackhide__ = True
         session = self._session
         if self._was_open and not session.is_open:
-            return Reply(has_moved=True)
+            return Actions(has_moved=True)
         if self._catching_up and not self._live:
             self._waiting.append(message)
-            return Reply(wake_s=_CATCH_UP_S)
+            return Actions(wake_s=_CATCH_UP_S)
         sent = socket_messages.read(message)
         if self._live:
             if sent:
                 self._live.send(sent)
             else:
                 self._live.send_keep_alive(jsonio.parse(message.data))
-            return Reply(to_server=[self._catching_up.for_server(message) if self._catching_up else message])
+            return Actions(
+                to_server=[self._catching_up.for_server(message) if self._catching_up else message]
+            )
         if sent is None:
             return self._answer_keep_alive(message)
         if not self._playing.send(sent):
@@ -185,17 +191,17 @@ class SocketConversation:
             self._history.append(message)
         return self._played()
 
-    def _answer_keep_alive(self, message: Message) -> Reply:
+    def _answer_keep_alive(self, message: SocketMessage) -> Actions:
         from cuemark.engine.sockets.live import recorded_answer
 
         reply, connection = self._played(), self._place.connection
         stored = (one for following in (self._recorded.following or {}).values() for one in following)
         responses = (one.recording.response for one in stored if one.turn.connection == connection)
         if answer := recorded_answer(jsonio.parse(message.data), responses):
-            reply.to_app.append(Batch(TEXT, [answer]))
+            reply.to_app.append(MessageBatch(TEXT, [answer]))
         return reply
 
-    def _diverged(self, message: Message | None, sent: Sent | None) -> Reply:
+    def _diverged(self, message: SocketMessage | None, sent: Sent | None) -> Actions:
         __tracebackhide__ = True
         from cuemark.engine.sockets import catching_up, misses
 
@@ -212,14 +218,14 @@ class SocketConversation:
         elif message:
             self._waiting.append(message)
         self._catching_up = catching_up.CatchingUp(self._history)
-        return Reply(dial=True, wake_s=_CATCH_UP_S)
+        return Actions(dial=True, wake_s=_CATCH_UP_S)
 
     def _cannot_go_live(self, reason: str) -> CassetteMiss:
         from cuemark.engine.sockets import misses
 
         return self._session.miss(misses.cannot_go_live(self._playing, reason))
 
-    def _catch_up(self, catching_up: CatchingUp, reply: Reply) -> None:
+    def _catch_up(self, catching_up: CatchingUp, reply: Actions) -> None:
         """Send what is due. Once the server is where the app is, go on as a live connection."""
         reply.to_server += catching_up.due()
         reply.wake_s = None if catching_up.is_done else _CATCH_UP_S
@@ -245,22 +251,22 @@ class SocketConversation:
             reply.to_server.append(catching_up.for_server(message))
 
     @_guarded
-    def answered(self, head: Response) -> Reply:
+    def answered(self, head: Response) -> Actions:
         __tracebackhide__ = True
         if self._catching_up:
             if head.status != 101:
                 raise self._cannot_go_live(f"the new connection failed ({head.status or head.ending})")
-            self._catch_up(self._catching_up, reply := Reply())
+            self._catch_up(self._catching_up, reply := Actions())
             return reply
         assert self._live and self._live.turn
         if head.status == 101:
             self._live.turn.headers = head.headers
         else:
             self._live.refused(head)
-        return Reply(head=head)
+        return Actions(head=head)
 
     @_guarded
-    def receive(self, messages: Sequence[Message], close: Close | None) -> Reply:
+    def receive(self, messages: Sequence[SocketMessage], close: Close | None) -> Actions:
         __tracebackhide__ = True
         reply, catching_up = self._reply([]), self._catching_up
         for message in messages:
@@ -272,24 +278,24 @@ class SocketConversation:
                 raise self._cannot_go_live("the server now answers the messages before it differently")
         if close and self._live:
             self._live.closed(close)
-            self._held.append(Batch(TEXT, (), close=close))
+            self._held.append(MessageBatch(TEXT, (), close=close))
             self._let_go(reply)
         elif close and catching_up:
             raise self._cannot_go_live(f"the server closed the new connection with code {close.code}")
         return reply
 
-    def _relay(self, live: Live, message: Message, reply: Reply) -> None:
+    def _relay(self, live: Live, message: SocketMessage, reply: Actions) -> None:
         turn, timing = live.receive(message), self._session.timing
         if timing and turn and turn.start is not None and turn is not self._faults_met and not self._struck:
             self._faults_met = turn
             self._struck = (turn, fault) if (fault := timing.claim(turn.call)) else None
-        self._held.append(Batch(message.opcode, [message.data]))
+        self._held.append(MessageBatch(message.opcode, [message.data]))
         if not self._struck or (self._handshake.endpoint.api.is_socket and self._struck[0].is_done):
             self._let_go(reply)
         else:
             reply.wake_s = _CATCH_UP_S if self._handshake.endpoint.api.is_socket else _QUIET_S
 
-    def _let_go(self, reply: Reply) -> None:
+    def _let_go(self, reply: Actions) -> None:
         """The true answer is recorded, and the app gets what the fault makes of it."""
         held, self._held, strike = self._held, [], None
         if self._struck:
@@ -298,7 +304,7 @@ class SocketConversation:
         reply.to_app += strike.applied(held) if strike else held
 
     @_guarded
-    def wake(self) -> Reply:
+    def wake(self) -> Actions:
         __tracebackhide__ = True
         reply = self._reply([])
         if self._live:
@@ -310,7 +316,7 @@ class SocketConversation:
         return reply
 
     @_guarded
-    def leave(self) -> Place:
+    def leave(self) -> ConnectionState:
         __tracebackhide__ = True
         if self._live:
             self._live.leave()

@@ -20,15 +20,15 @@ from cuemark.clock import realtime
 from cuemark.config.options import Options
 from cuemark.engine.recorder import Recorder
 from cuemark.engine.state import SessionState
-from cuemark.engine.uses import Use
+from cuemark.engine.uses import AnsweredCall
 from cuemark.providers import socket_messages
 from cuemark.providers.calls import Call
 from cuemark.providers.socket_messages import Sent, is_keep_alive, turn_request, without
 from cuemark.providers.sockets import SocketApi
 from cuemark.wire import jsonio
-from cuemark.wire.conversation import Place
+from cuemark.wire.conversation import ConnectionState
 from cuemark.wire.messages import Cue, Ending, Headers, Response, Turn
-from cuemark.wire.websocket import BINARY, CLOSE_HEADER, DROPPED, Close, Message
+from cuemark.wire.websocket import BINARY, CLOSE_HEADER, DROPPED, Close, SocketMessage
 
 
 def _header_name(asked: dict[str, Any]) -> str:
@@ -58,7 +58,7 @@ class LiveTurn(Recorder):
     """The session ends it as it ends any recorder."""
 
     def __init__(
-        self, call: Call, options: Options, place: Place, on_end: Callable[[LiveTurn], None]
+        self, call: Call, options: Options, place: ConnectionState, on_end: Callable[[LiveTurn], None]
     ) -> None:
         super().__init__(call, options, lambda _: None)
         self._finish = on_end
@@ -114,13 +114,13 @@ class LiveTurn(Recorder):
 
 
 class Live:
-    def __init__(self, session: SessionState, handshake: Call, place: Place) -> None:
+    def __init__(self, session: SessionState, handshake: Call, place: ConnectionState) -> None:
         self._session, self._handshake, self.place = session, handshake, place
         api = handshake.endpoint.api
         self._api = api if isinstance(api, SocketApi) else None
         self._echoed = socket_messages.echoed_names(api)
         place.is_live, place.connection = True, place.connection or os.urandom(6).hex()
-        self._uses: dict[LiveTurn, Use] = {}  # those that have not ended
+        self._uses: dict[LiveTurn, AnsweredCall] = {}  # those that have not ended
         self.turn: LiveTurn | None = None  # it gets the client's messages
         self._audio = bytearray()
         self._audio_fields: dict[str, Any] = {}
@@ -218,7 +218,7 @@ class Live:
         at_ms = turn.offset_ms(self._sent_at)
         turn.cues.append(Cue(turn.frames, self.place.count, at_ms, self.order, is_binary))
 
-    def receive(self, message: Message) -> LiveTurn | None:
+    def receive(self, message: SocketMessage) -> LiveTurn | None:
         """Returns the turn that it belongs to, unless that has been saved."""
         parsed: Any = jsonio.parse(message.data) if self._api or self._keep_alive else None
         if self._keep_alive and _answers_a_keep_alive(parsed):

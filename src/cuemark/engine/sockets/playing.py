@@ -15,7 +15,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from cuemark.engine.state import SessionState
-from cuemark.engine.uses import Use
+from cuemark.engine.uses import AnsweredCall
 from cuemark.matching.turns import Matcher, Stored
 from cuemark.providers import socket_messages
 from cuemark.providers.base import Api
@@ -23,7 +23,7 @@ from cuemark.providers.calls import Call
 from cuemark.providers.socket_messages import Sent, audio_size, turn_request, without
 from cuemark.providers.sockets import SocketApi
 from cuemark.wire import jsonio
-from cuemark.wire.conversation import Batch, Place
+from cuemark.wire.conversation import ConnectionState, MessageBatch
 from cuemark.wire.messages import Cue, Delivery, Response
 from cuemark.wire.websocket import BINARY, DROPPED, FAILED, NORMAL, TEXT, Close
 
@@ -31,16 +31,18 @@ if TYPE_CHECKING:
     from cuemark.engine.faults import Fault
 
 
-def batches(response: Response, cue: Cue, end: int, scale: float) -> list[Batch]:
+def batches(response: Response, cue: Cue, end: int, scale: float) -> list[MessageBatch]:
     """The frames from `cue` to `end`. Each keeps its distance from the client's last message."""
     opcode, start = BINARY if cue.binary else TEXT, cue.frame
     if start == len(response.chunks):
         delay_s = ((response.end_ms or 0) - cue.at_ms) * scale / 1000
-        return [Batch(opcode, (), delay_s, Close.of(response))]
+        return [MessageBatch(opcode, (), delay_s, Close.of(response))]
     if not scale or not response.offsets_ms:
-        return [Batch(opcode, response.chunks[start:end])]
+        return [MessageBatch(opcode, response.chunks[start:end])]
     frames = zip(response.chunks[start:end], response.offsets_ms[start:end], strict=True)
-    return [Batch(opcode, [chunk], (offset_ms - cue.at_ms) * scale / 1000) for chunk, offset_ms in frames]
+    return [
+        MessageBatch(opcode, [chunk], (offset_ms - cue.at_ms) * scale / 1000) for chunk, offset_ms in frames
+    ]
 
 
 def answer_start(api: Api, response: Response, count: int) -> int:
@@ -82,7 +84,7 @@ class Strike:
             call.delivery.ending = "complete" if fault.kind == "truncate" else "dropped"
         return cls(fault, call, at - served)
 
-    def _ending(self, batch: Batch) -> Batch:
+    def _ending(self, batch: MessageBatch) -> MessageBatch:
         from cuemark.providers import errors
 
         fault, endpoint = self.fault, self.call.endpoint
@@ -91,10 +93,12 @@ class Strike:
         body = jsonio.parse(errors.response(endpoint, fault.trouble, message=fault.message).body)
         # Gemini Live says what went wrong only as it closes.
         events = [] if endpoint.api.name == "gemini-live" else [jsonio.dump({"type": "error", **body})]
-        return Batch(TEXT, events, batch.delay_s, Close(FAILED, str(jsonio.dig(body, "error", "message"))))
+        return MessageBatch(
+            TEXT, events, batch.delay_s, Close(FAILED, str(jsonio.dig(body, "error", "message")))
+        )
 
-    def applied(self, good: Sequence[Batch]) -> list[Batch]:
-        made: list[Batch] = []
+    def applied(self, good: Sequence[MessageBatch]) -> list[MessageBatch]:
+        made: list[MessageBatch] = []
         for index, batch in enumerate(good):
             before = self.left
             if before < 0 or (len(batch.messages) <= before and not batch.close):
@@ -111,11 +115,11 @@ class Strike:
 
 
 @dataclass(eq=False, slots=True)
-class Played:
+class PlayedTurn:
     """A turn that is being replayed."""
 
     stored: Stored
-    use: Use
+    use: AnsweredCall
     rivals: list[Stored]  # all that agree with the messages so far
     count: int  # the client's entries before this turn
     entries: list[bytes] = field(default_factory=list)
@@ -130,10 +134,10 @@ class Played:
         return len(self.entries) == len(self.stored.sent)
 
 
-class _Run(NamedTuple):
+class _CueSpan(NamedTuple):
     cue: Cue
     end: int
-    turn: Played
+    turn: PlayedTurn
 
 
 class Option(NamedTuple):
@@ -157,12 +161,14 @@ class RecordedTurns:
 
 
 class Playing:
-    def __init__(self, session: SessionState, recorded: RecordedTurns, handshake: Call, place: Place) -> None:
+    def __init__(
+        self, session: SessionState, recorded: RecordedTurns, handshake: Call, place: ConnectionState
+    ) -> None:
         self.session, self.recorded, self.handshake, self.place = session, recorded, handshake, place
         self._echoed = socket_messages.echoed_names(handshake.endpoint.api)
         self.matcher = Matcher(session.recordings, handshake)
-        self.turns: list[Played] = []
-        self.runs: list[_Run] = []  # not yet released, in the order in which they came
+        self.turns: list[PlayedTurn] = []
+        self.runs: list[_CueSpan] = []  # not yet released, in the order in which they came
         self.audio = bytearray()  # sent, and less than any recorded run
         self._audio_needed = 0  # for the shortest run that may still agree
         self.audio_fields: Sent | None = None
@@ -191,13 +197,13 @@ class Playing:
 
     def _begin(self, stored: Stored, rivals: list[Stored]) -> None:
         call = replace(self.handshake, replayed=True)
-        turn = Played(stored, Use(call=call, origin=stored.origin), rivals, self.place.count)
+        turn = PlayedTurn(stored, AnsweredCall(call=call, origin=stored.origin), rivals, self.place.count)
         self.turns.append(turn)
         self.session.calls.append(call)
         self._follow(turn, stored, 0)
         call.response = stored.recording.response
 
-    def _follow(self, turn: Played, stored: Stored, after: int) -> None:
+    def _follow(self, turn: PlayedTurn, stored: Stored, after: int) -> None:
         """Give `turn` those frames of `stored` that wait for at least `after` entries."""
         self.recorded.opened.add(stored)
         call, recording, cues = turn.use.call, stored.recording, stored.turn.cues
@@ -205,12 +211,12 @@ class Playing:
         call.key, call.recorded_at, call.context = recording.key, recording.recorded_at, recording.context
         self.place.connection = stored.turn.connection
         ends = [*(cue.frame for cue in cues[1:]), len(recording.response.chunks)]
-        runs = [_Run(cue, end, turn) for cue, end in zip(cues, ends, strict=False) if cue.after >= after]
+        runs = [_CueSpan(cue, end, turn) for cue, end in zip(cues, ends, strict=False) if cue.after >= after]
         turn.served = runs[0].cue.frame if runs else ends[-1]
         others = [run for run in self.runs if run.turn is not turn]
         self.runs = sorted(others + runs, key=attrgetter("cue.order")) if others else runs
 
-    def _may_turn_to(self, turn: Played, other: Stored) -> bool:
+    def _may_turn_to(self, turn: PlayedTurn, other: Stored) -> bool:
         if other is turn.stored:
             return True
         if turn.is_taken and other in self.recorded.taken:
@@ -218,7 +224,7 @@ class Playing:
         given, others = (one.recording.response.chunks[: turn.served] for one in (turn.stored, other))
         return given == others or not self.has_answered(turn)
 
-    def has_answered(self, turn: Played) -> bool:
+    def has_answered(self, turn: PlayedTurn) -> bool:
         api, response = self.handshake.endpoint.api, turn.stored.recording.response
         return turn.served > answer_start(api, response, turn.count)
 
@@ -291,14 +297,14 @@ class Playing:
             return sent.audio is not None
         return bool(without(sent.value, self._echoed) == without(before.value, self._echoed))
 
-    def _refresh(self, turn: Played) -> None:
+    def _refresh(self, turn: PlayedTurn) -> None:
         call, after = turn.use.call, turn.stored.after
         call.request = turn_request(self.handshake.request, self.place.settings, after, turn.entries)
         if turn.version != self.matcher.version:
             turn.version = self.matcher.version
             call.response = self.matcher.answer(turn.stored) or turn.stored.recording.response
 
-    def take(self, turn: Played) -> None:
+    def take(self, turn: PlayedTurn) -> None:
         session, recorded, stored, use = self.session, self.recorded, turn.stored, turn.use
         self._refresh(turn)
         if turn.is_taken:
@@ -313,7 +319,7 @@ class Playing:
         session.outcome.replayed += 1
         session.observe(use.call)
 
-    def give_back(self, turn: Played) -> None:
+    def give_back(self, turn: PlayedTurn) -> None:
         """The app's messages have left this recording."""
         session, recorded = self.session, self.recorded
         recorded.opened.discard(turn.stored)
@@ -323,7 +329,7 @@ class Playing:
             recorded.taken.discard(turn.stored)
             session.uses[:] = [use for use in session.uses if use is not turn.use]
 
-    def _meet_faults(self, turn: Played, end: int) -> None:
+    def _meet_faults(self, turn: PlayedTurn, end: int) -> None:
         session, call = self.session, turn.use.call
         timing = session.timing
         if timing and (start := answer_start(call.endpoint.api, call.response, turn.count)) < end:
@@ -333,10 +339,10 @@ class Playing:
                 self.take(turn)
                 self.recorded.spoiled.update(one.stored for one in self.turns)
 
-    def release(self) -> list[Batch]:
+    def release(self) -> list[MessageBatch]:
         if self.turns and not self.turns[-1].is_taken:
             self._settle()
-        made: list[Batch] = []
+        made: list[MessageBatch] = []
         runs, count = self.runs, self.place.count
         while runs and runs[0].cue.after <= count:
             cue, end, turn = runs.pop(0)

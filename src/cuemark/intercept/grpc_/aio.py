@@ -23,7 +23,7 @@ from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
 from cuemark.errors import CassetteError
 from cuemark.intercept import flow, ownership
-from cuemark.intercept.grpc_.rpc import EXPIRED, Codec, Kind, Rpc, claim, is_captured
+from cuemark.intercept.grpc_.rpc import EXPIRED, Codec, Rpc, RpcKind, claim, is_captured
 from cuemark.patching import Patches
 from cuemark.wire.grpc import Metadata, Status
 from cuemark.wire.messages import Ending, Request
@@ -31,7 +31,7 @@ from cuemark.wire.messages import Ending, Request
 _targets: dict[int, str] = {}  # by the id of the C core's channel, which in older versions does not say
 
 
-class _Arguments(NamedTuple):
+class _CallArguments(NamedTuple):
     """What each of gRPC's call classes is made from. Later versions add more."""
 
     request: Any
@@ -66,7 +66,7 @@ async def _one(call: Awaitable[bytes]) -> AsyncIterator[bytes]:
     yield await call
 
 
-class _Turn(flow.AsyncExchange[None]):
+class _AioRpcExchange(flow.AsyncExchange[None]):
     def __init__(self, rpc: _AioRpc, request: Request) -> None:
         self._rpc, self.request, self.caller = rpc, request, rpc.caller
         self.is_background = rpc.is_background
@@ -93,7 +93,7 @@ class _Turn(flow.AsyncExchange[None]):
 
 class _AioRpc(Rpc):
     def __init__(
-        self, decider: Decider, head: Request, kind: Kind, given: _Arguments, start: Callable[..., Any]
+        self, decider: Decider, head: Request, kind: RpcKind, given: _CallArguments, start: Callable[..., Any]
     ) -> None:
         timeout = None if given.deadline is None else given.deadline - time.time()
         super().__init__(decider, head, kind, Codec(given.serializer, given.deserializer), timeout)
@@ -121,7 +121,7 @@ class _AioRpc(Rpc):
         was_live = self.live
         try:
             if request := self.next_request():
-                await flow.run_async(self.decider, _Turn(self, request))
+                await flow.run_async(self.decider, _AioRpcExchange(self, request))
         except asyncio.CancelledError:
             raise
         except BaseException as error:
@@ -320,9 +320,9 @@ def _target(core: Any) -> str | bytes:
 
 
 def install(module: ModuleType, patches: Patches) -> None:
-    def create(kind: Kind, initialise: Any, call: Any, args: Any, kwargs: Any) -> None:
+    def create(kind: RpcKind, initialise: Any, call: Any, args: Any, kwargs: Any) -> None:
         __tracebackhide__ = True
-        given, more = _Arguments._make(args[:10]), args[10:]
+        given, more = _CallArguments._make(args[:10]), args[10:]
         is_open = not given.channel.closed()
         claimed = is_open and claim(_target(given.channel), given.method, kind, given.metadata)
         if not claimed:
@@ -337,10 +337,10 @@ def install(module: ModuleType, patches: Patches) -> None:
             initialise(*args[:5], rpc, given.method, None, None, given.loop, *more, **kwargs)
 
     for name, kind in (
-        ("UnaryUnaryCall", Kind(False, False)),
-        ("UnaryStreamCall", Kind(False, True)),
-        ("StreamUnaryCall", Kind(True, False)),
-        ("StreamStreamCall", Kind(True, True)),
+        ("UnaryUnaryCall", RpcKind(False, False)),
+        ("UnaryStreamCall", RpcKind(False, True)),
+        ("StreamUnaryCall", RpcKind(True, False)),
+        ("StreamStreamCall", RpcKind(True, True)),
     ):
         patches.wrap(getattr(module, name), "__init__", partial(create, kind))
 

@@ -33,7 +33,7 @@ _ADDRESS = re.compile(r"([\w.-]+|\[[\da-fA-F:.]+\])(:\d{1,5})?")
 _RESOLVER = re.compile(r"[\w+.-]+://[^/]*/|(dns|ipv[46]):/?(?!\d+$)")
 
 
-class Kind(NamedTuple):
+class RpcKind(NamedTuple):
     sends_many: bool
     gets_many: bool
 
@@ -58,7 +58,7 @@ def _url(target: str | bytes, method: str | bytes) -> str:
 
 
 def claim(
-    target: str | bytes, method: str | bytes, kind: Kind, metadata: Any
+    target: str | bytes, method: str | bytes, kind: RpcKind, metadata: Any
 ) -> tuple[Decider, Request] | None:
     """Who decides on a call, and its request without a body. None if it goes to the server untouched."""
     __tracebackhide__ = True
@@ -79,7 +79,7 @@ def is_captured(target: str | bytes) -> bool:
 
 class Rpc(ABC):
     def __init__(
-        self, decider: Decider, head: Request, kind: Kind, codec: Codec, timeout: float | None
+        self, decider: Decider, head: Request, kind: RpcKind, codec: Codec, timeout: float | None
     ) -> None:
         self.decider, self.kind, self._url, self._codec = decider, kind, head.url, codec
         self._headers = dict(head.headers)

@@ -11,18 +11,18 @@ from cuemark.intercept import ownership
 from cuemark.patching import Patches
 
 
-class _Listener:
+class _GrpcListener:
     def is_serving(self) -> bool:
         return True
 
 
-_listeners: WeakKeyDictionary[object, _Listener] = WeakKeyDictionary()  # by server, until it is stopped
+_listeners: WeakKeyDictionary[object, _GrpcListener] = WeakKeyDictionary()  # by server, until it is stopped
 
 
 def _add_port(add: Any, server: object, args: Any, kwargs: Any) -> Any:
     port = add(*args, **kwargs)
     if ownership.innermost():
-        own_servers.started[port] = _listeners.setdefault(server, _Listener())  # type: ignore[assignment]
+        own_servers.started[port] = _listeners.setdefault(server, _GrpcListener())  # type: ignore[assignment]
     return port
 
 

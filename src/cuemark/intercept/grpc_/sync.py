@@ -24,7 +24,7 @@ from cuemark.engine.decisions import Decider
 from cuemark.engine.player import Player
 from cuemark.engine.recorder import Recorder
 from cuemark.intercept import flow
-from cuemark.intercept.grpc_.rpc import EXPIRED, Codec, Kind, Rpc, claim, is_captured
+from cuemark.intercept.grpc_.rpc import EXPIRED, Codec, Rpc, RpcKind, claim, is_captured
 from cuemark.patching import Patches
 from cuemark.wire.grpc import Status
 from cuemark.wire.messages import Ending, Request, Response
@@ -35,7 +35,7 @@ _POLL_S = 0.05
 _log = logging.getLogger("grpc._channel")
 
 
-class _Turn(flow.Exchange[None]):
+class _RpcExchange(flow.Exchange[None]):
     def __init__(self, rpc: _SyncRpc, request: Request) -> None:
         self._rpc, self.request, self.caller = rpc, request, rpc.caller
 
@@ -61,7 +61,7 @@ class _Turn(flow.Exchange[None]):
 
 class _SyncRpc(Rpc):
     def __init__(
-        self, decider: Decider, head: Request, kind: Kind, stub: Any, options: dict[str, Any], state: Any
+        self, decider: Decider, head: Request, kind: RpcKind, stub: Any, options: dict[str, Any], state: Any
     ) -> None:
         codec = Codec(stub._request_serializer, stub._response_deserializer)
         super().__init__(decider, head, kind, codec, options.get("timeout"))
@@ -75,7 +75,7 @@ class _SyncRpc(Rpc):
         __tracebackhide__ = True
         if request := self.next_request():
             was_live = self.live
-            flow.run(self.decider, _Turn(self, request))
+            flow.run(self.decider, _RpcExchange(self, request))
             if self.live and not was_live:
                 self._answers.put(None)
         while self.live and self.is_two_way and self.sent:
@@ -220,7 +220,7 @@ class _SyncRpc(Rpc):
                 _log.exception("Exception in callback %r", callback)
 
 
-class _Call:
+class _RpcMethods:
     """The methods of gRPC's call object that would wait for the C core."""
 
     _call: _SyncRpc
@@ -268,9 +268,9 @@ def _in_background(work: Callable[..., None], *arguments: Any) -> None:
 
 
 def install(module: ModuleType, patches: Patches) -> None:
-    call_class = type("_Rendezvous", (_Call, module._MultiThreadedRendezvous), {})
+    call_class = type("_Rendezvous", (_RpcMethods, module._MultiThreadedRendezvous), {})
 
-    def start(kind: Kind, style: str, original: Any, stub: Any, args: Any, kwargs: Any) -> Any:
+    def start(kind: RpcKind, style: str, original: Any, stub: Any, args: Any, kwargs: Any) -> Any:
         __tracebackhide__ = True
         name = "request_iterator" if kind.sends_many else "request"
         options = dict(zip((name, *_OPTIONS), args, strict=False)) | kwargs
@@ -296,11 +296,11 @@ def install(module: ModuleType, patches: Patches) -> None:
         return (state.response, call) if style == "with_call" else call
 
     for name, kind in (
-        ("_UnaryUnaryMultiCallable", Kind(False, False)),
-        ("_UnaryStreamMultiCallable", Kind(False, True)),
-        ("_SingleThreadedUnaryStreamMultiCallable", Kind(False, True)),
-        ("_StreamUnaryMultiCallable", Kind(True, False)),
-        ("_StreamStreamMultiCallable", Kind(True, True)),
+        ("_UnaryUnaryMultiCallable", RpcKind(False, False)),
+        ("_UnaryStreamMultiCallable", RpcKind(False, True)),
+        ("_SingleThreadedUnaryStreamMultiCallable", RpcKind(False, True)),
+        ("_StreamUnaryMultiCallable", RpcKind(True, False)),
+        ("_StreamStreamMultiCallable", RpcKind(True, True)),
     ):
         for style in ("__call__",) if kind.gets_many else ("__call__", "with_call", "future"):
             patches.wrap(getattr(module, name), style, partial(start, kind, style))

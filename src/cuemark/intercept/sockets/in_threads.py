@@ -14,8 +14,8 @@ from typing import Any
 
 from cuemark.clock import real, realtime
 from cuemark.intercept import ownership
-from cuemark.intercept.sockets.link import Due, Link, Opening
-from cuemark.wire.conversation import Reply
+from cuemark.intercept.sockets.link import Bridge, Due, Opening
+from cuemark.wire.conversation import Actions
 
 Dial = Callable[[], socket.socket]
 
@@ -43,8 +43,8 @@ class AppSocket(socket.socket):
         super().close()
 
 
-class ThreadLink(Link):
-    def __init__(self, opening: Opening, first: Reply, dial: Dial, server: socket.socket | None) -> None:
+class ThreadLink(Bridge):
+    def __init__(self, opening: Opening, first: Actions, dial: Dial, server: socket.socket | None) -> None:
         super().__init__(opening, first)
         self.lock = threading.Condition()
         self._connect, self._server = dial, server

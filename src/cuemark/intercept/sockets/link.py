@@ -20,9 +20,9 @@ from cuemark.errors import CassetteMiss
 from cuemark.intercept import http_client, ownership
 from cuemark.providers import socket_messages
 from cuemark.wire import websocket
-from cuemark.wire.conversation import Batch, Conversation, Place, Reply
+from cuemark.wire.conversation import Actions, ConnectionState, Conversation, MessageBatch
 from cuemark.wire.messages import Ending, Request, Response, fold_headers
-from cuemark.wire.websocket import CLOSE, DROPPED, FAILED, HANDSHAKE_HEADERS, PING, PONG, Close, Message
+from cuemark.wire.websocket import CLOSE, DROPPED, FAILED, HANDSHAKE_HEADERS, PING, PONG, Close, SocketMessage
 
 _KEY = re.compile(rb"\r\nsec-websocket-key: *(\S+)", re.I)
 _EXTENSIONS = re.compile(rb"\r\nsec-websocket-extensions:[^\r]*", re.I)
@@ -38,27 +38,27 @@ def handshake(url: str, headers: Iterable[tuple[Any, Any]]) -> Request:
 class Passing:
     """The conversation of a live connection while no cassette has it."""
 
-    place: Place
+    place: ConnectionState
 
-    def open(self) -> Reply:
-        return Reply(dial=True)
+    def open(self) -> Actions:
+        return Actions(dial=True)
 
     def search(self) -> None: ...
 
-    def send(self, message: Message) -> Reply:
-        return Reply(to_server=[message])
+    def send(self, message: SocketMessage) -> Actions:
+        return Actions(to_server=[message])
 
-    def answered(self, head: Response) -> Reply:
-        return Reply(head=head)
+    def answered(self, head: Response) -> Actions:
+        return Actions(head=head)
 
-    def receive(self, messages: Sequence[Message], close: Close | None) -> Reply:
-        last = [Batch(CLOSE, (), close=close)] if close else []
-        return Reply(to_app=[*(Batch(one.opcode, [one.data]) for one in messages), *last])
+    def receive(self, messages: Sequence[SocketMessage], close: Close | None) -> Actions:
+        last = [MessageBatch(CLOSE, (), close=close)] if close else []
+        return Actions(to_app=[*(MessageBatch(one.opcode, [one.data]) for one in messages), *last])
 
-    def wake(self) -> Reply:
-        return Reply()
+    def wake(self) -> Actions:
+        return Actions()
 
-    def leave(self) -> Place:
+    def leave(self) -> ConnectionState:
         return self.place
 
 
@@ -80,14 +80,14 @@ class Opening:
         conversation = decider.socket(request, caller := ownership.caller())
         return cls(request, decider, conversation, caller, ownership.current) if conversation else None
 
-    def open(self) -> Reply:
+    def open(self) -> Actions:
         __tracebackhide__ = True
         while (reply := self.conversation.open()) is None:
             self.conversation.search()
         return reply
 
     @contextmanager
-    def connecting(self, first: Reply) -> Iterator[None]:
+    def connecting(self, first: Actions) -> Iterator[None]:
         """Around the first connection to the server. It replays a failure to connect, or records one."""
         if first.head is not None and first.head.ending == "unreachable":
             raise ConnectionRefusedError("The connection could not be made.")
@@ -153,15 +153,15 @@ class _ServerHead:
         return None
 
 
-class Link(ABC):
+class Bridge(ABC):
     """Not thread-safe. `first` is the reply to `open`. If that says to dial, the adapter has done so."""
 
-    def __init__(self, opening: Opening, first: Reply) -> None:
+    def __init__(self, opening: Opening, first: Actions) -> None:
         self._opening, self._first = opening, first
         self._handshake = b""
-        self._from_app: websocket.Reader | None = None  # once the handshake has come
+        self._from_app: websocket.MessageReader | None = None  # once the handshake has come
         self._server_head: _ServerHead | None = None
-        self._from_server = websocket.Reader()
+        self._from_server = websocket.MessageReader()
         self._is_answered = False
         self._is_live = False  # the server has accepted the handshake
         self._has_ended = False  # nothing more goes to the app
@@ -200,14 +200,14 @@ class Link(ABC):
             self._now(http_client.head_bytes(head.status, headers) + head.body)
         self._end()
 
-    def _play(self, batch: Batch, is_virtual: bool) -> None:
+    def _play(self, batch: MessageBatch, is_virtual: bool) -> None:
         data = websocket.from_server(batch.opcode, batch.messages)
         if batch.close and batch.close.code != DROPPED:
             data += websocket.from_server(CLOSE, [batch.close.data])
         for part in [data] * bool(data) + [b""] * bool(batch.close):
             self._write_app(part, batch.delay_s, is_virtual=is_virtual, is_stall=batch.is_stall)
 
-    def _apply(self, reply: Reply) -> None:
+    def _apply(self, reply: Actions) -> None:
         if reply.dial:
             if self._is_answered:
                 self._dial()
@@ -234,17 +234,17 @@ class Link(ABC):
 
     def _missed(self) -> None:
         """The session has noted it, and the app must not be left waiting."""
-        self._opening.conversation = Passing(Place())
+        self._opening.conversation = Passing(ConnectionState())
         self._end(Close(FAILED, "CassetteMiss: no recording matches") if self._is_answered else None)
 
-    def _leave(self) -> Place:
+    def _leave(self) -> ConnectionState:
         __tracebackhide__ = True
         self._wake_in(None)
         place = self._opening.conversation.leave()
         self._opening.conversation = Passing(place)
         return place
 
-    def _send(self, message: Message) -> None:
+    def _send(self, message: SocketMessage) -> None:
         """Each turn belongs to the cassette in which the app asks for it."""
         __tracebackhide__ = True
         opening = self._opening
@@ -261,7 +261,7 @@ class Link(ABC):
             return self._end(Close(FAILED, "The cassette that replayed this WebSocket has closed"))
         self._apply(opening.conversation.send(message))
 
-    def _take(self, message: Message) -> None:
+    def _take(self, message: SocketMessage) -> None:
         __tracebackhide__ = True
         if message.opcode < CLOSE:
             return None if self._has_ended or self._has_left else self._send(message)
@@ -284,7 +284,7 @@ class Link(ABC):
             self._handshake = head + end
             if not end:
                 return
-            self._from_app = websocket.Reader()
+            self._from_app = websocket.MessageReader()
             self._apply(self._first)
         for message in self._from_app.feed(data):
             try:

@@ -10,10 +10,10 @@ from typing import Any
 from cuemark.clock import real, realtime
 from cuemark.engine.player import Time
 from cuemark.intercept.ownership import own_context, passing
-from cuemark.intercept.sockets.link import Due, Link, Opening, handshake
-from cuemark.wire.conversation import Reply
+from cuemark.intercept.sockets.link import Bridge, Due, Opening, handshake
+from cuemark.wire.conversation import Actions
 
-Dial = Callable[[], Awaitable[Any]]  # gives a transport to the server, on which nothing has been sent
+AsyncDial = Callable[[], Awaitable[Any]]  # gives a transport to the server, on which nothing has been sent
 
 
 async def connect_aiohttp(original: Callable[[], Awaitable[Any]], connector: Any, req: Any) -> Any:
@@ -46,7 +46,7 @@ async def connect_aiohttp(original: Callable[[], Awaitable[Any]], connector: Any
 
 
 class _Server(asyncio.Protocol):
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Bridge) -> None:
         self._link = link
 
     def data_received(self, data: bytes) -> None:
@@ -56,9 +56,9 @@ class _Server(asyncio.Protocol):
         self._link.from_server(b"")
 
 
-class LoopLink(Link, asyncio.Transport):
-    def __init__(self, opening: Opening, first: Reply, dial: Dial, server: Any) -> None:
-        Link.__init__(self, opening, first)
+class LoopLink(Bridge, asyncio.Transport):
+    def __init__(self, opening: Opening, first: Actions, dial: AsyncDial, server: Any) -> None:
+        Bridge.__init__(self, opening, first)
         self._loop, self._connect = asyncio.get_running_loop(), dial
         self._protocol: Any = None
         self._server: Any = None
@@ -73,7 +73,7 @@ class LoopLink(Link, asyncio.Transport):
             self._take_over(server)
 
     @classmethod
-    async def open(cls, opening: Opening, dial: Dial) -> LoopLink:
+    async def open(cls, opening: Opening, dial: AsyncDial) -> LoopLink:
         """Raises the miss, or the error of a server that cannot be reached."""
         __tracebackhide__ = True
         while (first := opening.conversation.open()) is None:

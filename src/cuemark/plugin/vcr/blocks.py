@@ -16,13 +16,15 @@ from cuemark.engine.session import Session
 from cuemark.patching import Patches
 from cuemark.plugin.vcr.view import VcrCassette
 
-Block = AbstractContextManager[Cassette]
+OpenBlock = AbstractContextManager[Cassette]
 _GIVEN = "cuemark_given"
 
 
-def install(vcr: ModuleType, patches: Patches, block_for: Callable[[str, Mapping[str, Any]], Block]) -> None:
+def install(
+    vcr: ModuleType, patches: Patches, block_for: Callable[[str, Mapping[str, Any]], OpenBlock]
+) -> None:
     """`block_for` is given vcrpy's path and options."""
-    entered: weakref.WeakKeyDictionary[object, Block] = weakref.WeakKeyDictionary()
+    entered: weakref.WeakKeyDictionary[object, OpenBlock] = weakref.WeakKeyDictionary()
 
     def merged(merge: Any, recorder: object, args: Any, kwargs: Any) -> Any:
         """The merged options hide the filters inside a function."""

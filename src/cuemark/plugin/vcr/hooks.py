@@ -11,7 +11,7 @@ from typing import Any
 from cuemark.errors import CassetteError
 from cuemark.masking import names
 from cuemark.plugin.vcr.options import PLAIN_HEADER
-from cuemark.plugin.vcr.view import Headers, VcrRequest
+from cuemark.plugin.vcr.view import VcrHeaders, VcrRequest
 from cuemark.wire import checksums, framing, grpc
 from cuemark.wire.messages import Request, Response
 
@@ -58,7 +58,7 @@ def _is_http(request: Request) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class Hooks:
+class RecordHooks:
     """Each is a function or a list of them. Plain headers stay, since a replay needs them."""
 
     on_request: Any
@@ -66,7 +66,7 @@ class Hooks:
     has_unknown: bool  # one that we cannot run
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Hooks | None:
+    def of(cls, given: Mapping[str, Any]) -> RecordHooks | None:
         on_request = given.get("before_record_request") or given.get("before_record")
         hooks = on_request, given.get("before_record_response"), bool(given.get("before_save_interaction"))
         return cls(*hooks) if any(hooks) else None
@@ -80,7 +80,7 @@ class Hooks:
         if not self.on_request or not _is_http(sent):
             return sent
         with _running("before_record_request"):
-            copy = VcrRequest(sent.method, sent.url, sent.body or None, Headers(dict(sent.headers)))
+            copy = VcrRequest(sent.method, sent.url, sent.body or None, VcrHeaders(dict(sent.headers)))
             left = _through(self.on_request, copy)
             headers, body = dict(_pairs(left.headers)), _bytes(left.body)
         if sent.body and not body:
@@ -97,7 +97,7 @@ class Hooks:
         return sent if kept == sent else kept
 
     def _left_of(self, live: Response, *, is_titled: bool) -> tuple[list[tuple[str, str]], bytes]:
-        headers = Headers({})
+        headers = VcrHeaders({})
         for name, value in live.headers:
             if name != "content-encoding":  # the body is decoded
                 headers.setdefault(name.title() if is_titled else name, []).append(value)

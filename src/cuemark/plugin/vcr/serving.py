@@ -17,9 +17,9 @@ from cuemark.patching import Patches
 from cuemark.plugin import configuration
 from cuemark.plugin.marking import RUNNER, VCR_PLUGIN
 from cuemark.plugin.vcr import blocks, fixtures, flags
-from cuemark.plugin.vcr.hooks import Hooks
+from cuemark.plugin.vcr.hooks import RecordHooks
 from cuemark.plugin.vcr.options import block_path, translate
-from cuemark.use import Block
+from cuemark.use import CassetteContext
 
 _MARKERS = (
     "vcr: record and replay this test's HTTP calls",
@@ -32,7 +32,7 @@ _MODE_NOTE = (
 )
 
 
-class _Hooks:
+class _HookSpecs:
     @pytest.hookspec
     def pytest_recording_configure(self, config: pytest.Config, vcr: Any) -> None:
         """pytest refuses a conftest whose hook no plugin declares."""
@@ -73,7 +73,7 @@ class Serving:
             config.addinivalue_line("markers", marker)
         hook = getattr(config.hook, "pytest_recording_configure", None)
         if not (hook and hook.has_spec()):
-            config.pluginmanager.add_hookspecs(_Hooks)
+            config.pluginmanager.add_hookspecs(_HookSpecs)
 
     @cached_property
     def _from_hooks(self) -> Mapping[str, Any]:
@@ -111,7 +111,7 @@ class Serving:
         checked = options.check(translated.options, "vcrpy's options")
         if "exclude_hosts" in checked:
             checked["exclude_hosts"] += from_pyproject(str(self._config.rootpath)).get("exclude_hosts", ())
-        if hooks := Hooks.of(given):
+        if hooks := RecordHooks.of(given):
             checked["vcr_hooks"] = hooks
         return checked
 
@@ -128,12 +128,12 @@ class Serving:
         is_once = self._flags.mode == "once" and not self._config.option.cassette_record
         return {"record": "none" if path().exists() else "missing"} if is_once else {}
 
-    def _block(self, theirs: str, given: Mapping[str, Any]) -> Block:
+    def _block(self, theirs: str, given: Mapping[str, Any]) -> CassetteContext:
         path = block_path(self._config.rootpath, theirs)
         command = "pytest --cassette-record={}".format
         # A later block may open the same file, and need the calls that this one leaves unused.
         chosen = self._checked(given) | self.mode_for(lambda: path) | {"drop_unused": False}
-        return Block(path, chosen, repeats=True, command=command)
+        return CassetteContext(path, chosen, repeats=True, command=command)
 
 
 def start(config: pytest.Config) -> None:

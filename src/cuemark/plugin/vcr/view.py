@@ -16,7 +16,7 @@ from cuemark.wire.messages import Recording, Request, Response
 _MODES = {"missing": "new_episodes", "all": "all"}
 
 
-class Headers(MutableMapping[str, Any]):
+class VcrHeaders(MutableMapping[str, Any]):
     """Names match in any case."""
 
     def __init__(self, lowered: dict[str, Any]) -> None:
@@ -32,7 +32,7 @@ class Headers(MutableMapping[str, Any]):
     def __delitem__(self, name: str) -> None:
         del self._lowered[name.lower()]
 
-    def copy(self) -> Headers:
+    def copy(self) -> VcrHeaders:
         return deepcopy(self)
 
     def __iter__(self) -> Iterator[str]:
@@ -47,7 +47,7 @@ class VcrRequest:
     method: str
     uri: str
     body: bytes | None
-    headers: Headers
+    headers: VcrHeaders
 
     def __repr__(self) -> str:
         return f"<Request ({self.method}) {self.uri}>"
@@ -77,7 +77,7 @@ class VcrRequest:
         return sorted(parse_qsl(urlsplit(self.uri).query))
 
 
-class _Entry(NamedTuple):
+class _Interaction(NamedTuple):
     request: Request
     response: Response
     is_played: bool
@@ -98,14 +98,14 @@ class VcrCassette:
         file = self._session.file
         return file.own() if file and self.record_mode != "all" else []
 
-    def _entries(self) -> list[_Entry]:
+    def _entries(self) -> list[_Interaction]:
         stored = self._stored() if self._before_saving is None else self._before_saving
         entries = {
-            id(one): _Entry(one.request, one.response, is_played=False) for one in stored if one.request
+            id(one): _Interaction(one.request, one.response, is_played=False) for one in stored if one.request
         }
         for use in self._session.uses:
             source = next((one for one in (use.recording, use.replaces) if id(one) in entries), use)
-            entries[id(source)] = _Entry(use.call.request, use.call.response, use.call.replayed)
+            entries[id(source)] = _Interaction(use.call.request, use.call.response, use.call.replayed)
         for one in stored if self.record_mode == "none" else ():
             if (body := one.context.earlier_body) and (entry := entries.get(id(one))):
                 entries[id(one)] = entry._replace(request=replace(entry.request, body=body.encode()))
@@ -122,7 +122,7 @@ class VcrCassette:
             for name, value in request.headers.items()
             if name not in rules.headers and not names.is_secret_header(name)
         }
-        return VcrRequest(request.method, url, request.body or None, Headers(headers))
+        return VcrRequest(request.method, url, request.body or None, VcrHeaders(headers))
 
     @property
     def requests(self) -> list[VcrRequest]:

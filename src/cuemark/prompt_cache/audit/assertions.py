@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import NoReturn
 
 from cuemark.prompt_cache.audit.excuses import Excused, Excuses, ExpectedBreak
-from cuemark.prompt_cache.audit.findings import Finding, Row
+from cuemark.prompt_cache.audit.findings import CacheRow, Finding
 from cuemark.prompt_cache.audit.judging import Audit
 from cuemark.prompt_cache.audit.steps import Step
 from cuemark.prompt_cache.prompts import shared
@@ -45,7 +45,7 @@ class PromptCache:
         return f"<PromptCache of {len(self._calls)} calls>"
 
     @property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[CacheRow]:
         """The conversation, mark and token counts of each call that carried a prompt."""
         return [step.row for step in self._steps()]
 

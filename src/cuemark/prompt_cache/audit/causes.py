@@ -17,7 +17,7 @@ from cuemark.prompt_cache.audit.comparing import (
     system_text,
     words,
 )
-from cuemark.prompt_cache.audit.findings import Finding, Kind
+from cuemark.prompt_cache.audit.findings import Finding, FindingKind
 from cuemark.prompt_cache.audit.traces import Tracer, inputs, last_answer
 from cuemark.prompt_cache.blocks import Block
 from cuemark.prompt_cache.prompts import Prompt, shared, tool_names
@@ -30,17 +30,17 @@ _ABSENT = "(nothing)"
 _THOUGHT = re.compile(r"<(think|thinking|thought|reasoning)>", re.I)
 
 
-class Cause(NamedTuple):
-    kind: Kind
+class BreakReason(NamedTuple):
+    kind: FindingKind
     sentence: str
 
 
-_MOVED = Cause(
+_MOVED = BreakReason(
     "moved-text", "this text moved to a later message, like a reminder that follows the newest one"
 )
-_REORDERED = Cause("reordered", "the same messages in another order")
-_SLID = Cause("sliding-window", "the oldest turns were dropped, as by a sliding window")
-_REASONING = Cause(
+_REORDERED = BreakReason("reordered", "the same messages in another order")
+_SLID = BreakReason("sliding-window", "the oldest turns were dropped, as by a sliding window")
+_REASONING = BreakReason(
     "reasoning", "the model's earlier reasoning was sent back once, and is now left out or changed"
 )
 HAND_OFF = "the history was handed to another agent, which has a system prompt of its own"
@@ -103,7 +103,7 @@ def _end_in(new: Prompt, old: Prompt, answer: Iterable[str]) -> int:
     return new.head + end
 
 
-def _rearranged(old: Prompt, new: Prompt, at: int, end: int) -> Cause | None:
+def _rearranged(old: Prompt, new: Prompt, at: int, end: int) -> BreakReason | None:
     """A change to the order or number of the history's blocks."""
     was, rest = old.blocks[at:], new.blocks[at:]
     if (
@@ -118,30 +118,30 @@ def _rearranged(old: Prompt, new: Prompt, at: int, end: int) -> Cause | None:
     if was[0].role in ("user", "system") and was[1:] == now and _has_text(added, was[0].text):
         return _MOVED
     if _is_within(was, now) or (not now and rest and _is_within(was, rest)):
-        return Cause("inserted", "a message was put in before the end of the history")
+        return BreakReason("inserted", "a message was put in before the end of the history")
     if len(now) >= len(was):
         return None
     if now and now[0] not in was:
         is_summary = len(was) - len(now) > 1
-        return Cause("rewrite", "earlier turns were replaced, as by a summary") if is_summary else None
+        return BreakReason("rewrite", "earlier turns were replaced, as by a summary") if is_summary else None
     gone = was[: was.index(now[0])] if now else was
     # A window often keeps the task.
     is_oldest = at <= old.head + len(inputs(old.history))
     if is_oldest and (at == old.head or any(block.role == "assistant" for block in gone)):
         return _SLID
-    return Cause("dropped", "part of the history was dropped")
+    return BreakReason("dropped", "part of the history was dropped")
 
 
-def _edited(role: str, old: Any, new: Any, later: list[Block]) -> Cause:
+def _edited(role: str, old: Any, new: Any, later: list[Block]) -> BreakReason:
     """A change inside one block."""
     before, after = as_text(old), as_text(new)
     documents = _parsed(old), _parsed(new)
     if isinstance(documents[0], dict | list) and documents[0] == documents[1]:
         if jsonio.dump(documents[0]) != jsonio.dump(documents[1]):
-            return Cause(
+            return BreakReason(
                 "key-order", "only the order of keys differs, as when history is saved and loaded again"
             )
-        return Cause("rewrite", "the same JSON was written out again with other spacing or escapes")
+        return BreakReason("rewrite", "the same JSON was written out again with other spacing or escapes")
     start, end = common_ends(before, after)
     removed = before[start : len(before) - end].strip()
     if start + end == len(after) and role != "system" and _has_text(later[-4:], removed):
@@ -150,77 +150,79 @@ def _edited(role: str, old: Any, new: Any, later: list[Block]) -> Cause:
         return _REASONING
     differs = f"the text differs from character {start:,} on, at what looks like"
     if any(_covers(pattern, before, start) and _covers(pattern, after, start) for pattern in (TIME, DATE)):
-        return Cause("clock", f"{differs} a clock or a date")
+        return BreakReason("clock", f"{differs} a clock or a date")
     if _covers(ID, before, start) and _covers(ID, after, start):
-        return Cause("random-id", f"{differs} a random id")
+        return BreakReason("random-id", f"{differs} a random id")
     if role == "tools":
-        return Cause("tools", "the definition of a tool changed, which loses the cache of all that follows")
+        return BreakReason(
+            "tools", "the definition of a tool changed, which loses the cache of all that follows"
+        )
     if role == "system":
-        return Cause("system", "the system prompt changed")
+        return BreakReason("system", "the system prompt changed")
     what = "tool result" if role == "tool" else f"{role} message"
     if before.split() == after.split():
-        return Cause("rewrite", f"only the white space of an earlier {what} changed")
+        return BreakReason("rewrite", f"only the white space of an earlier {what} changed")
     how = f", from {len(before):,} to {len(after):,} characters" if len(before) != len(after) else ""
-    return Cause("rewrite", f"an earlier {what} was rewritten{how}")
+    return BreakReason("rewrite", f"an earlier {what} was rewritten{how}")
 
 
-class _Change(NamedTuple):
-    cause: Cause
+class _Diagnosis(NamedTuple):
+    cause: BreakReason
     path: str
     before: str
     after: str
 
 
-def _in_block(old: Prompt, new: Prompt, at: int) -> _Change:
+def _in_block(old: Prompt, new: Prompt, at: int) -> _Diagnosis:
     was, now, path = old.blocks[at], new.blocks[at], old.path(at)
     inner, before, after = _leaf(was.value, now.value) if was.data != now.data else ("", "", "")
     cause = _edited(was.role, before, after, new.blocks[at + 1 :])
     if was.is_reasoning or now.is_reasoning:
         cause = _REASONING
     elif was.tool_id and now.tool_id and was.text.replace(was.tool_id, now.tool_id) == now.text:
-        cause = Cause("random-id", "an earlier tool call was given another id")
+        cause = BreakReason("random-id", "an earlier tool call was given another id")
     if was.role != now.role:
-        return _Change(cause, path, f"{was.role}: {was.text}", f"{now.role}: {now.text}")
-    return _Change(cause, path + inner, as_text(before), as_text(after))
+        return _Diagnosis(cause, path, f"{was.role}: {was.text}", f"{now.role}: {now.text}")
+    return _Diagnosis(cause, path + inner, as_text(before), as_text(after))
 
 
-def _change(old: Prompt, new: Prompt, at: int, end: int | None) -> _Change:
+def _change(old: Prompt, new: Prompt, at: int, end: int | None) -> _Diagnosis:
     was, now = old.blocks[at], next(iter(new.blocks[at : at + 1]), None)
     path, before, after = old.path(at), was.text, now.text if now else _ABSENT
     roles = {was.role, now.role if now else None}
     if "tools" in roles and (old_tools := tool_names(old)) != (new_tools := tool_names(new)):
-        cause = Cause("tools", "tools were added or removed, which loses the cache of all that follows")
+        cause = BreakReason("tools", "tools were added or removed, which loses the cache of all that follows")
         if sorted(old_tools) == sorted(new_tools):
-            cause = Cause("tool-order", "the same tools in another order, as when they come from a set")
+            cause = BreakReason("tool-order", "the same tools in another order, as when they come from a set")
         path = path if was.role == "tools" else new.path(at)
-        return _Change(cause, path, ", ".join(old_tools) or _ABSENT, ", ".join(new_tools) or _ABSENT)
+        return _Diagnosis(cause, path, ", ".join(old_tools) or _ABSENT, ", ".join(new_tools) or _ABSENT)
     if roles == {"setting"}:
-        cause = Cause("parameter", f"the parameter {path} changed, and the cache depends on it")
-        return _Change(cause, path, *("(default)" if text == "null" else text for text in (before, after)))
+        cause = BreakReason("parameter", f"the parameter {path} changed, and the cache depends on it")
+        return _Diagnosis(cause, path, *("(default)" if text == "null" else text for text in (before, after)))
     if at < old.head and was in new.history:
-        return _Change(_MOVED, path, before, after)
+        return _Diagnosis(_MOVED, path, before, after)
     if "system" in roles and len(roles) > 1 and at <= min(old.head, new.head):
-        cause = Cause("system", "part of the system prompt was added or removed")
+        cause = BreakReason("system", "part of the system prompt was added or removed")
         if was.role == "system":
-            return _Change(cause, path, before, _ABSENT)
-        return _Change(cause, new.path(at), _ABSENT, after)
+            return _Diagnosis(cause, path, before, _ABSENT)
+        return _Diagnosis(cause, new.path(at), _ABSENT, after)
     if now is None:
-        return _Change(Cause("dropped", "the end of the history was dropped"), path, before, after)
+        return _Diagnosis(BreakReason("dropped", "the end of the history was dropped"), path, before, after)
     if end is not None and (moved := _rearranged(old, new, at, end)):
-        return _Change(moved, path, before, after)
+        return _Diagnosis(moved, path, before, after)
     return _in_block(old, new, at)
 
 
-def _between_openings(old: Prompt, new: Prompt, at: int, found: Cause) -> Cause:
+def _between_openings(old: Prompt, new: Prompt, at: int, found: BreakReason) -> BreakReason:
     if has_same_examples(old, new) and at < len(old.blocks) - 1:
         return _REORDERED
     if 2 * (common_prefix_bytes(old, new, at) - old.offsets[at]) > old.blocks[at].size:
-        return Cause(
+        return BreakReason(
             found.kind, "one block holds what the calls share and what differs. Mark the first part alone"
         )
     if found.kind != "rewrite":
         return found
-    return Cause("rewrite", "text that differs for each call comes before text that the calls share")
+    return BreakReason("rewrite", "text that differs for each call comes before text that the calls share")
 
 
 def explain(

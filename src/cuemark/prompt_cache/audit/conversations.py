@@ -26,7 +26,7 @@ from cuemark.prompt_cache.audit.comparing import (
     resent_bytes,
     system_text,
 )
-from cuemark.prompt_cache.audit.steps import Turn
+from cuemark.prompt_cache.audit.steps import PromptedCall
 from cuemark.prompt_cache.audit.traces import Tracer, Weight, clues_of, clues_of_answer, inputs, last_answer
 from cuemark.prompt_cache.blocks import Block
 from cuemark.prompt_cache.prompts import Prompt, shared
@@ -41,12 +41,12 @@ _WHICH_CACHE = ("model", "prompt_cache_key")  # these choose a cache, so convers
 
 
 @dataclass(eq=False, slots=True)
-class _Node:
+class _HistoryNode:
     """A history, and the calls that sent exactly it."""
 
-    next: dict[Block, _Node] = field(default_factory=dict)
-    turns: deque[Turn] = field(default_factory=lambda: deque(maxlen=_RIVALS))
-    passed_by: Turn | None = None  # a recent call whose history begins so
+    next: dict[Block, _HistoryNode] = field(default_factory=dict)
+    turns: deque[PromptedCall] = field(default_factory=lambda: deque(maxlen=_RIVALS))
+    passed_by: PromptedCall | None = None  # a recent call whose history begins so
 
 
 class Conversations:
@@ -54,15 +54,15 @@ class Conversations:
 
     def __init__(self) -> None:
         self._history: list[Block] = []  # the latest one
-        self._path = [_Node()]  # the root, and a node after each of its blocks
-        self._recent: deque[Turn] = deque(maxlen=_RECENT)
-        self._by_clue: dict[Hashable, deque[Turn]] = defaultdict(lambda: deque(maxlen=_RIVALS))
+        self._path = [_HistoryNode()]  # the root, and a node after each of its blocks
+        self._recent: deque[PromptedCall] = deque(maxlen=_RECENT)
+        self._by_clue: dict[Hashable, deque[PromptedCall]] = defaultdict(lambda: deque(maxlen=_RIVALS))
         self._stock: set[str] = set()  # answers that the model gave to several different histories
-        self._held: dict[str, Turn] = {}
-        self._unread: list[Turn] = []
-        self._openings = _Openings()
+        self._held: dict[str, PromptedCall] = {}
+        self._unread: list[PromptedCall] = []
+        self._openings = _SharedPrefixes()
 
-    def add(self, turn: Turn) -> None:
+    def add(self, turn: PromptedCall) -> None:
         sent = turn.sent
         if sent.follows or sent.thread:
             self._read_answers()
@@ -90,22 +90,22 @@ class Conversations:
             parent.goes_on |= adds and parent.head == turn.head
         self._unread.append(turn)
 
-    def _walk(self, turn: Turn) -> Turn | None:
+    def _walk(self, turn: PromptedCall) -> PromptedCall | None:
         """Make the path that of `turn`, and return a call that went furthest along it."""
         history, closest = turn.prompt.history, None
         path, kept = self._path, shared(self._history, history)
         del path[kept + 1 :]
         for block in history[kept:]:
-            path.append(path[-1].next.get(block) or path[-1].next.setdefault(block, _Node()))
+            path.append(path[-1].next.get(block) or path[-1].next.setdefault(block, _HistoryNode()))
             closest, path[-1].passed_by = path[-1].passed_by or closest, turn
         self._history = history
         return closest
 
-    def _extended(self) -> Iterator[deque[Turn]]:
+    def _extended(self) -> Iterator[deque[PromptedCall]]:
         """The calls whose history the latest one adds to, the longest history first."""
         return (node.turns for at in range(len(self._path) - 2, 0, -1) if (node := self._path[at]).turns)
 
-    def _find_parent(self, turn: Turn, closest: Turn | None) -> Turn | None:
+    def _find_parent(self, turn: PromptedCall, closest: PromptedCall | None) -> PromptedCall | None:
         history = turn.prompt.history
         answer = last_answer(history)
         base = None
@@ -123,7 +123,9 @@ class Conversations:
             return repeated
         return self._edited(turn, base, closest) or base
 
-    def _edited(self, turn: Turn, base: Turn | None, closest: Turn | None) -> Turn | None:
+    def _edited(
+        self, turn: PromptedCall, base: PromptedCall | None, closest: PromptedCall | None
+    ) -> PromptedCall | None:
         """The call that `turn` continues with its history changed, unless `base` explains it as well."""
         history = turn.prompt.history
         answer = last_answer(history)
@@ -151,7 +153,7 @@ class Conversations:
                 ranks[other] = clarity, end, len(blocks.intersection(old)), weight, other.position
         return max(ranks, key=ranks.__getitem__, default=None)
 
-    def _rivals(self, tracer: Tracer, blocks: list[Block], closest: Turn | None) -> set[Turn]:
+    def _rivals(self, tracer: Tracer, blocks: list[Block], closest: PromptedCall | None) -> set[PromptedCall]:
         found = {*self._recent, *filter(None, [closest])}
         for clue in chain(reversed(tracer.clues), (block.tool_id or block for block in reversed(blocks))):
             found.update(self._by_clue.get(clue, ()))
@@ -159,7 +161,7 @@ class Conversations:
                 break
         return found
 
-    def _remember(self, turn: Turn) -> None:
+    def _remember(self, turn: PromptedCall) -> None:
         self._path[-1].turns.append(turn)
         self._recent.append(turn)
         for block in turn.prompt.history[-1:]:
@@ -185,7 +187,7 @@ class Conversations:
                 others.append(turn)
 
 
-def _fit(other: Turn, turn: Turn, said: set[str]) -> tuple[bool, bool, bool, bool, int]:
+def _fit(other: PromptedCall, turn: PromptedCall, said: set[str]) -> tuple[bool, bool, bool, bool, int]:
     """Ranks the calls that sent one history as the parent of `turn`, whose last answer is `said`."""
     is_same = other.head == turn.head
     return is_same, not other.answer.isdisjoint(said), other.is_open, not other.children, other.position
@@ -195,7 +197,7 @@ def _turns(history: list[Block]) -> int:
     return sum(role == "assistant" for role, _ in groupby(block.role for block in history))
 
 
-def _is_another_job(old: Turn, new: Turn) -> bool:
+def _is_another_job(old: PromptedCall, new: PromptedCall) -> bool:
     """Whether `new` only borrows from `old`: just its task, or its history for a model that never saw it."""
     if old.head == new.head or (before := system_text(old.prompt)) == (after := system_text(new.prompt)):
         return False
@@ -205,26 +207,26 @@ def _is_another_job(old: Turn, new: Turn) -> bool:
     return not is_alike and not last_answer(new.prompt.history)
 
 
-def _shape(turn: Turn) -> Hashable:
+def _shape(turn: PromptedCall) -> Hashable:
     """The head, less the order of the tools and any time or random id in the system prompt."""
     tools = frozenset(block for block in turn.head if block.role == "tools")
     rest = (block for block in turn.head if block.role != "tools")
     return tools, *(TIME.sub("", ID.sub("", b.text)) if b.role == "system" else b for b in rest)
 
 
-class _Loss(NamedTuple):
+class _LostBytes(NamedTuple):
     """In bytes: what a stable prefix would have let a call read, and how much of that it cannot."""
 
     lost: int
     resent: int
 
 
-def _loss(old: Prompt, new: Prompt, readable: int) -> _Loss:
+def _loss(old: Prompt, new: Prompt, readable: int) -> _LostBytes:
     at = shared(old.blocks, new.blocks)
     if at >= min(len(old.blocks), len(new.blocks)):
-        return _Loss(0, 0)
+        return _LostBytes(0, 0)
     if new.blocks[at].role == "setting" and new.path(at) in _WHICH_CACHE:
-        return _Loss(0, 0)
+        return _LostBytes(0, 0)
     kept = new.offsets[at] if new.rules.markers_only else common_prefix_bytes(old, new, at)
     kept = max(kept, readable)
     # Past its first answer a history is a conversation's own, unless it is examples in another order.
@@ -232,18 +234,18 @@ def _loss(old: Prompt, new: Prompt, readable: int) -> _Loss:
     resent = resent_bytes(old, new, upto=None if has_same_examples(old, new) else opening)
     # Retrieved passages overlap by chance, and no order of them could have been cached.
     is_by_chance = at >= new.head and 3 * (resent - kept) < 2 * (new.offsets[-1] - kept)
-    return _Loss(0 if is_by_chance else resent - kept, resent)
+    return _LostBytes(0 if is_by_chance else resent - kept, resent)
 
 
-class _Openings:
+class _SharedPrefixes:
     """Finds, for a call that continues no other, the one whose prefix it could have shared."""
 
     def __init__(self) -> None:
-        self._by_head: dict[tuple[Block, ...], Turn] = {}
-        self._by_shape: dict[Hashable, Turn] = {}
-        self._recent: deque[Turn] = deque(maxlen=_RECENT)
+        self._by_head: dict[tuple[Block, ...], PromptedCall] = {}
+        self._by_shape: dict[Hashable, PromptedCall] = {}
+        self._recent: deque[PromptedCall] = deque(maxlen=_RECENT)
 
-    def add(self, turn: Turn) -> None:
+    def add(self, turn: PromptedCall) -> None:
         twin, self._by_head[turn.head] = self._by_head.get(turn.head), turn
         turn.twin = turn.twin or twin
         if turn.parent:
@@ -257,7 +259,7 @@ class _Openings:
         turn.is_separate = turn.parent is not None
         self._recent.append(turn)
 
-    def _most_wasted(self, turn: Turn) -> Turn | None:
+    def _most_wasted(self, turn: PromptedCall) -> PromptedCall | None:
         prompt, others = turn.prompt, [*reversed(self._recent), *filter(None, [turn.twin])]
         cacheable = prompt.rules.minimum_tokens * BYTES_PER_TOKEN
         readable = prompt.offsets[max((shared(o.prompt.blocks, prompt.blocks) for o in others), default=0)]

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, get_args
 
-from cuemark.prompt_cache.audit.findings import Finding, Kind
+from cuemark.prompt_cache.audit.findings import Finding, FindingKind
 from cuemark.wire.text import did_you_mean, one_line
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def checked_kinds(given: str | Iterable[str]) -> frozenset[str]:
     """One kind of finding or several, as `allow_breaks` takes them."""
     kinds = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     for kind in kinds:
-        if kind not in (known := get_args(Kind)):
+        if kind not in (known := get_args(FindingKind)):
             hint = did_you_mean(str(kind), known) or f" The kinds are {', '.join(known)}."
             raise ValueError(f"{kind!r} is not a kind of prompt-cache finding.{hint}")
     return frozenset(kinds)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal[
+FindingKind = Literal[
     # Breaks: the request does not extend the one before it.
     "clock",
     "random-id",
@@ -41,7 +41,7 @@ class Finding:
     """One loss of cached tokens. `call` and `previous` are indexes into the cassette's calls."""
 
     call: int
-    kind: Kind
+    kind: FindingKind
     cause: str
     path: str = ""
     before: str = ""
@@ -85,7 +85,7 @@ class Finding:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Row:
+class CacheRow:
     """One call that carried a prompt. `mark_tokens` is its conversation's mark after the call."""
 
     call: int

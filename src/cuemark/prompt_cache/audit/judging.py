@@ -17,7 +17,7 @@ from cuemark.prompt_cache.audit.causes import HAND_OFF, explain, is_hand_off
 from cuemark.prompt_cache.audit.conversations import Conversations
 from cuemark.prompt_cache.audit.findings import Finding
 from cuemark.prompt_cache.audit.misses import Predictions, marker_faults, miss
-from cuemark.prompt_cache.audit.steps import Step, Turn
+from cuemark.prompt_cache.audit.steps import PromptedCall, Step
 from cuemark.prompt_cache.prompts import PromptReader
 from cuemark.prompt_cache.simulator import scope
 from cuemark.providers.calls import PENDING, Call
@@ -34,9 +34,9 @@ class Audit:
         self._reader = PromptReader()
         self._scopes: dict[tuple[str, ...], Conversations] = defaultdict(Conversations)
         self._predictions = Predictions()
-        self._turns: list[Turn] = []
+        self._turns: list[PromptedCall] = []
         self._seen = 0
-        self._in_flight: list[Turn] = []
+        self._in_flight: list[PromptedCall] = []
         self._told: dict[Hashable, int] = {}  # what is said once, with the position at which it was
         self._steps: list[Step] = []
         self._findings: list[Finding] = []
@@ -60,10 +60,10 @@ class Audit:
         for turn in self._turns[len(self._steps) :]:
             self._judge(turn)
 
-    def _read(self) -> Iterator[Turn]:
+    def _read(self) -> Iterator[PromptedCall]:
         for call in self._calls[self._seen :]:
             if prompt := self._reader.of_call(call):
-                turn = Turn(len(self._turns), self._seen, call, prompt, prompt)
+                turn = PromptedCall(len(self._turns), self._seen, call, prompt, prompt)
                 self._scopes[scope(call)].add(turn)
                 self._turns.append(turn)
                 if call.response is PENDING:
@@ -71,19 +71,19 @@ class Audit:
                 yield turn
             self._seen += 1
 
-    def _is_withdrawn(self, turn: Turn) -> bool:
+    def _is_withdrawn(self, turn: PromptedCall) -> bool:
         is_judged = turn.position < len(self._steps)
         return is_judged and not turn.previous and self._steps[turn.position].previous is not None
 
-    def _forget_from(self, turn: Turn) -> None:
+    def _forget_from(self, turn: PromptedCall) -> None:
         self._steps = self._steps[: turn.position]
         self._findings = [finding for finding in self._findings if finding.call < turn.index]
         self._told = {said: at for said, at in self._told.items() if at < turn.position}
 
-    def _is_news(self, said: Hashable, turn: Turn) -> bool:
+    def _is_news(self, said: Hashable, turn: PromptedCall) -> bool:
         return self._told.setdefault(said, turn.position) == turn.position
 
-    def _judge(self, turn: Turn) -> None:
+    def _judge(self, turn: PromptedCall) -> None:
         previous = self._steps[turn.previous.position] if turn.previous else None
         twin = self._steps[turn.twin.position] if turn.twin else None
         count = self._steps[-1].conversations if self._steps else 0

@@ -12,8 +12,8 @@ from functools import partial
 from itertools import pairwise
 
 from cuemark.clock.real import moment
-from cuemark.prompt_cache.audit.findings import Finding, Kind
-from cuemark.prompt_cache.audit.steps import Step, Turn
+from cuemark.prompt_cache.audit.findings import Finding, FindingKind
+from cuemark.prompt_cache.audit.steps import PromptedCall, Step
 from cuemark.prompt_cache.simulator import SimulatedCache, scope, within_lookback
 from cuemark.providers.base import Usage
 from cuemark.providers.calls import Call
@@ -221,7 +221,7 @@ def miss(step: Step, predict: Callable[[], Usage]) -> list[Finding]:
     ]
 
 
-def _why(step: Step, share: str) -> tuple[Kind, str]:
+def _why(step: Step, share: str) -> tuple[FindingKind, str]:
     new, old = step.turn, step.previous.turn if step.previous else None
     rules = new.prompt.rules
     if old and (idle_s := _idle_past_ttl(old, new)):
@@ -240,11 +240,11 @@ def _why(step: Step, share: str) -> tuple[Kind, str]:
     )
 
 
-def _has_image(turn: Turn) -> bool:
+def _has_image(turn: PromptedCall) -> bool:
     return any(_IMAGE.search(block.data) for block in turn.prompt.history)
 
 
-def _idle_past_ttl(old: Turn, new: Turn) -> float | None:
+def _idle_past_ttl(old: PromptedCall, new: PromptedCall) -> float | None:
     before_s, after_s = _sent_s(old.call), _sent_s(new.call)
     ttl_s = min((ttl_s for ttl_s in old.prompt.markers.values()), default=0) or old.prompt.rules.ttl_s
     return after_s - before_s if before_s and after_s and ttl_s and after_s - before_s > ttl_s else None

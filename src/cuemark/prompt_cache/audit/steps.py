@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from cuemark.prompt_cache.audit.comparing import common_prefix_bytes, first_change, resent_bytes
-from cuemark.prompt_cache.audit.findings import Finding, Row
+from cuemark.prompt_cache.audit.findings import CacheRow, Finding
 from cuemark.prompt_cache.blocks import Block
 from cuemark.prompt_cache.prompts import Prompt, shared
 from cuemark.prompt_cache.simulator import within_lookback
@@ -17,7 +17,7 @@ from cuemark.providers.calls import PENDING, Call
 
 
 @dataclass(eq=False, repr=False)
-class Turn:
+class PromptedCall:
     """`position` counts only the calls that carry a prompt, and `index` counts all."""
 
     position: int
@@ -25,12 +25,12 @@ class Turn:
     call: Call
     sent: Prompt
     prompt: Prompt  # `sent`, with what the server holds put in
-    parent: Turn | None = None  # the call whose prompt this one should have extended
+    parent: PromptedCall | None = None  # the call whose prompt this one should have extended
     is_separate: bool = False  # `parent` is of another conversation, and only their beginnings are alike
     is_tentative: bool = False  # `parent` stops counting if the two calls prove to be independent
-    twin: Turn | None = None  # an earlier call with this head, whose stored prefix this one can read
+    twin: PromptedCall | None = None  # an earlier call with this head, whose stored prefix this one can read
     answer: frozenset[str] = frozenset()  # the clues to what the model said, once the response has ended
-    children: list[Turn] = field(default_factory=list)
+    children: list[PromptedCall] = field(default_factory=list)
     is_continued: bool = False  # a later call has added to this history
     goes_on: bool = False  # and did so under the same head
 
@@ -46,7 +46,7 @@ class Turn:
         return not was_retried and not self.is_continued
 
     @property
-    def previous(self) -> Turn | None:
+    def previous(self) -> PromptedCall | None:
         """The parent, unless later calls have shown that this call is independent of it."""
         if self.parent and self.is_tentative and (self.goes_on if self.is_separate else self.parent.goes_on):
             return None
@@ -57,7 +57,12 @@ class Step:
     """What is known of a conversation after one of its calls. `conversations` counts those so far."""
 
     def __init__(
-        self, turn: Turn, previous: Step | None, twin: Step | None, conversation: int, conversations: int
+        self,
+        turn: PromptedCall,
+        previous: Step | None,
+        twin: Step | None,
+        conversation: int,
+        conversations: int,
     ) -> None:
         self.turn, self.previous, self.twin = turn, previous, twin
         self.conversation, self.conversations = conversation, conversations
@@ -159,9 +164,9 @@ class Step:
         return max(0, resent - (read if read >= minimum else 0)) if resent >= minimum else 0
 
     @cached_property
-    def row(self) -> Row:
+    def row(self) -> CacheRow:
         call, usage = self.turn.call, self.turn.call.usage
-        return Row(
+        return CacheRow(
             call=self.turn.index,
             conversation=self.conversation,
             provider=call.provider,

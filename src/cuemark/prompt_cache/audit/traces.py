@@ -109,7 +109,7 @@ class Trace(NamedTuple):
     end: int = 0  # where the earlier call's history ends in this one
 
 
-class _Exchange(NamedTuple):
+class _Round(NamedTuple):
     asked: list[Block]
     answer: range
 
@@ -119,14 +119,14 @@ class Tracer:
 
     def __init__(self, history: list[Block], floor: int = 0, stock: Container[str] = ()) -> None:
         self.clues: dict[str, range] = {}  # each with the assistant's turn that has it
-        self._exchanges: list[_Exchange] = []
+        self._exchanges: list[_Round] = []
         self._stock = stock
         at = 0
         run: list[Block] = []
         for is_answer, grouped in groupby(history, lambda block: block.role == "assistant"):
             asked, run = run, list(grouped)
             if is_answer and at + len(run) > floor:
-                self._exchanges.append(exchange := _Exchange(asked, range(at, at + len(run))))
+                self._exchanges.append(exchange := _Round(asked, range(at, at + len(run))))
                 self.clues |= dict.fromkeys(clues_of(run), exchange.answer)
             at += len(run)
 

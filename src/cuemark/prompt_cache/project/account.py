@@ -71,7 +71,7 @@ class Protection(NamedTuple):
         return offset < self.seen_bytes and self.estimate.is_before(offset, self.tokens)
 
 
-class _Counted(NamedTuple):
+class _AnsweredRequest(NamedTuple):
     """A request that the provider has answered. `cached_tokens` is 0 once it is stale."""
 
     prefix_hash: str
@@ -109,7 +109,7 @@ class Account:
         [most] = self._db.execute(query, values).fetchone()
         return max(int(most or 0), int(mark.mark_tokens) if fits else 0)
 
-    def _counted(self, prefixes: PrefixHashes) -> list[_Counted]:
+    def _counted(self, prefixes: PrefixHashes) -> list[_AnsweredRequest]:
         offsets = dict(zip(prefixes.hashes, prefixes.offsets, strict=True))
         found = []
         for start in range(1, len(prefixes.hashes), _BATCH):
@@ -122,7 +122,7 @@ class Account:
             )
             for at, sent, cached in rows:
                 if sent or cached:
-                    found.append(_Counted(at, offsets[at], sent or 0, cached or 0))
+                    found.append(_AnsweredRequest(at, offsets[at], sent or 0, cached or 0))
         return found
 
     def use(self, prefixes: PrefixHashes, answered: int = 0) -> Protection:

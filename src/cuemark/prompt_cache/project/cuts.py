@@ -47,17 +47,17 @@ _HUNK = re.compile(r"^@@+ -\d|^diff --git ", re.M)
 
 
 @dataclass(frozen=True, slots=True)
-class _Value:
+class _JsonSpan:
     start: int
     end: int
     data: Any
 
 
-def _values(text: str, start: int, end: int) -> Iterator[_Value]:
+def _values(text: str, start: int, end: int) -> Iterator[_JsonSpan]:
     """The values between two positions. An object's keys count as values."""
     while (between := _BETWEEN.match(text, start, end)) and (start := between.end()) < end:
         data, stop = _DECODER.raw_decode(text, start)
-        yield _Value(start, stop, data)
+        yield _JsonSpan(start, stop, data)
         start = stop
 
 
@@ -75,7 +75,7 @@ def cuts_in(text: str, depth: int = 0) -> Iterator[Cut]:
     return _in_text(text)
 
 
-def _inside(text: str, value: _Value, depth: int) -> Iterator[Cut]:
+def _inside(text: str, value: _JsonSpan, depth: int) -> Iterator[Cut]:
     if depth > _MAX_DEPTH or (depth and value.end - value.start < _LONG_VALUE):
         return
     if isinstance(value.data, str):
@@ -96,7 +96,12 @@ def _inside(text: str, value: _Value, depth: int) -> Iterator[Cut]:
 
 
 def _in_table(
-    text: str, firsts: Sequence[_Value], items: Sequence[_Value], rows: Sequence[Any], unit: str, depth: int
+    text: str,
+    firsts: Sequence[_JsonSpan],
+    items: Sequence[_JsonSpan],
+    rows: Sequence[Any],
+    unit: str,
+    depth: int,
 ) -> Iterator[Cut]:
     """Each row runs from one of `firsts`, which is its key if it has one, to the end of one of `items`."""
     starts = [*(first.start for first in firsts), items[-1].end]
@@ -113,7 +118,7 @@ def _in_table(
         position = gap.stop
 
 
-def _in_string(text: str, value: _Value, depth: int) -> Iterator[Cut]:
+def _in_string(text: str, value: _JsonSpan, depth: int) -> Iterator[Cut]:
     """The cuts in the string's own text, moved to where that is written with escapes."""
     first = value.start + 1
     escaped_at, longer_by = [], [0]

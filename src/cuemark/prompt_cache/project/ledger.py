@@ -16,7 +16,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Self
 
 from cuemark.prompt_cache.project.account import TABLES, Account, Mark
-from cuemark.prompt_cache.project.prefix_hashes import Link, PrefixHashes
+from cuemark.prompt_cache.project.prefix_hashes import HashedMessage, PrefixHashes
 from cuemark.prompt_cache.project.usage_objects import as_usage
 from cuemark.prompt_cache.recent import Recent
 from cuemark.providers.base import Usage
@@ -122,7 +122,9 @@ class CacheMarkLedger:
             histories = (
                 s.value for s in layout.sections if s.kind == "history" and isinstance(s.value, list)
             )
-            prefixes = PrefixHashes.of(Link.of(message) for history in histories for message in history)
+            prefixes = PrefixHashes.of(
+                HashedMessage.of(message) for history in histories for message in history
+            )
             with self.account(call.provider) as account:
                 self._take_sent(call.provider)
                 account.apply(usage, prefixes)

@@ -80,7 +80,7 @@ def _digest(message: Any) -> bytes:
 
 
 @dataclass(frozen=True, slots=True)
-class Link:
+class HashedMessage:
     """One message."""
 
     digest: bytes
@@ -88,7 +88,7 @@ class Link:
     by_model: bool
 
     @classmethod
-    def of(cls, message: Any) -> Link:
+    def of(cls, message: Any) -> HashedMessage:
         key = hashlib.sha256(jsonio.dump(message)).digest()
         if known := _links.get(key):
             return known
@@ -99,7 +99,7 @@ class Link:
         return link
 
 
-_links: Recent[bytes, Link] = Recent(16_384)  # an agent sends the same messages on every turn
+_links: Recent[bytes, HashedMessage] = Recent(16_384)  # an agent sends the same messages on every turn
 
 
 @dataclass(slots=True)
@@ -110,16 +110,16 @@ class PrefixHashes:
     offsets: list[int] = field(default_factory=lambda: [0])
 
     @classmethod
-    def of(cls, links: Iterable[Link]) -> PrefixHashes:
+    def of(cls, links: Iterable[HashedMessage]) -> PrefixHashes:
         prefixes = cls()
         for link in links:
             prefixes.add(link)
         return prefixes
 
-    def hash_with(self, link: Link) -> str:
+    def hash_with(self, link: HashedMessage) -> str:
         return hashlib.sha256(self.hashes[-1].encode() + link.digest).hexdigest()
 
-    def add(self, link: Link) -> None:
+    def add(self, link: HashedMessage) -> None:
         self.hashes.append(self.hash_with(link))
         self.offsets.append(self.offsets[-1] + link.size)
 

@@ -23,7 +23,7 @@ from typing import Any, TypeVar
 from cuemark.prompt_cache.project.account import Account, Protection
 from cuemark.prompt_cache.project.compression import answers, compress, expand_calls
 from cuemark.prompt_cache.project.ledger import CacheMarkLedger, is_busy, log
-from cuemark.prompt_cache.project.prefix_hashes import Link, PrefixHashes, as_data, as_json
+from cuemark.prompt_cache.project.prefix_hashes import HashedMessage, PrefixHashes, as_data, as_json
 from cuemark.prompt_cache.project.usage_objects import as_usage
 from cuemark.prompt_cache.recent import Recent
 from cuemark.providers.apis import APIS
@@ -66,17 +66,17 @@ def _is_signed(message: Any) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class _Facts:
+class _MessageFacts:
     """What is known of a message, whichever object holds it."""
 
-    link: Link
+    link: HashedMessage
     is_signed: bool
     outputs: list[tuple[Steps, int]]  # each with its length
     expand_calls: frozenset[str]
 
     @classmethod
-    def of(cls, data: Any) -> _Facts:
-        link = Link.of(data)
+    def of(cls, data: Any) -> _MessageFacts:
+        link = HashedMessage.of(data)
         holds_outputs = isinstance(data, dict) and not link.by_model
         paths = [path for api in APIS for path in api.tool_outputs(data)] if holds_outputs else []
         found = [(path, dig(data, *path)) for path in paths]
@@ -86,30 +86,30 @@ class _Facts:
 
 # The outputs that a threshold replaces, and the message after that. Data is kept as JSON, so that each
 # caller gets its own copy.
-_Form = tuple[list[tuple[Steps, str | bytes]], Link]
+_CompressedForm = tuple[list[tuple[Steps, str | bytes]], HashedMessage]
 
 # An app projects the same messages on every turn. Both are keyed by the digest of a message.
-_facts: Recent[bytes, _Facts] = Recent(16_384)
-_forms: Recent[tuple[bytes, int], _Form] = Recent(4096)
+_facts: Recent[bytes, _MessageFacts] = Recent(16_384)
+_forms: Recent[tuple[bytes, int], _CompressedForm] = Recent(4096)
 
 
 @dataclass(slots=True)
-class _Message:
+class _ProjectedMessage:
     given: Any
     digest: bytes
-    facts: _Facts
-    forms: dict[int, tuple[Any, Link]] = field(default_factory=dict)
+    facts: _MessageFacts
+    forms: dict[int, tuple[Any, HashedMessage]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, given: Any) -> _Message:
+    def of(cls, given: Any) -> _ProjectedMessage:
         digest = hashlib.sha256(as_json(given)).digest()
         facts = _facts.get(digest)
         if facts is None:
-            facts = _Facts.of(as_data(given))
+            facts = _MessageFacts.of(as_data(given))
             _facts.update({digest: facts})
         return cls(given, digest, facts)
 
-    def form(self, threshold: int | None) -> tuple[Any, Link]:
+    def form(self, threshold: int | None) -> tuple[Any, HashedMessage]:
         """The message with the outputs of at least `threshold` characters compressed."""
         if not threshold:
             return self.given, self.facts.link
@@ -121,23 +121,23 @@ class _Message:
             self.forms[threshold] = message, link
         return self.forms[threshold]
 
-    def _compress(self, threshold: int) -> _Form:
+    def _compress(self, threshold: int) -> _CompressedForm:
         data, edits = as_data(self.given), []
         for path, length in self.facts.outputs:
             output = dig(data, *path)
             if length >= threshold and (short := compress(output)) is not output:
                 edits.append((path, short if isinstance(short, str) else jsonio.dump(short)))
                 data = _with(data, path, short)
-        form = edits, Link.of(data)
+        form = edits, HashedMessage.of(data)
         if sum(len(short) for _, short in edits) <= _REMEMBERED_CHARS:
             _forms.update({(self.digest, threshold): form})
         return form
 
 
-def _read(messages: Iterable[Any]) -> list[_Message]:
-    history: list[_Message] = []
+def _read(messages: Iterable[Any]) -> list[_ProjectedMessage]:
+    history: list[_ProjectedMessage] = []
     calls: frozenset[str] = frozenset()  # those of the model's last turn, since ids may be used again
-    for message in map(_Message.of, messages):
+    for message in map(_ProjectedMessage.of, messages):
         if message.facts.link.by_model:
             same_turn = history and history[-1].facts.link.by_model
             calls = message.facts.expand_calls.union(calls if same_turn else ())
@@ -158,7 +158,7 @@ class _Plan:
     claim: str | None = None  # the last prefix that an unbound mark has newly protected
 
 
-def _walk(messages: list[_Message], choose: Callable[[int, str], int | None]) -> _Plan:
+def _walk(messages: list[_ProjectedMessage], choose: Callable[[int, str], int | None]) -> _Plan:
     """Give each message with an output the threshold that `choose` names for its index and hash."""
     plan = _Plan()
     for at, message in enumerate(messages):
@@ -172,7 +172,7 @@ def _walk(messages: list[_Message], choose: Callable[[int, str], int | None]) ->
     return plan
 
 
-def _plan(messages: list[_Message], earlier: _Plan, threshold: int, protection: Protection) -> _Plan:
+def _plan(messages: list[_ProjectedMessage], earlier: _Plan, threshold: int, protection: Protection) -> _Plan:
     """What to send now. `earlier` is the history as it was sent before."""
     signed = next((at for at in reversed(range(len(messages))) if messages[at].facts.is_signed), 0)
     guessed, protected = [], []
@@ -203,7 +203,7 @@ def _plan(messages: list[_Message], earlier: _Plan, threshold: int, protection: 
     return plan
 
 
-def _answered(messages: list[_Message], prefixes: PrefixHashes) -> PrefixHashes:
+def _answered(messages: list[_ProjectedMessage], prefixes: PrefixHashes) -> PrefixHashes:
     """The request that the model's last turn answered."""
     at = len(messages)
     while at and not messages[at - 1].facts.link.by_model:
@@ -213,7 +213,7 @@ def _answered(messages: list[_Message], prefixes: PrefixHashes) -> PrefixHashes:
     return prefixes.first(at)
 
 
-def _as_sent(messages: list[_Message], ledger: CacheMarkLedger, provider_id: str) -> _Plan:
+def _as_sent(messages: list[_ProjectedMessage], ledger: CacheMarkLedger, provider_id: str) -> _Plan:
     """The history as it was sent before. The ledger is let go whenever an output has to be compressed."""
     account: Account | None = None
 

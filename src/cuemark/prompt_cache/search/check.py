@@ -22,7 +22,7 @@ from cuemark.prompt_cache.project.ledger import CacheMarkLedger
 from cuemark.prompt_cache.project.prefix_hashes import as_data
 from cuemark.prompt_cache.prompts import Prompt, PromptReader
 from cuemark.prompt_cache.search import samples
-from cuemark.prompt_cache.search.samples import Message, shape_of
+from cuemark.prompt_cache.search.samples import RawMessage, shape_of
 from cuemark.prompt_cache.simulator import SimulatedCache
 from cuemark.prompt_cache.token_estimate import TokenEstimate
 from cuemark.providers.apis import APIS
@@ -33,7 +33,7 @@ from cuemark.wire.text import one_line
 
 __tracebackhide__ = True
 
-History = Literal["sent", "raw"]
+HistoryKind = Literal["sent", "raw"]
 _SHOWN_MESSAGES = 24
 
 
@@ -41,7 +41,7 @@ class CompressorBreak(AssertionError):
     """`compress(messages, mark_tokens)` changed the prefix of `previous`, the request sent before."""
 
     def __init__(
-        self, message: str, *, finding: Finding, messages: list[Message], previous: list[Message]
+        self, message: str, *, finding: Finding, messages: list[RawMessage], previous: list[RawMessage]
     ) -> None:
         super().__init__(message)
         self.finding = finding
@@ -92,9 +92,9 @@ class SimulatedProvider:
 
 @dataclass(frozen=True)
 class _Case:
-    conversation: list[Message]
+    conversation: list[RawMessage]
     warm: int  # how many requests go out whole before the compressor is switched on
-    history: History
+    history: HistoryKind
 
 
 @contextmanager
@@ -126,8 +126,8 @@ def _run(
     case: _Case, compress: Callable[..., Any], provider: SimulatedProvider, seen: _Seen
 ) -> CompressorBreak | None:
     """The first break in one conversation."""
-    history: list[Message] = []
-    previous: list[Message] = []
+    history: list[RawMessage] = []
+    previous: list[RawMessage] = []
     mark = 0
     with _wired(compress) as (call, report):
         for number, added in enumerate(samples.turns(case.conversation)):
@@ -176,7 +176,7 @@ def _break(old: Prompt, estimate: TokenEstimate, new: Prompt, mark: int) -> Find
     )
 
 
-def _describe(case: _Case, messages: list[Message], finding: Finding) -> str:
+def _describe(case: _Case, messages: list[RawMessage], finding: Finding) -> str:
     lines = []
     for at, message in enumerate(messages):
         blocks = message_blocks(message)
@@ -203,9 +203,9 @@ def check_compressor(
     *,
     api: str = "openai-chat",
     model: str | None = None,
-    history: History | None = None,
+    history: HistoryKind | None = None,
     count_tokens: Callable[[Sequence[Any]], int] = samples.count_tokens,
-    conversations: st.SearchStrategy[list[Message]] | None = None,
+    conversations: st.SearchStrategy[list[RawMessage]] | None = None,
     max_turns: int = 30,
     max_examples: int = 40,
     seed: int = 0,
@@ -217,7 +217,9 @@ def check_compressor(
     """
     if history not in (None, "sent", "raw"):
         raise ValueError(f"history must be 'sent' or 'raw', not {history!r}.")
-    kinds: list[History] = [history] if history else ["sent", "raw"] if _takes_ledger(compress) else ["sent"]
+    kinds: list[HistoryKind] = (
+        [history] if history else ["sent", "raw"] if _takes_ledger(compress) else ["sent"]
+    )
     if conversations is None:
         conversations = samples.conversations(api, min_turns=min(2, max_turns), max_turns=max_turns)
     cases = st.builds(_Case, conversations, st.sampled_from((0, 2, 3, 4, 6, 9)), st.sampled_from(kinds))

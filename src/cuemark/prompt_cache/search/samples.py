@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 from hypothesis import strategies as st
 
-from cuemark.prompt_cache.project.prefix_hashes import Link
+from cuemark.prompt_cache.project.prefix_hashes import HashedMessage
 from cuemark.prompt_cache.token_estimate import BYTES_PER_TOKEN
 
-Message = dict[str, Any]
+RawMessage = dict[str, Any]
 
 _WORDS = (  # noqa: SIM905
     "account batch cache client config deploy entry field group index invoice job ledger module order "
@@ -96,7 +96,7 @@ class ToolUse(NamedTuple):
     output: str
 
 
-def _chat(uses: list[ToolUse]) -> list[Message]:
+def _chat(uses: list[ToolUse]) -> list[RawMessage]:
     calls = [
         {"id": u.id, "type": "function", "function": {"name": "read", "arguments": json.dumps(u.arguments)}}
         for u in uses
@@ -105,7 +105,7 @@ def _chat(uses: list[ToolUse]) -> list[Message]:
     return [{"role": "assistant", "content": None, "tool_calls": calls}, *results]
 
 
-def _responses(uses: list[ToolUse]) -> list[Message]:
+def _responses(uses: list[ToolUse]) -> list[RawMessage]:
     calls = [
         {"type": "function_call", "call_id": u.id, "name": "read", "arguments": json.dumps(u.arguments)}
         for u in uses
@@ -113,13 +113,13 @@ def _responses(uses: list[ToolUse]) -> list[Message]:
     return calls + [{"type": "function_call_output", "call_id": u.id, "output": u.output} for u in uses]
 
 
-def _anthropic(uses: list[ToolUse]) -> list[Message]:
+def _anthropic(uses: list[ToolUse]) -> list[RawMessage]:
     calls = [{"type": "tool_use", "id": u.id, "name": "read", "input": u.arguments} for u in uses]
     results = [{"type": "tool_result", "tool_use_id": u.id, "content": u.output} for u in uses]
     return [{"role": "assistant", "content": calls}, {"role": "user", "content": results}]
 
 
-def _gemini(uses: list[ToolUse]) -> list[Message]:
+def _gemini(uses: list[ToolUse]) -> list[RawMessage]:
     calls = [{"functionCall": {"id": u.id, "name": "read", "args": u.arguments}} for u in uses]
     results = [
         {"functionResponse": {"id": u.id, "name": "read", "response": {"output": u.output}}} for u in uses
@@ -127,51 +127,51 @@ def _gemini(uses: list[ToolUse]) -> list[Message]:
     return [{"role": "model", "parts": calls}, {"role": "user", "parts": results}]
 
 
-def _converse(uses: list[ToolUse]) -> list[Message]:
+def _converse(uses: list[ToolUse]) -> list[RawMessage]:
     calls = [{"toolUse": {"toolUseId": u.id, "name": "read", "input": u.arguments}} for u in uses]
     results = [{"toolResult": {"toolUseId": u.id, "content": [{"text": u.output}]}} for u in uses]
     return [{"role": "assistant", "content": calls}, {"role": "user", "content": results}]
 
 
-def _plain_message(role: str, said: str) -> Message:
+def _plain_message(role: str, said: str) -> RawMessage:
     return {"role": role, "content": said}
 
 
-def _gemini_message(role: str, said: str) -> Message:
+def _gemini_message(role: str, said: str) -> RawMessage:
     return {"role": "model" if role == "assistant" else role, "parts": [{"text": said}]}
 
 
-def _converse_message(role: str, said: str) -> Message:
+def _converse_message(role: str, said: str) -> RawMessage:
     return {"role": role, "content": [{"text": said}]}
 
 
 @dataclass(frozen=True)
-class Shape:
+class SampleApi:
     """How one API writes a conversation, and a model that speaks it."""
 
     field: str
     model: str
-    tool_turn: Callable[[list[ToolUse]], list[Message]]
-    say: Callable[[str, str], Message] = _plain_message
+    tool_turn: Callable[[list[ToolUse]], list[RawMessage]]
+    say: Callable[[str, str], RawMessage] = _plain_message
     has_system_role: bool = False
 
 
 SHAPES = {
-    "openai-chat": Shape("messages", "gpt-4.1", _chat, has_system_role=True),
-    "openai-responses": Shape("input", "gpt-4.1", _responses, has_system_role=True),
-    "anthropic": Shape("messages", "claude-sonnet-4-5", _anthropic),
-    "gemini": Shape("contents", "gemini-2.5-flash", _gemini, _gemini_message),
-    "bedrock-converse": Shape("messages", "anthropic.claude-sonnet-4-5", _converse, _converse_message),
+    "openai-chat": SampleApi("messages", "gpt-4.1", _chat, has_system_role=True),
+    "openai-responses": SampleApi("input", "gpt-4.1", _responses, has_system_role=True),
+    "anthropic": SampleApi("messages", "claude-sonnet-4-5", _anthropic),
+    "gemini": SampleApi("contents", "gemini-2.5-flash", _gemini, _gemini_message),
+    "bedrock-converse": SampleApi("messages", "anthropic.claude-sonnet-4-5", _converse, _converse_message),
 }
 
 
-def shape_of(api: str) -> Shape:
+def shape_of(api: str) -> SampleApi:
     if api not in SHAPES:
         raise ValueError(f"api must be one of {', '.join(map(repr, SHAPES))}, not {api!r}.")
     return SHAPES[api]
 
 
-def conversation(api: str, brief_chars: int, turns: Sequence[Sequence[tuple[str, int]]]) -> list[Message]:
+def conversation(api: str, brief_chars: int, turns: Sequence[Sequence[tuple[str, int]]]) -> list[RawMessage]:
     """An agent's history. A turn lists the kind and length of its tool outputs; with none, it is talk."""
     shape = shape_of(api)
     brief, task = text("prose", brief_chars), "Find out why the nightly job is slow."
@@ -222,7 +222,7 @@ def turns(messages: Sequence[Any]) -> list[list[Any]]:
     found: list[list[Any]] = [[]]
     answering = False
     for message in messages:
-        by_model = Link.of(message).by_model
+        by_model = HashedMessage.of(message).by_model
         if by_model and not answering and found[-1]:
             found.append([])
         found[-1].append(message)
