@@ -78,7 +78,7 @@ class Chat(chat_pb2_grpc.ChatServicer):
 def opener(tool, path):
     if tool == "cuemark":
         import cuemark
-        from cuemark.store import parsed
+        from cuemark.storage import parsed
 
         def cassette(mode):
             parsed.forget()

@@ -53,7 +53,7 @@ def test_call(number):
 def opener(tool, path):
     if tool == "cuemark":
         import cuemark
-        from cuemark.store import parsed
+        from cuemark.storage import parsed
 
         def cassette(record):
             parsed.forget()  # the peers parse the file in every round

@@ -12,7 +12,7 @@ from functools import partial
 from hypothesis.strategies import just
 
 import cuemark
-from cuemark.prompt_cache.search import samples
+from cuemark.compress.check import samples
 from cuemark.strategies import turns
 
 SIZES = (40, 400)

@@ -18,7 +18,7 @@ import traffic
 from peers import HEADERS, play, timed
 
 import cuemark
-from cuemark.store import parsed
+from cuemark.storage import parsed
 
 SIZES = {
     "Agent, {} turns": (traffic.agent, 40, 400),

@@ -11,7 +11,7 @@ import traffic
 from peers import HEADERS, timed
 
 import cuemark
-from cuemark.store import parsed
+from cuemark.storage import parsed
 
 WORK = {
     "300 small calls": (traffic.calls(300), "word " * 40),

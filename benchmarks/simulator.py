@@ -26,9 +26,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cuemark import CassetteError, load
-from cuemark.foreign.reading import SUFFIXES
-from cuemark.prompt_cache.audit.judging import Audit
-from cuemark.prompt_cache.audit.misses import simulate
+from cuemark.prompt_cache.judging import Audit
+from cuemark.prompt_cache.misses import simulate
+from cuemark.storage.importers.reading import SUFFIXES
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
 

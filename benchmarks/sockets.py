@@ -132,7 +132,7 @@ def from_memory(tool, url, work):
 def opener(tool, path):
     if tool == "cuemark":
         import cuemark
-        from cuemark.store import parsed
+        from cuemark.storage import parsed
 
         def cassette(record):
             parsed.forget()  # cassetter parses the file in every round

@@ -14,7 +14,7 @@ from time import perf_counter
 import httpx2
 
 import cuemark
-from cuemark.store import parsed
+from cuemark.storage import parsed
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 import redis_server

@@ -6,8 +6,8 @@ from foreign_files import Ran
 
 import cuemark
 from cuemark.cli import main
-from cuemark.config import run as settings
-from cuemark.config import started as runs
+from cuemark.matching.config import run as settings
+from cuemark.matching.config import started as runs
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ import pytest
 
 import cuemark
 from cuemark import cli, faults, plugin, strategies
-from cuemark.config.options import Options
+from cuemark.matching.config.options import Options
 
 DOCS = Path(__file__).parents[1] / "docs"
 PROTOCOLS = (cuemark.Cache, cuemark.StreamCache, cuemark.SemanticMatcher)

@@ -9,27 +9,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cuemark.engine.cassette import Cassette
+    from cuemark.clients.proxy.base_urls.server import CassetteServer
+    from cuemark.compress.account import Mark
+    from cuemark.compress.check.search import check_compressor
+    from cuemark.compress.compression import expand, expand_tool
+    from cuemark.compress.ledger import CacheMarkLedger
+    from cuemark.compress.projection import project
     from cuemark.errors import CassetteError, CassetteMiss, CassetteWarning, OptionError
+    from cuemark.llm.apis.base import ToolCall, Usage
+    from cuemark.llm.calls import Call
+    from cuemark.llm.keys.keys import key, stream_key
     from cuemark.loading import load
-    from cuemark.prompt_cache.audit.assertions import PromptCache
-    from cuemark.prompt_cache.audit.findings import Finding
-    from cuemark.prompt_cache.project.account import Mark
-    from cuemark.prompt_cache.project.compression import expand, expand_tool
-    from cuemark.prompt_cache.project.ledger import CacheMarkLedger
-    from cuemark.prompt_cache.project.projection import project
-    from cuemark.prompt_cache.search.check import check_compressor
-    from cuemark.providers.base import ToolCall, Usage
-    from cuemark.providers.calls import Call
-    from cuemark.providers.keys import key, stream_key
-    from cuemark.proxy.server import CassetteServer
-    from cuemark.semantic.embedding import EmbeddingMatcher
-    from cuemark.semantic.index import SemanticCache, SemanticMatcher
-    from cuemark.semantic.lexical import LexicalMatcher
-    from cuemark.store.base import Cache, Stats, StreamCache, kind_of
-    from cuemark.store.file import CassetteFile
-    from cuemark.store.memory import MemoryCache
-    from cuemark.store.redis_ import RedisCache
+    from cuemark.matching.semantic.embedding import EmbeddingMatcher
+    from cuemark.matching.semantic.index import SemanticCache, SemanticMatcher
+    from cuemark.matching.semantic.lexical import LexicalMatcher
+    from cuemark.prompt_cache.assertions import PromptCache
+    from cuemark.prompt_cache.findings import Finding
+    from cuemark.session.cassette import Cassette
+    from cuemark.storage.base import Cache, Stats, StreamCache, kind_of
+    from cuemark.storage.file import CassetteFile
+    from cuemark.storage.memory import MemoryCache
+    from cuemark.storage.redis_ import RedisCache
     from cuemark.use import use_cassette
     from cuemark.wire.messages import Frame, Recording, Request, Response
 
@@ -75,28 +75,28 @@ __all__ = [
 ]
 
 _HOMES = {
-    "engine.cassette": ("Cassette",),
+    "session.cassette": ("Cassette",),
     "loading": ("load",),
     "use": ("use_cassette",),
-    "store.base": ("Cache", "Stats", "StreamCache", "kind_of"),
-    "semantic.embedding": ("EmbeddingMatcher",),
-    "store.file": ("CassetteFile",),
-    "semantic.lexical": ("LexicalMatcher",),
-    "store.memory": ("MemoryCache",),
-    "store.redis_": ("RedisCache",),
-    "semantic.index": ("SemanticCache", "SemanticMatcher"),
+    "storage.base": ("Cache", "Stats", "StreamCache", "kind_of"),
+    "matching.semantic.embedding": ("EmbeddingMatcher",),
+    "storage.file": ("CassetteFile",),
+    "matching.semantic.lexical": ("LexicalMatcher",),
+    "storage.memory": ("MemoryCache",),
+    "storage.redis_": ("RedisCache",),
+    "matching.semantic.index": ("SemanticCache", "SemanticMatcher"),
     "errors": ("CassetteError", "CassetteMiss", "CassetteWarning", "OptionError"),
-    "prompt_cache.audit.assertions": ("PromptCache",),
-    "prompt_cache.audit.findings": ("Finding",),
-    "prompt_cache.project.compression": ("expand", "expand_tool"),
-    "prompt_cache.project.account": ("Mark",),
-    "prompt_cache.project.ledger": ("CacheMarkLedger",),
-    "prompt_cache.project.projection": ("project",),
-    "prompt_cache.search.check": ("check_compressor",),
-    "providers.base": ("ToolCall", "Usage"),
-    "providers.calls": ("Call",),
-    "providers.keys": ("key", "stream_key"),
-    "proxy.server": ("CassetteServer",),
+    "prompt_cache.assertions": ("PromptCache",),
+    "prompt_cache.findings": ("Finding",),
+    "compress.compression": ("expand", "expand_tool"),
+    "compress.account": ("Mark",),
+    "compress.ledger": ("CacheMarkLedger",),
+    "compress.projection": ("project",),
+    "compress.check.search": ("check_compressor",),
+    "llm.apis.base": ("ToolCall", "Usage"),
+    "llm.calls": ("Call",),
+    "llm.keys.keys": ("key", "stream_key"),
+    "clients.proxy.base_urls.server": ("CassetteServer",),
     "wire.messages": ("Frame", "Recording", "Request", "Response"),
 }
 

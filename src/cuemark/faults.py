@@ -11,9 +11,9 @@ import math
 from collections.abc import Callable
 from typing import Any, TypedDict, Unpack, get_args
 
-from cuemark.engine.faults import Fault, FaultKind
-from cuemark.providers.calls import Call
-from cuemark.providers.errors import Trouble
+from cuemark.llm.answers.errors import Trouble
+from cuemark.llm.calls import Call
+from cuemark.session.replay.faults import Fault, FaultKind
 
 __all__ = [
     "Fault",

@@ -8,23 +8,24 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cuemark.config.options import Options
-from cuemark.config.run import current
-from cuemark.engine import routing
-from cuemark.engine.call_log import CallLog
-from cuemark.engine.cassette import Cassette
 from cuemark.errors import CallSkipped, CassetteError
-from cuemark.fileformat.contents import StoredCalls
-from cuemark.foreign import reading
-from cuemark.foreign.dialects import ImportedCall
-from cuemark.masking import looks
-from cuemark.masking.redaction import Redactor
-from cuemark.matching import imported
+from cuemark.llm import llm_calls
+from cuemark.llm.calls import Call
+from cuemark.llm.endpoints import OTHER, resolve
+from cuemark.llm.keys import keys
+from cuemark.matching.config.options import Options
+from cuemark.matching.config.run import current
 from cuemark.matching.keying import Keying
-from cuemark.providers import keys, llm_calls
-from cuemark.providers.calls import Call
-from cuemark.providers.endpoints import OTHER, resolve
-from cuemark.store.base import Stats
+from cuemark.matching.sources import imported
+from cuemark.secrets import looks
+from cuemark.secrets.redaction import Redactor
+from cuemark.session.call_log import CallLog
+from cuemark.session.cassette import Cassette
+from cuemark.session.routes import routing
+from cuemark.storage.base import Stats
+from cuemark.storage.fileformat.contents import StoredCalls
+from cuemark.storage.importers import reading
+from cuemark.storage.importers.dialects import ImportedCall
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Context, Recording
 

@@ -12,19 +12,19 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
-from cuemark import hooks
-from cuemark.clock import realtime
-from cuemark.config.options import check
-from cuemark.config.run import current
-from cuemark.engine import app_frames, verified
-from cuemark.engine.cassette import Cassette
-from cuemark.engine.session import Session
-from cuemark.engine.state import BLOCK_COMMAND, CassetteKind
-from cuemark.engine.uses import Verdict, accepted_note
+from cuemark import realtime
+from cuemark.clients import hooks
+from cuemark.clients.credentials.placeholders import Credentials, Scripting
+from cuemark.clients.native import variables
+from cuemark.clients.ownership import ownership
 from cuemark.errors import CassetteWarning
-from cuemark.intercept import ownership
-from cuemark.intercept.credentials import Credentials, Scripting
-from cuemark.native import variables
+from cuemark.matching.config.options import check
+from cuemark.matching.config.run import current
+from cuemark.session import app_frames, verified
+from cuemark.session.cassette import Cassette
+from cuemark.session.record.answered import Verdict, accepted_note
+from cuemark.session.session import Session
+from cuemark.session.state import BLOCK_COMMAND, CassetteKind
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -188,7 +188,7 @@ class CassetteContext:
                         step = inner.athrow(error)
 
         if inspect.isclass(function):
-            from cuemark.engine import unittest_classes
+            from cuemark.session import unittest_classes
 
             unittest_classes.decorate(function, self._within)
             return function

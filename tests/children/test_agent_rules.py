@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from cuemark.config.options import Options
-from cuemark.engine import routing
-from cuemark.providers import agents
-from cuemark.providers.endpoints import resolve
+from cuemark.llm.endpoints import resolve
+from cuemark.llm.keys import agents
+from cuemark.matching.config.options import Options
+from cuemark.session.routes import routing
 from cuemark.wire.messages import Request
 
 AXIOS, BUN, CODEX = {"user-agent": "axios/1.12"}, {"user-agent": "Bun/1.3"}, {"originator": "codex_exec"}

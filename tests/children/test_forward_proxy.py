@@ -18,7 +18,7 @@ from asking import curl
 from scripted import DONE, Reply, Server, chat, completion, delta, json_reply, sse_reply
 
 import cuemark
-from cuemark.proxy import forward
+from cuemark.clients.proxy import forward
 
 
 def run(command, **variables):

@@ -10,7 +10,7 @@ import pytest
 from asking import curl, note_key
 from scripted import completion, json_reply
 
-from cuemark.masking.secrets import PLACEHOLDER
+from cuemark.secrets.roles import PLACEHOLDER
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")  # the server's thread
 KEY = "sk-proj-" + "Tq4Wn8Zr2Kd6" * 4

@@ -14,7 +14,7 @@ import needs
 import pytest
 
 import cuemark
-from cuemark.engine.cassette import log_of
+from cuemark.session.cassette import log_of
 
 JOINED = "import http.client, os, sys\n"
 
@@ -141,7 +141,8 @@ def test_the_first_child_does_not_block_an_event_loop(loop, tmp_path):
         import asyncio, blockbuster, cuemark, {loop}
 
         async def main():
-            with blockbuster.blockbuster_ctx("cuemark", excluded_modules=["cuemark.children.starting"]):
+            excluded = ["cuemark.clients.children.starting"]
+            with blockbuster.blockbuster_ctx("cuemark", excluded_modules=excluded):
                 child = await asyncio.create_subprocess_shell("echo ${{CUEMARK_PARENT:+joined}}")
                 await child.wait()
 

@@ -13,7 +13,7 @@ import pytest
 from scripted import completion, json_reply
 
 import cuemark
-from cuemark.masking.secrets import PLACEHOLDER
+from cuemark.secrets.roles import PLACEHOLDER
 
 SPAWN = multiprocessing.get_context("spawn")
 KEY = "sk-proj-" + "Tq4Wn8Zr2Kd6" * 4

@@ -15,13 +15,13 @@ from foreign_files import KEY, URL, interaction, write
 from scripted import chat, completion
 
 import cuemark
-from cuemark.foreign import dialects
-from cuemark.foreign.allowance import Allowance
-from cuemark.masking.volatile import Volatile
-from cuemark.migrate import volatile
-from cuemark.migrate.notes import MovedTest as Ran
-from cuemark.migrate.notes import Notes, VcrCall
-from cuemark.migrate.settings import Settings
+from cuemark.cli.migrate import volatile
+from cuemark.cli.migrate.notes import MovedTest as Ran
+from cuemark.cli.migrate.notes import Notes, VcrCall
+from cuemark.cli.migrate.settings import Settings
+from cuemark.llm.keys.volatile import Volatile
+from cuemark.storage.importers import dialects
+from cuemark.storage.importers.size_limit import Allowance
 
 APP = f"""
 import os, requests

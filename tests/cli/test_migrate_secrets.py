@@ -2,7 +2,7 @@
 
 import pytest
 
-from cuemark.migrate.secrets import _hidden
+from cuemark.cli.migrate.secrets import _hidden
 from cuemark.wire.diff import Difference
 
 

@@ -16,8 +16,7 @@ import time_machine
 from freezing import freeze_time
 from timed import STREAMED, record_streams
 
-from cuemark import faults
-from cuemark.clock import real
+from cuemark import faults, real_clock
 
 MINUTE = [2, 10, 20, 40, 60]
 THEN = dt.datetime(2001, 2, 3, tzinfo=dt.UTC)
@@ -69,7 +68,7 @@ def test_a_fault_may_be_injected_inside_a_block_that_ends_first(block, minute, r
             clock.move_to(THEN)
             assert time.time() == START
         assert time.time() > START + 10**8
-    assert abs(time.time() - real.wall()) < 30
+    assert abs(time.time() - real_clock.wall()) < 30
 
 
 @each_block
@@ -103,7 +102,7 @@ import time, freezegun, time_machine
 before = time.time()
 with {block}:
     import cuemark
-    from cuemark.clock import real
+    from cuemark import real_clock as real
     with cuemark.use_cassette("c.json", replay="virtual"):
         assert 0 <= real.wall() - before < 60
 with cuemark.use_cassette("c.json", clock="recorded"):
@@ -142,7 +141,7 @@ def test_signers_keep_the_real_time_and_real_dates(minute, replay):
             botocore.tokens._utc_now(),
             google.auth._helpers.utcnow().replace(tzinfo=dt.UTC),
         ]
-        assert time.time() - real.wall() > 50
+        assert time.time() - real_clock.wall() > 50
         assert isinstance(THEN, botocore.tokens.datetime)
     assert all(type(date) is dt.datetime and abs(date.timestamp() - time.time()) < 30 for date in dates)
 
@@ -180,9 +179,9 @@ def test_every_patch_is_undone_and_a_later_one_stays(minute, replay):
 
 @pytest.mark.parametrize("text", [None, "", "yesterday"])
 def test_text_that_is_no_date_gives_no_moment(text):
-    assert real.moment(text) is None
+    assert real_clock.moment(text) is None
 
 
 def test_a_moment_keeps_its_offset_or_takes_the_local_one():
-    assert real.moment("2001-02-03T09:00+09:00").isoformat() == "2001-02-03T09:00:00+09:00"
-    assert real.moment("2001-02-03T09:00") == dt.datetime(2001, 2, 3, 9).astimezone()
+    assert real_clock.moment("2001-02-03T09:00+09:00").isoformat() == "2001-02-03T09:00:00+09:00"
+    assert real_clock.moment("2001-02-03T09:00") == dt.datetime(2001, 2, 3, 9).astimezone()

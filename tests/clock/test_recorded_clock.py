@@ -21,7 +21,7 @@ from timed import FRAMES, rewrite, stopwatch
 
 import cuemark
 from cuemark import CassetteError, CassetteMiss, faults
-from cuemark.config import run as settings
+from cuemark.matching.config import run as settings
 
 THEN = "2021-03-04T23:30:05.250000-08:00"
 

@@ -404,7 +404,7 @@ def test_a_plain_replay_loads_nothing_for_time_or_faults(path):
 import sys, cuemark
 with cuemark.use_cassette({str(path)!r}):
     pass
-unwanted = {{"freezegun", "hypothesis", "time_machine", "ctypes", "cuemark.engine.direction"}}
+unwanted = {{"freezegun", "hypothesis", "time_machine", "ctypes", "cuemark.session.replay.time_and_faults"}}
 assert not unwanted & set(sys.modules)
 """)
 

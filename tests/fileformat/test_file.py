@@ -15,10 +15,11 @@ from scripted import DONE, Reply, chat, completion, delta, json_reply, sse_reply
 
 import cuemark
 from cuemark import CassetteError, CassetteFile, CassetteMiss, CassetteWarning, Recording, Request, Response
-from cuemark.fileformat import call as entry
-from cuemark.fileformat import contents, document
-from cuemark.wire import eventstream, framing
+from cuemark.storage.fileformat import call as entry
+from cuemark.storage.fileformat import contents, document
+from cuemark.wire import framing
 from cuemark.wire.messages import Context
+from cuemark.wire.protocols import eventstream
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "version-2.json"
 VERSION_1 = GOLDEN.with_name("version-1.json")

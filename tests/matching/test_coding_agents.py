@@ -8,9 +8,9 @@ import pytest
 from scripted import json_reply
 
 from cuemark import CassetteMiss
-from cuemark.config.options import Options
-from cuemark.engine import routing
-from cuemark.providers.endpoints import resolve
+from cuemark.llm.endpoints import resolve
+from cuemark.matching.config.options import Options
+from cuemark.session.routes import routing
 from cuemark.wire.messages import Request
 
 CLAUDE = {"x-app": "cli", "x-claude-code-session-id": "1", "user-agent": "claude-cli/2.1.358"}

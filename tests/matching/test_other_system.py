@@ -10,7 +10,7 @@ from scripted import chat, completion, delta, json_reply, sse_reply
 
 import cuemark
 from cuemark import CassetteFile, CassetteMiss
-from cuemark.config.run import current
+from cuemark.matching.config.run import current
 
 
 @dataclass

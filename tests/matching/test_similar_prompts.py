@@ -18,7 +18,7 @@ from cuemark import (
     RedisCache,
     SemanticCache,
 )
-from cuemark.engine.cassette import log_of
+from cuemark.session.cassette import log_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Similar match:cuemark.CassetteWarning")
 

@@ -8,7 +8,7 @@ from scripted import chat, completion, delta, json_reply, sse_reply
 
 import cuemark
 from cuemark import CassetteMiss
-from cuemark.config.run import current
+from cuemark.matching.config.run import current
 
 
 def test_a_miss_names_the_rule_for_a_header(send, server, record, replay):

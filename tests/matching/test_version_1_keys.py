@@ -11,7 +11,7 @@ from awkward_requests import CHAT, HELLO, REQUESTS
 from scripted import chat, completion, json_reply
 
 import cuemark
-from cuemark.store.file import CassetteFile
+from cuemark.storage.file import CassetteFile
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 

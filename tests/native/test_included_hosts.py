@@ -14,8 +14,8 @@ from clients import BY_NAME
 from pytest import importorskip
 
 from cuemark import CassetteMiss
-from cuemark.config.options import Options
-from cuemark.engine import routing
+from cuemark.matching.config.options import Options
+from cuemark.session.routes import routing
 
 
 def child(program, *arguments):

@@ -21,8 +21,8 @@ from pytest import importorskip
 from scripted import DONE, Server, chat, completion, delta, json_reply, sse_reply
 
 from cuemark import CassetteMiss
-from cuemark.native import variables
-from cuemark.proxy import authority
+from cuemark.clients.native import variables
+from cuemark.clients.proxy import authority
 
 JSON = {"content-type": "application/json"}
 

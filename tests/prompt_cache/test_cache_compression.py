@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from cuemark.prompt_cache.project.compression import compress
-from cuemark.prompt_cache.project.rarity import of_lines
-from cuemark.prompt_cache.search import samples
+from cuemark.compress.check import samples
+from cuemark.compress.compression import compress
+from cuemark.compress.rarity import of_lines
 from cuemark.strategies import tool_outputs
 
 NOTE = re.compile(r"\[cuemark:[0-9a-f]{10} (\d+) (\w+) left out\]")

@@ -21,7 +21,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from cuemark import Call, PromptCache
-from cuemark.providers.apis import APIS
+from cuemark.llm.apis.registry import APIS
 
 
 def conversations(calls):

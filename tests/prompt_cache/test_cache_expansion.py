@@ -12,7 +12,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from cuemark import CacheMarkLedger, expand, expand_tool, project
-from cuemark.prompt_cache.search import samples
+from cuemark.compress.check import samples
 from cuemark.strategies import tool_outputs
 
 HANDLE = re.compile(r"cuemark:[0-9a-f]+")

@@ -15,7 +15,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from cuemark import CacheMarkLedger, Usage, expand, project, strategies
-from cuemark.prompt_cache.search import samples
+from cuemark.compress.check import samples
 from cuemark.strategies import SimulatedProvider, count_tokens
 
 each_api = pytest.mark.parametrize("api", samples.SHAPES)

@@ -8,7 +8,7 @@ from cache_calls import BRIEF, agent_requests, assistant, marked, user
 from hypothesis.strategies import just
 
 from cuemark import CacheMarkLedger, Usage, check_compressor, project
-from cuemark.prompt_cache.search import samples
+from cuemark.compress.check import samples
 from cuemark.strategies import SimulatedProvider, count_tokens
 
 

@@ -21,7 +21,7 @@ from openai.types.responses import ResponseUsage
 from xai_sdk.proto import usage_pb2
 
 from cuemark import CacheMarkLedger, Usage
-from cuemark.prompt_cache.project.usage_objects import as_usage
+from cuemark.compress.usage_objects import as_usage
 
 READ, BOTH = Usage(90, 7, 50), Usage(90, 7, 50, 30)
 OWN = {"input_tokens": 90, "output_tokens": 7, "cache_read": 50, "cache_write": 30}

@@ -184,6 +184,7 @@ def test_a_socks_proxy_is_refused_by_name(server, record, use_proxy):
 
 
 def test_the_proxy_loads_no_http_library_but_h11():
-    code = "import sys, cuemark.proxy.entrance, cuemark.proxy.server; print(*sys.modules)"
+    modules = "cuemark.clients.proxy.incoming, cuemark.clients.proxy.base_urls.server"
+    code = f"import sys, {modules}; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert loaded & {"h11", "httpx", "httpx2", "httpcore", "httpcore2", "aiohttp", "urllib3"} == {"h11"}

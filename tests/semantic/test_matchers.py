@@ -6,7 +6,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from cuemark import CassetteError, EmbeddingMatcher, LexicalMatcher, SemanticMatcher
-from cuemark.semantic.embedding import MODEL, REVISION
+from cuemark.matching.semantic.embedding import MODEL, REVISION
 
 ROOT = Path(__file__).parents[2]
 PREAMBLE = "The warehouse ships small parcels by road and larger ones by rail, as the weather allows. " * 500

@@ -4,7 +4,7 @@ import copy
 import json
 
 from cuemark import Call, PromptCache, Recording, Request, Response
-from cuemark.prompt_cache.search import samples
+from cuemark.compress.check import samples
 from cuemark.strategies import count_tokens
 
 BASE = "http://127.0.0.1:1"

@@ -5,7 +5,7 @@ import json
 
 from scripted import DONE, Reply, completion, delta, json_reply, sse, sse_reply
 
-from cuemark.wire import eventstream
+from cuemark.wire.protocols import eventstream
 
 ARGUMENTS = {"city": "Oslo"}
 HALVES = ('{"city":', ' "Oslo"}')

@@ -9,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cuemark import Call, Request, Response
-from cuemark.config.options import DEFAULTS
-from cuemark.engine.recorder import Recorder
-from cuemark.masking.redaction import Redactor
-from cuemark.providers.endpoints import APIS, OTHER, resolve
-from cuemark.wire import codings, edits, eventstream, framing
+from cuemark.llm.endpoints import APIS, OTHER, resolve
+from cuemark.matching.config.options import DEFAULTS
+from cuemark.secrets.redaction import Redactor
+from cuemark.session.record.recorder import Recorder
+from cuemark.wire import codings, edits, framing
+from cuemark.wire.protocols import eventstream
 
 AWS = eventstream.encode({":event-type": "chunk", ":message-type": "event"}, b'{"bytes":"eyJhIjoxfQ=="}')
 STREAMS = {

@@ -9,7 +9,7 @@ from scripted import DONE, Reply, chat, completion, json_reply, sse_reply
 
 import cuemark
 from cuemark import CassetteError, CassetteFile, CassetteMiss
-from cuemark.fileformat.contents import Row, render
+from cuemark.storage.fileformat.contents import Row, render
 
 pytestmark = pytest.mark.parametrize("depth", [300, 1000, 100_000])
 SHAPES = pytest.mark.parametrize("shape", ["[]", '{"a":}'], ids=["arrays", "objects"])

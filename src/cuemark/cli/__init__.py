@@ -25,7 +25,7 @@ _COMMANDS = {
     "show": ("show", "print the conversations in cassettes"),
     "diff": ("diff", "say what changed in prompts, answers, tokens and cost"),
     "check": ("check", "find prompt-cache faults and leaked secrets"),
-    "migrate": ("migrate", "move a suite from vcrpy by running it"),
+    "migrate": ("migrate.command", "move a suite from vcrpy by running it"),
     "import": ("import_", "convert vcrpy, cassetter and HAR files to cuemark cassettes"),
     "export": ("export", "convert cuemark cassettes to vcrpy's format"),
     "report": ("report", "write an HTML report of cassettes"),

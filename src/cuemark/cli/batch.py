@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from cuemark.cli import OK, TROUBLE, complain
 from cuemark.errors import CallSkipped, CassetteError
-from cuemark.foreign.reading import SUFFIXES, NotACassette, OtherData
+from cuemark.storage.importers.reading import SUFFIXES, NotACassette, OtherData
 
 T = TypeVar("T")
 

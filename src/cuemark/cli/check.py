@@ -14,14 +14,14 @@ from typing import get_args
 from cuemark import loading
 from cuemark.cli import FOUND, add_json_option, leaks, print_json
 from cuemark.cli.batch import Batch
-from cuemark.config.run import current
-from cuemark.fileformat.contents import StoredCalls
-from cuemark.foreign import reading
-from cuemark.masking import parameter_ids
+from cuemark.llm.calls import Call
+from cuemark.matching.config.run import current
 from cuemark.matching.keying import Keying
-from cuemark.prompt_cache.audit.assertions import PromptCache
-from cuemark.prompt_cache.audit.findings import Finding, FindingKind
-from cuemark.providers.calls import Call
+from cuemark.prompt_cache.assertions import PromptCache
+from cuemark.prompt_cache.findings import Finding, FindingKind
+from cuemark.secrets import parameter_ids
+from cuemark.storage.fileformat.contents import StoredCalls
+from cuemark.storage.importers import reading
 from cuemark.wire.text import counted, one_line, printable
 
 _MAX_PLACES = 10

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cuemark.cli import FOUND, OK, TROUBLE, add_json_option, complain, git, print_json, review
+from cuemark.cli import FOUND, OK, TROUBLE, add_json_option, complain, git, print_json
 from cuemark.cli.batch import Batch
-from cuemark.cli.comparison import CallChange, compare
 from cuemark.errors import CassetteError, OptionError
-from cuemark.fileformat import document
-from cuemark.foreign import reading
 from cuemark.loading import load
+from cuemark.review import changes as review
+from cuemark.review.comparison import CallChange, compare
+from cuemark.storage.fileformat import document
+from cuemark.storage.importers import reading
 from cuemark.wire.diff import ABSENT
 from cuemark.wire.text import counted, one_line
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from cuemark.cli import converting, suite
 from cuemark.cli.batch import Batch, InputFile
-from cuemark.fileformat.contents import StoredCalls
-from cuemark.foreign import reading, vcr_writing
-from cuemark.masking import parameter_ids
-from cuemark.masking.markers import REDACTED
-from cuemark.matching import imported
-from cuemark.wire import grpc
+from cuemark.matching.sources import imported
+from cuemark.secrets import parameter_ids
+from cuemark.secrets.markers import REDACTED
+from cuemark.storage.fileformat.contents import StoredCalls
+from cuemark.storage.importers import reading, vcr_writing
+from cuemark.wire.protocols import grpc
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

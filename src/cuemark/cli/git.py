@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cuemark.errors import CassetteError
-from cuemark.foreign.reading import SUFFIXES
+from cuemark.storage.importers.reading import SUFFIXES
 from cuemark.wire.text import one_line
 
 

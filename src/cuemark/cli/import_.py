@@ -9,9 +9,9 @@ from pathlib import Path
 from cuemark import loading
 from cuemark.cli import converting, suite
 from cuemark.cli.batch import Batch, InputFile
-from cuemark.config.run import current
-from cuemark.fileformat.contents import Row, render
-from cuemark.foreign import reading
+from cuemark.matching.config.run import current
+from cuemark.storage.fileformat.contents import Row, render
+from cuemark.storage.importers import reading
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +34,7 @@ def _by_path(source: InputFile, root: Path) -> Path:
     if path.parent.parent.name == suite.FOLDER:  # pytest-recording's layout
         module = path.parent.parent.with_name(f"{path.parent.name}.py")
         if module.is_file() and module.is_relative_to(root):
-            from cuemark.plugin import naming
+            from cuemark.plugin.files import naming
 
             return module.relative_to(root).with_suffix("") / naming.file_name(name)
     return Path(*(part for part in source.relative.parent.parts if part != suite.FOLDER), f"{name}.json")

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cuemark.masking import cookies, encodings, looks, parameter_ids
-from cuemark.masking.finder import SecretFinder, SecretPlace
-from cuemark.masking.redaction import Redactor
-from cuemark.masking.rules import Rules
-from cuemark.masking.secrets import Secret
-from cuemark.providers import llm_calls
-from cuemark.providers.calls import Call
+from cuemark.llm import llm_calls
+from cuemark.llm.calls import Call
+from cuemark.secrets import looks, parameter_ids, value_search
+from cuemark.secrets.find import cookies
+from cuemark.secrets.find.finder import SecretFinder, SecretPlace
+from cuemark.secrets.redaction import Redactor
+from cuemark.secrets.roles import Secret
+from cuemark.secrets.rules import Rules
 from cuemark.wire import jsonio
 
 _PLACES: dict[SecretPlace, str] = {
@@ -100,7 +101,7 @@ def find(calls: Sequence[Call], rules: Rules) -> list[Leak]:
         for place, text in _texts(call):
             for start, end, _ in redactor.find(text):
                 value = text[start:end]
-                is_new = not any(one in seen or one in told for one in encodings.readings(value))
+                is_new = not any(one in seen or one in told for one in value_search.readings(value))
                 if is_new and (value in rules.values or not looks.is_placeholder(value)):
                     seen[value] = Leak(index, place, len(value))
     return list(seen.values())

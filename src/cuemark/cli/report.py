@@ -8,9 +8,9 @@ from pathlib import Path
 from cuemark.cli import print_json
 from cuemark.cli.batch import Batch
 from cuemark.loading import load_by_test
-from cuemark.matching.explain import shown_path
-from cuemark.report import page
-from cuemark.report.entry import PageEntry, entry_of
+from cuemark.matching.misses.explain import shown_path
+from cuemark.review.page import html
+from cuemark.review.page.entry import PageEntry, entry_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,16 +38,16 @@ def _entries(path: Path) -> list[PageEntry]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    page.check_target(arguments.to)
+    html.check_target(arguments.to)
     batch = Batch(arguments.paths)
     entries = [entry for _, found in batch.map(_entries, "Reading") for entry in found]
     result: dict[str, object] = {"report": None, "errors": batch.errors}
     if entries or not batch.errors:  # otherwise an earlier report is worth more than an empty one
         problems = [failure["error"] for failure in batch.errors]
-        index = page.write(arguments.to, entries, problems, map(shown_path, batch.skipped))
+        index = html.write(arguments.to, entries, problems, map(shown_path, batch.skipped))
         result |= {"report": str(arguments.to), "totals": index["totals"], "tests": index["tests"]}
         if not arguments.json:
-            print(page.headline(arguments.to, index["totals"]))
+            print(html.headline(arguments.to, index["totals"]))
     if arguments.json:
         print_json(result)
     return batch.status

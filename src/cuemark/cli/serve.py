@@ -16,17 +16,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import get_args
 
-from cuemark import portable
+from cuemark import portable, realtime
 from cuemark.cli import FOUND, OK, complain
-from cuemark.clock import realtime
-from cuemark.config import options
-from cuemark.config import run as settings
-from cuemark.engine import verified
-from cuemark.engine.recorder import Recorder
-from cuemark.engine.session import Session
-from cuemark.engine.uses import accepted_note
+from cuemark.clients.proxy.base_urls.server import CassetteServer
 from cuemark.errors import OptionError
-from cuemark.proxy.server import CassetteServer
+from cuemark.matching.config import options
+from cuemark.matching.config import run as settings
+from cuemark.session import verified
+from cuemark.session.record.answered import accepted_note
+from cuemark.session.record.recorder import Recorder
+from cuemark.session.session import Session
 from cuemark.use import ActiveCassette
 from cuemark.wire.text import printable
 

@@ -16,11 +16,11 @@ from typing import Any
 from cuemark.cli import OK, add_json_option, print_json
 from cuemark.cli.batch import Batch
 from cuemark.errors import CassetteError
+from cuemark.llm.apis.base import Usage
+from cuemark.llm.calls import Call
 from cuemark.loading import load
-from cuemark.prompt_cache.audit.assertions import PromptCache
-from cuemark.providers.base import Usage
-from cuemark.providers.calls import Call
-from cuemark.report.transcript import Line, ShownCall, in_reading_order, settings_of, transcript
+from cuemark.prompt_cache.assertions import PromptCache
+from cuemark.review.transcript import Line, ShownCall, in_reading_order, settings_of, transcript
 from cuemark.wire.text import as_utf8, one_line, printable
 
 _BODY_CHARS = 2000

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from cuemark.config.options import Options
-from cuemark.masking import looks, markers
-from cuemark.providers import llm_calls
-from cuemark.providers.calls import Call
+from cuemark.llm import llm_calls
+from cuemark.llm.calls import Call
+from cuemark.matching.config.options import Options
+from cuemark.secrets import looks, markers
 
 if TYPE_CHECKING:
-    from cuemark.masking.redaction import Redactor
+    from cuemark.secrets.redaction import Redactor
 
 
 def tenant_digest(tenant: str) -> str:
@@ -36,7 +36,7 @@ class CallSecrets:
 
     def fresh(self) -> Redactor:
         """A redactor that knows only the user's rules. A plain replay does not load its module."""
-        from cuemark.masking.redaction import Redactor
+        from cuemark.secrets.redaction import Redactor
 
         return Redactor(self._options.redact)
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from cuemark.config.options import Options
+from cuemark.llm.keys import keys
+from cuemark.matching.config.options import Options
 from cuemark.matching.keying import Keyed
-from cuemark.providers import keys
 from cuemark.wire.diff import Difference, differences
 
 # The places in a request whose text a person writes, or which hold more than one value.

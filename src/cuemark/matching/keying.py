@@ -9,29 +9,22 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from cuemark.config.options import Options
-from cuemark.config.run import current
 from cuemark.errors import CassetteError
-from cuemark.masking import folders, markers
-from cuemark.masking.volatile import Volatile
+from cuemark.llm import credential_variables, llm_calls
+from cuemark.llm.answers import response_headers
+from cuemark.llm.calls import Call
+from cuemark.llm.endpoints import Endpoint, resolve
+from cuemark.llm.keys import agents, aws_tokens, bad_logins, folders, keys, version_1
+from cuemark.llm.keys.volatile import Volatile
 from cuemark.matching.call_secrets import CallSecrets, hidden_tenant
-from cuemark.providers import (
-    agents,
-    aws_tokens,
-    bad_logins,
-    credential_variables,
-    keys,
-    llm_calls,
-    response_headers,
-    version_1,
-)
-from cuemark.providers.calls import Call
-from cuemark.providers.endpoints import Endpoint, resolve
+from cuemark.matching.config.options import Options
+from cuemark.matching.config.run import current
+from cuemark.secrets import markers
 from cuemark.wire import codings, jsonio
 from cuemark.wire.messages import Recording, Request
 
 if TYPE_CHECKING:
-    from cuemark.masking.redaction import Redactor
+    from cuemark.secrets.redaction import Redactor
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from cuemark.store.base import Kept, Store
+from cuemark.storage.base import Kept, Store
 from cuemark.wire.messages import Recording
 
 

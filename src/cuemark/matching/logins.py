@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 
-from cuemark.masking import markers
+from cuemark.llm import credential_variables, llm_calls
+from cuemark.llm.calls import Call
+from cuemark.llm.keys import bad_logins
 from cuemark.matching.keying import Keyed
 from cuemark.matching.recordings import Recordings
-from cuemark.providers import bad_logins, credential_variables, llm_calls
-from cuemark.providers.calls import Call
-from cuemark.store.base import kind_of
+from cuemark.secrets import markers
+from cuemark.storage.base import kind_of
 from cuemark.wire.messages import Recording
 
 

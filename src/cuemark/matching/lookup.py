@@ -6,22 +6,22 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from cuemark.matching import sources
-from cuemark.matching.elsewhere import with_other_folders
-from cuemark.matching.imported import by_own_rules, refused, with_the_same_loss
+from cuemark.matching import query as sources
+from cuemark.matching.query import Found, Overtaken, Query, Source
 from cuemark.matching.recordings import Recordings
-from cuemark.matching.sources import Found, Overtaken, Query, Source
-from cuemark.matching.version_1 import recorded_by_version_1
-from cuemark.store.base import Kept, Wrapping
-from cuemark.wire import grpc
+from cuemark.matching.sources.imported import by_own_rules, refused, with_the_same_loss
+from cuemark.matching.sources.other_folder import with_other_folders
+from cuemark.matching.sources.version_1 import recorded_by_version_1
+from cuemark.storage.base import Kept, Wrapping
 from cuemark.wire.messages import Recording
+from cuemark.wire.protocols import grpc
 
 if TYPE_CHECKING:
-    from cuemark.matching.similar import Similar
+    from cuemark.matching.sources.similar import Similar
 
 
 def _hidden_otherwise(query: Query) -> Found | None:
-    from cuemark.matching.hidden import hidden_otherwise  # a plain replay does not get this far
+    from cuemark.matching.sources.hidden import hidden_otherwise  # a plain replay does not get this far
 
     return hidden_otherwise(query)
 
@@ -29,7 +29,7 @@ def _hidden_otherwise(query: Query) -> Found | None:
 def _imported_grpc(query: Query) -> Found | None:
     if not grpc.is_call(query.steady):
         return None
-    from cuemark.matching import imported_grpc
+    from cuemark.matching.sources import imported_grpc
 
     return imported_grpc.find(query)
 
@@ -41,7 +41,7 @@ class Lookup:
         self.recordings, options = recordings, recordings.options
         self._similar: Similar | None = None
         if options.semantic is not None or any(isinstance(store, Wrapping) for store in options.store):
-            from cuemark.matching import similar
+            from cuemark.matching.sources import similar
 
             self._similar = similar.Similar(recordings, notes)
         self._sources = self._choose_sources()
@@ -66,7 +66,7 @@ class Lookup:
         if options.store and options.record != "missing":  # it reads the whole store, so only before a miss
             chosen.append(partial(sources.under_an_older_key, is_thorough=True))
         if options.record == "accept":
-            from cuemark.matching.accepting import Counterparts
+            from cuemark.matching.sources.accepting import Counterparts
 
             chosen.append(Counterparts())
         return chosen

@@ -14,20 +14,20 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from cuemark.clock import real
-from cuemark.config.options import Options
-from cuemark.masking import parameter_ids
+from cuemark import real_clock
+from cuemark.llm.keys.keys import STREAM
+from cuemark.matching.config.options import Options
 from cuemark.matching.keying import Keyed, Keying
 from cuemark.matching.lock import CassetteLock, UnlockedStore
-from cuemark.providers.keys import STREAM
-from cuemark.store.adapters import FileStore, adapt
-from cuemark.store.base import Kept, Store, Wrapping, parse_slot, slot
-from cuemark.store.file import CassetteFile
+from cuemark.secrets import parameter_ids
+from cuemark.storage.adapters import FileStore, adapt
+from cuemark.storage.base import Kept, Store, Wrapping, parse_slot, slot
+from cuemark.storage.file import CassetteFile
 from cuemark.wire.messages import Recording
 
 if TYPE_CHECKING:
-    from cuemark.matching.former import FormerFileSearch
-    from cuemark.store.journal import Journal
+    from cuemark.matching.renamed import FormerFileSearch
+    from cuemark.storage.journal import Journal
 
 T = TypeVar("T")
 
@@ -67,8 +67,8 @@ class _Unused:
 
 def age_s(recording: Recording) -> float:
     """Infinite if the recording does not say when it was made."""
-    moment = real.moment(recording.recorded_at)
-    return real.wall() - moment.timestamp() if moment else float("inf")
+    moment = real_clock.moment(recording.recorded_at)
+    return real_clock.wall() - moment.timestamp() if moment else float("inf")
 
 
 def _user(path: Path, test: str, root: str) -> str:
@@ -119,7 +119,7 @@ class Recordings:
 
     @cached_property
     def unsaved(self) -> Journal:
-        from cuemark.store.journal import Journal
+        from cuemark.storage.journal import Journal
 
         is_worker = "PYTEST_XDIST_WORKER" in os.environ
         journal = Journal(self.path, self.test, self.since if is_worker else None)
@@ -171,7 +171,7 @@ class Recordings:
 
     def former(self, key: str) -> Path | None:
         """The orphaned cassette that has the next answer to `key`."""
-        from cuemark.matching.former import holding
+        from cuemark.matching.renamed import holding
 
         if not self._find_former or not self.is_in_file(key):
             return None
@@ -217,7 +217,7 @@ class Recordings:
         return not ttl or age_s(recording) <= ttl or self.store_for(key).applies_ttl(key)
 
     def is_of_this_run(self, recording: Recording) -> bool:
-        return self.since is not None and age_s(recording) <= real.wall() - self.since
+        return self.since is not None and age_s(recording) <= real_clock.wall() - self.since
 
     def candidates(self, store: Store) -> list[Candidate]:
         """All of the file. Of another store, the cassette's own recordings, or else all if they are few."""

@@ -11,16 +11,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cuemark.masking import looks, markers, volatile
-from cuemark.masking.template import Hole, Template, parts_of
-from cuemark.matching.imported import UNKNOWN
+from cuemark.llm import socket_messages
+from cuemark.llm.calls import Call
+from cuemark.llm.endpoints import resolve
+from cuemark.llm.keys import keys, volatile
+from cuemark.llm.socket_messages import Sent, turn_request, without
 from cuemark.matching.keying import Keyed
+from cuemark.matching.query import Origin, Query
 from cuemark.matching.recordings import Recordings
-from cuemark.matching.sources import Origin, Query
-from cuemark.providers import keys, socket_messages
-from cuemark.providers.calls import Call
-from cuemark.providers.endpoints import resolve
-from cuemark.providers.socket_messages import Sent, turn_request, without
+from cuemark.matching.sources.imported import UNKNOWN
+from cuemark.secrets import looks, markers
+from cuemark.secrets.template import Hole, Template, parts_of
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Recording, Request, Response, Turn
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from cuemark.config import started as runs
-from cuemark.plugin.marking import (
+from cuemark.matching.config import started as runs
+from cuemark.plugin.detection import (
     FIXTURES,
     FOUND,
     GUARD,
@@ -23,14 +23,14 @@ from cuemark.plugin.marking import (
     settings_of,
     uses_cassette,
 )
-from cuemark.plugin.own_imports import leave_as_compiled
+from cuemark.plugin.no_rewrite import leave_as_compiled
 
 if TYPE_CHECKING:
-    from cuemark.engine.cassette import Cassette
+    from cuemark.clients.proxy.base_urls.server import CassetteServer
+    from cuemark.compress.ledger import CacheMarkLedger
     from cuemark.plugin.runner import Runner
-    from cuemark.prompt_cache.audit.assertions import PromptCache
-    from cuemark.prompt_cache.project.ledger import CacheMarkLedger
-    from cuemark.proxy.server import CassetteServer
+    from cuemark.prompt_cache.assertions import PromptCache
+    from cuemark.session.cassette import Cassette
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -207,7 +207,7 @@ def prompt_cache(request: pytest.FixtureRequest) -> PromptCache:
 @pytest.fixture
 def ledger(request: pytest.FixtureRequest) -> Iterator[CacheMarkLedger]:
     """A `CacheMarkLedger` that observes this test's calls, and so knows how much of each prompt is cached."""
-    from cuemark.prompt_cache.project.ledger import CacheMarkLedger
+    from cuemark.compress.ledger import CacheMarkLedger
 
     calls, marks = runner_of(request.config).calls_for(request), CacheMarkLedger()
     for call in calls.calls:

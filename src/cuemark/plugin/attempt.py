@@ -14,15 +14,16 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from cuemark.config import options
-from cuemark.engine.cassette import Cassette
-from cuemark.engine.uses import Verdict
 from cuemark.errors import CassetteError, CassetteMiss, OptionError
-from cuemark.plugin import configuration, naming
+from cuemark.matching.config import options
+from cuemark.plugin import configuration
+from cuemark.plugin.detection import VCR_PLUGIN, is_served
 from cuemark.plugin.failing import fail
-from cuemark.plugin.marking import VCR_PLUGIN, is_served
-from cuemark.plugin.shared_fixtures import upstream
+from cuemark.plugin.files import naming
+from cuemark.plugin.fixtures.shared import upstream
 from cuemark.plugin.suite import Suite
+from cuemark.session.cassette import Cassette
+from cuemark.session.record.answered import Verdict
 from cuemark.use import ActiveCassette
 
 if TYPE_CHECKING:

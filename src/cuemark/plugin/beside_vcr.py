@@ -14,14 +14,14 @@ from typing import Any
 import pytest
 
 from cuemark import loading
-from cuemark.config import run as settings
-from cuemark.config.options import Options
-from cuemark.engine import routing
-from cuemark.engine.call_log import CallLog
-from cuemark.engine.session import Session
-from cuemark.foreign import dialects
-from cuemark.foreign.allowance import Allowance, PastLimit
-from cuemark.providers import keys
+from cuemark.llm.keys import keys
+from cuemark.matching.config import run as settings
+from cuemark.matching.config.options import Options
+from cuemark.session.call_log import CallLog
+from cuemark.session.routes import routing
+from cuemark.session.session import Session
+from cuemark.storage.importers import dialects
+from cuemark.storage.importers.size_limit import Allowance, PastLimit
 from cuemark.use import ActiveCassette
 from cuemark.wire import codings
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import pytest
 
-from cuemark.config import options
-from cuemark.config import run as settings
 from cuemark.errors import OptionError
-from cuemark.plugin.marking import Project
+from cuemark.matching.config import options
+from cuemark.matching.config import run as settings
+from cuemark.plugin.detection import Project
 
 
 def from_flags(arguments: Any, root: str) -> settings.Run:

@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 
 import pytest
 
-from cuemark.engine import app_frames
 from cuemark.errors import CassetteMiss, Drift
+from cuemark.session import app_frames
 
 CAUSE = "cuemark_cause"
 _OURS = "is_from_cuemark"  # a subclass would change the name that pytest prints

@@ -15,8 +15,9 @@ from typing import Any
 import pytest
 
 from cuemark.errors import OptionError
-from cuemark.plugin import naming, runner_of
-from cuemark.plugin.marking import uses_cassette
+from cuemark.plugin import runner_of
+from cuemark.plugin.detection import uses_cassette
+from cuemark.plugin.files import naming
 
 _FORBIDDEN = re.compile(r"""[<>?%*:|"'/\\]""")
 _MAX_NAME = 255 - len(".yaml")

@@ -16,16 +16,16 @@ import pytest
 
 from cuemark import portable
 from cuemark.errors import OptionError
-from cuemark.plugin import naming
-from cuemark.plugin.marking import uses_cassette
-from cuemark.plugin.orphans import FileVerdict, Judge, RunFacts, is_open_ended
-from cuemark.plugin.pruned import Bin
-from cuemark.plugin.shared_fixtures import XUNIT
+from cuemark.plugin.detection import uses_cassette
+from cuemark.plugin.files import naming
+from cuemark.plugin.files.orphans import FileVerdict, Judge, RunFacts, is_open_ended
+from cuemark.plugin.files.trash import Bin
+from cuemark.plugin.fixtures.shared import XUNIT
 from cuemark.wire.text import printable
 
 if TYPE_CHECKING:
-    from cuemark.engine.call_log import CallLog
     from cuemark.plugin.suite import Suite
+    from cuemark.session.call_log import CallLog
 
 _OUTPUT = "cuemark-prune"
 _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)

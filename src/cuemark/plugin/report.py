@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from cuemark.engine.call_log import CallLog
 from cuemark.errors import CassetteError, OptionError
-from cuemark.masking import parameter_ids
-from cuemark.matching.explain import shown_path
+from cuemark.matching.misses.explain import shown_path
 from cuemark.plugin import beside_vcr
-from cuemark.report import page
-from cuemark.report.entry import Clean, PageEntry, entry_of
+from cuemark.review.page import html
+from cuemark.review.page.entry import Clean, PageEntry, entry_of
+from cuemark.secrets import parameter_ids
+from cuemark.session.call_log import CallLog
 from cuemark.wire.text import one_line
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Reporter:
         self._said = ""
         self._process = os.getpid()
         try:
-            page.check_target(self._path)
+            html.check_target(self._path)
         except OptionError as error:
             raise pytest.UsageError(str(error)) from None
         suite.on_finish.append(self._add)
@@ -109,8 +109,8 @@ class Reporter:
         for owner, entry in self._entries:
             entry["summary"]["outcome"] = self._outcomes.get(owner, "")
         try:
-            index = page.write(self._path, (entry for _, entry in self._entries), self._problems)
-            self._said = page.headline(self._path, index["totals"])
+            index = html.write(self._path, (entry for _, entry in self._entries), self._problems)
+            self._said = html.headline(self._path, index["totals"])
         except CassetteError as error:
             self._said = str(error)
             session.exitstatus = session.exitstatus or pytest.ExitCode.INTERNAL_ERROR

@@ -9,20 +9,21 @@ from typing import TYPE_CHECKING, Any, cast
 
 import pytest
 
-from cuemark.engine.call_log import CallLog
-from cuemark.engine.cassette import Cassette, log_of
-from cuemark.engine.session import Session
 from cuemark.errors import CassetteError, CassetteMiss, MissCause, OptionError
-from cuemark.masking import folders
-from cuemark.plugin import naming, unmarked
+from cuemark.llm.keys import folders
+from cuemark.plugin import unmarked
 from cuemark.plugin.attempt import CONFIG_FIXTURE, Attempt
+from cuemark.plugin.detection import uses_cassette
 from cuemark.plugin.failing import CAUSE, fail, insist, remember
-from cuemark.plugin.marking import uses_cassette
-from cuemark.plugin.shared_fixtures import XUNIT
-from cuemark.plugin.sharing import Sharing
+from cuemark.plugin.files import naming
+from cuemark.plugin.fixture_registry import Sharing
+from cuemark.plugin.fixtures.shared import XUNIT
 from cuemark.plugin.suite import Suite
 from cuemark.plugin.summary import Summary
-from cuemark.store.file import CassetteFile
+from cuemark.session.call_log import CallLog
+from cuemark.session.cassette import Cassette, log_of
+from cuemark.session.session import Session
+from cuemark.storage.file import CassetteFile
 
 if TYPE_CHECKING:
     from cuemark.plugin.worker_output import WorkerOutput
@@ -175,7 +176,7 @@ class Runner:
 
     def _add_own_cost(self, item: pytest.Item, cause: dict[str, Any]) -> None:
         """After a fixture's miss, the test's own calls may have to be recorded again too."""
-        from cuemark.matching.causes import with_calls_of
+        from cuemark.matching.misses.causes import with_calls_of
 
         with suppress(CassetteError, OptionError):
             if str(path := self.suite.path_of(item)) != cause["cassette"]:

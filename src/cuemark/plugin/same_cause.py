@@ -14,8 +14,8 @@ from typing import Any
 import pytest
 
 from cuemark import portable
-from cuemark.matching.causes import bill
-from cuemark.matching.explain import shown_path
+from cuemark.matching.misses.causes import bill
+from cuemark.matching.misses.explain import shown_path
 from cuemark.plugin.failing import CAUSE
 from cuemark.wire.text import printable
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from cuemark.engine.session import Session
+from cuemark.clients.proxy.base_urls.routes import BaseUrlRoutes
+from cuemark.clients.proxy.base_urls.server import CassetteServer
 from cuemark.errors import CassetteError
-from cuemark.proxy.server import CassetteServer
-from cuemark.proxy.site import BaseUrlRoutes
+from cuemark.session.session import Session
 
 _MAX_NOTES = 5
 

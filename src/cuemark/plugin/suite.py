@@ -14,19 +14,20 @@ from typing import TYPE_CHECKING
 import pytest
 
 from cuemark import portable
-from cuemark.config.options import DEFAULTS, Options
-from cuemark.config.run import Run
-from cuemark.engine.session import Session
-from cuemark.engine.state import CassetteKind
+from cuemark.clients.credentials.placeholders import Scripting
 from cuemark.errors import CassetteError, CassetteMiss, OptionError
-from cuemark.intercept.credentials import Scripting
-from cuemark.plugin import configuration, naming
-from cuemark.plugin.marking import FOUND, Project, asks_for_cassette, projects_of
+from cuemark.matching.config.options import DEFAULTS, Options
+from cuemark.matching.config.run import Run
+from cuemark.plugin import configuration
+from cuemark.plugin.detection import FOUND, Project, asks_for_cassette, projects_of
+from cuemark.plugin.files import naming
 from cuemark.plugin.summary import Summary
-from cuemark.store.file import CassetteFile
+from cuemark.session.session import Session
+from cuemark.session.state import CassetteKind
+from cuemark.storage.file import CassetteFile
 
 if TYPE_CHECKING:
-    from cuemark.plugin.renames import Renames
+    from cuemark.plugin.files.renames import Renames
 
 
 def _test_id() -> str:
@@ -111,7 +112,7 @@ class Suite:
         return False
 
     def _find_renames(self, root: Path) -> Renames:
-        from cuemark.plugin.renames import Renames
+        from cuemark.plugin.files.renames import Renames
 
         found = (node for node in self.found if isinstance(node, pytest.Item))
         wanted, heirs = self._paths_of(found), self._paths_of(self.collected)

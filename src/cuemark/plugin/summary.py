@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from cuemark.engine import verified
-from cuemark.engine.uses import Checked, Outcome, accepted_note
+from cuemark.session import verified
+from cuemark.session.record.answered import Checked, Outcome, accepted_note
 from cuemark.wire.text import printable
 
 _MAX_UNUSED = 10
@@ -40,7 +40,7 @@ class Summary:
         self.notes += outcome.notes
         self.checked += outcome.checked
         if outcome.unused or outcome.not_saved:
-            from cuemark.matching.explain import shown_path
+            from cuemark.matching.misses.explain import shown_path
 
             if outcome.unused:
                 self.unused.append(f"{outcome.unused} unused in {shown_path(path)}")
@@ -49,7 +49,7 @@ class Summary:
                 self._not_saved[path, owner] = self.notes[-1]
 
     def withdraw_unused(self, path: Path, count: int) -> None:
-        from cuemark.matching.explain import shown_path
+        from cuemark.matching.misses.explain import shown_path
 
         self.counts["unused"] -= count
         with suppress(ValueError):  # the test has changed folder since

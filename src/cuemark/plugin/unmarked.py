@@ -10,13 +10,15 @@ from typing import Any
 
 import pytest
 
-from cuemark import hooks
-from cuemark.engine import app_frames
+from cuemark.clients import ca_store, hooks
+from cuemark.clients.credentials import placeholders
+from cuemark.clients.ownership import ownership
+from cuemark.clients.ownership.outside import Outside
 from cuemark.errors import OptionError
-from cuemark.intercept import ca_store, credentials, ownership
-from cuemark.intercept.outside import Outside
-from cuemark.plugin import configuration, naming
-from cuemark.plugin.marking import GUARD, Project, projects_of
+from cuemark.plugin import configuration
+from cuemark.plugin.detection import GUARD, Project, projects_of
+from cuemark.plugin.files import naming
+from cuemark.session import app_frames
 
 
 class Unmarked:
@@ -55,7 +57,7 @@ class Unmarked:
             for other in self._held.keys() - {project}:
                 self._held.pop(other)()
         if options.placeholders == "run" and not run.disabled and project not in self._held:
-            self._held[project] = credentials.for_the_run(run, project.root / naming.FOLDER)
+            self._held[project] = placeholders.for_the_run(run, project.root / naming.FOLDER)
 
     def _guard(self, *, is_on: bool) -> None:
         if is_on and self._outside not in ownership.outside:

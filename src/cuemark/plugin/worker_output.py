@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from cuemark.plugin.fixtures.group_save import PendingSave
     from cuemark.plugin.summary import Summary
-    from cuemark.plugin.together import PendingSave
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

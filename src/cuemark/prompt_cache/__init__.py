@@ -1,1 +1,1 @@
-"""The prompt cache: the ledger of marks, projection, assertions and a simulator."""
+"""Judging whether calls kept their prompt cache, and simulating one."""

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from cuemark.prompt_cache.blocks import Block, common_bytes
-from cuemark.prompt_cache.prompts import Prompt, PromptReader, shared
+from cuemark.llm.apis.base import Body, Usage
+from cuemark.llm.blocks import Block, common_bytes
+from cuemark.llm.calls import Call
+from cuemark.llm.prompts import Prompt, PromptReader, shared
 from cuemark.prompt_cache.token_estimate import BYTES_PER_TOKEN, TokenEstimate
-from cuemark.providers.base import Body, Usage
-from cuemark.providers.calls import Call
 
 _SIBLINGS = 16  # how many recent alternatives to a block are searched for a common beginning
 

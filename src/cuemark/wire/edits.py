@@ -10,8 +10,9 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
-from cuemark.wire import eventstream, framing, jsonio
+from cuemark.wire import framing, jsonio
 from cuemark.wire.messages import Framing, Response
+from cuemark.wire.protocols import eventstream
 
 Spans = Sequence[tuple[int, int, str]]  # start, end and replacement; in order, not overlapping
 FindSpans = Callable[[str], Spans]

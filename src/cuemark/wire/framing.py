@@ -12,8 +12,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-from cuemark.wire import eventstream, jsonio
+from cuemark.wire import jsonio
 from cuemark.wire.messages import Frame, Framing, Recording, Response
+from cuemark.wire.protocols import eventstream
 
 MEDIA_TYPES: dict[Framing, str] = {
     "sse": "text/event-stream",

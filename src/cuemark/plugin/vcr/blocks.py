@@ -11,10 +11,10 @@ from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any
 
-from cuemark.engine.cassette import Cassette, log_of
-from cuemark.engine.session import Session
 from cuemark.patching import Patches
 from cuemark.plugin.vcr.view import VcrCassette
+from cuemark.session.cassette import Cassette, log_of
+from cuemark.session.session import Session
 
 OpenBlock = AbstractContextManager[Cassette]
 _GIVEN = "cuemark_given"

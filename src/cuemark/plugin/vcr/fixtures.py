@@ -7,10 +7,10 @@ from typing import Any
 
 import pytest
 
-from cuemark.engine.cassette import log_of
-from cuemark.engine.session import Session
-from cuemark.plugin.marking import RUNNER, is_served
+from cuemark.plugin.detection import RUNNER, is_served
 from cuemark.plugin.vcr.view import VcrCassette
+from cuemark.session.cassette import log_of
+from cuemark.session.session import Session
 
 
 def _session(request: pytest.FixtureRequest) -> Session:

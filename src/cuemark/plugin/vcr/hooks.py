@@ -9,11 +9,12 @@ from http.client import responses
 from typing import Any
 
 from cuemark.errors import CassetteError
-from cuemark.masking import names
 from cuemark.plugin.vcr.options import PLAIN_HEADER
 from cuemark.plugin.vcr.view import VcrHeaders, VcrRequest
-from cuemark.wire import checksums, framing, grpc
+from cuemark.secrets import names
+from cuemark.wire import checksums, framing
 from cuemark.wire.messages import Request, Response
+from cuemark.wire.protocols import grpc
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from cuemark.engine import own_servers
 from cuemark.patching import Patches
+from cuemark.session.routes import own_servers
 
 
 def _is_private(host: str) -> bool:

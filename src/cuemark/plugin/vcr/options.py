@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from cuemark.plugin import naming
+from cuemark.plugin.files import naming
 
 _LOCALHOST = ("localhost", "127.0.0.1", "0.0.0.0", "::1")
 # Suites filter these to keep their files short. Their values, such as "gzip", are no secrets.

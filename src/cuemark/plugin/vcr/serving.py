@@ -11,11 +11,11 @@ from typing import Any
 import pytest
 from wrapt import register_post_import_hook
 
-from cuemark.config import options
-from cuemark.config.run import from_pyproject
+from cuemark.matching.config import options
+from cuemark.matching.config.run import from_pyproject
 from cuemark.patching import Patches
 from cuemark.plugin import configuration
-from cuemark.plugin.marking import RUNNER, VCR_PLUGIN
+from cuemark.plugin.detection import RUNNER, VCR_PLUGIN
 from cuemark.plugin.vcr import blocks, fixtures, flags
 from cuemark.plugin.vcr.hooks import RecordHooks
 from cuemark.plugin.vcr.options import block_path, translate

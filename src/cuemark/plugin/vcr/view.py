@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
-from cuemark.engine.session import Session
-from cuemark.masking import names, secrets
+from cuemark.secrets import names, roles
+from cuemark.session.session import Session
 from cuemark.wire.messages import Recording, Request, Response
 
 _MODES = {"missing": "new_episodes", "all": "all"}
@@ -113,10 +113,10 @@ class VcrCassette:
 
     def _request(self, request: Request) -> VcrRequest:
         """pytest prints it when an assertion fails, so it has no credentials."""
-        from cuemark.foreign.vcr_writing import filtered_url
+        from cuemark.storage.importers.vcr_writing import filtered_url
 
         rules = self._session.options.redact
-        url = filtered_url(secrets.scrub_url(request.url, rules.fields)[0])
+        url = filtered_url(roles.scrub_url(request.url, rules.fields)[0])
         headers = {
             name: value
             for name, value in request.headers.items()
@@ -130,7 +130,7 @@ class VcrCassette:
 
     @property
     def responses(self) -> list[dict[str, Any]]:
-        from cuemark.foreign.vcr_writing import response_of
+        from cuemark.storage.importers.vcr_writing import response_of
 
         return [response_of(entry.response) for entry in self._entries()]
 

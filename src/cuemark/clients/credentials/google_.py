@@ -1,0 +1,77 @@
+"""Google's SDKs, which look for a login or choose another API by the credentials that they find."""
+
+from __future__ import annotations
+
+import logging
+import os
+from contextvars import ContextVar
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from cuemark.clients.credentials import environment, placeholders
+from cuemark.clients.ownership import ownership
+from cuemark.clients.ownership.outside import Outside
+from cuemark.llm.endpoints import resolve
+from cuemark.patching import Patches
+from cuemark.secrets.roles import PLACEHOLDER
+from cuemark.session.session import Session
+
+_being_built: ContextVar[object] = ContextVar("cuemark.genai_client", default=None)
+
+
+def _may_go_live() -> bool:
+    if sessions := ownership.innermost():
+        return not all(session.options.is_offline for session in sessions)
+    return isinstance(outside := ownership.current(), Outside) and outside.is_allowed
+
+
+def _default(original: Any, module: None, args: Any, kwargs: Any) -> Any:
+    if not environment.is_holding() or _may_go_live():
+        return original(*args, **kwargs)
+    login = import_module("google.oauth2.credentials").Credentials(PLACEHOLDER)
+    login.refresh = lambda request: None
+    return login, os.environ.get("GOOGLE_CLOUD_PROJECT", PLACEHOLDER)
+
+
+def install_auth(auth: ModuleType, patches: Patches) -> None:
+    patches.wrap(auth, "default", _default)
+
+
+def _needs_a_project(session: Session) -> bool:
+    """Whether its calls to Vertex were recorded with a project. If it has none, whether it is scripted."""
+    urls = [one.request.url for one in (session.file.own() if session.file else ()) if one.request]
+    if to_vertex := [url for url in urls if resolve(url).provider == "vertex"]:
+        return all("/projects/" in url for url in to_vertex)
+    return session in placeholders.scripted
+
+
+def _build(init: Any, client: object, args: Any, kwargs: Any) -> None:
+    token = _being_built.set(client)
+    try:
+        init(*args, **kwargs)
+    finally:
+        _being_built.reset(token)
+
+
+def _key(original: Any, module: None, args: Any, kwargs: Any) -> Any:
+    """Any key puts a Vertex client that has no project in express mode, whose URLs are different."""
+    key = original(*args, **kwargs)
+    is_ours = key == PLACEHOLDER and getattr(_being_built.get(), "vertexai", False)
+    return None if is_ours and any(map(_needs_a_project, ownership.innermost())) else key
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Apps read either variable, so both may have a placeholder."""
+    is_about_both = str(record.msg).startswith("Both GOOGLE_API_KEY and GEMINI_API_KEY")
+    return not is_about_both or all(map(environment.is_users, ("GOOGLE_API_KEY", "GEMINI_API_KEY")))
+
+
+def install_genai(module: ModuleType, patches: Patches) -> None:
+    """No public name says where a client's key came from. Tested with google-genai 3.12."""
+    logger = logging.getLogger("google_genai._api_client")
+    logger.addFilter(_is_worth_logging)
+    patches.on_undo(lambda: logger.removeFilter(_is_worth_logging))
+    if hasattr(module, "get_env_api_key"):
+        patches.wrap(module.BaseApiClient, "__init__", _build)
+        patches.wrap(module, "get_env_api_key", _key)

@@ -1,0 +1,1 @@
+"""Which cassette a call belongs to, across threads, tasks, queues and servers."""

@@ -1,0 +1,236 @@
+"""Which cassette a call belongs to: the one in which its task, its thread or its job was started.
+
+That holds after the cassette has closed, until a worker goes back to its queue for the next job. Work that
+was started outside any cassette, or by a fixture that outlives its tests, belongs to the innermost open one.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import Context, ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+from cuemark import real_clock
+from cuemark.clients.ownership.outside import Outside
+from cuemark.session.clock import threads
+from cuemark.session.decisions import THE_TEST, Caller, Decider
+from cuemark.session.session import Session
+
+
+@dataclass(eq=False)
+class Work:
+    """The block that opened a cassette, or a thread, a job or a task."""
+
+    session: Session | None
+    caller: Caller = THE_TEST
+    inherited: Work | None = None  # what its starter's context held
+    is_background: bool = False  # a job from a queue, or a part of what `is_in_background`
+    is_free: bool = False  # a worker between two jobs, which leaves its cassette when that closes
+    _started: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def owner(self) -> Session | None:
+        session = self.session
+        return None if self.is_free and session and not session.is_open else session
+
+    def child(self, function: object) -> Work:
+        """Its name is the same on every run. Counting by function keeps unrelated work from shifting it."""
+        name = getattr(getattr(function, "func", function), "__qualname__", type(function).__qualname__)
+        self._started[name] = count = self._started.get(name, 0) + 1
+        sender = zlib.crc32(f"{self.caller.sender} {name} {count}".encode(errors="replace"))
+        if owner := self.owner:
+            owner.senders.are_several = True
+        return Work(owner, Caller(f"{sender:08x}", self.caller.serves), _work.get())
+
+    def rest(self) -> None:
+        if self.session:
+            self.session.senders.done(self.caller.sender)
+
+
+_work: ContextVar[Work | None] = ContextVar("cuemark.work", default=None)
+# Set while a call that has been decided on is sent, so that a client built on another is caught once.
+sending: ContextVar[bool] = ContextVar("cuemark.sending", default=False)
+# A task, or a job that runs in a copy of its starter's context, finds its starter in `_work`.
+tasks: WeakKeyDictionary[object, Work] = WeakKeyDictionary()
+_thread = threading.local()
+outside: list[Decider] = []  # the last decides the calls that no cassette is open for
+
+_lock = threading.Lock()
+# Each open session with the work that opened it. Replaced, never changed, so readers need no lock.
+_open: dict[Session, Work | None] = {}
+_unfinished: WeakSet[Work] = WeakSet()
+
+
+def enter(session: Session) -> None:
+    global _open
+    with _lock:
+        _open = {**_open, session: (outer := _work.get())}
+    if session.kind == "block" and outer and outer.session and outer.session.is_open:
+        session.nest_in(outer.session)
+    _work.set(Work(session))
+
+
+def leave(session: Session) -> None:
+    global _open
+    with _lock:
+        outer = _open.get(session)
+        _open = {other: opener for other, opener in _open.items() if other is not session}
+    if (work := _work.get()) and work.session is session:
+        _work.set(outer)
+
+
+def forget_all() -> None:
+    """For a forked process, whose cassettes are only copies of its parent's."""
+    global _open, _lock
+    _open, _lock = {}, threading.Lock()
+    outside.clear()
+    tasks.clear()
+    _thread.work = None
+
+
+def is_idle() -> bool:
+    """Whether no cassette is open, and none has a thread or a job left."""
+    return not _open and not _unfinished
+
+
+def _innermost(owner: Session | None) -> list[Session]:
+    if owner and (owner.is_open or owner.kind != "fixture"):
+        return [owner]
+    sessions = _open
+    outer = {opener.session for opener in sessions.values() if opener}
+    inner = [session for session in sessions if session not in outer]
+    # One opened in an older thread has no parent, yet it is inside the test's own.
+    return [session for session in inner if session.kind == "block"] or inner[-1:]
+
+
+def innermost() -> list[Session]:
+    """The session of this work; without one, each open session that has no other inside it."""
+    return [] if sending.get() else _innermost(own.owner if (own := _work.get()) else None)
+
+
+def decider_for(owner: Session | None) -> Decider | None:
+    """Who decides on a call of work that was started in `owner`."""
+    found = _innermost(owner)
+    if len(found) > 1:
+        message = (
+            f"A thread made a call while {len(found)} cassettes were open side by side, and it could belong "
+            "to any. Start the thread inside one of them."
+        )
+        raise [session.miss(message) for session in found][-1]
+    if found:
+        return found[0]
+    return outside[-1] if outside else None
+
+
+def current() -> Decider | None:
+    """Who decides on a call that is made here and now."""
+    return None if sending.get() else decider_for(own.owner if (own := _work.get()) else None)
+
+
+def cassette() -> Decider | None:
+    """The cassette of this work: a session, or in a child process its parent. It raises no miss."""
+    if sessions := innermost():
+        return sessions[0]
+    return None if isinstance(decider := current(), Outside) else decider
+
+
+def _task() -> Any:
+    with suppress(KeyError, AttributeError, RuntimeError):  # not imported, half imported, or not running
+        return sys.modules["asyncio"].current_task()
+    return None
+
+
+def work() -> Work | None:
+    found = _work.get()
+    if found and found.session and not found.session.senders.are_several:
+        return found
+    task = _task()
+    for own in (task and tasks.get(task), getattr(_thread, "work", None)):
+        if own and own.inherited is found:
+            return own
+    return found
+
+
+def caller() -> Caller:
+    return found.caller if (found := work()) else THE_TEST
+
+
+def is_in_background() -> bool:
+    """Whether this work is a job from a queue, a server's answer, or a task that may serve other tests.
+
+    Such a task began outside the cassette, or nothing waits for it. Only the private `_callbacks` tells
+    that. Tested with Python 3.11 and 3.15.
+    """
+    own = work()
+    if task := _task():
+        session = starter.session if (starter := own or tasks.get(task)) else None
+        if not (session and session.is_open and getattr(task, "_callbacks", True)):
+            return True
+    return bool(own and (own.is_background or own.caller.serves is not None))
+
+
+def child(function: object) -> Work | None:
+    """Work for `function` that is about to be started from here, if any cassette could have a claim on it."""
+    if _work.get() is None or sending.get() or (parent := work()) is None:
+        return None
+    new = parent.child(function)
+    new.is_background = is_in_background()
+    return new
+
+
+def become(new: Work | None) -> None:
+    """From here on, this thread or task is `new`."""
+    _work.set(new)
+
+
+def owned(new: Work, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, to be run as `new` on another thread."""
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        before = getattr(_thread, "work", None)
+        _thread.work = new
+        try:
+            with being(new), threads.working_on(new):
+                return function(*args, **kwargs)
+        finally:
+            _thread.work = before
+            _unfinished.discard(new)
+
+    if new.session:
+        _unfinished.add(new)
+        threads.handed_out(new)
+        new.session.senders.handed_out_at = real_clock.now()
+    return run
+
+
+@contextmanager
+def being(new: Work | None) -> Iterator[None]:
+    """What is started inside belongs to `new`; with None, to no cassette."""
+    token = _work.set(new)
+    try:
+        yield
+    finally:
+        _work.reset(token)
+
+
+@contextmanager
+def passing(is_decided: bool = True) -> Iterator[None]:
+    """What is sent inside has been decided on, and passes every patch."""
+    token = sending.set(is_decided)
+    try:
+        yield
+    finally:
+        sending.reset(token)
+
+
+def own_context() -> Context:
+    """For a task or thread of ours. It is no work of the app's, and passes every patch."""
+    context = Context()
+    context.run(sending.set, True)
+    return context

@@ -1,0 +1,1 @@
+"""The forward proxy, for child processes and native clients."""

@@ -1,0 +1,258 @@
+"""What the forward proxy does with a new connection: read it as HTTP, or pass its bytes on unread.
+
+A client may begin with CONNECT, with TLS, or with a request. A tunnel is left unread if the cassette lets
+its host through, or if it carries no HTTP.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import re
+import socket
+import ssl
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from urllib.parse import urlsplit
+
+from cuemark import realtime
+from cuemark.clients.proxy import authority, loopback, tokens, tunnel
+from cuemark.clients.proxy.client import Clients
+from cuemark.clients.proxy.connection import Connection, RequestHandler
+from cuemark.clients.proxy.network import Network, unverified
+from cuemark.clients.proxy.relay import Relay
+from cuemark.errors import CassetteMiss
+from cuemark.llm.endpoints import Endpoint, resolve
+from cuemark.session.decisions import ANY_PORT, Caller
+from cuemark.session.routes import routing, side_calls
+from cuemark.session.session import Session
+from cuemark.wire.headers import from_lines
+from cuemark.wire.messages import Request
+from cuemark.wire.text import one_line
+
+_TLS, _HTTP_2 = b"\x16", b"PRI * HTTP/2"
+_HTTP = re.compile(rb"(GET|POST|PUT|PATCH|DELETE|HEAD|OPTIONS) [/*h]")
+_CONNECT = re.compile(rb"CONNECT (\[[\da-fA-F:.]+\]|[\w.-]+):(\d{1,5}) HTTP/1\.[01]\r\n")
+_JSON = {"content-type": "application/json"}
+_DISTRUST = "its client does not trust cuemark's CA. Have it trust the file that SSL_CERT_FILE names."
+_DISTRUST_BOTH = "cuemark does not trust the server's certificate. Name its CA in SSL_CERT_FILE only."
+_ONLY_HTTP_2 = "its client speaks only HTTP/2, as gRPC does."
+_MAX_HEAD_BYTES = 65536
+_SILENCE_S = 2  # after which a client is taken to wait for its server to speak first
+
+
+class _Resumed(Connection):
+    """A connection of which `start` has been read."""
+
+    def __init__(self, answer: RequestHandler, start: bytes) -> None:
+        super().__init__(answer, set())
+        self._start = start
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        if self._start:
+            self.data_received(self._start)
+
+
+@dataclass
+class _ProxyConnection:
+    """One connection. `place` is the host and port that its CONNECT named."""
+
+    client: socket.socket
+    clients: Clients
+    guest: tokens.ProxyClient
+    place: str = ""
+    scheme: str = "http"
+    is_browser: bool = False
+    is_git: bool = False
+    greeting: bytes = b""  # the answer to its CONNECT, until that is sent
+    sends_first: bool = False  # it does not wait for that answer
+
+    def session(self) -> Session | None:
+        decider = self.guest.decider()
+        return decider if isinstance(decider, Session) else None
+
+    def endpoint(self) -> Endpoint:
+        session = self.session()
+        return resolve(f"{self.scheme}://{self.place}/", session.options.providers if session else ())
+
+    def is_let_through(self) -> bool:
+        if not (session := self.session()):
+            decider = self.guest.decider()  # in a child, its parent
+            is_wanted = decider and decider.needs_body(Request("POST", f"https://{self.place}/", _JSON))
+            return not is_wanted and not self.guest.is_child  # which may use this tunnel in the next test
+        endpoint, port = self.endpoint(), urlsplit(f"//{self.place}").port
+        if choice := routing.chosen(endpoint.host, port, session.options):
+            return choice == "pass"
+        if self.is_git and endpoint.loopback:  # it calls no model, and its CA may be in its own settings
+            return True
+        # A browser trusts no CA that the environment names, and calls its vendor whatever the test does.
+        return session.own_servers.has(endpoint) or (self.is_browser and not endpoint.known)
+
+    def refuse(self, problem: str) -> None:
+        # A library's telemetry comes from a thread of its own at any moment, and nobody waits for it.
+        if (session := self.session()) and not side_calls.is_tracing_host(host := self.endpoint().host):
+            session.miss(
+                f"A call to {one_line(self.place)} cannot be recorded or replayed: {problem}\n"
+                f"To let it through, set exclude_hosts=[{host!r}]."
+            )
+
+    async def greet(self) -> None:
+        greeting, self.greeting = self.greeting, b""
+        if greeting:
+            await asyncio.get_running_loop().sock_sendall(self.client, greeting)
+
+    async def pass_on(self) -> None:
+        await tunnel.join(self.client, self.guest.network, self.place, self.greeting)
+
+    def session_to_pass(self, request: Request) -> Session | None:
+        """Raises `LookupError` if only the relay can deal with this request to loopback."""
+        guest, to = _guest_in(request.headers) or self.guest, resolve(request.url)
+        is_for_us = to.port == self.client.getsockname()[1]
+        if not is_for_us and not guest.network.proxy_for(to.host, to.port, tls=False):
+            with suppress(CassetteMiss):
+                if isinstance(decider := guest.decider(), Session):
+                    return decider
+                if not (decider and decider.needs_body(Request("POST", request.url, _JSON))):
+                    return None
+        raise LookupError
+
+    async def connect_to(self, place: str) -> loopback.Streams:
+        parts = urlsplit(f"//{place}")
+        streams = await Network().connect(parts.hostname or "", parts.port or 80, tls=False)
+        await self.greet()
+        return streams
+
+    async def answer(self, incoming: Request, child: Connection) -> None:
+        guest = _guest_in(incoming.headers) or self.guest
+        url, host = incoming.url, self.place or incoming.headers.get("host", "")
+        if url.startswith("/"):
+            url = f"{self.scheme}://{host.removesuffix(':443' if self.scheme == 'https' else ':80')}{url}"
+        # A web page can reach loopback too, but only by this port's own address.
+        if not self.place and (urlsplit(url).port or 80) == self.client.getsockname()[1]:
+            return child.error(403, "refused", "This is a proxy. Name it in HTTP_PROXY.")
+        try:
+            decider = guest.decider()
+        except CassetteMiss as miss:
+            return child.error(400, "miss", f"CassetteMiss: {miss}")
+        relay = Relay(child, decider, guest.network, self.clients)
+        relay.current = guest.decider
+        await relay.answer(
+            replace(incoming, url=url), Caller(guest.sender, ANY_PORT if guest.is_child else None)
+        )
+
+    async def read_connect(self) -> bool:
+        head = b""
+        while not head.endswith(b"\r\n\r\n"):
+            if not (ahead := await tunnel.peek(self.client)) or len(head) > _MAX_HEAD_BYTES:
+                return False
+            end = (head + ahead).find(b"\r\n\r\n")
+            head += self.client.recv(len(ahead) if end < 0 else end + 4 - len(head))
+        if not (line := _CONNECT.match(head)):
+            return False
+        headers = from_lines(head[line.end() :])
+        guest = _guest_in(headers)
+        self.place, self.guest = f"{line[1].decode()}:{int(line[2])}", guest or self.guest
+        self.greeting = b"HTTP/1.1 200 Connection established\r\n\r\n"
+        self.is_git = headers.get("user-agent", "").startswith("git/")
+        self.sends_first = "cuemark-sends-first" in headers
+        # A browser sends no token. A client that only calls itself one does.
+        self.is_browser = not guest and headers.get("user-agent", "").startswith("Mozilla/")
+        return True
+
+    async def first_bytes(self) -> bytes:
+        """Of what a tunnel carries. A client may open one for HTTP long before it needs it."""
+        peeking = asyncio.ensure_future(tunnel.peek(self.client))
+        if self.place.endswith((":80", ":443")) or self.endpoint().loopback:
+            return await peeking
+        waiting = asyncio.ensure_future(realtime.sleep(_SILENCE_S))
+        await asyncio.wait([peeking, waiting], return_when=asyncio.FIRST_COMPLETED)
+        first = peeking.result() if peeking.done() else b"\0"
+        waiting.cancel()
+        peeking.cancel()
+        await asyncio.wait([peeking])
+        return first
+
+    async def tls_context(self) -> ssl.SSLContext:
+        self.scheme = "https"
+        if self.place:
+            endpoint, network = self.endpoint(), self.guest.network
+            # A local server is often self-signed. A client that takes a bad certificate from us would have
+            # taken that one, and any other refuses ours too.
+            may_differ = endpoint.loopback and (self.guest.is_child or not self.guest.owner)
+            is_bad = may_differ and await network.distrusts(endpoint.host, endpoint.port or 443)
+            if is_bad:
+                self.guest = replace(self.guest, network=replace(network, context=unverified()))
+            return authority.context_for(endpoint.host, is_trusted=not is_bad)
+
+        def by_name(connection: ssl.SSLObject, name: str | None, context: object) -> None:
+            connection.context = authority.context_for(name or "127.0.0.1")
+
+        context = authority.context_for.__wrapped__("localhost")
+        context.sni_callback = by_name
+        return context
+
+    async def serve(self) -> None:
+        loop = asyncio.get_running_loop()
+        first = await tunnel.peek(self.client)
+        if first.startswith(b"C"):
+            if not await self.read_connect():
+                return
+            if self.is_let_through():
+                return await self.pass_on()
+            if not (self.sends_first and self.endpoint().loopback):  # it can still learn of a closed port
+                await self.greet()
+            first = await self.first_bytes()
+            if first.startswith(_HTTP_2) and not self.endpoint().loopback:
+                return self.refuse(_ONLY_HTTP_2)
+            if first and not first.startswith(_TLS) and not _HTTP.match(first):
+                return await self.pass_on()
+        passage = loopback.Passage(self.client, self.place, self.session_to_pass)
+        if not first.startswith(_TLS):
+            await passage.run(self.connect_to)
+            if not passage.unsent:
+                return
+        await self.greet()
+        context = await self.tls_context() if first.startswith(_TLS) else None
+        is_ours = self.guest.network.context is not unverified()
+        try:
+            transport, connection = await loop.connect_accepted_socket(
+                partial(_Resumed, self.answer, passage.unsent), self.client, ssl=context
+            )
+        except ssl.SSLError as error:
+            if self.place and "ALERT" in (error.reason or ""):
+                self.refuse(_DISTRUST if is_ours else _DISTRUST_BOTH)
+            return
+        if context and transport.get_extra_info("ssl_object").selected_alpn_protocol() == "h2":
+            self.refuse(_ONLY_HTTP_2)
+            connection.abort()
+        await connection.lost.wait()
+
+    async def run(self) -> None:
+        with self.client, suppress(OSError, ValueError, CassetteMiss):
+            await self.serve()
+
+
+def _guest_in(headers: Mapping[str, str]) -> tokens.ProxyClient | None:
+    with suppress(ValueError):
+        login = base64.b64decode(headers.get("proxy-authorization", "").partition(" ")[2])
+        return tokens.named(login.decode().partition(":")[0])
+    return None
+
+
+async def _accept(listener: socket.socket) -> None:
+    loop, clients = asyncio.get_running_loop(), Clients()
+    listener.setblocking(False)
+    while True:
+        try:
+            client, _ = await loop.sock_accept(listener)
+        except OSError:  # out of file descriptors, or the client has left
+            await realtime.sleep(0.05)
+        else:
+            realtime.spawn(_ProxyConnection(client, clients, tokens.stranger()).run)
+
+
+def serve_forever(listener: socket.socket) -> None:
+    asyncio.SelectorEventLoop().run_until_complete(_accept(listener))

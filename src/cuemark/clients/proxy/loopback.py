@@ -1,0 +1,126 @@
+"""Passing on a plain HTTP request to a server on this machine as it was sent, while it is being sent.
+
+Each request of a connection is judged by itself, since the next one may be a call to a model. h11 only
+says where a request ends. The answers are not read at all.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+import h11
+
+from cuemark.clients.proxy.connection import MAX_BODY_BYTES
+from cuemark.llm.endpoints import resolve
+from cuemark.session.routes import routing
+from cuemark.session.session import Session
+from cuemark.wire.messages import Request, fold_headers
+
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+_CHUNK_BYTES = 65536
+_SERVER_IN_TARGET = re.compile(rb"\A(\S+ )http://[^/?\s]*/?")
+_FOR_THE_PROXY = re.compile(rb"\r\nproxy-(authorization|connection):[^\r]*", re.I)
+
+
+def _as_for_the_server(sent: bytes) -> bytes:
+    head, end, body = sent.partition(b"\r\n\r\n")
+    return _FOR_THE_PROXY.sub(b"", _SERVER_IN_TARGET.sub(rb"\1/", head)) + end + body
+
+
+def _is_none_of_ours(session: Session, request: Request) -> bool:
+    endpoint = resolve(request.url, session.options.providers)
+    if session.own_servers.has(endpoint):
+        return True
+    is_recorded = session.needs_body(Request("GET", f"http://{urlsplit(request.url).netloc}/", {}))
+    return not is_recorded and routing.role(request, endpoint, session.options) == "pass"
+
+
+class Passage:
+    """`place` is what a CONNECT named. `session_for` raises `LookupError` if a request must not pass."""
+
+    def __init__(
+        self, client: socket.socket, place: str, session_for: Callable[[Request], Session | None]
+    ) -> None:
+        self._client, self._place, self._session_for = client, place, session_for
+        self._loop = asyncio.get_running_loop()
+        self._http = h11.Connection(h11.SERVER)
+        self._has_ended = False  # whether the request has
+        self.unsent = b""
+
+    async def _event(self) -> object:
+        while (event := self._http.next_event()) is h11.NEED_DATA:
+            self.unsent += (data := await self._loop.sock_recv(self._client, _CHUNK_BYTES))
+            self._http.receive_data(data)
+        self._has_ended = isinstance(event, h11.EndOfMessage)
+        return event
+
+    async def _next_to_pass(self) -> str | None:
+        """The host and port of the next request, if it passes. Its body is read only if that matters."""
+        self._http = h11.Connection(h11.SERVER)
+        if self.unsent:
+            self._http.receive_data(self.unsent)
+        if not isinstance(head := await self._event(), h11.Request):
+            return None
+        target, headers = head.target.decode("latin-1"), fold_headers(head.headers)
+        url = f"http://{self._place}{target}" if self._place else target
+        if "upgrade" in headers or not url.startswith("http://") or not resolve(url).loopback:
+            return None
+        request = Request(head.method.decode(), url, headers)
+        session = self._session_for(request)
+        if session and session.needs_body(request):
+            if "expect" in headers:  # the client waits for a word before it sends the body
+                return None
+            body = bytearray()
+            while isinstance(event := await self._event(), h11.Data):
+                body += event.data
+                if len(body) > MAX_BODY_BYTES:
+                    return None
+            request = replace(request, body=bytes(body))
+        return urlsplit(request.url).netloc if not session or _is_none_of_ours(session, request) else None
+
+    async def _send(self, server: asyncio.StreamWriter) -> None:
+        self.unsent = _as_for_the_server(self.unsent)
+        while True:
+            end = len(self.unsent) - len(self._http.trailing_data[0])
+            server.write(self.unsent[:end])
+            self.unsent = self.unsent[end:]
+            await server.drain()
+            if self._has_ended:
+                return
+            await self._event()
+
+    async def _answer(self, server: asyncio.StreamReader) -> None:
+        with suppress(OSError):
+            while chunk := await server.read(_CHUNK_BYTES):
+                await self._loop.sock_sendall(self._client, chunk)
+        with suppress(OSError):
+            self._client.shutdown(socket.SHUT_WR)
+
+    async def run(self, connect: Callable[[str], Awaitable[Streams]]) -> None:
+        """Returns at the first request that does not pass, or when the client has no more."""
+        place = await self._next_or_none()
+        while place:
+            reader, writer = await connect(place)
+            answering, connected = asyncio.ensure_future(self._answer(reader)), place
+            try:
+                while place == connected:
+                    await self._send(writer)
+                    place = await self._next_or_none()
+                if not self.unsent:  # a client may close its half, and still wait for the answer
+                    writer.write_eof()
+                    await answering
+            finally:
+                answering.cancel()
+                writer.close()
+
+    async def _next_or_none(self) -> str | None:
+        with suppress(h11.RemoteProtocolError, LookupError, ValueError):
+            return await self._next_to_pass()
+        return None

@@ -1,1 +1,0 @@
-"""Real time, and the time that the app sees."""

@@ -1,0 +1,235 @@
+"""Made-up tool outputs and conversations, and Hypothesis strategies that draw them.
+
+Each is a function of a few small numbers.
+"""
+
+from __future__ import annotations
+
+import json
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from hypothesis import strategies as st
+
+from cuemark.compress.prefix_hashes import HashedMessage
+from cuemark.prompt_cache.token_estimate import BYTES_PER_TOKEN
+
+RawMessage = dict[str, Any]
+
+_WORDS = (  # noqa: SIM905
+    "account batch cache client config deploy entry field group index invoice job ledger module order "
+    "queue record region report request schema server session shard table token update user worker café"
+).split()
+
+# Lengths on either side of the usual thresholds. Hypothesis shrinks towards the first.
+_OUTPUT_CHARS = (40, 600, 2500, 6000, 12_000)
+_BRIEF_CHARS = (9000, 200, 5000, 18_000)
+
+
+def _words(rng: random.Random, count: int) -> str:
+    return " ".join(rng.choices(_WORDS, k=count))
+
+
+def _log(rng: random.Random, n: int) -> str:
+    level = "ERROR could not reach" if n % 37 == 20 else "INFO"
+    return (
+        f"2026-03-01T09:{n // 60 % 60:02}:{n % 60:02}Z {level} {_words(rng, 5)} in {rng.randrange(900)} ms\n"
+    )
+
+
+def _record(rng: random.Random, n: int) -> str:
+    record = {
+        "id": n,
+        "name": _words(rng, 2),
+        "tags": _words(rng, 2).split(),
+        "total": rng.randrange(9999) / 100,
+    }
+    return ("" if n == 0 else ", ") + json.dumps(record, ensure_ascii=False)
+
+
+def _diff(rng: random.Random, n: int) -> str:
+    name, line = rng.choice(_WORDS), f"    {rng.choice(_WORDS)} = load({rng.randrange(99)})\n"
+    files = f"diff --git a/{name}.py b/{name}.py\n--- a/{name}.py\n+++ b/{name}.py\n" if n % 4 == 0 else ""
+    context = f"     # {_words(rng, 5)}\n"
+    hunk = f"@@ -{n * 20 + 1},3 +{n * 20 + 1},3 @@\n"
+    return f"{files}{hunk}{context}-{line}+{line.replace('load', 'read')}{context}"
+
+
+def _code(rng: random.Random, n: int) -> str:
+    name, argument = rng.sample(_WORDS, 2)
+    body = f'    """{_words(rng, 6)}."""\n    found = [x for x in {argument} if x.{name}]\n'
+    return f"def {name}_{n}({argument}):\n{body}    return found[:{n}]\n\n\n"
+
+
+def _prose(rng: random.Random, n: int) -> str:
+    return f"The {_words(rng, rng.randrange(6, 14))}." + ("\n\n" if n % 8 == 7 else " ")
+
+
+WRITERS: dict[str, Callable[[random.Random, int], str]] = {
+    "log": _log,
+    "json": _record,
+    "diff": _diff,
+    "code": _code,
+    "prose": _prose,
+}
+
+
+@lru_cache(maxsize=1024)
+def text(kind: str, chars: int, seed: int = 0) -> str:
+    """At least `chars` characters of one of the kinds in `WRITERS`."""
+    parts: list[str] = []
+    rng, size = random.Random(seed), 0
+    while size < max(1, chars):
+        parts.append(WRITERS[kind](rng, len(parts)))
+        size += len(parts[-1])
+    return f"[{''.join(parts)}]" if kind == "json" else "".join(parts)
+
+
+class ToolUse(NamedTuple):
+    """A call of the tool `read`, and its output."""
+
+    id: str
+    arguments: dict[str, Any]
+    output: str
+
+
+def _chat(uses: list[ToolUse]) -> list[RawMessage]:
+    calls = [
+        {"id": u.id, "type": "function", "function": {"name": "read", "arguments": json.dumps(u.arguments)}}
+        for u in uses
+    ]
+    results = [{"role": "tool", "tool_call_id": u.id, "content": u.output} for u in uses]
+    return [{"role": "assistant", "content": None, "tool_calls": calls}, *results]
+
+
+def _responses(uses: list[ToolUse]) -> list[RawMessage]:
+    calls = [
+        {"type": "function_call", "call_id": u.id, "name": "read", "arguments": json.dumps(u.arguments)}
+        for u in uses
+    ]
+    return calls + [{"type": "function_call_output", "call_id": u.id, "output": u.output} for u in uses]
+
+
+def _anthropic(uses: list[ToolUse]) -> list[RawMessage]:
+    calls = [{"type": "tool_use", "id": u.id, "name": "read", "input": u.arguments} for u in uses]
+    results = [{"type": "tool_result", "tool_use_id": u.id, "content": u.output} for u in uses]
+    return [{"role": "assistant", "content": calls}, {"role": "user", "content": results}]
+
+
+def _gemini(uses: list[ToolUse]) -> list[RawMessage]:
+    calls = [{"functionCall": {"id": u.id, "name": "read", "args": u.arguments}} for u in uses]
+    results = [
+        {"functionResponse": {"id": u.id, "name": "read", "response": {"output": u.output}}} for u in uses
+    ]
+    return [{"role": "model", "parts": calls}, {"role": "user", "parts": results}]
+
+
+def _converse(uses: list[ToolUse]) -> list[RawMessage]:
+    calls = [{"toolUse": {"toolUseId": u.id, "name": "read", "input": u.arguments}} for u in uses]
+    results = [{"toolResult": {"toolUseId": u.id, "content": [{"text": u.output}]}} for u in uses]
+    return [{"role": "assistant", "content": calls}, {"role": "user", "content": results}]
+
+
+def _plain_message(role: str, said: str) -> RawMessage:
+    return {"role": role, "content": said}
+
+
+def _gemini_message(role: str, said: str) -> RawMessage:
+    return {"role": "model" if role == "assistant" else role, "parts": [{"text": said}]}
+
+
+def _converse_message(role: str, said: str) -> RawMessage:
+    return {"role": role, "content": [{"text": said}]}
+
+
+@dataclass(frozen=True)
+class SampleApi:
+    """How one API writes a conversation, and a model that speaks it."""
+
+    field: str
+    model: str
+    tool_turn: Callable[[list[ToolUse]], list[RawMessage]]
+    say: Callable[[str, str], RawMessage] = _plain_message
+    has_system_role: bool = False
+
+
+SHAPES = {
+    "openai-chat": SampleApi("messages", "gpt-4.1", _chat, has_system_role=True),
+    "openai-responses": SampleApi("input", "gpt-4.1", _responses, has_system_role=True),
+    "anthropic": SampleApi("messages", "claude-sonnet-4-5", _anthropic),
+    "gemini": SampleApi("contents", "gemini-2.5-flash", _gemini, _gemini_message),
+    "bedrock-converse": SampleApi("messages", "anthropic.claude-sonnet-4-5", _converse, _converse_message),
+}
+
+
+def shape_of(api: str) -> SampleApi:
+    if api not in SHAPES:
+        raise ValueError(f"api must be one of {', '.join(map(repr, SHAPES))}, not {api!r}.")
+    return SHAPES[api]
+
+
+def conversation(api: str, brief_chars: int, turns: Sequence[Sequence[tuple[str, int]]]) -> list[RawMessage]:
+    """An agent's history. A turn lists the kind and length of its tool outputs; with none, it is talk."""
+    shape = shape_of(api)
+    brief, task = text("prose", brief_chars), "Find out why the nightly job is slow."
+    if shape.has_system_role:
+        messages = [shape.say("system", brief), shape.say("user", task)]
+    else:
+        messages = [shape.say("user", f"{brief}\n\n{task}")]
+    for number, outputs in enumerate(turns, 1):
+        uses = [
+            ToolUse(
+                f"call_{number}_{at}",
+                {"path": f"{kind}/{number}", "limit": chars},
+                text(kind, chars, 4 * number + at),
+            )
+            for at, (kind, chars) in enumerate(outputs)
+        ]
+        if uses:
+            messages += shape.tool_turn(uses)
+        else:
+            messages.append(shape.say("assistant", text("prose", 60, number)))
+            messages.append(shape.say("user", f"Go on with step {number}."))
+    return messages
+
+
+def tool_outputs(*, min_chars: int = 1, max_chars: int = 12_000) -> st.SearchStrategy[str]:
+    """Logs, JSON, diffs, source code and prose. The last line or record may pass `max_chars`."""
+    kinds = st.sampled_from(tuple(WRITERS))
+    return st.builds(text, kinds, st.integers(min_chars, max_chars), st.integers(0, 999))
+
+
+def conversations(
+    api: str = "openai-chat", *, min_turns: int = 1, max_turns: int = 30
+) -> st.SearchStrategy[list[dict[str, Any]]]:
+    """An agent's messages in the shape of `api`: a brief, then turns of parallel tool calls or of talk."""
+    shape_of(api)
+    if not 0 <= min_turns <= max_turns:
+        raise ValueError(f"Turns must satisfy 0 <= min_turns <= max_turns, not {min_turns} and {max_turns}.")
+    # One draw a turn keeps shrinking quick.
+    single = [[(kind, chars)] for chars in _OUTPUT_CHARS for kind in WRITERS]
+    parallel = [[*one, *other] for one, other in zip(single[5::3], single[::-3], strict=False)]
+    turn = st.sampled_from([[], *single, *parallel, [], [], []])
+    turns = st.integers(min_turns, max_turns).flatmap(lambda n: st.lists(turn, min_size=n, max_size=n))
+    return st.builds(conversation, st.just(api), st.sampled_from(_BRIEF_CHARS), turns)
+
+
+def turns(messages: Sequence[Any]) -> list[list[Any]]:
+    """The messages that each request of a conversation adds to the one before."""
+    found: list[list[Any]] = [[]]
+    answering = False
+    for message in messages:
+        by_model = HashedMessage.of(message).by_model
+        if by_model and not answering and found[-1]:
+            found.append([])
+        found[-1].append(message)
+        answering = by_model
+    return found
+
+
+def count_tokens(messages: Sequence[Any]) -> int:
+    """The simulated provider's count: for each message, a token for every four characters of its JSON."""
+    return sum(-(-len(json.dumps(message)) // BYTES_PER_TOKEN) for message in messages)

@@ -1,1 +1,0 @@
-"""Catching HTTP calls. Each library's module only translates; the engine decides."""

@@ -1,1 +1,0 @@
-"""WebSocket clients. Each is given a connection to a `Link`, which stands between it and the server."""

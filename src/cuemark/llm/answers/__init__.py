@@ -1,0 +1,1 @@
+"""Judging and making responses: failures, drift, errors and scripted answers."""

@@ -1,0 +1,116 @@
+"""Whether the answer to one request could also have been given to another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from cuemark.llm.calls import Call
+from cuemark.llm.endpoints import OTHER, Endpoint
+from cuemark.llm.keys import keyed_lists, keys
+from cuemark.wire.jsonio import dig
+from cuemark.wire.messages import Request
+from cuemark.wire.text import one_line
+
+# The fields that say what shape the answer has, in any API.
+_SHAPE = (
+    *("response_format", "text.format", "output_config.format", "output_format", "outputConfig", "format"),
+    *(f"generationConfig.response{name}" for name in ("Schema", "JsonSchema", "MimeType", "Modalities")),
+)
+_COUNT = ("n", "generationConfig.candidateCount")
+_FORM = ("modalities", "logprobs", "dimensions", "encoding_format")
+_CHOICE = ("tool_choice", "toolConfig.toolChoice", "toolConfig.functionCallingConfig")
+_MEANINGS = {
+    **dict.fromkeys(_SHAPE, "output schema"),
+    **dict.fromkeys(_COUNT, "number of answers"),
+    **dict.fromkeys(_FORM, "form of the answer"),
+    **dict.fromkeys(_CHOICE, "choice of tool"),
+}
+_FREE: tuple[Any, ...] = (None, "auto", {"type": "auto"}, {"auto": {}}, {"mode": "AUTO"})
+# One answer in plain text, which is the shape that a request without the field asks for.
+_PLAIN = frozenset(map(repr, (None, 1, False, ["text"], ["TEXT"], "text/plain", {"type": "text"})))
+_SCHEMAS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema")
+_PROSE = ("description", "title", "examples")
+
+
+def _without_prose(schema: Any, *, names: bool = False) -> Any:
+    """`names` says that the keys are the names of properties, one of which may be `title`."""
+    if isinstance(schema, list):
+        return list(map(_without_prose, schema))
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        name: _without_prose(value, names=not names and name == "properties")
+        for name, value in schema.items()
+        if names or name not in _PROSE
+    }
+
+
+def _tools(value: Any) -> Iterator[tuple[str, Any]]:
+    """Each tool's name and schema, however deeply its API nests it."""
+    if isinstance(value, dict) and isinstance(value.get("name"), str) and "tools" not in value:
+        schema: Any = next((value[name] for name in _SCHEMAS if name in value), {})
+        yield value["name"], _without_prose(dig(schema, "json") or schema)
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _tools(item)
+
+
+def _offered(body: Any) -> dict[str, Any]:
+    return dict(_tools([dig(body, "tools"), dig(body, "functions"), dig(body, "toolConfig", "tools")]))
+
+
+def _takes(before: Any, after: Any, arguments: Any) -> bool:
+    """Whether arguments that were made for one schema suit the other. An optional addition does no harm."""
+    if before == after or not all(isinstance(one, dict) for one in (before, after, arguments)):
+        return bool(before == after)
+    rest = ({n: v for n, v in one.items() if n not in ("properties", "required")} for one in (before, after))
+    return (
+        next(rest) == next(rest)
+        and all(name in arguments for name in after.get("required") or ())
+        and all(dig(before, "properties", name) == dig(after, "properties", name) for name in arguments)
+    )
+
+
+def is_same_api(recorded: Call, sent: Call) -> bool:
+    before, after = recorded.endpoint, sent.endpoint
+    if before.api is not OTHER:
+        return before.api is after.api and recorded.request.method == sent.request.method
+    return (recorded.request.method, before.provider, before.path) == (
+        sent.request.method,
+        after.provider,
+        after.path,
+    )
+
+
+def refused_id(recorded: Request, sent: Request, endpoint: Endpoint) -> str:
+    """Says so if `sent` has a new tool-call id that its provider would refuse."""
+    legal = endpoint.api.legal_id(endpoint.provider)
+    known = keyed_lists.refused_ids(recorded.json, legal)
+    new = [given for given in keyed_lists.refused_ids(sent.json, legal) if given not in known]
+    return f"{endpoint.provider} would refuse the tool-call id {one_line(new[0])!r}" if new else ""
+
+
+def misfit(recorded: Call, sent: Call) -> str:
+    """Why `sent`, a call to the same API, could not have had the answer of `recorded`. Empty if it could."""
+    before, after = recorded.request.json, sent.request.json
+    if keys.is_streamed(recorded.endpoint, before) != keys.is_streamed(sent.endpoint, after):
+        return "one of the two requests is streamed and the other is not"
+    if refusal := refused_id(recorded.request, sent.request, sent.endpoint):
+        return refusal
+    for path, what in _MEANINGS.items():
+        old, new = (_without_prose(dig(body, *path.split("."))) for body in (before, after))
+        if old != new and not {repr(old), repr(new)} <= _PLAIN and not (path in _CHOICE and new in _FREE):
+            return f"the {what} has changed, at {path}"
+    if sent.endpoint.api is OTHER:
+        counts = [
+            len(given) if isinstance(given := dig(body, "input"), list) else 1 for body in (before, after)
+        ]
+        return "" if counts[0] == counts[1] else f"the answer is for {counts[0]} input(s), not {counts[1]}"
+    old_tools, new_tools = _offered(before), _offered(after)
+    for tool in recorded.tool_calls:
+        if tool.name in old_tools and tool.name not in new_tools:
+            return f"the answer calls the tool {one_line(tool.name)!r}, which is gone"
+        if not _takes(old_tools.get(tool.name), new_tools.get(tool.name), tool.arguments):
+            return f"the answer calls the tool {one_line(tool.name)!r}, whose schema has changed"
+    return ""

@@ -1,0 +1,125 @@
+"""Comparing a provider's answer of today with the recorded one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from cuemark.llm import llm_calls
+from cuemark.llm.answers import schema_drift
+from cuemark.llm.answers.failures import Failure, failure_of
+from cuemark.llm.calls import Call
+from cuemark.wire.jsonio import dig
+from cuemark.wire.protocols import grpc
+
+# "unverified": the provider gave nothing to compare. "skipped": the call cannot be checked on any day.
+DriftResult = Literal["unchanged", "drifted", "unverified", "skipped"]
+
+_GONE = r"not.?found|not exist|no longer|expired"
+_RETIRED = re.compile(
+    rf"model\b.{{0,200}}({_GONE}|deprecat|decommission|retired|was removed|end of (its )?life)"
+    r"|model identifier is invalid|(unknown|invalid) model|models/\S+ is not found|^model: ",
+    re.I,
+)
+_HELD_BY_THE_SERVER = re.compile(
+    rb'"(previous_(response|message)_id|file_?(id|uri)|cached_?content|vector_store_ids|encrypted_content)"'
+    rb'\s*:\s*["\[]|"item_reference"|"id"\s*:\s*"(rs|msg|fc)_',
+    re.I,
+)
+_TOO_LONG = frozenset({"length", "max_tokens", "max_output_tokens", "reason_max_len"})
+_ENDED = frozenset({"stop", "end_turn", "stop_sequence", "complete", "completed", "reason_stop"})
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    result: DriftResult
+    what: str = ""  # not scrubbed; empty where there is nothing to tell
+
+
+def _could_change_something(call: Call) -> bool:
+    body = call.request.json
+    tools = dig(body, "tools")
+    has_mcp = isinstance(tools, list) and any(dig(t, "type") == "mcp" or dig(t, "mcp") for t in tools)
+    return has_mcp or any(dig(body, name) for name in ("mcp_servers", "conversation", "conversation_id"))
+
+
+def reason_not_to_send(recorded: Call) -> Check | None:
+    """Why a recorded call must not be sent again, if so. Only running a model is known to be harmless."""
+    request, endpoint = recorded.request, recorded.endpoint
+    if not llm_calls.runs_a_model(request, endpoint) or grpc.TURN in request.headers:
+        is_to_provider = request.method == "POST" and llm_calls.has_model_content(request, endpoint)
+        return Check("skipped", f"POST {endpoint.path} may change something" if is_to_provider else "")
+    if _could_change_something(recorded):
+        return Check("skipped", "it has an MCP server or a stored conversation, which it could change")
+    if not recorded.status or ((failure := failure_of(recorded)) and failure.is_outage):
+        return Check("skipped", "its recording is an outage, a refused key or no answer at all")
+    return None
+
+
+def _error_message(call: Call) -> str:
+    places = (call.api.error(call.events), dig(call.events, 0, "message"), dig(call.events, 0, "detail"))
+    return next((text for text in places if isinstance(text, str)), call.response.header("grpc-message"))
+
+
+def _failed(recorded: Call, live: Call, failure: Failure) -> Check:
+    message, model = _error_message(live), live.model or "its model"
+    is_refusal = live.status in (400, 403, 404, 410)
+    is_retired = _RETIRED.search(message) or dig(live.events, 0, "error", "code") == "model_not_found"
+    quotes_an_id = is_refusal and not is_retired and _HELD_BY_THE_SERVER.search(live.request.body)
+    if quotes_an_id and (live.status == 404 or re.search(f"{_GONE}|decrypt", message, re.I)):
+        return Check("skipped", "it quotes an id from the recording, which the provider no longer has")
+    # The message of a refusal may quote a part of the key.
+    if failure.is_outage or re.search(r"api.?key|credit balance|billing", message, re.I):
+        is_key = live.status in (400, 401, 402, 403)
+        return Check(
+            "unverified", f"the call {failure.what}{'. Check its key and account' if is_key else ''}"
+        )
+    if not live.status or live.ending != "complete":
+        return Check("unverified", f"the call {failure.what}")
+    said = f": {message}" if message else ""
+    if is_refusal and is_retired:
+        return Check("drifted", f"{model} is retired or unknown (status {live.status}){said}")
+    if live.status != recorded.status:
+        return Check("drifted", f"the status is {live.status}, where it was {recorded.status}{said}")
+    return Check("drifted", f"the answer's shape has changed: the call {failure.what}")
+
+
+def _differences(recorded: Call, live: Call) -> Iterator[str]:
+    old, new = (", ".join(sorted({tool.name for tool in call.tool_calls})) for call in (recorded, live))
+    before, after = recorded.finish_reason, live.finish_reason
+    is_shorter = str(before).lower() in _TOO_LONG and str(after).lower() in _ENDED  # a matter of wording
+    if old != new:
+        yield f"it calls {new or 'no tool'}, where it called {old or 'no tool'}"
+    elif before and before != after and not is_shorter:
+        yield f"the finish reason is {after or 'missing'}, where it was {before}"
+    else:  # either of those changes the shape too
+        yield from (f"its shape has changed: {change}" for change in schema_drift.changes(recorded, live))
+
+
+def compare(recorded: Call, live: Call) -> list[Check]:
+    """At least one check, and all with the same result."""
+    failure, expected = failure_of(live), failure_of(recorded)
+    if failure and failure != expected:
+        return [_failed(recorded, live, failure)]
+    if live.status != recorded.status:
+        return [Check("drifted", f"the status is {live.status}, where it was {recorded.status}")]
+    if live.ending != "complete":
+        return [Check("unverified", "the app stopped reading before the answer had ended")]
+    if failure or live.status >= 300 or recorded.ending != "complete":  # only the status can be compared
+        return [Check("unchanged")]
+    found = dict.fromkeys(_differences(recorded, live))
+    return [Check("drifted", what) for what in found] or [Check("unchanged", _other_model(recorded, live))]
+
+
+def _answering_model(call: Call) -> object:
+    first = dig(call.events, 0)
+    places = (("model",), ("modelVersion",), ("message", "model"), ("response", "model"))
+    return next(filter(None, (dig(first, *place) for place in places)), None)
+
+
+def _other_model(recorded: Call, live: Call) -> str:
+    """A note if another model answered. That is not drift: aliases move, and routers choose."""
+    old, new = _answering_model(recorded), _answering_model(live)
+    return f"it is answered by {new}, where it was by {old}" if old and new and old != new else ""

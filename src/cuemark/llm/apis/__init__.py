@@ -1,0 +1,1 @@
+"""One module for each API, which reads and writes its wire format."""

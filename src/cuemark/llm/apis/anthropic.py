@@ -1,0 +1,279 @@
+"""Anthropic Messages, also on Vertex."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from cuemark.llm.apis.base import Answer, Api, Body, Event, Scripted, Usage
+from cuemark.llm.apis.layout import (
+    CITATIONS,
+    HOUR_S,
+    MINUTE_S,
+    TEMPLATE_SETTINGS,
+    CacheRules,
+    Layout,
+    Section,
+    Steps,
+    parts,
+    sections,
+    setting,
+    text_paths,
+)
+from cuemark.llm.apis.reading import (
+    RawCall,
+    assembled,
+    assembled_calls,
+    count,
+    has_any,
+    joined,
+    last,
+    last_text,
+    total,
+)
+from cuemark.llm.apis.writing import SIGNATURE, as_object, as_text, words
+from cuemark.wire.jsonio import dig, objects
+
+# The shortest prefix that each model caches. The first match counts; other models take 1,024.
+_MINIMUM_TOKENS = (
+    (r"(opus|fable|mythos)-5|-5[-.]5\b", 512),
+    (r"opus-4[-.][56]\b|haiku-4", 4096),
+    (r"opus-4[-.]7\b|haiku|mythos-preview", 2048),
+)
+_STRIPS_THINKING = re.compile(r"claude-3|(haiku|sonnet)-4(?![-.][6-9]\b)|opus-4(?![-.][5-9]\b)")
+_MEDIUM_EFFORT = re.compile(r"(opus|haiku)-5[-.]5\b")
+_MISS_REASONS = {
+    "model_changed": "the model or its speed changed",
+    "system_changed": "the system prompt changed",
+    "tools_changed": "the tools changed",
+    "messages_changed": "an earlier message changed",
+    "previous_message_not_found": "it has no record of the call to compare with",
+    "unavailable": "it cannot tell why, as when a parameter such as thinking or tool_choice changed",
+}
+
+
+def claude_effort(body: Body, path: str, model: str) -> Section:
+    return setting(body, path, "medium" if _MEDIUM_EFFORT.search(model) else "high")
+
+
+def claude_thinking(body: Body, path: str) -> Section:
+    return setting(body, path, {"type": "disabled"})
+
+
+def claude_rules(body: Body, model: str) -> CacheRules:
+    """Claude's rules, through whichever API it is reached."""
+    edits = objects(dig(body, "context_management", "edits"))
+    is_chosen = any(str(edit.get("type")).startswith("clear_thinking") for edit in edits)
+    return CacheRules(
+        markers_only=True,
+        auto_marker=bool(body.get("cache_control")),
+        max_markers=4,
+        lookback=20,
+        server_edits=bool(body.get("context_management")),
+        images_reset=True,
+        strips_reasoning=bool(_STRIPS_THINKING.search(model)) and not is_chosen,
+        minimum_tokens=next((n for pattern, n in _MINIMUM_TOKENS if re.search(pattern, model)), 1024),
+        ttl_s=HOUR_S if dig(body, "cache_control", "ttl") == "1h" else 5 * MINUTE_S,
+    )
+
+
+def _reported(events: Sequence[Event]) -> dict[str, Any]:
+    """The usage object. A stream's later counts replace its earlier ones."""
+    found: dict[str, Any] = {}
+    for event in events:
+        given = last([dig(event, "message", "usage"), event.get("usage")])
+        found |= {name: value for name, value in given.items() if value is not None}
+    return found
+
+
+def _billed(events: Sequence[Event]) -> list[dict[str, Any]]:
+    """The top-level counts leave out those of a compaction."""
+    found = _reported(events)
+    return [found, *(step for step in objects(found.get("iterations")) if step.get("type") == "compaction")]
+
+
+def _summed(*counts: dict[str, Any]) -> Usage:
+    names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    fresh, output, read, write = (total(*(count(found, name) for found in counts)) for name in names)
+    return Usage(total(fresh, read, write), output, read, write)
+
+
+def _call(piece: Event) -> RawCall:
+    if piece.get("type") == "tool_use":
+        return piece.get("name"), piece.get("input"), piece.get("id")
+    return None, piece.get("partial_json"), None
+
+
+def _ending(answer: Scripted) -> Body:
+    reason = answer.reason(
+        stop="end_turn", length="max_tokens", tool_calls="tool_use", content_filter="refusal"
+    )
+    details = {"type": "refusal", "category": None, "explanation": answer.refusal or None}
+    return {
+        "stop_reason": reason,
+        "stop_sequence": None,
+        "stop_details": details if reason == "refusal" else None,
+    }
+
+
+def _message(answer: Scripted, content: list[Body]) -> Body:
+    return {
+        "id": f"msg_{answer.id}",
+        "type": "message",
+        "role": "assistant",
+        "model": answer.model,
+        "content": content,
+        **_ending(answer),
+        "usage": {
+            "input_tokens": answer.uncached_tokens,
+            "cache_creation_input_tokens": answer.cache_write or 0,
+            "cache_read_input_tokens": answer.cache_read,
+            "output_tokens": answer.output_tokens,
+        },
+    }
+
+
+def _streamed_blocks(answer: Scripted) -> Iterator[tuple[Body, list[Body]]]:
+    """How each block starts, and its deltas."""
+    if answer.reasoning:
+        deltas = [{"type": "thinking_delta", "thinking": word} for word in words(answer.reasoning)]
+        deltas.append({"type": "signature_delta", "signature": SIGNATURE})
+        yield {"type": "thinking", "thinking": "", "signature": ""}, deltas
+    if answer.said or not answer.tool_calls:
+        yield (
+            {"type": "text", "text": ""},
+            [{"type": "text_delta", "text": word} for word in words(answer.said)],
+        )
+    for call in answer.tool_calls:
+        deltas = [{"type": "input_json_delta", "partial_json": word} for word in words(as_text(call))]
+        yield {"type": "tool_use", "id": call.id, "name": call.name, "input": {}}, deltas
+
+
+class Anthropic(Api):
+    name = "anthropic"
+    path = re.compile(
+        r"/v1/messages$|/publishers/anthropic/models/(?P<model>[^/:]+):(?:(?P<stream>streamR)|r)awPredict$"
+    )
+    tags = frozenset({"metadata"})
+
+    def legal_id(self, provider: str) -> str | None:
+        return r"[a-zA-Z0-9_-]+" if provider in ("anthropic", "bedrock", "vertex") else None
+
+    def plain_endpoint(self, path: str, query: list[tuple[str, str]]) -> tuple[str, list[tuple[str, str]]]:
+        # Only older SDKs add `?beta=true`; the `anthropic-beta` header carries the meaning.
+        return path.replace(":streamRawPredict", ":rawPredict"), [p for p in query if p != ("beta", "true")]
+
+    def usage(self, events: Sequence[Event]) -> Usage:
+        return _summed(*_billed(events))
+
+    def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
+        if steps := objects(_reported(events).get("iterations")):
+            return _summed(steps[0])
+        blocks = (
+            b for event in events for b in objects(event.get("content") or [event.get("content_block")])
+        )
+        if not any(block.get("type") in ("server_tool_use", "mcp_tool_use") for block in blocks):
+            return billed
+        # A stream opens with the counts of its first step. A plain answer has only the sums.
+        return replace(_summed(last([dig(events, 0, "message", "usage")])), output_tokens=None)
+
+    def hour_writes(self, events: Sequence[Event]) -> int | None:
+        return total(
+            *(count(found, "cache_creation", "ephemeral_1h_input_tokens") for found in _billed(events))
+        )
+
+    def cache_diagnostics(self, events: Sequence[Event]) -> str | None:
+        holders = (holder for event in events for holder in (event, event.get("message"), event.get("delta")))
+        reason = last(dig(holder, "diagnostics", "cache_miss_reason") for holder in holders)
+        if not isinstance(kind := reason.get("type"), str):
+            return None
+        tokens = count(reason, "cache_missed_input_tokens")
+        lost = f", which lost about {tokens:,} cached tokens" if tokens else ""
+        return f"Anthropic says that {_MISS_REASONS.get(kind, f'the reason is {kind!r}')}{lost}"
+
+    def read(self, events: Sequence[Event]) -> Answer:
+        whole = [pair for event in events for pair in enumerate(objects(event.get("content")))]
+        streamed = [
+            (event.get("index", ...), piece)  # the delta that ends the message has none
+            for event in events
+            for piece in objects([event.get("content_block"), event.get("delta")])
+        ]
+        pieces = [piece for _, piece in whole + streamed]
+        return Answer(
+            joined(piece.get("text") for piece in pieces),
+            assembled_calls((slot, *_call(piece)) for slot, piece in whole + streamed),
+            [block for _, block in whole] or assembled(pair for pair in streamed if pair[0] is not ...),
+            has_any(pieces, "text", "thinking", "data", "name"),
+        )
+
+    def finish_reason(self, events: Sequence[Event]) -> str | None:
+        return last_text(event.get("stop_reason") or dig(event, "delta", "stop_reason") for event in events)
+
+    def finish_message(self, events: Sequence[Event]) -> str | None:
+        return last_text(dig(event.get("delta", event), "stop_details", "explanation") for event in events)
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        return event.get("type") == "message_stop"
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        rules = claude_rules(body, model)
+        if "claude" not in model and provider != "anthropic":  # servers that copy the API need no markers
+            rules = rules._replace(markers_only=False, minimum_tokens=0, ttl_s=None)
+        is_copy = not rules.markers_only
+        return Layout(
+            [
+                *(sections(body, "setting", *TEMPLATE_SETTINGS) if is_copy else []),
+                *sections(body, "tools", "tools"),
+                *sections(body, "setting", "speed", "output_config.format", "output_format", CITATIONS),
+                *sections(body, "system", "system"),
+                claude_thinking(body, "thinking"),
+                claude_effort(body, "output_config.effort", model),
+                *sections(body, "setting", "tool_choice"),
+                *sections(body, "history", "messages"),
+            ],
+            rules,
+            follows=dig(body, "thread", "previous_message_id"),
+            held=("tools", "system", CITATIONS),
+        )
+
+    def is_answer(self, event: Event) -> bool:
+        return event.get("type") == "message_start" or (
+            event.get("type") == "message" and "stop_reason" in event
+        )
+
+    def response_id(self, events: Sequence[Event]) -> Any:
+        return dig(events, 0, "message", "id") or dig(events, 0, "id")
+
+    def tool_outputs(self, message: Body) -> list[Steps]:
+        return [
+            path
+            for index, block in parts(message.get("content"))
+            if block.get("type") == "tool_result"
+            for path in text_paths(block.get("content"), "content", index, "content")
+        ]
+
+    def write(self, answer: Scripted) -> Body:
+        content: list[Body] = []
+        if answer.reasoning:
+            content.append({"type": "thinking", "thinking": answer.reasoning, "signature": SIGNATURE})
+        if answer.said or not answer.tool_calls:
+            content.append({"type": "text", "text": answer.said})
+        for call in answer.tool_calls:
+            content.append({"type": "tool_use", "id": call.id, "name": call.name, "input": as_object(call)})
+        return _message(answer, content)
+
+    def write_stream(self, answer: Scripted) -> Iterator[Event]:
+        message, ending = _message(answer, []), _ending(answer)
+        usage = message["usage"]
+        yield {
+            "type": "message_start",
+            "message": message | dict.fromkeys(ending) | {"usage": usage | {"output_tokens": 0}},
+        }
+        for index, (block, deltas) in enumerate(_streamed_blocks(answer)):
+            yield {"type": "content_block_start", "index": index, "content_block": block}
+            yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+            yield {"type": "content_block_stop", "index": index}
+        yield {"type": "message_delta", "delta": ending, "usage": usage}
+        yield {"type": "message_stop"}

@@ -1,0 +1,169 @@
+"""Amazon Bedrock Converse. An event is `{its type: its payload}`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from cuemark.llm.apis.anthropic import claude_effort, claude_rules, claude_thinking
+from cuemark.llm.apis.base import Answer, Api, Body, Event, Scripted, Usage
+from cuemark.llm.apis.layout import CITATIONS, MINUTE_S, CacheRules, Layout, Steps, parts, sections
+from cuemark.llm.apis.reading import (
+    assembled,
+    assembled_calls,
+    count,
+    has_any,
+    joined,
+    last,
+    last_text,
+    total,
+)
+from cuemark.llm.apis.writing import SIGNATURE, as_object, as_text, words
+from cuemark.wire.jsonio import dig, objects
+
+_OTHER_MODELS = CacheRules(markers_only=True, max_markers=4, ttl_s=5 * MINUTE_S)
+
+
+def _delta(piece: Event) -> Any:
+    """In the shape of its block. A result's delta is the bare list of its content."""
+    content = dig(piece, "delta", "toolResult")
+    return {"toolResult": {"content": content}} if isinstance(content, list) else piece.get("delta")
+
+
+def _reported(events: Sequence[Event]) -> Event:
+    return last(event.get("usage") or dig(event, "metadata", "usage") for event in events)
+
+
+def _reason(answer: Scripted) -> str:
+    return answer.reason(
+        stop="end_turn", length="max_tokens", tool_calls="tool_use", content_filter="content_filtered"
+    )
+
+
+def _metadata(answer: Scripted) -> Body:
+    # Nova's own format, through InvokeModel, has the longer names.
+    tokens = "InputTokens" if answer.path.endswith(("/converse", "/converse-stream")) else "InputTokenCount"
+    usage = {
+        "inputTokens": answer.uncached_tokens,
+        "outputTokens": answer.output_tokens,
+        "totalTokens": answer.total_tokens,
+        f"cacheRead{tokens}": answer.cache_read,
+        f"cacheWrite{tokens}": answer.cache_write or 0,
+    }
+    return {"usage": usage, "metrics": {"latencyMs": 0}}
+
+
+def _streamed_blocks(answer: Scripted) -> Iterator[tuple[Body | None, list[Body]]]:
+    """How each block starts, which only a tool call says, and its deltas."""
+    if answer.reasoning:
+        pieces = [*({"text": word} for word in words(answer.reasoning)), {"signature": SIGNATURE}]
+        yield None, [{"reasoningContent": piece} for piece in pieces]
+    if answer.said or not answer.tool_calls:
+        yield None, [{"text": word} for word in words(answer.said) or [""]]
+    for call in answer.tool_calls:
+        start = {"toolUse": {"toolUseId": call.id, "name": call.name}}
+        yield start, [{"toolUse": {"input": word}} for word in words(as_text(call))]
+
+
+class BedrockConverse(Api):
+    name = "bedrock-converse"
+    path = re.compile(r"/model/(?P<model>.+)/converse(?P<stream>-stream)?$")
+    tags = frozenset({"requestMetadata"})
+    stream_suffix = "-stream"
+
+    def legal_id(self, provider: str) -> str | None:
+        return r"[a-zA-Z0-9_.:-]{1,64}"
+
+    def normalise(self, body: Body) -> None:
+        if dig(body, "toolConfig", "toolChoice") == {"auto": {}}:
+            body["toolConfig"] = {
+                name: item for name, item in body["toolConfig"].items() if name != "toolChoice"
+            }
+
+    def usage(self, events: Sequence[Event]) -> Usage:
+        found = _reported(events)
+        # Nova's own format, through InvokeModel, has the longer names.
+        read = count(found, "cacheReadInputTokens", otherwise=count(found, "cacheReadInputTokenCount"))
+        write = count(found, "cacheWriteInputTokens", otherwise=count(found, "cacheWriteInputTokenCount"))
+        return Usage(
+            total(count(found, "inputTokens"), read, write), count(found, "outputTokens"), read, write
+        )
+
+    def hour_writes(self, events: Sequence[Event]) -> int | None:
+        hourly = (part for part in objects(_reported(events).get("cacheDetails")) if part.get("ttl") == "1h")
+        return total(*(count(part, "inputTokens") for part in hourly))
+
+    def read(self, events: Sequence[Event]) -> Answer:
+        whole = [pair for e in events for pair in enumerate(objects(dig(e, "output", "message", "content")))]
+        deltas = (last([event.get("contentBlockStart"), event.get("contentBlockDelta")]) for event in events)
+        streamed = [(d.get("contentBlockIndex"), d.get("start") or _delta(d)) for d in deltas]
+        pieces = [*whole, *streamed]
+        uses = ((slot, last([dig(piece, "toolUse")])) for slot, piece in pieces)
+        return Answer(
+            joined(dig(piece, "text") for _, piece in pieces),
+            assembled_calls((slot, u.get("name"), u.get("input"), u.get("toolUseId")) for slot, u in uses),
+            [block for _, block in whole] or assembled(streamed),
+            has_any((piece for _, piece in pieces), "text", "reasoningContent", "toolUse"),
+        )
+
+    def finish_reason(self, events: Sequence[Event]) -> str | None:
+        return last_text(dig(event.get("messageStop", event), "stopReason") for event in events)
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        return "metadata" in event
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        extra = "additionalModelRequestFields"
+        choice = sections(body, "setting", "toolConfig.toolChoice")
+        claude = "claude" in model
+        return Layout(
+            [
+                *sections(body, "tools", "toolConfig.tools"),
+                *([] if claude else choice),  # Nova's recordings lose the system prompt to it
+                *sections(body, "setting", "outputConfig.textFormat", f"{extra}.output_config.format"),
+                *sections(body, "setting", CITATIONS),
+                *sections(body, "system", "system"),
+                claude_thinking(body, f"{extra}.thinking"),
+                claude_effort(body, "outputConfig.effort", model),
+                claude_effort(body, f"{extra}.output_config.effort", model),
+                *sections(body, "setting", f"{extra}.reasoningConfig", f"{extra}.reasoning_effort"),
+                *(choice if claude else []),
+                *sections(body, "history", "messages"),
+            ],
+            claude_rules(last([body.get(extra)]), model) if claude else _OTHER_MODELS,
+        )
+
+    def tool_outputs(self, message: Body) -> list[Steps]:
+        return [
+            ("content", index, "toolResult", "content", inner, name)
+            for index, block in parts(message.get("content"))
+            for inner, part in parts(dig(block, "toolResult", "content"))
+            for name in ("text", "json")
+            if name in part
+        ]
+
+    def write(self, answer: Scripted) -> Body:
+        content: list[Body] = []
+        if answer.reasoning:
+            content.append(
+                {"reasoningContent": {"reasoningText": {"text": answer.reasoning, "signature": SIGNATURE}}}
+            )
+        if answer.said or not answer.tool_calls:
+            content.append({"text": answer.said})
+        for call in answer.tool_calls:
+            content.append({"toolUse": {"toolUseId": call.id, "name": call.name, "input": as_object(call)}})
+        message = {"role": "assistant", "content": content}
+        return {"output": {"message": message}, "stopReason": _reason(answer), **_metadata(answer)}
+
+    def write_stream(self, answer: Scripted) -> Iterator[Event]:
+        yield {"messageStart": {"role": "assistant"}}
+        for index, (start, deltas) in enumerate(_streamed_blocks(answer)):
+            if start:
+                yield {"contentBlockStart": {"contentBlockIndex": index, "start": start}}
+            yield from (
+                {"contentBlockDelta": {"contentBlockIndex": index, "delta": delta}} for delta in deltas
+            )
+            yield {"contentBlockStop": {"contentBlockIndex": index}}
+        yield {"messageStop": {"stopReason": _reason(answer)}}
+        yield {"metadata": _metadata(answer)}

@@ -1,0 +1,145 @@
+"""Cohere Chat, versions 1 and 2."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from cuemark.llm.apis.base import Answer, Api, Body, Event, Scripted, Usage
+from cuemark.llm.apis.layout import Layout, Section, sections
+from cuemark.llm.apis.reading import assembled_calls, count, has_any, joined, last, last_text
+from cuemark.llm.apis.writing import as_function, as_object, as_text, given, words
+from cuemark.wire.jsonio import dig, objects
+
+
+def _as_version_2(message: Body) -> Body:
+    rest = {name: value for name, value in message.items() if name != "message"}
+    return rest | {"content": message.get("message")}
+
+
+def is_version_1(path: str) -> bool:
+    return path.endswith("/v1/chat")
+
+
+def _usage(answer: Scripted) -> Body:
+    tokens = {"input_tokens": answer.input_tokens, "output_tokens": answer.output_tokens}
+    return {"billed_units": tokens, "tokens": tokens, "cached_tokens": answer.cache_read}
+
+
+def _reason(answer: Scripted) -> str:
+    tools, filtered = ("COMPLETE", "ERROR_TOXIC") if is_version_1(answer.path) else ("TOOL_CALL", "COMPLETE")
+    return answer.reason(stop="COMPLETE", length="MAX_TOKENS", tool_calls=tools, content_filter=filtered)
+
+
+def _texts(answer: Scripted) -> Body:
+    return given(thinking=answer.reasoning) | (
+        given(text=answer.said) if answer.tool_calls else {"text": answer.said}
+    )
+
+
+def _events_1(answer: Scripted, response: Body) -> Iterator[Event]:
+    def event(kind: str, **fields: object) -> Event:
+        return {"is_finished": kind == "stream-end", "event_type": kind, **fields}
+
+    yield event("stream-start", generation_id=answer.id)
+    yield from (event("text-generation", text=word) for word in words(answer.said))
+    if answer.tool_calls:
+        yield event("tool-calls-generation", tool_calls=response["tool_calls"])
+    yield event("stream-end", response=response, finish_reason=_reason(answer))
+
+
+def _events_2(answer: Scripted) -> Iterator[Event]:
+    def event(kind: str, index: int, **message: object) -> Event:
+        return {"type": kind, "index": index, **given(delta=given(message=message))}
+
+    yield {"type": "message-start", "id": answer.id, "delta": {"message": {"role": "assistant"}}}
+    for index, (kind, text) in enumerate(_texts(answer).items()):
+        yield event("content-start", index, content={"type": kind, kind: ""})
+        yield from (event("content-delta", index, content={kind: word}) for word in words(text))
+        yield event("content-end", index)
+    for index, call in enumerate(answer.tool_calls):
+        start = as_function(call) | {"function": {"name": call.name, "arguments": ""}}
+        yield event("tool-call-start", index, tool_calls=start)
+        for word in words(as_text(call)):
+            yield event("tool-call-delta", index, tool_calls={"function": {"arguments": word}})
+        yield event("tool-call-end", index)
+    yield {"type": "message-end", "delta": {"finish_reason": _reason(answer), "usage": _usage(answer)}}
+
+
+class Cohere(Api):
+    name = "cohere"
+    path = re.compile(r"/v[12]/chat$")
+
+    def usage(self, events: Sequence[Event]) -> Usage:
+        found = last(
+            event.get("usage") or dig(event, "delta", "usage") or dig(event.get("response", event), "meta")
+            for event in events
+        )
+        tokens = found.get("tokens")
+        return Usage(
+            count(tokens, "input_tokens"), count(tokens, "output_tokens"), count(found, "cached_tokens")
+        )
+
+    def read(self, events: Sequence[Event]) -> Answer:
+        texts, calls, blocks, holders = [], [], [], []
+        for event in events:
+            message = last([event.get("message"), dig(event, "delta", "message")])
+            content = objects(message.get("content")) or objects([message.get("content")])
+            is_text = event.get("event_type", "text-generation") == "text-generation"  # in version 1
+            texts.append(joined(part.get("text") for part in content) or (is_text and event.get("text")))
+            asked = message.get("tool_calls") or event.get("tool_calls")
+            for slot, call in [*enumerate(objects(asked)), (event.get("index"), asked)]:
+                tool = last([call, dig(call, "function")])
+                arguments = tool.get("arguments", tool.get("parameters"))
+                calls.append((slot, tool.get("name"), arguments, dig(call, "id")))
+            blocks += [message.get("tool_plan") and {"thinking": message["tool_plan"]}, *content]
+            holders += [event, message, *content]
+        has_content = has_any(holders, "text", "thinking", "tool_plan", "tool_calls", "tool_call_delta")
+        return Answer(joined(texts), assembled_calls(calls), blocks, has_content)
+
+    def finish_reason(self, events: Sequence[Event]) -> str | None:
+        return last_text(dig(event.get("delta", event), "finish_reason") for event in events)
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        return event.get("type") == "message-end" or event.get("event_type") == "stream-end"
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        return Layout(
+            [
+                *sections(body, "setting", "safety_mode", "thinking"),
+                *sections(body, "tools", "tools"),
+                *sections(body, "system", "preamble"),
+                *sections(body, "history", "messages"),
+                # Version 1 sends the newest message apart from those before it.
+                Section(
+                    "history", "chat_history", list(map(_as_version_2, objects(body.get("chat_history"))))
+                ),
+                Section("history", "message", body.get("message") or None),
+            ]
+        )
+
+    def write(self, answer: Scripted) -> Body:
+        if is_version_1(answer.path):
+            calls = [{"name": call.name, "parameters": as_object(call)} for call in answer.tool_calls]
+            ids = {"response_id": answer.id, "generation_id": answer.id}
+            return {
+                **ids,
+                "text": answer.said,
+                **given(tool_calls=calls),
+                "finish_reason": _reason(answer),
+                "meta": _usage(answer),
+            }
+        content = [{"type": kind, kind: text} for kind, text in _texts(answer).items()]
+        message = {
+            "role": "assistant",
+            **given(content=content, tool_calls=list(map(as_function, answer.tool_calls))),
+        }
+        return {
+            "id": answer.id,
+            "message": message,
+            "finish_reason": _reason(answer),
+            "usage": _usage(answer),
+        }
+
+    def write_stream(self, answer: Scripted) -> Iterator[Event]:
+        return _events_1(answer, self.write(answer)) if is_version_1(answer.path) else _events_2(answer)

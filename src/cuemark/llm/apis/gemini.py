@@ -1,0 +1,171 @@
+"""Gemini generateContent, also on Vertex."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from cuemark.llm.apis.base import Answer, Api, Body, Event, Scripted, Usage
+from cuemark.llm.apis.layout import CacheRules, Layout, Steps, parts, sections
+from cuemark.llm.apis.reading import RawCall, count, has_any, joined, last, last_text, total
+from cuemark.llm.apis.writing import as_object, given, words
+from cuemark.wire.jsonio import dig, objects
+
+
+def said(parts: list[Event]) -> str:
+    return joined(part.get("text") for part in parts if not part.get("thought"))
+
+
+def function_calls(calls: list[Event]) -> list[RawCall]:
+    return [(call["name"], call.get("args"), call.get("id")) for call in calls if "name" in call]
+
+
+def _with_sources(parts: list[Event], events: Sequence[Event]) -> list[Any]:
+    candidates = [dig(event, "candidates", 0) for event in events]
+    grounding = last(dig(candidate, "groundingMetadata") for candidate in candidates)
+    pages = last(dig(candidate, "urlContextMetadata") for candidate in candidates).get("urlMetadata")
+    queries, sources = grounding.get("webSearchQueries"), grounding.get("groundingChunks")
+    ran = [at for at, part in enumerate(parts) if isinstance(part.get("toolResponse"), dict)]
+    if not ran:
+        return [
+            (queries or sources) and {"type": "search_call", "queries": queries, "results": sources},
+            pages and {"type": "url_context_call", "results": pages},
+            *parts,
+        ]
+    if sources:  # the parts name the tools that ran, and the metadata has what those found
+        result = parts[ran[-1]]["toolResponse"]
+        found = last([result.get("response")]) | {"sources": sources}
+        return [*parts[: ran[-1]], {"toolResponse": result | {"response": found}}, *parts[ran[-1] + 1 :]]
+    return parts
+
+
+def gemini_rules(model: str, stored: object, *, enabled: bool) -> CacheRules:
+    """`stored` is the name of the explicit cache that the request uses, if any."""
+    # No minimum is strict: 2.5 Flash has read from prompts of 328 tokens.
+    minimum = 1024 if "2.5-flash" in model else 2048 if "gemini-2" in model else 4096
+    return CacheRules(minimum_tokens=minimum, enabled=enabled, reads_stored=bool(stored))
+
+
+def _written_parts(answer: Scripted, cut: Callable[[str], list[str]]) -> list[Body]:
+    parts: list[Body] = [{"text": text, "thought": True} for text in cut(answer.reasoning) if text]
+    parts += ({"text": text} for text in cut(answer.said) if text)
+    for call in answer.tool_calls:
+        # Vertex AI's messages have no id.
+        call_id = given(id="aiplatform" not in answer.path and call.id)
+        parts.append({"functionCall": {"name": call.name, "args": as_object(call), **call_id}})
+    return parts or [{"text": ""}]
+
+
+def _chunk(answer: Scripted, parts: list[Body], *, is_last: bool) -> Body:
+    candidate: Body = {"content": {"role": "model", "parts": parts}}
+    usage = {"promptTokenCount": answer.input_tokens, "totalTokenCount": answer.input_tokens}
+    if is_last:
+        candidate["finishReason"] = answer.reason(
+            stop="STOP", length="MAX_TOKENS", tool_calls="STOP", content_filter="SAFETY"
+        )
+        usage["candidatesTokenCount"], usage["totalTokenCount"] = answer.output_tokens, answer.total_tokens
+        usage["cachedContentTokenCount"] = answer.cache_read
+    asked = dig(answer.request, "generationConfig", "candidateCount")
+    return {
+        "candidates": [candidate | {"index": index} for index in range(asked if type(asked) is int else 1)],
+        "usageMetadata": usage,
+        "modelVersion": answer.model,
+        "responseId": answer.id,
+    }
+
+
+class Gemini(Api):
+    name = "gemini"
+    path = re.compile(r"/(?P<model>[^/:]+):(?:(?P<stream>streamG)|g)enerateContent$")
+    tags = frozenset({"labels"})
+
+    def plain_endpoint(self, path: str, query: list[tuple[str, str]]) -> tuple[str, list[tuple[str, str]]]:
+        if not path.endswith(":streamGenerateContent"):
+            return path, query
+        # SSE is the usual stream, so it is the JSON array that the key must mark.
+        rest = [pair for pair in query if pair != ("alt", "sse")]
+        path = path.replace(":streamGenerateContent", ":generateContent")
+        return path, [*rest, ("alt", "array")] if rest == query else rest
+
+    def normalise(self, body: Body) -> None:
+        if body.get("toolConfig") == {"functionCallingConfig": {"mode": "AUTO"}} and body.get("tools"):
+            del body["toolConfig"]
+
+    def usage(self, events: Sequence[Event]) -> Usage:
+        found = last(event.get("usageMetadata") for event in events)
+        output = total(count(found, "candidatesTokenCount"), count(found, "thoughtsTokenCount"))
+        sent = total(count(found, "promptTokenCount"), count(found, "toolUsePromptTokenCount"))
+        return Usage(sent, output, count(found, "cachedContentTokenCount"))
+
+    def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
+        found = last(event.get("usageMetadata") for event in events)
+        return Usage(count(found, "promptTokenCount")) if found.get("toolUsePromptTokenCount") else billed
+
+    def read(self, events: Sequence[Event]) -> Answer:
+        parts = [
+            part
+            for event in events
+            for candidate in objects(event.get("candidates"))
+            if not candidate.get("index")
+            for part in objects(dig(candidate, "content", "parts"))
+        ]
+        return Answer(
+            said(parts),
+            function_calls(objects([part.get("functionCall") for part in parts])),
+            _with_sources(parts, events),
+            has_any(parts, "text", "functionCall", "inlineData", "executableCode"),
+        )
+
+    def finish_reason(self, events: Sequence[Event]) -> str | None:
+        return last_text(
+            dig(event, "candidates", 0, "finishReason") or dig(event, "promptFeedback", "blockReason")
+            for event in events
+        )
+
+    def finish_message(self, events: Sequence[Event]) -> str | None:
+        feedback = last(event.get("promptFeedback") for event in events)
+        if feedback.get("blockReason"):
+            return f"The prompt was blocked. {feedback.get('blockReasonMessage') or ''}"
+        return last_text(dig(event, "candidates", 0, "finishMessage") for event in events)
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        return bool(dig(event, "candidates", 0, "finishReason"))
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        return Layout(
+            [
+                *sections(body, "setting", "cachedContent"),
+                *sections(body, "system", "systemInstruction", "system_instruction"),
+                *sections(body, "tools", "tools"),
+                *sections(body, "history", "contents"),
+            ],
+            gemini_rules(
+                model, body.get("cachedContent"), enabled=dig(body, "cacheControl", "mode") != "OFF"
+            ),
+        )
+
+    def is_answer(self, event: Event) -> bool:
+        return "candidates" in event and "usageMetadata" in event
+
+    def tool_outputs(self, message: Body) -> list[Steps]:
+        return [
+            ("parts", index, name, "response")
+            for index, part in parts(message.get("parts"))
+            for name in ("functionResponse", "function_response")  # on the wire, and in the SDK
+            if dig(part, name, "response")
+        ]
+
+    def write(self, answer: Scripted) -> Body:
+        return _chunk(answer, _written_parts(answer, lambda text: [text]), is_last=True)
+
+    def write_stream(self, answer: Scripted) -> Iterator[Event]:
+        parts = _written_parts(answer, words)
+        return (_chunk(answer, [part], is_last=part is parts[-1]) for part in parts)
+
+
+class GeminiOverGrpc(Gemini):
+    path = re.compile(r"^/google\.[\w.]+\.(Generative|Prediction)Service/(?P<stream>Stream)?GenerateContent$")
+
+    def plain_endpoint(self, path: str, query: list[tuple[str, str]]) -> tuple[str, list[tuple[str, str]]]:
+        return path.replace("/StreamGenerateContent", "/GenerateContent"), query

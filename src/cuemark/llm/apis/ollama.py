@@ -1,0 +1,91 @@
+"""Ollama's own chat and generate endpoints."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from cuemark.llm.apis.base import Answer, Api, Body, Event, Scripted, Usage
+from cuemark.llm.apis.layout import Layout, sections
+from cuemark.llm.apis.reading import count, function_call, has_any, joined, last, last_text
+from cuemark.llm.apis.writing import CREATED, as_object, given, words
+from cuemark.wire.jsonio import dig, objects
+
+
+def _line(answer: Scripted, text: str = "", **more: object) -> Body:
+    is_chat = answer.path.endswith("/chat")
+    said = (
+        {"message": {"role": "assistant", "content": text, **more}} if is_chat else {"response": text, **more}
+    )
+    return {"model": answer.model, "created_at": CREATED, **said, "done": False}
+
+
+def _calls(answer: Scripted) -> list[Body]:
+    return [
+        {"id": call.id, "function": {"index": index, "name": call.name, "arguments": as_object(call)}}
+        for index, call in enumerate(answer.tool_calls)
+    ]
+
+
+def _ending(answer: Scripted) -> Body:
+    return {
+        "done": True,
+        "done_reason": "length" if answer.finish == "length" else "stop",
+        "prompt_eval_count": answer.input_tokens,
+        "prompt_eval_cached_count": answer.cache_read,
+        "eval_count": answer.output_tokens,
+    }
+
+
+class Ollama(Api):
+    name = "ollama"
+    path = re.compile(r"/api/(chat|generate)$")
+    streams_by_default = True
+
+    def usage(self, events: Sequence[Event]) -> Usage:
+        found = last(events)
+        return Usage(
+            count(found, "prompt_eval_count"),
+            count(found, "eval_count"),
+            count(found, "prompt_eval_cached_count"),
+        )
+
+    def read(self, events: Sequence[Event]) -> Answer:
+        holders = objects([holder for event in events for holder in (event, event.get("message"))])
+        calls = (call for event in events for call in objects(dig(event, "message", "tool_calls")))
+        return Answer(
+            joined(event.get("response") or dig(event, "message", "content") for event in events),
+            list(map(function_call, calls)),
+            [{"thinking": holder["thinking"]} for holder in holders if holder.get("thinking")],
+            has_any(holders, "response", "content", "thinking", "tool_calls"),
+        )
+
+    def finish_reason(self, events: Sequence[Event]) -> str | None:
+        return last_text(event.get("done_reason") for event in events)
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        return event.get("done") is True
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        return Layout(
+            [
+                *sections(body, "setting", "think", "template", "options.num_ctx"),
+                *sections(body, "tools", "tools"),
+                *sections(body, "system", "system"),
+                *sections(body, "history", "messages", "prompt"),
+            ]
+        )
+
+    def generates(self, path: str, model: str, request: Body) -> bool:
+        return bool(request.get("messages") or request.get("prompt"))  # with neither, it loads the model
+
+    def write(self, answer: Scripted) -> Body:
+        return _line(
+            answer, answer.said, **given(thinking=answer.reasoning, tool_calls=_calls(answer))
+        ) | _ending(answer)
+
+    def write_stream(self, answer: Scripted) -> Iterator[Event]:
+        yield from (_line(answer, thinking=word) for word in words(answer.reasoning))
+        yield from (_line(answer, word) for word in words(answer.said))
+        yield from (_line(answer, tool_calls=[call]) for call in _calls(answer))
+        yield _line(answer) | _ending(answer)

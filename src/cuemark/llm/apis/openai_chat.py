@@ -1,0 +1,279 @@
+"""OpenAI Chat Completions, the older Completions, and the many APIs that copy them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from cuemark.llm.apis.anthropic import claude_rules
+from cuemark.llm.apis.base import Answer, Api, Body, Event, Scripted, Usage
+from cuemark.llm.apis.gemini import gemini_rules
+from cuemark.llm.apis.layout import (
+    HOUR_S,
+    MINUTE_S,
+    TEMPLATE_SETTINGS,
+    CacheRules,
+    Layout,
+    Section,
+    Steps,
+    sections,
+    setting,
+    text_paths,
+)
+from cuemark.llm.apis.reading import (
+    assembled,
+    assembled_calls,
+    count,
+    has_any,
+    joined,
+    last,
+    last_text,
+    total,
+)
+from cuemark.llm.apis.writing import CREATED_S, as_function, as_text, given, words
+from cuemark.wire.jsonio import dig, objects
+
+_OPENAI_MODEL = re.compile(r"\bgpt-(\d)(?:\.(\d+))?|\bo\d\b")
+_CONTENT = ("content", "reasoning", "reasoning_content", "refusal", "audio", "tool_calls", "function_call")
+_CACHE_READS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")
+_CACHED_AT_GROQ = re.compile("gpt-oss|kimi")
+# Hosted servers cache whole blocks of tokens. Those of a host that is not listed are taken to have 64.
+_STEP_TOKENS = {"cerebras": 128, "deepseek": 128, "mistral": 16, "localhost": 1}
+_ALWAYS_COUNT = ("deepseek", "groq", "mistral", "openrouter")  # in a stream's finishing chunk
+
+
+def _generation(model: str) -> tuple[int, int] | None:
+    """Such as (5, 1) for gpt-5.1, and (0, 0) for the o series."""
+    found = _OPENAI_MODEL.search(model)
+    return (int(found[1] or 0), int(found[2] or 0)) if found else None
+
+
+def openai_effort(body: Body, path: str, model: str) -> Section:
+    defaults = {(0, 0): "medium", (5, 0): "high" if "-pro" in model else "medium", (5, 1): "none"}
+    generation = _generation(model)
+    return setting(body, path, generation and defaults.get(generation))
+
+
+def openai_rules(body: Body, provider: str, model: str) -> CacheRules:
+    """The rules of whichever model answers through one of OpenAI's APIs."""
+    if "claude" in model:  # a gateway that forwards markers
+        return claude_rules(body, model)
+    if "gemini-" in model:
+        return gemini_rules(model, dig(body, "extra_body", "google", "cached_content"), enabled=True)
+    if provider == "groq":
+        return CacheRules(step_tokens=256, ttl_s=2 * HOUR_S, enabled=bool(_CACHED_AT_GROQ.search(model)))
+    generation = _generation(model)
+    if not generation and provider not in ("openai", "azure"):
+        return CacheRules(step_tokens=_STEP_TOKENS.get(provider, 64 if provider else 1))
+    if not generation or generation < (5, 6):
+        # A day is the default where the model offers it, unless the account has zero data retention.
+        usual = "24h" if generation and generation >= (4, 1) else "in_memory"
+        is_only_choice = generation == (5, 5)
+        is_kept = is_only_choice or (body.get("prompt_cache_retention") or usual) == "24h"
+        ttl_s = 24 * HOUR_S if is_kept else 5 * MINUTE_S
+        return CacheRules(minimum_tokens=1024, step_tokens=128, ttl_s=ttl_s, media_uncached=True)
+    explicit = dig(body, "prompt_cache_options", "mode") == "explicit"
+    return CacheRules(
+        markers_only=True,
+        auto_marker=not explicit,
+        lookback=1 if explicit else None,
+        minimum_tokens=1024,
+        ttl_s=12 * HOUR_S if dig(body, "prompt_cache_options", "ttl") == "12h" else 30 * MINUTE_S,
+    )
+
+
+def output_tokens(usage: Body, sent: str, answered: str) -> int | None:
+    """Most servers count reasoning within the answer. xAI counts it beside, as its total shows."""
+    output, reasoning = count(usage, answered), count(usage, f"{answered}_details", "reasoning_tokens")
+    if output is None or not reasoning:
+        return output
+    whole = count(usage, "total_tokens")
+    is_beside = whole == total(count(usage, sent), output, reasoning) if whole else reasoning > output
+    return output + reasoning if is_beside else output
+
+
+def _messages(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
+    """The message, or the deltas, of the first choice."""
+    for event in events:
+        for choice in objects(event.get("choices")):
+            if not choice.get("index"):
+                found = choice.get("message") or choice.get("delta")
+                yield found if found and isinstance(found, dict) else {"content": choice.get("text")}
+
+
+def _call_pieces(messages: list[Event]) -> Iterator[tuple[Any, Any, Any, Any]]:
+    ids: dict[str, Any] = {}  # some servers give every call the same index, and a new id
+    for message in messages:
+        legacy = [{"function": function} for function in objects([message.get("function_call")])]
+        for position, call in enumerate(objects(message.get("tool_calls")) or legacy):
+            index = str(call.get("index", position))
+            ids[index] = call.get("id") or ids.get(index)
+            tool = last([call.get("custom"), call.get("function")])
+            yield (index, ids[index]), tool.get("name"), tool.get("arguments", tool.get("input")), ids[index]
+
+
+def _blocks(messages: list[Event]) -> list[Any]:
+    blocks: list[Any] = []
+    ran: dict[str, Any] = {}  # Groq sends a tool again once it has its output
+    for message in messages:
+        thought = message.get("reasoning") or message.get("reasoning_content")
+        content = message.get("content")
+        blocks += [thought and {"thinking": thought}]
+        blocks += content if isinstance(content, list) else [content]
+        blocks += [message.get("refusal") and {"refusal": message["refusal"]}]
+        blocks += objects(message.get("images"))
+        for tool in objects(message.get("executed_tools")):
+            ran[str(tool.get("index"))] = {"name": tool.get("type"), **tool, "type": "server_tool_use"}
+    sounds = assembled((0, message.get("audio")) for message in messages)
+    return [*ran.values(), *blocks, *({"audio": sound} for sound in sounds if sound.get("data"))]
+
+
+def _is_chat(answer: Scripted) -> bool:
+    return "messages" in answer.request or answer.path.endswith("/fim/completions")
+
+
+def _envelope(answer: Scripted, kind: str) -> Body:
+    kind = kind if _is_chat(answer) else "text_completion"
+    return {"id": f"chatcmpl-{answer.id}", "object": kind, "created": CREATED_S, "model": answer.model}
+
+
+def _indexes(answer: Scripted) -> range:
+    return range(choices if type(choices := answer.request.get("n")) is int else 1)
+
+
+def _choice(index: int, field: str | None, message: Body, finish: str | None = None) -> Body:
+    """`field` is None for the older Completions, which have only text."""
+    content = message if field else message.get("content") or ""
+    return {"index": index, field or "text": content, "logprobs": None, "finish_reason": finish}
+
+
+def _usage(answer: Scripted) -> Body:
+    details = {"cached_tokens": answer.cache_read}
+    if answer.cache_write is not None:
+        details["cache_write_tokens"] = answer.cache_write
+    return {
+        "prompt_tokens": answer.input_tokens,
+        "completion_tokens": answer.output_tokens,
+        "total_tokens": answer.total_tokens,
+        "prompt_tokens_details": details,
+    }
+
+
+def _reasoning_field(answer: Scripted) -> str:
+    is_short = answer.provider in ("groq", "openrouter", "cerebras", "ollama")
+    return "reasoning" if is_short else "reasoning_content"
+
+
+def _deltas(answer: Scripted) -> list[Body]:
+    deltas: list[Body] = [
+        {"role": "assistant", "content": None if answer.tool_calls or answer.refusal else ""}
+    ]
+    texts = {_reasoning_field(answer): answer.reasoning, "content": answer.text, "refusal": answer.refusal}
+    for field, text in texts.items():
+        deltas += [{field: word} for word in words(text)]
+    for index, call in enumerate(answer.tool_calls):
+        start = {"index": index, **as_function(call)}
+        if answer.provider in ("groq", "mistral"):  # they send a call in one piece
+            deltas.append({"tool_calls": [start]})
+            continue
+        deltas.append({"tool_calls": [start | {"function": {"name": call.name, "arguments": ""}}]})
+        for word in words(as_text(call)):
+            deltas.append({"tool_calls": [{"index": index, "function": {"arguments": word}}]})
+    return deltas
+
+
+class OpenAIChat(Api):
+    name = "openai-chat"
+    path = re.compile(r"/completions$")
+    tags = frozenset({"metadata", "safety_identifier"})
+
+    def legal_id(self, provider: str) -> str | None:
+        return {"openai": r".{1,40}", "azure": r".{1,40}", "mistral": r"[a-zA-Z0-9]{9}"}.get(provider)
+
+    def usage(self, events: Sequence[Event]) -> Usage:
+        given = (event.get("usage") or dig(event, "x_groq", "usage") for event in reversed(events))
+        found = next((usage for usage in given if usage and isinstance(usage, dict)), {})
+        elsewhere = next((count(found, name) for name in _CACHE_READS if name in found), None)
+        return Usage(
+            count(found, "prompt_tokens"),
+            output_tokens(found, "prompt_tokens", "completion_tokens"),
+            count(found, "prompt_tokens_details", "cached_tokens", otherwise=elsewhere),
+            count(found, "prompt_tokens_details", "cache_write_tokens"),
+        )
+
+    def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
+        return Usage() if has_any(_messages(events), "executed_tools") else billed  # Groq ran them
+
+    def read(self, events: Sequence[Event]) -> Answer:
+        messages = list(_messages(events))
+        contents = (message.get("content") or message.get("refusal") for message in messages)
+        # Mistral's reasoning models answer with a list of parts.
+        text = joined(joined(p.get("text") for p in objects(c)) if type(c) is list else c for c in contents)
+        return Answer(
+            text, assembled_calls(_call_pieces(messages)), _blocks(messages), has_any(messages, *_CONTENT)
+        )
+
+    def finish_reason(self, events: Sequence[Event]) -> str | None:
+        choices = (choice for event in events for choice in objects(event.get("choices")))
+        return last_text(choice.get("finish_reason") for choice in choices if not choice.get("index"))
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        return chunk.strip() in (b"data: [DONE]", b"data:[DONE]")
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        rules = openai_rules(body, provider, model)
+        searches = "web_search_options" in body or "-search" in model or model.endswith(":online")
+        # A server that runs an open model enforces the format as it samples, and puts nothing in the prompt.
+        output_format = (
+            ["response_format"] if rules.minimum_tokens or provider not in ("", "localhost") else []
+        )
+        return Layout(
+            [
+                *(sections(body, "setting", *TEMPLATE_SETTINGS) if provider != "openai" else []),
+                *sections(body, "setting", "prompt_cache_key", "service_tier", "parallel_tool_calls"),
+                openai_effort(body, "reasoning_effort", model),
+                openai_effort(body, "reasoning.effort", model),
+                *sections(
+                    body, "setting", "reasoning.enabled", "reasoning.max_tokens", "thinking", "verbosity"
+                ),
+                *sections(body, "tools", "tools", "functions"),
+                *sections(body, "setting", *output_format),
+                *sections(body, "history", "messages", "prompt"),
+            ],
+            rules._replace(hidden_input=searches),
+        )
+
+    def is_answer(self, event: Event) -> bool:
+        return any(isinstance(dig(event, "choices", 0, name), dict) for name in ("message", "delta"))
+
+    def tool_outputs(self, message: Body) -> list[Steps]:
+        is_output = message.get("role", message.get("type")) in ("tool", "function")  # LangChain says `type`
+        return text_paths(message.get("content"), "content") if is_output else []
+
+    def write(self, answer: Scripted) -> Body:
+        is_instead = answer.tool_calls or answer.refusal
+        message: Body = {
+            "role": "assistant",
+            "content": answer.text or (None if is_instead else ""),
+            "refusal": answer.refusal or None,
+        }
+        if answer.reasoning:
+            message[_reasoning_field(answer)] = answer.reasoning
+        if answer.tool_calls:
+            message["tool_calls"] = list(map(as_function, answer.tool_calls))
+        field = "message" if _is_chat(answer) else None
+        choices = [_choice(index, field, message, answer.finish) for index in _indexes(answer)]
+        return _envelope(answer, "chat.completion") | {"choices": choices, "usage": _usage(answer)}
+
+    def write_stream(self, answer: Scripted) -> Iterator[Event]:
+        envelope = _envelope(answer, "chat.completion.chunk")
+        field, indexes = "delta" if _is_chat(answer) else None, _indexes(answer)
+        for delta in _deltas(answer):
+            for index in indexes:
+                yield {**envelope, "choices": [_choice(index, field, delta)]}
+        usage = given(usage=answer.provider in _ALWAYS_COUNT and _usage(answer))
+        for index in indexes:
+            yield {**envelope, "choices": [_choice(index, field, {}, answer.finish)], **usage}
+        if dig(answer.request, "stream_options", "include_usage") and not usage:
+            yield envelope | {"choices": [], "usage": _usage(answer)}

@@ -1,0 +1,251 @@
+"""OpenAI Responses."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from cuemark.llm.apis.base import Answer, Api, Body, Event, Scripted, Usage
+from cuemark.llm.apis.layout import TEMPLATE_SETTINGS, Layout, Section, Steps, sections, text_paths
+from cuemark.llm.apis.openai_chat import openai_effort, openai_rules, output_tokens
+from cuemark.llm.apis.reading import count, has_any, joined, last, last_text
+from cuemark.llm.apis.writing import CREATED_S, as_text, words
+from cuemark.wire.jsonio import dig, objects
+
+_TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
+_REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
+_SERVER_CALLS = (
+    "web_search_call",
+    "file_search_call",
+    "code_interpreter_call",
+    "image_generation_call",
+    "mcp_call",
+)
+_INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_ECHOED: Body = {
+    "instructions": None,
+    "max_output_tokens": None,
+    "metadata": {},
+    "parallel_tool_calls": True,
+    "previous_response_id": None,
+    "text": {"format": {"type": "text"}},
+    "tool_choice": "auto",
+    "tools": [],
+}
+# For each type of item or part: the field that a stream fills, and the name of its events.
+_STREAMED = {
+    "function_call": ("arguments", "function_call_arguments"),
+    "custom_tool_call": ("input", "custom_tool_call_input"),
+    "output_text": ("text", "output_text"),
+    "refusal": ("refusal", "refusal"),
+    "summary_text": ("text", "reasoning_summary_text"),
+}
+
+
+def _visible(tool: Any) -> Any:
+    """What the model sees of a tool until a search loads it."""
+    if dig(tool, "type") == "namespace":
+        return tool | {"tools": [one for one in objects(tool.get("tools")) if not one.get("defer_loading")]}
+    if dig(tool, "defer_loading") is True:
+        return {n: tool.get(n) for n in ("type", "name", "description", "server_label", "server_description")}
+    return tool
+
+
+def _items(events: Sequence[Event]) -> list[Event]:
+    done = objects(
+        [event.get("item") for event in events if event.get("type") == "response.output_item.done"]
+    )
+    return done or objects(last(event.get("response", event) for event in events).get("output"))
+
+
+def _has_content(event: Event) -> bool:
+    kind = str(event.get("type"))
+    if kind.startswith("response.") and kind.endswith(".delta"):
+        return bool(event.get("delta"))
+    items = objects([event.get("item")]) if kind == "response.output_item.added" else _items([event])
+    parts = (part for item in items for part in objects(item.get("content")) + objects(item.get("summary")))
+    is_call = any(str(item.get("type")).endswith("_call") for item in items)
+    return is_call or has_any(parts, "text", "refusal", "transcript")
+
+
+def _written_items(answer: Scripted, status: str) -> Iterator[Body]:
+    if answer.reasoning:
+        summary = [{"type": "summary_text", "text": answer.reasoning}]
+        yield {"id": f"rs_{answer.id}", "type": "reasoning", "summary": summary}
+    if answer.text or not answer.tool_calls:
+        part: Body = {"type": "output_text", "text": answer.text, "annotations": [], "logprobs": []}
+        content = [{"type": "refusal", "refusal": answer.refusal} if answer.refusal else part]
+        yield {
+            "id": f"msg_{answer.id}",
+            "type": "message",
+            "role": "assistant",
+            "status": status,
+            "content": content,
+        }
+    custom = [
+        tool.get("name") for tool in objects(answer.request.get("tools")) if tool.get("type") == "custom"
+    ]
+    for index, call in enumerate(answer.tool_calls):
+        kind, prefix = ("custom_tool_call", "ctc") if call.name in custom else ("function_call", "fc")
+        yield {
+            "id": f"{prefix}_{answer.id}_{index}",
+            "type": kind,
+            "status": status,
+            "call_id": call.id,
+            "name": call.name,
+            _STREAMED[kind][0]: as_text(call),
+        }
+
+
+def _filling(holder: Body, place: Body) -> Iterator[Event]:
+    field, name = _STREAMED[holder["type"]]
+    place = place | {key: holder[key] for key in ("logprobs",) if key in holder}
+    for word in words(holder[field]):
+        yield {"type": f"response.{name}.delta", **place, "delta": word}
+    yield {"type": f"response.{name}.done", **place, field: holder[field]}
+
+
+def _item_events(item: Body, index: int) -> Iterator[Event]:
+    place, added = (
+        {"item_id": item["id"], "output_index": index},
+        {"type": "response.output_item.added", "output_index": index},
+    )
+    begun = item | {"status": "in_progress"} if "status" in item else item
+    if item["type"] in _STREAMED:
+        yield added | {"item": begun | {_STREAMED[item["type"]][0]: ""}}
+        yield from _filling(item, place)
+    else:
+        field, name = (
+            ("summary", "reasoning_summary_part") if "summary" in item else ("content", "content_part")
+        )
+        [part], place[f"{field}_index"] = item[field], 0
+        yield added | {"item": begun | {field: []}}
+        yield {"type": f"response.{name}.added", **place, "part": part | {_STREAMED[part["type"]][0]: ""}}
+        yield from _filling(part, place)
+        yield {"type": f"response.{name}.done", **place, "part": part}
+    yield {"type": "response.output_item.done", "output_index": index, "item": item}
+
+
+class OpenAIResponses(Api):
+    name = "openai-responses"
+    path = re.compile(r"/responses(/compact)?$")
+    tags = frozenset({"metadata", "safety_identifier"})
+
+    def legal_id(self, provider: str) -> str | None:
+        return r"fc.*" if provider in ("openai", "azure") else None
+
+    def usage(self, events: Sequence[Event]) -> Usage:
+        found = last(event.get("usage") or dig(event, "response", "usage") for event in events)
+        return Usage(
+            count(found, "input_tokens"),
+            output_tokens(found, "input_tokens", "output_tokens"),
+            count(found, "input_tokens_details", "cached_tokens"),
+            count(found, "input_tokens_details", "cache_write_tokens"),
+        )
+
+    def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
+        ran = (
+            item.get("type") in _SERVER_CALLS or item.get("execution") == "server" for item in _items(events)
+        )
+        return Usage() if any(ran) else billed
+
+    def read(self, events: Sequence[Event]) -> Answer:
+        calls, parts, blocks = [], [], []
+        for item in _items(events):
+            if item.get("type") in ("function_call", "custom_tool_call"):
+                calls.append(
+                    (item.get("name"), item.get("arguments", item.get("input")), item.get("call_id"))
+                )
+            if item.get("type") == "message":
+                parts += objects(item.get("content"))
+            blocks += objects(item.get("content")) if item.get("type") == "message" else [item]
+        deltas = joined(e.get("delta") for e in events if e.get("type") in _TEXT_DELTAS)
+        thoughts = (e.get("delta") for e in events if e.get("type") in _REASONING_DELTAS)
+        return Answer(
+            deltas or joined(part.get("text") or part.get("refusal") for part in parts),
+            calls,
+            blocks or [{"thinking": thought} for thought in thoughts if thought],  # it broke off early
+            any(map(_has_content, events)),
+        )
+
+    def finish_reason(self, events: Sequence[Event]) -> str | None:
+        response = last(event.get("response") for event in events) or last(events)
+        details = last([response.get("incomplete_details"), response.get("status_details")])  # or Realtime's
+        return last_text([response.get("status"), details.get("reason")])
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        return event.get("type") in ("response.completed", "response.incomplete", "response.failed")
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        server_edits = bool(body.get("context_management")) or body.get("truncation") == "auto"
+        tools = objects(body.get("tools"))
+        searches = any(str(tool.get("type")).startswith("web_search") for tool in tools)
+        rules = openai_rules(body, provider, model)._replace(server_edits=server_edits, hidden_input=searches)
+        return Layout(
+            [
+                *(sections(body, "setting", *TEMPLATE_SETTINGS) if provider != "openai" else []),
+                *sections(body, "setting", "prompt_cache_key", "service_tier", "parallel_tool_calls"),
+                openai_effort(body, "reasoning.effort", model),
+                *sections(body, "setting", "text.verbosity", "prompt"),
+                Section("tools", "tools", list(map(_visible, tools))),
+                *sections(body, "setting", "text.format"),
+                *sections(body, "system", "instructions"),
+                *sections(body, "history", "input"),
+            ],
+            rules,
+            follows=body.get("previous_response_id"),
+            thread=dig(body, "conversation", "id") or body.get("conversation"),
+        )
+
+    def is_answer(self, event: Event) -> bool:
+        return last([event, event.get("response")]).get("object") == "response"
+
+    def response_id(self, events: Sequence[Event]) -> Any:
+        return dig(events, 0, "response", "id") or dig(events, 0, "id")
+
+    def tool_outputs(self, message: Body) -> list[Steps]:
+        is_output = str(message.get("type")).endswith("_call_output")
+        return text_paths(message.get("output"), "output") if is_output else []
+
+    def generates(self, path: str, model: str, request: Body) -> bool:
+        return not path.endswith("/compact") and super().generates(path, model, request)
+
+    def write(self, answer: Scripted) -> Body:
+        reason = _INCOMPLETE.get(answer.finish)
+        status = "incomplete" if reason else "completed"
+        return {
+            "id": f"resp_{answer.id}",
+            "object": "response",
+            "created_at": CREATED_S,
+            "model": answer.model,
+            "status": status,
+            "error": None,
+            "incomplete_details": reason and {"reason": reason},
+            **{name: answer.request.get(name, default) for name, default in _ECHOED.items()},
+            "output": list(_written_items(answer, status)),
+            "usage": {
+                "input_tokens": answer.input_tokens,
+                "input_tokens_details": {
+                    "cached_tokens": answer.cache_read,
+                    "cache_write_tokens": answer.cache_write or 0,
+                },
+                "output_tokens": answer.output_tokens,
+                "output_tokens_details": {"reasoning_tokens": 0},
+                "total_tokens": answer.total_tokens,
+            },
+        }
+
+    def write_stream(self, answer: Scripted) -> Iterator[Event]:
+        done = self.write(answer)
+        begun: Body = done | {
+            "status": "in_progress",
+            "incomplete_details": None,
+            "output": [],
+            "usage": None,
+        }
+        found = [{"type": f"response.{name}", "response": begun} for name in ("created", "in_progress")]
+        for index, item in enumerate(done["output"]):
+            found += _item_events(item, index)
+        found.append({"type": f"response.{done['status']}", "response": done})
+        return (event | {"sequence_number": number} for number, event in enumerate(found))

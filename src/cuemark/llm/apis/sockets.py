@@ -1,0 +1,119 @@
+"""The APIs that are spoken over a WebSocket. The body of a turn lists the client's messages in `send`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from cuemark.llm.apis.base import Answer, Api, Body, Event, Usage
+from cuemark.llm.apis.gemini import function_calls, said
+from cuemark.llm.apis.layout import CacheRules, Layout, Section, sections
+from cuemark.llm.apis.openai_chat import openai_rules
+from cuemark.llm.apis.openai_responses import OpenAIResponses
+from cuemark.llm.apis.reading import count, has_any, joined, last, total
+from cuemark.wire.jsonio import dig, objects
+
+
+class SocketApi(Api):
+    is_socket = True
+    # Ids that a client may make up for a message. They do not count, and the server repeats them.
+    echoed: ClassVar[tuple[str, ...]] = ()
+    # The field by which events name their request, where each message is a turn and turns overlap.
+    lane: ClassVar[str] = ""
+
+    def normalise(self, body: Body) -> None:
+        left_out = {*self.echoed, *self.tags}
+        if isinstance(sent := body.get("send"), list):
+            body["send"] = [
+                {name: v for name, v in one.items() if name not in left_out} if type(one) is dict else one
+                for one in sent
+            ]
+
+    def is_first(self, event: Event) -> bool:
+        """Whether the model's answer has begun with this event."""
+        return event.get("type") == "response.created"
+
+
+def _held_by_the_server(body: Body, added: list[Any], rules: CacheRules) -> Layout:
+    head = [*sections(body, "tools", "tools"), *sections(body, "system", "instructions")]
+    return Layout([*head, Section("history", "send", added)], rules, follows=body.get("after"))
+
+
+class ResponsesSocket(SocketApi, OpenAIResponses):
+    path = re.compile(r"/responses$")
+    echoed = ("event_id", "stream_id")
+    lane = "stream_id"
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        return super().is_last(chunk, event) or event.get("type") == "error"
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        asked = last(one for one in objects(body.get("send")) if one.get("type") == "response.create")
+        return super().layout(asked, provider, model) if asked else None
+
+
+class Realtime(SocketApi, OpenAIResponses):
+    name = "openai-realtime"
+    path = re.compile(r"/realtime$")
+    tags = frozenset()
+    echoed = ("event_id",)
+
+    def usage(self, events: Sequence[Event]) -> Usage:
+        done = last(event for event in events if event.get("type") == "response.done")
+        found = dig(done, "response", "usage") or done.get("usage")
+        cached = count(found, "input_token_details", "cached_tokens")
+        return Usage(count(found, "input_tokens"), count(found, "output_tokens"), cached)
+
+    def read(self, events: Sequence[Event]) -> Answer:
+        delta = re.compile(r"response\.(output_)?(text|audio_transcript)\.delta")
+        output = objects(last(event.get("response") for event in events).get("output"))
+        parts = (part for item in output for part in objects(item.get("content")))
+        deltas = joined(e.get("delta") for e in events if delta.fullmatch(str(e.get("type"))))
+        text = deltas or joined(part.get("text") or part.get("transcript") for part in parts)
+        return super().read(events)._replace(text=text)
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        return event.get("type") == "response.done"
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        items = [one.get("item") for one in objects(body.get("send")) if "item" in one]
+        return _held_by_the_server(body, items, openai_rules(body, provider, model))
+
+
+class GeminiLive(SocketApi):
+    name = "gemini-live"
+    path = re.compile(r"[./]BidiGenerateContent(Constrained)?$")
+
+    def usage(self, events: Sequence[Event]) -> Usage:
+        found = last(event.get("usageMetadata") for event in events)
+        answer = count(found, "responseTokenCount", otherwise=count(found, "candidatesTokenCount"))
+        output = total(answer, count(found, "thoughtsTokenCount"))
+        return Usage(count(found, "promptTokenCount"), output, count(found, "cachedContentTokenCount"))
+
+    def read(self, events: Sequence[Event]) -> Answer:
+        contents = objects([event.get("serverContent") for event in events])
+        parts = [part for content in contents for part in objects(dig(content, "modelTurn", "parts"))]
+        calls = [call for event in events for call in objects(dig(event, "toolCall", "functionCalls"))]
+        text = said(parts) or joined(dig(content, "outputTranscription", "text") for content in contents)
+        return Answer(text, function_calls(calls), parts, any(map(self.is_first, events)))
+
+    def is_first(self, event: Event) -> bool:
+        content: Any = event.get("serverContent")
+        is_said = isinstance(content, dict) and ("modelTurn" in content or "outputTranscription" in content)
+        return is_said or "toolCall" in event
+
+    def finish_reason(self, events: Sequence[Event]) -> str | None:
+        contents = [event.get("serverContent") for event in events]
+        return next((name for name in ("interrupted", "turnComplete") if has_any(contents, name)), None)
+
+    def is_last(self, chunk: bytes, event: Event) -> bool:
+        return "toolCall" in event or bool(dig(event, "serverContent", "turnComplete"))
+
+    def layout(self, body: Body, provider: str, model: str) -> Layout | None:
+        sent = [one.get("clientContent") or one.get("client_content") for one in objects(body.get("send"))]
+        added = [turn for content in sent for turn in objects(dig(content, "turns"))]
+        return _held_by_the_server(body, added, CacheRules(enabled=False))
+
+
+SOCKET_APIS = (ResponsesSocket(), Realtime(), GeminiLive())

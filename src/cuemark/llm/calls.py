@@ -1,0 +1,210 @@
+"""A call as a test sees it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from cuemark.llm.apis.base import Answer, Api, Event, ToolCall, Usage
+from cuemark.llm.apis.openai_chat import OpenAIChat
+from cuemark.llm.apis.reading import last_text
+from cuemark.llm.apis.registry import APIS
+from cuemark.llm.apis.sockets import SocketApi
+from cuemark.llm.endpoints import Endpoint, resolve
+from cuemark.wire import codings, framing, jsonio
+from cuemark.wire.jsonio import dig
+from cuemark.wire.messages import (
+    USUAL,
+    Context,
+    Delivery,
+    Ending,
+    Excuse,
+    Frame,
+    Recording,
+    Request,
+    Response,
+)
+
+PENDING = Response(status=0, ending="cancelled")
+# A scripted answer's header. It has all four counts, also where the API's own shape leaves some out.
+SIMULATED_USAGE = "cuemark-simulated-usage"
+# APIs whose paths other servers use for other shapes, and the paths that name no API.
+_AMBIGUOUS = ("cohere", "ollama", "other")
+_FETCH = re.compile(r"/(?:responses|interactions)/([^/]+)$")
+
+
+@dataclass(eq=False, repr=False)
+class Call:
+    """One request, exactly as the app sent it, and its answer.
+
+    While a call is being recorded, `response` is empty until the answer has ended.
+    """
+
+    key: str | None
+    endpoint: Endpoint
+    request: Request
+    response: Response = PENDING
+    replayed: bool = False
+    tenant: str = ""
+    recorded_at: str | None = None
+    context: Context = USUAL
+    scripted: bool = False  # `cassette.reply` gave its answer, so its usage and timing are simulated
+    excuses: tuple[Excuse, ...] = ()  # only of a call that was read from a store, never in a running test
+    delivery: Delivery | None = None  # only of a replay that was timed, or that met an injected fault
+    # Each is kept with the response that it was read from.
+    _parsed: tuple[Response, list[Event]] | None = None
+    _usage: tuple[Response, Usage] | None = None
+    _answer: tuple[Response, Answer] | None = None
+
+    @classmethod
+    def of(cls, recording: Recording) -> Call:
+        """The call that a stored recording describes."""
+        request = recording.request or Request("POST", "", {})
+        endpoint = resolve(request.url).named(recording.provider)
+        return cls(
+            recording.key or None,
+            endpoint,
+            request,
+            recording.response,
+            True,
+            recording.tenant,
+            recording.recorded_at,
+            recording.context,
+            excuses=recording.excuses,
+        )
+
+    @property
+    def api(self) -> Api:
+        """The API whose shape the bodies have. The key goes by the path alone, which is `endpoint.api`."""
+        by_path = self.endpoint.api
+        if fetched_id(self):
+            parent = self.endpoint.path.rpartition("/")[0]
+            return next((api for api in APIS if api.path.search(parent)), by_path)
+        if by_path.name not in _AMBIGUOUS or self.request.method != "POST":
+            return by_path
+        if self.endpoint.path.endswith("/v1/chat") and dig(self.request.json, "messages"):
+            return OpenAIChat()  # Cohere's version 1 has no such field
+        return next((api for event in self.events[:2] for api in APIS if api.is_answer(event)), by_path)
+
+    @property
+    def provider(self) -> str:
+        """A name such as "openai", or the host if it is not a known provider's."""
+        return self.endpoint.provider
+
+    @property
+    def model(self) -> str | None:
+        """The model that the request asks for, if it names one; or that of the answer that it fetches."""
+        model: Any = self.endpoint.model or dig(codings.steady(self.request).json, "model")
+        if fetched_id(self):
+            answers = (event.get("response") or event.get("interaction") or event for event in self.events)
+            model = last_text(dig(answer, "model") for answer in answers)
+        if not isinstance(model, str):
+            return None
+        return model.rpartition("/")[2] if self.endpoint.api.name == "gemini" else model  # a resource in gRPC
+
+    @property
+    def accepted(self) -> bool:
+        """Whether its answer was given for an earlier request, which this one replaced."""
+        return self.context.accepted
+
+    @property
+    def status(self) -> int:
+        """The HTTP status, or 0 if the call ended before any response came."""
+        return self.response.status
+
+    @property
+    def ending(self) -> Ending:
+        """ "complete", "closed" or "cancelled" by the app, or "dropped", "timeout" or "unreachable"."""
+        return self.response.ending
+
+    @property
+    def frames(self) -> list[Frame]:
+        """The events of a stream, or the one body of a plain response, with their times."""
+        return self.response.frames
+
+    @property
+    def events(self) -> list[Event]:
+        """The JSON objects in the frames."""
+        response = self.response
+        if self._parsed is None or self._parsed[0] is not response:
+            self._parsed = response, framing.events(response)
+        return self._parsed[1]
+
+    @property
+    def usage(self) -> Usage:
+        """The token counts that the provider reported. They are simulated for a scripted answer."""
+        response = self.response
+        if self._usage is None or self._usage[0] is not response:
+            api, simulated = self.api, self.scripted and response.header(SIMULATED_USAGE)
+            usage = Usage(*jsonio.parse(simulated.encode())) if simulated else api.usage(self.events)
+            self._usage = (
+                response,
+                usage if usage != Usage() else api.usage_in_headers(dict(response.headers)),
+            )
+        return self._usage[1]
+
+    @property
+    def cost(self) -> float | None:
+        """US dollars at the list price on the day of recording. None if the price or the usage is unknown."""
+        from cuemark.llm import prices
+
+        return prices.cost(self, self.usage)
+
+    @property
+    def first_token_ms(self) -> float | None:
+        """From the request to the first frame with content, as recorded. None if that is unknown."""
+        api, response = self.api, self.response
+        if self.scripted or not response.offsets_ms or not response.is_ok:
+            return None
+        at = _first_frame(response, api.has_content)  # most streams open with only a role or an id
+        return None if at is None else round(response.offsets_ms[at] - _asked_ms(api, response, at), 1)
+
+    @property
+    def finish_reason(self) -> str | None:
+        """Why the model stopped, in its API's own word."""
+        return self.api.finish_reason(self.events)
+
+    @property
+    def text(self) -> str:
+        """The text of the answer, without reasoning. Of several choices, it is the first."""
+        return answer_in(self).text
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """The tools that the model asks the app to run, in order."""
+        return answer_in(self).tool_calls
+
+    def __repr__(self) -> str:
+        how = "scripted, usage simulated" if self.scripted else "replayed" if self.replayed else "live"
+        return f"<Call {self.request.method} {self.provider} {self.endpoint.path} {self.status} {how}>"
+
+
+def fetched_id(call: Call) -> str | None:
+    """The id of the earlier answer that `call` fetches, as an app does in background mode."""
+    found = call.request.method == "GET" and _FETCH.search(call.endpoint.path)
+    return found[1] if found and (call.endpoint.known or found[1].startswith("resp_")) else None
+
+
+def answer_in(call: Call) -> Answer:
+    response = call.response
+    if call._answer is None or call._answer[0] is not response:
+        call._answer = response, call.api.read(call.events)
+    return call._answer[1]
+
+
+def _first_frame(response: Response, is_wanted: Callable[[Event], bool]) -> int | None:
+    if response.framing == "raw":  # its frames are pieces of one document
+        return len(response.chunks) - 1 if any(map(is_wanted, framing.events(response))) else None
+    events = (framing.event(chunk, response.framing) for chunk in response.chunks)
+    return next((at for at, event in enumerate(events) if isinstance(event, dict) and is_wanted(event)), None)
+
+
+def _asked_ms(api: Api, response: Response, first_token: int) -> float:
+    """A WebSocket's turn includes the handshake and the app's pauses, so count from its last message."""
+    if not (response.turn and isinstance(api, SocketApi)):
+        return 0
+    start = _first_frame(response, api.is_first)
+    start = first_token if start is None else start
+    return next((cue.at_ms for cue in reversed(response.turn.cues) if cue.frame <= start), 0)

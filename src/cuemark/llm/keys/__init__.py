@@ -1,0 +1,1 @@
+"""What counts when two requests are matched."""

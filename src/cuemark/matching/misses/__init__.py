@@ -1,0 +1,1 @@
+"""Explaining why a request has no recording."""

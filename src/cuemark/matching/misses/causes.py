@@ -1,0 +1,74 @@
+"""What a miss shares with those of other tests: the edit, its effect on the prompt cache, and its cost."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from cuemark.errors import MissCause
+from cuemark.llm.calls import Call
+from cuemark.matching.comparing import changes
+from cuemark.matching.misses.explain import Details
+from cuemark.matching.query import Counterpart, Query
+from cuemark.matching.recordings import Candidate
+from cuemark.prompt_cache import edits
+from cuemark.storage.file import CassetteFile
+
+_MAX_DIFFERENCES = 20
+_CHANGING = re.compile(r"\b[0-9a-f-]{32,36}\b|\d+(?=[-:./]\d)|(?<=\d[-:./])\d+|\d{10,}")
+
+
+def _edits(query: Query, replaced: Candidate) -> str:
+    """A clock or an id differs from test to test, and is still one edit."""
+    found = islice(changes(replaced.keyed, query.keyed, query.recordings.options), _MAX_DIFFERENCES)
+    made = {(old, _CHANGING.sub("#", new)) for difference in found for old, new in difference.edit()}
+    return repr(sorted(made))
+
+
+def _cost(calls: list[Call]) -> tuple[int, float | None]:
+    """Tokens and US dollars. There is no price unless each call that used tokens has one."""
+    counts = {call: (call.usage.input_tokens or 0) + (call.usage.output_tokens or 0) for call in calls}
+    prices = [call.cost for call, tokens in counts.items() if tokens]
+    return sum(counts.values()), None if None in prices else sum(filter(None, prices))
+
+
+def of(query: Query, counterpart: Counterpart, details: Details, earlier: Sequence[Call]) -> MissCause:
+    """`earlier` are the calls before the miss."""
+    recordings, remarks, name = query.recordings, details.remarks, details.lines
+    if replaced := counterpart.candidate:
+        scrub = recordings.keying.secrets.redactor().text
+        if verdict := edits.verdict([*earlier, query.call], Call.of(replaced.recording), scrub):
+            remarks = [*remarks, verdict]
+        name = [_edits(query, replaced), *remarks]
+    # A new answer may change each request after it.
+    again = [Call.of(one.recording) for one in recordings.unused()] if replaced or query.expired else []
+    tokens, usd = _cost(again)
+    return MissCause(
+        name=hashlib.sha256("\n".join(name).encode(errors="replace")).hexdigest() if name else "",
+        lines=details.differences + remarks,
+        can_accept=not counterpart.objection,
+        calls=len(again),
+        tokens=tokens,
+        usd=usd,
+    )
+
+
+def bill(causes: Iterable[MissCause]) -> str:
+    calls = tokens = 0
+    usd: float | None = 0
+    for cause in causes:
+        calls, tokens = calls + cause["calls"], tokens + cause["tokens"]
+        usd = None if usd is None or cause["usd"] is None else usd + cause["usd"]
+    if not tokens:
+        return ""
+    price = "at no known price" if usd is None else f"for about ${usd:,.{2 if usd >= 0.1 else 4}f}"
+    return f"Recording again takes up to {calls:,} call(s) and {tokens:,} tokens, {price}."
+
+
+def with_calls_of(cause: MissCause, file: CassetteFile) -> MissCause:
+    """The cost of a test whose fixture has missed. All that it recorded may quote that fixture."""
+    calls = list(map(Call.of, file.own()))
+    tokens, usd = _cost(calls)
+    return {**cause, "calls": len(calls), "tokens": tokens, "usd": usd}

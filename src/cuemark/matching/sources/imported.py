@@ -1,0 +1,93 @@
+"""Matching calls that were imported from a file which did not keep all that a key is made of.
+
+Some recorders filter request headers, and some store JSON with its names sorted, which loses the
+order of a schema's properties. An imported request says so in one header. A call then matches it
+if it is the same once it has lost the same things. Cookies never count; all else that the file kept does.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+
+from cuemark.errors import CassetteError
+from cuemark.llm.keys import bad_logins, keys
+from cuemark.llm.keys.volatile import Volatile
+from cuemark.matching.query import Found, Query
+from cuemark.matching.recordings import Candidate
+from cuemark.matching.sources.version_1 import for_version_1
+from cuemark.wire import jsonio
+
+UNKNOWN = "cuemark-unknown"
+HEADERS = "other-headers"
+ORDER = "property-order"
+ANSWER = "answer"  # an exported call had been accepted
+
+
+@dataclass(frozen=True, slots=True)
+class _ImportLoss:
+    kept_headers: frozenset[str] | None  # None if all were kept
+    is_sorted: bool
+    is_version_1: bool
+
+
+def _loss(one: Candidate) -> _ImportLoss | None:
+    request, context = one.recording.request, one.recording.context
+    unknown = request.headers.get(UNKNOWN, "") if request else ""
+    if unknown or (context.format > 1 and context.credentials is None):  # a live call lists its credentials
+        kept = frozenset(one.keyed.masked.headers) if HEADERS in unknown else None
+        return _ImportLoss(kept, ORDER in unknown, context.format == 1)
+    return None
+
+
+def _loss_and_key(one: Candidate) -> tuple[_ImportLoss | None, str]:
+    return _loss(one), one.keyed.key
+
+
+def with_the_same_loss(query: Query) -> Found | None:
+    recordings, sent = query.recordings, query.keyed
+    if not recordings.is_in_file(sent.key):
+        return None
+    store = recordings.store_for(sent.key)
+    for loss in recordings.labels(store, _loss):
+        request = (for_version_1(sent) if loss.is_version_1 else sent).masked
+        document = request.json
+        kept = request.headers.keys() - {"cookie"} if loss.kept_headers is None else loss.kept_headers
+        request = replace(request, headers={n: v for n, v in request.headers.items() if n in kept})
+        if loss.is_sorted:
+            document = jsonio.parse(jsonio.dump(document, sort=True))
+        key = keys.key_of(request, document, sent.endpoint, sent.tenant, recordings.options.key_headers)
+        if (loss, key) in recordings.labels(store, _loss_and_key):
+            return query.take(query.due(key), key, sent)
+    return None
+
+
+def by_own_rules(query: Query) -> Found | None:
+    """Unlike a `volatile` rule, `ignored` holds for one call and leaves its answer as it is."""
+    recordings, sent = query.recordings, query.keyed
+    if not recordings.file or not any(context.ignored for context in recordings.file.contexts()):
+        return None
+
+    without = recordings.keying.without
+    for one in recordings.unused():
+        try:
+            rules = Volatile(one.recording.context.ignored)
+        except (ValueError, re.error) as error:
+            raise CassetteError(f"{recordings.path} has a bad rule in `ignored`: {error}") from None
+        if rules.rules and without(rules, one.keyed).key == without(rules, sent).key:
+            return query.take(query.due(one.keyed.key), one.keyed.key, sent)
+    return None
+
+
+def refused(query: Query) -> Found | None:
+    """An import does not say that its credential was bad, but a refusal does."""
+    recordings, sent = query.recordings, query.keyed
+    if bad_logins.HEADER not in sent.request.headers:
+        return None
+    headers = {name: value for name, value in sent.request.headers.items() if name != bad_logins.HEADER}
+    request = replace(sent.request, headers=headers)
+    key = recordings.keying.keyed(request, sent.endpoint, sent.tenant, recordings.options.volatile).key
+    recording = query.due(key)
+    return (
+        query.take(recording, key, sent) if recording and bad_logins.is_refusal(recording.response) else None
+    )

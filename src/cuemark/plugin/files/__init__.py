@@ -1,0 +1,1 @@
+"""Where cassettes live, and which test owns each."""

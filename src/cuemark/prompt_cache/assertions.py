@@ -1,0 +1,219 @@
+"""Assertions about the prompt cache, over the requests that the app sent in this run."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
+from typing import NoReturn
+
+from cuemark.llm.calls import Call
+from cuemark.llm.prompts import shared
+from cuemark.prompt_cache.expected import Excused, Excuses, ExpectedBreak
+from cuemark.prompt_cache.findings import CacheRow, Finding
+from cuemark.prompt_cache.judging import Audit
+from cuemark.prompt_cache.steps import Step
+from cuemark.wire.text import one_line
+
+__tracebackhide__ = True
+
+_SHOWN = 3
+_SHARED_BYTES = 8  # any two texts may begin with the same word
+_IF_DELIBERATE = "If that is deliberate: prompt_cache.expect_break(reason)"
+
+
+class PromptCache:
+    """The prompt cache as `calls` used it. The list may keep growing, and is read when asked about.
+
+    `scrub` takes secrets out of the text that findings quote. `allow_breaks` names the kinds of finding that
+    are accepted.
+    """
+
+    def __init__(
+        self,
+        calls: Sequence[Call],
+        *,
+        scrub: Callable[[str], str] = str,
+        allow_breaks: str | Iterable[str] = (),
+    ) -> None:
+        self._calls = calls
+        self._audit = Audit(calls, scrub)
+        self._excuses = Excuses(calls, allow_breaks)
+        self._lock = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"<PromptCache of {len(self._calls)} calls>"
+
+    @property
+    def rows(self) -> list[CacheRow]:
+        """The conversation, mark and token counts of each call that carried a prompt."""
+        return [step.row for step in self._steps()]
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Every break, broken marker rule and miss of the provider's, in the order of the calls."""
+        return self._excused().findings
+
+    @property
+    def breaks(self) -> list[Finding]:
+        """The findings in which a request does not extend the one before it, less the expected ones."""
+        return [finding for finding in self.findings if finding.is_break and finding.expected is None]
+
+    @property
+    def wasted_tokens(self) -> int:
+        """The tokens that were sent again, and that a stable prefix would have read from the cache."""
+        return sum(step.wasted_tokens for step in self._steps())
+
+    def marks(self, provider: str | None = None) -> list[int]:
+        """The mark of its conversation after each call."""
+        return [step.mark for step in self._steps() if provider in (None, step.turn.call.provider)]
+
+    def expect_break(self, reason: str, *, call: int | None = None) -> ExpectedBreak:
+        """Excuse one deliberate break: that of `call`, else the next one, else the last one so far."""
+        return self._excuses.expect(reason, call)
+
+    def assert_holds(self) -> None:
+        """Fail on any fault of the app's: a moved prefix, a wrong marker or a parameter that resets it."""
+        self._check("The prompt cache does not hold.", lambda _: True)
+        self._with_sequels()
+
+    def assert_progression(self, expected: Sequence[int] | None = None) -> None:
+        """Fail if the mark never rises, or is not `expected`, or the app made a call read less than it."""
+        steps = self._with_usage()
+        marks = self.marks()
+        if expected is not None and marks != list(expected):
+            _fail(f"The marks are {marks}, not {list(expected)}.", self.findings)
+        if expected is None and not any(marks):
+            _fail(
+                f"The mark never rose: no call read from the prompt cache.{_why_uncached(steps)}",
+                self.findings,
+            )
+        reads = {step.turn.index: step for step in steps}
+        self._check(
+            "The app's own changes made calls read less than the mark.",
+            lambda finding: finding.call in reads and _fell_short(reads[finding.call], finding),
+        )
+
+    def assert_suffix_only(self) -> None:
+        """Fail if anything before the mark was changed, dropped or reordered."""
+        self._check("The prompt changed before the mark.", lambda finding: finding.before_mark)
+        steps = self._with_sequels()
+        faced_a_mark = any(step.previous and step.previous.mark for step in steps)
+        if not faced_a_mark and (self.breaks or not any(step.mark for step in steps)):
+            why = _why_uncached(self._with_usage())
+            _fail(
+                f"Nothing to judge: the mark was 0 at every call, so nothing lay before it.{why}",
+                self.findings,
+            )
+
+    def assert_prefix_stable(self) -> None:
+        """Fail unless each request extends the one before it in its conversation."""
+        self.verify_suite_setting()
+        self._with_sequels()
+
+    def assert_hit_rate(self, at_least: float) -> None:
+        """Fail if under `at_least` (0 to 1) of all input tokens were read from the cache."""
+        if not 0 <= at_least <= 1:
+            raise ValueError(f"at_least is a share from 0 to 1, not {at_least!r}.")
+        steps = self._with_usage()
+        total = sum(step.turn.call.usage.input_tokens or 0 for step in self._steps())
+        if not total:
+            _fail("Nothing to judge: no response gave its input tokens.")
+        lost = {finding.call: finding.tokens_lost for finding in self.breaks}
+        read = sum(_could_read(step, lost.get(step.turn.index)) for step in steps)
+        if read / total < at_least:
+            rate = f"{read / total:.1%} ({read:,} of {total:,} input tokens)"
+            _fail(f"The prompt cache's hit rate is {rate}, under {at_least:.1%}.", self.findings)
+
+    def verify_suite_setting(self) -> None:
+        """`assert_prefix_stable`, but silent when there is nothing to judge."""
+        self._check("The prompt's prefix is not stable.", lambda finding: finding.is_break)
+
+    def _steps(self) -> list[Step]:
+        with self._lock:
+            return self._audit.steps()
+
+    def _with_prompts(self) -> list[Step]:
+        return self._steps() or _fail("Nothing to judge: no call sent a prompt to an LLM.")
+
+    def _with_usage(self) -> list[Step]:
+        return [
+            step for step in self._with_prompts() if step.turn.call.usage.cache_read is not None
+        ] or _fail(
+            "Nothing to judge: no response said how many tokens were read from the cache. A Chat Completions "
+            "stream says so only with stream_options={'include_usage': True}.",
+            self.findings,
+        )
+
+    def _with_sequels(self) -> list[Step]:
+        steps = self._with_prompts()
+        if not any(step.previous or step.resent >= _SHARED_BYTES for step in steps):
+            _fail(f"Nothing to judge: {_why_unrelated(steps)}.")
+        return steps
+
+    def _excused(self) -> Excused:
+        with self._lock:
+            return self._excuses.apply(self._audit.findings(), self._audit.steps())
+
+    def _check(self, headline: str, counts: Callable[[Finding], bool]) -> None:
+        findings, unmet, _ = self._excused()
+        if faults := [f for f in findings if f.app_fault and f.expected is None and counts(f)]:
+            _fail(headline, faults, _IF_DELIBERATE)
+        if unmet and self._steps():
+            _fail(f"A break was expected ({unmet[0].reason}), but the prefix held.")
+
+
+def steps_of(cache: PromptCache) -> dict[int, Step]:
+    """The calls that carried a prompt, by index. A function, so that it stays out of the user's view."""
+    return {step.turn.index: step for step in cache._steps()}
+
+
+def expected_in(cache: PromptCache) -> dict[int, str]:
+    """The reasons given to `expect_break`, by the call that each excuses."""
+    return cache._excused().reasons if cache._excuses.expected else {}
+
+
+def _why_unrelated(steps: list[Step]) -> str:
+    if len(steps) == 1:
+        return "only one call sent a prompt"
+    old, new = (step.turn for step in steps[-2:])
+    path = one_line(new.prompt.path(shared(old.prompt.blocks, new.prompt.blocks)))
+    return (
+        f"none of the {len(steps)} prompts can read what an earlier one stored. "
+        f"Calls {old.index} and {new.index} differ from {path} on"
+    )
+
+
+def _could_read(step: Step, lost: int | None) -> int:
+    """The tokens read, but no more than the request as sent now can have read."""
+    read = step.turn.call.usage.cache_read or 0
+    if not lost or not step.previous or not step.findings[0].before_mark:
+        return read
+    return min(read, max(0, step.previous.tokens(-1) - lost))
+
+
+def _fell_short(step: Step, finding: Finding) -> bool:
+    if finding.before_mark and not finding.estimated:  # whatever the recorded usage says
+        return True
+    mark = step.previous.confirmed if step.previous else 0
+    return _could_read(step, finding.tokens_lost if finding.is_break else None) < mark
+
+
+def _why_uncached(steps: list[Step]) -> str:
+    longest = max(steps, key=lambda step: step.turn.call.usage.input_tokens or 0)
+    rules, tokens = longest.turn.prompt.rules, longest.usage.input_tokens or 0
+    if rules.markers_only and not any(step.turn.prompt.writes for step in steps):
+        return " No request has a cache marker, and this model caches nothing without one."
+    if tokens < rules.minimum_tokens:
+        return (
+            f" The longest prompt has {tokens:,} tokens, and the model's minimum is {rules.minimum_tokens:,}."
+        )
+    if (resent := max(step.estimate.tokens(step.resent) for step in steps)) < rules.minimum_tokens:
+        return f" The calls share about {resent:,} tokens, and the minimum is {rules.minimum_tokens:,}."
+    return ""
+
+
+def _fail(headline: str, findings: Iterable[Finding] = (), advice: str = "") -> NoReturn:
+    listed = sorted(findings, key=attrgetter("app_fault"), reverse=True)
+    more = f"And {len(listed) - _SHOWN} more in prompt_cache.findings." if len(listed) > _SHOWN else ""
+    raise AssertionError("\n\n".join(filter(None, [headline, *map(str, listed[:_SHOWN]), more, advice])))

@@ -1,1 +1,0 @@
-"""Judging whether calls kept their prompt cache."""

@@ -1,0 +1,85 @@
+"""Two prompts side by side: where the later one breaks the earlier, and how much it sends again."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from functools import lru_cache
+
+from cuemark.llm.blocks import Block, common_bytes
+from cuemark.llm.prompts import Prompt, shared
+from cuemark.wire.text import common_ends
+
+# Text that is different each time it is written.
+TIME = re.compile(r"(?:\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?|\b1\d{9}(?:\d{3}|\.\d+)?\b")
+DATE = re.compile(
+    r"\d{4}[-/]\d\d[-/]\d\d|\d\d?/\d\d?/\d{4}|\b(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day\b"
+    r"|(?:\d\d? )?\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]* (?:\d\d?,? )?\d{4}"
+)
+ID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|[0-9a-f]{16,}", re.I)
+
+_WORD = re.compile(r"\b[^\W\d]+\b")
+_SENTENCE = re.compile(r"[^.\n]+[.\n]*")
+
+
+def first_change(old: Prompt, new: Prompt) -> int | None:
+    """The position of the first block that `old` had stored and `new` does not repeat, if there is one."""
+    at = shared(old.blocks, new.blocks)
+    is_unmarked = old.rules.markers_only and not old.writes and at < min(old.head, new.head)
+    if is_unmarked and all(prompt.path(at).endswith(("tool_choice", "toolChoice")) for prompt in (old, new)):
+        # Forcing a tool is routine, and costs nothing until a message is marked.
+        at += 1 + shared(old.blocks[at + 1 :], new.blocks[at + 1 :])
+    if at >= (old.writes[-1] if old.writes else len(old.blocks)):
+        return None
+    if at + 1 == len(old.blocks) == len(new.blocks) and not old.rules.markers_only:
+        was, now = old.blocks[at], new.blocks[at]
+        if isinstance(was.value, str) and was.role == now.role and now.text.startswith(was.value):
+            return None  # the last text goes on, and this cache matches tokens, not blocks
+    return at
+
+
+def common_prefix_bytes(old: Prompt, new: Prompt, at: int) -> int:
+    """Of two prompts that differ in block `at`."""
+    is_edited = at < min(len(old.blocks), len(new.blocks)) and old.blocks[at].role == new.blocks[at].role
+    return old.offsets[at] + (common_bytes(old.blocks[at], new.blocks[at]) if is_edited else 0)
+
+
+def has_same_examples(old: Prompt, new: Prompt) -> bool:
+    """Whether the histories have the same blocks before their last, in any order."""
+    return Counter(old.history[:-1]) == Counter(new.history[:-1])
+
+
+@lru_cache(256)
+def words(text: str) -> frozenset[str]:
+    """Less the numbers, which change most easily."""
+    return frozenset(_WORD.findall(text.lower()))
+
+
+@lru_cache(32)
+def sentences(text: str) -> Counter[str]:
+    return Counter(_SENTENCE.findall(text))
+
+
+def common_chars(old: str, new: str) -> int:
+    """The length of what two versions of a text share: their ends, or their sentences wherever they are."""
+    both = sentences(old) & sentences(new)
+    return max(sum(common_ends(old, new)), sum(len(text) * times for text, times in both.items()))
+
+
+def system_text(prompt: Prompt) -> str:
+    return "\n".join(block.text for block in prompt.blocks[: prompt.head] if block.role == "system")
+
+
+def _text(blocks: list[Block], but: set[Block]) -> str:
+    return "\n".join(block.text for block in blocks if block.role in ("system", "user") and block not in but)
+
+
+def resent_bytes(old: Prompt, new: Prompt, *, upto: int | None = None) -> int:
+    """Of the first `upto` blocks of `new`: those that `old` has, and what is left of the app's own texts."""
+    at = shared(old.blocks, new.blocks)
+    if at == len(old.blocks):
+        return new.offsets[at]
+    was, now = old.blocks[at:], new.blocks[at:upto]
+    repeated = set(was).intersection(now)
+    edited = common_chars(_text(was, repeated), _text(now, repeated))
+    return min(new.offsets[-1], new.offsets[at] + sum(block.size for block in repeated) + edited)

@@ -1,0 +1,272 @@
+"""Which earlier call each call should have extended.
+
+No request says so, and the calls that matter are those that do not simply extend an earlier one.
+The evidence, strongest first:
+
+1. The server holds the history, and the request names it.
+2. The request is an earlier call's history, that call's answer and new input, under whatever head.
+3. The history was edited, but it has the traces of an earlier call.
+4. It begins a conversation, and sends again much that another conversation began with.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, groupby, islice
+from typing import NamedTuple
+
+from cuemark.llm.blocks import Block
+from cuemark.llm.calls import PENDING
+from cuemark.llm.prompts import Prompt, shared
+from cuemark.prompt_cache.comparing import (
+    ID,
+    TIME,
+    common_chars,
+    common_prefix_bytes,
+    has_same_examples,
+    resent_bytes,
+    system_text,
+)
+from cuemark.prompt_cache.evidence import Tracer, Weight, clues_of, clues_of_answer, inputs, last_answer
+from cuemark.prompt_cache.steps import PromptedCall
+from cuemark.prompt_cache.token_estimate import BYTES_PER_TOKEN
+
+_RIVALS = 64  # how many earlier calls are weighed against each other
+_RECENT = 8
+_WORTHWHILE_BYTES = 256 * BYTES_PER_TOKEN
+_SENTENCE_BYTES = 40
+_WHICH_CACHE = ("model", "prompt_cache_key")  # these choose a cache, so conversations may differ in them
+
+
+@dataclass(eq=False, slots=True)
+class _HistoryNode:
+    """A history, and the calls that sent exactly it."""
+
+    next: dict[Block, _HistoryNode] = field(default_factory=dict)
+    turns: deque[PromptedCall] = field(default_factory=lambda: deque(maxlen=_RIVALS))
+    passed_by: PromptedCall | None = None  # a recent call whose history begins so
+
+
+class Conversations:
+    """The calls to one API of one provider, for one tenant."""
+
+    def __init__(self) -> None:
+        self._history: list[Block] = []  # the latest one
+        self._path = [_HistoryNode()]  # the root, and a node after each of its blocks
+        self._recent: deque[PromptedCall] = deque(maxlen=_RECENT)
+        self._by_clue: dict[Hashable, deque[PromptedCall]] = defaultdict(lambda: deque(maxlen=_RIVALS))
+        self._stock: set[str] = set()  # answers that the model gave to several different histories
+        self._held: dict[str, PromptedCall] = {}
+        self._unread: list[PromptedCall] = []
+        self._openings = _SharedPrefixes()
+
+    def add(self, turn: PromptedCall) -> None:
+        sent = turn.sent
+        if sent.follows or sent.thread:
+            self._read_answers()
+            turn.parent = self._held.get(str(sent.follows or sent.thread))
+            if turn.parent:
+                turn.prompt = sent.after(turn.parent.prompt)
+            if sent.thread and (turn.call.response is PENDING or turn.call.response.is_ok):
+                self._held[str(sent.thread)] = turn
+        else:
+            closest = self._walk(turn)
+            parent = self._find_parent(turn, closest)
+            turn.parent = None if parent and _is_another_job(parent, turn) else parent
+            if turn.parent and turn.parent.head != turn.head:  # an agent may be taking the history back
+                earlier = islice(chain.from_iterable(map(reversed, self._extended())), _RIVALS)
+                turn.twin = next((other for other in earlier if other.head == turn.head), None)
+            self._remember(turn)
+        self._openings.add(turn)
+        if parent := turn.parent:
+            parent.children.append(turn)
+            # Another model may be asked on the side, for a title or a verdict. It has no cache to lose.
+            turn.is_tentative |= parent.prompt.model != turn.prompt.model
+            is_aside = turn.is_separate or turn.is_tentative
+            adds = not is_aside and parent.prompt.history != turn.prompt.history
+            parent.is_continued |= adds
+            parent.goes_on |= adds and parent.head == turn.head
+        self._unread.append(turn)
+
+    def _walk(self, turn: PromptedCall) -> PromptedCall | None:
+        """Make the path that of `turn`, and return a call that went furthest along it."""
+        history, closest = turn.prompt.history, None
+        path, kept = self._path, shared(self._history, history)
+        del path[kept + 1 :]
+        for block in history[kept:]:
+            path.append(path[-1].next.get(block) or path[-1].next.setdefault(block, _HistoryNode()))
+            closest, path[-1].passed_by = path[-1].passed_by or closest, turn
+        self._history = history
+        return closest
+
+    def _extended(self) -> Iterator[deque[PromptedCall]]:
+        """The calls whose history the latest one adds to, the longest history first."""
+        return (node.turns for at in range(len(self._path) - 2, 0, -1) if (node := self._path[at]).turns)
+
+    def _find_parent(self, turn: PromptedCall, closest: PromptedCall | None) -> PromptedCall | None:
+        history = turn.prompt.history
+        answer = last_answer(history)
+        base = None
+        if found := next(self._extended(), None):
+            base = found[-1]
+            if len(found) > 1:
+                self._read_answers()
+                said = clues_of(history[answer.start : answer.stop])
+                base = max(found, key=lambda other: _fit(other, turn, said))
+            elif base.is_open and len(base.prompt.history) >= answer.start:
+                return base
+        equal = self._path[-1].turns
+        repeated = next((other for other in reversed(equal) if other.head == turn.head), None)
+        if repeated and not (base and base.is_open and base.head == turn.head):
+            return repeated
+        return self._edited(turn, base, closest) or base
+
+    def _edited(
+        self, turn: PromptedCall, base: PromptedCall | None, closest: PromptedCall | None
+    ) -> PromptedCall | None:
+        """The call that `turn` continues with its history changed, unless `base` explains it as well."""
+        history = turn.prompt.history
+        answer = last_answer(history)
+        if not answer:
+            return None
+        self._read_answers()
+        floor = len(base.prompt.history) if base else 0
+        tracer = Tracer(history, floor, self._stock)
+        is_direct = base is not None and floor >= answer.start
+        explained = base.answer if base and is_direct else frozenset()
+        may_be_retry = base is not None and not base.is_open and explained.isdisjoint(tracer.clues)
+        blocks, ranks = set(history), {}
+        for other in self._rivals(tracer, history[floor:], closest):
+            old = other.prompt.history
+            if (same := shared(old, history)) >= min(len(old), len(history)):
+                continue  # nothing in it was edited
+            said = other.answer - explained
+            weight, end = tracer.of_answer(said, same) if is_direct else tracer.of(old, said, same)
+            if may_be_retry and floor <= same and old[-2:] == history[-2:]:
+                weight, end = Weight.TELLING, len(history)  # a second try of the same question
+            clarity = min(weight, Weight.SAME_INPUT)
+            if weight and other.is_open and other.prompt.model == turn.prompt.model:
+                weight += Weight.AWAITED + Weight.GROWN * (is_direct or _turns(history) == _turns(old) + 1)
+            if weight >= Weight.TELLING:
+                ranks[other] = clarity, end, len(blocks.intersection(old)), weight, other.position
+        return max(ranks, key=ranks.__getitem__, default=None)
+
+    def _rivals(self, tracer: Tracer, blocks: list[Block], closest: PromptedCall | None) -> set[PromptedCall]:
+        found = {*self._recent, *filter(None, [closest])}
+        for clue in chain(reversed(tracer.clues), (block.tool_id or block for block in reversed(blocks))):
+            found.update(self._by_clue.get(clue, ()))
+            if len(found) >= _RIVALS:
+                break
+        return found
+
+    def _remember(self, turn: PromptedCall) -> None:
+        self._path[-1].turns.append(turn)
+        self._recent.append(turn)
+        for block in turn.prompt.history[-1:]:
+            self._by_clue[block.tool_id or block].append(turn)
+
+    def _read_answers(self) -> None:
+        """Index the responses that have ended. A conversation that only grows never needs this."""
+        unread, self._unread = self._unread, []
+        for turn in unread:
+            call = turn.call
+            if call.response is PENDING or (call.response.turn and not call.response.turn.link):
+                self._unread.append(turn)
+                continue
+            if call.response.turn:
+                self._held[call.response.turn.link] = turn
+            if response_id := call.api.response_id(call.events):
+                self._held[str(response_id)] = turn
+            turn.answer = clues_of_answer(call)
+            for clue in turn.answer:
+                others = self._by_clue[clue]
+                if others and others[-1].prompt.history != turn.prompt.history:
+                    self._stock.add(clue)
+                others.append(turn)
+
+
+def _fit(other: PromptedCall, turn: PromptedCall, said: set[str]) -> tuple[bool, bool, bool, bool, int]:
+    """Ranks the calls that sent one history as the parent of `turn`, whose last answer is `said`."""
+    is_same = other.head == turn.head
+    return is_same, not other.answer.isdisjoint(said), other.is_open, not other.children, other.position
+
+
+def _turns(history: list[Block]) -> int:
+    return sum(role == "assistant" for role, _ in groupby(block.role for block in history))
+
+
+def _is_another_job(old: PromptedCall, new: PromptedCall) -> bool:
+    """Whether `new` only borrows from `old`: just its task, or its history for a model that never saw it."""
+    if old.head == new.head or (before := system_text(old.prompt)) == (after := system_text(new.prompt)):
+        return False
+    if old.prompt.model != new.prompt.model:
+        return True
+    is_alike = 2 * common_chars(before, after) >= max(len(before), len(after))
+    return not is_alike and not last_answer(new.prompt.history)
+
+
+def _shape(turn: PromptedCall) -> Hashable:
+    """The head, less the order of the tools and any time or random id in the system prompt."""
+    tools = frozenset(block for block in turn.head if block.role == "tools")
+    rest = (block for block in turn.head if block.role != "tools")
+    return tools, *(TIME.sub("", ID.sub("", b.text)) if b.role == "system" else b for b in rest)
+
+
+class _LostBytes(NamedTuple):
+    """In bytes: what a stable prefix would have let a call read, and how much of that it cannot."""
+
+    lost: int
+    resent: int
+
+
+def _loss(old: Prompt, new: Prompt, readable: int) -> _LostBytes:
+    at = shared(old.blocks, new.blocks)
+    if at >= min(len(old.blocks), len(new.blocks)):
+        return _LostBytes(0, 0)
+    if new.blocks[at].role == "setting" and new.path(at) in _WHICH_CACHE:
+        return _LostBytes(0, 0)
+    kept = new.offsets[at] if new.rules.markers_only else common_prefix_bytes(old, new, at)
+    kept = max(kept, readable)
+    # Past its first answer a history is a conversation's own, unless it is examples in another order.
+    opening = new.head + max(len(inputs(new.history)), shared(old.history, new.history))
+    resent = resent_bytes(old, new, upto=None if has_same_examples(old, new) else opening)
+    # Retrieved passages overlap by chance, and no order of them could have been cached.
+    is_by_chance = at >= new.head and 3 * (resent - kept) < 2 * (new.offsets[-1] - kept)
+    return _LostBytes(0 if is_by_chance else resent - kept, resent)
+
+
+class _SharedPrefixes:
+    """Finds, for a call that continues no other, the one whose prefix it could have shared."""
+
+    def __init__(self) -> None:
+        self._by_head: dict[tuple[Block, ...], PromptedCall] = {}
+        self._by_shape: dict[Hashable, PromptedCall] = {}
+        self._recent: deque[PromptedCall] = deque(maxlen=_RECENT)
+
+    def add(self, turn: PromptedCall) -> None:
+        twin, self._by_head[turn.head] = self._by_head.get(turn.head), turn
+        turn.twin = turn.twin or twin
+        if turn.parent:
+            return
+        turn.parent = self._most_wasted(turn)
+        if not twin:
+            alike, self._by_shape[shape] = self._by_shape.get(shape := _shape(turn)), turn
+            if alike and not turn.parent and _loss(alike.prompt, turn.prompt, 0).lost >= _SENTENCE_BYTES:
+                # Too little is lost yet to count, unless the prompt changes for every call.
+                turn.parent, turn.is_tentative = alike, True
+        turn.is_separate = turn.parent is not None
+        self._recent.append(turn)
+
+    def _most_wasted(self, turn: PromptedCall) -> PromptedCall | None:
+        prompt, others = turn.prompt, [*reversed(self._recent), *filter(None, [turn.twin])]
+        cacheable = prompt.rules.minimum_tokens * BYTES_PER_TOKEN
+        readable = prompt.offsets[max((shared(o.prompt.blocks, prompt.blocks) for o in others), default=0)]
+        if prompt.offsets[-1] < max(cacheable, readable + _WORTHWHILE_BYTES):
+            return None
+        losses = {other: _loss(other.prompt, prompt, readable) for other in others}
+        wasted = [
+            o for o, loss in losses.items() if loss.resent >= cacheable and loss.lost >= _WORTHWHILE_BYTES
+        ]
+        return max(wasted, key=losses.__getitem__, default=None)

@@ -1,0 +1,130 @@
+"""From calls to marks and findings.
+
+A break is read from the requests alone. Usage only places the mark and prices the loss: on replay
+it is what was recorded, whatever the app now sends.
+
+A verdict changes only when the call's response ends, or when a later call shows that it was
+independent. Then the calls from that one on are judged again.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+
+from cuemark.llm.calls import PENDING, Call
+from cuemark.llm.prompts import PromptReader
+from cuemark.prompt_cache.causes import HAND_OFF, explain, is_hand_off
+from cuemark.prompt_cache.conversations import Conversations
+from cuemark.prompt_cache.findings import Finding
+from cuemark.prompt_cache.misses import Predictions, marker_faults, miss
+from cuemark.prompt_cache.simulator import scope
+from cuemark.prompt_cache.steps import PromptedCall, Step
+
+_SIDE_CALLS = 16  # of one call's children, how many may turn out to be independent
+
+
+class Audit:
+    """Follows a growing list of calls. Each request and each response is read once."""
+
+    def __init__(self, calls: Sequence[Call], scrub: Callable[[str], str]) -> None:
+        self._calls = calls
+        self._scrub = scrub
+        self._reader = PromptReader()
+        self._scopes: dict[tuple[str, ...], Conversations] = defaultdict(Conversations)
+        self._predictions = Predictions()
+        self._turns: list[PromptedCall] = []
+        self._seen = 0
+        self._in_flight: list[PromptedCall] = []
+        self._told: dict[Hashable, int] = {}  # what is said once, with the position at which it was
+        self._steps: list[Step] = []
+        self._findings: list[Finding] = []
+
+    def steps(self) -> list[Step]:
+        self._update()
+        return self._steps
+
+    def findings(self) -> list[Finding]:
+        self._update()
+        return self._findings
+
+    def _update(self) -> None:
+        changed = [turn for turn in self._in_flight if turn.call.response is not PENDING]
+        for turn in self._read():
+            if (parent := turn.parent) and parent.goes_on:
+                changed += filter(self._is_withdrawn, [parent, *parent.children[-_SIDE_CALLS:]])
+        self._in_flight = [turn for turn in self._in_flight if turn.call.response is PENDING]
+        if changed:
+            self._forget_from(min(changed, key=lambda turn: turn.position))
+        for turn in self._turns[len(self._steps) :]:
+            self._judge(turn)
+
+    def _read(self) -> Iterator[PromptedCall]:
+        for call in self._calls[self._seen :]:
+            if prompt := self._reader.of_call(call):
+                turn = PromptedCall(len(self._turns), self._seen, call, prompt, prompt)
+                self._scopes[scope(call)].add(turn)
+                self._turns.append(turn)
+                if call.response is PENDING:
+                    self._in_flight.append(turn)
+                yield turn
+            self._seen += 1
+
+    def _is_withdrawn(self, turn: PromptedCall) -> bool:
+        is_judged = turn.position < len(self._steps)
+        return is_judged and not turn.previous and self._steps[turn.position].previous is not None
+
+    def _forget_from(self, turn: PromptedCall) -> None:
+        self._steps = self._steps[: turn.position]
+        self._findings = [finding for finding in self._findings if finding.call < turn.index]
+        self._told = {said: at for said, at in self._told.items() if at < turn.position}
+
+    def _is_news(self, said: Hashable, turn: PromptedCall) -> bool:
+        return self._told.setdefault(said, turn.position) == turn.position
+
+    def _judge(self, turn: PromptedCall) -> None:
+        previous = self._steps[turn.previous.position] if turn.previous else None
+        twin = self._steps[turn.twin.position] if turn.twin else None
+        count = self._steps[-1].conversations if self._steps else 0
+        joins = previous and not turn.is_separate and self._is_news(previous.turn, turn)
+        number = previous.conversation if previous and joins else count
+        step = Step(turn, previous, twin, number, max(count, number + 1))
+        self._steps.append(step)
+        found = [self._break(step, previous)] if previous and step.change is not None else []
+        found += [
+            finding
+            for finding, about in marker_faults(step)
+            if about is None or self._is_news((finding.kind, about), turn)
+        ]
+        found = found or miss(step, lambda: self._predictions.of(turn.position, self._steps))
+        if found:
+            said = turn.call.api.cache_diagnostics(turn.call.events) if step.has_ended else None
+            diagnostics = self._scrub(said) if said else ""
+            step.findings = [replace(f, conversation=number, diagnostics=diagnostics) for f in found]
+            self._findings += step.findings
+
+    def _break(self, step: Step, previous: Step) -> Finding:
+        assert step.change is not None
+        old, mark, estimate = previous.turn.prompt, previous.confirmed, previous.estimate
+        turn, answer = step.turn, previous.turn.answer
+        change = explain(
+            old, turn.prompt, step.change, self._scrub, answer=answer, is_separate=turn.is_separate
+        )
+        if not turn.is_separate and step.change <= old.head and is_hand_off(old, turn.prompt):
+            change = replace(change, kind="hand-off", cause=HAND_OFF)
+        kept = step.readable if old.writes else step.common
+        end = old.writes[-1] if old.writes else len(old.blocks)
+        stored_bytes = step.resent if step.turn.is_separate else old.offsets[end]
+        stored = max(mark, estimate.tokens(stored_bytes) if old.writes else 0)
+        was_stored = stored >= old.rules.minimum_tokens or mark or previous.usage.cache_write
+        return replace(
+            change,
+            call=step.turn.index,
+            previous=previous.turn.index,
+            tokens_lost=max(0, min(stored, step.tokens(-1)) - estimate.tokens(kept)) if was_stored else 0,
+            share_lost=max(0, stored_bytes - kept) / old.offsets[-1],
+            mark_tokens=mark,
+            before_mark=step.is_before_mark,
+            estimated=estimate.is_estimate(step.common, mark),
+        )

@@ -1,0 +1,179 @@
+"""A call, the earlier calls that it is judged against, and what its conversation has established."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from cuemark.llm.apis.base import Usage
+from cuemark.llm.blocks import Block
+from cuemark.llm.calls import PENDING, Call
+from cuemark.llm.prompts import Prompt, shared
+from cuemark.prompt_cache.comparing import common_prefix_bytes, first_change, resent_bytes
+from cuemark.prompt_cache.findings import CacheRow, Finding
+from cuemark.prompt_cache.simulator import within_lookback
+from cuemark.prompt_cache.token_estimate import TokenEstimate
+
+
+@dataclass(eq=False, repr=False)
+class PromptedCall:
+    """`position` counts only the calls that carry a prompt, and `index` counts all."""
+
+    position: int
+    index: int
+    call: Call
+    sent: Prompt
+    prompt: Prompt  # `sent`, with what the server holds put in
+    parent: PromptedCall | None = None  # the call whose prompt this one should have extended
+    is_separate: bool = False  # `parent` is of another conversation, and only their beginnings are alike
+    is_tentative: bool = False  # `parent` stops counting if the two calls prove to be independent
+    twin: PromptedCall | None = None  # an earlier call with this head, whose stored prefix this one can read
+    answer: frozenset[str] = frozenset()  # the clues to what the model said, once the response has ended
+    children: list[PromptedCall] = field(default_factory=list)
+    is_continued: bool = False  # a later call has added to this history
+    goes_on: bool = False  # and did so under the same head
+
+    @cached_property
+    def head(self) -> tuple[Block, ...]:
+        """The settings, tools and system prompt."""
+        return tuple(self.prompt.blocks[: self.prompt.head])
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the conversation still waits to be continued from here."""
+        was_retried = bool(self.children) and not self.call.response.is_ok
+        return not was_retried and not self.is_continued
+
+    @property
+    def previous(self) -> PromptedCall | None:
+        """The parent, unless later calls have shown that this call is independent of it."""
+        if self.parent and self.is_tentative and (self.goes_on if self.is_separate else self.parent.goes_on):
+            return None
+        return self.parent
+
+
+class Step:
+    """What is known of a conversation after one of its calls. `conversations` counts those so far."""
+
+    def __init__(
+        self,
+        turn: PromptedCall,
+        previous: Step | None,
+        twin: Step | None,
+        conversation: int,
+        conversations: int,
+    ) -> None:
+        self.turn, self.previous, self.twin = turn, previous, twin
+        self.conversation, self.conversations = conversation, conversations
+        self.has_ended = turn.call.response is not PENDING
+        # Of the prompt alone. `row` has all that was billed.
+        self.usage = turn.prompt.usage_of(turn.call) if self.has_ended else Usage()
+        self.findings: list[Finding] = []
+        self.counts: list[tuple[int, int]] = []  # bytes and tokens of this prompt's prefixes
+        self.mark = 0  # never falls
+        self.confirmed = 0  # the part of the mark that this prompt still begins with
+        self.change: int | None = None  # the position of the block that breaks the previous prompt
+        self.common = 0  # the bytes that the two prompts begin with
+        self.is_before_mark = False
+        self._shared = {
+            other: shared(other.turn.prompt.blocks, turn.prompt.blocks) for other in (twin, previous) if other
+        }
+        if previous:
+            self._follow(previous)
+        self._count()
+        self._found: list[int] = []  # the positions at which earlier calls have stored this prompt
+        self.stored: list[int] = []  # those, and its own
+        if turn.prompt.rules.markers_only:
+            found = [other.stored[: bisect_right(other.stored, at)] for other, at in self._shared.items()]
+            self._found = max(found, key=lambda positions: positions[-1:], default=[])
+            self.stored = sorted({*self._found, *turn.prompt.writes})
+
+    def _follow(self, previous: Step) -> None:
+        old, new, at = previous.turn.prompt, self.turn.prompt, self._shared[previous]
+        self.mark, self.confirmed = previous.mark, previous.confirmed
+        if at == len(old.blocks):
+            self.common, self.counts = old.offsets[at], previous.counts + self._after_answer(previous)
+            return
+        self.change = first_change(old, new)
+        self.common = common_prefix_bytes(old, new, self.change or at)
+        self.counts = [count for count in previous.counts if count[0] <= self.common]
+        if self.change is not None and previous.estimate.is_before(self.common, previous.confirmed):
+            self.is_before_mark, self.confirmed = True, 0
+
+    def _after_answer(self, previous: Step) -> list[tuple[int, int]]:
+        """The count up to the end of the previous answer, which a server may have cached as it wrote it."""
+        usage, prompt = previous.usage, self.turn.prompt
+        start = end = len(previous.turn.prompt.blocks)
+        while end < len(prompt.blocks) and prompt.blocks[end].role == "assistant":
+            end += 1
+        size = prompt.offsets[end] - prompt.offsets[start]
+        # More tokens than that were thinking, which the history does not hold.
+        if usage.input_tokens and usage.output_tokens and 2 * usage.output_tokens <= size:
+            return [(prompt.offsets[end], usage.input_tokens + usage.output_tokens)]
+        return []
+
+    def _count(self) -> None:
+        prompt, usage, previous = self.turn.prompt, self.usage, self.previous
+        read = usage.cache_read or 0
+        self.mark, self.confirmed = max(self.mark, read), max(self.confirmed, read)
+        counts = [(prompt.offsets[-1], usage.input_tokens)] if usage.input_tokens else []
+        # A read with no write may have ended at an earlier marker, unless the markers have not moved.
+        reached = usage.cache_write or (read and previous and previous.turn.prompt.writes == prompt.writes)
+        if prompt.rules.markers_only and prompt.writes and reached:
+            counts.append((prompt.offsets[prompt.writes[-1]], read + (usage.cache_write or 0)))
+        self.counts += [count for count in counts if count not in self.counts[-2:]]
+
+    @cached_property
+    def estimate(self) -> TokenEstimate:
+        return TokenEstimate(self.counts)
+
+    def tokens(self, position: int) -> int:
+        return self.estimate.tokens(self.turn.prompt.offsets[position])
+
+    @cached_property
+    def readable(self) -> int:
+        """The bytes that the provider's rules let this prompt read."""
+        prompt = self.turn.prompt
+        if prompt.rules.markers_only:
+            reached = (at for at in reversed(self._found) if within_lookback(prompt, at))
+            return prompt.offsets[next(reached, 0)]
+        reached = (common_prefix_bytes(other.turn.prompt, prompt, at) for other, at in self._shared.items())
+        return max([self.common, *reached])
+
+    @cached_property
+    def resent(self) -> int:
+        """The bytes that were sent before, and that a stable prefix would have let it read."""
+        if self.previous and self.change is not None:
+            return resent_bytes(self.previous.turn.prompt, self.turn.prompt)
+        return max(self.readable, self.turn.prompt.offsets[max(self._shared.values(), default=0)])
+
+    @cached_property
+    def wasted_tokens(self) -> int:
+        prompt = self.turn.prompt
+        rules = prompt.rules
+        may_have_no_cache = rules.markers_only and not rules.minimum_tokens and not self.stored
+        was_refused = self.has_ended and not self.turn.call.response.is_ok
+        if self.resent <= self.readable or not rules.enabled or may_have_no_cache or was_refused:
+            return 0
+        resent, read = self.estimate.tokens(self.resent), self.estimate.tokens(self.readable)
+        if self.change is None:  # a call that we have not seen may have stored more
+            read = max(read, self.usage.cache_read or 0)
+        # A server that has read less than its model's minimum has a lower one.
+        minimum = min(rules.minimum_tokens, self.mark or rules.minimum_tokens)
+        return max(0, resent - (read if read >= minimum else 0)) if resent >= minimum else 0
+
+    @cached_property
+    def row(self) -> CacheRow:
+        call, usage = self.turn.call, self.turn.call.usage
+        return CacheRow(
+            call=self.turn.index,
+            conversation=self.conversation,
+            provider=call.provider,
+            model=self.turn.prompt.model or None,
+            mark_tokens=self.mark,
+            input_tokens=usage.input_tokens,
+            cache_read=usage.cache_read,
+            cache_write=usage.cache_write,
+            wasted_tokens=self.wasted_tokens,
+        )

@@ -1,0 +1,1 @@
+"""Calls as a person reads them: transcripts, diffs and the HTML page."""

@@ -1,0 +1,148 @@
+"""What differs between two lists of calls, apart from the ids and timings that differ on every recording."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
+from itertools import zip_longest
+from typing import Any, Literal
+
+from cuemark import loading
+from cuemark.llm.answers import generated_ids
+from cuemark.llm.calls import Call
+from cuemark.llm.conversation import dialogue
+from cuemark.llm.keys import keys
+from cuemark.matching.config.run import current
+from cuemark.matching.keying import Keying
+from cuemark.matching.sources import imported
+from cuemark.review.answers import answer_of
+from cuemark.wire import jsonio
+from cuemark.wire.diff import ABSENT, Difference, differences
+
+
+@dataclass(frozen=True, slots=True)
+class CallChange:
+    """`before` and `after` are indexes of calls. One is None where only one side has the call."""
+
+    before: int | None
+    after: int | None
+    summary: str
+    differences: list[tuple[Literal["request", "answer"], Difference]]
+
+
+def _content(document: Any, body: bytes, has_ids: bool) -> dict[str, Any]:
+    if document is None:
+        return {"body": body.decode(errors="backslashreplace")} if body else {}
+    document = document if isinstance(document, dict) else {"body": document}
+    return dict(generated_ids.without(document, []) if has_ids else document)
+
+
+def _request(call: Call) -> dict[str, Any]:
+    request, endpoint = call.request, call.endpoint
+    envelope = {
+        "(endpoint)": f"{request.method} {endpoint.provider} {endpoint.plain}",
+        "(tenant)": call.tenant,
+        "(streamed)": keys.is_streamed(endpoint, request.json),
+        "(headers)": keys.keyed_headers(endpoint, request.headers),
+    }
+    body = keys.keyed_body(endpoint, request.json)
+    if call.response.turn:  # `after` only repeats a change to an earlier turn
+        body = {name: value for name, value in body.items() if name != "after"}
+    return envelope | _content(body, request.body, endpoint.api.name != "other")
+
+
+def _answer(call: Call) -> dict[str, Any]:
+    tools = [{"name": tool.name, "arguments": tool.arguments} for tool in call.tool_calls]
+    parts = answer_of(call)
+    answer: dict[str, Any] = {
+        "status": call.status,
+        "ending": call.ending,
+        "text": "".join(part.text for part in parts if part.kind == "text"),
+        "tool_calls": tools,
+    }
+    for part in parts:
+        if part.kind not in ("text", "tool call") and part.text:
+            said = f"{part.name}: {part.text}" if part.name else part.text
+            answer.setdefault(part.kind.replace(" ", "_"), []).append(said)
+    if call.response.is_ok and (error := call.api.error(call.events)):
+        answer["error"] = error
+    if not parts and (call.endpoint.api.name == "other" or not call.response.is_ok):
+        body = call.response.body
+        document = call.events if len(call.response.chunks) > 1 and call.events else jsonio.parse(body)
+        found = _content(document, body, True)
+        answer["response"] = {name: item for name, item in found.items() if name != "usage"}
+    return answer | {"usage": asdict(call.usage)}
+
+
+def _paired(before: list[dict[str, Any]], after: list[dict[str, Any]]) -> list[tuple[int | None, int | None]]:
+    """Equal requests pair up wherever they stand, then equal dialogues, and then the rest in order."""
+    old, new = dict(enumerate(before)), dict(enumerate(after))
+    pairs: list[tuple[int | None, int | None]] = []
+    for part in (dict, dialogue):
+        waiting: dict[bytes, deque[int]] = {}
+        for index, request in old.items():
+            waiting.setdefault(jsonio.dump(part(request), sort=True), deque()).append(index)
+        for index, request in list(new.items()):
+            if same := waiting.get(jsonio.dump(part(request), sort=True)):
+                pairs.append((same[0], index))
+                del old[same.popleft()], new[index]
+    pairs += zip_longest(old, new)
+    return sorted(pairs, key=lambda pair: (pair[0] if pair[1] is None else pair[1]) or 0)
+
+
+def _is_unknown(difference: Difference, *calls: Call) -> bool:
+    """Whether one side's recorder did not keep what differs."""
+    unknown = " ".join(call.request.headers.get(imported.UNKNOWN, "") for call in calls)
+    if difference.path.endswith("(their order)"):
+        return imported.ORDER in unknown
+    is_missing = difference.before is ABSENT or difference.after is ABSENT
+    return imported.HEADERS in unknown and is_missing and difference.path.startswith("(headers)")
+
+
+def _request_differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[Difference]:
+    for name in new | old:
+        one, other = old.get(name, ABSENT), new.get(name, ABSENT)
+        yield from differences(one, other, name)
+
+
+def _scrubbed(value: Any, scrub: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {scrub(name): _scrubbed(item, scrub) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_scrubbed(item, scrub) for item in value]
+    return scrub(value) if isinstance(value, str) else value
+
+
+def compare(before: Sequence[Call], after: Sequence[Call]) -> Iterator[CallChange]:
+    """A difference in a prompt is given once, though each later turn repeats it.
+
+    Secrets are taken out, since a file may be older than the rule that hides one.
+    """
+    calls = [*before, *after]
+    redactor = cache(lambda: loading.redactor_of(Keying(current().resolve({}), calls), calls))
+    old_requests, new_requests = list(map(_request, before)), list(map(_request, after))
+    told: set[tuple[str, bytes]] = set()
+    for old, new in _paired(old_requests, new_requests):
+        call = after[new] if new is not None else before[old or 0]
+        summary = f"{call.provider} {call.model or redactor().text(call.endpoint.path)}"
+        if old is None or new is None:
+            yield CallChange(old, new, summary, [])
+            continue
+        found: list[tuple[Literal["request", "answer"], Difference]] = []
+        if jsonio.dump(old_requests[old]) != jsonio.dump(new_requests[new]):
+            for difference in _request_differences(old_requests[old], new_requests[new]):
+                sides = [None if side is ABSENT else [side] for side in (difference.before, difference.after)]
+                mark = difference.path, jsonio.dump(sides)
+                if mark not in told and not _is_unknown(difference, before[old], call):
+                    told.add(mark)
+                    found.append(("request", difference))
+        found += [("answer", difference) for difference in differences(_answer(before[old]), _answer(call))]
+        if found:
+            scrub = redactor().text
+            clean = [
+                (part, Difference(*_scrubbed([one.path, one.before, one.after], scrub)))
+                for part, one in found
+            ]
+            yield CallChange(old, new, summary, clean)

@@ -1,0 +1,1 @@
+"""Finding secrets in headers, cookies, URLs, bodies and the environment."""

@@ -1,0 +1,183 @@
+"""The secrets that names give away in a body: JSON fields, XML elements and `name=value` in text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from cuemark.secrets import looks, names, roles
+from cuemark.secrets.roles import Secret, SecretRole
+
+# What a model reads or writes, and the schemas that describe it. Names mean nothing in there.
+_MODEL_CONTENT = frozenset(
+    {
+        *("messages", "contents", "input", "system", "systemInstruction", "instructions", "chat_history"),
+        *("turns", "modelTurn", "functionCalls", "functionResponses", "function_responses"),
+        *("inputs", "inputText", "query", "text", "texts"),
+        *("prompt", "promptVariables", "logprobs", "completion_probabilities", "tokens"),
+        *("choices", "content", "output", "candidates", "message", "delta", "item", "content_block"),
+        *("parameters", "parametersJsonSchema", "input_schema", "inputSchema", "input_examples", "schema"),
+        *("responseSchema", "responseJsonSchema", "format", "documents", "tool_results", "tool_calls"),
+    }
+)
+_WORDING = re.compile(r"(?i)error|label|message|translation|validation|placeholder|hint")
+_TELLING = re.compile(r"key|token|secret|pass|pwd|auth|cred|jwt|bearer|sess|code|appid")
+
+# "loose" may as well be source code, as in `password=password`.
+_Syntax = Literal["element", "pair", "quoted", "loose"]
+
+_NAME = r"(?P<name>[A-Za-z_][\w.-]{0,63}+)"
+_CONTENT = r"\s*+(?:<!\[CDATA\[)?(?P<value>[^<>]*[^<>\s\]])(?:\]\]>)?\s*+</"
+_LABEL = rf"""\b(?i:name|key)=["']{_NAME}["']"""
+_PATTERNS: tuple[tuple[_Syntax, re.Pattern[str]], ...] = (
+    ("element", re.compile(rf"<(?:\w++:)?{_NAME}(?:\s[^<>]*+)?>{_CONTENT}")),
+    (
+        "pair",
+        re.compile(rf"{_LABEL}[^<>]{{0,200}}+(?<!/)>{_CONTENT}(?i:entry|prop|param|setting|item|str|field)"),
+    ),
+    ("pair", re.compile(rf"<(?i:name|key)>{_NAME}</\w++>(?:\s*+<(?i:value|string)>){{1,2}}{_CONTENT}")),
+    ("loose", re.compile(rf"""{_LABEL}\s++(?:value|content)=["'](?P<value>[^"'<>]++)""")),
+    ("quoted", re.compile(rf"""(?<![\w.-]){_NAME}["']?[ \t]*+[=:][ \t]*+(["'])(?P<value>[^"'<>\n]++)\2""")),
+    (
+        "loose",
+        re.compile(rf"""(?<![\w.-]){_NAME}(?:=|: )(?=(?P<value>[^\s"'<>&;,]{{1,4096}}+)(?:[\r\n&;"']|$))"""),
+    ),
+)
+# A whole text such as `DB_PASSWORD=a` or `Server=a;User Id=b;Password=c`.
+_SETTINGS = re.compile(r"[\w.-]++=[^;\s]*+|(?:[\w. -]++=[^;\n]*+;)++(?:[\w. -]++=[^;\n]*+)?")
+_SETTING = re.compile(r"""(?:^|;) *+(?P<name>[\w. -]++)=(?P<value>[^;"'][^;]*+)""")
+
+
+@dataclass(frozen=True, slots=True)
+class _NamedValue:
+    """A name and its value in XML, HTML, a connection string or plain text."""
+
+    form: _Syntax
+    name: str
+    value: str
+    start: int
+    end: int
+
+
+def _named_values(text: str) -> Iterator[_NamedValue]:
+    """Every name with a value in `text`. They may overlap."""
+    patterns = list(_PATTERNS)
+    if _SETTINGS.fullmatch(text):
+        patterns.append(("pair", _SETTING))
+    for form, pattern in patterns:
+        for match in pattern.finditer(text):
+            yield _NamedValue(form, match["name"], match["value"], *match.span("value"))
+
+
+@dataclass(frozen=True, slots=True)
+class String:
+    """A string in a JSON document. An item of a list has the name of its list, or of its pair."""
+
+    name: str
+    value: str
+    role: SecretRole | None
+    is_item: bool = False
+
+
+def _is_pin(name: str, number: int) -> bool:
+    """A smaller number is a count or a flag."""
+    return number >= 100 and names.kind_of(name) in ("password", "credential")
+
+
+def _label(name: str, members: dict[str, Any]) -> str | None:
+    """What names a `value`, or a `ParameterValue`: the `name` or `key` beside it."""
+    stem = name.lower().removesuffix("value")
+    wanted = (f"{stem}name", f"{stem}key")
+    return next((v for n, v in members.items() if n.lower() in wanted and isinstance(v, str)), None)
+
+
+@dataclass(frozen=True, slots=True)
+class BodyScanner:
+    """Finds the secrets in a body. `more` holds the `redact` option's fields, after `names.squash`."""
+
+    more: Collection[str]
+    llm: bool
+    is_sent: bool
+    depth: int = 0  # how many other formats are around it
+
+    def role(self, name: str, value: str, parent: str = "") -> SecretRole | None:
+        kind = names.kind_of(name)
+        if names.squash(name) in self.more:
+            return "named"
+        if (parent == "authentication" and name != "type") or (parent == "headers" and self.llm):
+            # An MCP server's headers are all credentials, whatever their names.
+            if name.lower() in ("accept", "content-type", "user-agent"):
+                return None
+            kind = "credential" if self.llm else kind
+        elif name == "value" and parent in ("domain_secrets", "client_secret"):
+            kind = "credential"
+        if self.llm and self.is_sent and kind == "credential" and parent != "metadata":
+            return "slot"
+        if not self.is_sent:
+            kind = "credential" if kind == "password" and names.may_be_a_verdict(name) else kind
+            is_wording = _WORDING.search(parent) and not looks.is_random(value)
+            return None if is_wording else roles.role_when_received(kind, value)
+        is_made_up_id = kind in ("key", "id") or names.squash(name) == "clienttoken"
+        if kind == "signature" or (is_made_up_id and looks.UUID.fullmatch(value)):
+            return None
+        return roles.role_when_sent(kind, value)
+
+    def _items(self, items: list[Any], parent: str) -> Iterator[String]:
+        name, is_pair = parent, len(items) == 2 and isinstance(items[0], str) and " " not in items[0]
+        for index, item in enumerate(items):
+            if isinstance(item, str) and item:
+                role = self.role(parent, item) if names.kind_of(parent) and looks.is_random(item) else None
+                # Two names, as in ["password", "email"], are no pair.
+                if role is None and is_pair and index == 1 and not _is_code(looks.without_scheme(item)):
+                    name, role = items[0], self.role(items[0], item)
+                yield String(name, item, role, is_item=True)
+
+    def _member(self, name: str, members: dict[str, Any], parent: str) -> String:
+        value = members[name]
+        role = self.role(name, value, parent)
+        if role is None and name.lower().endswith("value"):
+            role = self.role(_label(name, members) or (parent if name.lower() == "value" else ""), value)
+        return String(name, value, role)
+
+    def strings(self, document: Any) -> Iterator[String]:
+        """Each string in a JSON document that is not model content, and each password sent as a number."""
+        stack = [(document, "")]
+        while stack:
+            value, parent = stack.pop()
+            if isinstance(value, list):
+                stack += [(item, parent) for item in value if isinstance(item, dict | list)]
+                yield from self._items(value, parent)
+            elif isinstance(value, dict):
+                for name, item in value.items():
+                    # The `parameters` of an Azure data source are its settings, not a tool's schema.
+                    if self.llm and name in _MODEL_CONTENT and parent != "data_sources":
+                        continue
+                    if isinstance(item, dict | list):
+                        stack.append((item, name))
+                    elif isinstance(item, str) and item:
+                        yield self._member(name, value, parent)
+                    elif type(item) is int and self.is_sent and _is_pin(name, item):
+                        yield String(name, str(item), "likely")
+
+    def _is_plausible(self, one: _NamedValue) -> bool:
+        if one.form == "element":
+            return self.is_sent or one.name != "Key"  # the name of an object in a bucket
+        if one.form == "pair" or (one.form == "quoted" and self.is_sent and self.depth > 0):
+            return True
+        return looks.is_distinctive(one.value) and not _is_code(one.value)
+
+    def in_text(self, text: str) -> list[tuple[int, int, Secret]]:
+        """The secrets in XML, HTML or plain text, in order and not overlapping."""
+        if not self.more and not _TELLING.search(text.lower()):
+            return []
+        return roles.apart(
+            (one.start, one.end, Secret(one.name, one.value, role))
+            for one in _named_values(text)
+            if (role := self.role(one.name, one.value)) and (role == "named" or self._is_plausible(one))
+        )
+
+
+def _is_code(value: str) -> bool:
+    return bool(re.search(r"[(\[{]", value)) or not (re.search(r"\d", value) or looks.is_random(value))

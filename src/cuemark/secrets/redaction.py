@@ -1,0 +1,333 @@
+"""Taking secrets out of requests, responses and messages.
+
+A secret is first found by name: in a header, a URL, a body or an environment variable. From then on
+its value is replaced wherever it occurs, model content included. So is anything in the shape of a
+well-known key. Nothing else in model content changes, and scrubbing again changes nothing.
+
+A value keeps the marker that it got first, so that a token which a response hands out is the same
+text in the request that sends it back.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Literal
+
+from cuemark.secrets import looks, markers, value_search
+from cuemark.secrets.find import environment, key_shapes
+from cuemark.secrets.find.bodies import BodyScanner
+from cuemark.secrets.find.finder import SecretFinder, SecretPlace
+from cuemark.secrets.markers import COUNTED, CREDENTIAL, REDACTED
+from cuemark.secrets.roles import PLACEHOLDER, Secret
+from cuemark.secrets.rules import Rules
+from cuemark.secrets.value_search import KnownValues
+from cuemark.wire import edits, jsonio
+from cuemark.wire.messages import Request, Response
+from cuemark.wire.text import WIDTH, common_ends
+
+TextOrigin = Literal["request", "response", "message"]
+
+# OpenAI's 401 shows both ends of the key.
+_MASKED_KEY = re.compile(r"(?<![\w-])[\w-]{3,12}\*{8,}\w{4}\b")
+_CUT = re.compile(" … ")  # where `one_line` has shortened a text
+_MIN_PIECE = 6
+_MIN_SEARCHED_DIGITS = 8  # a shorter number stands in other places by chance
+_MAX_NESTED_BASE64 = 2
+_MAY_BE_WEAK = re.compile(rf"{REDACTED}(?!-s)".encode())
+
+
+@dataclass(frozen=True, slots=True)
+class _Markers:
+    sent: str  # in a request
+    received: str  # in a response or a message
+
+
+_BARE = _Markers(REDACTED, REDACTED)  # for what `redact` names, which is told by this very object
+
+
+def _merged(spans: list[tuple[int, int, str]]) -> edits.Spans:
+    """Spans that overlap become one, with the marker of the first and longest."""
+    merged: list[tuple[int, int, str]] = []
+    for start, end, marker in sorted(spans, key=lambda span: (span[0], -span[1], span[2] != REDACTED)):
+        if merged and start < merged[-1][1]:
+            first, last, kept = merged[-1]
+            # Base64 that was written anew still holds the rest of its text, and so the other secret.
+            merged[-1] = first, max(end, last), kept if kept.startswith(REDACTED) else REDACTED
+        else:
+            merged.append((start, end, marker))
+    return merged
+
+
+def _core(value: str) -> str:
+    """`value` without a quote or a backslash at either end, which could match the JSON around it."""
+    core = value.strip('"\\\r\n')
+    return core if looks.is_distinctive(core) else value
+
+
+@lru_cache(maxsize=1024)
+def _fingerprint(credential: str) -> str:
+    return markers.fingerprint(_core(looks.credential_in(credential)))
+
+
+def _signature(token: str) -> str | None:
+    """The signature of a JWT that has no other secret."""
+    claims, signature = looks.jwt_parts(token) or ("", "")
+    with suppress(ValueError):
+        document = jsonio.parse(base64.urlsafe_b64decode(claims + "=="))
+        strings = BodyScanner((), llm=False, is_sent=False).strings(document)
+        if document and looks.is_distinctive(signature) and not any(one.role for one in strings):
+            return signature
+    return None
+
+
+def _edited(request: Request, edit: Callable[[str], str]) -> Request:
+    """`request` with `edit` applied to its texts. What is unchanged is not copied, as it can be large."""
+    url, headers = edit(request.url), {name: edit(value) for name, value in request.headers.items()}
+    text = request.body.decode(errors="surrogateescape")
+    body = request.body if (new := edit(text)) == text else new.encode(errors="surrogateescape")
+    is_same = url == request.url and headers == request.headers and body is request.body
+    return request if is_same else Request(request.method, url, headers, body)
+
+
+class Redactor(SecretFinder):
+    """Remembers the secrets that it has seen, and removes them."""
+
+    def __init__(self, rules: Rules | None = None, environ: Mapping[str, str] | None = None) -> None:
+        self._rules = rules = rules or Rules()
+        super().__init__(rules.headers, rules.fields)
+        self._patterns = [value for value in rules.values if isinstance(value, re.Pattern)]
+        self._markers = {PLACEHOLDER: _Markers(markers.credential(PLACEHOLDER), PLACEHOLDER)}
+        self._searched = KnownValues()
+        self._ids: set[str] = set()
+        self.variables: dict[str, set[str]] = {}  # the environment's names, by credential fingerprint
+        self.reads_filtered = False  # whether a mask such as `<filtered>` in a request hides a credential
+        self.held: dict[str, set[str]] = {}  # for each counted marker, the values that requests had there
+        for value in rules.values:
+            if isinstance(value, str):
+                self._remember(value, _BARE, search=True)
+        self.learn_environment(environ or {})
+
+    def _remember(self, value: str, new: _Markers, *, search: bool) -> None:
+        if value not in self._markers or (new is _BARE and self._markers[value] is not _BARE):
+            self._markers[value] = new
+            if search:
+                self._markers.setdefault(core := _core(value), new)
+                self._searched.add(core)
+
+    def _learn_credential(self, value: str, *, may_be_id: bool = False) -> None:
+        token = _core(looks.credential_in(value))
+        if token and not {token, _signature(token)} & self._markers.keys() and REDACTED not in token:
+            new = _Markers(markers.credential(token), markers.counted(token) if may_be_id else REDACTED)
+            self._remember(token, new, search=looks.is_distinctive(token))
+            if login := looks.basic_login(value):
+                user, _, password = login.partition(":")
+                self._learn_credential(password or user)
+
+    def learn_environment(self, environ: Mapping[str, str]) -> None:
+        variables: dict[str, set[str]] = {}
+        for name, value in environ.items():
+            for secret in environment.credentials(name, value):
+                self._learn_credential(secret.value, may_be_id=secret.role == "doubtful")
+                if secret.value == value.strip():
+                    variables.setdefault(_fingerprint(secret.value), set()).add(name)
+        self.variables = variables
+
+    def learn_marker(self, value: str, marker: str) -> None:
+        """A recording has `marker` where this run sends `value`."""
+        counted = markers.counted(value)
+        if marker.startswith(CREDENTIAL):
+            self._remember(value, _Markers(marker, counted), search=looks.is_distinctive(value))
+        elif marker == counted:
+            self._remember(value, _Markers(marker, marker), search=looks.is_distinctive(value))
+        self.held.setdefault(counted, set()).add(value)
+
+    def is_hidden(self, value: str) -> bool:
+        return value in self._markers
+
+    def is_credential(self, value: str) -> bool:
+        return value in self._markers and not self._markers[value].sent.startswith(COUNTED)
+
+    def _marker(self, value: str, *, is_sent: bool) -> str:
+        known = self._markers[value]
+        if is_sent and known.received.startswith(COUNTED):
+            self.held.setdefault(known.received, set()).add(value)
+        return known.sent if is_sent else known.received
+
+    def found_id(self, value: str) -> None:
+        self._ids.add(value)
+
+    def found_number(self, value: int) -> int:
+        """It is 0 wherever it stands, so JSON stays valid, and so does a request that a replay builds."""
+        if len(digits := str(abs(value))) >= _MIN_SEARCHED_DIGITS:
+            self._remember(digits, _Markers("0", "0"), search=True)
+        return 0
+
+    def found(self, part: SecretPlace, secret: Secret, *, is_sent: bool) -> str:
+        value, token = secret.value, looks.without_scheme(secret.value)
+        if secret.role == "named":
+            is_users_header = part == "header" and len(token) >= 4
+            if token != PLACEHOLDER and (is_users_header or looks.is_distinctive(token)):
+                self._remember(token, _BARE, search=True)
+            return REDACTED
+        if secret.role == "slot":
+            self._learn_credential(value)
+            return REDACTED
+        if self.reads_filtered and is_sent and looks.is_mask(token):
+            return markers.credential(token)
+        if token not in self._markers:
+            if (ruled := self._by_rules(token)) != token:
+                return value.replace(token, REDACTED if REDACTED in ruled else ruled)
+            if any(self.is_credential(inside) for _, _, inside in self._searched.find(token)):
+                return value  # the search for that credential hides it
+            if not is_sent and (signature := _signature(token)):
+                # The app may read its claims. A fingerprint would confirm a guess at the signing key.
+                self._remember(signature, _Markers(REDACTED, REDACTED), search=True)
+                return value.replace(signature, REDACTED)
+            marker = markers.counted(token)
+            if secret.role == "doubtful" and token in self._ids:
+                return value.replace(token, marker) if is_sent else value
+            is_searched = looks.is_random(token) if part == "other header" else looks.is_distinctive(token)
+            self._remember(token, _Markers(marker, marker), search=is_searched)
+        return value.replace(token, self._marker(token, is_sent=is_sent))
+
+    def _known(self, text: str, *, is_sent: bool, depth: int = 0) -> list[tuple[int, int, str]]:
+        if not self._searched:
+            return []
+        spans = [
+            (start, end, self._marker(value, is_sent=is_sent))
+            for start, end, value in self._searched.find(text)
+        ]
+        for run in value_search.base64_in(text) if depth < _MAX_NESTED_BASE64 else ():
+            if inside := self._known(run.plain, is_sent=is_sent, depth=depth + 1):
+                spans.append((run.start, run.end, run.encode(edits.spliced(run.plain, _merged(inside)))))
+        return spans
+
+    def _named(self, text: str) -> list[tuple[int, int, str]]:
+        return [(*m.span(), REDACTED) for pattern in self._patterns for m in pattern.finditer(text) if m[0]]
+
+    def _pieces(self, text: str) -> Iterator[tuple[int, int, str]]:
+        """What a cut has left of the known values that it went through."""
+        for start, end in (cut.span() for cut in _CUT.finditer(text)):
+            for value in filter(looks.is_distinctive, list(self._markers)):
+                for size in range(_MIN_PIECE, min(len(value), WIDTH)):
+                    if text.endswith(value[:size], 0, start):
+                        yield start - size, start, REDACTED
+                    if text.startswith(value[-size:], end):
+                        yield end, end + size, REDACTED
+
+    def find(self, text: str, side: TextOrigin = "response") -> edits.Spans:
+        """Where the secrets in `text` are, and their markers."""
+        spans, is_sent = self._named(text), side == "request"
+        for start, end, secret in key_shapes.find(text, keeps_examples=side == "response"):
+            if (marker := self.found("field", secret, is_sent=is_sent)) != secret.value:
+                spans.append((start, end, marker))
+        spans += self._known(text, is_sent=is_sent)
+        if side == "message":
+            spans += self._pieces(text)
+        if "********" in text:
+            for match in _MASKED_KEY.finditer(text):
+                head, tail = match[0].partition("*")[0], match[0][-4:]
+                if any(value.startswith(head) and value.endswith(tail) for value in list(self._markers)):
+                    spans.append((*match.span(), REDACTED))
+        if spans and REDACTED in text:
+            marked = {at for match in markers.ANY.finditer(text) for at in range(*match.span())}
+            spans = [span for span in spans if not {span[0], span[1] - 1} <= marked]
+        return _merged(spans)
+
+    def _with_functions(self, text: str) -> str:
+        for function in self._rules.functions:
+            text = function(text)
+        return text
+
+    def _by_rules(self, text: str) -> str:
+        bare = [
+            (start, end, REDACTED)
+            for start, end, value in self._searched.find(text)
+            if self._markers[value] is _BARE
+        ]
+        return self._with_functions(edits.spliced(text, _merged(self._named(text) + bare)))
+
+    def by_rules(self, request: Request) -> Request:
+        """`request` as sent, less its credential headers and what the user's rules remove."""
+        request = replace(request, headers=self.without_credentials(request.headers))
+        return request if self._rules == Rules() else _edited(request, self._by_rules)
+
+    def _find_all(self, text: str) -> edits.Spans:
+        if not self._rules.functions:
+            return self.find(text)
+        new = self.text(text, "response")
+        start, tail = common_ends(text, new)
+        start = min(start, len(text) - 1)
+        return [] if new == text or not text else [(start, len(text) - tail, new[start : len(new) - tail])]
+
+    def hidden(self, text: str, side: TextOrigin = "message") -> str:
+        """As `text`, without the user's functions."""
+        return edits.spliced(text, self.find(text, side))
+
+    def text(self, text: str, side: TextOrigin = "message") -> str:
+        return self._with_functions(self.hidden(text, side))
+
+    def request(self, request: Request, *, llm: bool) -> Request:
+        """`request` without its secrets, which are remembered."""
+        return _edited(self.learn_request(request, llm=llm), partial(self.text, side="request"))
+
+    def rescrubbed(self, request: Request) -> Request:
+        """A scrubbed request, without the values that were found to be secret since."""
+        return _edited(request, partial(self.hidden, side="request"))
+
+    def uncounted(self, request: Request, volatile_values: Sequence[str]) -> Request:
+        """A scrubbed request without the fingerprints of the hidden values that are also volatile."""
+        covered = "\n".join(volatile_values)
+
+        def marker(match: re.Match[str]) -> str:
+            return REDACTED if any(value in covered for value in self.held.get(match[0], ())) else match[0]
+
+        return _edited(request, partial(markers.ANY.sub, marker))
+
+    def _replace_etag(self, clean: Response) -> None:
+        """An ETag may be the body's hash, and confirm a guess at a secret. Requests get the new one too."""
+        etag = clean.header("etag").removeprefix("W/").strip('"')
+        if looks.is_mixed(etag) and _MAY_BE_WEAK.search(clean.body):
+            new = hashlib.md5(clean.body, usedforsecurity=False).hexdigest()
+            self._remember(etag, _Markers(new, new), search=True)
+
+    def response(self, live: Response, *, llm: bool) -> Response:
+        """`live` without its secrets."""
+        response = edits.replace_text(self.learn_response(live, llm=llm), self._find_all)
+        if response.chunks != live.chunks:
+            self._replace_etag(response)
+        return replace(
+            response, headers=[(name, self.text(value, "response")) for name, value in response.headers]
+        )
+
+    def _held_values(self, text: str) -> edits.Spans:
+        """Each marker's value, unless it needs escaping: how often to escape it is not known."""
+        return [
+            (*match.span(), value)
+            for match in markers.ANY.finditer(text)
+            if len(values := self.held.get(match[0], ())) == 1
+            for value in values
+            if re.fullmatch(r"[ !#-\[\]-~]+", value)
+        ]
+
+    def restored(self, response: Response) -> Response:
+        """A recorded response, with the hidden values that this run's own requests hold."""
+        if COUNTED.encode() in response.body:
+            response = edits.replace_text(response, self._held_values)
+        headers = [(name, edits.spliced(value, self._held_values(value))) for name, value in response.headers]
+        return replace(response, headers=headers)
+
+
+def scrub_about(request: Request, message: str, rules: Rules | None = None) -> str:
+    """A message about a request that no cassette has read."""
+    redactor = Redactor(rules, os.environ)
+    redactor.learn_credentials(request.headers)
+    redactor.url(request.url, llm=True)
+    return redactor.hidden(message)

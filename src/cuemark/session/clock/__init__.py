@@ -1,0 +1,1 @@
+"""The time that the app sees: virtual time and the recorded clock."""

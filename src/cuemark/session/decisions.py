@@ -1,0 +1,89 @@
+"""What a session can decide about a call. A miss is raised."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from threading import Thread
+from typing import TYPE_CHECKING, Protocol
+
+from cuemark import realtime
+from cuemark.errors import CassetteMiss, CassetteMissInWorker
+from cuemark.session.record.recorder import Recorder
+from cuemark.session.replay.player import Player
+from cuemark.wire.messages import Request
+
+if TYPE_CHECKING:
+    from cuemark.wire.protocols.websocket_actions import ConnectionState, Conversation
+
+
+@dataclass(slots=True)
+class Pass:
+    """Send it, and keep nothing."""
+
+
+@dataclass(slots=True)
+class Play:
+    player: Player
+
+
+@dataclass(slots=True)
+class Record:
+    recorder: Recorder
+
+
+@dataclass(slots=True)
+class RecordThenPlay:
+    """Read the live response to its end, and give the app what `player` makes of it."""
+
+    recorder: Recorder
+    player: Callable[[], Player]
+    hidden: tuple[type[Exception], ...] = ()  # errors of the live call, after which the app still gets that
+
+
+Decision = Pass | Play | Record | RecordThenPlay
+
+
+@dataclass(slots=True)
+class Later:
+    """A decision that needs the disk or a store first. An event loop gives `search` to a thread."""
+
+    search: Callable[[], None]
+    decide: Callable[[], Decision]
+
+
+def settled(decision: Decision | Later) -> Decision:
+    """For a caller that may block."""
+    __tracebackhide__ = True
+    if not isinstance(decision, Later):
+        return decision
+    decision.search()
+    return decision.decide()
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    sender: str = ""  # the thread, job or task, by a name that is the same on every run
+    serves: int | None = None  # the port of the server for which it answers a request
+
+
+THE_TEST = Caller()
+ANY_PORT = 0  # for a child process, whose server we cannot see
+
+
+def miss_class(opener: Thread | None) -> type[CassetteMiss]:
+    """Only the thread that opened a cassette is stopped by its miss. Other tests may need any other."""
+    return CassetteMiss if realtime.served_thread() is opener else CassetteMissInWorker
+
+
+class Decider(Protocol):
+    def needs_body(self, request: Request) -> bool:
+        """If not, a streamed body is left unread."""
+
+    def decide(self, request: Request, caller: Caller, *, is_retry: bool = False) -> Decision | Later:
+        """`is_retry` says that the HTTP library is sending the request again by itself."""
+
+    def socket(
+        self, request: Request, caller: Caller, earlier: ConnectionState | None = None
+    ) -> Conversation | None:
+        """None if the WebSocket passes. `earlier` is where another cassette left it."""

@@ -1,0 +1,1 @@
+"""Keeping live answers, and saving them."""

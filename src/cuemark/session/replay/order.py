@@ -1,0 +1,158 @@
+"""Ending concurrent calls in the order in which they ended when recording.
+
+A plain response is one turn, and a stream is two: its first frame and its last. Each turn waits for the
+one before it, and then a little for the app to act on that one. Since the app may have changed, a turn
+that does not come in time ends all waiting.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import pairwise
+
+from cuemark import real_clock, realtime
+from cuemark.wire.messages import Recording
+
+_SAME_RUN_S = 0.25  # a call that ended longer than this before another was sent is no rival of it
+_PATIENCE_S = 1  # beyond the time that the earlier call took to be sent when recording
+_MAX_PATIENCE_S = 10
+_THREAD_GRACE_S = 0.1
+_FIRST_FRAME_GRACE_S = 0.005
+_START_S = 0.025
+_LOOP_ROUNDS = 10
+
+
+@dataclass(eq=False)
+class OrderSlot:
+    order: Order
+    sender: str
+    sent_s: float  # since the epoch, when recording
+    at_s: float
+    grace_s: float = _THREAD_GRACE_S
+    ends_sender: bool = False  # when recording, its thread or job ended at once
+    before: OrderSlot | None = None
+    taken_at: float | None = None
+    thread: int | None = None  # on which it was taken, if by a task
+    is_settled: bool = False
+    wake: Callable[[], object] = field(default=bool)  # for the turn after it
+
+    def _wait_s(self, since: float) -> float:
+        order, before = self.order, self.before
+        if before is None or before.is_settled or order.has_ended:
+            return 0
+        if before.taken_at is not None:
+            if before.thread == threading.get_ident():
+                return 0
+            gap_s = before.grace_s if before.ends_sender else self.at_s - before.at_s + 0.01
+            return before.taken_at + min(gap_s, before.grace_s) - real_clock.now()
+        patience_s = min(_PATIENCE_S + before.sent_s - order.began_s, _MAX_PATIENCE_S)
+        if (left_s := max(since, order.moved_at) + patience_s - real_clock.now()) <= 0:
+            order.end()
+        return left_s
+
+    def _waits(self, wake: Callable[[], object]) -> Iterator[float]:
+        since = real_clock.now()
+        if self.before:
+            self.before.wake = wake
+        while (left_s := self._wait_s(since)) > 0:
+            yield left_s
+
+    def take(self) -> None:
+        # Its starter was waiting for this call by the time it ended, so let the starter get there.
+        real_clock.pause(
+            max(0, self.order.handed_out_at() + min(self.at_s - self.sent_s, _START_S) - real_clock.now())
+        )
+        woken = threading.Event()
+        for seconds in self._waits(woken.set):
+            woken.wait(seconds)
+            woken.clear()
+        self._taken()
+
+    def take_if_due(self, since: float) -> bool:
+        """For a child process, which does its own waiting."""
+        if is_due := self._wait_s(since) <= 0:
+            self._taken()
+        return is_due
+
+    async def take_async(self) -> None:
+        woken = realtime.event()
+
+        def wake() -> None:
+            woken.set()
+
+        async def alarm(seconds: float) -> None:
+            await realtime.sleep(seconds)
+            wake()
+
+        for seconds in self._waits(realtime.from_any_thread(wake)):
+            cancel = realtime.spawn(partial(alarm, seconds))
+            try:
+                await woken.wait()
+            finally:
+                cancel()
+            woken = realtime.event()
+        for _ in range(_LOOP_ROUNDS if self.before and not self.before.is_settled else 0):
+            await realtime.checkpoint()
+        self.thread = threading.get_ident()
+        self._taken()
+
+    def _taken(self) -> None:
+        self.order.settle(self.sender)
+        self.taken_at = self.order.moved_at = real_clock.now()
+        self.order.last_of[self.sender] = self
+        self.notify()
+
+    def notify(self) -> None:
+        with suppress(RuntimeError):  # the loop that waited has been closed
+            self.wake()
+
+
+class Order:
+    def __init__(self, recordings: Sequence[Recording], handed_out_at: Callable[[], float]) -> None:
+        self.handed_out_at = handed_out_at  # when a thread or a job was last started
+        self.has_ended = False
+        self.moved_at = real_clock.now()
+        self.last_of: dict[str, OrderSlot] = {}  # by sender
+        self._turns = {id(recording): self._turns_of(recording) for recording in recordings}
+        line = sorted((turn for turns in self._turns.values() for turn in turns), key=lambda turn: turn.at_s)
+        self.began_s = min((turn.sent_s for turn in line), default=0)
+        for before, turn in pairwise(line):
+            if before.sender != turn.sender and before.at_s > turn.sent_s - _SAME_RUN_S:
+                turn.before = before
+
+    def _turns_of(self, recording: Recording) -> list[OrderSlot]:
+        response, context = recording.response, recording.context
+        moment = real_clock.moment(recording.recorded_at)
+        if context.format == 1 or not moment or response.end_ms is None or response.ending == "cancelled":
+            return []
+        sent_s, offsets = (
+            moment.timestamp() + context.delay_ms / 1000,
+            response.offsets_ms or [response.end_ms],
+        )
+        last = OrderSlot(self, context.sender, sent_s, sent_s + (context.done_ms or offsets[-1]) / 1000)
+        last.ends_sender = bool(context.done_ms)
+        if len(offsets) == 1:
+            return [last]
+        return [
+            OrderSlot(self, context.sender, sent_s, sent_s + offsets[0] / 1000, _FIRST_FRAME_GRACE_S),
+            last,
+        ]
+
+    def turns(self, recording: Recording) -> list[OrderSlot]:
+        return self._turns.get(id(recording), [])
+
+    def settle(self, sender: str) -> None:
+        """`sender` has acted on its last answer: it has made another call, or has ended."""
+        if turn := self.last_of.pop(sender, None):
+            turn.is_settled = True
+            turn.notify()
+
+    def end(self) -> None:
+        self.has_ended = True
+        for turns in self._turns.values():
+            for turn in turns:
+                turn.notify()

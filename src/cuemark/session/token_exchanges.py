@@ -1,0 +1,101 @@
+"""Token exchanges. One that was refused is stored, and a replay makes up a token for any other.
+
+A replay has other credentials or none, so an exchange is known only by its host, its grant, its sender and
+its number among those. Nothing else of the request is stored.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+from urllib.parse import parse_qsl, quote, quote_plus, urlsplit
+
+from cuemark import realtime
+from cuemark.llm.calls import Call
+from cuemark.llm.endpoints import resolve
+from cuemark.secrets.looks import basic_login
+from cuemark.secrets.markers import REDACTED
+from cuemark.session.decisions import Play, Record
+from cuemark.session.record.answered import AnsweredCall
+from cuemark.session.record.recorder import Recorder
+from cuemark.session.replay.player import Player
+from cuemark.session.routes import side_calls
+from cuemark.session.state import SessionState
+from cuemark.wire import jsonio
+from cuemark.wire.messages import Context, Request, Response
+
+_REFUSALS = (400, 401, 403)
+_PUBLIC = ("grant_type", "scope", "Action", "Version")
+_KEPT_HEADERS = ("content-type", "www-authenticate")
+_MIN_SECRET_LENGTH = 4
+
+
+def _without_credentials(response: Response, request: Request) -> Response:
+    """A server may quote what it refuses."""
+    fields = [*side_calls.fields_of(request, request.json).items(), *parse_qsl(urlsplit(request.url).query)]
+    header = request.headers.get("authorization", "")
+    values = [str(value) for name, value in fields if name not in _PUBLIC]
+    values += [header.rpartition(" ")[2], *(basic_login(header) or "").split(":", 1)]
+    spellings = {
+        spelling
+        for value in values
+        if len(value) >= _MIN_SECRET_LENGTH
+        for spelling in (value, json.dumps(value)[1:-1], quote(value, safe=""), quote_plus(value))
+    }
+    longest_first = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)"
+    hide = partial(re.compile(rf"(?<!\w)({longest_first})(?!\w)").sub, REDACTED)
+    headers = [(name, hide(value)) for name, value in response.headers if name in _KEPT_HEADERS]
+    body = hide(response.body.decode(errors="replace")).encode()
+    return replace(
+        response, headers=headers, chunks=[body], framing="whole", ending="complete", offsets_ms=None
+    )
+
+
+class TokenExchanges:
+    def __init__(self, session: SessionState) -> None:
+        self._session = session
+        self._counts = Counter[tuple[str, str, str]]()
+
+    def _call(self, request: Request, sender: str) -> Call:
+        """The path is left out too, since it may name an account."""
+        parts, grant = urlsplit(request.url), side_calls.grant_of(request)
+        self._counts[kind := (parts.hostname or "", grant, sender)] += 1
+        url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}/"
+        body = jsonio.dump({"refused_exchange": self._counts[kind], "grant": grant, "sender": sender})
+        stored = Request("POST", url, {"content-type": "application/json"}, body)
+        return Call(None, resolve(url), stored, context=Context(sender=sender))
+
+    def decide(self, request: Request, sender: str) -> Play | Record | None:
+        """None if there is no refusal to replay, and none could be stored."""
+        session, recordings = self._session, self._session.recordings
+        call = self._call(request, sender)
+        keyed = recordings.keying.sent(call)
+        call.key = keyed.key
+        # The key is the same in other tests, so neither their calls nor a store that they share may answer.
+        if not session.file or not recordings.is_in_file(keyed.key):
+            return None
+        recordings.rekey()
+        held = [one for one in session.file.answers(keyed.key) if one in session.file.own()]
+        if held and session.options.record != "all":
+            call.response, call.replayed = held[0].response, True
+            recordings.count(keyed.key, held[0])
+            session.uses.append(AnsweredCall(call=call, origin="store", recording=held[0]))
+            session.outcome.replayed += 1
+            return Play(Player(call.response))
+        if session.is_offline:
+            return None
+        call.recorded_at = realtime.timestamp(realtime.wall())
+        use = AnsweredCall(call=call, origin="live", keyed=keyed)
+        use.recorder = Recorder(call, session.options, lambda _: self._arrived(use, request))
+        return Record(use.recorder)
+
+    def _arrived(self, use: AnsweredCall, request: Request) -> None:
+        if use.call.status in _REFUSALS:
+            use.call.response = _without_credentials(use.call.response, request)
+            with self._session.lock:
+                self._session.uses.append(use)
+        elif use.call.response.is_ok and self._session.saver:
+            self._session.saver.got_a_token = True

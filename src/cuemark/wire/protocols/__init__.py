@@ -1,0 +1,1 @@
+"""The binary protocols: AWS event streams, gRPC and WebSockets."""
