@@ -21,10 +21,10 @@ def test_each_installer_exists(tmp_path):
         tmp_path,
         """
         from importlib import import_module
-        from cuemark import hooks
+        from cuemark.clients import hooks
         for target in hooks._TARGETS:
             module, function = target.installer.rsplit(".", 1)
-            if not callable(getattr(import_module(f"cuemark.{module}"), function, None)):
+            if not callable(getattr(import_module(f"cuemark.clients.{module}"), function, None)):
                 print(target.installer)
         """,
     )

@@ -27,7 +27,7 @@ def test_each_request_of_a_shared_pyreqwest_client_keeps_its_cassette(server, re
 def test_a_class_is_put_back_with_the_other_patches():
     pytest.importorskip("pycurl")
     code = (
-        "import pycurl; from cuemark import hooks; own = pycurl.Curl; hooks.install();"
+        "import pycurl; from cuemark.clients import hooks; own = pycurl.Curl; hooks.install();"
         "print(pycurl.Curl is own); hooks.uninstall(); print(pycurl.Curl is own)"
     )
     assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"False", b"True"]

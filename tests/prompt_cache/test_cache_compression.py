@@ -47,7 +47,7 @@ def test_data_is_folded_like_its_text():
 
 def test_the_result_does_not_depend_on_the_hash_seed():
     program = (
-        "import needles; from cuemark.prompt_cache.project.compression import compress;"
+        "import needles; from cuemark.compress.compression import compress;"
         "print([compress(text) for kind in needles.KINDS for text, _ in needles.outputs(kind, [0])])"
     )
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}

@@ -28,10 +28,12 @@ class Ticket:
         return replace(self, token=self.token and self.token + sender)
 
     def use(self) -> None:
-        import_module("cuemark.child").join(self)  # which installs the hooks, and so is above them
+        import_module("cuemark.clients.children.join").join(
+            self
+        )  # which installs the hooks, and so is above them
 
     def use_in_a_fork(self) -> None:
-        import_module("cuemark.child").join_as_a_fork(self)
+        import_module("cuemark.clients.children.join").join_as_a_fork(self)
 
 
 @dataclass(frozen=True)
