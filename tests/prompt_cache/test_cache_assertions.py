@@ -4,6 +4,7 @@ import pytest
 from cache_calls import agent_requests, as_recorded, assistant, chat, claude, system, user
 
 from cuemark import PromptCache
+from cuemark.prompt_cache.assertions import verify_suite_setting
 from cuemark.strategies import count_tokens
 
 ASSERTIONS = {
@@ -106,10 +107,10 @@ def test_one_off_calls_under_one_system_prompt_are_judged():
 
 
 def test_the_suite_setting_is_silent_with_nothing_to_judge_but_not_on_a_break():
-    PromptCache([]).verify_suite_setting()
-    PromptCache(cleared()[:1]).verify_suite_setting()
+    verify_suite_setting(PromptCache([]))
+    verify_suite_setting(PromptCache(cleared()[:1]))
     with pytest.raises(AssertionError, match="not stable"):
-        PromptCache(cleared(3)).verify_suite_setting()
+        verify_suite_setting(PromptCache(cleared(3)))
 
 
 @pytest.mark.parametrize("announced", [0, 3, 5], ids=["at-the-start", "just-before", "afterwards"])

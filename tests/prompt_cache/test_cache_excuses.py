@@ -4,6 +4,7 @@ import pytest
 from cache_calls import assistant, chat, claude, system, user
 
 from cuemark import PromptCache
+from cuemark.prompt_cache.assertions import verify_suite_setting
 
 
 def ticking(*hours):
@@ -49,7 +50,7 @@ def test_a_marker_fault_can_be_allowed_or_expected():
     assert excuses(allowed) == [("too-many-markers", "allow_breaks has too-many-markers")]
     expected = PromptCache([five_markers()])
     expected.expect_break("the gateway drops one")
-    expected.verify_suite_setting()
+    verify_suite_setting(expected)
     assert excuses(expected) == [("too-many-markers", "the gateway drops one")]
 
 

@@ -17,7 +17,7 @@ from cuemark.cli.batch import Batch
 from cuemark.llm.calls import Call
 from cuemark.matching.config.run import current
 from cuemark.matching.keying import Keying
-from cuemark.prompt_cache.assertions import PromptCache
+from cuemark.prompt_cache.assertions import PromptCache, is_fault
 from cuemark.prompt_cache.findings import Finding, FindingKind
 from cuemark.secrets import parameter_ids
 from cuemark.storage.fileformat.contents import StoredCalls
@@ -86,10 +86,10 @@ def _check(path: Path, only: str | None) -> _CheckedFile:
 
 
 def _total_for(finding: Finding) -> str:
+    if is_fault(finding):
+        return "faults"
     if finding.expected is not None:
         return "expected"
-    if finding.app_fault:
-        return "faults"
     return "below_minimum" if finding.kind == "below-minimum" else "provider_misses"
 
 

@@ -45,9 +45,9 @@ def _bundled() -> DataSnapshot:
     return DataSnapshot(providers=providers, from_auto_update=False)
 
 
-def cost(call: PricedCall, usage: Usage, model: str | None = None) -> float | None:
-    """The price of `usage` when `call` was recorded, or now. `model` is for a call that names none."""
-    endpoint, model = call.endpoint, model or call.model
+def cost(call: PricedCall, usage: Usage) -> float | None:
+    """The price of `usage` when `call` was recorded, or now."""
+    endpoint, model = call.endpoint, call.model
     # A model's name alone does not say who charges.
     sellers: list[tuple[str | None, str | None]] = [(endpoint.provider, None)] if endpoint.known else []
     if not endpoint.loopback:
@@ -74,10 +74,10 @@ def cost(call: PricedCall, usage: Usage, model: str | None = None) -> float | No
     return None
 
 
-def waste(call: PricedCall, model: str | None, usage: Usage, tokens_lost: int) -> float | None:
+def waste(call: PricedCall, usage: Usage, tokens_lost: int) -> float | None:
     """How much less the call would have cost, had it read `tokens_lost` more from the cache."""
     read, written = usage.cache_read or 0, usage.cache_write or 0
     regained = max(0, min(tokens_lost, (usage.input_tokens or 0) - read))
     fixed = replace(usage, cache_read=read + regained, cache_write=max(0, written - regained))
-    paid, due = cost(call, usage, model), cost(call, fixed, model)
+    paid, due = cost(call, usage), cost(call, fixed)
     return None if paid is None or due is None else max(0, paid - due)

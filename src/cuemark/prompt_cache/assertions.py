@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from operator import attrgetter
 from typing import NoReturn
 
+from cuemark.llm import prices
 from cuemark.llm.calls import Call
 from cuemark.llm.prompts import shared
+from cuemark.llm.totals import Charge, HitRate, Totals, charges_of, dollars
 from cuemark.prompt_cache.expected import Excused, Excuses, ExpectedBreak
 from cuemark.prompt_cache.findings import CacheRow, Finding
 from cuemark.prompt_cache.judging import Audit
@@ -62,7 +65,7 @@ class PromptCache:
     @property
     def wasted_tokens(self) -> int:
         """The tokens that were sent again, and that a stable prefix would have read from the cache."""
-        return sum(step.wasted_tokens for step in self._steps())
+        return Waste(self).wasted_tokens
 
     def marks(self, provider: str | None = None) -> list[int]:
         """The mark of its conversation after each call."""
@@ -108,26 +111,23 @@ class PromptCache:
 
     def assert_prefix_stable(self) -> None:
         """Fail unless each request extends the one before it in its conversation."""
-        self.verify_suite_setting()
+        verify_suite_setting(self)
         self._with_sequels()
 
     def assert_hit_rate(self, at_least: float) -> None:
         """Fail if under `at_least` (0 to 1) of all input tokens were read from the cache."""
         if not 0 <= at_least <= 1:
             raise ValueError(f"at_least is a share from 0 to 1, not {at_least!r}.")
-        steps = self._with_usage()
-        total = sum(step.turn.call.usage.input_tokens or 0 for step in self._steps())
-        if not total:
+        rate = hit_rate_of(self)
+        if rate.share is None:
+            self._with_usage()
             _fail("Nothing to judge: no response gave its input tokens.")
-        lost = {finding.call: finding.tokens_lost for finding in self.breaks}
-        read = sum(_could_read(step, lost.get(step.turn.index)) for step in steps)
-        if read / total < at_least:
-            rate = f"{read / total:.1%} ({read:,} of {total:,} input tokens)"
-            _fail(f"The prompt cache's hit rate is {rate}, under {at_least:.1%}.", self.findings)
+        if rate.share < at_least:
+            found = f"{rate.share:.1%} ({rate.read_tokens:,} of {rate.rated_tokens:,} input tokens)"
+            _fail(f"The prompt cache's hit rate is {found}, under {at_least:.1%}.", self.findings)
 
-    def verify_suite_setting(self) -> None:
-        """`assert_prefix_stable`, but silent when there is nothing to judge."""
-        self._check("The prompt's prefix is not stable.", lambda finding: finding.is_break)
+    def verify_suite_setting(self) -> None:  # SHIM: callers use the function of this name
+        verify_suite_setting(self)
 
     def _steps(self) -> list[Step]:
         with self._lock:
@@ -157,10 +157,48 @@ class PromptCache:
 
     def _check(self, headline: str, counts: Callable[[Finding], bool]) -> None:
         findings, unmet, _ = self._excused()
-        if faults := [f for f in findings if f.app_fault and f.expected is None and counts(f)]:
+        if faults := [f for f in findings if is_fault(f) and counts(f)]:
             _fail(headline, faults, _IF_DELIBERATE)
         if unmet and self._steps():
             _fail(f"A break was expected ({unmet[0].reason}), but the prefix held.")
+
+
+def is_fault(finding: Finding) -> bool:
+    """Whether it is the app's doing, and was not expected."""
+    return finding.app_fault and finding.expected is None
+
+
+class Waste:
+    """What a cassette's use of the prompt cache has cost beyond need."""
+
+    def __init__(self, cache: PromptCache) -> None:
+        self._calls = cache._calls
+        self.faults = list(filter(is_fault, cache.findings))
+        self.lost_tokens = sum(fault.tokens_lost for fault in self.faults)  # stored, and no longer read
+        self.wasted_tokens = sum(step.wasted_tokens for step in cache._steps())  # sent again, uncached
+
+    @cached_property
+    def _charges(self) -> dict[int | None, Charge]:
+        return {charge.asked: charge for charge in charges_of(self._calls)}
+
+    def usd_of(self, finding: Finding) -> float | None:
+        charge = self._charges.get(finding.call)
+        return prices.waste(charge.call, charge.usage, finding.tokens_lost) if charge else None
+
+    @property
+    def usd(self) -> float | None:
+        return dollars(map(self.usd_of, self.faults))
+
+
+def hit_rate_of(cache: PromptCache) -> HitRate:
+    lost = {finding.call: finding.tokens_lost for finding in cache.breaks}
+    prompts = {index: _most_readable(step, lost.get(index)) for index, step in steps_of(cache).items()}
+    return Totals(cache._calls).hit_rate(prompts)
+
+
+def verify_suite_setting(cache: PromptCache) -> None:
+    """`assert_prefix_stable`, but silent when there is nothing to judge."""
+    cache._check("The prompt's prefix is not stable.", lambda finding: finding.is_break)
 
 
 def steps_of(cache: PromptCache) -> dict[int, Step]:
@@ -184,19 +222,19 @@ def _why_unrelated(steps: list[Step]) -> str:
     )
 
 
-def _could_read(step: Step, lost: int | None) -> int:
-    """The tokens read, but no more than the request as sent now can have read."""
-    read = step.turn.call.usage.cache_read or 0
+def _most_readable(step: Step, lost: int | None) -> int | None:
+    """A replay has the recorded usage, which a request that now breaks the prefix could not have had."""
     if not lost or not step.previous or not step.findings[0].before_mark:
-        return read
-    return min(read, max(0, step.previous.tokens(-1) - lost))
+        return None
+    return max(0, step.previous.tokens(-1) - lost)
 
 
 def _fell_short(step: Step, finding: Finding) -> bool:
     if finding.before_mark and not finding.estimated:  # whatever the recorded usage says
         return True
     mark = step.previous.confirmed if step.previous else 0
-    return _could_read(step, finding.tokens_lost if finding.is_break else None) < mark
+    most = _most_readable(step, finding.tokens_lost if finding.is_break else None)
+    return (step.turn.call.usage.cache_read or 0) < mark or (most is not None and most < mark)
 
 
 def _why_uncached(steps: list[Step]) -> str:

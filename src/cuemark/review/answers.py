@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from cuemark.llm.calls import Call, answer_in, fetched_id
-from cuemark.llm.endpoints import OTHER
+from cuemark.llm import totals
+from cuemark.llm.calls import Call, answer_in
+from cuemark.llm.llm_calls import CallKind
 from cuemark.review.parts import Part, read_all
 from cuemark.wire import framing
 from cuemark.wire.jsonio import as_text, dig
@@ -27,10 +28,6 @@ _NORMAL_STOPS = (
     *("tool_call", "tool_calls", "tool_use", "function_call", "requires_action"),
 )
 _HARMLESS_FAULTS = ("rechunk", "stall")  # unless the app gives up
-
-
-def is_to_a_model(call: Call) -> bool:
-    return call.endpoint.api is not OTHER or call.endpoint.known or bool(fetched_id(call))
 
 
 def as_seen(call: Call) -> Call:
@@ -67,17 +64,17 @@ def answer_of(call: Call) -> list[Part]:
 
 def _providers_error(call: Call) -> str:
     """With the status. What another service says may be private."""
-    response = call.response
+    response, is_providers = call.response, CallKind.of(call) is not CallKind.OTHER
     if grpc.is_answer(response) and (status := grpc.status_of(response)).code != "OK":
         label, said = f"gRPC status {status.code}", status.details
     elif call.status >= 400:
         label = f"Status {call.status}"
         said = call.api.error(call.events) or as_text(dig(call.events, -1, "message") or "")
-    elif said := (is_to_a_model(call) and call.api.error(call.events)) or "":
+    elif said := (is_providers and call.api.error(call.events)) or "":
         label = "The provider sent an error"
     else:
         return ""
-    return f"{label}: {said}" if said and is_to_a_model(call) else f"{label}."
+    return f"{label}: {said}" if said and is_providers else f"{label}."
 
 
 def faults_of(call: Call) -> list[str]:
@@ -100,7 +97,7 @@ def has_failed(call: Call) -> bool:
 
 
 def is_pending(call: Call) -> bool:
-    return call.finish_reason in _PENDING and not has_failed(call)
+    return totals.is_pending(call) and not has_failed(call)
 
 
 def early_stop(call: Call) -> str:

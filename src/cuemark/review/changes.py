@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cuemark import loading
-from cuemark.llm import llm_calls
 from cuemark.llm.calls import Call
+from cuemark.llm.totals import Totals
 from cuemark.review.comparison import CallChange, compare
 from cuemark.wire.text import counted, one_line
 
@@ -122,17 +122,9 @@ class _SummarySection:
 
 
 def totals(sides: Iterable[CassetteVersion]) -> dict[str, float]:
-    calls = [call for side in sides for call in side.calls]
-    billed = [c for c in calls if c.response.is_ok and llm_calls.has_model_content(c.request, c.endpoint)]
-    costs = [call.cost for call in billed]
-    tokens = ("input_tokens", "cache_read", "cache_write", "output_tokens")
-    return {
-        "calls": len(calls),
-        **{name: sum(getattr(call.usage, name) or 0 for call in billed) for name in tokens},
-        "usd": sum(filter(None, costs)),
-        "unpriced_calls": costs.count(None),
-        "accepted_calls": sum(call.accepted for call in calls),
-    }
+    found = Totals(*(side.calls for side in sides))
+    names = ("calls", "input_tokens", "cache_read", "cache_write", "output_tokens")
+    return {name: getattr(found, name) or 0 for name in (*names, "usd", "unpriced_calls", "accepted_calls")}
 
 
 def _usage(pairs: Sequence[CassettePair]) -> _SummarySection:

@@ -16,6 +16,7 @@ from cuemark.llm.apis.base import Usage
 from cuemark.llm.apis.reading import last
 from cuemark.llm.blocks import Block
 from cuemark.llm.calls import Call, fetched_id
+from cuemark.llm.llm_calls import CallKind
 from cuemark.llm.prompts import shared, tool_description, tool_name
 from cuemark.prompt_cache.assertions import PromptCache, steps_of
 from cuemark.prompt_cache.steps import Step
@@ -245,7 +246,7 @@ def _exchange(index: int | None, call: Call) -> ShownCall:
     if index is None:
         return ShownCall(index=None, call=call)
     call = answers.as_seen(call)
-    parts = answers.answer_of(call) if answers.is_to_a_model(call) else []
+    parts = [] if CallKind.of(call) is CallKind.OTHER else answers.answer_of(call)
     answer = [_line(part, "answer") for part in parts]
     return ShownCall(index=index, call=call, answer=answer, faults=answers.faults_of(call))
 

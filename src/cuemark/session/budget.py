@@ -1,18 +1,14 @@
-"""Holding a cassette's LLM calls to limits. What is unknown never passes.
-
-Every attempt is a call, also one that failed or met an injected fault. One that was refused or never
-reached the server used no tokens. One that was cut short was paid for, and does not say how much.
-"""
+"""Holding a cassette's LLM calls to limits. What is unknown never passes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from cuemark.llm import llm_calls, prices
+from cuemark.llm import prices
 from cuemark.llm.answers.failures import failure_of
-from cuemark.llm.apis.sockets import SocketApi
 from cuemark.llm.calls import Call
+from cuemark.llm.totals import Charge, Totals, is_pending
 from cuemark.wire.text import one_line
 
 _SHOWN = 5
@@ -26,62 +22,50 @@ class Unknown:
 Amount = float | Unknown | None  # None where the limit does not concern the call
 
 _CUT_SHORT = Unknown("did not run to its end, where its usage is. Read the whole answer, or limit `calls`")
+_NO_CONTENT = Unknown("has no frame with content. Leave this limit out")
+_PENDING = Unknown("is still running at the provider. Fetch its answer first, or limit `calls`")
 
 
-def _counts(call: Call) -> bool:
-    api, request = call.endpoint.api, call.request
-    if isinstance(api, SocketApi) and call.response.is_ok:  # a turn may only set the session up
-        return any(api.is_first(event) or api.is_last(b"", event) for event in call.events)
-    if llm_calls.runs_a_model(request, call.endpoint):
-        return True
-    is_unknown_api = request.method == "POST" and llm_calls.is_llm_call(request, call.endpoint, request.json)
-    return is_unknown_api and (call.usage.input_tokens is not None or bool(call.model and _has_prompt(call)))
-
-
-def _has_prompt(call: Call) -> bool:
-    return "messages" in (call.request.json or ()) and not call.endpoint.path.endswith("tokens")
-
-
-def _is_free(call: Call) -> bool:
-    return call.status >= 300 or call.ending == "unreachable"
-
-
-def _is_cut_short(call: Call) -> bool:
-    return call.ending != "complete" or failure_of(call) is not None
-
-
-def _no_usage(call: Call) -> Unknown:
-    if _is_cut_short(call):
+def _no_usage(charge: Charge) -> Unknown:
+    call = charge.call
+    if charge.is_cut_short:
         return _CUT_SHORT
     if call.endpoint.api.name == "openai-chat" and call.response.framing == "sse":
         return Unknown('reports no usage. Send stream_options={"include_usage": True} and record again')
     return Unknown("reports no usage. Limit `calls` instead")
 
 
-def _input_tokens(call: Call) -> Amount:
-    tokens = 0 if _is_free(call) else call.usage.input_tokens
-    return _no_usage(call) if tokens is None else tokens
-
-
-def _output_tokens(call: Call) -> Amount:
-    if _is_free(call):
+def _input_tokens(charge: Charge) -> Amount:
+    if charge.is_free:
         return 0
-    if _is_cut_short(call):  # a count at the start of a stream is not the last
+    if is_pending(charge.call) and not charge.is_cut_short:
+        return _PENDING
+    return _no_usage(charge) if charge.usage.input_tokens is None else charge.usage.input_tokens
+
+
+def _output_tokens(charge: Charge) -> Amount:
+    call, usage = charge.call, charge.usage
+    if charge.is_free:
+        return 0
+    if charge.is_cut_short:  # a count at the start of a stream is not the last
         return _CUT_SHORT
-    if call.usage.output_tokens is not None:
-        return call.usage.output_tokens
-    has_none = call.usage.input_tokens is not None and not (call.text or call.tool_calls)  # an embedding
-    return 0 if has_none else _no_usage(call)
+    if is_pending(call):
+        return _PENDING
+    if usage.output_tokens is not None:
+        return usage.output_tokens
+    is_embedding = usage.input_tokens is not None and not (call.text or call.tool_calls)
+    return 0 if is_embedding else _no_usage(charge)
 
 
-def _usd(call: Call) -> Amount:
-    if _is_free(call):
+def _usd(charge: Charge) -> Amount:
+    call = charge.call
+    if charge.is_free:
         return 0
-    for tokens in (_input_tokens(call), _output_tokens(call)):
+    for tokens in (_input_tokens(charge), _output_tokens(charge)):
         if isinstance(tokens, Unknown):
             return tokens
-    if (cost := call.cost) is not None:
-        return cost
+    if charge.usd is not None:
+        return charge.usd
     if not prices.are_installed():
         return Unknown("has no price without the `prices` extra. Run: pip install 'cuemark[prices]'")
     if call.endpoint.loopback and not call.endpoint.known:
@@ -94,21 +78,25 @@ def _usd(call: Call) -> Amount:
     )
 
 
-def _first_token_ms(call: Call) -> Amount:
+def _first_token_ms(charge: Charge) -> Amount:
+    call = charge.call
+    if charge.asked != charge.index:  # a fetch does not say how long the model took
+        return None if charge.asked is None else _NO_CONTENT
     if (wait_ms := call.first_token_ms) is not None:
         return wait_ms
     may_embed = call.endpoint.api.name in ("other", "bedrock-invoke") and call.response.framing == "whole"
-    if _is_free(call) or (may_embed and not call.text and not call.finish_reason):
+    if charge.is_free or (may_embed and not call.text and not call.finish_reason):
         return None
     if call.scripted:
         return Unknown("is scripted, so its timing is made up. Record it, or leave this limit out")
     if call.response.chunks and call.response.offsets_ms is None:
         return Unknown("has no timing, as after an import. Record it again with --cassette-record=all")
-    return Unknown("has no frame with content. Leave this limit out")
+    return _NO_CONTENT
 
 
-_MEASURES: dict[str, Callable[[Call], Amount]] = {
-    "calls": lambda call: 1,
+# What one call adds to each limit, to name the worst and those that are unknown. The sums are in `Totals`.
+_MEASURES: dict[str, Callable[[Charge], Amount]] = {
+    "calls": lambda charge: None if charge.asked is None else 1,
     "input_tokens": _input_tokens,
     "output_tokens": _output_tokens,
     "usd": _usd,
@@ -121,29 +109,33 @@ def _shown(name: str, amount: float) -> str:
     return f"${digits}" if name == "usd" else digits
 
 
-def _described(index: int, call: Call) -> str:
+def _described(charge: Charge) -> str:
+    call = charge.call
     units = {
         "input_tokens": " tokens in",
         "output_tokens": " out",
         "usd": "",
         "first_token_ms": " ms to the first token",
     }
-    amounts = {name: _MEASURES[name](call) for name in units}
+    amounts = {name: _MEASURES[name](charge) for name in units}
     facts = [_shown(name, n) + units[name] for name, n in amounts.items() if isinstance(n, int | float)]
-    what = failure.what if (failure := failure_of(call)) and _is_free(call) else ", ".join(facts)
-    return f"  call {index}, {one_line(call.model or call.endpoint.path)}: {what or 'no usage'}"
+    what = failure.what if (failure := failure_of(call)) and charge.is_free else ", ".join(facts)
+    return f"  call {charge.index}, {one_line(call.model or call.endpoint.path)}: {what or 'no usage'}"
 
 
-def _problems(name: str, limit: float, calls: Mapping[int, Call]) -> Iterator[str]:
-    amounts = {index: _MEASURES[name](call) for index, call in calls.items()}
-    known = {index: n for index, n in amounts.items() if isinstance(n, int | float)}
-    spent = max(known.values(), default=0) if name == "first_token_ms" else sum(known.values())
-    unknown = [(index, n) for index, n in amounts.items() if isinstance(n, Unknown)]
+def _problems(name: str, limit: float, totals: Totals) -> Iterator[str]:
+    amounts = {charge: _MEASURES[name](charge) for charge in totals.charges}
+    known = {charge: n for charge, n in amounts.items() if isinstance(n, int | float)}
+    unknown = [(charge.index, n) for charge, n in amounts.items() if isinstance(n, Unknown)]
+    if name == "first_token_ms":
+        spent = max(known.values(), default=0)
+    else:
+        spent = totals.llm_calls if name == "calls" else getattr(totals, name) or 0
     if round(spent, 12) > limit:
         found = f"at least {_shown(name, spent)}" if unknown else _shown(name, spent)
         yield f"Over budget: {name} is {found}, and the limit is {_shown(name, limit)}."
-        worst = sorted(known, key=lambda index: (-known[index], -(calls[index].usage.input_tokens or 0)))
-        yield from (_described(index, calls[index]) for index in worst[:_SHOWN])
+        worst = sorted(known, key=lambda charge: (-known[charge], -(charge.usage.input_tokens or 0)))
+        yield from map(_described, worst[:_SHOWN])
         if len(worst) > _SHOWN:
             yield f"  and {len(worst) - _SHOWN} more"
     elif unknown:
@@ -162,5 +154,5 @@ def problems(calls: Sequence[Call], limits: Mapping[str, float | None]) -> str:
     for name, limit in given.items():
         if isinstance(limit, bool) or not isinstance(limit, int | float) or not limit >= 0:
             raise ValueError(f"assert_budget(): {name}={limit!r} is not a number of 0 or more.")
-    counted = {index: call for index, call in enumerate(calls) if _counts(call)}
-    return "\n".join(line for name, limit in given.items() for line in _problems(name, limit, counted))
+    totals = Totals(calls)
+    return "\n".join(line for name, limit in given.items() for line in _problems(name, limit, totals))

@@ -9,6 +9,7 @@ from itertools import islice
 
 from cuemark.errors import MissCause
 from cuemark.llm.calls import Call
+from cuemark.llm.totals import Totals
 from cuemark.matching.comparing import changes
 from cuemark.matching.misses.explain import Details
 from cuemark.matching.query import Counterpart, Query
@@ -28,10 +29,9 @@ def _edits(query: Query, replaced: Candidate) -> str:
 
 
 def _cost(calls: list[Call]) -> tuple[int, float | None]:
-    """Tokens and US dollars. There is no price unless each call that used tokens has one."""
-    counts = {call: (call.usage.input_tokens or 0) + (call.usage.output_tokens or 0) for call in calls}
-    prices = [call.cost for call, tokens in counts.items() if tokens]
-    return sum(counts.values()), None if None in prices else sum(filter(None, prices))
+    """Tokens and US dollars. There is no price unless each answer has one."""
+    totals = Totals(calls)
+    return totals.input_tokens + totals.output_tokens, None if totals.unpriced_calls else totals.usd or 0
 
 
 def of(query: Query, counterpart: Counterpart, details: Details, earlier: Sequence[Call]) -> MissCause:

@@ -34,7 +34,7 @@ function findingCard(finding, openCall) {
     finding.tokens_lost ? `About ${counted(finding.tokens_lost, "token")} lost` : "No tokens lost so far",
     finding.waste && dollars(finding.waste),
   );
-  const share = finding.share_lost && `affects ${finding.share_lost < 0.01 ? "under 1%" : percent(finding.share_lost)} of the prompt`;
+  const share = finding.share_lost && `affects ${finding.share_lost < 0.01 ? "under 1%" : `${finding.percent_lost}%`} of the prompt`;
   const where = finding.is_break && finding.mark_tokens && `the change is ${side}${finding.estimated ? ", by estimate" : ""}`;
   return html(
     `section.card.finding${finding.is_fault ? ".fault" : ""}`,
@@ -133,7 +133,7 @@ function detailView(test, { calls, findings, misses }) {
     test.outcome,
     counted(test.calls, "call"),
     ...callCounts(test),
-    rate !== null && `${percent(rate)} hit rate`,
+    rate !== null && `${rate} hit rate`,
     test.wasted_tokens && `${counted(test.wasted_tokens, "token")} wasted`,
     test.cost !== null && `${dollars(test.cost)} to record`,
     test.file,

@@ -36,9 +36,8 @@ const number = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format;
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const duration = (ms) => (ms < 1000 ? `${number(ms)} ms` : `${(ms / 1000).toFixed(2)} s`);
-const percent = (share) => `${Math.floor(share * 100)}%`;
 const listed = (...parts) => parts.filter(Boolean).join(" · ");
-const hitRate = (test) => (test.rated_tokens ? test.read_tokens / test.rated_tokens : null);
+const hitRate = (figures) => (figures.hit_percent === null ? null : `${figures.hit_percent}%`);
 
 function dollars(amount) {
   const digits = amount && amount < 1 ? { maximumSignificantDigits: 2 } : {};

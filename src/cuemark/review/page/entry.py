@@ -8,18 +8,19 @@ from __future__ import annotations
 import base64
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import cache
 from itertools import groupby, islice, pairwise
 from typing import Any, TypedDict
 
-from cuemark.llm import prices
-from cuemark.llm.calls import Call, fetched_id
-from cuemark.prompt_cache.assertions import steps_of
+from cuemark.llm.calls import Call
+from cuemark.llm.llm_calls import CallKind
+from cuemark.llm.totals import HitRate, Totals, dollars
+from cuemark.prompt_cache.assertions import Waste, hit_rate_of, is_fault, steps_of
 from cuemark.prompt_cache.findings import Finding
 from cuemark.prompt_cache.steps import Step
-from cuemark.review.answers import has_failed, is_to_a_model
+from cuemark.review.answers import has_failed
 from cuemark.review.edits import edits
 from cuemark.review.transcript import Line, ShownCall, in_reading_order, transcript
 from cuemark.session.call_log import CallLog
@@ -34,7 +35,16 @@ _FINDING_TEXTS = ("cause", "path", "expected", "diagnostics")
 Clean = Callable[[str], str]
 
 
-class EntrySummary(TypedDict):
+class HitFigures(TypedDict):
+    """The page's script only shows figures. It works out none."""
+
+    read_tokens: int
+    rated_tokens: int
+    hit_rate: float | None
+    hit_percent: int | None
+
+
+class EntrySummary(HitFigures):
     name: str
     file: str
     outcome: str
@@ -48,8 +58,6 @@ class EntrySummary(TypedDict):
     accepted_calls: int
     scripted_calls: int
     faults: int  # findings that are the app's doing, and not expected
-    read_tokens: int
-    rated_tokens: int  # the input of the calls that said how much they read
     lost_tokens: int
     wasted_tokens: int
     unpriced_calls: int
@@ -65,10 +73,13 @@ class PageEntry(TypedDict):
     paid: dict[str, float]  # by recording, as tests may share one
 
 
-def dollars(amounts: Iterable[float | None]) -> float | None:
-    """The sum of the amounts that are known, if any is."""
-    known = [amount for amount in amounts if amount is not None]
-    return sum(known) if known else None
+def hit_figures(rate: HitRate) -> HitFigures:
+    return HitFigures(
+        read_tokens=rate.read_tokens,
+        rated_tokens=rate.rated_tokens,
+        hit_rate=rate.share,
+        hit_percent=rate.percent,
+    )
 
 
 def _cleaner(scrub: Clean) -> Clean:
@@ -124,17 +135,13 @@ def _rows(exchange: ShownCall) -> Iterator[tuple[str, str, str]]:
     yield from ((label, text, "error" if label == "stopped" else "note") for label, text in exchange.notes)
 
 
-def _model(call: Call, step: Step | None) -> str | None:
-    return step.row.model if step else call.model
-
-
 def _call(exchange: ShownCall, step: Step | None, cost: float | None, clean: Clean) -> dict[str, Any]:
     call = exchange.call
     return {
         **asdict(exchange.usage),
         "index": exchange.index,
-        "model": clean(_model(call, step) or ""),
-        "provider": clean(call.provider) if is_to_a_model(call) or call.model else "",
+        "model": clean((step.row.model if step else call.model) or ""),
+        "provider": clean(call.provider) if call.model or CallKind.of(call) is not CallKind.OTHER else "",
         "place": clean(f"{exchange.transport or call.request.method} {call.provider} {call.endpoint.path}"),
         "has_failed": has_failed(call),
         "has_missed": bool(exchange.miss),
@@ -152,8 +159,8 @@ def _call(exchange: ShownCall, step: Step | None, cost: float | None, clean: Cle
     }
 
 
-def _finding(finding: Finding, step: Step, scrub: Clean, clean: Clean) -> dict[str, Any]:
-    call, previous = step.turn.call, step.previous
+def _finding(finding: Finding, step: Step, waste: Waste, scrub: Clean, clean: Clean) -> dict[str, Any]:
+    previous = step.previous
     found = (
         edits(previous.turn.prompt, step.turn.prompt, scrub) if finding.is_break and previous else iter(())
     )
@@ -162,46 +169,32 @@ def _finding(finding: Finding, step: Step, scrub: Clean, clean: Clean) -> dict[s
         **{name: clean(getattr(finding, name) or "") for name in _FINDING_TEXTS},
         "edits": list(map(asdict, islice(found, _MAX_EDITS))),
         "more_edits": sum(1 for _ in found),
-        "is_fault": finding.app_fault and finding.expected is None,
-        "waste": prices.waste(call, step.row.model, call.usage, finding.tokens_lost),
+        "is_fault": is_fault(finding),
+        "waste": waste.usd_of(finding),
+        "percent_lost": round(100 * finding.share_lost),
     }
 
 
-def _paid(cassette: CallLog, costs: dict[int, float | None]) -> dict[str, float]:
+def _paid(cassette: CallLog, costs: dict[int, float]) -> dict[str, float]:
     """A call that met an injected fault shares its recording with its retry."""
     paid, seen = {}, Counter[str]()
-    for index, call in enumerate(cassette.calls):
-        if (cost := costs[index]) is not None:
-            recording = f"{cassette.path} {call.key} {call.recorded_at}"
-            paid[f"{recording} {seen[recording]}"] = cost
-            seen[recording] += not (call.delivery and call.delivery.fault)
+    for index, cost in costs.items():
+        call = cassette.calls[index]
+        recording = f"{cassette.path} {call.key} {call.recorded_at}"
+        paid[f"{recording} {seen[recording]}"] = cost
+        seen[recording] += not (call.delivery and call.delivery.fault)
     return paid
 
 
-def _billed(calls: Sequence[Call]) -> set[int]:
-    """An answer is paid for once, however often it is fetched: at the first call that has its counts."""
-    fetched = set(filter(None, map(fetched_id, calls)))
-    first: dict[str | int, int] = {}
-    for index, call in enumerate(calls):
-        id = fetched_id(call) or str(call.api.response_id(call.events))
-        answer = id if id in fetched else index
-        if answer not in first or not calls[first[answer]].usage.input_tokens:
-            first[answer] = index
-    return set(first.values())
-
-
-def _details(cassette: CallLog, scrub: Clean, clean: Clean) -> dict[str, Any]:
+def _details(
+    cassette: CallLog, costs: dict[int, float], waste: Waste, scrub: Clean, clean: Clean
+) -> dict[str, Any]:
     audit, missed = cassette.prompt_cache, cassette.missed_calls
-    steps, billed = steps_of(audit), _billed(cassette.calls)
-    calls = []
-    for exchange in transcript(cassette.calls, audit, missed):
-        step = cost = None
-        if exchange.index is not None:
-            whole, step = cassette.calls[exchange.index], steps.get(exchange.index)
-            if exchange.index in billed and not whole.scripted:
-                cost = prices.cost(whole, whole.usage, _model(whole, step))
-        calls.append(_call(exchange, step, cost, clean) | {"is_billed": exchange.index in billed})
-    findings = [_finding(finding, steps[finding.call], scrub, clean) for finding in audit.findings]
+    steps, calls = steps_of(audit), []
+    for shown in transcript(cassette.calls, audit, missed):
+        step, cost = (None, None) if shown.index is None else (steps.get(shown.index), costs.get(shown.index))
+        calls.append(_call(shown, step, cost, clean))
+    findings = [_finding(finding, steps[finding.call], waste, scrub, clean) for finding in audit.findings]
     placed = {one.miss for one in missed}
     return {
         "calls": calls,
@@ -213,13 +206,10 @@ def _details(cassette: CallLog, scrub: Clean, clean: Clean) -> dict[str, Any]:
 def entry_of(cassette: CallLog, name: str, file: str = "") -> PageEntry:
     scrub = cassette.scrubber()
     clean = _cleaner(scrub)
-    details = _details(cassette, scrub, clean)
-    calls = [call for call in details["calls"] if call["index"] is not None]
-    faults = [finding for finding in details["findings"] if finding["is_fault"]]
-    billed = [call for call in calls if call["is_billed"]]
-    rated = [call for call in billed if call["cache_read"] is not None and call["input_tokens"]]
-    to_price = [call for call in billed if call["model"] and not (call["scripted"] or call["has_failed"])]
-    paid = _paid(cassette, {call["index"]: call["cost"] for call in calls})
+    totals, waste = Totals(cassette.calls), Waste(cassette.prompt_cache)
+    # Nobody paid for a scripted answer.
+    costs = {one.index: one.usd for one in totals.charges if not one.call.scripted and one.usd is not None}
+    details, paid = _details(cassette, costs, waste, scrub, clean), _paid(cassette, costs)
     summary = EntrySummary(
         name=clean(name),
         file=clean(file),
@@ -227,20 +217,19 @@ def entry_of(cassette: CallLog, name: str, file: str = "") -> PageEntry:
         reason="",
         providers=sorted({call["provider"] for call in details["calls"]} - {""}),
         models=sorted({call["model"] for call in details["calls"]} - {""}),
-        kinds=list(dict.fromkeys(fault["kind"] for fault in faults)),
-        calls=len(calls),
+        kinds=list(dict.fromkeys(fault.kind for fault in waste.faults)),
+        calls=totals.calls,
         misses=len({*cassette.misses, *(one.miss for one in cassette.missed_calls)}),
-        failed_calls=sum(call["has_failed"] for call in calls),
-        accepted_calls=sum(call["accepted"] for call in calls),
-        scripted_calls=sum(call["scripted"] for call in calls),
-        faults=len(faults),
-        read_tokens=sum(call["cache_read"] for call in rated),
-        rated_tokens=sum(call["input_tokens"] for call in rated),
-        lost_tokens=sum(fault["tokens_lost"] for fault in faults),
-        wasted_tokens=sum(call["wasted_tokens"] for call in calls),
-        unpriced_calls=sum(call["cost"] is None for call in to_price),
+        failed_calls=sum(call["has_failed"] for call in details["calls"] if call["index"] is not None),
+        accepted_calls=totals.accepted_calls,
+        scripted_calls=sum(call.scripted for call in cassette.calls),
+        faults=len(waste.faults),
+        **hit_figures(hit_rate_of(cassette.prompt_cache)),
+        lost_tokens=waste.lost_tokens,
+        wasted_tokens=waste.wasted_tokens,
+        unpriced_calls=totals.unpriced_calls,
         cost=dollars(paid.values()),
-        waste=dollars(fault["waste"] for fault in faults),
+        waste=waste.usd,
     )
     return PageEntry(
         summary=summary, details=base64.b64encode(zlib.compress(jsonio.dump(details))), paid=paid

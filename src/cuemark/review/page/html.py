@@ -12,7 +12,8 @@ from typing import Any
 
 from cuemark.errors import CassetteError, OptionError
 from cuemark.llm import prices
-from cuemark.review.page.entry import EntrySummary, PageEntry, dollars
+from cuemark.llm.totals import HitRate, dollars
+from cuemark.review.page.entry import EntrySummary, PageEntry, hit_figures
 from cuemark.storage import disk
 from cuemark.wire import jsonio
 from cuemark.wire.text import counted, printable
@@ -26,15 +27,13 @@ _ADDED_UP = (
     "scripted_calls",
     "unpriced_calls",
     "faults",
-    "read_tokens",
-    "rated_tokens",
     "lost_tokens",
     "wasted_tokens",
 )
 
 
 def _badness(test: EntrySummary) -> tuple[Any, ...]:
-    rate = test["read_tokens"] / test["rated_tokens"] if test["rated_tokens"] else 2
+    rate = 2 if test["hit_rate"] is None else test["hit_rate"]
     failed = test["outcome"] == "failed" or (test["misses"] > 0 and test["outcome"] != "passed")
     wasted = test["wasted_tokens"] if test["faults"] else 0  # else expected, or not the app's doing
     harm = (test["waste"] or 0, wasted, test["faults"], failed, test["calls"] > 1)
@@ -44,6 +43,9 @@ def _badness(test: EntrySummary) -> tuple[Any, ...]:
 def _totals(entries: Sequence[PageEntry]) -> dict[str, Any]:
     tests: list[Any] = [entry["summary"] for entry in entries]
     paid = {recording: cost for entry in entries for recording, cost in entry["paid"].items()}
+    rates = (
+        HitRate(test["read_tokens"], test["rated_tokens"], test["hit_rate"] is not None) for test in tests
+    )
     return {
         "tests": len(tests),
         # A row of `tests` is a cassette, or a part of one. A fixture has no outcome.
@@ -51,6 +53,7 @@ def _totals(entries: Sequence[PageEntry]) -> dict[str, Any]:
         "cassettes": len({test["file"] or test["name"] for test in tests}),
         "faulty_tests": sum(test["faults"] > 0 for test in tests),
         **{name: sum(test[name] for test in tests) for name in _ADDED_UP},
+        **hit_figures(sum(rates, HitRate())),
         "cost": dollars(paid.values()),
         "waste": dollars(test["waste"] for test in tests),
         "has_prices": prices.are_installed(),
@@ -103,7 +106,7 @@ def headline(path: Path, totals: dict[str, Any]) -> str:
     """One line for a terminal."""
     parts = [counted(totals["tests_run"], "test")] if totals["tests_run"] else []
     parts.append(counted(totals["cassettes"], "cassette"))
-    if totals["rated_tokens"]:
-        parts.append(f"{100 * totals['read_tokens'] // totals['rated_tokens']}% hit rate")
+    if totals["hit_percent"] is not None:
+        parts.append(f"{totals['hit_percent']}% hit rate")
     parts.append(counted(totals["faults"], "cache fault"))
     return printable(f"Wrote {path}: {', '.join(parts)}")

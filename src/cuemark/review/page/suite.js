@@ -4,7 +4,7 @@ const controls = [...document.querySelectorAll("#controls [id]:is(input, select)
 const [filter, provider, only, order] = controls;
 const ORDERS = {
   wasted: (a, b) => b.wasted_tokens - a.wasted_tokens,
-  rate: (a, b) => (hitRate(a) ?? 2) - (hitRate(b) ?? 2),
+  rate: (a, b) => (a.hit_rate ?? 2) - (b.hit_rate ?? 2),
   cost: (a, b) => (b.cost ?? -1) - (a.cost ?? -1),
   name: (a, b) => (a.name > b.name) - (a.name < b.name),
 };
@@ -23,9 +23,9 @@ tests.forEach((test, place) => {
   byLink.set(test.link, test);
 });
 
-function meter(share) {
+function meter(percent) {
   const filled = html("i");
-  filled.style.width = percent(share);
+  filled.style.width = percent;
   return html("span.meter", filled);
 }
 
@@ -36,7 +36,7 @@ function testRow(test) {
   const hasMissed = test.misses && test.outcome !== "passed"; // a test may expect a miss
   const trouble = listed(hasMissed ? "miss" : test.failed && "failed", test.kinds.join(", "), loss);
   const counts = callCounts({ ...test, misses: hasMissed ? 0 : test.misses });
-  const calls = listed(rate !== null && percent(rate), counted(test.calls, "call"), ...counts, order.value === "wasted" && loss !== wasted && wasted);
+  const calls = listed(rate, counted(test.calls, "call"), ...counts, order.value === "wasted" && loss !== wasted && wasted);
   const row = html(
     trouble ? "a.test.faulty" : "a.test",
     html("div.name", test.title),

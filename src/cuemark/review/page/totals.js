@@ -16,7 +16,7 @@ function drawTotals(totals) {
   document.getElementById("totals").append(
     rate === null
       ? tile("Cache hit rate", "–", "no call gave cache counts")
-      : tile("Cache hit rate", percent(rate), `${number(totals.read_tokens)} of ${number(totals.rated_tokens)} tokens`),
+      : tile("Cache hit rate", rate, `${number(totals.read_tokens)} of ${number(totals.rated_tokens)} tokens`),
     tile("Cache faults", number(totals.faults), loss, totals.faults),
     tile("Wasted tokens", number(totals.wasted_tokens), "sent again, and could have been cached"),
     tile("Recording cost", totals.cost === null ? "–" : dollars(totals.cost), totals.has_prices ? unpriced : "needs the prices extra"),
