@@ -108,7 +108,7 @@ class CassetteContext:
 
     def _ending(self) -> ActiveCassette:
         """Several tasks or threads may be inside this block at once."""
-        own = ownership.innermost() if len(self._entered) > 1 else ()
+        own = ownership.owner().sessions if len(self._entered) > 1 else ()
         return next((one for one in reversed(self._entered) if one.session in own), self._entered[-1])
 
     def _end(self, error: BaseException | None) -> Session:

@@ -64,6 +64,7 @@ WAYS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")  # beside the test's server
 @pytest.mark.parametrize("way", WAYS)
 def test_a_child_records_and_replays_and_sees_no_proxy(way, command, server, record, replay):
     for use, key in ((record, KEY), (replay, PLACEHOLDER)):

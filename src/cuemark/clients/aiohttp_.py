@@ -24,8 +24,8 @@ from aiohttp.connector import Connection
 
 from cuemark.clients import flow, http_client
 from cuemark.clients.ownership import ownership
+from cuemark.clients.ownership.ownership import Owner
 from cuemark.patching import Patches
-from cuemark.session.decisions import Decider
 from cuemark.session.record.read_ahead import AsyncReadAhead
 from cuemark.session.record.recorder import Recorder, noting_connect_timeout
 from cuemark.session.replay.player import Broken, Player
@@ -149,8 +149,8 @@ class _AiohttpExchange(flow.AsyncExchange[Any]):
 
     send_request: Callable[[Connection], Any]  # aiohttp's own
 
-    def __init__(self, decider: Decider, connect: Callable[[], Any], connector: Any, req: Any) -> None:
-        self.decider, self._connect, self._connector, self._req = decider, connect, connector, req
+    def __init__(self, owner: Owner, connect: Callable[[], Any], connector: Any, req: Any) -> None:
+        self.owner, self._connect, self._connector, self._req = owner, connect, connector, req
         self._params: dict[str, Any] = {}
         headers = fold_headers(req.headers.items())
         if req.compress:  # it is compressed later, as it is written
@@ -236,12 +236,12 @@ class _AiohttpExchange(flow.AsyncExchange[Any]):
 
 async def _connect(original: Any, connector: Any, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
-    if decider := ownership.current():
+    if owner := ownership.owner():
         if args[0].headers.get("upgrade", "").lower() == "websocket":
             from cuemark.clients.websocket import on_loop
 
             return await on_loop.connect_aiohttp(partial(original, *args, **kwargs), connector, args[0])
-        return _AiohttpExchange(decider, partial(original, *args, **kwargs), connector, args[0])
+        return _AiohttpExchange(owner, partial(original, *args, **kwargs), connector, args[0])
     return await original(*args, **kwargs)
 
 
@@ -249,7 +249,7 @@ def _send(original: Any, req: Any, args: Any, kwargs: Any) -> Any:
     if not isinstance(exchange := args[0], _AiohttpExchange):
         return original(*args, **kwargs)
     exchange.send_request = original
-    return flow.run_async(exchange.decider, exchange)
+    return flow.run_async(exchange.owner, exchange)
 
 
 async def _start(original: Any, response: Any, args: Any, kwargs: Any) -> Any:

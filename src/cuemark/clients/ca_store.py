@@ -48,7 +48,7 @@ def _is_stock(cafile: str) -> bool:
 def _can_wait(cafile: object) -> bool:
     if not isinstance(cafile, str | os.PathLike):
         return False
-    deciding = [session.options for session in ownership.innermost()] or runs[-1:]
+    deciding = [session.options for session in ownership.owner().sessions] or runs[-1:]
     if all(options.record == "all" for options in deciding):
         return False
     return _is_stock(os.fspath(cafile))

@@ -30,16 +30,16 @@ def install_cache(module: ModuleType, patches: Patches) -> None:
     """Each cassette gets an empty one in memory, so that a test makes the same calls on every run."""
 
     def use(original: Any, cache: Any, args: Any, kwargs: Any) -> Any:
-        decider = ownership.cassette()
-        if not decider or not (cache.enable_disk_cache or cache.enable_memory_cache):
+        owner = ownership.owner()
+        if not owner.is_cassette or not (cache.enable_disk_cache or cache.enable_memory_cache):
             return original(*args, **kwargs)
-        if not isinstance(decider, Session):  # a child process may serve several cassettes
+        if not owner.sessions:  # a child process may serve several cassettes
             return None
-        if decider not in _caches:
-            _caches[decider] = module.Cache(False, True, None)
-        if cache is _caches[decider]:
+        if (session := owner.sessions[0]) not in _caches:
+            _caches[session] = module.Cache(False, True, None)
+        if cache is _caches[session]:
             return original(*args, **kwargs)
-        return getattr(_caches[decider], original.__name__)(*args, **kwargs)
+        return getattr(_caches[session], original.__name__)(*args, **kwargs)
 
     patches.wrap(module.Cache, "get", use)
     patches.wrap(module.Cache, "put", use)
@@ -79,9 +79,6 @@ class _DspyCall:
 
 
 class _DspyExchange(_DspyCall, flow.Exchange[Any]):
-    def read(self) -> bytes:
-        return self.request.body
-
     def send(self) -> Any:
         return self._send(self._native)
 
@@ -117,9 +114,6 @@ async def _release_nothing(is_consumed: bool) -> None: ...
 
 
 class _AsyncDspyExchange(_DspyCall, flow.AsyncExchange[Any]):
-    async def read(self) -> bytes:
-        return self.request.body
-
     async def send(self) -> Any:
         return await self._send(self._native)
 
@@ -161,12 +155,12 @@ class _AsyncDspyExchange(_DspyCall, flow.AsyncExchange[Any]):
 def install_transports(library: ModuleType, patches: Patches) -> None:
     def stream(original: Any, transport: Any, args: Any, kwargs: Any) -> Any:
         __tracebackhide__ = True
-        if not (decider := ownership.current()):
+        if not (owner := ownership.owner()):
             return original(*args, **kwargs)
         request = args[0] if args else kwargs["request"]
         if isinstance(transport, library.StdlibTransport):
-            return flow.run(decider, _DspyExchange(library, original, transport, request))
-        return flow.run_async(decider, _AsyncDspyExchange(library, original, transport, request))
+            return flow.run(owner, _DspyExchange(library, original, transport, request))
+        return flow.run_async(owner, _AsyncDspyExchange(library, original, transport, request))
 
     patches.wrap(library.StdlibTransport, "stream", stream)
     patches.wrap(library.StdlibAsyncTransport, "_do_stream", stream)

@@ -1,4 +1,7 @@
-"""The one way from an HTTP library to the engine and back. An adapter only translates."""
+"""The one way from an HTTP library to a cassette and back, and the only code that acts on a decision.
+
+An adapter only translates: it gives `run` or `run_async` an exchange in its library's own terms.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +12,12 @@ from dataclasses import replace
 from typing import Generic, TypeVar
 
 from cuemark import realtime
-from cuemark.clients.ownership.ownership import caller, is_in_background, passing
+from cuemark.clients.ownership.outside import WAYS_OUT
+from cuemark.clients.ownership.ownership import Owner, caller, is_in_background, passing
 from cuemark.errors import CassetteMiss, CassetteMissInWorker
 from cuemark.session import app_frames
 from cuemark.session.decisions import (
     Caller,
-    Decider,
     Decision,
     Later,
     Pass,
@@ -43,13 +46,22 @@ class _BaseExchange(ABC):
     def ending(self, error: BaseException) -> Ending:
         """How a live call ended that raised `error`."""
 
+    def missed(self, miss: CassetteMiss, owner: Owner) -> Play:
+        """A worker or a server gets a miss as a 400, which no SDK retries and every app is ready for."""
+        __tracebackhide__ = True
+        is_background = is_in_background() if self.is_background is None else self.is_background
+        if len(owner.sessions) > 1 or not (isinstance(miss, CassetteMissInWorker) or is_background):
+            raise miss
+        app_frames.note(miss)  # an async call was looked up on a thread of ours, and this is never raised
+        return Play(Player(own_errors.response(400, "miss", f"CassetteMiss: {miss}")))
+
 
 class Exchange(_BaseExchange, Generic[Native]):
     is_retry = False
 
-    @abstractmethod
     def read(self) -> bytes:
-        """A streamed body, which can still be sent afterwards."""
+        """The body, if it `is_unread`. It must still be possible to send it afterwards."""
+        return self.request.body
 
     @abstractmethod
     def send(self) -> Native: ...
@@ -66,8 +78,16 @@ class Exchange(_BaseExchange, Generic[Native]):
 
 
 class AsyncExchange(_BaseExchange, Generic[Native]):
-    @abstractmethod
-    async def read(self) -> bytes: ...
+    async def decide(self, owner: Owner, request: Request, by: Caller) -> Decision:
+        __tracebackhide__ = True
+        if isinstance(decision := owner.decide(request, by), Later):
+            await realtime.in_thread(decision.search)
+            return decision.decide()
+        return decision
+
+    async def read(self) -> bytes:
+        return self.request.body
+
     @abstractmethod
     async def send(self) -> Native: ...
     @abstractmethod
@@ -89,25 +109,17 @@ def _live(exchange: _BaseExchange, recorder: Recorder | None = None) -> Iterator
         raise
 
 
-def _refusal(miss: CassetteMiss, exchange: _BaseExchange) -> Play:
-    """A worker or a server gets a miss as a 400, which no SDK retries and every app is ready for."""
-    __tracebackhide__ = True
-    is_background = is_in_background() if exchange.is_background is None else exchange.is_background
-    if not isinstance(miss, CassetteMissInWorker) and not is_background:
-        raise miss
-    app_frames.note(miss)  # an async call was looked up on a thread of ours, and this miss is never raised
-    return Play(Player(own_errors.response(400, "miss", f"CassetteMiss: {miss}")))
-
-
-def run(decider: Decider, exchange: Exchange[Native]) -> Native:
+def run(owner: Owner, exchange: Exchange[Native]) -> Native:
     __tracebackhide__ = True
     request = exchange.request
-    if exchange.is_unread and decider.needs_body(request):
+    if exchange.is_unread and owner.needs_body(request):
         request = replace(request, body=exchange.read())
     try:
-        decision = settled(decider.decide(request, exchange.caller or caller(), is_retry=exchange.is_retry))
+        decision = owner.decide(request, exchange.caller or caller(), is_retry=exchange.is_retry)
+        if isinstance(decision, Later):
+            decision = settled(decision)
     except CassetteMiss as miss:
-        decision = _refusal(miss, exchange)
+        decision = exchange.missed(miss, owner)
     match decision:
         case Play(player):
             return exchange.play(player)
@@ -123,23 +135,15 @@ def run(decider: Decider, exchange: Exchange[Native]) -> Native:
             return exchange.play(make_player())
 
 
-async def decide_async(decider: Decider, request: Request, by: Caller) -> Decision:
-    __tracebackhide__ = True
-    if isinstance(decision := decider.decide(request, by), Later):
-        await realtime.in_thread(decision.search)
-        return decision.decide()
-    return decision
-
-
-async def run_async(decider: Decider, exchange: AsyncExchange[Native]) -> Native:
+async def run_async(owner: Owner, exchange: AsyncExchange[Native]) -> Native:
     __tracebackhide__ = True
     request = exchange.request
-    if exchange.is_unread and decider.needs_body(request):
+    if exchange.is_unread and owner.needs_body(request):
         request = replace(request, body=await exchange.read())
     try:
-        decision = await decide_async(decider, request, exchange.caller or caller())
+        decision = await exchange.decide(owner, request, exchange.caller or caller())
     except CassetteMiss as miss:
-        decision = _refusal(miss, exchange)
+        decision = exchange.missed(miss, owner)
     match decision:
         case Play(player):
             return await exchange.play(player)
@@ -153,3 +157,12 @@ async def run_async(decider: Decider, exchange: AsyncExchange[Native]) -> Native
             with suppress(*hidden), _live(exchange, recorder):
                 await exchange.drain(await exchange.record(recorder))
             return await exchange.play(make_player())
+
+
+def let_through(owner: Owner, request: Request, by: Caller) -> None:
+    """For a call that no cassette will take, from a client that cannot be given a `Player`."""
+    __tracebackhide__ = True
+    if isinstance(settled(owner.decide(request, by)), Play):
+        raise ConnectionRefusedError(
+            f"A call to a model was made outside any cassette, and a replay run never goes live.\n{WAYS_OUT}"
+        )

@@ -19,13 +19,12 @@ from typing import Any, Literal
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
+from cuemark.clients import flow
 from cuemark.clients.ownership import ownership
-from cuemark.clients.ownership.outside import let_through
 from cuemark.llm.endpoints import is_loopback, resolve
 from cuemark.patching import Patches, class_from
 from cuemark.session.decisions import THE_TEST
 from cuemark.session.routes import routing
-from cuemark.session.session import Session
 from cuemark.wire import text
 from cuemark.wire.headers import from_lines, host_and_port
 from cuemark.wire.messages import Request
@@ -57,7 +56,7 @@ def _is_same_address(name: str, address: str) -> bool:
 
 def _name_on_loopback(sent: str, peer: tuple[str, int]) -> str:
     """A server there is often sent a made-up name, so a name counts only if `include_hosts` has it."""
-    if isinstance(session := ownership.cassette(), Session):
+    for session in ownership.owner().sessions[:1]:
         for name in (sent, "localhost"):
             if routing.is_included(name, peer[1], session.options):
                 return name
@@ -88,12 +87,13 @@ def _apps_line() -> str:
 
 def _judge(request: Request) -> None:
     __tracebackhide__ = True
-    session = ownership.cassette()
-    if not isinstance(session, Session):
-        if decider := ownership.current():
+    owner = ownership.owner()
+    if not owner.sessions:
+        if owner:
             # A child's parent treats an upgrade as a call that can pass, but cannot be recorded.
-            let_through(decider, replace(request, headers={**request.headers, "upgrade": ""}), THE_TEST)
+            flow.let_through(owner, replace(request, headers={**request.headers, "upgrade": ""}), THE_TEST)
         return
+    session = owner.sessions[0]
     endpoint = resolve(request.url, session.options.providers)
     if session.own_servers.has(endpoint) or routing.role(request, endpoint, session.options) == "pass":
         return

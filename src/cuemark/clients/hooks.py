@@ -114,7 +114,7 @@ def _patch(target: _Library, patches: Patches, library: ModuleType) -> None:
             problem = f"That version is not as cuemark expects ({error}). Upgrade cuemark, or pin {name}."
     if problem:
         _problems.append(f"cuemark cannot intercept {name} {version}. {problem}")
-        if ownership.innermost():
+        if ownership.owner().sessions:
             raise CassetteError(_problems[-1])
         for tell in on_problem:
             tell(_problems[-1])

@@ -19,11 +19,10 @@ from cuemark.clients import flow, http_client
 from cuemark.clients.hand_written import HEAD, request_of
 from cuemark.clients.http_client import Wire
 from cuemark.clients.ownership import ownership
+from cuemark.clients.ownership.ownership import Owner
 from cuemark.patching import Patches
-from cuemark.session.decisions import Decider
 from cuemark.session.record.recorder import Recorder, noting_connect_timeout
 from cuemark.session.replay.player import Broken, Player
-from cuemark.session.session import Session
 from cuemark.wire.headers import host_and_port
 from cuemark.wire.messages import Ending, Request
 
@@ -59,6 +58,12 @@ def _whole_request(written: bytearray, origin: str) -> Request | None:
         is_all = len(written) - head.end() >= (int(length) if length.isdecimal() else 0)
         body = bytes(written[head.end() :]) if is_all else None
     return None if body is None else request_of(head, origin, body)
+
+
+def _raising(error: BaseException) -> Iterator[bytes]:
+    __tracebackhide__ = True
+    yield from ()
+    raise error
 
 
 class _Socket:
@@ -122,15 +127,15 @@ class _Socket:
         __tracebackhide__ = True
         self._written += memoryview(data)
         self._answer = None
-        if not (decider := ownership.current()) or not HEAD.match(self._written):
+        if not (owner := ownership.owner()) or not HEAD.match(self._written):
             self._flushed()
         elif request := _whole_request(self._written, self._origin):
             exchange, self._written = _ConnectionExchange(self, request, self._written), bytearray()
             try:
-                if _is_forwarded(decider, request):
+                if _is_forwarded(owner, request):
                     exchange.send()
                 else:
-                    self._answer = flow.run(decider, exchange)
+                    self._answer = flow.run(owner, exchange)
             except BaseException as error:
                 self._answer = error
                 if not (exchange.is_sent and isinstance(error, Exception)):  # that is for `getresponse`
@@ -140,7 +145,8 @@ class _Socket:
         __tracebackhide__ = True
         answer, self._answer = self._answer, None
         if isinstance(answer, BaseException):
-            raise answer
+            # Raised from here, it would leave `http.client` a half-built response that cannot be closed.
+            answer = Wire(_raising(answer))
         return (answer or self._flushed()).makefile(*args, **kwargs)
 
     def close(self) -> None:
@@ -150,12 +156,10 @@ class _Socket:
             self._real.close()
 
 
-def _is_forwarded(decider: Decider, request: Request) -> bool:
+def _is_forwarded(owner: Owner, request: Request) -> bool:
     is_from_a_server = ownership.caller().serves is not None
-    return (
-        is_from_a_server
-        and isinstance(decider, Session)
-        and decider.own_servers.forwards(request, decider.under_way)
+    return is_from_a_server and any(
+        one.own_servers.forwards(request, one.under_way) for one in owner.sessions
     )
 
 
@@ -169,9 +173,6 @@ class _ConnectionExchange(flow.Exchange[Wire | None]):
     def ending(self, error: BaseException) -> Ending:
         is_unreachable = isinstance(error, OSError) and not self._is_connected
         return "unreachable" if is_unreachable else http_client.classify(error)
-
-    def read(self) -> bytes:
-        return self.request.body
 
     def send(self) -> None:
         with ownership.passing():
@@ -212,16 +213,16 @@ class _ConnectionExchange(flow.Exchange[Wire | None]):
 
 def _send(send: Any, connection: Any, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
-    decider = None if isinstance(connection.sock, _Socket) else ownership.cassette()
-    if decider and args and isinstance(args[0], bytes) and (head := HEAD.match(args[0])):
+    is_new = not isinstance(connection.sock, _Socket) and (owner := ownership.owner()).is_cassette
+    if is_new and args and isinstance(args[0], bytes) and (head := HEAD.match(args[0])):
         can_send = connection.sock or connection.auto_open
-        if can_send and decider.needs_body(request_of(head, _origin(connection))):
+        if can_send and owner.needs_body(request_of(head, _origin(connection))):
             connection.sock = _Socket(connection)
     return send(*args, **kwargs)
 
 
 def _connect_later(connect: Any, connection: Any, args: Any, kwargs: Any) -> Any:
-    if not ownership.cassette():
+    if not ownership.owner().is_cassette:
         return connect(*args, **kwargs)
     connection.sock = None
     connection.sock = _Socket(connection)
@@ -232,10 +233,10 @@ def _connect(connect: Any, connection: Any, args: Any, kwargs: Any) -> Any:
     """No request is known yet, so a server on loopback is connected to unless the cassette has its calls."""
     # A subclass's own `connect` goes on to use the socket.
     is_whole = getattr(type(connection).connect, "__module__", "") == http.client.__name__
-    if is_whole and (decider := ownership.cassette()):
+    if is_whole and (owner := ownership.owner()).is_cassette:
         origin = _origin(connection)
-        is_held = isinstance(decider, Session) and decider.own_servers.is_recorded(origin)
-        if is_held or decider.needs_body(Request("GET", f"{origin}/", {})):
+        is_held = any(session.own_servers.is_recorded(origin) for session in owner.sessions)
+        if is_held or owner.needs_body(Request("GET", f"{origin}/", {})):
             return _connect_later(connect, connection, args, kwargs)
     return connect(*args, **kwargs)
 

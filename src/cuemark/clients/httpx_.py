@@ -234,21 +234,21 @@ class _AsyncHttpxExchange(_HttpxCall, flow.AsyncExchange[Any]):
 _httpx_types = cache(_Httpx)
 
 
-def _patch(patches: Patches, owner: type, types_for: Callable[[Any], _Httpx]) -> None:
-    name = _SYNC if hasattr(owner, _SYNC) else _ASYNC
+def _patch(patches: Patches, kind: type, types_for: Callable[[Any], _Httpx]) -> None:
+    name = _SYNC if hasattr(kind, _SYNC) else _ASYNC
 
     def handle(original: Any, instance: Any, args: Any, kwargs: Any) -> Any:
         __tracebackhide__ = True
         pool = getattr(instance, "_pool", None)
         is_mocked_below = pool and not patches.is_on_top(type(pool), name)
-        if is_mocked_below or not (decider := ownership.current()):
+        if is_mocked_below or not (owner := ownership.owner()):
             return original(*args, **kwargs)
         request = args[0] if args else kwargs["request"]
         if name == _SYNC:
-            return flow.run(decider, _HttpxExchange(types_for(request), original, request))
-        return flow.run_async(decider, _AsyncHttpxExchange(types_for(request), original, request))
+            return flow.run(owner, _HttpxExchange(types_for(request), original, request))
+        return flow.run_async(owner, _AsyncHttpxExchange(types_for(request), original, request))
 
-    patches.wrap_below_others(owner, name, handle)
+    patches.wrap_below_others(kind, name, handle)
 
 
 def install_pools(httpcore: ModuleType, patches: Patches) -> None:

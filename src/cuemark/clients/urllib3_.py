@@ -117,8 +117,8 @@ class _Urllib3Exchange(flow.Exchange[Any]):
 
 def _make_request(original: Any, pool: Any, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
-    if decider := ownership.current():
-        return flow.run(decider, _Urllib3Exchange(original, pool, *args, **kwargs))
+    if owner := ownership.owner():
+        return flow.run(owner, _Urllib3Exchange(original, pool, *args, **kwargs))
     return original(*args, **kwargs)
 
 
@@ -126,7 +126,7 @@ def _prepare_proxy(original: Any, pool: Any, args: Any, kwargs: Any) -> None:
     """The tunnel is opened before `_make_request`, and a replay must not open it."""
     [conn] = args
     vars(conn)[_TUNNEL] = partial(original, conn)
-    if not ownership.cassette():
+    if not ownership.owner().is_cassette:
         vars(conn).pop(_TUNNEL)()
 
 

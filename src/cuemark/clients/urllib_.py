@@ -63,8 +63,8 @@ class _UrllibExchange(flow.Exchange[Any]):
 
 def _do_open(original: Any, handler: object, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
-    if decider := ownership.current():
-        return flow.run(decider, _UrllibExchange(partial(original, *args, **kwargs), args[1]))
+    if owner := ownership.owner():
+        return flow.run(owner, _UrllibExchange(partial(original, *args, **kwargs), args[1]))
     return original(*args, **kwargs)
 
 

@@ -5,16 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from threading import Thread
-from typing import TYPE_CHECKING, Protocol
 
 from cuemark import realtime
 from cuemark.errors import CassetteMiss, CassetteMissInWorker
 from cuemark.session.record.recorder import Recorder
 from cuemark.session.replay.player import Player
-from cuemark.wire.messages import Request
-
-if TYPE_CHECKING:
-    from cuemark.wire.protocols.websocket_actions import ConnectionState, Conversation
 
 
 @dataclass(slots=True)
@@ -74,16 +69,3 @@ ANY_PORT = 0  # for a child process, whose server we cannot see
 def miss_class(opener: Thread | None) -> type[CassetteMiss]:
     """Only the thread that opened a cassette is stopped by its miss. Other tests may need any other."""
     return CassetteMiss if realtime.served_thread() is opener else CassetteMissInWorker
-
-
-class Decider(Protocol):
-    def needs_body(self, request: Request) -> bool:
-        """If not, a streamed body is left unread."""
-
-    def decide(self, request: Request, caller: Caller, *, is_retry: bool = False) -> Decision | Later:
-        """`is_retry` says that the HTTP library is sending the request again by itself."""
-
-    def socket(
-        self, request: Request, caller: Caller, earlier: ConnectionState | None = None
-    ) -> Conversation | None:
-        """None if the WebSocket passes. `earlier` is where another cassette left it."""

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 
-from cuemark.clients.children import environment, keys
+from cuemark.clients.children import environment, keys, link
 from cuemark.clients.children.link import Parent
 from cuemark.clients.children.parent import ticket_for
 from cuemark.clients.children.tickets import Ticket
@@ -19,14 +19,14 @@ _for_the_fork: ContextVar[Ticket | None] = ContextVar("cuemark.fork", default=No
 
 def _parent() -> Parent | None:
     """The link to this process's parent, unless it has opened a cassette itself."""
-    return decider if isinstance(decider := ownership.cassette(), Parent) else None
+    return link.parent if ownership.owner() is link.parent else None
 
 
 def _guest(work: ownership.Work | None, is_worker: bool) -> tokens.ProxyClient:
-    if owner := next(reversed(ownership.innermost()), None):
-        owner.senders.are_several = True
+    if session := next(reversed(ownership.owner().sessions), None):
+        session.senders.are_several = True
     sender = work.caller.sender if work else "child"
-    return replace(tokens.anyone(), owner=owner, is_worker=is_worker, sender=sender, is_child=True)
+    return replace(tokens.anyone(), session=session, is_worker=is_worker, sender=sender, is_child=True)
 
 
 def ticket(function: object, *, is_worker: bool = False) -> Ticket:
@@ -34,7 +34,7 @@ def ticket(function: object, *, is_worker: bool = False) -> Ticket:
     if given := _for_the_fork.get():
         _for_the_fork.set(None)
         return given
-    if not ownership.cassette():
+    if not ownership.owner().is_cassette:
         return replace(ticket_for(None), keys=keys.to_hand_over(None))
     work = ownership.child(function)
     if parent := _parent():
@@ -43,7 +43,7 @@ def ticket(function: object, *, is_worker: bool = False) -> Ticket:
     return replace(
         ticket_for(guest),
         roots=authority.bundle(next(iter(guest.network.roots), None)),
-        keys=keys.to_hand_over(guest.owner.options if guest.owner else None),
+        keys=keys.to_hand_over(guest.session.options if guest.session else None),
     )
 
 

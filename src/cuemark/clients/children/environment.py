@@ -46,8 +46,8 @@ def changes_for(
     """None removes a variable. `roots` are files that the child's arguments tell it to trust."""
     own = _as_the_user_had_it(given)
     guest = replace(guest, network=Network.of(own, *roots), variables=with_credentials(own))
-    if guest.owner:
-        guest.owner.learn_variables(guest.variables)
+    if guest.session:
+        guest.session.learn_variables(guest.variables)
     ticket = admit(guest)
     changes: dict[str, str | None] = dict.fromkeys(_PROXIES, ticket.proxy)
     changes["GIT_HTTP_PROXY_AUTHMETHOD"] = "basic"  # or git sends its token only after a 407
@@ -72,5 +72,5 @@ def changes_for(
     # Or Claude Code chooses its prompt and tools by the feature flags that this machine has cached.
     if "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC" not in own:
         changes["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"] = "1"
-    changes |= keys.placeholders(own, guest.owner.options if guest.owner else None)
+    changes |= keys.placeholders(own, guest.session.options if guest.session else None)
     return changes | dict.fromkeys(_EXEMPTIONS)

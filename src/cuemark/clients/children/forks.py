@@ -22,7 +22,7 @@ _HAS_TICKETS = "_cuemark_tickets"  # on a pool whose workers have been given one
 
 
 def is_followed() -> bool:
-    return not ownership.sending.get() and bool(ownership.cassette())
+    return ownership.owner().is_cassette
 
 
 def _has_threads_of_the_app() -> bool:
@@ -93,7 +93,7 @@ def _needs_a_ticket(pool: Any) -> bool:
     """
     if any(kind.__name__ == "ThreadPool" for kind in type(pool).__mro__) or ownership.sending.get():
         return False
-    is_live = any(getattr(guard, "is_allowed", False) for guard in ownership.outside)
+    is_live = any(guard.may_go_live for guard in ownership.outside)
     if is_followed() or is_live or any(_ON_ARRIVAL in vars(worker) for worker in _workers(pool)):
         vars(pool)[_HAS_TICKETS] = True
     return _HAS_TICKETS in vars(pool)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 
 from cuemark.clients import hooks
-from cuemark.clients.children import keys
+from cuemark.clients.children import keys, link
 from cuemark.clients.children.link import Parent
 from cuemark.clients.children.tickets import Ticket
 from cuemark.clients.native import variables
@@ -17,12 +17,13 @@ from cuemark.session.decisions import Caller
 
 def join(ticket: Ticket) -> None:
     """From here on, the parent decides on each call that no cassette of this process is open for."""
-    parent = next((one for one in ownership.outside if isinstance(one, Parent)), None)
-    if parent and parent.ticket.port == ticket.port:
+    parent = link.parent
+    if parent and parent in ownership.outside and parent.ticket.port == ticket.port:
         parent.ticket = ticket
     else:
         hooks.install()
-        ownership.outside[:] = [parent := Parent(ticket)]
+        parent = link.parent = Parent(ticket)
+        ownership.outside[:] = [parent]
         hooks.on_problem[:] = [parent.stop]
     try:
         hooks.check()

@@ -12,6 +12,7 @@ from typing import Any
 
 from cuemark.clients.children import reports
 from cuemark.clients.children.tickets import Ticket, missed
+from cuemark.clients.ownership.ownership import Owner
 from cuemark.clients.proxy import forward
 from cuemark.errors import CassetteMiss, CassetteMissInWorker
 from cuemark.secrets.find.environment import with_credentials
@@ -98,8 +99,10 @@ class _Stub:
         self._link.dropped.append(self._number)
 
 
-class Parent:
+class Parent(Owner):
     """Decides on this process's calls. A pool's worker gets a new `ticket` with each job."""
+
+    is_cassette = True
 
     def __init__(self, ticket: Ticket) -> None:
         self._link = _ParentConnection(ticket)
@@ -139,8 +142,10 @@ class Parent:
 
     def socket(self, request: Request, caller: object, earlier: object = None) -> Any:
         __tracebackhide__ = True
-        answer = self._ask("socket", request, caller, earlier=earlier)
-        return answer if isinstance(answer, _Stub) else None
+        return self._ask("socket", request, caller, earlier=earlier)
 
     def changes_for(self, given: Mapping[str, str], roots: list[str]) -> Any:
         return self._link.call(0, "changes_for", self.ticket.token, dict(given), roots)
+
+
+parent: Parent | None = None  # the last that this process has joined

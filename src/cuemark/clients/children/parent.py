@@ -1,4 +1,4 @@
-"""The parent's end of the link to Python children. It runs their method calls on the engine.
+"""The parent's end of the link to Python children. It runs their method calls on the session.
 
 Values travel as pickles, between processes that have shown each other the password. An object with
 state stays here, and the child gets its number.
@@ -14,40 +14,46 @@ import secrets
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
 from types import FunctionType, MethodType
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from cuemark.clients.children import environment, reports
 from cuemark.clients.children.tickets import Ticket
 from cuemark.clients.proxy import authority, forward, tokens
-from cuemark.session.decisions import Caller, Decision, Pass, settled
+from cuemark.session.decisions import Caller, settled
 from cuemark.session.record.recorder import Recorder
-from cuemark.session.replay.player import Player
-from cuemark.session.session import Session
+from cuemark.session.replay.long_streams import Hold
+from cuemark.session.replay.order import OrderSlot
 from cuemark.wire.messages import Request
 
-_VALUES = (*get_args(Decision), Player, Caller)
+
+@dataclass(frozen=True)
+class _ByNumber:
+    """Marks a value of any class as one that stays here."""
+
+    value: object
+
+
+_WITH_STATE = (_ByNumber, Recorder, OrderSlot, Hold, partial, MethodType)
 _lock = threading.Lock()
 _numbers = itertools.count(1)
 
 
 def _has_state(value: object) -> bool:
     if isinstance(value, FunctionType):
-        return "<" in value.__qualname__
-    is_engines = type(value).__module__.startswith("cuemark.session.") and not isinstance(value, _VALUES)
-    return is_engines or isinstance(value, partial | MethodType)
+        return "<" in value.__qualname__  # a lambda or a closure
+    return isinstance(value, _WITH_STATE)
 
 
 class _ParentApi:
     """What a child can call to begin with."""
 
     def needs_body(self, token: str, request: Request) -> bool:
-        decider = (tokens.named(token) or tokens.anyone()).decider()
-        return bool(decider and decider.needs_body(request))
+        return (tokens.named(token) or tokens.anyone()).owner().needs_body(request)
 
     def ask(
         self,
@@ -59,11 +65,14 @@ class _ParentApi:
         **more: Any,
     ) -> Any:
         guest = replace(tokens.named(token) or tokens.anyone(), variables=variables)
-        decider = guest.decider(is_serving=caller.serves is not None)
-        if isinstance(decider, Session):
-            decider.senders.are_several = True
+        owner = guest.owner(is_serving=caller.serves is not None)
+        if owner.session:
+            owner.session.senders.are_several = True
         caller = Caller(guest.sender + caller.sender, caller.serves)
-        return settled(getattr(decider, method)(request, caller, **more) if decider else Pass())
+        if method == "decide":
+            return settled(owner.decide(request, caller, **more))
+        conversation = owner.socket(request, caller, **more)
+        return conversation and _ByNumber(conversation)
 
     def changes_for(self, token: str, given: Mapping[str, str], roots: list[str]) -> dict[str, str | None]:
         """A child's own children belong where it does."""
@@ -81,6 +90,7 @@ class _ChildHandles:
     def _number(self, value: object) -> tuple[int, type | None] | None:
         if not _has_state(value):
             return None
+        value = value.value if isinstance(value, _ByNumber) else value
         self.objects[number := next(_numbers)] = value
         return number, None if callable(value) else type(value)
 
@@ -153,6 +163,6 @@ def ticket_for(guest: tokens.ProxyClient | None) -> Ticket:
         return Ticket(server.port, server.password)
     token = tokens.admit(guest)
     report = os.path.join(authority.folder(), f"{token.partition('-')[0]}.txt")
-    if guest.owner:
-        guest.owner.on_close[report] = partial(reports.read, report)
+    if guest.session:
+        guest.session.on_close[report] = partial(reports.read, report)
     return Ticket(server.port, server.password, token, forward.url(token), report)

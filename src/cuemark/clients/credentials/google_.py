@@ -11,7 +11,6 @@ from typing import Any
 
 from cuemark.clients.credentials import environment, placeholders
 from cuemark.clients.ownership import ownership
-from cuemark.clients.ownership.outside import Outside
 from cuemark.llm.endpoints import resolve
 from cuemark.patching import Patches
 from cuemark.secrets.roles import PLACEHOLDER
@@ -20,14 +19,8 @@ from cuemark.session.session import Session
 _being_built: ContextVar[object] = ContextVar("cuemark.genai_client", default=None)
 
 
-def _may_go_live() -> bool:
-    if sessions := ownership.innermost():
-        return not all(session.options.is_offline for session in sessions)
-    return isinstance(outside := ownership.current(), Outside) and outside.is_allowed
-
-
 def _default(original: Any, module: None, args: Any, kwargs: Any) -> Any:
-    if not environment.is_holding() or _may_go_live():
+    if not environment.is_holding() or ownership.owner().may_go_live:
         return original(*args, **kwargs)
     login = import_module("google.oauth2.credentials").Credentials(PLACEHOLDER)
     login.refresh = lambda request: None
@@ -58,7 +51,7 @@ def _key(original: Any, module: None, args: Any, kwargs: Any) -> Any:
     """Any key puts a Vertex client that has no project in express mode, whose URLs are different."""
     key = original(*args, **kwargs)
     is_ours = key == PLACEHOLDER and getattr(_being_built.get(), "vertexai", False)
-    return None if is_ours and any(map(_needs_a_project, ownership.innermost())) else key
+    return None if is_ours and any(map(_needs_a_project, ownership.owner().sessions)) else key
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:

@@ -21,9 +21,9 @@ import grpc
 from cuemark.clients import flow
 from cuemark.clients.grpc.rpc import EXPIRED, Codec, Rpc, RpcKind, claim, is_captured
 from cuemark.clients.ownership import ownership
+from cuemark.clients.ownership.ownership import Owner
 from cuemark.errors import CassetteError
 from cuemark.patching import Patches
-from cuemark.session.decisions import Decider
 from cuemark.session.record.recorder import Recorder
 from cuemark.session.replay.player import Player
 from cuemark.wire.messages import Ending, Request
@@ -75,9 +75,6 @@ class _AioRpcExchange(flow.AsyncExchange[None]):
     def ending(self, error: BaseException) -> Ending:
         return "cancelled" if isinstance(error, asyncio.CancelledError) else "dropped"
 
-    async def read(self) -> bytes:
-        return self.request.body
-
     async def send(self) -> None:
         await self.record(None)
 
@@ -94,10 +91,10 @@ class _AioRpcExchange(flow.AsyncExchange[None]):
 
 class _AioRpc(Rpc):
     def __init__(
-        self, decider: Decider, head: Request, kind: RpcKind, given: _CallArguments, start: Callable[..., Any]
+        self, owner: Owner, head: Request, kind: RpcKind, given: _CallArguments, start: Callable[..., Any]
     ) -> None:
         timeout = None if given.deadline is None else given.deadline - time.time()
-        super().__init__(decider, head, kind, Codec(given.serializer, given.deserializer), timeout)
+        super().__init__(owner, head, kind, Codec(given.serializer, given.deserializer), timeout)
         self._start, self._loop = start, given.loop
         self._channel = given.channel  # older versions look for it when a channel closes
         self._answers: list[Player | None] = []  # None is the live call
@@ -122,7 +119,7 @@ class _AioRpc(Rpc):
         was_live = self.live
         try:
             if request := self.next_request():
-                await flow.run_async(self.decider, _AioRpcExchange(self, request))
+                await flow.run_async(self.owner, _AioRpcExchange(self, request))
         except asyncio.CancelledError:
             raise
         except BaseException as error:
@@ -312,7 +309,7 @@ async def _until_none(queue: asyncio.Queue[bytes | None]) -> AsyncIterator[bytes
 
 def _target(core: Any) -> str | bytes:
     target = getattr(core, "target", None) or _targets.get(id(core), "")
-    if not target and ownership.cassette():
+    if not target and ownership.owner().is_cassette:
         raise CassetteError(
             f"grpcio {grpc.__version__} does not give the address of a channel that was made before the "
             "first cassette. Make the channel inside the cassette, or upgrade grpcio."

@@ -15,10 +15,10 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from cuemark.clients import flow
 from cuemark.clients.ownership import ownership
-from cuemark.clients.ownership.outside import let_through
+from cuemark.clients.ownership.ownership import Owner
 from cuemark.errors import CassetteError
-from cuemark.session.decisions import Decider
 from cuemark.session.record.recorder import Recorder
 from cuemark.session.replay.player import Broken, Player
 from cuemark.wire.messages import Ending, Request, Response
@@ -59,29 +59,28 @@ def _url(target: str | bytes, method: str | bytes) -> str:
 
 def claim(
     target: str | bytes, method: str | bytes, kind: RpcKind, metadata: Any
-) -> tuple[Decider, Request] | None:
+) -> tuple[Owner, Request] | None:
     """Who decides on a call, and its request without a body. None if it goes to the server untouched."""
     __tracebackhide__ = True
-    if (decider := ownership.current()) is None:
+    if not (owner := ownership.owner()):
         return None
     head = grpc.request(_url(target, method), metadata or (), gets_many=kind.gets_many)
-    if decider.needs_body(head):
-        return decider, head
-    let_through(decider, head, ownership.caller())
+    if owner.needs_body(head):
+        return owner, head
+    flow.let_through(owner, head, ownership.caller())
     return None
 
 
 def is_captured(target: str | bytes) -> bool:
     """Whether a cassette answers for this server, so that nobody need wait for a connection."""
-    decider = ownership.current()
-    return bool(decider and decider.needs_body(grpc.request(_url(target, "/"), (), gets_many=False)))
+    return ownership.owner().needs_body(grpc.request(_url(target, "/"), (), gets_many=False))
 
 
 class Rpc(ABC):
     def __init__(
-        self, decider: Decider, head: Request, kind: RpcKind, codec: Codec, timeout: float | None
+        self, owner: Owner, head: Request, kind: RpcKind, codec: Codec, timeout: float | None
     ) -> None:
-        self.decider, self.kind, self._url, self._codec = decider, kind, head.url, codec
+        self.owner, self.kind, self._url, self._codec = owner, kind, head.url, codec
         self._headers = dict(head.headers)
         self.caller, self.is_background = ownership.caller(), ownership.is_in_background()
         self.is_two_way = kind.sends_many and kind.gets_many
@@ -100,8 +99,8 @@ class Rpc(ABC):
         self.due: Status | None = None  # comes once `unread` is empty
         self._texts: list[bytes] = []
         self._turn, self._turns, self._history = "0", 0, 0
-        owner = getattr(codec.deserialize, "__self__", None)
-        self._gets = protobuf.class_of(owner) or self._classes()[1]
+        bound_to = getattr(codec.deserialize, "__self__", None)
+        self._gets = protobuf.class_of(bound_to) or self._classes()[1]
         self._is_plain = self._gets is not None and codec.deserialize == self._gets.FromString
 
     def _classes(self) -> tuple[Any, Any]:

@@ -21,7 +21,7 @@ _listeners: WeakKeyDictionary[object, _GrpcListener] = WeakKeyDictionary()  # by
 
 def _add_port(add: Any, server: object, args: Any, kwargs: Any) -> Any:
     port = add(*args, **kwargs)
-    if ownership.innermost():
+    if ownership.owner().sessions:
         own_servers.started[port] = _listeners.setdefault(server, _GrpcListener())  # type: ignore[assignment]
     return port
 

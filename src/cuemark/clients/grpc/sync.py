@@ -22,8 +22,8 @@ import grpc
 from cuemark import realtime
 from cuemark.clients import flow
 from cuemark.clients.grpc.rpc import EXPIRED, Codec, Rpc, RpcKind, claim, is_captured
+from cuemark.clients.ownership.ownership import Owner
 from cuemark.patching import Patches
-from cuemark.session.decisions import Decider
 from cuemark.session.record.recorder import Recorder
 from cuemark.session.replay.player import Player
 from cuemark.wire.messages import Ending, Request, Response
@@ -42,9 +42,6 @@ class _RpcExchange(flow.Exchange[None]):
     def ending(self, error: BaseException) -> Ending:
         return "dropped"
 
-    def read(self) -> bytes:
-        return self.request.body
-
     def send(self) -> None:
         self.record(None)
 
@@ -61,10 +58,10 @@ class _RpcExchange(flow.Exchange[None]):
 
 class _SyncRpc(Rpc):
     def __init__(
-        self, decider: Decider, head: Request, kind: RpcKind, stub: Any, options: dict[str, Any], state: Any
+        self, owner: Owner, head: Request, kind: RpcKind, stub: Any, options: dict[str, Any], state: Any
     ) -> None:
         codec = Codec(stub._request_serializer, stub._response_deserializer)
-        super().__init__(decider, head, kind, codec, options.get("timeout"))
+        super().__init__(owner, head, kind, codec, options.get("timeout"))
         self._stub, self._options, self.state = stub, options, state
         self._answers: SimpleQueue[Player | None] = SimpleQueue()  # None is the live call, or the end
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
@@ -75,7 +72,7 @@ class _SyncRpc(Rpc):
         __tracebackhide__ = True
         if request := self.next_request():
             was_live = self.live
-            flow.run(self.decider, _RpcExchange(self, request))
+            flow.run(self.owner, _RpcExchange(self, request))
             if self.live and not was_live:
                 self._answers.put(None)
         while self.live and self.is_two_way and self.sent:

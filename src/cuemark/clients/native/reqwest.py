@@ -130,7 +130,7 @@ def _build(build: Any, builder: Any, args: Any, kwargs: Any) -> Any:
 def _request(start: Any, client: object, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
     route = _clients.get(id(client))
-    if not route and (sessions := ownership.innermost()):
+    if not route and (sessions := ownership.owner().sessions):
         raise sessions[0].miss(
             "A pyreqwest client was built before cuemark was in use, so its calls cannot be recorded or "
             "replayed.\nBuild it inside the cassette."
@@ -163,7 +163,7 @@ def install_pyreqwest(module: ModuleType, patches: Patches) -> None:
 
 
 def _once(start: Any, module: None, args: Any, kwargs: Any) -> Any:
-    if ownership.cassette():
+    if ownership.owner().is_cassette:
         variables.add_trust()
     return start(*args, **kwargs)
 

@@ -7,10 +7,8 @@ import ssl
 from dataclasses import replace
 
 from cuemark.clients.ownership import ownership
-from cuemark.clients.ownership.outside import Outside
 from cuemark.clients.proxy import forward, tokens
 from cuemark.clients.proxy.network import Network
-from cuemark.session.session import Session
 from cuemark.wire.messages import Request
 
 
@@ -24,10 +22,8 @@ def network(proxy: str | None = None, roots: str = "", context: ssl.SSLContext |
 
 def proxy_url(way: Network, url: str = "") -> str | None:
     """The proxy for a call that is made here and now, unless no cassette could want it."""
-    decider = ownership.current()
-    if decider is None or isinstance(decider, Outside):
+    if not (owner := ownership.owner()).is_cassette:
         return None
-    if url and not decider.needs_body(Request("POST", url, {"content-type": "application/json"})):
+    if url and not owner.needs_body(Request("POST", url, {"content-type": "application/json"})):
         return None
-    owner = decider if isinstance(decider, Session) else None
-    return forward.url(tokens.admit(tokens.ProxyClient(owner, way, sender=ownership.caller().sender)))
+    return forward.url(tokens.admit(tokens.ProxyClient(owner.session, way, sender=ownership.caller().sender)))

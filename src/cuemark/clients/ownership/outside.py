@@ -8,19 +8,20 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from cuemark.clients.ownership.ownership import Owner
 from cuemark.errors import CassetteMiss
 from cuemark.llm.endpoints import resolve
 from cuemark.llm.llm_calls import is_llm_call
 from cuemark.matching.config.options import Options
 from cuemark.patching import Patches
 from cuemark.session import app_frames
-from cuemark.session.decisions import Caller, Decider, Pass, Play, miss_class, settled
+from cuemark.session.decisions import Caller, Pass, Play, miss_class
 from cuemark.session.replay.player import Player
 from cuemark.session.routes import routing
 from cuemark.wire import text
 from cuemark.wire.messages import Request, Response
 
-_WAYS_OUT = (
+WAYS_OUT = (
     "To record it, make it in a test that has @pytest.mark.cassette, or in a fixture of one.\n"
     'To let it through, mark the test @pytest.mark.live, or set unmarked = "live" in [tool.cuemark].'
 )
@@ -33,15 +34,16 @@ def _is_mocked_below() -> bool:
     return bool(_in_vcrpy or (httpretty and httpretty.is_enabled()))
 
 
-class Outside:
+class Outside(Owner):
     def __init__(self, options: Options) -> None:
         self.options = options
         self.is_allowed = False
         self.misses: list[CassetteMiss] = []
         self._thread = threading.current_thread()
 
-    def needs_body(self, request: Request) -> bool:
-        return False
+    @property
+    def may_go_live(self) -> bool:  # type: ignore[override]
+        return self.is_allowed
 
     def decide(self, request: Request, caller: Caller, *, is_retry: bool = False) -> Pass | Play:
         __tracebackhide__ = True
@@ -77,16 +79,7 @@ class Outside:
             return None
         return (
             f"A call to a model at {text.one_line(endpoint.host)} was made outside any cassette, and a "
-            f"replay run never goes live.\n{_WAYS_OUT}"
-        )
-
-
-def let_through(decider: Decider, request: Request, caller: Caller) -> None:
-    """For a call that no cassette will take, from a client that cannot be given a `Player`."""
-    __tracebackhide__ = True
-    if isinstance(settled(decider.decide(request, caller)), Play):
-        raise ConnectionRefusedError(
-            f"A call to a model was made outside any cassette, and a replay run never goes live.\n{_WAYS_OUT}"
+            f"replay run never goes live.\n{WAYS_OUT}"
         )
 
 

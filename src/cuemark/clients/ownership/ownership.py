@@ -9,18 +9,93 @@ from __future__ import annotations
 import sys
 import threading
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from cuemark import real_clock
-from cuemark.clients.ownership.outside import Outside
 from cuemark.session.clock import threads
-from cuemark.session.decisions import THE_TEST, Caller, Decider
+from cuemark.session.decisions import THE_TEST, Caller, Decision, Later, Pass
 from cuemark.session.session import Session
+from cuemark.wire.messages import Request
+
+if TYPE_CHECKING:
+    from cuemark.wire.protocols.websocket_actions import ConnectionState, Conversation
+
+
+class Owner:
+    """Whoever decides on a call: a cassette, a child's parent, or the guard outside cassettes.
+
+    This base lets every call pass.
+    """
+
+    is_cassette = False  # in this process, or in the one that started it
+    sessions: Sequence[Session] = ()  # the cassettes of this process. With several, no call can be placed
+    may_go_live = False  # it is a recording run, or a test that is marked `live`
+
+    @property
+    def session(self) -> Session | None:
+        """The cassette, if it is in this process and there is no doubt which it is."""
+        return self.sessions[0] if len(self.sessions) == 1 else None
+
+    def needs_body(self, request: Request) -> bool:
+        """If not, a streamed body is left unread."""
+        return False
+
+    def decide(self, request: Request, caller: Caller, *, is_retry: bool = False) -> Decision | Later:
+        """`is_retry` says that the HTTP library is sending the request again by itself."""
+        return Pass()
+
+    def socket(
+        self, request: Request, caller: Caller, earlier: ConnectionState | None = None
+    ) -> Conversation | None:
+        """None if the WebSocket passes. `earlier` is where another cassette left it."""
+        return None
+
+
+class _Nobody(Owner):
+    """It is false, so that an adapter can leave the call alone."""
+
+    def __bool__(self) -> bool:
+        return False
+
+
+NOBODY: Owner = _Nobody()
+
+
+@dataclass
+class CassetteOwner(Owner):
+    sessions: Sequence[Session]
+    is_cassette = True
+
+    @property
+    def may_go_live(self) -> bool:  # type: ignore[override]
+        return not all(session.options.is_offline for session in self.sessions)
+
+    def _only(self) -> Session:
+        if len(sessions := self.sessions) == 1:
+            return sessions[0]
+        message = (
+            f"A thread made a call while {len(sessions)} cassettes were open side by side, and it could "
+            "belong to any. Start the thread inside one of them."
+        )
+        raise [session.miss(message) for session in sessions][-1]
+
+    def needs_body(self, request: Request) -> bool:
+        return any(session.needs_body(request) for session in self.sessions)
+
+    def decide(self, request: Request, caller: Caller, *, is_retry: bool = False) -> Decision | Later:
+        __tracebackhide__ = True
+        return self._only().decide(request, caller, is_retry=is_retry)
+
+    def socket(
+        self, request: Request, caller: Caller, earlier: ConnectionState | None = None
+    ) -> Conversation | None:
+        __tracebackhide__ = True
+        return self._only().socket(request, caller, earlier)
 
 
 @dataclass(eq=False)
@@ -30,12 +105,13 @@ class Work:
     session: Session | None
     caller: Caller = THE_TEST
     inherited: Work | None = None  # what its starter's context held
-    is_background: bool = False  # a job from a queue, or a part of what `is_in_background`
+    is_background: bool = False  # a job from a queue, or started by work in the background
     is_free: bool = False  # a worker between two jobs, which leaves its cassette when that closes
     _started: dict[str, int] = field(default_factory=dict)
 
     @property
-    def owner(self) -> Session | None:
+    def started_in(self) -> Session | None:
+        """The cassette that still has a claim on it."""
         session = self.session
         return None if self.is_free and session and not session.is_open else session
 
@@ -44,11 +120,12 @@ class Work:
         name = getattr(getattr(function, "func", function), "__qualname__", type(function).__qualname__)
         self._started[name] = count = self._started.get(name, 0) + 1
         sender = zlib.crc32(f"{self.caller.sender} {name} {count}".encode(errors="replace"))
-        if owner := self.owner:
-            owner.senders.are_several = True
-        return Work(owner, Caller(f"{sender:08x}", self.caller.serves), _work.get())
+        if session := self.started_in:
+            session.senders.are_several = True
+        return Work(session, Caller(f"{sender:08x}", self.caller.serves), _work.get())
 
     def rest(self) -> None:
+        """It has ended, or waits for its next job, so no other sender need wait for its calls."""
         if self.session:
             self.session.senders.done(self.caller.sender)
 
@@ -59,7 +136,7 @@ sending: ContextVar[bool] = ContextVar("cuemark.sending", default=False)
 # A task, or a job that runs in a copy of its starter's context, finds its starter in `_work`.
 tasks: WeakKeyDictionary[object, Work] = WeakKeyDictionary()
 _thread = threading.local()
-outside: list[Decider] = []  # the last decides the calls that no cassette is open for
+outside: list[Owner] = []  # the last decides the calls that no cassette is open for
 
 _lock = threading.Lock()
 # Each open session with the work that opened it. Replaced, never changed, so readers need no lock.
@@ -99,45 +176,26 @@ def is_idle() -> bool:
     return not _open and not _unfinished
 
 
-def _innermost(owner: Session | None) -> list[Session]:
-    if owner and (owner.is_open or owner.kind != "fixture"):
-        return [owner]
+def _innermost() -> list[Session]:
     sessions = _open
     outer = {opener.session for opener in sessions.values() if opener}
     inner = [session for session in sessions if session not in outer]
-    # One opened in an older thread has no parent, yet it is inside the test's own.
+    # A block that was opened in an older thread has no parent, yet it is inside the test's own cassette.
     return [session for session in inner if session.kind == "block"] or inner[-1:]
 
 
-def innermost() -> list[Session]:
-    """The session of this work; without one, each open session that has no other inside it."""
-    return [] if sending.get() else _innermost(own.owner if (own := _work.get()) else None)
+def owner_of(started_in: Session | None) -> Owner:
+    """The owner of work that was started in this cassette, or in none."""
+    if started_in and (started_in.is_open or started_in.kind != "fixture"):
+        return CassetteOwner([started_in])
+    if _open and (innermost := _innermost()):
+        return CassetteOwner(innermost)
+    return outside[-1] if outside else NOBODY
 
 
-def decider_for(owner: Session | None) -> Decider | None:
-    """Who decides on a call of work that was started in `owner`."""
-    found = _innermost(owner)
-    if len(found) > 1:
-        message = (
-            f"A thread made a call while {len(found)} cassettes were open side by side, and it could belong "
-            "to any. Start the thread inside one of them."
-        )
-        raise [session.miss(message) for session in found][-1]
-    if found:
-        return found[0]
-    return outside[-1] if outside else None
-
-
-def current() -> Decider | None:
-    """Who decides on a call that is made here and now."""
-    return None if sending.get() else decider_for(own.owner if (own := _work.get()) else None)
-
-
-def cassette() -> Decider | None:
-    """The cassette of this work: a session, or in a child process its parent. It raises no miss."""
-    if sessions := innermost():
-        return sessions[0]
-    return None if isinstance(decider := current(), Outside) else decider
+def owner() -> Owner:
+    """The owner of a call that is made here and now."""
+    return NOBODY if sending.get() else owner_of(own.started_in if (own := _work.get()) else None)
 
 
 def _task() -> Any:
@@ -147,6 +205,7 @@ def _task() -> Any:
 
 
 def work() -> Work | None:
+    """The thread, job or task that is running. Looking for the task is slow, and needless with one sender."""
     found = _work.get()
     if found and found.session and not found.session.senders.are_several:
         return found

@@ -20,7 +20,7 @@ def _port(listener: socket.socket) -> int | None:
 
 def _bind(bind: Any, listener: socket.socket, args: Any, kwargs: Any) -> None:
     bind(*args, **kwargs)
-    if ownership.innermost() and (port := _port(listener)):
+    if ownership.owner().sessions and (port := _port(listener)):
         own_servers.started[port] = listener
 
 
@@ -38,7 +38,7 @@ async def _create_server(create: Any, loop: object, args: Any, kwargs: Any) -> A
         server = await create(*args, **kwargs)
     for port in filter(None, map(_port, server.sockets)):
         serving.caller = Caller(serves=port)
-        if ownership.innermost():
+        if ownership.owner().sessions:
             own_servers.started[port] = server
     return server
 

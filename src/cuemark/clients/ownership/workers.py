@@ -67,7 +67,11 @@ def _as_completed(original: Any, module: object, args: Any, kwargs: Any) -> Any:
     """asyncio starts them in the order of a set, which differs from run to run."""
     import asyncio
 
-    if args and ownership.cassette() and not (asyncio.isfuture(args[0]) or asyncio.iscoroutine(args[0])):
+    if (
+        args
+        and ownership.owner().is_cassette
+        and not (asyncio.isfuture(args[0]) or asyncio.iscoroutine(args[0]))
+    ):
         args = ([asyncio.ensure_future(one) for one in dict.fromkeys(args[0])], *args[1:])
     return original(*args, **kwargs)
 

@@ -71,8 +71,7 @@ class _ProxyConnection:
     sends_first: bool = False  # it does not wait for that answer
 
     def session(self) -> Session | None:
-        decider = self.guest.decider()
-        return decider if isinstance(decider, Session) else None
+        return self.guest.owner().session
 
     def endpoint(self) -> Endpoint:
         session = self.session()
@@ -80,8 +79,7 @@ class _ProxyConnection:
 
     def is_let_through(self) -> bool:
         if not (session := self.session()):
-            decider = self.guest.decider()  # in a child, its parent
-            is_wanted = decider and decider.needs_body(Request("POST", f"https://{self.place}/", _JSON))
+            is_wanted = self.guest.owner().needs_body(Request("POST", f"https://{self.place}/", _JSON))
             return not is_wanted and not self.guest.is_child  # which may use this tunnel in the next test
         endpoint, port = self.endpoint(), urlsplit(f"//{self.place}").port
         if choice := routing.chosen(endpoint.host, port, session.options):
@@ -113,10 +111,9 @@ class _ProxyConnection:
         is_for_us = to.port == self.client.getsockname()[1]
         if not is_for_us and not guest.network.proxy_for(to.host, to.port, tls=False):
             with suppress(CassetteMiss):
-                if isinstance(decider := guest.decider(), Session):
-                    return decider
-                if not (decider and decider.needs_body(Request("POST", request.url, _JSON))):
-                    return None
+                owner = guest.owner()
+                if owner.session or not owner.needs_body(Request("POST", request.url, _JSON)):
+                    return owner.session
         raise LookupError
 
     async def connect_to(self, place: str) -> loopback.Streams:
@@ -134,13 +131,12 @@ class _ProxyConnection:
         if not self.place and (urlsplit(url).port or 80) == self.client.getsockname()[1]:
             return child.error(403, "refused", "This is a proxy. Name it in HTTP_PROXY.")
         try:
-            decider = guest.decider()
+            owner = guest.owner()
         except CassetteMiss as miss:
             return child.error(400, "miss", f"CassetteMiss: {miss}")
-        relay = Relay(child, decider, guest.network, self.clients)
-        relay.current = guest.decider
-        await relay.answer(
-            replace(incoming, url=url), Caller(guest.sender, ANY_PORT if guest.is_child else None)
+        caller = Caller(guest.sender, ANY_PORT if guest.is_child else None)
+        await Relay(child, owner, guest.network, self.clients).answer(
+            replace(incoming, url=url), caller, guest.owner
         )
 
     async def read_connect(self) -> bool:
@@ -181,7 +177,7 @@ class _ProxyConnection:
             endpoint, network = self.endpoint(), self.guest.network
             # A local server is often self-signed. A client that takes a bad certificate from us would have
             # taken that one, and any other refuses ours too.
-            may_differ = endpoint.loopback and (self.guest.is_child or not self.guest.owner)
+            may_differ = endpoint.loopback and (self.guest.is_child or not self.guest.session)
             is_bad = may_differ and await network.distrusts(endpoint.host, endpoint.port or 443)
             if is_bad:
                 self.guest = replace(self.guest, network=replace(network, context=unverified()))

@@ -8,12 +8,13 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
+from cuemark.clients.ownership.ownership import Owner
 from cuemark.clients.proxy.connection import Connection
 from cuemark.clients.proxy.network import Network
 from cuemark.clients.websocket import bridge
 from cuemark.clients.websocket.on_loop import LoopLink
 from cuemark.errors import CassetteMiss
-from cuemark.session.decisions import Caller, Decider
+from cuemark.session.decisions import Caller
 from cuemark.session.replay.player import Broken
 from cuemark.wire.messages import Request
 from cuemark.wire.protocols.websocket_actions import ConnectionState
@@ -44,7 +45,7 @@ async def relay(
     request: Request,
     child: Connection,
     caller: Caller,
-    current: Callable[[], Decider | None],
+    current: Callable[[], Owner],
     network: Network,
 ) -> None:
     """Returns when the connection has ended. A miss of the handshake is raised."""
@@ -59,12 +60,10 @@ async def relay(
             await writer.start_tls(network.tls_context, server_hostname=host)
         return writer.transport
 
-    handshake, decider = bridge.handshake(request.url, request.headers.items()), current()
-    conversation = (decider and decider.socket(handshake, caller)) or bridge.Passing(
-        ConnectionState(is_live=True)
-    )
+    handshake, owner = bridge.handshake(request.url, request.headers.items()), current()
+    conversation = owner.socket(handshake, caller) or bridge.Passing(ConnectionState(is_live=True))
     try:
-        server = await LoopLink.open(bridge.Opening(handshake, decider, conversation, caller, current), dial)
+        server = await LoopLink.open(bridge.Opening(handshake, owner, conversation, caller, current), dial)
     except OSError as error:
         raise Broken("unreachable", str(error)) from None
 

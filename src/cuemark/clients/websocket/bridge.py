@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 from cuemark import realtime
 from cuemark.clients import http_client
 from cuemark.clients.ownership import ownership
+from cuemark.clients.ownership.ownership import Owner
 from cuemark.errors import CassetteMiss
 from cuemark.llm import socket_messages
-from cuemark.session.decisions import Caller, Decider
+from cuemark.session.decisions import Caller
 from cuemark.session.replay.player import Time
 from cuemark.wire.messages import Ending, Request, Response, fold_headers
 from cuemark.wire.protocols import websocket
@@ -74,21 +75,21 @@ class Passing:
 
 @dataclass
 class Opening:
-    """A WebSocket, and who decides on it. `current` gives the one who would on a new call."""
+    """A WebSocket, and its owner. `current` gives the owner that a new call would have."""
 
     request: Request
-    decider: Decider | None
+    owner: Owner
     conversation: Conversation
     caller: Caller
-    current: Callable[[], Decider | None]
+    current: Callable[[], Owner]
 
     @classmethod
     def of(cls, request: Request) -> Opening | None:
         __tracebackhide__ = True
-        if (decider := ownership.current()) is None:
+        if not (owner := ownership.owner()):
             return None
-        conversation = decider.socket(request, caller := ownership.caller())
-        return cls(request, decider, conversation, caller, ownership.current) if conversation else None
+        conversation = owner.socket(request, caller := ownership.caller())
+        return cls(request, owner, conversation, caller, ownership.owner) if conversation else None
 
     def open(self) -> Actions:
         __tracebackhide__ = True
@@ -258,13 +259,13 @@ class Bridge(ABC):
         """Each turn belongs to the cassette in which the app asks for it."""
         __tracebackhide__ = True
         opening = self._opening
-        decider = opening.current()
-        if decider is opening.decider and not (reply := opening.conversation.send(message)).has_moved:
+        owner = opening.current()
+        if owner == opening.owner and not (reply := opening.conversation.send(message)).has_moved:
             return self._apply(reply)
         if socket_messages.read(message) is None:  # a keep-alive may come between two cassettes
             return self._write_server(websocket.from_client(*message)) if self._is_live else None
-        place, opening.decider = self._leave(), decider
-        if decider and (conversation := decider.socket(opening.request, opening.caller, place)):
+        place, opening.owner = self._leave(), owner
+        if conversation := owner.socket(opening.request, opening.caller, place):
             opening.conversation = conversation
             opening.open()
         elif not self._is_live:

@@ -20,7 +20,7 @@ _allowed: WeakKeyDictionary[object, int] = WeakKeyDictionary()  # by connection,
 
 def _check(connection: object, url: Callable[[], str]) -> None:
     __tracebackhide__ = True
-    for session in ownership.innermost():
+    for session in ownership.owner().sessions:
         if _allowed.get(connection) == id(session) or session.is_watching:
             continue
         if session.socket(Request(websocket.METHOD, url(), {}), THE_TEST):

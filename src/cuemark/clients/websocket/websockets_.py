@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 def _opening(url: str, given: Mapping[str, Any]) -> Opening | None:
     """`given` has the arguments of `connect`."""
     __tracebackhide__ = True
-    if given.get("unix") or ownership.current() is None:
+    if given.get("unix") or not ownership.owner():
         return None
     from cuemark.clients.websocket import bridge
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from urllib.parse import urljoin
 
+from cuemark.clients.ownership.ownership import CassetteOwner, Owner
 from cuemark.clients.proxy.base_urls import access
 from cuemark.clients.proxy.base_urls.upstreams import Upstreams
 from cuemark.clients.proxy.client import Clients
@@ -14,7 +15,7 @@ from cuemark.clients.proxy.connection import Connection
 from cuemark.clients.proxy.network import Network
 from cuemark.clients.proxy.relay import Relay
 from cuemark.llm.endpoints import resolve
-from cuemark.session.decisions import ANY_PORT, Caller, Decision, Pass, Play
+from cuemark.session.decisions import ANY_PORT, Caller
 from cuemark.session.session import Session
 from cuemark.wire.messages import Headers, Request
 from cuemark.wire.text import one_line
@@ -35,7 +36,8 @@ class BaseUrlRoutes:
     shown: dict[str, str] = field(default_factory=dict)  # scrubbing costs more than a replay, so do it once
 
     async def answer(self, incoming: Request, child: Connection, clients: Clients) -> None:
-        headers, relay = incoming.headers, _SiteRelay(self, child, clients)
+        headers, owner = incoming.headers, CassetteOwner([self.session])
+        relay = _SiteRelay(self, child, owner, clients)
         if objection := self.access.objection(headers):
             return relay.refuse(incoming, 403, objection)
         child.common_headers = access.cors_headers(incoming)
@@ -50,12 +52,12 @@ class BaseUrlRoutes:
         dropped = _NOT_SENT_FOR_PAGES if "origin" in headers or "sec-fetch-site" in headers else {"host"}
         sent = {name: value for name, value in headers.items() if name not in dropped}
         request = replace(incoming, url=url, headers=sent)
-        await relay.answer(request, Caller(serves=ANY_PORT))
+        await relay.answer(request, Caller(serves=ANY_PORT), lambda: owner)
 
 
 class _SiteRelay(Relay):
-    def __init__(self, site: BaseUrlRoutes, child: Connection, clients: Clients) -> None:
-        super().__init__(child, site.session, Network.of(os.environ), clients)
+    def __init__(self, site: BaseUrlRoutes, child: Connection, owner: Owner, clients: Clients) -> None:
+        super().__init__(child, owner, Network.of(os.environ), clients)
         self._site = site
 
     def _log(self, did: str, details: str) -> None:
@@ -65,13 +67,13 @@ class _SiteRelay(Relay):
         self._log("refused", message := self._scrub(message, request))
         self._child.error(status, "refused", message)
 
-    def _decided(self, decision: Decision, request: Request) -> None:
+    def _answering(self, how: str) -> None:
         if not self._site.logs_answers:
             return
+        request = self.request
         endpoint = resolve(request.url, self._site.session.options.providers)
-        did = {Play: "replayed", Pass: "passing"}.get(type(decision), "recording")
         line, shown = f"{request.method} {endpoint.provider} {endpoint.path}", self._site.shown
-        self._log(did, shown.get(line) or shown.setdefault(line, self._scrub(line, request)))
+        self._log(how, shown.get(line) or shown.setdefault(line, self._scrub(line, request)))
 
     def _unreachable(self, message: str) -> None:
         self._log("failed", message)
