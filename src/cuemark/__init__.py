@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from cuemark.compress.ledger import CacheMarkLedger
     from cuemark.compress.projection import project
     from cuemark.errors import CassetteError, CassetteMiss, CassetteWarning, OptionError
-    from cuemark.llm.apis.base import ToolCall, Usage
     from cuemark.llm.calls import Call
+    from cuemark.llm.conversation.values import ToolCall, Usage
     from cuemark.llm.keys.keys import key, stream_key
     from cuemark.loading import load
     from cuemark.matching.semantic.embedding import EmbeddingMatcher
@@ -93,7 +93,7 @@ _HOMES = {
     "compress.ledger": ("CacheMarkLedger",),
     "compress.projection": ("project",),
     "compress.check.search": ("check_compressor",),
-    "llm.apis.base": ("ToolCall", "Usage"),
+    "llm.conversation.values": ("ToolCall", "Usage"),
     "llm.calls": ("Call",),
     "llm.keys.keys": ("key", "stream_key"),
     "clients.proxy.base_urls.server": ("CassetteServer",),

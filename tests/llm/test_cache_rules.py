@@ -6,7 +6,7 @@ import pytest
 from cache_calls import BRIEF, MARKER, assistant, call, chat, claude, kinds, system, user
 
 from cuemark import Call, PromptCache, Recording, Request, Response, ToolCall, Usage
-from cuemark.llm.blocks import message_blocks
+from cuemark.llm.reading.blocks import message_blocks
 from cuemark.prompt_cache.judging import Audit
 from cuemark.prompt_cache.misses import simulate
 

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cuemark.compress.prefix_hashes import PrefixHashes
-from cuemark.llm.apis.base import Usage
+from cuemark.llm.conversation.values import Usage
 from cuemark.prompt_cache.token_estimate import TokenEstimate
 
 TABLES = (

@@ -15,9 +15,8 @@ from cuemark.compress.cuts import cuts_in
 from cuemark.compress.handles import ID_DIGITS, NOTE, Cut, handle_of, with_notes
 from cuemark.compress.prefix_hashes import as_data
 from cuemark.errors import CassetteError
-from cuemark.llm.apis.layout import Steps
-from cuemark.llm.apis.reading import ARGUMENT_FIELDS, ID_FIELDS
-from cuemark.llm.apis.registry import APIS
+from cuemark.llm.apis.registry import APIS, DIALECT
+from cuemark.llm.conversation.layout import Steps
 from cuemark.wire import jsonio
 from cuemark.wire.jsonio import as_text, dig
 
@@ -117,7 +116,7 @@ def _outputs_from_the_last(history: Iterable[Any]) -> Iterator[Any]:
 
 
 def _call_id(part: Any) -> str | None:
-    return next((str(part[name]) for name in ID_FIELDS if dig(part, name)), None)
+    return next((str(part[name]) for name in DIALECT.call_id if dig(part, name)), None)
 
 
 def expand_calls(message: Any) -> frozenset[str]:
@@ -130,7 +129,7 @@ def expand_calls(message: Any) -> frozenset[str]:
     if not isinstance(message, dict):
         return frozenset()
     call = message["function"] if isinstance(message.get("function"), dict) else message
-    arguments = next((as_text(call[name]) for name in ARGUMENT_FIELDS if name in call), None)
+    arguments = next((as_text(call[name]) for name in DIALECT.arguments if name in call), None)
     if arguments is None or "name" not in call:
         return expand_calls(list(message.values()))
     asks = call["name"] == _TOOL_NAME or (len(arguments) <= _SHORT_ARGUMENTS and _HANDLE.search(arguments))
@@ -140,5 +139,5 @@ def expand_calls(message: Any) -> frozenset[str]:
 def answers(calls: frozenset[str], message: Any, path: Steps) -> bool:
     """Whether the output at `path` is the result of one of `calls`. One that names no call may be."""
     around = [dig(message, *path[:depth]) for depth in range(len(path))]
-    names = [dig(part, name) for part in around for name in (*ID_FIELDS, "name", "tool_name")]
+    names = [dig(part, name) for part in around for name in (*DIALECT.call_id, *DIALECT.name)]
     return not any(names) or any(str(name) in calls for name in names)

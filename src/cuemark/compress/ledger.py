@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Self
 from cuemark.compress.account import TABLES, Account, Mark
 from cuemark.compress.prefix_hashes import HashedMessage, PrefixHashes
 from cuemark.compress.usage_objects import as_usage
-from cuemark.llm.apis.base import Usage
+from cuemark.llm.conversation.values import Usage
 from cuemark.llm.recent import Recent
 
 if TYPE_CHECKING:

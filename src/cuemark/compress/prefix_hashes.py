@@ -16,11 +16,24 @@ from typing import Any
 
 import orjson
 
-from cuemark.llm.apis.reading import RESULT_FIELDS
-from cuemark.llm.blocks import message_blocks, plain
+from cuemark.llm.apis.common.dialect import Dialect
+from cuemark.llm.reading.blocks import message_blocks, plain
 from cuemark.llm.recent import Recent
 from cuemark.wire import jsonio
 
+# These names are part of the stored format, so they do not grow with the APIs' own.
+_HASHED = Dialect(
+    cache_markers=("cache_control", "prompt_cache_breakpoint", "cachePoint"),
+    payloads=(
+        *("args", "arguments", "input", "inputSchema", "input_schema", "json", "parameters"),
+        *("parametersJsonSchema", "parameters_json_schema", "response", "result", "schema"),
+    ),
+    opaque=(
+        *("bytes", "data", "encrypted_content", "file_data", "image_url", "signature"),
+        *("thoughtSignature", "thought_signature", "url"),
+    ),
+    results=("toolResult", "functionResponse", "function_response"),
+)
 _ROLES = {"model": "assistant", "chatbot": "assistant", "developer": "system", "function": "tool"}
 
 
@@ -63,7 +76,7 @@ def _parts(message: Any) -> tuple[str, list[Any]]:
     parts = []
     for value in filter(None, [rest.pop(content, None), rest.pop("tool_calls", None)]):
         parts += value if isinstance(value, list) else [value]
-    return role, [rest, *parts] if plain(rest, []) else parts
+    return role, [rest, *parts] if plain(rest, [], _HASHED) else parts
 
 
 def _digest(message: Any) -> bytes:
@@ -71,9 +84,9 @@ def _digest(message: Any) -> bytes:
     role, parts = _parts(message)
     for part in parts:
         markers: list[Any] = []
-        value = plain(part, markers)
+        value = plain(part, markers, _HASHED)
         names = value if isinstance(value, dict) else {}
-        is_result = names.get("type") == "tool_result" or any(name in names for name in RESULT_FIELDS)
+        is_result = names.get("type") == "tool_result" or any(name in names for name in _HASHED.results)
         if value != {} or not markers:
             digest.update(("tool" if is_result else role).encode(errors="replace") + jsonio.dump(value))
     return digest.digest()

@@ -25,9 +25,9 @@ from cuemark.compress.compression import answers, compress, expand_calls
 from cuemark.compress.ledger import CacheMarkLedger, is_busy, log
 from cuemark.compress.prefix_hashes import HashedMessage, PrefixHashes, as_data, as_json
 from cuemark.compress.usage_objects import as_usage
-from cuemark.llm.apis.base import Usage
-from cuemark.llm.apis.layout import Steps
 from cuemark.llm.apis.registry import APIS
+from cuemark.llm.conversation.layout import Steps
+from cuemark.llm.conversation.values import Usage
 from cuemark.llm.recent import Recent
 from cuemark.wire import jsonio
 from cuemark.wire.jsonio import as_text, dig, objects

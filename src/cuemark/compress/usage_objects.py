@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from numbers import Real
 
-from cuemark.llm.apis.base import Usage
-from cuemark.llm.apis.reading import total
+from cuemark.llm.apis.common.reading import total
+from cuemark.llm.conversation.values import Usage
 
 _ABSENT = object()
 # Where a whole response, or an event of a stream, has its usage.

@@ -5,13 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cuemark.llm.apis.base import Answer, Api, Event, ToolCall, Usage
+from cuemark.llm.apis.common.base import Api, Content, Event
+from cuemark.llm.apis.common.reading import last_text
 from cuemark.llm.apis.openai_chat import OpenAIChat
-from cuemark.llm.apis.reading import last_text
 from cuemark.llm.apis.registry import APIS
 from cuemark.llm.apis.sockets import SocketApi
+from cuemark.llm.conversation.layout import Layout
+from cuemark.llm.conversation.values import ToolCall, Usage
 from cuemark.llm.endpoints import Endpoint, resolve
 from cuemark.wire import codings, framing, jsonio
 from cuemark.wire.jsonio import dig
@@ -26,6 +28,10 @@ from cuemark.wire.messages import (
     Request,
     Response,
 )
+
+if TYPE_CHECKING:
+    from cuemark.llm.conversation.messages import Message, Tool
+    from cuemark.llm.conversation.prompts import Prompt
 
 PENDING = Response(status=0, ending="cancelled")
 # A scripted answer's header. It has all four counts, also where the API's own shape leaves some out.
@@ -56,7 +62,7 @@ class Call:
     # Each is kept with the response that it was read from.
     _parsed: tuple[Response, list[Event]] | None = None
     _usage: tuple[Response, Usage] | None = None
-    _answer: tuple[Response, Answer] | None = None
+    _content: tuple[Response, Content] | None = None
 
     @classmethod
     def of(cls, recording: Recording) -> Call:
@@ -77,16 +83,7 @@ class Call:
 
     @property
     def api(self) -> Api:
-        """The API whose shape the bodies have. The key goes by the path alone, which is `endpoint.api`."""
-        by_path = self.endpoint.api
-        if fetched_id(self):
-            parent = self.endpoint.path.rpartition("/")[0]
-            return next((api for api in APIS if api.path.search(parent)), by_path)
-        if by_path.name not in _AMBIGUOUS or self.request.method != "POST":
-            return by_path
-        if self.endpoint.path.endswith("/v1/chat") and dig(self.request.json, "messages"):
-            return OpenAIChat()  # Cohere's version 1 has no such field
-        return next((api for event in self.events[:2] for api in APIS if api.is_answer(event)), by_path)
+        return api_of(self)
 
     @property
     def provider(self) -> str:
@@ -103,6 +100,28 @@ class Call:
         if not isinstance(model, str):
             return None
         return model.rpartition("/")[2] if self.endpoint.api.name == "gemini" else model  # a resource in gRPC
+
+    @property
+    def system(self) -> str:
+        """The request's instructions, and the system messages that open its history."""
+        return prompt.system if (prompt := self._prompt()) else ""
+
+    @property
+    def messages(self) -> list[Message]:
+        """The rest of the history that the request sends."""
+        return prompt.messages if (prompt := self._prompt()) else []
+
+    @property
+    def tools(self) -> list[Tool]:
+        """The tools that the request offers."""
+        from cuemark.llm.reading.prompts import tools_of  # a plain replay reads no prompt
+
+        return tools_of(layout_of(self))
+
+    def _prompt(self) -> Prompt | None:
+        from cuemark.llm.reading.prompts import PromptReader
+
+        return PromptReader().read(layout_of(self), self.model or "")
 
     @property
     def accepted(self) -> bool:
@@ -137,7 +156,7 @@ class Call:
         """The token counts that the provider reported. They are simulated for a scripted answer."""
         response = self.response
         if self._usage is None or self._usage[0] is not response:
-            api, simulated = self.api, self.scripted and response.header(SIMULATED_USAGE)
+            api, simulated = api_of(self), self.scripted and response.header(SIMULATED_USAGE)
             usage = Usage(*jsonio.parse(simulated.encode())) if simulated else api.usage(self.events)
             self._usage = (
                 response,
@@ -155,7 +174,7 @@ class Call:
     @property
     def first_token_ms(self) -> float | None:
         """From the request to the first frame with content, as recorded. None if that is unknown."""
-        api, response = self.api, self.response
+        api, response = api_of(self), self.response
         if self.scripted or not response.offsets_ms or not response.is_ok:
             return None
         at = _first_frame(response, api.has_content)  # most streams open with only a role or an id
@@ -164,21 +183,34 @@ class Call:
     @property
     def finish_reason(self) -> str | None:
         """Why the model stopped, in its API's own word."""
-        return self.api.finish_reason(self.events)
+        return api_of(self).finish_reason(self.events)
 
     @property
     def text(self) -> str:
         """The text of the answer, without reasoning. Of several choices, it is the first."""
-        return answer_in(self).text
+        return content_of(self).text
 
     @property
     def tool_calls(self) -> list[ToolCall]:
         """The tools that the model asks the app to run, in order."""
-        return answer_in(self).tool_calls
+        return content_of(self).tool_calls
 
     def __repr__(self) -> str:
         how = "scripted, usage simulated" if self.scripted else "replayed" if self.replayed else "live"
         return f"<Call {self.request.method} {self.provider} {self.endpoint.path} {self.status} {how}>"
+
+
+def api_of(call: Call) -> Api:
+    """The API whose shape the bodies have. The key goes by the path alone, which is `endpoint.api`."""
+    by_path = call.endpoint.api
+    if fetched_id(call):
+        parent = call.endpoint.path.rpartition("/")[0]
+        return next((api for api in APIS if api.path.search(parent)), by_path)
+    if by_path.name not in _AMBIGUOUS or call.request.method != "POST":
+        return by_path
+    if call.endpoint.path.endswith("/v1/chat") and dig(call.request.json, "messages"):
+        return OpenAIChat()  # Cohere's version 1 has no such field
+    return next((api for event in call.events[:2] for api in APIS if api.is_answer(event)), by_path)
 
 
 def fetched_id(call: Call) -> str | None:
@@ -187,11 +219,19 @@ def fetched_id(call: Call) -> str | None:
     return found[1] if found and (call.endpoint.known or found[1].startswith("resp_")) else None
 
 
-def answer_in(call: Call) -> Answer:
+def layout_of(call: Call) -> Layout | None:
+    body = call.request.json
+    return api_of(call).layout(body, call.provider, call.model or "") if isinstance(body, dict) else None
+
+
+def content_of(call: Call) -> Content:
     response = call.response
-    if call._answer is None or call._answer[0] is not response:
-        call._answer = response, call.api.read(call.events)
-    return call._answer[1]
+    if call._content is None or call._content[0] is not response:
+        call._content = response, api_of(call).read(call.events)
+    return call._content[1]
+
+
+answer_in = content_of  # SHIM
 
 
 def _first_frame(response: Response, is_wanted: Callable[[Event], bool]) -> int | None:

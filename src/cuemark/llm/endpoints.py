@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
-from cuemark.llm.apis.base import Api
+from cuemark.llm.apis.common.base import Api
 from cuemark.llm.apis.registry import APIS
 from cuemark.llm.apis.sockets import SOCKET_APIS
 from cuemark.secrets import markers, roles

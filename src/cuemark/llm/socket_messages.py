@@ -15,7 +15,7 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qs
 
-from cuemark.llm.apis.base import Api
+from cuemark.llm.apis.common.base import Api
 from cuemark.llm.apis.sockets import SocketApi
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Request

@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from cuemark.llm.blocks import Block
-from cuemark.llm.prompts import Prompt, shared, tool_names
+from cuemark.llm.conversation.prompts import Block, Prompt, shared
 from cuemark.prompt_cache.comparing import (
     DATE,
     ID,
@@ -72,7 +71,7 @@ def _covers(pattern: re.Pattern[str], text: str, at: int) -> bool:
 def is_hand_off(old: Prompt, new: Prompt) -> bool:
     """Whether the call is another agent's: it has other instructions, and other tools if it has any."""
     before, after = system_text(old), system_text(new)
-    tools = set(tool_names(old)), set(tool_names(new))
+    tools = set(old.tool_names), set(new.tool_names)
     if not before or not after:
         return bool(before or after) and all(tools) and tools[0].isdisjoint(tools[1])
     if tools[0] != tools[1]:  # agents often share a preamble
@@ -190,7 +189,7 @@ def _change(old: Prompt, new: Prompt, at: int, end: int | None) -> _Diagnosis:
     was, now = old.blocks[at], next(iter(new.blocks[at : at + 1]), None)
     path, before, after = old.path(at), was.text, now.text if now else _ABSENT
     roles = {was.role, now.role if now else None}
-    if "tools" in roles and (old_tools := tool_names(old)) != (new_tools := tool_names(new)):
+    if "tools" in roles and (old_tools := old.tool_names) != (new_tools := new.tool_names):
         cause = BreakReason("tools", "tools were added or removed, which loses the cache of all that follows")
         if sorted(old_tools) == sorted(new_tools):
             cause = BreakReason("tool-order", "the same tools in another order, as when they come from a set")

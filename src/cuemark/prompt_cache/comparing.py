@@ -6,8 +6,8 @@ import re
 from collections import Counter
 from functools import lru_cache
 
-from cuemark.llm.blocks import Block, common_bytes
-from cuemark.llm.prompts import Prompt, shared
+from cuemark.llm.apis.registry import DIALECT
+from cuemark.llm.conversation.prompts import Block, Prompt, common_bytes, shared
 from cuemark.wire.text import common_ends
 
 # Text that is different each time it is written.
@@ -26,7 +26,7 @@ def first_change(old: Prompt, new: Prompt) -> int | None:
     """The position of the first block that `old` had stored and `new` does not repeat, if there is one."""
     at = shared(old.blocks, new.blocks)
     is_unmarked = old.rules.markers_only and not old.writes and at < min(old.head, new.head)
-    if is_unmarked and all(prompt.path(at).endswith(("tool_choice", "toolChoice")) for prompt in (old, new)):
+    if is_unmarked and all(prompt.path(at) in DIALECT.tool_choice for prompt in (old, new)):
         # Forcing a tool is routine, and costs nothing until a message is marked.
         at += 1 + shared(old.blocks[at + 1 :], new.blocks[at + 1 :])
     if at >= (old.writes[-1] if old.writes else len(old.blocks)):

@@ -17,9 +17,7 @@ from dataclasses import dataclass, field
 from itertools import chain, groupby, islice
 from typing import NamedTuple
 
-from cuemark.llm.blocks import Block
-from cuemark.llm.calls import PENDING
-from cuemark.llm.prompts import Prompt, shared
+from cuemark.llm.conversation.prompts import Block, Prompt, shared
 from cuemark.prompt_cache.comparing import (
     ID,
     TIME,
@@ -69,7 +67,7 @@ class Conversations:
             turn.parent = self._held.get(str(sent.follows or sent.thread))
             if turn.parent:
                 turn.prompt = sent.after(turn.parent.prompt)
-            if sent.thread and (turn.call.response is PENDING or turn.call.response.is_ok):
+            if sent.thread and (not turn.answer.has_ended or turn.answer.is_ok):
                 self._held[str(sent.thread)] = turn
         else:
             closest = self._walk(turn)
@@ -135,14 +133,14 @@ class Conversations:
         floor = len(base.prompt.history) if base else 0
         tracer = Tracer(history, floor, self._stock)
         is_direct = base is not None and floor >= answer.start
-        explained = base.answer if base and is_direct else frozenset()
+        explained = base.clues if base and is_direct else frozenset()
         may_be_retry = base is not None and not base.is_open and explained.isdisjoint(tracer.clues)
         blocks, ranks = set(history), {}
         for other in self._rivals(tracer, history[floor:], closest):
             old = other.prompt.history
             if (same := shared(old, history)) >= min(len(old), len(history)):
                 continue  # nothing in it was edited
-            said = other.answer - explained
+            said = other.clues - explained
             weight, end = tracer.of_answer(said, same) if is_direct else tracer.of(old, said, same)
             if may_be_retry and floor <= same and old[-2:] == history[-2:]:
                 weight, end = Weight.TELLING, len(history)  # a second try of the same question
@@ -171,16 +169,13 @@ class Conversations:
         """Index the responses that have ended. A conversation that only grows never needs this."""
         unread, self._unread = self._unread, []
         for turn in unread:
-            call = turn.call
-            if call.response is PENDING or (call.response.turn and not call.response.turn.link):
+            answer = turn.answer
+            if not answer.has_ended or answer.turn_link == "":
                 self._unread.append(turn)
                 continue
-            if call.response.turn:
-                self._held[call.response.turn.link] = turn
-            if response_id := call.api.response_id(call.events):
-                self._held[str(response_id)] = turn
-            turn.answer = clues_of_answer(call)
-            for clue in turn.answer:
+            self._held |= dict.fromkeys(filter(None, [answer.turn_link, answer.id]), turn)
+            turn.clues = clues_of_answer(answer)
+            for clue in turn.clues:
                 others = self._by_clue[clue]
                 if others and others[-1].prompt.history != turn.prompt.history:
                     self._stock.add(clue)
@@ -190,7 +185,7 @@ class Conversations:
 def _fit(other: PromptedCall, turn: PromptedCall, said: set[str]) -> tuple[bool, bool, bool, bool, int]:
     """Ranks the calls that sent one history as the parent of `turn`, whose last answer is `said`."""
     is_same = other.head == turn.head
-    return is_same, not other.answer.isdisjoint(said), other.is_open, not other.children, other.position
+    return is_same, not other.clues.isdisjoint(said), other.is_open, not other.children, other.position
 
 
 def _turns(history: list[Block]) -> int:

@@ -7,7 +7,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from cuemark.llm.calls import Call
-from cuemark.llm.prompts import Prompt, PromptReader
+from cuemark.llm.conversation.prompts import Prompt
+from cuemark.llm.generations import prompt_of
+from cuemark.llm.reading.prompts import PromptReader
 from cuemark.prompt_cache.assertions import PromptCache
 from cuemark.prompt_cache.comparing import DATE, ID
 from cuemark.prompt_cache.findings import Finding
@@ -53,7 +55,7 @@ def _new_fault(calls: Sequence[Call], recorded: Call, scrub: Callable[[str], str
 def verdict(calls: Sequence[Call], recorded: Call, scrub: Callable[[str], str]) -> str:
     """One sentence on the last of `calls`, which has taken the place of `recorded`. Empty if all is well."""
     reader = PromptReader()
-    old, new = reader.of_call(recorded), reader.of_call(calls[-1])
+    old, new = prompt_of(recorded, reader), prompt_of(calls[-1], reader)
     if old is None or new is None:
         return ""
     before = {value for _, _, value in _changing(old)}

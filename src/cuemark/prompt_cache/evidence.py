@@ -10,14 +10,13 @@ import json
 from collections.abc import Container, Iterable, Sequence
 from enum import IntEnum
 from itertools import groupby, takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from cuemark.llm.apis.base import ToolCall, tool_call
-from cuemark.llm.apis.reading import CALL_FIELDS
-from cuemark.llm.blocks import Block
-from cuemark.llm.calls import Call
+from cuemark.llm.conversation.messages import Answer
+from cuemark.llm.conversation.prompts import Block
+from cuemark.llm.conversation.values import ToolCall, tool_call
 from cuemark.prompt_cache.comparing import words
-from cuemark.wire.jsonio import dig, is_too_deep
+from cuemark.wire.jsonio import is_too_deep
 
 _TELLING_CHARS = 40  # a shorter text could have come from any conversation
 _ID, _USE, _TEXT = "id:", "use:", "text:"
@@ -47,9 +46,9 @@ def _text(text: str) -> str:
     return _TEXT + "".join(text.split())
 
 
-def clues_of_answer(call: Call) -> frozenset[str]:
-    clues = {_text(call.text)} - {_TEXT}
-    for tool in call.tool_calls:
+def clues_of_answer(answer: Answer) -> frozenset[str]:
+    clues = {_text(answer.text)} - {_TEXT}
+    for tool in answer.tool_calls:
         clues |= {_use(tool), f"{_ID}{tool.id}"} if tool.id else {_use(tool)}
     return frozenset(clues)
 
@@ -58,14 +57,13 @@ def clues_of(blocks: Iterable[Block]) -> set[str]:
     """What a turn of the assistant's has in common with the answer that it repeats."""
     clues, texts = set(), []
     for block in blocks:
-        called: Any = next((found for name in CALL_FIELDS if (found := dig(block.value, name))), block.value)
         if block.tool_id:
             clues.add(_ID + block.tool_id)
-        if name := dig(called, "name"):
-            arguments = called.get("arguments") or called.get("input") or called.get("args")
-            clues.add(_use(tool_call(name, arguments)))
-        elif not block.is_reasoning and isinstance(text := dig(called, "text") or called, str):
-            texts.append(text)
+        for part in block.parts:
+            if part.kind in ("tool call", "provider call"):
+                clues.add(_use(tool_call(part.name, part.text)))
+            elif part.kind == "text":
+                texts.append(part.text)
     return clues | {_text(text) for text in [*texts, "".join(texts)]} - {_TEXT}
 
 
@@ -115,7 +113,10 @@ class _Round(NamedTuple):
 
 
 class Tracer:
-    """Looks for traces in `history`, past its first `floor` blocks. `stock` answers tell nothing."""
+    """Looks for an earlier call's input and answer in `history`, past its first `floor` blocks.
+
+    `stock` has the answers that the model gave in several conversations, which identify none of them.
+    """
 
     def __init__(self, history: list[Block], floor: int = 0, stock: Container[str] = ()) -> None:
         self.clues: dict[str, range] = {}  # each with the assistant's turn that has it

@@ -13,13 +13,13 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
-from cuemark.llm.calls import PENDING, Call
-from cuemark.llm.prompts import PromptReader
+from cuemark.llm.calls import Call
+from cuemark.llm.generations import generation_of
+from cuemark.llm.reading.prompts import PromptReader
 from cuemark.prompt_cache.causes import HAND_OFF, explain, is_hand_off
 from cuemark.prompt_cache.conversations import Conversations
 from cuemark.prompt_cache.findings import Finding
 from cuemark.prompt_cache.misses import Predictions, marker_faults, miss
-from cuemark.prompt_cache.simulator import scope
 from cuemark.prompt_cache.steps import PromptedCall, Step
 
 _SIDE_CALLS = 16  # of one call's children, how many may turn out to be independent
@@ -50,11 +50,11 @@ class Audit:
         return self._findings
 
     def _update(self) -> None:
-        changed = [turn for turn in self._in_flight if turn.call.response is not PENDING]
+        changed = [turn for turn in self._in_flight if turn.answer.has_ended]
         for turn in self._read():
             if (parent := turn.parent) and parent.goes_on:
                 changed += filter(self._is_withdrawn, [parent, *parent.children[-_SIDE_CALLS:]])
-        self._in_flight = [turn for turn in self._in_flight if turn.call.response is PENDING]
+        self._in_flight = [turn for turn in self._in_flight if not turn.answer.has_ended]
         if changed:
             self._forget_from(min(changed, key=lambda turn: turn.position))
         for turn in self._turns[len(self._steps) :]:
@@ -62,11 +62,11 @@ class Audit:
 
     def _read(self) -> Iterator[PromptedCall]:
         for call in self._calls[self._seen :]:
-            if prompt := self._reader.of_call(call):
-                turn = PromptedCall(len(self._turns), self._seen, call, prompt, prompt)
-                self._scopes[scope(call)].add(turn)
+            if generation := generation_of(call, self._reader):
+                turn = PromptedCall(len(self._turns), self._seen, call, generation, generation.prompt)
+                self._scopes[generation.scope].add(turn)
                 self._turns.append(turn)
-                if call.response is PENDING:
+                if not turn.answer.has_ended:
                     self._in_flight.append(turn)
                 yield turn
             self._seen += 1
@@ -99,7 +99,7 @@ class Audit:
         ]
         found = found or miss(step, lambda: self._predictions.of(turn.position, self._steps))
         if found:
-            said = turn.call.api.cache_diagnostics(turn.call.events) if step.has_ended else None
+            said = turn.answer.cache_diagnostics if step.has_ended else None
             diagnostics = self._scrub(said) if said else ""
             step.findings = [replace(f, conversation=number, diagnostics=diagnostics) for f in found]
             self._findings += step.findings
@@ -107,7 +107,7 @@ class Audit:
     def _break(self, step: Step, previous: Step) -> Finding:
         assert step.change is not None
         old, mark, estimate = previous.turn.prompt, previous.confirmed, previous.estimate
-        turn, answer = step.turn, previous.turn.answer
+        turn, answer = step.turn, previous.turn.clues
         change = explain(
             old, turn.prompt, step.change, self._scrub, answer=answer, is_separate=turn.is_separate
         )

@@ -5,22 +5,19 @@ Either the request breaks a rule for cache markers, or the provider read less th
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 
-from cuemark.llm.apis.base import Usage
-from cuemark.llm.apis.layout import HOUR_S
-from cuemark.llm.calls import Call
+from cuemark.llm.conversation.layout import HOUR_S
+from cuemark.llm.conversation.values import Usage
+from cuemark.llm.reading.blocks import has_image
 from cuemark.prompt_cache.findings import Finding, FindingKind
-from cuemark.prompt_cache.simulator import SimulatedCache, scope, within_lookback
+from cuemark.prompt_cache.simulator import SimulatedCache, within_lookback
 from cuemark.prompt_cache.steps import PromptedCall, Step
-from cuemark.real_clock import moment
 
 _USUAL_MINIMUM_TOKENS = 1024
-_IMAGE = re.compile(rb'"type":"image|"image":\{')
 
 
 def marker_faults(step: Step) -> Iterator[tuple[Finding, Hashable | None]]:
@@ -164,8 +161,8 @@ def _once_ended_at(step: Step, position: int) -> bool:
     return bool(prompt and len(prompt.blocks) == position and position in prompt.writes)
 
 
-def _sent_s(call: Call) -> float | None:
-    return sent.timestamp() if (sent := moment(call.recorded_at)) else None
+def _sent_s(turn: PromptedCall) -> float | None:
+    return sent.timestamp() if (sent := turn.generation.sent_at) else None
 
 
 class Predictions:
@@ -178,12 +175,12 @@ class Predictions:
 
     def of(self, position: int, steps: Sequence[Step]) -> Usage:
         for step in steps[len(self._usages) : position + 1]:
-            call, prompt, usage = step.turn.call, step.turn.prompt, Usage()
-            cache = self._caches[scope(call)]
-            self._now_s = _sent_s(call) or self._now_s
-            if call.response.is_ok or not step.has_ended:
+            answer, prompt, usage = step.turn.answer, step.turn.prompt, Usage()
+            cache = self._caches[step.turn.generation.scope]
+            self._now_s = _sent_s(step.turn) or self._now_s
+            if answer.is_ok or not step.has_ended:
                 usage = cache.send(prompt, step.estimate, self._now_s)
-            cache.correct(prompt, call.usage.cache_read, self._now_s)
+            cache.correct(prompt, answer.usage.cache_read, self._now_s)
             self._usages.append(usage)
         return self._usages[position]
 
@@ -241,10 +238,10 @@ def _why(step: Step, share: str) -> tuple[FindingKind, str]:
 
 
 def _has_image(turn: PromptedCall) -> bool:
-    return any(_IMAGE.search(block.data) for block in turn.prompt.history)
+    return any(map(has_image, turn.prompt.history))
 
 
 def _idle_past_ttl(old: PromptedCall, new: PromptedCall) -> float | None:
-    before_s, after_s = _sent_s(old.call), _sent_s(new.call)
+    before_s, after_s = _sent_s(old), _sent_s(new)
     ttl_s = min((ttl_s for ttl_s in old.prompt.markers.values()), default=0) or old.prompt.rules.ttl_s
     return after_s - before_s if before_s and after_s and ttl_s and after_s - before_s > ttl_s else None

@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from cuemark.llm.apis.base import Body, Usage
-from cuemark.llm.blocks import Block, common_bytes
 from cuemark.llm.calls import Call
-from cuemark.llm.prompts import Prompt, PromptReader, shared
+from cuemark.llm.conversation.messages import Answer
+from cuemark.llm.conversation.prompts import Block, Generation, Prompt, common_bytes, shared
+from cuemark.llm.conversation.values import Usage
+from cuemark.llm.generations import generation_of
+from cuemark.llm.reading.prompts import PromptReader
 from cuemark.prompt_cache.token_estimate import BYTES_PER_TOKEN, TokenEstimate
 
 _SIBLINGS = 16  # how many recent alternatives to a block are searched for a common beginning
@@ -23,11 +25,6 @@ class _CacheNode:
     next: dict[Block, _CacheNode] = field(default_factory=dict)
     expires_s: float = -math.inf  # of the entry that ends here
     recorded_read: int = 0  # what the provider read of a prompt that ended here
-
-
-def scope(call: Call) -> tuple[str, ...]:
-    """Calls can share a cache only within one scope."""
-    return call.provider, call.endpoint.site, call.endpoint.api.name, call.tenant
 
 
 def within_lookback(prompt: Prompt, position: int) -> bool:
@@ -119,22 +116,23 @@ class _Provider:
     def __init__(self) -> None:
         self._cache = SimulatedCache()
         self._estimate = TokenEstimate()
-        self._answered: list[tuple[Call, Prompt]] = []  # whose ids have not been read yet
+        self._answered: list[tuple[Answer, Prompt]] = []  # whose ids have not been read yet
         self._held: dict[str, Prompt] = {}  # by the id of a response or a thread
 
     def _with_held_history(self, prompt: Prompt) -> Prompt:
-        for call, earlier in self._answered:
-            self._held[str(call.api.response_id(call.events))] = earlier
+        for answer, earlier in self._answered:
+            self._held[str(answer.id)] = earlier
             self._held[str(earlier.thread)] = earlier
         self._answered.clear()
         held = self._held.get(str(prompt.follows or prompt.thread))
         return prompt.after(held) if held else prompt
 
-    def send(self, call: Call, prompt: Prompt) -> Usage:
+    def send(self, generation: Generation) -> Usage:
+        prompt, answer = generation.prompt, generation.answer
         if prompt.follows or prompt.thread:
             prompt = self._with_held_history(prompt)
-        self._answered.append((call, prompt))
-        if not call.scripted and (counted := prompt.usage_of(call).input_tokens):  # for the provider's scale
+        self._answered.append((answer, prompt))
+        if not answer.is_scripted and (counted := prompt.usage_of(answer).input_tokens):  # for its scale
             self._estimate = TokenEstimate([(prompt.offsets[-1], counted)])
         return self._cache.send(prompt, self._estimate)
 
@@ -154,12 +152,14 @@ class SimulatedUsage:
         """It shares its messages with those of earlier calls, so it must not be changed."""
         return self._reader.bodies.parse(call.request.body)
 
-    def of(self, call: Call, body: Body, model: str) -> Usage:
+    def _send(self, call: Call) -> Usage | None:
+        generation = generation_of(call, self._reader)
+        return self._providers[generation.scope].send(generation) if generation else None
+
+    def of(self, call: Call) -> Usage:
         """For a call that is not in `calls` yet."""
         for earlier in self._calls[self._seen :]:
-            if not earlier.scripted and earlier.response.is_ok and (prompt := self._reader.of_call(earlier)):
-                self._providers[scope(earlier)].send(earlier, prompt)
+            if not earlier.scripted and earlier.response.is_ok:
+                self._send(earlier)
         self._seen = len(self._calls)
-        if prompt := self._reader.read(call.api, body, call.provider, model):
-            return self._providers[scope(call)].send(call, prompt)
-        return Usage(TokenEstimate().tokens(len(call.request.body)))
+        return self._send(call) or Usage(TokenEstimate().tokens(len(call.request.body)))

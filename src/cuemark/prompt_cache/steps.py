@@ -6,10 +6,10 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from cuemark.llm.apis.base import Usage
-from cuemark.llm.blocks import Block
-from cuemark.llm.calls import PENDING, Call
-from cuemark.llm.prompts import Prompt, shared
+from cuemark.llm.calls import Call
+from cuemark.llm.conversation.messages import Answer
+from cuemark.llm.conversation.prompts import Block, Generation, Prompt, shared
+from cuemark.llm.conversation.values import Usage
 from cuemark.prompt_cache.comparing import common_prefix_bytes, first_change, resent_bytes
 from cuemark.prompt_cache.findings import CacheRow, Finding
 from cuemark.prompt_cache.simulator import within_lookback
@@ -22,17 +22,25 @@ class PromptedCall:
 
     position: int
     index: int
-    call: Call
-    sent: Prompt
-    prompt: Prompt  # `sent`, with what the server holds put in
+    call: Call  # SHIM
+    generation: Generation
+    prompt: Prompt  # as it was sent, with what the server holds put in
     parent: PromptedCall | None = None  # the call whose prompt this one should have extended
     is_separate: bool = False  # `parent` is of another conversation, and only their beginnings are alike
     is_tentative: bool = False  # `parent` stops counting if the two calls prove to be independent
     twin: PromptedCall | None = None  # an earlier call with this head, whose stored prefix this one can read
-    answer: frozenset[str] = frozenset()  # the clues to what the model said, once the response has ended
+    clues: frozenset[str] = frozenset()  # to what the model said, once the response has ended
     children: list[PromptedCall] = field(default_factory=list)
     is_continued: bool = False  # a later call has added to this history
     goes_on: bool = False  # and did so under the same head
+
+    @property
+    def sent(self) -> Prompt:
+        return self.generation.prompt
+
+    @property
+    def answer(self) -> Answer:
+        return self.generation.answer
 
     @cached_property
     def head(self) -> tuple[Block, ...]:
@@ -42,7 +50,7 @@ class PromptedCall:
     @property
     def is_open(self) -> bool:
         """Whether the conversation still waits to be continued from here."""
-        was_retried = bool(self.children) and not self.call.response.is_ok
+        was_retried = bool(self.children) and not self.answer.is_ok
         return not was_retried and not self.is_continued
 
     @property
@@ -66,9 +74,9 @@ class Step:
     ) -> None:
         self.turn, self.previous, self.twin = turn, previous, twin
         self.conversation, self.conversations = conversation, conversations
-        self.has_ended = turn.call.response is not PENDING
+        self.has_ended = turn.answer.has_ended
         # Of the prompt alone. `row` has all that was billed.
-        self.usage = turn.prompt.usage_of(turn.call) if self.has_ended else Usage()
+        self.usage = turn.prompt.usage_of(turn.answer) if self.has_ended else Usage()
         self.findings: list[Finding] = []
         self.counts: list[tuple[int, int]] = []  # bytes and tokens of this prompt's prefixes
         self.mark = 0  # never falls
@@ -153,7 +161,7 @@ class Step:
         prompt = self.turn.prompt
         rules = prompt.rules
         may_have_no_cache = rules.markers_only and not rules.minimum_tokens and not self.stored
-        was_refused = self.has_ended and not self.turn.call.response.is_ok
+        was_refused = self.has_ended and not self.turn.answer.is_ok
         if self.resent <= self.readable or not rules.enabled or may_have_no_cache or was_refused:
             return 0
         resent, read = self.estimate.tokens(self.resent), self.estimate.tokens(self.readable)
@@ -165,11 +173,11 @@ class Step:
 
     @cached_property
     def row(self) -> CacheRow:
-        call, usage = self.turn.call, self.turn.call.usage
+        usage = self.turn.answer.usage
         return CacheRow(
             call=self.turn.index,
             conversation=self.conversation,
-            provider=call.provider,
+            provider=self.turn.generation.provider,
             model=self.turn.prompt.model or None,
             mark_tokens=self.mark,
             input_tokens=usage.input_tokens,

@@ -18,10 +18,11 @@ from cuemark.compress.check import samples
 from cuemark.compress.check.samples import RawMessage, shape_of
 from cuemark.compress.ledger import CacheMarkLedger
 from cuemark.compress.prefix_hashes import as_data
-from cuemark.llm.apis.base import Usage
 from cuemark.llm.apis.registry import APIS
-from cuemark.llm.blocks import message_blocks
-from cuemark.llm.prompts import Prompt, PromptReader
+from cuemark.llm.conversation.prompts import Prompt
+from cuemark.llm.conversation.values import Usage
+from cuemark.llm.reading.blocks import message_blocks
+from cuemark.llm.reading.prompts import PromptReader
 from cuemark.prompt_cache.causes import explain
 from cuemark.prompt_cache.comparing import common_prefix_bytes, first_change
 from cuemark.prompt_cache.findings import Finding
@@ -72,7 +73,7 @@ class SimulatedProvider:
     def send(self, messages: Sequence[Any], *, now_s: float = 0) -> Usage:
         """A model that needs cache markers gets one on the last block, unless `messages` hold their own."""
         data = jsonio.parse(jsonio.dump(as_data(list(messages))))  # a copy, since the caller may edit its own
-        prompt = self._reader.read(self._api, {self._shape.field: data}, "", self._model)
+        prompt = self._reader.read(self._api.layout({self._shape.field: data}, "", self._model), self._model)
         if prompt is None:
             raise ValueError("The request holds no message with any content.")
         if not prompt.markers:

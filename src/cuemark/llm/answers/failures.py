@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cuemark.llm import llm_calls
-from cuemark.llm.apis.base import Event
+from cuemark.llm.apis.common.base import Event
 from cuemark.llm.calls import Call
 from cuemark.llm.keys import bad_logins
 from cuemark.wire.jsonio import dig, objects

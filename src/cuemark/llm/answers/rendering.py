@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cuemark.errors import CassetteError
 from cuemark.llm.apis import cohere
-from cuemark.llm.apis.base import Event, Scripted
+from cuemark.llm.apis.common.base import Event, Scripted
 from cuemark.llm.calls import SIMULATED_USAGE, Call
 from cuemark.llm.keys.keys import is_streamed
 from cuemark.wire import jsonio

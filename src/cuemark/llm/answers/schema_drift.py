@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cuemark.llm.apis.base import Usage
 from cuemark.llm.calls import Call
+from cuemark.llm.conversation.values import Usage
 from cuemark.wire import jsonio
 
 FieldPath = tuple[str, ...]

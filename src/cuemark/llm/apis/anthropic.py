@@ -7,22 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cuemark.llm.apis.base import Answer, Api, Body, Event, Scripted, Usage
-from cuemark.llm.apis.layout import (
-    CITATIONS,
-    HOUR_S,
-    MINUTE_S,
-    TEMPLATE_SETTINGS,
-    CacheRules,
-    Layout,
-    Section,
-    Steps,
-    parts,
-    sections,
-    setting,
-    text_paths,
-)
-from cuemark.llm.apis.reading import (
+from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
+from cuemark.llm.apis.common.dialect import Dialect, stops
+from cuemark.llm.apis.common.reading import (
     RawCall,
     assembled,
     assembled_calls,
@@ -33,7 +20,22 @@ from cuemark.llm.apis.reading import (
     last_text,
     total,
 )
-from cuemark.llm.apis.writing import SIGNATURE, as_object, as_text, words
+from cuemark.llm.apis.common.writing import SIGNATURE, as_object, as_text, words
+from cuemark.llm.conversation.layout import (
+    CITATIONS,
+    HOUR_S,
+    MINUTE_S,
+    CacheRules,
+    Layout,
+    Section,
+    Steps,
+    parts,
+    sections,
+    setting,
+    template_settings,
+    text_paths,
+)
+from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
 
 # The shortest prefix that each model caches. The first match counts; other models take 1,024.
@@ -157,6 +159,23 @@ class Anthropic(Api):
         r"/v1/messages$|/publishers/anthropic/models/(?P<model>[^/:]+):(?:(?P<stream>streamR)|r)awPredict$"
     )
     tags = frozenset({"metadata"})
+    dialect = Dialect(
+        cache_markers=("cache_control",),
+        payloads=("input_schema",),
+        schema=("input_schema",),
+        call_id=("tool_use_id",),
+        arguments=("partial_json",),
+        result_types=("tool_result",),
+        link_types=("web_search_result",),
+        reasoning_types=("thinking", "redacted_thinking"),
+        media_facts=("media_type",),
+        image_json=(b'"type":"image',),
+        output_schema=("output_config.format", "output_format"),
+        free_choices=({"type": "auto"},),
+        stops=stops(
+            end="end_turn stop_sequence", tool_calls="tool_use", length="max_tokens", filtered="refusal"
+        ),
+    )
 
     def legal_id(self, provider: str) -> str | None:
         return r"[a-zA-Z0-9_-]+" if provider in ("anthropic", "bedrock", "vertex") else None
@@ -193,7 +212,7 @@ class Anthropic(Api):
         lost = f", which lost about {tokens:,} cached tokens" if tokens else ""
         return f"Anthropic says that {_MISS_REASONS.get(kind, f'the reason is {kind!r}')}{lost}"
 
-    def read(self, events: Sequence[Event]) -> Answer:
+    def read(self, events: Sequence[Event]) -> Content:
         whole = [pair for event in events for pair in enumerate(objects(event.get("content")))]
         streamed = [
             (event.get("index", ...), piece)  # the delta that ends the message has none
@@ -201,7 +220,7 @@ class Anthropic(Api):
             for piece in objects([event.get("content_block"), event.get("delta")])
         ]
         pieces = [piece for _, piece in whole + streamed]
-        return Answer(
+        return Content(
             joined(piece.get("text") for piece in pieces),
             assembled_calls((slot, *_call(piece)) for slot, piece in whole + streamed),
             [block for _, block in whole] or assembled(pair for pair in streamed if pair[0] is not ...),
@@ -224,13 +243,13 @@ class Anthropic(Api):
         is_copy = not rules.markers_only
         return Layout(
             [
-                *(sections(body, "setting", *TEMPLATE_SETTINGS) if is_copy else []),
+                *(template_settings(body) if is_copy else []),
                 *sections(body, "tools", "tools"),
                 *sections(body, "setting", "speed", "output_config.format", "output_format", CITATIONS),
                 *sections(body, "system", "system"),
                 claude_thinking(body, "thinking"),
                 claude_effort(body, "output_config.effort", model),
-                *sections(body, "setting", "tool_choice"),
+                setting(body, "tool_choice", "auto", {"type": "auto"}),
                 *sections(body, "history", "messages"),
             ],
             rules,

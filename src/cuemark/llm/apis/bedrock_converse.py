@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cuemark.llm.apis.anthropic import claude_effort, claude_rules, claude_thinking
-from cuemark.llm.apis.base import Answer, Api, Body, Event, Scripted, Usage
-from cuemark.llm.apis.layout import CITATIONS, MINUTE_S, CacheRules, Layout, Steps, parts, sections
-from cuemark.llm.apis.reading import (
+from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
+from cuemark.llm.apis.common.dialect import Dialect, stops
+from cuemark.llm.apis.common.reading import (
     assembled,
     assembled_calls,
     count,
@@ -19,7 +19,18 @@ from cuemark.llm.apis.reading import (
     last_text,
     total,
 )
-from cuemark.llm.apis.writing import SIGNATURE, as_object, as_text, words
+from cuemark.llm.apis.common.writing import SIGNATURE, as_object, as_text, words
+from cuemark.llm.conversation.layout import (
+    CITATIONS,
+    MINUTE_S,
+    CacheRules,
+    Layout,
+    Steps,
+    parts,
+    sections,
+    setting,
+)
+from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
 
 _OTHER_MODELS = CacheRules(markers_only=True, max_markers=4, ttl_s=5 * MINUTE_S)
@@ -71,6 +82,27 @@ class BedrockConverse(Api):
     path = re.compile(r"/model/(?P<model>.+)/converse(?P<stream>-stream)?$")
     tags = frozenset({"requestMetadata"})
     stream_suffix = "-stream"
+    dialect = Dialect(
+        cache_markers=("cachePoint",),
+        payloads=("inputSchema", "json"),
+        opaque=("bytes",),
+        definitions=("toolSpec", "systemTool"),
+        calls=("toolUse",),
+        results=("toolResult",),
+        schema=("inputSchema",),
+        call_id=("toolUseId",),
+        reasoning=("reasoningContent", "reasoningText"),
+        image_json=(b'"image":{',),
+        output_schema=("outputConfig",),
+        tool_choice=("toolConfig.toolChoice",),
+        free_choices=({"auto": {}},),
+        stops=stops(
+            end="end_turn stop_sequence",
+            tool_calls="tool_use",
+            length="max_tokens",
+            filtered="content_filtered guardrail_intervened",
+        ),
+    )
 
     def legal_id(self, provider: str) -> str | None:
         return r"[a-zA-Z0-9_.:-]{1,64}"
@@ -94,13 +126,13 @@ class BedrockConverse(Api):
         hourly = (part for part in objects(_reported(events).get("cacheDetails")) if part.get("ttl") == "1h")
         return total(*(count(part, "inputTokens") for part in hourly))
 
-    def read(self, events: Sequence[Event]) -> Answer:
+    def read(self, events: Sequence[Event]) -> Content:
         whole = [pair for e in events for pair in enumerate(objects(dig(e, "output", "message", "content")))]
         deltas = (last([event.get("contentBlockStart"), event.get("contentBlockDelta")]) for event in events)
         streamed = [(d.get("contentBlockIndex"), d.get("start") or _delta(d)) for d in deltas]
         pieces = [*whole, *streamed]
         uses = ((slot, last([dig(piece, "toolUse")])) for slot, piece in pieces)
-        return Answer(
+        return Content(
             joined(dig(piece, "text") for _, piece in pieces),
             assembled_calls((slot, u.get("name"), u.get("input"), u.get("toolUseId")) for slot, u in uses),
             [block for _, block in whole] or assembled(streamed),
@@ -115,7 +147,7 @@ class BedrockConverse(Api):
 
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
         extra = "additionalModelRequestFields"
-        choice = sections(body, "setting", "toolConfig.toolChoice")
+        choice = [setting(body, "toolConfig.toolChoice", {"auto": {}})]
         claude = "claude" in model
         return Layout(
             [

@@ -8,12 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from cuemark.errors import CassetteError
 from cuemark.llm.apis.anthropic import Anthropic
-from cuemark.llm.apis.base import Answer, Api, Body, Event, Scripted, Usage
 from cuemark.llm.apis.bedrock_converse import BedrockConverse
-from cuemark.llm.apis.layout import Layout
+from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
+from cuemark.llm.apis.common.dialect import Dialect, stops
+from cuemark.llm.apis.common.reading import count, joined, last, last_text
+from cuemark.llm.apis.common.writing import words
 from cuemark.llm.apis.openai_chat import OpenAIChat
-from cuemark.llm.apis.reading import count, joined, last, last_text
-from cuemark.llm.apis.writing import words
+from cuemark.llm.conversation.layout import Layout
+from cuemark.llm.conversation.values import Usage
 from cuemark.wire import jsonio
 from cuemark.wire.jsonio import dig, objects
 
@@ -68,6 +70,10 @@ class BedrockInvoke(Api):
     name = "bedrock-invoke"
     path = re.compile(r"/model/(?P<model>.+)/invoke(?P<stream>-with-response-stream)?$")
     stream_suffix = "-with-response-stream"
+    also_embeds = True
+    dialect = Dialect(
+        stops=stops(end="FINISH STOP_CRITERIA_MET", length="LENGTH", filtered="CONTENT_FILTERED")
+    )
 
     def usage(self, events: Sequence[Event]) -> Usage:
         api, inner = _native(events)
@@ -97,7 +103,7 @@ class BedrockInvoke(Api):
         given = (headers.get(f"x-amzn-bedrock-{side}-token-count", "") for side in ("input", "output"))
         return Usage(*(int(value) if value.isdecimal() else None for value in given))
 
-    def read(self, events: Sequence[Event]) -> Answer:
+    def read(self, events: Sequence[Event]) -> Content:
         api, inner = _native(events)
         answer = api.read(inner)
         text = answer.text or joined(

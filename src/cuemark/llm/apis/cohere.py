@@ -5,11 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from cuemark.llm.apis.base import Answer, Api, Body, Event, Scripted, Usage
-from cuemark.llm.apis.layout import Layout, Section, sections
-from cuemark.llm.apis.reading import assembled_calls, count, has_any, joined, last, last_text
-from cuemark.llm.apis.writing import as_function, as_object, as_text, given, words
+from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
+from cuemark.llm.apis.common.dialect import Dialect, stops
+from cuemark.llm.apis.common.reading import assembled_calls, count, has_any, joined, last, last_text
+from cuemark.llm.apis.common.writing import as_function, as_object, as_text, given, words
+from cuemark.llm.conversation.layout import Layout, Section, sections
+from cuemark.llm.conversation.values import Part, Usage
 from cuemark.wire.jsonio import dig, objects
+
+
+def _read_part(block: Body) -> Part | None:
+    return Part("thinking", joined([block["tool_plan"]])) if block.get("tool_plan") else None
 
 
 def _as_version_2(message: Body) -> Body:
@@ -69,6 +75,13 @@ def _events_2(answer: Scripted) -> Iterator[Event]:
 class Cohere(Api):
     name = "cohere"
     path = re.compile(r"/v[12]/chat$")
+    dialect = Dialect(
+        roles=(("chatbot", "assistant"),),
+        read_part=(_read_part,),
+        stops=stops(
+            end="COMPLETE STOP_SEQUENCE", tool_calls="TOOL_CALL", length="MAX_TOKENS", filtered="ERROR_TOXIC"
+        ),
+    )
 
     def usage(self, events: Sequence[Event]) -> Usage:
         found = last(
@@ -80,7 +93,7 @@ class Cohere(Api):
             count(tokens, "input_tokens"), count(tokens, "output_tokens"), count(found, "cached_tokens")
         )
 
-    def read(self, events: Sequence[Event]) -> Answer:
+    def read(self, events: Sequence[Event]) -> Content:
         texts, calls, blocks, holders = [], [], [], []
         for event in events:
             message = last([event.get("message"), dig(event, "delta", "message")])
@@ -95,7 +108,7 @@ class Cohere(Api):
             blocks += [message.get("tool_plan") and {"thinking": message["tool_plan"]}, *content]
             holders += [event, message, *content]
         has_content = has_any(holders, "text", "thinking", "tool_plan", "tool_calls", "tool_call_delta")
-        return Answer(joined(texts), assembled_calls(calls), blocks, has_content)
+        return Content(joined(texts), assembled_calls(calls), blocks, has_content)
 
     def finish_reason(self, events: Sequence[Event]) -> str | None:
         return last_text(dig(event.get("delta", event), "finish_reason") for event in events)

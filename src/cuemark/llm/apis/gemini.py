@@ -6,11 +6,36 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from cuemark.llm.apis.base import Answer, Api, Body, Event, Scripted, Usage
-from cuemark.llm.apis.layout import CacheRules, Layout, Steps, parts, sections
-from cuemark.llm.apis.reading import RawCall, count, has_any, joined, last, last_text, total
-from cuemark.llm.apis.writing import as_object, given, words
-from cuemark.wire.jsonio import dig, objects
+from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
+from cuemark.llm.apis.common.dialect import Dialect, stops
+from cuemark.llm.apis.common.reading import RawCall, count, has_any, joined, last, last_text, total
+from cuemark.llm.apis.common.writing import as_object, given, words
+from cuemark.llm.conversation.layout import (
+    CacheRules,
+    Layout,
+    Steps,
+    parts,
+    sections,
+)
+from cuemark.llm.conversation.values import Part, Usage
+from cuemark.wire.jsonio import as_text, dig, objects
+
+_SIGNATURES = ("thoughtSignature", "thought_signature")
+
+
+def _read_part(part: Body) -> Part | None:
+    """The tools that Google runs."""
+    if code := part.get("executableCode"):
+        return Part("provider call", as_text(dig(code, "code")), "code_execution")
+    if ran := part.get("codeExecutionResult"):
+        return Part(
+            "provider result", as_text(dig(ran, "output") or dig(ran, "outcome") or ""), "code_execution"
+        )
+    if used := part.get("toolCall"):
+        return Part("provider call", as_text(dig(used, "args") or ""), str(dig(used, "toolType")))
+    if used := part.get("toolResponse"):
+        return Part("provider result", as_text(dig(used, "response") or ""), str(dig(used, "toolType")))
+    return None
 
 
 def said(parts: list[Event]) -> str:
@@ -79,6 +104,33 @@ class Gemini(Api):
     name = "gemini"
     path = re.compile(r"/(?P<model>[^/:]+):(?:(?P<stream>streamG)|g)enerateContent$")
     tags = frozenset({"labels"})
+    dialect = Dialect(
+        roles=(("model", "assistant"),),
+        parts=("parts",),
+        payloads=("args", "parametersJsonSchema", "parameters_json_schema", "response"),
+        opaque=_SIGNATURES,
+        read_part=(_read_part,),
+        definition_lists=("functionDeclarations", "function_declarations"),
+        calls=("functionCall", "function_call"),
+        results=("functionResponse", "function_response"),
+        schema=("parametersJsonSchema", "parameters_json_schema"),
+        arguments=("args",),
+        output=("response",),
+        signatures=_SIGNATURES,
+        reasoning_flags=("thought",),
+        media=("inlineData", "inline_data", "fileData"),
+        media_facts=("mimeType",),
+        media_addresses=("fileUri", "file_uri"),
+        output_schema=tuple(
+            f"generationConfig.response{name}" for name in ("Schema", "JsonSchema", "MimeType", "Modalities")
+        ),
+        answer_count=("generationConfig.candidateCount",),
+        tool_choice=("toolConfig.functionCallingConfig",),
+        free_choices=({"mode": "AUTO"},),
+        stops=stops(
+            end="STOP", length="MAX_TOKENS", filtered="SAFETY RECITATION BLOCKLIST PROHIBITED_CONTENT SPII"
+        ),
+    )
 
     def plain_endpoint(self, path: str, query: list[tuple[str, str]]) -> tuple[str, list[tuple[str, str]]]:
         if not path.endswith(":streamGenerateContent"):
@@ -102,7 +154,7 @@ class Gemini(Api):
         found = last(event.get("usageMetadata") for event in events)
         return Usage(count(found, "promptTokenCount")) if found.get("toolUsePromptTokenCount") else billed
 
-    def read(self, events: Sequence[Event]) -> Answer:
+    def read(self, events: Sequence[Event]) -> Content:
         parts = [
             part
             for event in events
@@ -110,7 +162,7 @@ class Gemini(Api):
             if not candidate.get("index")
             for part in objects(dig(candidate, "content", "parts"))
         ]
-        return Answer(
+        return Content(
             said(parts),
             function_calls(objects([part.get("functionCall") for part in parts])),
             _with_sources(parts, events),
@@ -144,6 +196,9 @@ class Gemini(Api):
                 model, body.get("cachedContent"), enabled=dig(body, "cacheControl", "mode") != "OFF"
             ),
         )
+
+    def answering_model(self, events: Sequence[Event]) -> str | None:
+        return last_text([dig(events, 0, "modelVersion")])
 
     def is_answer(self, event: Event) -> bool:
         return "candidates" in event and "usageMetadata" in event

@@ -6,10 +6,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cuemark.llm.apis.base import Answer, Api, Body, Event, Scripted, Usage
-from cuemark.llm.apis.gemini import gemini_rules
-from cuemark.llm.apis.layout import Layout, Section, Steps, parts, sections, text_paths
-from cuemark.llm.apis.reading import (
+from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
+from cuemark.llm.apis.common.dialect import Dialect, stops
+from cuemark.llm.apis.common.reading import (
     assembled,
     assembled_calls,
     count,
@@ -19,7 +18,17 @@ from cuemark.llm.apis.reading import (
     last_text,
     total,
 )
-from cuemark.llm.apis.writing import CREATED, SIGNATURE, as_object, as_text, words
+from cuemark.llm.apis.common.writing import CREATED, SIGNATURE, as_object, as_text, words
+from cuemark.llm.apis.gemini import gemini_rules
+from cuemark.llm.conversation.layout import (
+    Layout,
+    Section,
+    Steps,
+    parts,
+    sections,
+    text_paths,
+)
+from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
 
 _ROLES = {"user_input": "user", "model_output": "assistant", "system_input": "system"}
@@ -114,6 +123,12 @@ class GeminiInteractions(Api):
     name = "gemini-interactions"
     path = re.compile(r"/(v1\w*|locations/[\w-]+)/interactions$")
     has_common_path = True
+    dialect = Dialect(
+        call_id=("call_id",),
+        result_types=("function_result",),
+        reasoning_types=("thought",),
+        stops=stops(end="completed", tool_calls="requires_action", length="incomplete"),
+    )
 
     def usage(self, events: Sequence[Event]) -> Usage:
         found = _reported(events)
@@ -131,10 +146,10 @@ class GeminiInteractions(Api):
         )
         return billed if sent == billed.input_tokens else Usage(sent)
 
-    def read(self, events: Sequence[Event]) -> Answer:
+    def read(self, events: Sequence[Event]) -> Content:
         pieces = _pieces(events)
         steps = [step for _, step in pieces]
-        return Answer(
+        return Content(
             joined(block.get("text") for block in _blocks(steps) if block.get("type") == "text"),
             assembled_calls(
                 (slot, p.get("type") == "function_call" and p.get("name"), p.get("arguments"), p.get("id"))

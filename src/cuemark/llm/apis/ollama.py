@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from cuemark.llm.apis.base import Answer, Api, Body, Event, Scripted, Usage
-from cuemark.llm.apis.layout import Layout, sections
-from cuemark.llm.apis.reading import count, function_call, has_any, joined, last, last_text
-from cuemark.llm.apis.writing import CREATED, as_object, given, words
+from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
+from cuemark.llm.apis.common.dialect import Dialect, stops
+from cuemark.llm.apis.common.reading import count, function_call, has_any, joined, last, last_text
+from cuemark.llm.apis.common.writing import CREATED, as_object, given, words
+from cuemark.llm.conversation.layout import Layout, sections
+from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
 
 
@@ -41,6 +43,7 @@ class Ollama(Api):
     name = "ollama"
     path = re.compile(r"/api/(chat|generate)$")
     streams_by_default = True
+    dialect = Dialect(output_schema=("format",), stops=stops(end="stop", length="length"))
 
     def usage(self, events: Sequence[Event]) -> Usage:
         found = last(events)
@@ -50,10 +53,10 @@ class Ollama(Api):
             count(found, "prompt_eval_cached_count"),
         )
 
-    def read(self, events: Sequence[Event]) -> Answer:
+    def read(self, events: Sequence[Event]) -> Content:
         holders = objects([holder for event in events for holder in (event, event.get("message"))])
         calls = (call for event in events for call in objects(dig(event, "message", "tool_calls")))
-        return Answer(
+        return Content(
             joined(event.get("response") or dig(event, "message", "content") for event in events),
             list(map(function_call, calls)),
             [{"thinking": holder["thinking"]} for holder in holders if holder.get("thinking")],

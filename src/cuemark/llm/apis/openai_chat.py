@@ -7,21 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cuemark.llm.apis.anthropic import claude_rules
-from cuemark.llm.apis.base import Answer, Api, Body, Event, Scripted, Usage
-from cuemark.llm.apis.gemini import gemini_rules
-from cuemark.llm.apis.layout import (
-    HOUR_S,
-    MINUTE_S,
-    TEMPLATE_SETTINGS,
-    CacheRules,
-    Layout,
-    Section,
-    Steps,
-    sections,
-    setting,
-    text_paths,
-)
-from cuemark.llm.apis.reading import (
+from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
+from cuemark.llm.apis.common.dialect import Dialect, stops
+from cuemark.llm.apis.common.reading import (
     assembled,
     assembled_calls,
     count,
@@ -31,7 +19,21 @@ from cuemark.llm.apis.reading import (
     last_text,
     total,
 )
-from cuemark.llm.apis.writing import CREATED_S, as_function, as_text, given, words
+from cuemark.llm.apis.common.writing import CREATED_S, as_function, as_text, given, words
+from cuemark.llm.apis.gemini import gemini_rules
+from cuemark.llm.conversation.layout import (
+    HOUR_S,
+    MINUTE_S,
+    CacheRules,
+    Layout,
+    Section,
+    Steps,
+    sections,
+    setting,
+    template_settings,
+    text_paths,
+)
+from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
 
 _OPENAI_MODEL = re.compile(r"\bgpt-(\d)(?:\.(\d+))?|\bo\d\b")
@@ -53,6 +55,14 @@ def openai_effort(body: Body, path: str, model: str) -> Section:
     defaults = {(0, 0): "medium", (5, 0): "high" if "-pro" in model else "medium", (5, 1): "none"}
     generation = _generation(model)
     return setting(body, path, generation and defaults.get(generation))
+
+
+def openai_settings(body: Body) -> list[Section]:
+    return [
+        setting(body, "prompt_cache_key"),
+        setting(body, "service_tier", "auto"),
+        setting(body, "parallel_tool_calls", True),
+    ]
 
 
 def openai_rules(body: Body, provider: str, model: str) -> CacheRules:
@@ -187,6 +197,31 @@ class OpenAIChat(Api):
     name = "openai-chat"
     path = re.compile(r"/completions$")
     tags = frozenset({"metadata", "safety_identifier"})
+    usage_advice = 'Send stream_options={"include_usage": True} and record again'
+    dialect = Dialect(
+        roles=(("developer", "system"), ("function", "tool")),
+        remarks=("prefix",),
+        cache_markers=("prompt_cache_breakpoint",),
+        opaque=("image_url",),
+        definitions=("function", "custom"),
+        calls=("function_call", "function", "custom"),
+        call_id=("tool_call_id",),
+        app_tools=("custom",),
+        reasoning=("reasoning", "reasoning_content", "reasoning_text"),
+        sealed_reasoning=("reasoning_details", "reasoning_opaque", "thinking_blocks"),
+        media=("image_url",),
+        media_addresses=("image_url",),
+        uncached_json=(b'"image_url":', b'"file_data":', b'"file_id":', b'"input_audio":'),
+        output_schema=("response_format",),
+        answer_count=("n",),
+        answer_form=("modalities", "logprobs"),
+        stops=stops(
+            end="stop eos eos_token",
+            tool_calls="tool_calls function_call",
+            length="length",
+            filtered="content_filter",
+        ),
+    )
 
     def legal_id(self, provider: str) -> str | None:
         return {"openai": r".{1,40}", "azure": r".{1,40}", "mistral": r"[a-zA-Z0-9]{9}"}.get(provider)
@@ -205,12 +240,12 @@ class OpenAIChat(Api):
     def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
         return Usage() if has_any(_messages(events), "executed_tools") else billed  # Groq ran them
 
-    def read(self, events: Sequence[Event]) -> Answer:
+    def read(self, events: Sequence[Event]) -> Content:
         messages = list(_messages(events))
         contents = (message.get("content") or message.get("refusal") for message in messages)
         # Mistral's reasoning models answer with a list of parts.
         text = joined(joined(p.get("text") for p in objects(c)) if type(c) is list else c for c in contents)
-        return Answer(
+        return Content(
             text, assembled_calls(_call_pieces(messages)), _blocks(messages), has_any(messages, *_CONTENT)
         )
 
@@ -225,20 +260,17 @@ class OpenAIChat(Api):
         rules = openai_rules(body, provider, model)
         searches = "web_search_options" in body or "-search" in model or model.endswith(":online")
         # A server that runs an open model enforces the format as it samples, and puts nothing in the prompt.
-        output_format = (
-            ["response_format"] if rules.minimum_tokens or provider not in ("", "localhost") else []
-        )
+        has_format = rules.minimum_tokens or provider not in ("", "localhost")
         return Layout(
             [
-                *(sections(body, "setting", *TEMPLATE_SETTINGS) if provider != "openai" else []),
-                *sections(body, "setting", "prompt_cache_key", "service_tier", "parallel_tool_calls"),
+                *(template_settings(body) if provider != "openai" else []),
+                *openai_settings(body),
                 openai_effort(body, "reasoning_effort", model),
                 openai_effort(body, "reasoning.effort", model),
-                *sections(
-                    body, "setting", "reasoning.enabled", "reasoning.max_tokens", "thinking", "verbosity"
-                ),
+                *sections(body, "setting", "reasoning.enabled", "reasoning.max_tokens", "thinking"),
+                setting(body, "verbosity", "medium"),
                 *sections(body, "tools", "tools", "functions"),
-                *sections(body, "setting", *output_format),
+                *([setting(body, "response_format", {"type": "text"})] if has_format else []),
                 *sections(body, "history", "messages", "prompt"),
             ],
             rules._replace(hidden_input=searches),

@@ -6,11 +6,21 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cuemark.llm.apis.base import Answer, Api, Body, Event, Scripted, Usage
-from cuemark.llm.apis.layout import TEMPLATE_SETTINGS, Layout, Section, Steps, sections, text_paths
-from cuemark.llm.apis.openai_chat import openai_effort, openai_rules, output_tokens
-from cuemark.llm.apis.reading import count, has_any, joined, last, last_text
-from cuemark.llm.apis.writing import CREATED_S, as_text, words
+from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
+from cuemark.llm.apis.common.dialect import Dialect, stops
+from cuemark.llm.apis.common.reading import count, has_any, joined, last, last_text
+from cuemark.llm.apis.common.writing import CREATED_S, as_text, words
+from cuemark.llm.apis.openai_chat import openai_effort, openai_rules, openai_settings, output_tokens
+from cuemark.llm.conversation.layout import (
+    Layout,
+    Section,
+    Steps,
+    sections,
+    setting,
+    template_settings,
+    text_paths,
+)
+from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
 
 _TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
@@ -131,6 +141,25 @@ class OpenAIResponses(Api):
     name = "openai-responses"
     path = re.compile(r"/responses(/compact)?$")
     tags = frozenset({"metadata", "safety_identifier"})
+    dialect = Dialect(
+        remarks=("phase",),
+        opaque=("encrypted_content",),
+        call_id=("call_id",),
+        arguments=("action", "queries", "code", "revised_prompt"),
+        app_tools=("custom_tool", "computer", "local_shell", "apply_patch"),
+        image_tools=("image_generation",),
+        sealed_reasoning=("encrypted_content",),
+        reasoning_types=("reasoning",),
+        media_addresses=("file_url",),
+        uncached_json=(b'"file_url":',),
+        output_schema=("text.format",),
+        stops=stops(
+            end="completed",
+            length="max_output_tokens",
+            filtered="content_filter",
+            pending="queued in_progress",
+        ),
+    )
 
     def legal_id(self, provider: str) -> str | None:
         return r"fc.*" if provider in ("openai", "azure") else None
@@ -150,7 +179,7 @@ class OpenAIResponses(Api):
         )
         return Usage() if any(ran) else billed
 
-    def read(self, events: Sequence[Event]) -> Answer:
+    def read(self, events: Sequence[Event]) -> Content:
         calls, parts, blocks = [], [], []
         for item in _items(events):
             if item.get("type") in ("function_call", "custom_tool_call"):
@@ -162,7 +191,7 @@ class OpenAIResponses(Api):
             blocks += objects(item.get("content")) if item.get("type") == "message" else [item]
         deltas = joined(e.get("delta") for e in events if e.get("type") in _TEXT_DELTAS)
         thoughts = (e.get("delta") for e in events if e.get("type") in _REASONING_DELTAS)
-        return Answer(
+        return Content(
             deltas or joined(part.get("text") or part.get("refusal") for part in parts),
             calls,
             blocks or [{"thinking": thought} for thought in thoughts if thought],  # it broke off early
@@ -184,12 +213,13 @@ class OpenAIResponses(Api):
         rules = openai_rules(body, provider, model)._replace(server_edits=server_edits, hidden_input=searches)
         return Layout(
             [
-                *(sections(body, "setting", *TEMPLATE_SETTINGS) if provider != "openai" else []),
-                *sections(body, "setting", "prompt_cache_key", "service_tier", "parallel_tool_calls"),
+                *(template_settings(body) if provider != "openai" else []),
+                *openai_settings(body),
                 openai_effort(body, "reasoning.effort", model),
-                *sections(body, "setting", "text.verbosity", "prompt"),
-                Section("tools", "tools", list(map(_visible, tools))),
-                *sections(body, "setting", "text.format"),
+                setting(body, "text.verbosity", "medium"),
+                setting(body, "prompt"),
+                Section("tools", "tools", list(map(_visible, tools)), sent=tools),
+                setting(body, "text.format", {"type": "text"}),
                 *sections(body, "system", "instructions"),
                 *sections(body, "history", "input"),
             ],

@@ -6,13 +6,19 @@ import re
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from cuemark.llm.apis.base import Answer, Api, Body, Event, Usage
+from cuemark.llm.apis.common.base import Api, Body, Content, Event
+from cuemark.llm.apis.common.dialect import Dialect, stops
+from cuemark.llm.apis.common.reading import count, has_any, joined, last, total
 from cuemark.llm.apis.gemini import function_calls, said
-from cuemark.llm.apis.layout import CacheRules, Layout, Section, sections
 from cuemark.llm.apis.openai_chat import openai_rules
 from cuemark.llm.apis.openai_responses import OpenAIResponses
-from cuemark.llm.apis.reading import count, has_any, joined, last, total
+from cuemark.llm.conversation.layout import CacheRules, Layout, Section, sections
+from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
+
+
+def _asked(body: Body) -> Body:
+    return last(one for one in objects(body.get("send")) if one.get("type") == "response.create")
 
 
 class SocketApi(Api):
@@ -21,6 +27,7 @@ class SocketApi(Api):
     echoed: ClassVar[tuple[str, ...]] = ()
     # The field by which events name their request, where each message is a turn and turns overlap.
     lane: ClassVar[str] = ""
+    has_error_events: ClassVar[bool] = True  # without them, it says what went wrong only as it closes
 
     def normalise(self, body: Body) -> None:
         left_out = {*self.echoed, *self.tags}
@@ -29,6 +36,10 @@ class SocketApi(Api):
                 {name: v for name, v in one.items() if name not in left_out} if type(one) is dict else one
                 for one in sent
             ]
+
+    def request_fields(self, body: Body) -> Body:
+        envelope = ("send", "after", "type", "event_id")  # the first two are cuemark's own
+        return {name: value for name, value in (body | _asked(body)).items() if name not in envelope}
 
     def is_first(self, event: Event) -> bool:
         """Whether the model's answer has begun with this event."""
@@ -49,7 +60,7 @@ class ResponsesSocket(SocketApi, OpenAIResponses):
         return super().is_last(chunk, event) or event.get("type") == "error"
 
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
-        asked = last(one for one in objects(body.get("send")) if one.get("type") == "response.create")
+        asked = _asked(body)
         return super().layout(asked, provider, model) if asked else None
 
 
@@ -65,7 +76,7 @@ class Realtime(SocketApi, OpenAIResponses):
         cached = count(found, "input_token_details", "cached_tokens")
         return Usage(count(found, "input_tokens"), count(found, "output_tokens"), cached)
 
-    def read(self, events: Sequence[Event]) -> Answer:
+    def read(self, events: Sequence[Event]) -> Content:
         delta = re.compile(r"response\.(output_)?(text|audio_transcript)\.delta")
         output = objects(last(event.get("response") for event in events).get("output"))
         parts = (part for item in output for part in objects(item.get("content")))
@@ -84,6 +95,8 @@ class Realtime(SocketApi, OpenAIResponses):
 class GeminiLive(SocketApi):
     name = "gemini-live"
     path = re.compile(r"[./]BidiGenerateContent(Constrained)?$")
+    has_error_events = False
+    dialect = Dialect(stops=stops(end="turnComplete"))
 
     def usage(self, events: Sequence[Event]) -> Usage:
         found = last(event.get("usageMetadata") for event in events)
@@ -91,12 +104,12 @@ class GeminiLive(SocketApi):
         output = total(answer, count(found, "thoughtsTokenCount"))
         return Usage(count(found, "promptTokenCount"), output, count(found, "cachedContentTokenCount"))
 
-    def read(self, events: Sequence[Event]) -> Answer:
+    def read(self, events: Sequence[Event]) -> Content:
         contents = objects([event.get("serverContent") for event in events])
         parts = [part for content in contents for part in objects(dig(content, "modelTurn", "parts"))]
         calls = [call for event in events for call in objects(dig(event, "toolCall", "functionCalls"))]
         text = said(parts) or joined(dig(content, "outputTranscription", "text") for content in contents)
-        return Answer(text, function_calls(calls), parts, any(map(self.is_first, events)))
+        return Content(text, function_calls(calls), parts, any(map(self.is_first, events)))
 
     def is_first(self, event: Event) -> bool:
         content: Any = event.get("serverContent")

@@ -6,11 +6,19 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cuemark.llm.apis.base import Answer, Api, Body, Event, Scripted, Usage
-from cuemark.llm.apis.layout import Layout, Steps, sections, text_paths
-from cuemark.llm.apis.reading import count, function_call, has_any, joined, last, last_text, total
-from cuemark.llm.apis.writing import as_function, words
+from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
+from cuemark.llm.apis.common.dialect import Dialect, stops
+from cuemark.llm.apis.common.reading import count, function_call, has_any, joined, last, last_text, total
+from cuemark.llm.apis.common.writing import as_function, words
+from cuemark.llm.conversation.layout import Layout, Steps, sections, setting, text_paths
+from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
+
+_ROLES = (
+    *((f"role_{role}", role) for role in ("user", "assistant", "system", "tool")),
+    ("role_developer", "system"),
+    ("role_function", "tool"),
+)
 
 
 def _messages(events: Sequence[Event]) -> Iterator[tuple[int, Event]]:
@@ -53,6 +61,10 @@ class XaiChat(Api):
     path = re.compile(r"^/xai_api\.Chat/GetCompletion(?P<stream>Chunk)?$")
     tags = frozenset({"safety_identifier"})
     stream_suffix = "Chunk"
+    dialect = Dialect(
+        roles=_ROLES,
+        stops=stops(end="REASON_STOP", tool_calls="REASON_TOOL_CALLS", length="REASON_MAX_LEN"),
+    )
 
     def usage(self, events: Sequence[Event]) -> Usage:
         found = last(event.get("usage") for event in events)
@@ -60,7 +72,7 @@ class XaiChat(Api):
         cached = count(found, "cached_prompt_text_tokens", otherwise=0 if found else None)  # 0 is never sent
         return Usage(count(found, "prompt_tokens"), output, cached)
 
-    def read(self, events: Sequence[Event]) -> Answer:
+    def read(self, events: Sequence[Event]) -> Content:
         found = list(_messages(events))
         asked = (call for _, message in found for call in objects(message.get("tool_calls")))
         # Outputs are the steps of one answer if the server ran tools, and otherwise the `n` choices.
@@ -76,7 +88,7 @@ class XaiChat(Api):
                 elif dig(call, "function", "name"):
                     calls.append(function_call(call))
         has_content = has_any((message for _, message in found), "content", "reasoning_content", "tool_calls")
-        return Answer(joined(message.get("content") for message in messages), calls, blocks, has_content)
+        return Content(joined(message.get("content") for message in messages), calls, blocks, has_content)
 
     def finish_reason(self, events: Sequence[Event]) -> str | None:
         return last_text(
@@ -91,7 +103,7 @@ class XaiChat(Api):
             [
                 *sections(body, "setting", "reasoning_effort"),
                 *sections(body, "tools", "tools"),
-                *sections(body, "setting", "response_format"),
+                setting(body, "response_format", {"type": "text"}),
                 *sections(body, "history", "messages"),
             ],
             follows=body.get("previous_response_id"),

@@ -13,9 +13,10 @@ from zlib import crc32
 
 from cuemark.errors import CassetteError
 from cuemark.llm.answers.rendering import render
-from cuemark.llm.apis.base import Body, Finish, Scripted, ToolCall, Usage
-from cuemark.llm.apis.writing import as_text
+from cuemark.llm.apis.common.base import Body, Finish, Scripted
+from cuemark.llm.apis.common.writing import as_text
 from cuemark.llm.calls import Call
+from cuemark.llm.conversation.values import ToolCall, Usage
 from cuemark.llm.endpoints import OTHER
 from cuemark.matching.lock import CassetteLock
 from cuemark.prompt_cache.simulator import SimulatedUsage
@@ -196,7 +197,7 @@ class Script:
         reasoning, refusal = reply.reasoning or "", reply.refusal or ""
         output = "".join([text, reasoning, refusal, *(tool.name + as_text(tool) for tool in tool_calls)])
         model = str(call.endpoint.model or body.get("model") or "")
-        simulated, given = self._usage.of(call, body, model), reply.usage or _NO_USAGE
+        simulated, given = self._usage.of(call), reply.usage or _NO_USAGE
 
         # The counts that the test gave hold, and the others make room for them.
         cached = (given.cache_read or 0) + (given.cache_write or 0)

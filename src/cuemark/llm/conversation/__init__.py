@@ -1,4 +1,4 @@
-"""A request's messages, in any API."""
+"""The conversation model, which knows no HTTP and no API."""
 
 from __future__ import annotations
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from cuemark.errors import CassetteError
-from cuemark.llm.apis.base import Body, ToolCall
+from cuemark.llm.apis.common.base import Body
+from cuemark.llm.conversation.values import ToolCall
 from cuemark.wire import jsonio
 
 CREATED_S = 1_767_225_600

@@ -12,20 +12,21 @@ Steps = tuple[str | int, ...]  # a path into a message
 MINUTE_S = 60
 HOUR_S = 3600
 CITATIONS = "citations"  # a setting that is on while any block of the history asks for citations
-# Parameters that a model server's chat template writes into the prompt, or that choose its cache.
-TEMPLATE_SETTINGS = (
-    "cache_salt",
-    "chat_template",
-    "chat_template_args",
-    "chat_template_kwargs",
-    "clear_thinking",
-    "documents",
-    "enable_thinking",
-    "lora",
-    "preserve_thinking",
-    "prompt_mode",
-    "safe_prompt",
-)
+# Parameters that a model server's chat template writes into the prompt or that choose its cache, each with
+# the value that means the same as leaving it out.
+_TEMPLATE_SETTINGS: dict[str, Any] = {
+    "cache_salt": None,
+    "chat_template": None,
+    "chat_template_args": None,
+    "chat_template_kwargs": {},
+    "clear_thinking": None,
+    "documents": [],
+    "enable_thinking": None,
+    "lora": None,
+    "preserve_thinking": None,
+    "prompt_mode": None,
+    "safe_prompt": False,
+}
 
 
 class CacheRules(NamedTuple):
@@ -53,6 +54,7 @@ class Section(NamedTuple):
     kind: SectionKind
     path: str
     value: Any
+    sent: Any = None  # what the request has there, if the model sees only `value` of it
 
 
 class Layout(NamedTuple):
@@ -73,10 +75,14 @@ def sections(body: dict[str, Any], kind: SectionKind, *paths: str) -> list[Secti
     ]
 
 
-def setting(body: dict[str, Any], path: str, default: Any) -> Section:
-    """A setting whose `default` means the same as leaving it out."""
-    value = dig(body, *path.split("."))
-    return Section("setting", path, None if value == default else value)
+def setting(body: dict[str, Any], path: str, *defaults: Any) -> Section:
+    """A setting for which each of `defaults` means the same as leaving it out."""
+    value = dig(body, *path.split(".")) if "." in path else body.get(path)
+    return Section("setting", path, None if value in defaults else value)
+
+
+def template_settings(body: dict[str, Any]) -> list[Section]:
+    return [setting(body, path, default) for path, default in _TEMPLATE_SETTINGS.items()]
 
 
 def text_paths(value: Any, *path: str | int) -> list[Steps]:

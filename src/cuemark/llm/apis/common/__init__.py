@@ -1,0 +1,1 @@
+"""What the files of the APIs are built from."""

@@ -1,0 +1,137 @@
+"""A call in the terms of the conversation model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cuemark.llm.apis.registry import stop_of
+from cuemark.llm.calls import PENDING, Call, api_of, content_of, layout_of
+from cuemark.llm.conversation.messages import Answer
+from cuemark.llm.conversation.prompts import Generation, Prompt
+from cuemark.llm.conversation.values import Part, Stop, ToolCall, Usage
+from cuemark.llm.endpoints import OTHER
+from cuemark.llm.reading.parts import answer_parts
+from cuemark.llm.reading.prompts import PromptReader
+from cuemark.real_clock import moment
+from cuemark.wire.jsonio import as_text, dig
+
+
+class _CallAnswer(Answer):
+    """Reads each field when it is asked for, since the call may be in flight and most users need few."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    @property
+    def parts(self) -> list[Part]:
+        return answer_parts(content_of(self._call).blocks, self.text, self.tool_calls)
+
+    @property
+    def text(self) -> str:
+        return self._call.text
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return self._call.tool_calls
+
+    @property
+    def stop(self) -> Stop | None:
+        stop = stop_of(self.raw_stop)
+        return Stop.TOOL_CALLS if stop is Stop.END and self.tool_calls else stop  # some have no word for it
+
+    @property
+    def raw_stop(self) -> str | None:
+        return self._call.finish_reason
+
+    @property
+    def stop_message(self) -> str | None:
+        return api_of(self._call).finish_message(self._call.events)
+
+    @property
+    def usage(self) -> Usage:
+        return self._call.usage
+
+    @property
+    def prompt_usage(self) -> Usage:
+        call = self._call
+        return call.usage if call.scripted else api_of(call).prefix_usage(call.events, call.usage)
+
+    @property
+    def id(self) -> str | None:
+        found = api_of(self._call).response_id(self._call.events)
+        return str(found) if found else None
+
+    @property
+    def model(self) -> str | None:
+        return api_of(self._call).answering_model(self._call.events)
+
+    @property
+    def error(self) -> str | None:
+        call = self._call
+        said = call.status >= 400 and as_text(dig(call.events, -1, "message") or "")
+        return api_of(call).error(call.events) or said or None
+
+    @property
+    def cache_diagnostics(self) -> str | None:
+        return api_of(self._call).cache_diagnostics(self._call.events)
+
+    @property
+    def has_ended(self) -> bool:
+        return self._call.response is not PENDING
+
+    @property
+    def is_ok(self) -> bool:
+        return self._call.response.is_ok
+
+    @property
+    def is_scripted(self) -> bool:
+        return self._call.scripted
+
+    @property
+    def turn_link(self) -> str | None:
+        turn = self._call.response.turn
+        return (turn.link or "") if turn else None
+
+
+def answer_of(call: Call) -> Answer:
+    """It follows the call: once a response has ended, the same object tells of that response."""
+    return _CallAnswer(call)
+
+
+def prompt_of(call: Call, reader: PromptReader) -> Prompt | None:
+    api = api_of(call)
+    body = None if api is OTHER else reader.bodies.parse(call.request.body)
+    if not isinstance(body, dict):
+        return None
+    model = str(call.endpoint.model or body.get("model") or "")
+    return reader.read(api.layout(body, call.provider, model), model)
+
+
+def settings_of(call: Call) -> dict[str, Any]:
+    """The fields of a request that are not its prompt."""
+    layout = layout_of(call)
+    hidden = {"model", *(s.path for s in (layout.sections if layout else ()) if s.kind != "setting")}
+    # One field may hold both, as Bedrock's does with the tools and the choice of tool.
+    rest = {
+        name: {inner: item for inner, item in value.items() if f"{name}.{inner}" not in hidden}
+        if isinstance(value, dict)
+        else value
+        for name, value in sorted(api_of(call).request_fields(call.request.json).items())
+        if name not in hidden
+    }
+    return {name: value for name, value in rest.items() if value != {}}
+
+
+def generation_of(call: Call, reader: PromptReader) -> Generation | None:
+    """None for a call that carries no prompt. Calls that are to be compared must share their `reader`."""
+    if (prompt := prompt_of(call, reader)) is None:
+        return None
+    return Generation(
+        provider=call.provider,
+        site=call.endpoint.site,
+        api=call.endpoint.api.name,
+        tenant=call.tenant,
+        sent_at=moment(call.recorded_at),
+        prompt=prompt,
+        answer=answer_of(call),
+    )

@@ -1,0 +1,1 @@
+"""From the JSON of any API to the conversation model."""

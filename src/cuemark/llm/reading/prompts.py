@@ -1,0 +1,167 @@
+"""Reading prompts. A conversation sends its history again on each turn, and only what is new is read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import chain, compress, count
+from operator import is_not
+from typing import Any
+
+from cuemark.llm.apis.registry import DIALECT
+from cuemark.llm.conversation.layout import CITATIONS, CacheRules, Layout, Section
+from cuemark.llm.conversation.messages import Message, Tool
+from cuemark.llm.conversation.prompts import Block, BlockRun, Piece, Prompt, head_of, joined_runs
+from cuemark.llm.reading.blocks import message_pieces, piece, tool_pieces
+from cuemark.llm.reading.parts import tools_in
+from cuemark.llm.recent import Recent
+from cuemark.wire import jsonio
+from cuemark.wire.growing import GrowingBodies
+
+_RUN_ITEMS = 16
+_CITES = b'"citations":{"enabled":true}'
+
+
+class PromptReader:
+    """Makes prompts whose equal blocks are one object, and takes each distinct message apart once.
+
+    It knows a message that it has just read by its identity, so no body may be changed afterwards.
+    """
+
+    def __init__(self) -> None:
+        self._blocks: dict[tuple[str, str, bytes], Block] = {}
+        self._pieces: dict[tuple[str, bytes], list[Piece]] = {}
+        self._runs: Recent[tuple[str, int | None, bytes], BlockRun] = Recent(1024)
+        self.bodies = GrowingBodies()
+        # The items of each section, as last read.
+        self._latest: dict[str, tuple[list[Any], list[BlockRun]]] = {}
+        self._unset: dict[Section, list[BlockRun]] = {}
+        self._latest_from: dict[tuple[Block, Block], Prompt] = {}  # by model and first message
+
+    def read(self, layout: Layout | None, model: str) -> Prompt | None:
+        """None if there is nothing for the model to read."""
+        if layout is None:
+            return None
+        messages = [
+            run for section in layout.sections if section.kind == "history" for run in self._runs_of(section)
+        ]
+        opening = {}
+        for section in (Section("setting", "model", model), *layout.sections):
+            if section.path == CITATIONS:
+                section = section._replace(value=any(run.cites for run in messages) or None)
+            if section.kind != "history":
+                opening[section.path] = self._runs_of(section)
+        runs = [*chain.from_iterable(opening.values()), *messages]
+        blocks, markers = joined_runs(runs)
+        if not any(block.size for block in blocks):
+            return None
+        start = sum(len(run.blocks) for run in runs[: len(runs) - len(messages)])
+        prompt = Prompt(
+            blocks=blocks,
+            head=head_of(blocks, start),
+            markers=dict(markers),
+            marker_count=len(markers),
+            runs=runs,
+            rules=layout.rules,
+            model=model,
+            follows=layout.follows,
+            thread=layout.thread,
+            held=layout.held,
+            opening=opening,
+            start=start,
+        )
+        if layout.rules.strips_reasoning and prompt.history and not prompt.follows:
+            first = (blocks[0], blocks[prompt.head])
+            prompt = self._latest_from[first] = prompt.with_reasoning_of(self._latest_from.get(first, prompt))
+        return prompt
+
+    def _runs_of(self, section: Section) -> list[BlockRun]:
+        if section.value is None:  # as most settings are
+            return self._unset.get(section) or self._unset.setdefault(section, self._read_runs(section))
+        return self._read_runs(section)
+
+    def _read_runs(self, section: Section) -> list[BlockRun]:
+        items = _items(section)
+        known, runs = self._latest.get(section.path, ([], []))
+        same = next(compress(count(), map(is_not, known, items)), min(len(known), len(items)))
+        if same == len(known) == len(items):
+            return runs
+        runs = runs[: same // _RUN_ITEMS]
+        runs += [
+            self._run(section, at, items) for at in range(len(runs) * _RUN_ITEMS, len(items), _RUN_ITEMS)
+        ]
+        self._latest[section.path] = items, runs
+        return runs
+
+    def _run(self, section: Section, first: int, given: list[Any]) -> BlockRun:
+        items = given[first : first + _RUN_ITEMS]
+        index = first if section.kind != "setting" and isinstance(section.value, list) else None
+        key = (section.path, index, jsonio.dump(items))
+        run = self._runs.get(key)
+        if run is None:
+            run = _run_of(section.path, index, [self._take_apart(section, item) for item in items])
+            self._runs.update({key: run})
+        return run
+
+    def _take_apart(self, section: Section, item: Any) -> list[Piece]:
+        setting = section.path if section.kind == "setting" else ""
+        key = (setting or section.kind, jsonio.dump(item))
+        pieces = self._pieces.get(key)
+        if pieces is None:
+            if setting:
+                pieces = [piece("", "setting", item)]
+            elif section.kind == "tools":
+                pieces = tool_pieces(item)
+            else:
+                pieces = message_pieces(item, "system" if section.kind == "system" else None)
+            for found in pieces:
+                if block := found.block:
+                    found.block = self._blocks.setdefault((setting, block.role, block.data), block)
+            self._pieces[key] = pieces
+        return pieces
+
+
+def _items(section: Section) -> list[Any]:
+    if section.kind == "setting":
+        return [section.value]
+    return section.value if isinstance(section.value, list) else [section.value] if section.value else []
+
+
+def _run_of(path: str, first: int | None, items: list[list[Piece]]) -> BlockRun:
+    blocks: list[Block] = []
+    markers = []
+    for found in chain.from_iterable(items):
+        if found.block:
+            blocks.append(found.block)
+        if found.ttl_s is not None:
+            markers.append((len(blocks), found.ttl_s))
+    data = b"".join(block.data for block in blocks)
+    has_media = any(sign in data for sign in DIALECT.uncached_json)
+    return BlockRun(path, first, items, blocks, markers, _CITES in data, has_media)
+
+
+def tools_of(layout: Layout | None) -> list[Tool]:
+    """All that a request offers, also those that stay out of the prompt until a search finds them."""
+    sections = (section for section in (layout.sections if layout else ()) if section.kind == "tools")
+    return [tool for section in sections for tool in tools_in(section.sent or section.value)]
+
+
+def _as_json(message: Message) -> dict[str, Any]:
+    calls = [
+        {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
+        for call in message.tool_calls
+    ]
+    results = [
+        {"type": "tool_result", "id": result.id, "name": result.name, "content": result.text}
+        for result in message.tool_results
+    ]
+    role = "user" if message.role == "tool" else message.role  # each result says what it is
+    return {"role": role, "content": [*results, *filter(None, [message.text]), *calls]}
+
+
+def plain_layout(
+    system: str, tools: Iterable[Tool], messages: Iterable[Message], rules: CacheRules
+) -> Layout:
+    """The layout of a prompt whose request is not known, as in a trace."""
+    offered = [{"name": one.name, "description": one.description, "parameters": one.schema} for one in tools]
+    history = Section("history", "messages", list(map(_as_json, messages)))
+    return Layout([Section("tools", "tools", offered), Section("system", "system", system), history], rules)
