@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -53,7 +52,7 @@ class CallSecrets:
     def redactor(self) -> Redactor:
         """The redactor, once it knows the secrets in the environment and in all calls so far."""
         redactor = self.known
-        redactor.learn_environment(os.environ)
+        redactor.learn_own_environment()
         for name, value in self.of_children:
             redactor.learn_environment({name: value})
         new = self._calls[self._seen :]

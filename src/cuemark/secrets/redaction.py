@@ -21,6 +21,7 @@ from functools import lru_cache, partial
 from typing import Literal
 
 from cuemark.secrets import looks, markers, value_search
+from cuemark.secrets.excerpts import SeenPieces
 from cuemark.secrets.find import environment, key_shapes
 from cuemark.secrets.find.bodies import BodyScanner
 from cuemark.secrets.find.finder import SecretFinder, SecretPlace
@@ -39,7 +40,6 @@ _MASKED_KEY = re.compile(r"(?<![\w-])[\w-]{3,12}\*{8,}\w{4}\b")
 _CUT = re.compile(" … ")  # where `one_line` has shortened a text
 _MIN_PIECE = 6
 _MIN_SEARCHED_DIGITS = 8  # a shorter number stands in other places by chance
-_MAX_NESTED_BASE64 = 2
 _MAY_BE_WEAK = re.compile(rf"{REDACTED}(?!-s)".encode())
 
 
@@ -105,8 +105,12 @@ class Redactor(SecretFinder):
         self._patterns = [value for value in rules.values if isinstance(value, re.Pattern)]
         self._markers = {PLACEHOLDER: _Markers(markers.credential(PLACEHOLDER), PLACEHOLDER)}
         self._searched = KnownValues()
+        self._seen = SeenPieces(self._searched)
+        self._learned = 0  # goes up whenever a text may come out otherwise than before
+        self._responses: dict[tuple[Response, bool], tuple[int, Response]] = {}  # with `_learned` at the time
         self._ids: set[str] = set()
         self.variables: dict[str, set[str]] = {}  # the environment's names, by credential fingerprint
+        self._environ: Mapping[str, str] | None = None  # this process's, while `variables` is made from it
         self.reads_filtered = False  # whether a mask such as `<filtered>` in a request hides a credential
         self.held: dict[str, set[str]] = {}  # for each counted marker, the values that requests had there
         for value in rules.values:
@@ -120,6 +124,7 @@ class Redactor(SecretFinder):
             if search:
                 self._markers.setdefault(core := _core(value), new)
                 self._searched.add(core)
+            self._learned += 1
 
     def _learn_credential(self, value: str, *, may_be_id: bool = False) -> None:
         token = _core(looks.credential_in(value))
@@ -137,7 +142,12 @@ class Redactor(SecretFinder):
                 self._learn_credential(secret.value, may_be_id=secret.role == "doubtful")
                 if secret.value == value.strip():
                     variables.setdefault(_fingerprint(secret.value), set()).add(name)
-        self.variables = variables
+        self.variables, self._environ = variables, None
+
+    def learn_own_environment(self) -> None:
+        if (environ := environment.variables()) is not self._environ:
+            self.learn_environment(environ)
+            self._environ = environ
 
     def learn_marker(self, value: str, marker: str) -> None:
         """A recording has `marker` where this run sends `value`."""
@@ -198,13 +208,11 @@ class Redactor(SecretFinder):
         return value.replace(token, self._marker(token, is_sent=is_sent))
 
     def _known(self, text: str, *, is_sent: bool, depth: int = 0) -> list[tuple[int, int, str]]:
-        if not self._searched:
-            return []
         spans = [
             (start, end, self._marker(value, is_sent=is_sent))
             for start, end, value in self._searched.find(text)
         ]
-        for run in value_search.base64_in(text) if depth < _MAX_NESTED_BASE64 else ():
+        for run in value_search.base64_in(text) if depth < value_search.MAX_NESTED_BASE64 else ():
             if inside := self._known(run.plain, is_sent=is_sent, depth=depth + 1):
                 spans.append((run.start, run.end, run.encode(edits.spliced(run.plain, _merged(inside)))))
         return spans
@@ -212,8 +220,8 @@ class Redactor(SecretFinder):
     def _named(self, text: str) -> list[tuple[int, int, str]]:
         return [(*m.span(), REDACTED) for pattern in self._patterns for m in pattern.finditer(text) if m[0]]
 
-    def _pieces(self, text: str) -> Iterator[tuple[int, int, str]]:
-        """What a cut has left of the known values that it went through."""
+    def _shortened(self, text: str) -> Iterator[tuple[int, int, str]]:
+        """The ends of known values that are left where a message was shortened in the middle of one."""
         for start, end in (cut.span() for cut in _CUT.finditer(text)):
             for value in filter(looks.is_distinctive, list(self._markers)):
                 for size in range(_MIN_PIECE, min(len(value), WIDTH)):
@@ -225,13 +233,17 @@ class Redactor(SecretFinder):
     def find(self, text: str, side: TextOrigin = "response") -> edits.Spans:
         """Where the secrets in `text` are, and their markers."""
         spans, is_sent = self._named(text), side == "request"
-        for start, end, secret in key_shapes.find(text, keeps_examples=side == "response"):
-            if (marker := self.found("field", secret, is_sent=is_sent)) != secret.value:
-                spans.append((start, end, marker))
-        spans += self._known(text, is_sent=is_sent)
+        pieces = self._seen.cut(text)
+        if excerpt := self._seen.with_shapes(pieces):
+            shapes = key_shapes.find(excerpt.text, keeps_examples=side == "response")
+            for start, end, secret in excerpt.in_whole(shapes):
+                if (marker := self.found("field", secret, is_sent=is_sent)) != secret.value:
+                    spans.append((start, end, marker))
+        if excerpt := self._seen.with_known_values(pieces):  # only now, since a shape makes its value known
+            spans += excerpt.in_whole(self._known(excerpt.text, is_sent=is_sent))
         if side == "message":
-            spans += self._pieces(text)
-        if "********" in text:
+            spans += self._shortened(text)
+        if "*" in text and "********" in text:  # one character is found faster
             for match in _MASKED_KEY.finditer(text):
                 head, tail = match[0].partition("*")[0], match[0][-4:]
                 if any(value.startswith(head) and value.endswith(tail) for value in list(self._markers)):
@@ -239,7 +251,7 @@ class Redactor(SecretFinder):
         if spans and REDACTED in text:
             marked = {at for match in markers.ANY.finditer(text) for at in range(*match.span())}
             spans = [span for span in spans if not {span[0], span[1] - 1} <= marked]
-        return _merged(spans)
+        return _merged(spans) if spans else ()
 
     def _with_functions(self, text: str) -> str:
         for function in self._rules.functions:
@@ -269,7 +281,7 @@ class Redactor(SecretFinder):
 
     def hidden(self, text: str, side: TextOrigin = "message") -> str:
         """As `text`, without the user's functions."""
-        return edits.spliced(text, self.find(text, side))
+        return edits.spliced(text, spans) if (spans := self.find(text, side)) else text
 
     def text(self, text: str, side: TextOrigin = "message") -> str:
         return self._with_functions(self.hidden(text, side))
@@ -299,7 +311,19 @@ class Redactor(SecretFinder):
             self._remember(etag, _Markers(new, new), search=True)
 
     def response(self, live: Response, *, llm: bool) -> Response:
-        """`live` without its secrets."""
+        """`live` without its secrets. It is scrubbed again only if a secret has become known since."""
+        if self._rules.functions:  # a user's function may have learned of one
+            return self._scrubbed(live, llm=llm)
+        offsets_ms = live.offsets_ms and tuple(live.offsets_ms)
+        key = (
+            replace(live, headers=tuple(live.headers), chunks=tuple(live.chunks), offsets_ms=offsets_ms),
+            llm,
+        )
+        if (last := self._responses.get(key)) is None or last[0] != self._learned:
+            last = self._responses[key] = self._learned, self._scrubbed(live, llm=llm)
+        return last[1]
+
+    def _scrubbed(self, live: Response, *, llm: bool) -> Response:
         response = edits.replace_text(self.learn_response(live, llm=llm), self._find_all)
         if response.chunks != live.chunks:
             self._replace_etag(response)

@@ -24,6 +24,7 @@ _BASE64 = re.compile(
     rf"(?<!\\){_DIGIT}{{11,}}+(?:(?:(?<={_DIGIT}{{60}}){_LINE_END}|\\++/|%2[BF]){_DIGIT}++)*+(?:=|%3D){{,2}}"
 )
 _STANDARD = bytes.maketrans(b"-_", b"+/")
+MAX_NESTED_BASE64 = 2
 _MAX_SHIFTED = 4096  # a longer run is an attachment, which starts where its run does
 
 _FEW = 64  # up to here, one search for each is faster than the index
@@ -118,6 +119,13 @@ def base64_in(text: str) -> Iterator[Base64]:
                 yield Base64(start + shift, end, run[shift:], _decoded(run[shift:]))
 
 
+def all_decoded(text: str, depth: int = 0) -> Iterator[str]:
+    """What the base64 in `text` decodes to, and the base64 in that."""
+    for run in base64_in(text) if depth < MAX_NESTED_BASE64 else ():
+        yield run.plain
+        yield from all_decoded(run.plain, depth + 1)
+
+
 class KnownValues:
     """Searches a text for known values, in a time that does not grow with their number.
 
@@ -126,21 +134,34 @@ class KnownValues:
 
     def __init__(self) -> None:
         self._values: dict[str, set[str]] = {}  # by needle
+        self._in_order: list[str] = []  # the needles, as they were added
         self._short: list[str] = []
         self._grams: dict[str, set[tuple[int, int]]] = {}  # the offset in a needle, and that needle's length
 
-    def __bool__(self) -> bool:
-        return bool(self._values)
+    def __len__(self) -> int:
+        """The number of needles."""
+        return len(self._in_order)
 
     def add(self, value: str) -> None:
         needle = max(PLAIN.findall(value), key=len, default="")
-        if needle not in self._values:
+        is_new = needle not in self._values
+        self._values[needle] = self._values.get(needle, set()) | {value}
+        if is_new:
             if len(needle) < _GRAM + _STRIDE - 1:
                 self._short.append(needle)
             else:
                 for at in range(_STRIDE):
                     self._grams.setdefault(needle[at : at + _GRAM], set()).add((at, len(needle)))
-        self._values[needle] = self._values.get(needle, set()) | {value}
+            self._in_order.append(needle)  # last, since another thread takes it for ready
+
+    def with_needle(self, needle: str) -> set[str]:
+        return self._values[needle]
+
+    def needles_in(self, text: str, *, since: int) -> set[str]:
+        """The needles in `text`. The first `since` that were added may be left out."""
+        if len(self) - since <= _FEW:
+            return {needle for needle in self._in_order[since:] if needle in text}
+        return {needle for _, needle in self._needles(text)}
 
     def _needles(self, text: str) -> Iterator[tuple[int, str]]:
         is_few = len(self._values) <= _FEW

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from cuemark.secrets import looks, names, roles
 from cuemark.secrets.roles import Secret, SecretRole
@@ -71,8 +71,7 @@ def _named_values(text: str) -> Iterator[_NamedValue]:
             yield _NamedValue(form, match["name"], match["value"], *match.span("value"))
 
 
-@dataclass(frozen=True, slots=True)
-class String:
+class String(NamedTuple):
     """A string in a JSON document. An item of a list has the name of its list, or of its pair."""
 
     name: str
@@ -104,7 +103,7 @@ class BodyScanner:
 
     def role(self, name: str, value: str, parent: str = "") -> SecretRole | None:
         kind = names.kind_of(name)
-        if names.squash(name) in self.more:
+        if self.more and names.squash(name) in self.more:
             return "named"
         if (parent == "authentication" and name != "type") or (parent == "headers" and self.llm):
             # An MCP server's headers are all credentials, whatever their names.
@@ -113,6 +112,8 @@ class BodyScanner:
             kind = "credential" if self.llm else kind
         elif name == "value" and parent in ("domain_secrets", "client_secret"):
             kind = "credential"
+        if kind is None:
+            return None
         if self.llm and self.is_sent and kind == "credential" and parent != "metadata":
             return "slot"
         if not self.is_sent:

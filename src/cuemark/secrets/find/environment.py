@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -61,6 +62,23 @@ def credentials(name: str, value: str) -> tuple[Secret, ...]:
     if name.upper().replace("_", "").endswith("APPID") and looks.is_random(value):
         found.append(Secret(name, value, "doubtful"))
     return tuple(found)
+
+
+_last: tuple[object, Mapping[str, str]] = None, {}
+
+
+def variables() -> Mapping[str, str]:
+    """A copy of `os.environ`, which is the same object until a variable changes.
+
+    Reading them all for each call would cost more than scrubbing it. Only the private `_data` tells of a
+    change sooner. Tested with Python 3.11 to 3.15.
+    """
+    global _last
+    if (data := getattr(os.environ, "_data", None)) is None:  # a test has put a dict in its place
+        return dict(os.environ.items())
+    if data != _last[0]:
+        _last = data.copy(), dict(os.environ.items())
+    return _last[1]
 
 
 def with_credentials(environ: Mapping[str, str]) -> frozenset[tuple[str, str]]:

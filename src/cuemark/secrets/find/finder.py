@@ -40,6 +40,8 @@ class SecretFinder(ABC):
     def __init__(self, headers: Collection[str], fields: Collection[str]) -> None:
         self._headers = headers
         self._fields = fields
+        self._reported = 0  # calls of `found`
+        self._bodies_without_names: set[tuple[tuple[bytes, ...], Framing, bool]] = set()
 
     @abstractmethod
     def found(self, part: SecretPlace, secret: Secret, *, is_sent: bool) -> str:
@@ -56,6 +58,7 @@ class SecretFinder(ABC):
     def _hide(self, part: SecretPlace, secret: Secret, *, is_sent: bool) -> str:
         if REDACTED in secret.value:
             return REDACTED if secret.role == "named" else secret.value
+        self._reported += 1
         return self.found(part, secret, is_sent=is_sent)
 
     def is_secret_header(self, name: str) -> bool:
@@ -212,7 +215,9 @@ class SecretFinder(ABC):
                 items[one.value] = new
             elif new != one.value:
                 members[one.name, one.value] = new
-        return self._without_fields(edits.set_items(edits.set_members(data, members), items), body, part)
+        if members or items:
+            data = edits.set_items(edits.set_members(data, members), items)
+        return self._without_fields(data, body, part) if self._fields else data
 
     def _form(self, text: str, body: BodyScanner, part: SecretPlace) -> str:
         hide = partial(self._hide, part, is_sent=body.is_sent)
@@ -241,6 +246,15 @@ class SecretFinder(ABC):
 
     def learn_response(self, response: Response, *, llm: bool) -> Response:
         response = replace(response, headers=self.response_headers(response.headers))
+        key, reported = (tuple(response.chunks), response.framing, llm), self._reported
+        if key in self._bodies_without_names:  # that does not depend on which secrets are known
+            return response
+        clean = self._response_body(response, llm=llm)
+        if self._reported == reported and clean.chunks == response.chunks:
+            self._bodies_without_names.add(key)
+        return clean
+
+    def _response_body(self, response: Response, *, llm: bool) -> Response:
         kind, body = response.framing, BodyScanner(self._fields, llm, is_sent=False)
         if kind == "eventstream":  # holds model output only
             edit = partial(self._without_fields, body=body, part="field")

@@ -84,6 +84,23 @@ def _words(text: str) -> Counter[str]:
     return Counter(_WORD.findall(re.sub(r"\\[nrt]", " ", text)))
 
 
+class _WordCounter:
+    """Counts the words of one request after another. It reads only the objects that came or went."""
+
+    def __init__(self) -> None:
+        self._pieces, self._counts = Counter[str](), Counter[str]()
+
+    def count(self, text: str) -> Counter[str]:
+        """The result holds until the next call."""
+        before, self._pieces = self._pieces, Counter(text.split('{"'))
+        changed = {piece for piece, _ in before.items() ^ self._pieces.items()}
+        gained = " ".join(piece for piece in changed for _ in range(self._pieces[piece] - before[piece]))
+        lost = " ".join(piece for piece in changed for _ in range(before[piece] - self._pieces[piece]))
+        self._counts += _words(gained)
+        self._counts -= _words(lost)
+        return self._counts
+
+
 def _with_old_ids(text: str, old_ids: dict[str, str]) -> str:
     if not old_ids:
         return text
@@ -103,12 +120,13 @@ def compare(new: Sequence[Recording], old: Sequence[Recording], recordings: Reco
     id_words: dict[Recording, set[str]] = {}
     by_key: dict[str, list[Recording]] = {}
     linked: list[list[Recording]] = []
+    new_words, old_words = _WordCounter(), _WordCounter()
     for at, one in enumerate(new):
         by_key.setdefault(one.key, []).append(one)
         text = _request(one, recordings)
         quoted = {} if waiting.get(text) else {now: then for now, then in old_ids.items() if now in text}
         if not (same := waiting.get(_with_old_ids(text, quoted))):
-            words = _words(text) - _words(texts[min(at, len(texts) - 1)] if texts else "")
+            words = new_words.count(text) - old_words.count(texts[min(at, len(texts) - 1)] if texts else "")
             found.new_words.update(words)
             for earlier in [earlier for earlier in found.stays if may_quote(words, id_words[earlier])]:
                 del found.stays[earlier]
