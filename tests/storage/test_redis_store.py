@@ -14,6 +14,7 @@ from scripted import chat, completion, json_reply
 
 import cuemark
 from cuemark import CassetteError, CassetteMiss, Frame, RedisCache
+from cuemark.storage.redis_ import RedisView
 from cuemark.wire.messages import Context
 
 FRAMES = [Frame(b"data: one\n\n", 5.0)]
@@ -143,7 +144,7 @@ def test_version_1_opens_and_stays_marked_when_it_is_saved_again(redis_url, raw_
     cache = RedisCache(redis_url)
     fields = {"latest": "gone", "test:t": "1", "answer:1": json.dumps(VERSION_1)}
     raw_redis.hset("cuemark:call:old", mapping=fields)
-    cache.set("again", old := cache.get_for("t", "old"))
+    cache.set("again", old := RedisView(cache, "t").get("old"))
     for recording in (old, cache.get("again")):
         assert (list(recording), recording.context) == (FRAMES, Context(format=1))
 

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from cuemark.storage.base import Kept, Store
 from cuemark.wire.messages import Recording
@@ -16,32 +17,30 @@ from cuemark.wire.messages import Recording
 class CassetteLock:
     """It is reentrant."""
 
+    # These slots hold the lock's own methods, so that `with` runs no Python code.
+    __slots__ = ("__enter__", "__exit__", "_lock")
+    if TYPE_CHECKING:
+
+        def __enter__(self) -> object: ...
+        def __exit__(self, *error: object) -> None: ...
+
     def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._holder: int | None = None
-        self._depth = 0
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-        self._holder, self._depth = threading.get_ident(), self._depth + 1
-
-    def __exit__(self, *error: object) -> None:
-        self._depth -= 1
-        if not self._depth:
-            self._holder = None
-        self._lock.release()
+        self._lock = lock = threading.RLock()
+        self.__enter__, self.__exit__ = lock.__enter__, lock.__exit__  # type: ignore[method-assign, assignment]
 
     @contextmanager
     def released(self) -> Iterator[None]:
-        """Whether or not this thread holds it."""
-        depth = self._depth if self._holder == threading.get_ident() else 0
-        for _ in range(depth):
-            self.__exit__()
+        """Let go of it for the block, however often this thread holds it."""
+        depth = 0
+        with suppress(RuntimeError):  # this thread holds it no longer
+            while True:
+                self._lock.release()
+                depth += 1
         try:
             yield
         finally:
             for _ in range(depth):
-                self.__enter__()
+                self._lock.acquire()
 
 
 class UnlockedStore:
@@ -55,9 +54,9 @@ class UnlockedStore:
         with self._released():
             return self._store.get(key, occurrence)
 
-    def save(self, kept: Sequence[Kept], dropped: Sequence[Recording], ttl: float) -> None:
+    def commit(self, kept: Sequence[Kept], dropped: Sequence[Recording], ttl: float) -> None:
         with self._released():
-            self._store.save(kept, dropped, ttl)
+            self._store.commit(kept, dropped, ttl)
 
     def applies_ttl(self, key: str) -> bool:
         return self._store.applies_ttl(key)
@@ -73,6 +72,10 @@ class UnlockedStore:
     def own_keys(self, keys: Sequence[str]) -> list[str]:
         with self._released():
             return self._store.own_keys(keys)
+
+    def may_be_own(self, recording: Recording) -> bool:
+        with self._released():
+            return self._store.may_be_own(recording)
 
     def peek(self, keys: Iterable[str]) -> Mapping[str, Recording]:
         with self._released():

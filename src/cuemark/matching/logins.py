@@ -10,7 +10,6 @@ from cuemark.llm.keys import bad_logins
 from cuemark.matching.keying import Keyed
 from cuemark.matching.recordings import Recordings
 from cuemark.secrets import markers
-from cuemark.storage.base import kind_of
 from cuemark.wire.messages import Recording
 
 
@@ -40,10 +39,7 @@ def may_serve(recordings: Recordings, call: Call, recording: Recording) -> bool:
         return True
     if not bad_logins.is_refusal(recording.response) and _has_the_same_login(call, recording):
         return True
-    store = recordings.store_for(recording.key)
-    if recordings.file and store.cache is recordings.file:
-        return any(own is recording for own in recordings.file.own())
-    return kind_of(store.cache) != "redis" or bool(store.own_keys([recording.key]))
+    return recordings.store_for(recording.key).may_be_own(recording)
 
 
 def other_variable(recordings: Recordings, sent: Keyed, recording: Recording) -> str:

@@ -1,98 +1,57 @@
-"""Finding the recording for a request: the first of an ordered list of sources that has one gives it."""
+"""Which sources a cassette asks for the answer to a request, and in which order."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING
+from functools import cached_property, partial
 
-from cuemark.matching import query as sources
-from cuemark.matching.query import Found, Overtaken, Query, Source
+from cuemark.matching.query import Source, as_sent, byte_for_byte
 from cuemark.matching.recordings import Recordings
-from cuemark.matching.sources.imported import by_own_rules, refused, with_the_same_loss
-from cuemark.matching.sources.other_folder import with_other_folders
-from cuemark.matching.sources.version_1 import recorded_by_version_1
-from cuemark.storage.base import Kept, Wrapping
-from cuemark.wire.messages import Recording
-from cuemark.wire.protocols import grpc
-
-if TYPE_CHECKING:
-    from cuemark.matching.sources.similar import Similar
-
-
-def _hidden_otherwise(query: Query) -> Found | None:
-    from cuemark.matching.sources.hidden import hidden_otherwise  # a plain replay does not get this far
-
-    return hidden_otherwise(query)
-
-
-def _imported_grpc(query: Query) -> Found | None:
-    if not grpc.is_call(query.steady):
-        return None
-    from cuemark.matching.sources import imported_grpc
-
-    return imported_grpc.find(query)
+from cuemark.storage.base import Wrapping
 
 
 class Lookup:
-    """Not thread-safe: the session calls it under its lock. `notes` takes lines for the run's summary."""
+    """Not thread-safe: the session uses it under its lock. `notes` takes lines for the run's summary."""
 
     def __init__(self, recordings: Recordings, notes: list[str]) -> None:
-        self.recordings, options = recordings, recordings.options
-        self._similar: Similar | None = None
+        self._recordings, options = recordings, recordings.options
+        self._similar: Source | None = None
         if options.semantic is not None or any(isinstance(store, Wrapping) for store in options.store):
-            from cuemark.matching.sources import similar
+            from cuemark.matching.sources.similar import Similar
 
-            self._similar = similar.Similar(recordings, notes)
-        self._sources = self._choose_sources()
+            self._similar = similar = Similar(recordings, notes)
+            recordings.on_saved = similar.saved
         # Whether a search may need more than memory.
         self.may_block = options.record != "none" or bool(options.store) or self._similar is not None
+        self.fast: list[Source] = []  # they need no scrubbing, and answer nearly all calls of a replay
+        if options.record != "all":
+            self.fast = [as_sent] if options.volatile else [byte_for_byte, as_sent]
 
-    def _choose_sources(self) -> list[Source]:
-        options = self.recordings.options
+    @cached_property
+    def slow(self) -> list[Source]:
+        """A plain replay does not load their modules."""
+        from cuemark.matching.sources import imported, saved
+
+        options = self._recordings.options
         if options.record == "all":
-            return [] if self.recordings.since is None else [sources.of_this_run]
-        chosen: list[Source] = [] if options.volatile else [sources.byte_for_byte]
-        chosen += [sources.as_sent, sources.scrubbed, _hidden_otherwise, with_the_same_loss]
-        chosen += [recorded_by_version_1, refused, with_other_folders, _imported_grpc]
+            return [] if self._recordings.since is None else [saved.of_this_run, saved.unsaved_of_this_run]
+        from cuemark.matching.sources.hidden import hidden_otherwise
+        from cuemark.matching.sources.other_folder import with_other_folders
+        from cuemark.matching.sources.version_1 import recorded_by_version_1
+
+        chosen: list[Source] = [saved.scrubbed, hidden_otherwise, imported.with_the_same_loss]
+        chosen += [recorded_by_version_1, imported.refused, with_other_folders, imported.grpc_call]
         if options.vcr_marker:
-            chosen.append(by_own_rules)
+            chosen.append(imported.by_own_rules)
         if options.store:
-            chosen.append(sources.under_an_older_key)
+            chosen.append(saved.under_an_older_key)
         if options.record == "missing":
-            chosen.append(sources.unsaved)
+            chosen.append(saved.unsaved)
         if self._similar:
             chosen.append(self._similar)
         if options.store and options.record != "missing":  # it reads the whole store, so only before a miss
-            chosen.append(partial(sources.under_an_older_key, is_thorough=True))
+            chosen.append(partial(saved.under_an_older_key, is_thorough=True))
         if options.record == "accept":
             from cuemark.matching.sources.accepting import Counterparts
 
             chosen.append(Counterparts())
         return chosen
-
-    def _ask(self, source: Source, query: Query) -> Found | None:
-        while True:
-            query.calls_before = len(self.recordings.counted)
-            try:
-                return source(query)
-            except Overtaken:
-                continue
-
-    def find(self, query: Query) -> Found | None:
-        for source in self._sources:
-            # A call that is now made through the app's own server is stored again, with that route.
-            if (found := self._ask(source, query)) and query.call.context.via in (
-                "",
-                found.recording.context.via,
-            ):
-                query.found = found
-                self.recordings.count(found.key, found.recording)
-                return found
-        return None
-
-    def save(self, kept: Sequence[Kept], dropped: Sequence[Recording]) -> None:
-        self.recordings.save(kept, dropped)
-        if self._similar:
-            with self.recordings.lock.released():
-                self._similar.saved([one for one in kept if one.is_new])

@@ -1,10 +1,13 @@
-"""The places in which the answer to a request may be found. Each is a function of a `Query`."""
+"""Finding the answer to one request.
+
+A source is one way to look. Most only key the request in their own way, and yield each key as a `Lead`.
+The first lead that has a fitting recording settles what that source gives.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Literal
 
 from cuemark.errors import CassetteError
@@ -37,6 +40,16 @@ class Counterpart:
     objection: str  # why `accept` has no answer; empty if it has
 
 
+@dataclass(slots=True)
+class Lead:
+    """A key under which the answer may be."""
+
+    key: str
+    keyed: Keyed | None  # the request, if this run's volatile values have been read from it
+    fits: Callable[[Recording], bool] | None = None  # a further test of the recording that is due
+    is_as_stored: bool = False  # the key came from the store, so today's rules need not give it
+
+
 class Overtaken(Exception):
     """An equal request was answered while a source waited for its store."""
 
@@ -52,7 +65,7 @@ class Query:
         self.expired: Recording | None = None
         self.counterpart: Counterpart | None = None  # once `accept` has looked for it
         self.remarks: list[str] = []  # lines for the message of a miss
-        self.calls_before: int | None = None  # how many had been counted when the source at work began
+        self._calls_before: int | None = None  # how many had been counted when the source at work began
         self._keyed: Keyed | None = None
 
     @property
@@ -67,9 +80,37 @@ class Query:
         return self.recordings.occurrence(self.keyed.key)
 
     def due(self, key: str) -> Recording | None:
+        """The next answer among the recordings that have `key` by today's rules."""
         self.recordings.rekey()
         recording = self.recordings.due(key, self.call.context.sender)
         return recording if recording and self.recordings.is_for(recording, key) else None
+
+    def find(self, sources: Iterable[Source]) -> Found | None:
+        """The answer of the first source that has one, which then counts as used."""
+        for source in sources:
+            # A call that is now made through the app's own server is stored again, with that route.
+            if (found := self._ask(source)) and self.call.context.via in ("", found.recording.context.via):
+                self.found = found
+                self.recordings.count(found.key, found.recording)
+                return found
+        return None
+
+    def _ask(self, source: Source) -> Found | None:
+        while True:
+            self._calls_before = len(self.recordings.counted)
+            try:
+                given = source(self)
+                return given if given is None or isinstance(given, Found) else self._follow(given)
+            except Overtaken:
+                continue
+
+    def _follow(self, leads: Iterable[Lead]) -> Found | None:
+        for lead in leads:
+            key, sender = lead.key, self.call.context.sender
+            recording = self.recordings.due(key, sender) if lead.is_as_stored else self.due(key)
+            if recording is not None and (lead.fits is None or lead.fits(recording)):
+                return self.take(recording, key, lead.keyed)
+        return None
 
     def take(
         self, recording: Recording | None, key: str, keyed: Keyed | None, origin: Origin = "store"
@@ -94,80 +135,37 @@ class Query:
             if self._keyed and (reason := logins.other_variable(recordings, self._keyed, recording)):
                 self.remarks += [] if reason in self.remarks else [reason]
                 return None
-            recordings.keying.continue_from(keyed.key if keyed else key, recording)
-        if self.calls_before is not None and key in recordings.counted[self.calls_before :]:
+            if recording.context.format == 1:
+                recordings.keying.continue_from(keyed.key if keyed else key, recording)
+        if self._calls_before is not None and key in recordings.counted[self._calls_before :]:
             raise Overtaken
-        response = recording.response
+        return Found(key, recording, self._with_own_values(recording, keyed), origin)
+
+    def _with_own_values(self, recording: Recording, keyed: Keyed | None) -> Response:
+        """The response, with this run's folders, volatile values and hidden values for the recorded ones."""
+        response, keying = recording.response, self.recordings.keying
         if response.header(folders.HEADER):
-            response = folders.echo(response, recordings.keying.paths)
-        if keyed and keyed.volatile_values and (stored := recordings.keyed(recording)):
+            response = folders.echo(response, keying.paths)
+        if keyed and keyed.volatile_values and (stored := self.recordings.keyed(recording)):
             response = volatile.echo(response, stored.volatile_values, keyed.volatile_values)
-        if recordings.keying.secrets.held:
-            response = recordings.keying.secrets.known.restored(response)
-        return Found(key, recording, response, origin)
+        return keying.secrets.known.restored(response) if keying.secrets.held else response
 
 
-Source = Callable[[Query], Found | None]
+# A source whose recording has no key to ask for, such as a similar prompt's, calls `Query.take` itself.
+Source = Callable[[Query], Iterable[Lead] | Found | None]
 
 
-def byte_for_byte(query: Query) -> Found | None:
+def byte_for_byte(query: Query) -> Iterator[Lead]:
     """Unchanged code sends the same bytes again, and those need no parsing."""
     recordings, call = query.recordings, query.call
     known = recordings.file and recordings.file.keys_by_exact()
-    if not known or markers.COUNTED in call.endpoint.plain:
-        return None
-    exact = keys.exact(query.steady, call.endpoint, call.tenant, recordings.options.key_headers)
-    recording = recordings.due(key, call.context.sender) if (key := known.get(exact)) else None
-    return query.take(recording, key, None) if key and recording and recording.exact == exact else None
+    if known and markers.COUNTED not in call.endpoint.plain:
+        exact = keys.exact(query.steady, call.endpoint, call.tenant, recordings.options.key_headers)
+        if key := known.get(exact):
+            yield Lead(key, None, lambda recording: recording.exact == exact, is_as_stored=True)
 
 
-def as_sent(query: Query) -> Found | None:
+def as_sent(query: Query) -> Iterator[Lead]:
     """Most requests have no secret in what counts, and so match with no scrubbing."""
-    if markers.COUNTED in query.call.endpoint.plain:  # the answer may need that value put back
-        return None
-    key, keyed = query.recordings.keying.as_sent(query.call, query.steady)
-    return query.take(query.due(key), key, keyed)
-
-
-def scrubbed(query: Query) -> Found | None:
-    return query.take(query.due(query.keyed.key), query.keyed.key, query.keyed)
-
-
-def under_an_older_key(query: Query, *, is_thorough: bool = False) -> Found | None:
-    """A store's answer from before today's cuemark or `volatile` rules. A recording run saves it anew."""
-    recordings, sent = query.recordings, query.keyed
-    if recordings.is_in_file(sent.key) or query.due(sent.key):  # then an earlier source has turned it down
-        return None
-    stored_as = recordings.stored_as(sent.key, is_thorough=is_thorough)
-    if sent.key in stored_as and all(
-        recordings.is_for(one, sent.key) for one in recordings.answers(sent.key)
-    ):
-        return None  # it has been saved anew, and is now sent more often than then
-    answers = (
-        one
-        for one in chain.from_iterable(map(recordings.answers, dict.fromkeys(stored_as)))
-        if (recordings.keyed(one) or one).key == sent.key
-    )
-    found = query.take(next(islice(answers, query.occurrence - 1, None), None), sent.key, sent)
-    return found and replace(found, recording=replace(found.recording, key=sent.key), origin="unsaved")
-
-
-def unsaved(query: Query) -> Found | None:
-    """An answer in the journal, which holds the request only where the answer may echo it."""
-    journal, keyed = query.recordings.unsaved, query.keyed
-    if (held := journal.next_for(keyed.key)) is None:
-        return None
-    context = replace(held.context, sender=query.call.context.sender)
-    recording = replace(held, source=held.source or keyed.request, context=context)
-    if found := query.take(recording, keyed.key, keyed, "unsaved"):
-        journal.serve(recording)
-    return found
-
-
-def of_this_run(query: Query) -> Found | None:
-    """`all` asks the provider again, but once for each run."""
-    recordings, key = query.recordings, query.keyed.key
-    if (recording := query.due(key)) and recordings.is_of_this_run(recording):
-        return query.take(recording, key, query.keyed)
-    held = recordings.unsaved.next_for(key)
-    return unsaved(query) if held and recordings.is_of_this_run(held) else None
+    if markers.COUNTED not in query.call.endpoint.plain:  # the answer may need that value put back
+        yield Lead(*query.recordings.keying.as_sent(query.call, query.steady))

@@ -6,7 +6,7 @@ Streams go to one store and plain responses to another. Either may be the casset
 from __future__ import annotations
 
 import os
-from collections import OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,18 +20,19 @@ from cuemark.matching.config.options import Options
 from cuemark.matching.keying import Keyed, Keying
 from cuemark.matching.lock import CassetteLock, UnlockedStore
 from cuemark.secrets import parameter_ids
-from cuemark.storage.adapters import FileStore, adapt
 from cuemark.storage.base import Kept, Store, Wrapping, parse_slot, slot
-from cuemark.storage.file import CassetteFile
+from cuemark.storage.file_view import FileView
 from cuemark.wire.messages import Recording
 
 if TYPE_CHECKING:
-    from cuemark.matching.renamed import FormerFileSearch
     from cuemark.storage.journal import Journal
 
 T = TypeVar("T")
 
 _MAX_SAMPLE = 500
+
+# Gives the likeliest of the orphaned cassettes that the function accepts. A renamed test has left one.
+FormerFileSearch = Callable[[Callable[[Any], bool]], Path | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +79,21 @@ def _user(path: Path, test: str, root: str) -> str:
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 
+def _orphan_with(find: FormerFileSearch, keying: Keying, key: str, used: dict[str, int]) -> Path | None:
+    """The orphan with an answer to `key`, and if there is a choice, with all the calls so far too."""
+
+    def keys_of(recording: Recording) -> set[str]:
+        return {recording.key, (keying.stored(recording) or recording).key}
+
+    def holds(file: FileView, wanted: Counter[str]) -> bool:
+        return wanted <= Counter(
+            key for keys in file.derived(("keys", keying.rules), keys_of) for key in keys
+        )
+
+    due = Counter({key: used.get(key, 0) + 1})
+    return find(lambda file: holds(file, due | Counter(used))) or find(lambda file: holds(file, due))
+
+
 class Recordings:
     """What was recorded after `since` belongs to the same run, so `all` neither repeats nor drops it."""
 
@@ -91,13 +107,14 @@ class Recordings:
         self.served: list[Recording | None] = []
         self.taken_over: set[Recording] = set()  # by changed requests
         self._unused: dict[str, _Unused] = {}  # only for keys whose answers are taken out of order
-        self.file: CassetteFile | None = None
+        self.file: FileView | None = None
         self._candidates: dict[int, list[Candidate]] = {}
         self._labels: dict[Hashable, Collection[Any]] = {}
         self._stored_as: dict[tuple[int, bool], dict[str, list[str]]] = {}
         self._is_rekeyed = False
         self._find_former: FormerFileSearch | None = None
         self.borrowed: Path | None = None  # the cassette of a former name that answers in place of the file
+        self.on_saved: Callable[[Sequence[Kept]], None] | None = None  # told of the new recordings
         plain, streams = options.store or (None, None)
         self._plain = self._open(plain)
         self._streams = self._plain if streams is plain else self._open(streams)
@@ -105,13 +122,15 @@ class Recordings:
 
     def _open(self, given: object) -> Store:
         if given is not None:
+            from cuemark.storage.caches import adapt
+
             cache = given.cache if isinstance(given, Wrapping) else given
             store = adapt(cache, self._name_in_stores)
-            return store if isinstance(store, FileStore) else UnlockedStore(store, self.lock)
-        self.file = CassetteFile(self.path, test=self.test, resolves=self.options.record == "all")
+            return store if isinstance(store, FileView) else UnlockedStore(store, self.lock)
+        self.file = FileView(self.path, test=self.test, resolves=self.options.record == "all")
         if self.options.saves and parameter_ids.has_secret(self.file.test, self.options.redact):
             self.file.hide_test()
-        return FileStore(self.file, is_own=True)
+        return self.file
 
     @property
     def stores(self) -> list[Store]:
@@ -130,7 +149,7 @@ class Recordings:
         return self._streams if key.startswith(STREAM) else self._plain
 
     def is_in_file(self, key: str) -> bool:
-        return self.store_for(key).cache is self.file
+        return self.store_for(key) is self.file
 
     def user_of(self, key: str) -> str:
         """This cassette's name among the users of the store that has `key`."""
@@ -171,13 +190,11 @@ class Recordings:
 
     def former(self, key: str) -> Path | None:
         """The orphaned cassette that has the next answer to `key`."""
-        from cuemark.matching.renamed import holding
-
         if not self._find_former or not self.is_in_file(key):
             return None
         used = dict(self.used)
         with self.lock.released():
-            return holding(self._find_former, self.keying, key, used)
+            return _orphan_with(self._find_former, self.keying, key, used)
 
     def expect_socket(self) -> None:
         """A WebSocket's turns are matched as it goes, so the orphan is chosen by its name."""
@@ -205,10 +222,14 @@ class Recordings:
 
     def unused(self) -> list[Candidate]:
         """The test's own calls in the file that have answered nothing yet."""
-        spent, file = self.taken_over.union(self.served), self.file
+        spent = self.taken_over.union(self.served)
         self.rekey()
-        left = [recording for recording in (file.own() if file else ()) if recording not in spent]
+        left = [recording for recording in self.own() if recording not in spent]
         return [Candidate(one, keyed) for one in left if (keyed := self.keyed(one))]
+
+    def own(self) -> list[Recording]:
+        """The test's calls in its cassette file. Another store cannot list them in order."""
+        return self.file.own() if self.file else []
 
     def is_fresh(self, recording: Recording) -> bool:
         if recording.context.accepted and self.options.record == "missing":
@@ -222,7 +243,7 @@ class Recordings:
     def candidates(self, store: Store) -> list[Candidate]:
         """All of the file. Of another store, the cassette's own recordings, or else all if they are few."""
         if id(store) not in self._candidates:
-            if self.file and store.cache is self.file:
+            if store is self.file:
                 found = self._of_file(self.file)
             else:
                 names = store.first_slots()
@@ -234,7 +255,7 @@ class Recordings:
 
     def labels(self, store: Store, label_of: Callable[[Candidate], T | None]) -> Collection[T]:
         """The different labels of the candidates. Tests that share a file label each call once."""
-        if self.file and store.cache is self.file:
+        if store is self.file:
             found, name = self._of_file(self.file), (label_of, self.keying.rules)
             return self.file.labels(name, lambda at: label_of(one) if (one := found[at]) else None)
         if (name := (label_of, id(store))) not in self._labels:
@@ -245,7 +266,7 @@ class Recordings:
         keyed = self.keying.stored(recording)
         return Candidate(recording, keyed) if keyed else None
 
-    def _of_file(self, file: CassetteFile) -> Sequence[Candidate | None]:
+    def _of_file(self, file: FileView) -> Sequence[Candidate | None]:
         """Tests that share a file and their rules key each of its calls once between them."""
         return file.derived(("candidate", self.keying.rules), self._candidate)
 
@@ -305,5 +326,8 @@ class Recordings:
         for store in self.stores:
             share = [one for one in kept if self.store_for(one.slot) is store]
             gone = [recording for recording in dropped if self.store_for(recording.key) is store]
-            if share or gone or (self.file and store.cache is self.file and self.file.disputed is not None):
-                store.save(share, gone, self.options.ttl)
+            if share or gone or (store is self.file and self.file.disputed is not None):
+                store.commit(share, gone, self.options.ttl)
+        if self.on_saved:
+            with self.lock.released():
+                self.on_saved([one for one in kept if one.is_new])

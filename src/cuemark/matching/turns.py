@@ -47,7 +47,7 @@ class Stored:
 
 def _held(recordings: Recordings) -> Iterator[tuple[Recording, Origin]]:
     store = recordings.store_for(keys.STREAM)
-    if (file := recordings.file) and store.cache is file:
+    if store is (file := recordings.file):
         own = [recording for recording in file.own() if recording.response.turn]
         yield from ((recording, "store") for recording in own or file.recordings())
     else:

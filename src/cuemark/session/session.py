@@ -13,15 +13,14 @@ from cuemark.llm.endpoints import OTHER, Endpoint, resolve
 from cuemark.llm.llm_calls import may_be_llm_call
 from cuemark.matching.query import Query
 from cuemark.session.decisions import THE_TEST, Caller, Decision, Later, Pass, Play, Record, RecordThenPlay
-from cuemark.session.record.answered import AnsweredCall, is_transient, says_retry
-from cuemark.session.record.recorder import Recorder
+from cuemark.session.record.answered import AnsweredCall, says_retry
 from cuemark.session.replay import refresh
 from cuemark.session.replay.player import Player
 from cuemark.session.routes import routing
 from cuemark.session.routes.from_vcrpy import Refusal, held_hosts, was_refused
 from cuemark.session.state import SessionState
 from cuemark.wire import codings, jsonio
-from cuemark.wire.messages import Context, Request
+from cuemark.wire.messages import Context, Request, is_transient
 from cuemark.wire.protocols import grpc
 
 if TYPE_CHECKING:
@@ -41,7 +40,7 @@ class _Deciding:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         __tracebackhide__ = True
-        self._session.lock.__exit__()
+        self._session.lock.__exit__(None, None, None)
         if isinstance(error, RecursionError) and jsonio.is_too_deep(self._query.steady.json):
             raise self._session.miss(f"A JSON body is {jsonio.PAST_THE_LIMIT}.") from None
         if isinstance(error, Exception) and not isinstance(error, CassetteMiss):
@@ -79,7 +78,7 @@ class Session(SessionState):
 
     @property
     def holds_more_than_models(self) -> bool:
-        requests = (one.request for one in (self.file.own() if self.file else ()))
+        requests = (one.request for one in self.recordings.own())
         return any(
             one and not routing.is_for_a_model(one, resolve(one.url, self.options.providers), self.options)
             for one in requests
@@ -103,7 +102,7 @@ class Session(SessionState):
         __tracebackhide__ = True
         options = self.options
         endpoint = resolve(request.url, options.providers)
-        if self.own_servers.has(endpoint):
+        if endpoint.loopback and self.own_servers.has(endpoint):
             return Pass()
         steady = codings.steady(request)
         role = self._role(steady, endpoint)
@@ -130,7 +129,8 @@ class Session(SessionState):
             decision = self._at_once(query)
         if decision is None:
             return Later(partial(self._search, query), partial(self._after_search, query, is_retry))
-        self.observe(call)
+        if self.observers:
+            self.observe(call)
         return decision
 
     def _exchange(self, request: Request, caller: Caller) -> Play | Record | None:
@@ -170,7 +170,7 @@ class Session(SessionState):
             return any(script.answer(call) for script in self.scripts())
 
     def _find(self, query: Query) -> bool:
-        if found := self.lookup.find(query):
+        if found := query.find(self.lookup.fast) or query.find(self.lookup.slow):
             query.was_retried = is_transient(found.response) and bool(self.recordings.due(found.key))
         return bool(found)
 
@@ -275,7 +275,7 @@ class Session(SessionState):
         self.check_live(call)
         call.key, use = keyed.key, self.begin_live(call)
         use.keyed, use.replaces, use.is_retry = keyed, query.expired, is_retry or says_retry(call.request)
-        use.recorder = recorder = Recorder(call, self.options, partial(self.arrived, use))
+        use.recorder = recorder = self.recorder_for(call, partial(self.arrived, use))
         self.senders.last_recorder[call.context.sender] = recorder
 
         def player() -> Player:

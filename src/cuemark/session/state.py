@@ -15,20 +15,19 @@ from cuemark.llm import credential_variables
 from cuemark.llm.calls import Call
 from cuemark.matching.config.options import Options
 from cuemark.matching.lookup import Lookup
-from cuemark.matching.recordings import Recordings
+from cuemark.matching.recordings import FormerFileSearch, Recordings
 from cuemark.session import app_frames
 from cuemark.session.call_log import CallLog, MissedCall
 from cuemark.session.decisions import miss_class
 from cuemark.session.record import expected_breaks
 from cuemark.session.record.answered import AnsweredCall, Outcome, Verdict
 from cuemark.session.record.recorder import Recorder
+from cuemark.session.replay.senders import Senders
 from cuemark.session.routes.own_servers import OwnServers
-from cuemark.session.senders import Senders
 from cuemark.storage.base import Stats, stats_of
-from cuemark.storage.file import CassetteFile
+from cuemark.storage.file_view import FileView
 
 if TYPE_CHECKING:
-    from cuemark.matching.renamed import FormerFileSearch
     from cuemark.session.record.saving import Save, Saver
     from cuemark.session.replay.faults import Fault
     from cuemark.session.replay.script import Reply, Script
@@ -87,6 +86,7 @@ class SessionState(CallLog):
         except MergeConflict as error:
             advice = f"Take one side of the merge, or replace the file: {command('all')}"
             raise CassetteError(f"{error} {advice}", path=path, line=error.line) from None
+        self.file: FileView | None = self.recordings.file
         if former and self.file and not self.file.exists and options.record != "all":
             self.recordings.may_be_renamed(former)
         self.lookup = Lookup(self.recordings, self.outcome.notes)
@@ -101,7 +101,7 @@ class SessionState(CallLog):
         if options.saves and not live:
             from cuemark.session.record import saving
 
-            self.saver = saving.Saver(self.lookup, self.outcome, is_block=kind == "block")
+            self.saver = saving.Saver(self.recordings, self.outcome, is_block=kind == "block")
         if options.record == "verify":
             from cuemark.session import verifying
 
@@ -115,10 +115,6 @@ class SessionState(CallLog):
 
             self.timing = TimeAndFaults(self.recordings, self.scale)
         return self.timing
-
-    @property
-    def file(self) -> CassetteFile | None:
-        return self.recordings.file
 
     @property
     def borrowed(self) -> Path | None:
@@ -205,17 +201,25 @@ class SessionState(CallLog):
             script.check_live(call)
 
     def begin_live(self, call: Call) -> AnsweredCall:
-        """Note a call that is sent now. The caller gives the use its recorder."""
+        """Note a call that is sent now. The caller gives it its recorder at once."""
+        credential_variables.note(call)
+        self.calls.append(call)
+        self.uses.append(use := AnsweredCall(call=call, origin="live"))
+        self._stamp(call)
+        return use
+
+    def recorder_for(self, call: Call, on_end: Callable[[Call], None]) -> Recorder:
+        """A frame's time is the call's stamp plus the recorder's offset, so both start at one moment."""
+        self._stamp(call)
+        return Recorder(call, self.options, on_end)
+
+    def _stamp(self, call: Call) -> None:
         shown = self.timing.moment if self.timing else None
         if moment := real_clock.moment(shown):
             call.context = replace(
                 call.context, delay_ms=round((real_clock.wall() - moment.timestamp()) * 1000, 1)
             )
         call.recorded_at = shown or realtime.timestamp(realtime.wall())
-        credential_variables.note(call)
-        self.calls.append(call)
-        self.uses.append(use := AnsweredCall(call=call, origin="live"))
-        return use
 
     def arrived(self, use: AnsweredCall, call: Call) -> None:
         """The answer to a live call has ended."""

@@ -13,14 +13,12 @@ from dataclasses import replace
 from functools import partial
 from urllib.parse import parse_qsl, quote, quote_plus, urlsplit
 
-from cuemark import realtime
 from cuemark.llm.calls import Call
 from cuemark.llm.endpoints import resolve
 from cuemark.secrets.looks import basic_login
 from cuemark.secrets.markers import REDACTED
 from cuemark.session.decisions import Play, Record
 from cuemark.session.record.answered import AnsweredCall
-from cuemark.session.record.recorder import Recorder
 from cuemark.session.replay.player import Player
 from cuemark.session.routes import side_calls
 from cuemark.session.state import SessionState
@@ -75,10 +73,10 @@ class TokenExchanges:
         keyed = recordings.keying.sent(call)
         call.key = keyed.key
         # The key is the same in other tests, so neither their calls nor a store that they share may answer.
-        if not session.file or not recordings.is_in_file(keyed.key):
+        if recordings.store_for(keyed.key) is not (file := recordings.file):
             return None
         recordings.rekey()
-        held = [one for one in session.file.answers(keyed.key) if one in session.file.own()]
+        held = [one for one in file.answers(keyed.key) if one in file.own()]
         if held and session.options.record != "all":
             call.response, call.replayed = held[0].response, True
             recordings.count(keyed.key, held[0])
@@ -87,9 +85,8 @@ class TokenExchanges:
             return Play(Player(call.response))
         if session.is_offline:
             return None
-        call.recorded_at = realtime.timestamp(realtime.wall())
         use = AnsweredCall(call=call, origin="live", keyed=keyed)
-        use.recorder = Recorder(call, session.options, lambda _: self._arrived(use, request))
+        use.recorder = session.recorder_for(call, lambda _: self._arrived(use, request))
         return Record(use.recorder)
 
     def _arrived(self, use: AnsweredCall, request: Request) -> None:

@@ -65,14 +65,18 @@ class StreamCache(Protocol):
 
 
 class Store(Protocol):
-    """A store as one cassette uses it. `adapters.adapt` makes one of whatever the user gave."""
+    """A store as one test uses it. `caches.adapt` gives the one behind whatever the user gave."""
 
-    cache: Any  # what the user gave
     can_list: bool
+
+    @property
+    def cache(self) -> Any:
+        """What the user gave."""
 
     def get(self, key: str, occurrence: int = 1) -> Recording | None: ...
 
-    def save(self, kept: Sequence[Kept], dropped: Sequence[Recording], ttl: float) -> None: ...
+    def commit(self, kept: Sequence[Kept], dropped: Sequence[Recording], ttl: float) -> None:
+        """Save the result of a run: all that it used, and what it has shown that it does without."""
 
     def applies_ttl(self, key: str) -> bool:
         """Whether the recording of `key` has no date, so that the store must expire it."""
@@ -85,6 +89,9 @@ class Store(Protocol):
 
     def own_keys(self, keys: Sequence[str]) -> list[str]:
         """Those of `keys` that it knows to be this cassette's."""
+
+    def may_be_own(self, recording: Recording) -> bool:
+        """False if the store knows that another test recorded it, and this one did not."""
 
     def peek(self, keys: Iterable[str]) -> Mapping[str, Recording]:
         """The first answers to `keys`, without counting them as look-ups."""

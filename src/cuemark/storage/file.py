@@ -1,72 +1,19 @@
-"""The cassette file as a store.
-
-Several tests may share a file. Each call then lists the tests that use it, so that a test gets its
-own answer where two recorded the same request, and a call goes only when no test is left for it.
-Every change reads the file again under a lock, and so keeps what other processes have saved.
-"""
+"""A cassette file as a cache that users handle."""
 
 from __future__ import annotations
 
 import os
-from bisect import bisect_left
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import chain
+from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any
 
-from cuemark import real_clock
-from cuemark.errors import CassetteError, MergeConflict
-from cuemark.secrets import parameter_ids
-from cuemark.storage import disk, parsed
-from cuemark.storage.base import Stats, parse_slot
-from cuemark.storage.fileformat import document
-from cuemark.storage.fileformat.contents import Groups, Row, StoredCalls, salvage
-from cuemark.storage.values import BothTiers, Storable, limit, storable
-from cuemark.wire.messages import Context, Excuse, Recording
-
-T = TypeVar("T")
+from cuemark.storage.base import Stats, Store, parse_slot
+from cuemark.storage.caches import BuiltInCache, Storable, limit, storable
+from cuemark.storage.file_view import FileView
+from cuemark.wire.messages import Recording
 
 
-@dataclass(slots=True)
-class _FileChange:
-    """What changes, by position in the file."""
-
-    replaced: dict[int, Row | None] = field(default_factory=dict)  # None deletes
-    inserted: dict[int, list[Row]] = field(default_factory=dict)  # before this position
-
-    def reuse_requests(self, rows: list[Row]) -> None:
-        """A call that is recorded again keeps its stored request, so those that refer to it need no check."""
-        gone: dict[str, list[Row]] = {}
-        for at in sorted(self.replaced, reverse=True):
-            if self.replaced[at] is None:
-                gone.setdefault(rows[at].entry["key"], []).append(rows[at])
-        for row in chain.from_iterable(self.inserted.values()):
-            if (same := gone.get(row.entry["key"])) and (old := same.pop().request).says(row.request):
-                row.request = old
-
-    def applied(self, rows: list[Row]) -> list[Row]:
-        result, start = [], 0
-        for at in sorted({*self.replaced, *self.inserted}):
-            result += rows[start:at] + self.inserted.get(at, [])
-            start = at + (at in self.replaced)
-            result += filter(None, [self.replaced.get(at)])
-        return result + rows[start:]
-
-
-def _by_moment(calls: StoredCalls) -> Groups:
-    """The calls by key and `recorded_at`, which tell nearly all of them apart."""
-    rows = calls.rows
-    return calls.groups("moment", lambda i: [(rows[i].entry["key"], str(rows[i].entry.get("recorded_at")))])
-
-
-def _in_both(first: Sequence[int], second: Sequence[int]) -> list[int]:
-    """What two sorted lists have in common. It only walks the shorter one."""
-    few, many = sorted((first, second), key=len)
-    return [one for one in few if (at := bisect_left(many, one)) < len(many) and many[at] == one]
-
-
-class CassetteFile(BothTiers):
+class CassetteFile(BuiltInCache):
     """A `Cache` and a `StreamCache` in one JSON file. Each change is written at once.
 
     In a file that tests share, `test` names the one whose calls come first. With `resolves`, a file with
@@ -76,268 +23,33 @@ class CassetteFile(BothTiers):
     kind = "file"
 
     def __init__(self, path: str | os.PathLike[str], *, test: str = "", resolves: bool = False) -> None:
-        self.path = path if isinstance(path, Path) else Path(path)
-        self._test = test
-        self._hits = self._misses = 0
-        self._resolves = resolves
-        self.disputed: set[str] | None = None  # while it has conflict marks, the tests that they concern
-        self._use(self._read())
-        if (hidden := parameter_ids.hidden(test)) != test and self._of_test(hidden):
-            self._test = hidden
+        self.path = Path(path)
+        self._view = FileView(self.path, test=test, resolves=resolves, given=self)
 
-    @property
-    def test(self) -> str:
-        """The name under which the file lists this test."""
-        return self._test
+    def __getattr__(self, name: str) -> Any:  # SHIM
+        return getattr(self._view, name)  # SHIM
 
-    def hide_test(self) -> None:
-        """List this test without its parameter id, also where the file has that already."""
-        old, self._test = self._test, parameter_ids.hidden(self._test)
+    def _store_for(self, user: Callable[[], str]) -> Store:
+        return self._view
 
-        def renamed(row: Row) -> Row:
-            return row.with_excuse(Excuse(test=old)).with_tests(sorted({*row.tests, self._test} - {old}))
+    def get(self, key: str) -> Recording | None:
+        return self._view.get(*parse_slot(key))
 
-        if self._of_test(old):
-            self._change(
-                lambda: _FileChange({at: renamed(self._calls.rows[at]) for at in self._of_test(old)})
-            )
+    def set(self, key: str, response: Storable, ttl: float = 0) -> None:
+        self._view.put(key, storable(key, response), limit("ttl", ttl))
 
-    def _read(self) -> StoredCalls:
-        self.disputed = None
-        try:
-            return parsed.read(self.path)
-        except MergeConflict:
-            if not self._resolves:
-                raise
-        calls, self.disputed = salvage(document.read(self.path) or b"", self.path)
-        return calls
+    def delete(self, key: str) -> None:
+        self._view.put(key, None)
 
-    def borrow(self, other: Path) -> None:
-        """Answer from another file until the next change, which is made to this one."""
-        self._use(parsed.read(other))
+    def clear(self) -> None:
+        """Delete every call, and so the file."""
+        self._view.clear()
 
-    def _use(self, calls: StoredCalls) -> None:
-        self._calls = calls
-        self._index = calls.groups("key", lambda index: (calls.rows[index].entry["key"],))
-        self._chosen: dict[str, Sequence[int]] = {}
-        self._contexts: list[Context] | None = None
-
-    def _of_test(self, test: str) -> Sequence[int]:
-        """The calls that list `test`. The empty name has those that list none."""
-        rows = self._calls.rows
-        by_test = self._calls.groups(
-            "test", lambda index: {*rows[index].tests} if rows[index].entry.get("tests") else ("",)
-        )
-        return by_test.get(test, ())
-
-    @property
-    def exists(self) -> bool:
-        """Whether the file was there when it was last read or written."""
-        return self._calls.data is not None
+    def recordings(self) -> list[Recording]:
+        """Every call in the file, in order."""
+        return self._view.recordings()
 
     @property
     def stats(self) -> Stats:
         """This object's hits and misses, and the file's number of calls and size."""
-        return Stats(self._hits, self._misses, len(self._calls.rows), self._calls.bytes)
-
-    def _answers(self, key: str) -> Sequence[int]:
-        """Of the calls with one key, this test's own; failing that, those of one other test."""
-        indexes = self._index.get(key, ())
-        if len(indexes) < 2:
-            return indexes
-        if key not in self._chosen:
-            own = _in_both(indexes, self._of_test(self._test))
-            other = next(iter(self._calls.rows[indexes[0]].tests), "")
-            self._chosen[key] = own or _in_both(indexes, self._of_test(other))
-        return self._chosen[key]
-
-    def _find(self, key: str) -> int | None:
-        key, occurrence = parse_slot(key) if "#" in key else (key, 1)
-        answers = self._answers(key)
-        return answers[occurrence - 1] if 0 < occurrence <= len(answers) else None
-
-    def get(self, key: str) -> Recording | None:
-        index = self._find(key)
-        expires_at = None if index is None else self._calls.rows[index].entry.get("expires_at")
-        if index is None or (isinstance(expires_at, int | float) and expires_at <= real_clock.wall()):
-            self._misses += 1
-            return None
-        self._hits += 1
-        return self._calls.recording(index)
-
-    def set(self, key: str, response: Storable, ttl: float = 0) -> None:
-        expiry = {"expires_at": round(real_clock.wall() + ttl, 3)} if limit("ttl", ttl) else {}
-        row = Row.of(storable(key, response), [self._test] if self._test else [], **expiry)
-
-        def edit() -> _FileChange:
-            index = self._find(key)
-            return (
-                _FileChange(inserted={len(self._calls.rows): [row]})
-                if index is None
-                else _FileChange({index: row})
-            )
-
-        self._change(edit)
-
-    def delete(self, key: str) -> None:
-        self._change(
-            lambda: _FileChange() if (index := self._find(key)) is None else _FileChange({index: None})
-        )
-
-    def clear(self) -> None:
-        """Delete every call, and so the file."""
-        self._change(lambda: _FileChange(dict.fromkeys(range(len(self._calls.rows)))))
-
-    def recordings(self) -> list[Recording]:
-        """Every call in the file, in order."""
-        return list(self.derived("recording", lambda recording: recording))
-
-    def keys_by_exact(self) -> Mapping[str, str]:
-        return self._calls.keys_by_exact
-
-    def answers(self, key: str) -> list[Recording]:
-        """This test's answers to `key`, in order."""
-        return list(map(self._calls.recording, self._answers(key)))
-
-    def contexts(self) -> list[Context]:
-        """The context of each of `own()`. It decodes no response."""
-        if self._contexts is None:
-            self._contexts = list(map(self._calls.context, self._own()))
-        return self._contexts
-
-    def all_contexts(self) -> list[Context]:
-        return list(map(self._calls.context, range(len(self._calls.rows))))
-
-    def _own(self) -> Sequence[int]:
-        unlisted = self._of_test("")
-        return sorted({*unlisted, *self._of_test(self._test)}) if self._test else unlisted
-
-    def own(self) -> list[Recording]:
-        """The calls that list this test, or list none."""
-        return list(map(self._calls.recording, self._own()))
-
-    def own_alone(self) -> list[Recording]:
-        """The calls that list this test and no other."""
-        rows = self._calls.rows
-        return [self._calls.recording(i) for i in self._own() if rows[i].entry.get("tests") == [self._test]]
-
-    def stored_keys(self) -> list[str]:
-        """The stored key of each of `own()`. It decodes nothing."""
-        return [self._calls.rows[index].entry["key"] for index in self._own()]
-
-    def count_unused(self, used: Iterable[Recording | None]) -> int:
-        """How many of `own()` are not among `used`. It decodes nothing."""
-        identities, rows = set(map(id, used)) - {id(None)}, self._calls.rows
-        return len([index for index in self._own() if id(rows[index].recording) not in identities])
-
-    def position(self, recording: Recording) -> int | None:
-        """Where `recordings()` has this very object."""
-        found = self._calls.groups("recording", lambda index: (self._calls.recording(index),)).get(recording)
-        return found[0] if found else None
-
-    def expires(self, recording: Recording) -> bool:
-        """Whether it was stored with an expiry of its own."""
-        return (at := self.position(recording)) is not None and "expires_at" in self._calls.rows[at].entry
-
-    def derived(self, name: Hashable, derive: Callable[[Recording], T]) -> Sequence[T]:
-        """`derive` of every call, in order. A result is kept for later tests, while its call is in the file.
-
-        `name` identifies the function and all that its result depends on.
-        """
-        return self._calls.derived(name, derive)
-
-    def labels(self, name: Hashable, label_at: Callable[[int], T | None]) -> Collection[T]:
-        """The different labels of the calls. A later test labels only calls that were added since."""
-        groups = self._calls.groups(name, lambda index: {label_at(index)} - {None})
-        return cast(Collection[T], groups.keys())
-
-    def rekey(self, name: Hashable, keys_at: Callable[[int], Collection[str] | None]) -> None:
-        """Find each call by `keys_at` of its position, if that gives any. `name` is as in `derived`."""
-        rows = self._calls.rows
-        self._index = self._calls.groups(("key", name), lambda i: keys_at(i) or {rows[i].entry["key"]})
-        self._chosen = {}
-
-    def save(
-        self,
-        used: Sequence[Recording],
-        dropped: Sequence[Recording] = (),
-        excuses: Mapping[Recording, Excuse] | None = None,
-    ) -> None:
-        """In one change, keep all of `used`, adding the new ones in this order, and remove `dropped`.
-
-        Each of `excuses` takes the place of its test's earlier one on that recording.
-        """
-        seen = self._calls
-        self._change(lambda: self._saving(used, dropped, excuses or {}, seen))
-
-    def _saving(
-        self,
-        used: Sequence[Recording],
-        dropped: Sequence[Recording],
-        excuses: Mapping[Recording, Excuse],
-        seen: StoredCalls,
-    ) -> _FileChange:
-        """`seen` is the file as it was when these recordings were read from it."""
-        rows, edit = self._calls.rows, _FileChange()
-        tests = [self._test] if self._test else []
-        moments = {(one.key, str(one.recorded_at)) for one in (*used, *dropped)}
-        then, now = _by_moment(seen), _by_moment(self._calls)
-        source = {id(seen.rows[i].recording): seen.rows[i] for one in moments for i in then.get(one, ())}
-        untaken = {one: list(now.get(one, ())) for one in moments}
-
-        def take(recording: Recording) -> int | None:
-            """Where the file holds this recording, if it does."""
-            row, candidates = source.get(id(recording)), untaken[recording.key, str(recording.recorded_at)]
-            for position, index in enumerate(candidates):
-                row = row or Row.of(recording)  # another worker may have saved this very answer
-                if rows[index].entry["response"] == row.entry["response"]:
-                    return candidates.pop(position)
-            return None
-
-        # New calls follow the stored call that the test made before them.
-        leading: list[Recording] = []
-        following: dict[int, list[Recording]] = {}
-        found: list[int] = []
-        for recording in used:
-            excuse = excuses.get(recording)
-            if (at := take(recording)) is None:
-                new = replace(recording, excuses=excuse.among(())) if excuse else recording
-                (following.setdefault(found[-1] + 1, []) if found else leading).append(new)
-                continue
-            found.append(at)
-            row = rows[at].with_excuse(excuse) if excuse else rows[at]
-            if (listed := row.tests) and self._test and self._test not in listed:
-                row = row.with_tests(sorted([*listed, self._test]))
-            if row is not rows[at]:
-                edit.replaced[at] = row
-        for at in map(take, dropped):
-            if at is not None:
-                found.append(at)
-                others = [test for test in rows[at].tests if test != self._test]
-                if not others or others != rows[at].tests:
-                    row = rows[at].with_excuse(Excuse(test=self._test))
-                    edit.replaced[at] = row.with_tests(others) if others else None
-        if leading:
-            following.setdefault(found[0] if found else len(rows), []).extend(leading)
-        edit.inserted = {at: [Row.of(one, tests) for one in new] for at, new in following.items()}
-        edit.reuse_requests(rows)
-        return edit
-
-    def _change(self, plan: Callable[[], _FileChange]) -> None:
-        try:
-            with disk.locked(self.path):
-                self._use(self._read())
-                if (edit := plan()) == _FileChange() and self.disputed is None:
-                    return
-                if rows := edit.applied(self._calls.rows):
-                    changed = self._calls.with_rows(rows)
-                    disk.replace(self.path, changed.data or b"")
-                else:
-                    changed = StoredCalls(self.path, None)
-                    disk.remove(self.path)
-                self._use(parsed.keep(changed))
-        except OSError as error:
-            raise CassetteError(
-                f"Cannot save the cassette {self.path}: {error.strerror or error}. The file is as it was.",
-                path=self.path,
-            ) from error
+        return self._view.stats

@@ -22,7 +22,7 @@ import orjson
 from cuemark import realtime
 from cuemark.errors import CassetteError
 from cuemark.storage import disk
-from cuemark.storage.file import CassetteFile
+from cuemark.storage.file_view import FileView
 from cuemark.storage.fileformat.call import MALFORMED, Entry, decode, encode
 from cuemark.wire.messages import Recording
 
@@ -107,7 +107,7 @@ class Journal:
         """Version 1 kept the answers of failed tests in a cassette file."""
         path = self.path.parent.with_name("unsaved") / f"{disk.path_digest(self._cassette)}.json"
         with suppress(CassetteError):
-            file = CassetteFile(path, test=self._test)
+            file = FileView(path, test=self._test)
             for old in (held := file.own()):
                 self.offer(self.add(replace(old, key=key_of(old)), failed_at=(0,)))
             if held and self.flush():

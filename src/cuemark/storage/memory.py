@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from cuemark import real_clock
 from cuemark.errors import CassetteError
-from cuemark.storage.base import Stats
-from cuemark.storage.values import BothTiers, Storable, limit, storable
+from cuemark.storage.base import Stats, Store
+from cuemark.storage.caches import BuiltInCache, CacheStore, Storable, limit, storable
 from cuemark.wire.messages import Recording
 
 
@@ -21,7 +21,7 @@ class _CachedRecording(NamedTuple):
     expires_at: float
 
 
-class MemoryCache(BothTiers):
+class MemoryCache(BuiltInCache):
     """A `Cache` and a `StreamCache` in memory. When full, it drops the least recently used.
 
     `max_bytes` counts request and response bodies. `ttl` is the seconds to keep a recording, unless
@@ -43,6 +43,9 @@ class MemoryCache(BothTiers):
 
     def __repr__(self) -> str:
         return f"<MemoryCache, {len(self._held)} recordings>"
+
+    def _store_for(self, user: Callable[[], str]) -> Store:
+        return CacheStore(self, self._peek)
 
     def _drop(self, key: str) -> None:
         if held := self._held.pop(key, None):
@@ -104,7 +107,7 @@ class MemoryCache(BothTiers):
             self._drop_expired()
             return list(self._held)
 
-    def peek(self, keys: Iterable[str]) -> dict[str, Recording]:
+    def _peek(self, keys: Iterable[str]) -> dict[str, Recording]:
         """The recordings of `keys`. This counts as neither a look-up nor a use."""
         with self._lock:
             self._drop_expired()

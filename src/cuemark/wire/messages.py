@@ -1,4 +1,4 @@
-"""The values that every layer passes around."""
+"""Requests, responses and recordings, and their headers in the forms that libraries and files use."""
 
 from __future__ import annotations
 
@@ -215,6 +215,11 @@ class Recording(Sequence[Frame]):
         return True
 
 
+def is_transient(response: Response) -> bool:
+    """Whether it is a failure that an SDK would try again."""
+    return response.status in (408, 409, 429) or response.status >= 500 or response.is_broken
+
+
 def fold_headers(pairs: Iterable[tuple[str | bytes, Any]]) -> dict[str, str]:
     """Headers as `Request` holds them, from the mixed forms that HTTP libraries accept."""
     folded: dict[str, str] = {}
@@ -223,3 +228,33 @@ def fold_headers(pairs: Iterable[tuple[str | bytes, Any]]) -> dict[str, str]:
         value = value.decode("latin-1") if isinstance(value, bytes) else str(value)
         folded[name] = f"{folded[name]}, {value}" if name in folded else value
     return folded
+
+
+def grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for name, value in pairs:
+        values.setdefault(name, []).append(value)
+    return values
+
+
+def from_lines(lines: bytes) -> dict[str, str]:
+    """The headers of an HTTP/1.1 request, from the lines below its first."""
+    fields = (line.partition(b":") for line in lines.splitlines() if line)
+    return fold_headers((name, value.strip()) for name, _, value in fields)
+
+
+def host_and_port(host: str, port: int | None, scheme: str = "") -> str:
+    """As in a `Host` header or a URL. The default port of `scheme` is left out."""
+    host = f"[{host}]" if ":" in host else host
+    return host if not port or (scheme, port) in (("http", 80), ("https", 443)) else f"{host}:{port}"
+
+
+def from_wire(pairs: Iterable[tuple[bytes, bytes]]) -> list[tuple[str, str]]:
+    """Latin-1, as in `http.client`, so that any bytes come back the same."""
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in pairs]
+
+
+def to_wire(headers: Headers) -> list[tuple[bytes, bytes]]:
+    return [
+        (name.encode("latin-1", "replace"), value.encode("latin-1", "replace")) for name, value in headers
+    ]

@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 from cuemark.llm import llm_calls
 from cuemark.matching.call_secrets import hidden_tenant, tenant_digest
 from cuemark.matching.keying import Keyed
-from cuemark.matching.query import Found, Query
+from cuemark.matching.query import Lead, Query
 from cuemark.matching.recordings import Candidate
 from cuemark.matching.sources.version_1 import for_version_1
 from cuemark.secrets import looks, markers, value_search
@@ -115,7 +115,19 @@ def _fitting(query: Query, forms: Sequence[_HiddenForm]) -> Iterator[tuple[_Hidd
             yield form, (for_version_1(keyed) if form.is_version_1 else keyed).key, holes
 
 
-def hidden_otherwise(query: Query) -> Found | None:
+def _learn_from(query: Query, holes: Sequence[Hole], recording: Recording) -> bool:
+    """Note the values behind its markers, for its answer. False if a credential of it is now empty."""
+    is_emptied = any(hole.marker.startswith(CREDENTIAL) and not hole.value for hole in holes)
+    if is_emptied and recording.context.credentials is not None:  # an import may have had none
+        query.remarks.append(_EMPTY)
+        return False
+    for hole in holes:
+        if hole.marker != REDACTED and (value := _reading_that_fits(hole)):
+            query.recordings.keying.secrets.known.learn_marker(value, hole.marker)
+    return True
+
+
+def hidden_otherwise(query: Query) -> Iterator[Lead]:
     recordings, scrubbed = query.recordings, query.keyed
     store = recordings.store_for(scrubbed.key)
     tried = _HiddenForm(Template.of(scrubbed.masked), scrubbed.tenant, False)  # by the source before this one
@@ -125,15 +137,6 @@ def hidden_otherwise(query: Query) -> Found | None:
             if not recordings.is_in_file(key):  # another store finds it only by the key that it was given
                 held = reversed(recordings.candidates(store))
                 key = next(one.recording.key for one in held if _form_and_key(one) == (form, key))
-            if (recording := recordings.due(key)) is not None:
-                is_emptied = any(hole.marker.startswith(CREDENTIAL) and not hole.value for hole in holes)
-                if is_emptied and recording.context.credentials is not None:  # an import may have had none
-                    query.remarks.append(_EMPTY)
-                    continue
-                for hole in holes:
-                    if hole.marker != REDACTED and (value := _reading_that_fits(hole)):
-                        recordings.keying.secrets.known.learn_marker(value, hole.marker)
-                return query.take(recording, key, scrubbed)
+            yield Lead(key, scrubbed, partial(_learn_from, query, holes), is_as_stored=True)
     if any(COUNTED in text for _, text in tried.template.texts):
         query.remarks.append(_ADVICE)
-    return None

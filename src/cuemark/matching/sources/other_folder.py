@@ -5,10 +5,11 @@ A project in `/app` cannot tell its own folder from a prompt that speaks of `/ap
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from cuemark.llm.keys import folders
-from cuemark.matching.query import Found, Query
+from cuemark.matching.query import Lead, Query
 from cuemark.matching.recordings import Candidate
 
 
@@ -34,7 +35,7 @@ def _key(query: Query, known: folders.Folders) -> str:
     ).key
 
 
-def with_other_folders(query: Query) -> Found | None:
+def with_other_folders(query: Query) -> Iterator[Lead]:
     """Reads the request as the machines that recorded would have."""
     recordings, sent = query.recordings, query.keyed
     root = recordings.keying.root
@@ -43,6 +44,5 @@ def with_other_folders(query: Query) -> Found | None:
         choices.append([])
     for roots in choices:
         key = _key(query, folders.of_this_run(*roots))
-        if key != sent.key and (found := query.take(query.due(key), key, sent)):
-            return found
-    return None
+        if key != sent.key:
+            yield Lead(key, sent)

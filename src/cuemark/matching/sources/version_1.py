@@ -12,10 +12,10 @@ from functools import partial
 
 from cuemark.llm.keys import keys, version_1
 from cuemark.matching.keying import Keyed
-from cuemark.matching.query import Found, Query
+from cuemark.matching.query import Lead, Query
 from cuemark.matching.recordings import Candidate
 from cuemark.secrets import markers
-from cuemark.wire.messages import Request
+from cuemark.wire.messages import Recording, Request
 
 
 def for_version_1(keyed: Keyed) -> Keyed:
@@ -62,22 +62,24 @@ def _format(candidate: Candidate) -> int:
     return candidate.recording.context.format
 
 
-def recorded_by_version_1(query: Query) -> Found | None:
+def _has_format(version: int, recording: Recording) -> bool:
+    return recording.context.format == version
+
+
+def recorded_by_version_1(query: Query) -> Iterator[Lead]:
     recordings, sent = query.recordings, query.keyed
     reduced = for_version_1(sent)
     in_file = recordings.is_in_file(sent.key)
     if in_file and 1 not in recordings.labels(recordings.store_for(sent.key), _format):
-        return None
+        return
     for key in _keys(query, reduced):
         store = recordings.store_for(key)
         if key == sent.key:  # an earlier source has looked there
             if in_file and store.get(key):
-                return None
+                return
         elif first := store.get(key):
             # A store that keeps only frames does not tell their version, so nothing may be left out for it.
             if first.context.format != 1 and (first.request or reduced.key != sent.key):
                 continue
-            due = query.due(key)
-            is_old = due and due.context.format == first.context.format
-            return query.take(due, key, sent) if is_old else None
-    return None
+            yield Lead(key, sent, partial(_has_format, first.context.format))
+            return

@@ -1,7 +1,7 @@
 """What a recording run leaves in its cassette, and in the journal.
 
 - A good answer goes to the journal as it arrives, and leaves it once the cassette has it.
-- A run that failed, or whose saving would lose something (see `objections`), does not change the cassette.
+- A run that failed, or whose saving would lose something (see `save_checks`), does not change the cassette.
 - A recording is dropped only if the test has shown that it does without it. A test that made no call has
   not, nor has one that xfailed, or that may have taken the answer from the app's own cache. Only `all` drops
   the recording of a request that a script answered.
@@ -23,7 +23,7 @@ from cuemark.llm import llm_calls
 from cuemark.llm.answers.failures import Failure, failure_of
 from cuemark.llm.calls import Call
 from cuemark.matching.config import run
-from cuemark.matching.lookup import Lookup
+from cuemark.matching.recordings import Recordings
 from cuemark.session.record import unchanged
 from cuemark.session.record.answered import AnsweredCall, Outcome, Verdict, without_retried_attempts
 from cuemark.session.record.dropping import Dropped
@@ -31,8 +31,8 @@ from cuemark.session.record.expected_breaks import excuses_for
 from cuemark.session.record.save_checks import objection, unwanted_failures
 from cuemark.storage import journal
 from cuemark.storage.base import Kept, kind_of, slot
-from cuemark.storage.file import CassetteFile
-from cuemark.storage.values import storable
+from cuemark.storage.caches import storable
+from cuemark.storage.file_view import FileView
 from cuemark.wire.messages import Excuse, Recording
 
 
@@ -84,24 +84,8 @@ class Save:
             self.outcome.not_saved = f"{reason}.{kept if self.journalled else ''}"
 
 
-def _write_file(
-    path: Path, test: str, used: Mapping[Recording, Excuse], dropped: Sequence[Recording]
-) -> None:
-    """Save recordings that another process has read from the file, or made."""
-
-    def identity(recording: Recording) -> tuple[str, str | None, bytes]:
-        return recording.key, recording.recorded_at, recording.response.body
-
-    file = CassetteFile(path, test=test, resolves=True)
-    held: dict[tuple[str, str | None, bytes], list[Recording]] = {}
-    for recording in file.recordings():
-        held.setdefault(identity(recording), []).append(recording)
-
-    def own(recording: Recording) -> Recording:
-        return same.pop(0) if (same := held.get(identity(recording))) else recording
-
-    excuses = {own(recording): excuse for recording, excuse in used.items()}
-    file.save(list(excuses), list(map(own, dropped)), excuses)
+def _commit_to_file(path: Path, test: str, kept: Sequence[Kept], dropped: Sequence[Recording]) -> None:
+    FileView(path, test=test, resolves=True).commit(kept, dropped)
 
 
 def _is_worth_keeping(use: AnsweredCall) -> bool:
@@ -117,9 +101,9 @@ def _is_worth_keeping(use: AnsweredCall) -> bool:
 class Saver:
     """A recorder's lock is taken before the cassette's, never after."""
 
-    def __init__(self, lookup: Lookup, outcome: Outcome, *, is_block: bool) -> None:
-        self._lookup, self._recordings, self._outcome = lookup, lookup.recordings, outcome
-        self._lock = lookup.recordings.lock
+    def __init__(self, recordings: Recordings, outcome: Outcome, *, is_block: bool) -> None:
+        self._recordings, self._outcome = recordings, outcome
+        self._lock = recordings.lock
         self._is_block = is_block
         self._journal = self._recordings.unsaved  # read now, and not later on an event loop
         self._kept_aside = Dropped(self._recordings)
@@ -207,8 +191,8 @@ class Saver:
             live=len(live),
             is_accepting=any(use.origin == "accepted" for use in uses),
             dropped=len(dropped),
-            write=partial(self._lookup.save, *self._change({})),
-            write_changes=partial(self._lookup.save, *self._change(stays)) if stays else None,
+            write=partial(recordings.save, *self._change({})),
+            write_changes=partial(recordings.save, *self._change(stays)) if stays else None,
             keep_dropped=self._kept_aside.change(uses, dropped),
             new_ids=compared.new_ids,
             new_words=compared.new_words,
@@ -272,16 +256,17 @@ class Saver:
     def portable(self, save: Save) -> Save:
         """`save` in a form that can be pickled, for another process to commit."""
         recordings = self._recordings
-        if any(store.cache is not recordings.file for store in recordings.stores):
+        if any(store is not recordings.file for store in recordings.stores):
             reason = "an xdist worker cannot pass on a change to a `store`, so record it without -n"
             return replace(save, write=None, write_changes=None, objection=save.objection or reason)
 
         def writer(stays: Mapping[Recording, Recording]) -> Callable[[], None]:
             kept, dropped = self._change(stays)
-            excuses = {one.recording: one.excuse for one in kept}
-            used = {storable(one.key, one): excuse for one, excuse in excuses.items()}
-            gone = [storable(one.key, one) for one in dropped]
-            return partial(_write_file, recordings.path, recordings.test, used, gone)
+            plain = {one: storable(one.key, one) for one in (*(one.recording for one in kept), *dropped)}
+            kept = [replace(one, recording=plain[one.recording]) for one in kept]
+            return partial(
+                _commit_to_file, recordings.path, recordings.test, kept, [plain[one] for one in dropped]
+            )
 
         return replace(save, write=writer({}), write_changes=writer(self._stays) if self._stays else None)
 
@@ -316,10 +301,10 @@ class Saver:
 
     def _to_drop(self, verdict: Verdict) -> list[Recording]:
         recordings, options = self._recordings, self._recordings.options
-        if not (self._uses or self.got_a_token) or not recordings.file:
+        if not (self._uses or self.got_a_token):
             return []
         used = {use.recording for use in self._uses}
-        if self.scripted and options.record != "all" and (own := recordings.file.own()):
+        if self.scripted and options.record != "all" and (own := recordings.own()):
             covered = {recordings.keying.sent(call).key for call in self.scripted}
             used.update(old for old in own if old.key in covered)
         sent = {use.call.key for use in self._uses}
@@ -327,7 +312,7 @@ class Saver:
         if afresh := [old for old in outdated if old and old.context.accepted and not options.is_offline]:
             from cuemark.matching.sources.accepting import later_turns
 
-            outdated.update(later_turns(afresh, recordings.file.own()))
+            outdated.update(later_turns(afresh, recordings.own()))
         drops_unused = not self._is_block if options.drop_unused is None else options.drop_unused
         drops = options.record == "all" or (drops_unused and verdict == "passed" and not options.is_offline)
 
@@ -342,7 +327,7 @@ class Saver:
 
         return [
             old
-            for old in recordings.file.own()
+            for old in recordings.own()
             if old not in used
             and (old in outdated or (drops and not recordings.is_of_this_run(old) and not may_be_cached(old)))
         ]

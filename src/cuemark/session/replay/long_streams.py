@@ -42,8 +42,7 @@ class LongStreams:
         self.moved_at = 0.0  # when the app was last seen to have made a call
         self._served, self._seen = recordings.served, 0
         self._made: set[Recording | None] = set()
-        own = recordings.file.own() if recordings.file else []
-        self._line = sorted((one for one in own if not one.response.turn), key=_sent_s)
+        self._line = sorted((one for one in recordings.own() if not one.response.turn), key=_sent_s)
         self._sent_s = list(map(_sent_s, self._line))
 
     def were_made(self, calls: list[Recording]) -> bool:

@@ -12,7 +12,6 @@ from typing import Any, get_args
 import orjson
 
 from cuemark.wire import jsonio
-from cuemark.wire.headers import grouped
 from cuemark.wire.messages import (
     USUAL,
     Context,
@@ -24,6 +23,7 @@ from cuemark.wire.messages import (
     Request,
     Response,
     Turn,
+    grouped,
 )
 from cuemark.wire.protocols import eventstream
 from cuemark.wire.text import as_utf8, common_ends
