@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from scripted import DONE, Reply, chat, completion, delta, json_reply, sse_reply
 
 import cuemark
+from cuemark.storage.file_view import FileView
 from cuemark import CassetteError, CassetteFile, CassetteMiss, CassetteWarning, Recording, Request, Response
 from cuemark.storage.fileformat import call as entry
 from cuemark.storage.fileformat import contents, document
@@ -75,7 +76,7 @@ def same(first, second):
 def test_format_version_2_is_pinned(path):
     """Every later release must open this file whole."""
     assert same(CassetteFile(GOLDEN).recordings(), golden_recordings())
-    CassetteFile(path).save(golden_recordings())
+    FileView(path).save(golden_recordings())
     assert path.read_bytes() == GOLDEN.read_bytes()
 
 
@@ -83,7 +84,7 @@ def test_format_version_2_is_pinned(path):
 def test_the_indented_items_of_a_streamed_array_are_stored_as_data(path, reformat):
     item = json.dumps({"z": {"text": 'a "b"'}, "a": 1.0}, indent=2).encode()
     chunks = [b"[" + item, b"\n,\r\n" + item, b"," + item.replace(b"b", b"\\u003c"), b"\n]"]
-    CassetteFile(path).save([Recording(Response(200, [], chunks, "array"), key="k")])
+    FileView(path).save([Recording(Response(200, [], chunks, "array"), key="k")])
     assert '[null,"\\n,\\r\\n",{"z":{"text":"a \\"b\\""},"a":1.0}],\n' in path.read_text()
     if reformat:
         path.write_text(json.dumps(json.loads(path.read_text().replace(":1.0}", ":1}")), sort_keys=True))
@@ -96,7 +97,7 @@ def test_version_1_opens_whole_and_marked():
 
 def test_a_version_1_file_that_gains_a_call_keeps_its_old_ones_as_version_1(path):
     path.write_bytes(VERSION_1.read_bytes())
-    CassetteFile(path).save([new := replace(golden_recordings()[0], key="new")])
+    FileView(path).save([new := replace(golden_recordings()[0], key="new")])
     old, saved = json.loads(VERSION_1.read_bytes()), json.loads(path.read_bytes())
     assert saved["cuemark"] == 2
     assert saved["calls"][:4] == [call | {"format": 1} for call in old["calls"]]
@@ -128,9 +129,9 @@ def test_a_ledger_of_version_1_opens(tmp_path):
 
 def test_a_tests_answers_and_contexts_are_its_own(path):
     first, second, third, _ = (replace(recording, key="k") for recording in golden_recordings())
-    CassetteFile(path, test="a").save([first])
-    CassetteFile(path, test="b").save([second, third])
-    file = CassetteFile(path, test="b")
+    FileView(path, test="a").save([first])
+    FileView(path, test="b").save([second, third])
+    file = FileView(path, test="b")
     assert same(file.answers("k"), [second, third])
     assert file.answers("other") == []
     assert file.contexts() == CONTEXTS[1:3]

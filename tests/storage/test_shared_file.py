@@ -15,6 +15,7 @@ from scripted import chat, completion, json_reply
 
 from cuemark import CassetteError, CassetteFile, CassetteMiss, Recording, Request, Response
 from cuemark.storage import parsed
+from cuemark.storage.file_view import FileView
 from cuemark.storage.fileformat.contents import Row, StoredCalls, render
 
 SYSTEM = "Answer in one line, and never make up a source. " * 4
@@ -46,7 +47,7 @@ def function_calls(work):
 def test_a_request_sent_many_times_costs_the_same_each_time(path):
     def cost(count):
         path.write_bytes(render(Row.of(call("k"), ["t"]) for _ in range(count)))
-        file = CassetteFile(path, test="t")
+        file = FileView(path, test="t")
         return function_calls(lambda: [file.get(f"k#{n + 1}").key for n in range(count)])
 
     assert cost(500) < 11 * cost(50)
@@ -56,7 +57,7 @@ def test_a_request_sent_many_times_costs_the_same_each_time(path):
 @pytest.mark.parametrize("key", ["k{}", "same"])
 def test_one_more_test_costs_the_same_whatever_the_file_holds(path, step, key):
     def one_test(name, new):
-        file = CassetteFile(path, test=name)
+        file = FileView(path, test=name)
         file.rekey("rules", lambda index: None)
         used = [call(f"new {name}")] if new else file.answers(key.format(name))
         file.count_unused(used)
@@ -103,7 +104,7 @@ def test_tests_with_the_same_rules_key_a_file_once_and_other_rules_key_it_anew(s
 
 def test_recording_one_test_again_costs_the_same_whatever_the_file_holds(path):
     def again(name):
-        file = CassetteFile(path, test=name)
+        file = FileView(path, test=name)
         file.save([call(f"k{name}", answer="new")], file.own())
 
     def cost(count):
@@ -119,15 +120,15 @@ def test_recording_one_test_again_costs_the_same_whatever_the_file_holds(path):
 @pytest.mark.parametrize("size", [1, 80], ids=["small", "large"])
 @pytest.mark.parametrize("age_s", [0, 0.15], ids=["at once", "later"])
 def test_a_change_that_keeps_the_size_and_the_time_is_seen(path, size, age_s):
-    CassetteFile(path).save([call("pad", answer=LARGE * size), call("k", answer="Paris")])
+    FileView(path).save([call("pad", answer=LARGE * size), call("k", answer="Paris")])
     threading.Event().wait(age_s)
-    assert CassetteFile(path).get("k") is CassetteFile(path).get("k")
+    assert FileView(path).get("k") is CassetteFile(path).get("k")
     before = path.stat()
     path.write_bytes(path.read_bytes().replace(b"Paris", b"Dijon"))
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert CassetteFile(path).get("k").response.body == b"Dijon"
+    assert FileView(path).get("k").response.body == b"Dijon"
     path.unlink()
-    assert not CassetteFile(path).exists
+    assert not FileView(path).exists
 
 
 @pytest.mark.parametrize(
@@ -136,18 +137,18 @@ def test_a_change_that_keeps_the_size_and_the_time_is_seen(path, size, age_s):
     ids=["cut short", "a repeated request edited"],
 )
 def test_damage_to_a_file_that_was_read_before_is_an_error(path, damage):
-    CassetteFile(path).save([call("a", "one", answer=LARGE), call("b", "one", "two")])
+    FileView(path).save([call("a", "one", answer=LARGE), call("b", "one", "two")])
     path.write_bytes(data := damage(path.read_bytes()))
     with pytest.raises(CassetteError, match="Restore it"):
-        CassetteFile(path).save([call("c")])
+        FileView(path).save([call("c")])
     assert path.read_bytes() == data
 
 
 def test_only_the_latest_files_stay_in_memory(tmp_path):
     kept = []
     for number in range(parsed.MAX_FILES + 3):
-        CassetteFile(path := tmp_path / f"{number}.json").save([call("k", answer=LARGE)])
-        kept.append(weakref.ref(CassetteFile(path).get("k")))
+        FileView(path := tmp_path / f"{number}.json").save([call("k", answer=LARGE)])
+        kept.append(weakref.ref(FileView(path).get("k")))
     assert [bool(ref()) for ref in kept] == [False] * 3 + [True] * parsed.MAX_FILES
 
 
@@ -155,7 +156,7 @@ def test_threads_that_save_to_one_file_lose_nothing(path):
     def work(thread):
         for number in range(10):
             name = f"{thread} {number}"
-            CassetteFile(path, test=name).save([call(name, "shared", name, answer=LARGE[:2000])])
+            FileView(path, test=name).save([call(name, "shared", name, answer=LARGE[:2000])])
 
     threads = [threading.Thread(target=work, args=(number,)) for number in range(4)]
     for thread in threads:
@@ -163,7 +164,7 @@ def test_threads_that_save_to_one_file_lose_nothing(path):
     for thread in threads:
         thread.join()
     assert len(read_afresh(path)) == 40
-    assert held(CassetteFile(path).recordings()) == held(read_afresh(path))
+    assert held(FileView(path).recordings()) == held(read_afresh(path))
 
 
 STEPS = st.tuples(st.sampled_from("abcde"), st.lists(st.sampled_from("xyz"), max_size=3), st.booleans())
@@ -174,7 +175,7 @@ STEPS = st.tuples(st.sampled_from("abcde"), st.lists(st.sampled_from("xyz"), max
 def test_after_any_changes_here_or_elsewhere_the_file_has_what_was_put_in(tmp_path_factory, steps):
     path = tmp_path_factory.mktemp("changes") / "c.json"
     expected = {"pad": call("pad", answer=LARGE)}
-    CassetteFile(path).save([expected["pad"]])
+    FileView(path).save([expected["pad"]])
     for number, (key, turns, is_elsewhere) in enumerate(steps):
         target = path.with_name(f"{number}.json") if is_elsewhere else path
         target.write_bytes(path.read_bytes())
@@ -185,8 +186,8 @@ def test_after_any_changes_here_or_elsewhere_the_file_has_what_was_put_in(tmp_pa
             expected.pop(key, None)
             CassetteFile(target).delete(key)
         target.replace(path)
-        found = {name: CassetteFile(path).get(name) for name in "abcde"}
+        found = {name: FileView(path).get(name) for name in "abcde"}
         assert {name: one.request for name, one in found.items() if one} == {
             name: one.request for name, one in expected.items() if name != "pad"
         }
-        assert held(CassetteFile(path).recordings()) == held(read_afresh(path)) == held(expected.values())
+        assert held(FileView(path).recordings()) == held(read_afresh(path)) == held(expected.values())

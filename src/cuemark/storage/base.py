@@ -71,7 +71,7 @@ class Store(Protocol):
 
     @property
     def cache(self) -> Any:
-        """What the user gave."""
+        """What holds the recordings, and may have a `kind` and `stats`. It lasts as long as they do."""
 
     def get(self, key: str, occurrence: int = 1) -> Recording | None: ...
 

@@ -24,7 +24,7 @@ class CassetteFile(BuiltInCache):
 
     def __init__(self, path: str | os.PathLike[str], *, test: str = "", resolves: bool = False) -> None:
         self.path = Path(path)
-        self._view = FileView(self.path, test=test, resolves=resolves, given=self)
+        self._view = FileView(self.path, test=test, resolves=resolves, is_store=True)
 
     def __getattr__(self, name: str) -> Any:  # SHIM
         return getattr(self._view, name)  # SHIM

@@ -68,17 +68,17 @@ class FileView:
     """In a file that tests share, `test` names the one whose calls come first. With `resolves`, a file with
     merge-conflict marks is read as far as both sides agree, and the next change replaces it.
 
-    `given` is the `CassetteFile` that a user holds. Without one, this is a cassette's own file.
+    `is_store` says that it was given as `store`, and is not the cassette's own file.
     """
 
     kind = "file"
     can_list = True
 
-    def __init__(self, path: Path, *, test: str = "", resolves: bool = False, given: object = None) -> None:
+    def __init__(self, path: Path, *, test: str = "", resolves: bool = False, is_store: bool = False) -> None:
         self.path = path
         self.test = test  # the name under which the file lists it
         self._hits = self._misses = 0
-        self._resolves, self._given = resolves, given
+        self._resolves, self._is_store = resolves, is_store
         self.disputed: set[str] | None = None  # while it has conflict marks, the tests that they concern
         self._use(self._read())
         if (hidden := parameter_ids.hidden(test)) != test and self._of_test(hidden):
@@ -86,7 +86,7 @@ class FileView:
 
     @property
     def cache(self) -> Any:
-        return self if self._given is None else self._given
+        return self
 
     def hide_test(self) -> None:
         """List this test without its parameter id, also where the file has that already."""
@@ -178,7 +178,7 @@ class FileView:
         return []
 
     def may_be_own(self, recording: Recording) -> bool:
-        return self._given is not None or any(own is recording for own in self.own())
+        return self._is_store or any(own is recording for own in self.own())
 
     def applies_ttl(self, key: str) -> bool:
         return False
@@ -272,7 +272,7 @@ class FileView:
         self._chosen = {}
 
     def commit(self, kept: Sequence[Kept], dropped: Sequence[Recording], ttl: float = 0) -> None:
-        if self._given is not None:  # others may use any call, so only those that are replaced go
+        if self._is_store:  # others may use any call, so only those that are replaced go
             dropped = list(self.peek(one.slot for one in kept if one.is_new).values())
         # A recording that also answered a similar request was used twice, and is still one call.
         excuses = {one.recording: one.excuse for one in kept}
