@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from scripted import DONE, Reply, chat, completion, delta, json_reply, sse_reply
 
 import cuemark
-from cuemark.storage.file_view import FileView
 from cuemark import CassetteError, CassetteFile, CassetteMiss, CassetteWarning, Recording, Request, Response
+from cuemark.storage.file_view import FileView
 from cuemark.storage.fileformat import call as entry
 from cuemark.storage.fileformat import contents, document
 from cuemark.wire import framing

@@ -48,7 +48,7 @@ def test_a_request_sent_many_times_costs_the_same_each_time(path):
     def cost(count):
         path.write_bytes(render(Row.of(call("k"), ["t"]) for _ in range(count)))
         file = FileView(path, test="t")
-        return function_calls(lambda: [file.get(f"k#{n + 1}").key for n in range(count)])
+        return function_calls(lambda: [file.get("k", n + 1).key for n in range(count)])
 
     assert cost(500) < 11 * cost(50)
 

@@ -18,7 +18,7 @@ from cuemark.session.replay import refresh
 from cuemark.session.replay.player import Player
 from cuemark.session.routes import routing
 from cuemark.session.routes.from_vcrpy import Refusal, held_hosts, was_refused
-from cuemark.session.state import SessionState
+from cuemark.session.state import Deciding, SessionState
 from cuemark.wire import codings, jsonio
 from cuemark.wire.messages import Context, Request, is_transient
 from cuemark.wire.protocols import grpc
@@ -29,24 +29,7 @@ if TYPE_CHECKING:
     from cuemark.wire.protocols.websocket_actions import ConnectionState, Conversation
 
 
-class _Deciding:
-    """Holds a session's lock. An error becomes a miss, or an SDK would retry it as a connection error."""
-
-    def __init__(self, session: Session, query: Query) -> None:
-        self._session, self._query = session, query
-
-    def __enter__(self) -> None:
-        self._session.lock.__enter__()
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        __tracebackhide__ = True
-        self._session.lock.__exit__(None, None, None)
-        if isinstance(error, RecursionError) and jsonio.is_too_deep(self._query.steady.json):
-            raise self._session.miss(f"A JSON body is {jsonio.PAST_THE_LIMIT}.") from None
-        if isinstance(error, Exception) and not isinstance(error, CassetteMiss):
-            is_ours = isinstance(error, CassetteError)
-            message = str(error) if is_ours else f"cuemark could not look up this call: {error!r}"
-            raise self._session.miss(message, call=self._query.call) from error
+_LOOK_UP = "look up this call"
 
 
 class Session(SessionState):
@@ -120,7 +103,7 @@ class Session(SessionState):
         if caller is not THE_TEST:
             call.context = Context(sender=caller.sender)
             self.senders.moved_on(caller.sender)
-        with _Deciding(self, query):
+        with Deciding(self, _LOOK_UP, query):
             call.tenant = self._tenant_of(request)
             if caller.serves is not None:
                 self._note_serving(call, caller.serves)
@@ -151,7 +134,7 @@ class Session(SessionState):
         if self.own_servers.has(endpoint) or self._role(request, endpoint) == "pass":
             return None
         call = Call(None, endpoint, request, context=Context(sender=caller.sender))
-        with _Deciding(self, Query(self.recordings, call, request)):
+        with Deciding(self, _LOOK_UP, Query(self.recordings, call, request)):
             call.tenant = self._tenant_of(request)
             with self.lock.released():
                 for script in self.scripts():
@@ -198,7 +181,7 @@ class Session(SessionState):
 
     def _search(self, query: Query) -> None:
         __tracebackhide__ = True
-        with _Deciding(self, query):
+        with Deciding(self, _LOOK_UP, query):
             if self.lookup.may_block and self._find(query):
                 return
             try:
@@ -211,7 +194,7 @@ class Session(SessionState):
 
     def _after_search(self, query: Query, is_retry: bool) -> Decision:
         __tracebackhide__ = True
-        with _Deciding(self, query):
+        with Deciding(self, _LOOK_UP, query):
             decision: Decision = self._replay(query) if query.found else self._record(query, is_retry)
             if self._verifier and self.is_open and query.found and isinstance(decision, Play):
                 self.check_live(query.call)
@@ -252,11 +235,9 @@ class Session(SessionState):
         call.key, call.response, call.replayed = found.key, refresh.refreshed(found, call.request), True
         call.recorded_at, call.context = found.recording.recorded_at, found.recording.context
         self.calls.append(call)
-        self.uses.append(
+        self.note_replayed(
             AnsweredCall(call=call, origin=found.origin, recording=found.recording, replaces=found.replaces)
         )
-        self.outcome.replayed += 1
-        self.outcome.accepted += call.context.accepted
         if self.is_open and query.was_retried:
             self._with_timing().expect_retry()
         player = self._player(call)

@@ -14,6 +14,8 @@ from cuemark.errors import CassetteError, CassetteMiss, MergeConflict
 from cuemark.llm import credential_variables
 from cuemark.llm.calls import Call
 from cuemark.matching.config.options import Options
+from cuemark.matching.query import Query
+from cuemark.wire import jsonio
 from cuemark.matching.lookup import Lookup
 from cuemark.matching.recordings import FormerFileSearch, Recordings
 from cuemark.session import app_frames
@@ -200,6 +202,19 @@ class SessionState(CallLog):
         for script in self.scripts():
             script.check_live(call)
 
+    def note_replayed(self, use: AnsweredCall, *, is_repeat: bool = False) -> None:
+        """`is_repeat`: its recording has answered before, and a fault kept that from the app."""
+        if not is_repeat:
+            self.uses.append(use)
+        self.outcome.replayed += 1
+        self.outcome.accepted += use.call.context.accepted
+
+    def take_back(self, use: AnsweredCall) -> None:
+        """Undo `note_replayed`: a WebSocket's later messages have left this recording."""
+        self.uses[:] = [other for other in self.uses if other is not use]
+        self.outcome.replayed -= 1
+        self.outcome.accepted -= use.call.context.accepted
+
     def begin_live(self, call: Call) -> AnsweredCall:
         """Note a call that is sent now. The caller gives it its recorder at once."""
         credential_variables.note(call)
@@ -288,3 +303,27 @@ class SessionState(CallLog):
             with self.lock:
                 self.saver.save(save)
         return self.outcome
+
+
+class Deciding:
+    """Holds a session's lock. An error becomes a miss, or an SDK would retry it as a connection error."""
+
+    __slots__ = ("_doing", "_query", "_session")
+
+    def __init__(self, session: SessionState, doing: str, query: Query | None = None) -> None:
+        self._session, self._doing, self._query = session, doing, query
+
+    def __enter__(self) -> None:
+        self._session.lock.__enter__()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        __tracebackhide__ = True
+        session, query = self._session, self._query
+        session.lock.__exit__(None, None, None)
+        if not isinstance(error, Exception) or isinstance(error, CassetteMiss):
+            return
+        if isinstance(error, RecursionError) and query and jsonio.is_too_deep(query.steady.json):
+            raise session.miss(f"A JSON body is {jsonio.PAST_THE_LIMIT}.") from None
+        is_ours = isinstance(error, CassetteError)
+        message = str(error) if is_ours else f"cuemark could not {self._doing}: {error!r}"
+        raise session.miss(message, call=query.call if query else None) from error

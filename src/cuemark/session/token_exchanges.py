@@ -80,8 +80,7 @@ class TokenExchanges:
         if held and session.options.record != "all":
             call.response, call.replayed = held[0].response, True
             recordings.count(keyed.key, held[0])
-            session.uses.append(AnsweredCall(call=call, origin="store", recording=held[0]))
-            session.outcome.replayed += 1
+            session.note_replayed(AnsweredCall(call=call, origin="store", recording=held[0]))
             return Play(Player(call.response))
         if session.is_offline:
             return None

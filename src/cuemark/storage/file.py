@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,10 @@ class CassetteFile(BuiltInCache):
     def clear(self) -> None:
         """Delete every call, and so the file."""
         self._view.clear()
+
+    def save(self, used: Sequence[Recording], dropped: Sequence[Recording] = ()) -> None:
+        """In one change, keep all of `used`, adding the new ones in this order, and remove `dropped`."""
+        self._view.save(used, dropped)
 
     def recordings(self) -> list[Recording]:
         """Every call in the file, in order."""
