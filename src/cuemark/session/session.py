@@ -7,7 +7,7 @@ from copy import copy
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NoReturn
 
-from cuemark.errors import CassetteError, CassetteMiss
+from cuemark.errors import CassetteMiss
 from cuemark.llm.calls import Call
 from cuemark.llm.endpoints import OTHER, Endpoint, resolve
 from cuemark.llm.llm_calls import may_be_llm_call
@@ -19,7 +19,7 @@ from cuemark.session.replay.player import Player
 from cuemark.session.routes import routing
 from cuemark.session.routes.from_vcrpy import Refusal, held_hosts, was_refused
 from cuemark.session.state import Deciding, SessionState
-from cuemark.wire import codings, jsonio
+from cuemark.wire import codings
 from cuemark.wire.messages import Context, Request, is_transient
 from cuemark.wire.protocols import grpc
 

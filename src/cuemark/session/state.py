@@ -14,9 +14,8 @@ from cuemark.errors import CassetteError, CassetteMiss, MergeConflict
 from cuemark.llm import credential_variables
 from cuemark.llm.calls import Call
 from cuemark.matching.config.options import Options
-from cuemark.matching.query import Query
-from cuemark.wire import jsonio
 from cuemark.matching.lookup import Lookup
+from cuemark.matching.query import Query
 from cuemark.matching.recordings import FormerFileSearch, Recordings
 from cuemark.session import app_frames
 from cuemark.session.call_log import CallLog, MissedCall
@@ -28,6 +27,7 @@ from cuemark.session.replay.senders import Senders
 from cuemark.session.routes.own_servers import OwnServers
 from cuemark.storage.base import Stats, stats_of
 from cuemark.storage.file_view import FileView
+from cuemark.wire import jsonio
 
 if TYPE_CHECKING:
     from cuemark.session.record.saving import Save, Saver
