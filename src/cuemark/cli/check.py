@@ -4,35 +4,22 @@ from __future__ import annotations
 
 import argparse
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
-from functools import cache, partial
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from textwrap import indent
 from typing import get_args
 
-from cuemark import loading
-from cuemark.cli import FOUND, add_json_option, leaks, print_json
+from cuemark.cli import FOUND, add_json_option, print_json
 from cuemark.cli.batch import Batch
-from cuemark.llm.calls import Call
 from cuemark.matching.config.run import current
-from cuemark.matching.keying import Keying
-from cuemark.prompt_cache.assertions import PromptCache, is_fault
 from cuemark.prompt_cache.findings import Finding, FindingKind
+from cuemark.review import leaks
+from cuemark.review.checking import category, check
 from cuemark.secrets import parameter_ids
-from cuemark.storage.fileformat.contents import StoredCalls
-from cuemark.storage.importers import reading
 from cuemark.wire.text import counted, one_line, printable
 
 _MAX_PLACES = 10
-
-
-@dataclass(frozen=True, slots=True)
-class _CheckedFile:
-    calls: int
-    findings: list[Finding]
-    leaks: list[leaks.Leak]
-    accepted: list[int]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -50,47 +37,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--strict", action="store_true", help="also fail on accepted answers and the provider's cache misses"
     )
     add_json_option(parser)
-
-
-def _findings(
-    calls: list[Call], test: str, group: list[int], judge: Callable[[list[Call]], PromptCache]
-) -> Iterator[Finding]:
-    for finding in judge([loading.as_seen_by(test, calls[index]) for index in group]).findings:
-        previous = None if finding.previous is None else group[finding.previous]
-        yield replace(finding, call=group[finding.call], previous=previous)
-
-
-def _check(path: Path, only: str | None) -> _CheckedFile:
-    file, options = reading.read(path), current().resolve({})
-    if isinstance(file, StoredCalls):
-        calls = loading.calls_of(loading.recordings_of(file), path)
-    else:
-        calls = [loading.call_of(exchange, options) for exchange in file.exchanges]
-
-    # Learning a cassette's secrets is slow, and few cassettes have a finding that quotes text.
-    redactor = cache(lambda: loading.redactor_of(Keying(options, calls), calls))
-
-    def scrub(text: str) -> str:
-        return redactor().text(text)
-
-    judge = partial(PromptCache, scrub=scrub, allow_breaks=options.allow_breaks)
-    tests = loading.by_test(file, len(calls))
-    groups = {} if only == "secrets" else tests
-    findings = dict.fromkeys(
-        one for test, group in groups.items() for one in _findings(calls, test, group, judge)
-    )
-    rules = options.redact
-    found = [] if only == "cache" else leaks.in_names(path, tests, rules) + leaks.find(calls, rules)
-    accepted = [number for number, call in enumerate(calls) if call.accepted]
-    return _CheckedFile(len(calls), sorted(findings, key=lambda finding: finding.call), found, accepted)
-
-
-def _total_for(finding: Finding) -> str:
-    if is_fault(finding):
-        return "faults"
-    if finding.expected is not None:
-        return "expected"
-    return "below_minimum" if finding.kind == "below-minimum" else "provider_misses"
 
 
 def _print(path: Path, findings: list[Finding], found: list[leaks.Leak], accepted: list[int]) -> None:
@@ -137,15 +83,15 @@ def run(arguments: argparse.Namespace) -> int:
     totals = Counter(
         cassettes=0, calls=0, faults=0, expected=0, below_minimum=0, provider_misses=0, secrets=0, accepted=0
     )
-    for source, result in batch.map(partial(_check, only=arguments.only), "Checking"):
+    for source, result in batch.map(partial(check, only=arguments.only), "Checking"):
         path = source.path.with_name(parameter_ids.scrubbed(source.path.name, rules))
         findings = [finding for finding in result.findings if finding.kind not in arguments.ignore]
-        totals.update(map(_total_for, findings))
+        totals.update(map(category, findings))
         totals.update(
             cassettes=1, calls=result.calls, secrets=len(result.leaks), accepted=len(result.accepted)
         )
         if not arguments.json:
-            findings = [one for one in findings if _total_for(one) in ("faults", "provider_misses")]
+            findings = [one for one in findings if category(one) in ("faults", "provider_misses")]
             if found_short := [one for one in findings if one.kind == "below-minimum"]:
                 short[path] = found_short
                 findings = [one for one in findings if one.kind != "below-minimum"]

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import argparse
-import filecmp
-import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cuemark.cli import FOUND, OK, TROUBLE, add_json_option, complain, git, print_json
+from cuemark.cli import FOUND, OK, TROUBLE, add_json_option, complain, print_json
 from cuemark.cli.batch import Batch
 from cuemark.errors import CassetteError, OptionError
-from cuemark.loading import load
 from cuemark.review import changes as review
-from cuemark.review.comparison import CallChange, compare
-from cuemark.storage.fileformat import document
+from cuemark.review import git
+from cuemark.review.comparison import CallChange, PathPair
 from cuemark.storage.importers import reading
 from cuemark.wire.diff import ABSENT
 from cuemark.wire.text import counted, one_line
@@ -60,43 +57,18 @@ def _as_lines(change: CallChange) -> Iterator[str]:
     for wanted in ("request", "answer"):
         found = [difference for part, difference in change.differences if part == wanted]
         for difference in found[:_SHOWN]:
-            before, after = difference.lines()
-            path = one_line(difference.path)
-            if path.startswith("usage."):
-                yield f"  {path}: {before} -> {after}"
+            if difference.path.startswith("usage."):
+                yield f"  {one_line(difference.path)}: {' -> '.join(difference.lines())}"
             else:
-                yield from (f"  {wanted} {path}:", f"    - {before}", f"    + {after}")
+                yield from difference.printed(f"{wanted} ", indent="  ")
         if len(found) > _SHOWN:
             yield f"  and {len(found) - _SHOWN:,} more in the {wanted}"
 
 
-@dataclass(frozen=True, slots=True)
-class _Comparer:
-    """Compares a file of side A with its partner, which is found by name so that the work pickles small."""
-
-    before: Path
-    after: Path
-    as_json: bool
-
-    def partner(self, path: Path, *, backwards: bool = False) -> Path | None:
-        own, other = (self.after, self.before) if backwards else (self.before, self.after)
-        if path == own:
-            return other
-        same = other / path.relative_to(own)
-        twins = (same.with_name(reading.stem(path) + suffix) for suffix in reading.SUFFIXES)
-        return next(filter(Path.is_file, (same, *twins)), None)
-
-    def __call__(self, path: Path) -> tuple[Path | None, list[Any]]:
-        before, partner = load(path).calls, self.partner(path)
-        if partner is None:
-            return None, []
-        if partner.is_file() and filecmp.cmp(path, partner, shallow=False):
-            return partner, []
-        try:
-            changes = list(compare(before, load(partner).calls))
-        except reading.NotACassette as error:  # never to be passed over, as its partner is one
-            raise CassetteError(str(error), path=partner) from None
-        return partner, [_as_data(c) if self.as_json else "\n".join(_as_lines(c)) for c in changes]
+def _compared(path: Path, sides: PathPair, as_json: bool) -> tuple[Path | None, list[Any]]:
+    """Runs in a worker process, so it returns only what is printed."""
+    partner, changes = sides.compare(path)
+    return partner, [_as_data(one) if as_json else "\n".join(_as_lines(one)) for one in changes]
 
 
 def _exists(path: Path) -> bool:
@@ -104,37 +76,11 @@ def _exists(path: Path) -> bool:
     return True
 
 
-def _may_be_cassette(name: str, data: bytes) -> bool:
-    """A repository has JSON and YAML of all kinds, and a fault in those is not ours to report."""
-    return "cassettes" in Path(name).parts or b'"cuemark"' in data[:200] + data[-200:]
-
-
 def _since(ref: str, arguments: argparse.Namespace) -> int:
-    commit, errors = git.Commit.named(ref), list[dict[str, str]]()
-    before, after = dict[str, review.CassetteVersion](), dict[str, review.CassetteVersion]()
-
-    def read(sides: dict[str, review.CassetteVersion], name: str, path: Path, shown: str) -> None:
-        try:
-            if _may_be_cassette(name, document.read(path) or b""):
-                sides[name] = review.CassetteVersion.read(path, name)
-        except reading.NotACassette:
-            pass
-        except CassetteError as error:
-            errors.append({"file": name, "error": str(error).replace(str(path), shown)})
-            complain(errors[-1]["error"])
-
-    names = commit.changed()
-    with tempfile.TemporaryDirectory() as scratch:
-        for number, (name, data) in enumerate(commit.contents(names)):
-            (copy := Path(scratch, f"{number}{Path(name).suffix}")).write_bytes(data)
-            read(before, name, copy, f"{ref}:{name}")
-    for name in names:
-        if (path := commit.top / name).is_file() and not path.is_symlink():
-            read(after, name, path, name)
-    for error in errors:  # so that its other side does not pass for added or removed
-        before.pop(error["file"], None)
-        after.pop(error["file"], None)
-    pairs = review.paired(before, after)
+    commit = git.Commit.named(ref)
+    pairs, errors = git.changes_since(commit, ref)
+    for error in errors:
+        complain(error["error"])
     changed = [pair for pair in pairs if pair.is_changed]
     if arguments.json:
         files = [
@@ -165,15 +111,17 @@ def run(arguments: argparse.Namespace) -> int:
     if before.is_dir() != after.is_dir():
         odd = after if before.is_dir() else before
         raise CassetteError(f"diff compares two files or two folders, and {odd} is no folder.")
-    comparer, files = _Comparer(before, after, arguments.json), list[dict[str, Any]]()
+    sides, files = PathPair(before, after), list[dict[str, Any]]()
     old = Batch([before], may_be_empty=True)
     new = Batch([after] if before.is_dir() else [], may_be_empty=True)
     compared = 0
-    for source, (partner, changes) in old.map(comparer, "Comparing"):
+    for source, (partner, changes) in old.map(
+        partial(_compared, sides=sides, as_json=arguments.json), "Comparing"
+    ):
         compared += 1
         if changes or not partner:
             files.append({"before": str(source.path), "after": partner and str(partner), "changes": changes})
-    new.sources = [s for s in new.sources if not comparer.partner(s.path, backwards=True)]
+    new.sources = [s for s in new.sources if not sides.partner(s.path, backwards=True)]
     files += [{"before": None, "after": str(s.path), "changes": []} for s, _ in new.map(_exists, "Reading")]
     errors = old.errors + new.errors
     if not compared and not files and not errors:

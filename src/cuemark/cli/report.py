@@ -8,9 +8,9 @@ from pathlib import Path
 from cuemark.cli import print_json
 from cuemark.cli.batch import Batch
 from cuemark.loading import load_by_test
-from cuemark.matching.misses.explain import shown_path
 from cuemark.review.page import html
 from cuemark.review.page.entry import PageEntry, entry_of
+from cuemark.wire.text import shown_path
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

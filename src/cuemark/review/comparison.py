@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import filecmp
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any, Literal
 
 from cuemark import loading
+from cuemark.errors import CassetteError
 from cuemark.llm.answers import generated_ids
 from cuemark.llm.calls import Call
 from cuemark.llm.conversation import dialogue
+from cuemark.llm.endpoints import OTHER
 from cuemark.llm.keys import keys
+from cuemark.matching.comparing import describe
 from cuemark.matching.config.run import current
 from cuemark.matching.keying import Keying
 from cuemark.matching.sources import imported
 from cuemark.review.answers import answer_of
+from cuemark.storage.importers import reading
 from cuemark.wire import jsonio
 from cuemark.wire.diff import ABSENT, Difference, differences
 
@@ -32,25 +38,34 @@ class CallChange:
     differences: list[tuple[Literal["request", "answer"], Difference]]
 
 
-def _content(document: Any, body: bytes, has_ids: bool) -> dict[str, Any]:
-    if document is None:
-        return {"body": body.decode(errors="backslashreplace")} if body else {}
-    document = document if isinstance(document, dict) else {"body": document}
-    return dict(generated_ids.without(document, []) if has_ids else document)
+def _without_ids(document: dict[str, Any]) -> dict[str, Any]:
+    return dict(generated_ids.without(document, []))
 
 
 def _request(call: Call) -> dict[str, Any]:
+    """The parts of its key. Those that are not fields of the body have their names in brackets."""
     request, endpoint = call.request, call.endpoint
-    envelope = {
-        "(endpoint)": f"{request.method} {endpoint.provider} {endpoint.plain}",
-        "(tenant)": call.tenant,
-        "(streamed)": keys.is_streamed(endpoint, request.json),
-        "(headers)": keys.keyed_headers(endpoint, request.headers),
-    }
-    body = keys.keyed_body(endpoint, request.json)
+    found = describe(request, endpoint, call.tenant, keys.is_streamed(endpoint, request.json))
+    envelope, body = found["envelope"], found["body"] if request.body else {}
     if call.response.turn:  # `after` only repeats a change to an earlier turn
         body = {name: value for name, value in body.items() if name != "after"}
-    return envelope | _content(body, request.body, endpoint.api.name != "other")
+    return {
+        "(endpoint)": "{method} {provider} {endpoint}".format_map(envelope),
+        "(tenant)": envelope["tenant"],
+        "(streamed)": envelope["stream"],
+        "(headers)": envelope["headers"],
+        **(body if endpoint.api is OTHER else _without_ids(body)),
+    }
+
+
+def _unread_body(call: Call) -> dict[str, Any]:
+    """A response that holds no answer, without the ids and counts that differ each time."""
+    body = call.response.body
+    document = call.events if len(call.response.chunks) > 1 and call.events else jsonio.parse(body)
+    if document is None:
+        return {"body": body.decode(errors="backslashreplace")} if body else {}
+    found = _without_ids(document if isinstance(document, dict) else {"body": document})
+    return {name: item for name, item in found.items() if name != "usage"}
 
 
 def _answer(call: Call) -> dict[str, Any]:
@@ -68,11 +83,8 @@ def _answer(call: Call) -> dict[str, Any]:
             answer.setdefault(part.kind.replace(" ", "_"), []).append(said)
     if call.response.is_ok and (error := call.api.error(call.events)):
         answer["error"] = error
-    if not parts and (call.endpoint.api.name == "other" or not call.response.is_ok):
-        body = call.response.body
-        document = call.events if len(call.response.chunks) > 1 and call.events else jsonio.parse(body)
-        found = _content(document, body, True)
-        answer["response"] = {name: item for name, item in found.items() if name != "usage"}
+    if not parts and (call.endpoint.api is OTHER or not call.response.is_ok):
+        answer["response"] = _unread_body(call)
     return answer | {"usage": asdict(call.usage)}
 
 
@@ -107,14 +119,6 @@ def _request_differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[D
         yield from differences(one, other, name)
 
 
-def _scrubbed(value: Any, scrub: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {scrub(name): _scrubbed(item, scrub) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_scrubbed(item, scrub) for item in value]
-    return scrub(value) if isinstance(value, str) else value
-
-
 def compare(before: Sequence[Call], after: Sequence[Call]) -> Iterator[CallChange]:
     """A difference in a prompt is given once, though each later turn repeats it.
 
@@ -140,9 +144,31 @@ def compare(before: Sequence[Call], after: Sequence[Call]) -> Iterator[CallChang
                     found.append(("request", difference))
         found += [("answer", difference) for difference in differences(_answer(before[old]), _answer(call))]
         if found:
-            scrub = redactor().text
-            clean = [
-                (part, Difference(*_scrubbed([one.path, one.before, one.after], scrub)))
-                for part, one in found
-            ]
+            clean = [(part, one.scrubbed(redactor().text)) for part, one in found]
             yield CallChange(old, new, summary, clean)
+
+
+@dataclass(frozen=True, slots=True)
+class PathPair:
+    """Two cassettes, or two folders in which files pair up by name, whatever their formats."""
+
+    before: Path
+    after: Path
+
+    def partner(self, path: Path, *, backwards: bool = False) -> Path | None:
+        own, other = (self.after, self.before) if backwards else (self.before, self.after)
+        if path == own:
+            return other
+        same = other / path.relative_to(own)
+        twins = (same.with_name(reading.stem(path) + suffix) for suffix in reading.SUFFIXES)
+        return next(filter(Path.is_file, (same, *twins)), None)
+
+    def compare(self, path: Path) -> tuple[Path | None, list[CallChange]]:
+        """The partner of a file of the first side, and how that differs."""
+        before, partner = loading.load(path).calls, self.partner(path)
+        if partner is None or (partner.is_file() and filecmp.cmp(path, partner, shallow=False)):
+            return partner, []
+        try:
+            return partner, list(compare(before, loading.load(partner).calls))
+        except reading.NotACassette as error:  # never to be passed over, as its partner is one
+            raise CassetteError(str(error), path=partner) from None

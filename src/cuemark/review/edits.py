@@ -6,19 +6,15 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from rapidfuzz.distance import Indel
 
 from cuemark.llm.blocks import Block
 from cuemark.llm.prompts import Prompt, tool_name, tool_names
-from cuemark.wire.diff import ABSENT, Difference, differences
+from cuemark.wire.diff import ABSENT, Difference, WordEdit, differences, word_edits
 from cuemark.wire.jsonio import as_text
 from cuemark.wire.text import CONTEXT, common_ends, visible
 
-_WORDS = re.compile(r"\w+|\W")
-_SENTENCES = re.compile(r"[^.,\n]+|[.,\n]")
-_MAX_WORD_PAIRS = 10**8
 _CHANGED_CHARS = 240
 _JOINED_CHARS = 4  # edits with less than this between them read better as one
 _SPACING = re.compile(r"(?<!\S) | (?!\S)|[\t\n]")
@@ -32,12 +28,6 @@ class Edit:
     path: str
     before: list[str]
     after: list[str]
-
-
-class _Span(NamedTuple):
-    same: str  # what comes before the edit
-    old: str
-    new: str
 
 
 def _code_point(character: str) -> str:
@@ -59,29 +49,22 @@ def _changed(text: str, other: str) -> str:
     return _SPACING.sub(lambda match: _SIGNS[match[0]], _spelled(text))
 
 
-def _spans(before: str, after: str) -> list[_Span]:
-    """The last holds only the text after the last edit."""
-    old, new = _WORDS.findall(before), _WORDS.findall(after)
-    if len(old) * len(new) > _MAX_WORD_PAIRS:
-        old, new = _SENTENCES.findall(before), _SENTENCES.findall(after)
-    spans, same = list[_Span](), ""
-    for step in Indel.opcodes(old, new):
-        was, now = "".join(old[step.src_start : step.src_end]), "".join(new[step.dest_start : step.dest_end])
-        if step.tag == "equal":
-            same = was
-            continue
-        if spans and len(same) < _JOINED_CHARS:
-            last = spans.pop()
-            same, was, now = last.same, last.old + same + was, last.new + same + now
-        spans.append(_Span(same, was, now))
-        same = ""
+def _spans(before: str, after: str) -> list[WordEdit]:
+    """The edits, narrowed to the characters that differ. The last holds only the text after them."""
+    found, ending = word_edits(before, after)
+    joined: list[WordEdit] = []
+    for edit in found:
+        if joined and len(edit.same) < _JOINED_CHARS:
+            last = joined.pop()
+            edit = WordEdit(last.same, last.old + edit.same + edit.old, last.new + edit.same + edit.new)
+        joined.append(edit)
     narrowed, shared_end = [], ""
-    for span in spans:
-        start, end = common_ends(span.old, span.new)
-        was, now = (text[start : len(text) - end] for text in (span.old, span.new))
-        narrowed.append(_Span(shared_end + span.same + span.old[:start], was, now))
-        shared_end = span.old[len(span.old) - end :]
-    return [*narrowed, _Span(shared_end + same, "", "")]
+    for edit in joined:
+        start, end = common_ends(edit.old, edit.new)
+        was, now = (text[start : len(text) - end] for text in (edit.old, edit.new))
+        narrowed.append(WordEdit(shared_end + edit.same + edit.old[:start], was, now))
+        shared_end = edit.old[len(edit.old) - end :]
+    return [*narrowed, WordEdit(shared_end + ending, "", "")]
 
 
 def _in_text(path: str, before: str, after: str) -> Iterator[Edit]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import FrameType, TracebackType
 
 from cuemark.errors import CassetteMiss
+from cuemark.wire.text import shown_path
 
 _FramePosition = tuple[FrameType, int, int]  # with its instruction and its line, which move on as it runs
 
@@ -59,8 +60,6 @@ def of(miss: CassetteMiss) -> TracebackType | None:
 
 def lines(miss: CassetteMiss) -> list[str]:
     """One for each of the last frames, with the calling line at the end."""
-    from cuemark.matching.misses.explain import shown_path
-
     shown = []
     for frame, _, line in list(_places(of(miss)))[-_MAX_SHOWN:]:
         file, function = frame.f_code.co_filename, frame.f_code.co_name

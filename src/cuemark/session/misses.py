@@ -10,12 +10,12 @@ from cuemark import real_clock
 from cuemark.errors import CassetteMiss, CassetteMissInWorker
 from cuemark.llm.calls import Call
 from cuemark.matching.misses import causes
-from cuemark.matching.misses.explain import explain, shown_path
+from cuemark.matching.misses.explain import explain, miss_message, nearest, no_match
 from cuemark.matching.query import Query
 from cuemark.matching.sources.accepting import Counterparts
-from cuemark.session import grpc_misses
 from cuemark.session.state import SessionState
-from cuemark.wire import text
+from cuemark.wire.protocols import grpc
+from cuemark.wire.text import one_line, shown_path
 
 _ABANDONED_S = 1
 
@@ -28,28 +28,62 @@ def _of_hypothesis() -> list[str]:
     return []
 
 
-def unmatched(session: SessionState, query: Query) -> CassetteMiss:
-    key, command = query.keyed.key, session.command
-    notes = [script.tally for script in session.scripts()]
-    if of_a_stream := grpc_misses.explain(query, command, is_open=session.is_open):
-        return session.miss("\n".join([of_a_stream, *notes]), key, call=query.call)
-    if not session.is_open:
-        return session.miss(
-            f"A thread, task or child that was started in {shown_path(session.path)} called "
-            f"{text.one_line(query.keyed.endpoint.plain)} after that cassette had closed.\n"
-            "Wait for it in the test. If it serves several tests, start it in a fixture of wider scope.",
-            key,
-            call=query.call,
+def _stream(query: Query) -> str:
+    return f"two-way gRPC stream {one_line(query.keyed.endpoint.plain)}"
+
+
+def _after_closing(session: SessionState, query: Query) -> str:
+    where, endpoint = shown_path(session.path), query.keyed.endpoint
+    if grpc.TURN in query.call.request.headers:
+        headline = (
+            f"The {_stream(query)} was opened in {where}, and used after that cassette had closed. "
+            "A stream stays in one cassette, so a wider fixture cannot share it."
         )
-    query.remarks += notes + _of_hypothesis()
+        advice = (
+            "Open and end it in each test; the channel may be shared. To let it through unrecorded, "
+            f"set exclude_hosts=[{endpoint.host!r}]."
+        )
+    else:
+        headline = (
+            f"A thread, task or child that was started in {where} called {one_line(endpoint.plain)} "
+            "after that cassette had closed."
+        )
+        advice = "Wait for it in the test. If it serves several tests, start it in a fixture of wider scope."
+    return miss_message(headline, [advice])
+
+
+def _in_mid_stream(session: SessionState, query: Query) -> str:
+    """A stream is recorded only as a whole, and a message is compared only with those at its place."""
+    recordings, sent = query.recordings, query.keyed
+    place = sent.endpoint.plain, sent.request.headers.get(grpc.TURN)
+    recorded = (one.keyed for one in recordings.candidates(recordings.store_for(sent.key)))
+    near = [one for one in recorded if (one.endpoint.plain, one.request.headers.get(grpc.TURN)) == place]
+    number = query.call.request.headers[grpc.TURN].partition("-")[0]
+    what = f"message {number} on" if sent.request.body else "the end of the app's messages on"
+    details = nearest(sent, near, recordings).lines if near else ["The recorded stream has no message there."]
+    headline = no_match(f"{what} the {_stream(query)}", shown_path(recordings.path))
+    return miss_message(headline, [*details, *query.remarks], record=session.command("all"))
+
+
+def unmatched(session: SessionState, query: Query) -> CassetteMiss:
+    key, call = query.keyed.key, query.call
+    if not session.is_open:
+        return session.miss(_after_closing(session, query), key, call=call)
+    query.remarks += [script.tally for script in session.scripts()]
+    if call.request.headers.get(grpc.TURN, "0") != "0":  # a stream's opening misses as any call does
+        return session.miss(_in_mid_stream(session, query), key, call=call)
+    query.remarks += _of_hypothesis()
     counterpart = query.counterpart or Counterparts().choose(query)
-    first, details = explain(query, counterpart.candidate, session.root or session.path.parent)
+    headline, details = explain(query, counterpart.candidate, session.root or session.path.parent)
     cause = causes.of(query, counterpart, details, session.calls)
     cause["can_accept"] |= bool(query.recordings.former(key))  # a renamed test copies its old answers
-    accept = f"To keep the recorded answer, with no API key: {command('accept')}" * cause["can_accept"]
-    record = f"If that is intended: {command('missing')}"
-    lines = [first, *cause["lines"], causes.bill([cause]), accept, record]
-    miss = session.miss("\n".join(filter(None, lines)), key, call=query.call)
+    message = miss_message(
+        headline,
+        [*cause["lines"], causes.bill([cause])],
+        accept=session.command("accept") if cause["can_accept"] else "",
+        record=session.command("missing"),
+    )
+    miss = session.miss(message, key, call=call)
     miss.cause = {**cause, "lines": list(map(session.scrub, cause["lines"]))}
     return miss
 
@@ -65,11 +99,8 @@ def overrun(session: SessionState, call: Call) -> NoReturn:
             real_clock.pause(0.005)
         if not session.is_open:
             raise CassetteMissInWorker(f"{where} closed during this call.", path=session.path)
-    raise session.miss(
-        f"The app read further into {call.request.method} {text.one_line(call.endpoint.plain)} "
-        f"than it did when recording: {where} holds only the first "
-        f"{len(call.response.chunks)} frame(s).\n"
-        f"If that is intended: {session.command('all')}",
-        call.key,
-        call=call,
+    headline = (
+        f"The app read further into {call.request.method} {one_line(call.endpoint.plain)} than it did "
+        f"when recording: {where} holds only the first {len(call.response.chunks)} frame(s)."
     )
+    raise session.miss(miss_message(headline, record=session.command("all")), call.key, call=call)

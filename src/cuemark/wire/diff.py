@@ -1,19 +1,49 @@
-"""Where two JSON documents differ, for messages. Nothing here changes a document."""
+"""Where two JSON documents or two texts differ, and how that is printed."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from cuemark.wire import jsonio, text
 
 ABSENT: Any = object()
 _WORD = re.compile(r"\w+|\W")
-_MAX_WORD_PAIRS = 10**8
+_CLAUSE = re.compile(r"[^.,\n]+|[.,\n]")
+_MAX_PAIRS = 10**8  # comparing takes time in proportion to the two lengths multiplied
 _MAX_PATH = 300  # deeper than this, values are compared whole
+
+
+class WordEdit(NamedTuple):
+    same: str  # the unchanged text since the edit before
+    old: str
+    new: str
+
+
+def word_edits(before: str, after: str) -> tuple[list[WordEdit], str]:
+    """The edits in order, and the unchanged text after the last. Long texts are compared by clause."""
+    from rapidfuzz.distance import Levenshtein
+
+    old, new = _WORD.findall(before), _WORD.findall(after)
+    start, end = text.common_ends(old, new)
+    same, ending = "".join(old[:start]), "".join(old[len(old) - end :])
+    old, new = old[start : len(old) - end], new[start : len(new) - end]
+    if len(old) * len(new) > _MAX_PAIRS:
+        old, new = _CLAUSE.findall("".join(old)), _CLAUSE.findall("".join(new))
+    if len(old) * len(new) > _MAX_PAIRS:
+        return [WordEdit(same, "".join(old), "".join(new))], ending
+    edits = []
+    for step in Levenshtein.opcodes(old, new):
+        was, now = "".join(old[step.src_start : step.src_end]), "".join(new[step.dest_start : step.dest_end])
+        if step.tag == "equal":
+            same += was
+        else:
+            edits.append(WordEdit(same, was, now))
+            same = ""
+    return edits, same + ending
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,18 +58,7 @@ class Difference:
         if not isinstance(before, str) or not isinstance(after, str):
             name = re.sub(r"\[\d+\]", "[]", self.path)
             return ((f"{name}={_whole(before)}", f"{name}={_whole(after)}"),)
-        from rapidfuzz.distance import Levenshtein
-
-        old, new = _WORD.findall(before), _WORD.findall(after)
-        start, end = text.common_ends(old, new)
-        old, new = old[start : len(old) - end], new[start : len(new) - end]
-        if len(old) * len(new) > _MAX_WORD_PAIRS:
-            return (("".join(old), "".join(new)),)
-        return tuple(
-            ("".join(old[one.src_start : one.src_end]), "".join(new[one.dest_start : one.dest_end]))
-            for one in Levenshtein.opcodes(old, new)
-            if one.tag != "equal"
-        )
+        return tuple((one.old, one.new) for one in word_edits(before, after)[0])
 
     def lines(self) -> tuple[str, str]:
         """One short line for each side."""
@@ -48,6 +67,23 @@ class Difference:
             # A change in spacing at either end shows only between quotes.
             return (f'"{before}"', f'"{after}"') if before.strip() == after.strip() else (before, after)
         return _shown(self.before), _shown(self.after)
+
+    def printed(self, lead: str = "", indent: str = "") -> list[str]:
+        """Its place after `lead`, and under that a line for each side."""
+        before, after = self.lines()
+        return [f"{indent}{lead}{text.one_line(self.path)}:", f"{indent}  - {before}", f"{indent}  + {after}"]
+
+    def scrubbed(self, scrub: Callable[[str], str]) -> Difference:
+        """Do this before printing, which could cut a secret in two."""
+        return Difference(scrub(self.path), _scrubbed(self.before, scrub), _scrubbed(self.after, scrub))
+
+
+def _scrubbed(value: Any, scrub: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {scrub(name): _scrubbed(item, scrub) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_scrubbed(item, scrub) for item in value]
+    return scrub(value) if isinstance(value, str) else value
 
 
 def _whole(value: Any) -> str:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNUSUAL = re.compile(r"[^ -~\n\t]")
@@ -54,6 +56,13 @@ def one_line(text: str, width: int = WIDTH) -> str:
     if len(text) > width:
         text = f"{text[: width * 2 // 3]} … {text[-(width // 3) :]}"
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def shown_path(path: Path) -> str:
+    """From the current folder, if it is below that."""
+    absolute = Path(os.path.abspath(path))
+    is_below = absolute.is_relative_to(cwd := Path.cwd())
+    return printable(absolute.relative_to(cwd).as_posix() if is_below else str(absolute))
 
 
 def common_ends(before: Sequence[str], after: Sequence[str]) -> tuple[int, int]:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import heapq
-import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -35,6 +34,9 @@ _ID = re.compile(r"(?<![0-9a-zA-Z])(?=[a-f]*\d)[0-9a-f]{8,64}(?![0-9a-zA-Z])")
 
 NO_CASSETTE = "That cassette does not exist."
 
+shown_path = text.shown_path  # SHIM
+scrubbed = Difference.scrubbed  # SHIM
+
 
 @dataclass(frozen=True, slots=True)
 class Details:
@@ -56,10 +58,17 @@ def may_have_expired(ttl_s: float) -> str:
     return f"If it was recorded, it has expired: ttl is {ttl_s:g} s."
 
 
-def shown_path(path: Path) -> str:
-    absolute = Path(os.path.abspath(path))
-    is_below = absolute.is_relative_to(cwd := Path.cwd())
-    return text.printable(absolute.relative_to(cwd).as_posix() if is_below else str(absolute))
+def no_match(what: str, where: str) -> str:
+    return f"No recording matches {what} in {where}."
+
+
+def miss_message(headline: str, details: Iterable[str] = (), *, record: str = "", accept: str = "") -> str:
+    """What happened, the values, and then the way out. `record` and `accept` are commands to suggest."""
+    remedies = [
+        accept and f"To keep the recorded answer, with no API key: {accept}",
+        record and f"If that is intended: {record}",
+    ]
+    return "\n".join(filter(None, [headline, *details, *remedies]))
 
 
 def _ranked(sent: Keyed, candidates: Sequence[Keyed]) -> list[Keyed]:
@@ -110,6 +119,7 @@ def _header_rules(recorded: Keyed, sent: Keyed, options: Options) -> list[str]:
 def _matching_rule(
     sent: Keyed, near: Sequence[Keyed], found: Sequence[Difference], recordings: Recordings
 ) -> str:
+    """Advice on a `volatile` rule, given only if that rule would have made the request match."""
     options = recordings.options
     attempts = [["uuid"], ["datetime"], ["uuid", "datetime"]]
     if texts := [d for d in found if isinstance(d.before, str) and isinstance(d.after, str)]:
@@ -147,13 +157,8 @@ def _matching_rule(
     return ""
 
 
-def scrubbed(difference: Difference, scrub: Callable[[str], str]) -> Difference:
-    sides = (scrub(s) if isinstance(s, str) else s for s in (difference.before, difference.after))
-    return Difference(difference.path, *sides)
-
-
 def _as_hidden_in(near: Sequence[Keyed], query: Query) -> Keyed:
-    """The request without the values that recordings hid. A later call may have given those away."""
+    """The request, less the values that recordings hide. Only a later call may show them to be secret."""
     keying, request = query.recordings.keying, query.keyed.request
     marks = dict(chain.from_iterable(markers.fingerprints(one.request).items() for one in near))
     if not marks:
@@ -224,9 +229,8 @@ def nearest(sent: Keyed, candidates: Sequence[Keyed], recordings: Recordings) ->
     found = list(islice(shown, _SHOWN + 1))
     scrub, lines = recordings.keying.secrets.redactor().text, []
     for number, difference in enumerate(found[:_SHOWN]):
-        before, after = _without_rivals(scrubbed(difference, scrub)).lines()
-        lead = "and at" if number else "The nearest differs at"
-        lines += [f"{lead} {text.one_line(difference.path)}:", f"  - {before}", f"  + {after}"]
+        lead = "and at " if number else "The nearest differs at "
+        lines += _without_rivals(difference.scrubbed(scrub)).printed(lead)
     lines += ["and in more places."] if len(found) > _SHOWN else []
     if refusal := accept_check.refused_id(near[0].request, sent.request, sent.endpoint):
         return Details(lines, [f"This call would fail live: {refusal}."])
@@ -243,12 +247,12 @@ def _whereabouts(recordings: Recordings, key: str, root: Path) -> Iterator[str]:
         yield NO_CASSETTE
     if orphan := recordings.former(key):
         advice = "If the test was renamed, a recording run copies its answers with no live call."
-        yield f"{shown_path(orphan)} holds this call. {advice}"
+        yield f"{text.shown_path(orphan)} holds this call. {advice}"
         return
     with recordings.lock.released():
         other = neighbour(key, recordings.path, root)
     if other:
-        yield f"{shown_path(other)} holds this call. If the test was renamed, rename that file to match."
+        yield f"{text.shown_path(other)} holds this call. If the test was renamed, rename that file to match."
 
 
 def explain(query: Query, replaced: Candidate | None, root: Path) -> tuple[str, Details]:
@@ -258,7 +262,7 @@ def explain(query: Query, replaced: Candidate | None, root: Path) -> tuple[str, 
     near = [one.keyed for one in recordings.candidates(store)]
     sent = _as_hidden_in(near, query)
     endpoint, ttl, details = sent.endpoint, recordings.options.ttl, Details([], [])
-    is_llm = endpoint.known or endpoint.api.name != "other"
+    is_llm = endpoint.known or endpoint.api is not OTHER
     if query.expired:
         age = age_s(query.expired)
         when = "at an unknown time" if age == float("inf") else f"{age:.0f} s ago"
@@ -279,6 +283,6 @@ def explain(query: Query, replaced: Candidate | None, root: Path) -> tuple[str, 
     details.remarks.extend(query.remarks)
     if not is_llm:
         details.remarks.append(how_to_exclude(endpoint.host))
-    where = shown_path(recordings.path) if in_file else f"the {kind_of(store.cache)} store"
+    where = text.shown_path(recordings.path) if in_file else f"the {kind_of(store.cache)} store"
     target = text.one_line(("" if is_llm else endpoint.host) + endpoint.plain)
-    return f"No recording matches {sent.request.method} {target} in {where}.", details
+    return no_match(f"{sent.request.method} {target}", where), details

@@ -5,12 +5,15 @@ from __future__ import annotations
 import io
 import os
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from cuemark.errors import CassetteError
-from cuemark.storage.importers.reading import SUFFIXES
+from cuemark.review.changes import CassettePair, CassetteVersion, paired
+from cuemark.storage.fileformat import document
+from cuemark.storage.importers.reading import SUFFIXES, NotACassette
 from cuemark.wire.text import one_line
 
 
@@ -69,3 +72,36 @@ def _git(folder: Path, *arguments: str, given: bytes = b"") -> bytes:
     if done.returncode:
         raise CassetteError(f"git says: {one_line(done.stderr.decode(errors='replace').strip(), 400)}.")
     return done.stdout
+
+
+def _may_be_cassette(name: str, data: bytes) -> bool:
+    """A repository has JSON and YAML of all kinds, and a fault in those is not ours to report."""
+    return "cassettes" in Path(name).parts or b'"cuemark"' in data[:200] + data[-200:]
+
+
+def changes_since(commit: Commit, ref: str) -> tuple[list[CassettePair], list[dict[str, str]]]:
+    """The cassettes whose files differ, and the "file" and "error" of each that cannot be read."""
+    before, after = dict[str, CassetteVersion](), dict[str, CassetteVersion]()
+    errors = []
+
+    def read(sides: dict[str, CassetteVersion], name: str, path: Path, shown: str) -> None:
+        try:
+            if _may_be_cassette(name, document.read(path) or b""):
+                sides[name] = CassetteVersion.read(path, name)
+        except NotACassette:
+            pass
+        except CassetteError as error:
+            errors.append({"file": name, "error": str(error).replace(str(path), shown)})
+
+    names = commit.changed()
+    with tempfile.TemporaryDirectory() as scratch:
+        for number, (name, data) in enumerate(commit.contents(names)):
+            (copy := Path(scratch, f"{number}{Path(name).suffix}")).write_bytes(data)
+            read(before, name, copy, f"{ref}:{name}")
+    for name in names:
+        if (path := commit.top / name).is_file() and not path.is_symlink():
+            read(after, name, path, name)
+    for error in errors:  # so that its other side does not pass for added or removed
+        before.pop(error["file"], None)
+        after.pop(error["file"], None)
+    return paired(before, after), errors
