@@ -16,11 +16,12 @@ from typing import Any
 from cuemark.cli import OK, add_json_option, print_json
 from cuemark.cli.batch import Batch
 from cuemark.errors import CassetteError
-from cuemark.llm.apis.base import Usage
 from cuemark.llm.calls import Call
+from cuemark.llm.conversation.values import Usage
+from cuemark.llm.generations import settings_of
 from cuemark.loading import load
 from cuemark.prompt_cache.assertions import PromptCache
-from cuemark.review.transcript import Line, ShownCall, in_reading_order, settings_of, transcript
+from cuemark.review.transcript import Line, ShownCall, in_reading_order, transcript
 from cuemark.wire.text import as_utf8, one_line, printable
 
 _BODY_CHARS = 2000
@@ -44,13 +45,13 @@ def _body(data: bytes, full: bool) -> str:
     return text if full or len(text) <= _BODY_CHARS else f"{text[:_BODY_CHARS]}… ({len(data):,} bytes)"
 
 
-def _bodies(exchange: ShownCall, full: bool) -> dict[str, str]:
+def _bodies(shown: ShownCall, full: bool) -> dict[str, str]:
     """What the transcript has no words for."""
-    request, response = exchange.call.request, exchange.call.response
+    request, response = shown.call.request, shown.call.response
     bodies = {}
-    if request.body and not exchange.has_prompt:
+    if request.body and not shown.has_prompt:
         bodies["request_body"] = _body(request.body, full)
-    if response.chunks and not exchange.answer:
+    if response.chunks and not shown.answer:
         bodies["response_body"] = _body(response.body, full)
     return bodies
 
@@ -59,10 +60,10 @@ def _listed(lines: list[Line]) -> list[dict[str, str]]:
     return [{"role": line.label, "text": line.text} for line in lines]
 
 
-def _data(exchange: ShownCall, full: bool) -> dict[str, Any]:
-    call, response = exchange.call, exchange.call.response
-    shown: dict[str, Any] = {
-        "call": exchange.index,
+def _data(shown: ShownCall, full: bool) -> dict[str, Any]:
+    call, response = shown.call, shown.call.response
+    data: dict[str, Any] = {
+        "call": shown.index,
         "key": call.key,
         "provider": call.provider,
         "model": call.model,
@@ -70,22 +71,22 @@ def _data(exchange: ShownCall, full: bool) -> dict[str, Any]:
         "url": call.request.url,
         "recorded_at": call.recorded_at,
     }
-    if exchange.earlier and exchange.relation:
-        shown[exchange.relation.replace(" ", "_")] = exchange.earlier.index
-    if exchange.has_prompt:
-        shown |= {"settings": settings_of(call), "prompt": _listed(exchange.prompt)}
-    return shown | {
-        **_bodies(exchange, full),
+    if shown.earlier and shown.relation:
+        data[shown.relation.replace(" ", "_")] = shown.earlier.index
+    if shown.has_prompt:
+        data |= {"settings": settings_of(call), "prompt": _listed(shown.prompt)}
+    return data | {
+        **_bodies(shown, full),
         "status": call.status,
         "ending": call.ending,
-        "faults": exchange.faults,
+        "faults": shown.faults,
         "accepted": call.accepted,
-        "answer": _listed(exchange.answer),
+        "answer": _listed(shown.answer),
         "text": call.text,
         "tool_calls": [asdict(tool) for tool in call.tool_calls],
         "expect_break": list(dict.fromkeys(one.reason for one in call.excuses if one.reason)),
         "allow_breaks": sorted({kind for one in call.excuses for kind in one.kinds}),
-        "usage": asdict(exchange.usage),
+        "usage": asdict(shown.usage),
         "frames": len(response.chunks),
         "first_frame_ms": response.offsets_ms[0] if response.offsets_ms else None,
         "first_token_ms": call.first_token_ms,
@@ -120,28 +121,28 @@ def _timing(call: Call) -> str:
     return f"{frames:,} frames, {first}the end at {end_ms:,.0f} ms"
 
 
-def _heading(exchange: ShownCall) -> str:
-    call = exchange.call
+def _heading(shown: ShownCall) -> str:
+    call = shown.call
     request = f"{call.request.method} {call.request.url}"
-    target = f"{call.provider} {call.model or ''}".strip() if exchange.has_prompt else request
-    about = ", ".join(filter(None, [exchange.transport, exchange.link]))
-    return f"Call {exchange.index}: {one_line(target, 400)}{about and f' ({about})'}"
+    target = f"{call.provider} {call.model or ''}".strip() if shown.has_prompt else request
+    about = ", ".join(filter(None, [shown.transport, shown.link]))
+    return f"Call {shown.index}: {one_line(target, 400)}{about and f' ({about})'}"
 
 
-def _lines(exchanges: list[ShownCall], full: bool, timing: bool) -> Iterator[str]:
-    for exchange in exchanges:
-        call, bodies = exchange.call, _bodies(exchange, full)
-        yield _heading(exchange)
+def _lines(shown_calls: list[ShownCall], full: bool, timing: bool) -> Iterator[str]:
+    for shown in shown_calls:
+        call, bodies = shown.call, _bodies(shown, full)
+        yield _heading(shown)
         parts = [
-            ("settings", exchange.new_settings),
-            *((line.label, line.text) for line in in_reading_order(exchange.prompt)),
+            ("settings", shown.new_settings),
+            *((line.label, line.text) for line in in_reading_order(shown.prompt)),
             ("request", bodies.get("request_body")),
             ("status", str(call.status) if 200 < call.status < 400 else ""),
-            *((line.label, line.text) for line in in_reading_order(exchange.answer)),
+            *((line.label, line.text) for line in in_reading_order(shown.answer)),
             ("response", bodies.get("response_body")),
-            *(("fault", fault) for fault in exchange.faults),
-            *exchange.notes,
-            ("tokens", _tokens(exchange.usage)),
+            *(("fault", fault) for fault in shown.faults),
+            *shown.notes,
+            ("tokens", _tokens(shown.usage)),
             ("timing", _timing(call) if timing else ""),
         ]
         yield from (_labelled(label, text) for label, text in parts if text)
@@ -154,7 +155,7 @@ def _read(path: Path, full: bool) -> list[ShownCall]:
 
 
 def _as_data(path: Path, full: bool) -> list[dict[str, Any]]:
-    return [_data(exchange, full) for exchange in _read(path, full)]
+    return [_data(shown, full) for shown in _read(path, full)]
 
 
 def _as_text(path: Path, full: bool, timing: bool = True) -> str:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC
 from functools import cache
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from cuemark.llm.apis.base import Api, Event, Usage
+from cuemark.llm.conversation.values import Usage
 from cuemark.llm.endpoints import Endpoint
 from cuemark.real_clock import moment
 
@@ -25,10 +24,6 @@ class PricedCall(Protocol):
 
     @property
     def model(self) -> str | None: ...
-    @property
-    def api(self) -> Api: ...
-    @property
-    def events(self) -> list[Event]: ...
 
 
 @cache
@@ -45,8 +40,8 @@ def _bundled() -> DataSnapshot:
     return DataSnapshot(providers=providers, from_auto_update=False)
 
 
-def cost(call: PricedCall, usage: Usage) -> float | None:
-    """The price of `usage` when `call` was recorded, or now."""
+def list_price(call: PricedCall, usage: Usage, hour_writes: int | None) -> float | None:
+    """The price of `usage` when `call` was recorded, or now. Tokens cached for an hour cost more."""
     endpoint, model = call.endpoint, call.model
     # A model's name alone does not say who charges.
     sellers: list[tuple[str | None, str | None]] = [(endpoint.provider, None)] if endpoint.known else []
@@ -57,7 +52,7 @@ def cost(call: PricedCall, usage: Usage) -> float | None:
     import genai_prices
 
     sent = moment(call.recorded_at)
-    hourly = min(call.api.hour_writes(call.events) or 0, usage.cache_write or 0)
+    hourly = min(hour_writes or 0, usage.cache_write or 0)
     for provider, url in sellers:
         # An unknown model, counts that contradict each other, or a date out of range.
         with suppress(LookupError, ValueError, OverflowError):
@@ -74,10 +69,5 @@ def cost(call: PricedCall, usage: Usage) -> float | None:
     return None
 
 
-def waste(call: PricedCall, usage: Usage, tokens_lost: int) -> float | None:
-    """How much less the call would have cost, had it read `tokens_lost` more from the cache."""
-    read, written = usage.cache_read or 0, usage.cache_write or 0
-    regained = max(0, min(tokens_lost, (usage.input_tokens or 0) - read))
-    fixed = replace(usage, cache_read=read + regained, cache_write=max(0, written - regained))
-    paid, due = cost(call, usage), cost(call, fixed)
-    return None if paid is None or due is None else max(0, paid - due)
+def cost(call: Any, usage: Usage) -> float | None:  # SHIM: `Call.cost` is to call `list_price`
+    return list_price(call, usage, call.api.hour_writes(call.events))

@@ -9,12 +9,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+from cuemark.llm import prices
 from cuemark.llm.answers.failures import failure_of
-from cuemark.llm.apis.base import Usage
-from cuemark.llm.calls import Call, fetched_id
+from cuemark.llm.calls import Call, api_of, fetched_id
+from cuemark.llm.conversation.values import Stop, Usage
+from cuemark.llm.generations import answer_of
 from cuemark.llm.llm_calls import CallKind
 
 
@@ -40,6 +42,11 @@ class Charge:
         return self.call.ending != "complete" or failure_of(self.call) is not None
 
     @property
+    def is_pending(self) -> bool:
+        """The provider is still at work, and no call has fetched the answer."""
+        return answer_of(self.call).stop is Stop.PENDING
+
+    @property
     def usage(self) -> Usage:
         return Usage() if self.is_free else self.call.usage
 
@@ -52,10 +59,14 @@ class Charge:
         """Whether a real and whole answer is missing from the sum of dollars."""
         return self.usd is None and not (self.is_free or self.call.scripted or self.is_cut_short)
 
-
-def is_pending(call: Call) -> bool:
-    """Whether the provider is still at work, so that a later call must fetch the answer."""
-    return call.finish_reason in ("queued", "in_progress")
+    def saving(self, tokens: int) -> float | None:
+        """How much less it would have cost, had it read that many more tokens from the cache."""
+        call, usage = self.call, self.usage
+        read, written = usage.cache_read or 0, usage.cache_write or 0
+        regained = max(0, min(tokens, (usage.input_tokens or 0) - read))
+        better = replace(usage, cache_read=read + regained, cache_write=max(0, written - regained))
+        due = prices.list_price(call, better, api_of(call).hour_writes(call.events))
+        return None if self.usd is None or due is None else max(0, self.usd - due)
 
 
 def charges_of(calls: Sequence[Call]) -> list[Charge]:
@@ -67,12 +78,12 @@ def charges_of(calls: Sequence[Call]) -> list[Charge]:
         if kind is CallKind.MODEL:
             charges.append(Charge(index, index, call))
             if has_fetches:
-                by_answer[call.api.response_id(call.events)] = charges[-1]
+                by_answer[answer_of(call).id] = charges[-1]
         elif kind is CallKind.FETCH and call.response.is_ok:
             if (charge := by_answer.get(id := fetched_id(call))) is None:
                 by_answer[id] = Charge(None, index, call)
                 charges.append(by_answer[id])
-            elif is_pending(charge.call) or not charge.usage.input_tokens:
+            elif charge.is_pending or not charge.usage.input_tokens:
                 charge.index, charge.call = index, call
     return charges
 

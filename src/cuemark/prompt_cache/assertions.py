@@ -8,9 +8,8 @@ from functools import cached_property
 from operator import attrgetter
 from typing import NoReturn
 
-from cuemark.llm import prices
 from cuemark.llm.calls import Call
-from cuemark.llm.prompts import shared
+from cuemark.llm.conversation.prompts import shared
 from cuemark.llm.totals import Charge, HitRate, Totals, charges_of, dollars
 from cuemark.prompt_cache.expected import Excused, Excuses, ExpectedBreak
 from cuemark.prompt_cache.findings import CacheRow, Finding
@@ -69,7 +68,7 @@ class PromptCache:
 
     def marks(self, provider: str | None = None) -> list[int]:
         """The mark of its conversation after each call."""
-        return [step.mark for step in self._steps() if provider in (None, step.turn.call.provider)]
+        return [step.mark for step in self._steps() if provider in (None, step.turn.generation.provider)]
 
     def expect_break(self, reason: str, *, call: int | None = None) -> ExpectedBreak:
         """Excuse one deliberate break: that of `call`, else the next one, else the last one so far."""
@@ -138,7 +137,7 @@ class PromptCache:
 
     def _with_usage(self) -> list[Step]:
         return [
-            step for step in self._with_prompts() if step.turn.call.usage.cache_read is not None
+            step for step in self._with_prompts() if step.turn.answer.usage.cache_read is not None
         ] or _fail(
             "Nothing to judge: no response said how many tokens were read from the cache. A Chat Completions "
             "stream says so only with stream_options={'include_usage': True}.",
@@ -183,7 +182,7 @@ class Waste:
 
     def usd_of(self, finding: Finding) -> float | None:
         charge = self._charges.get(finding.call)
-        return prices.waste(charge.call, charge.usage, finding.tokens_lost) if charge else None
+        return charge.saving(finding.tokens_lost) if charge else None
 
     @property
     def usd(self) -> float | None:
@@ -234,11 +233,11 @@ def _fell_short(step: Step, finding: Finding) -> bool:
         return True
     mark = step.previous.confirmed if step.previous else 0
     most = _most_readable(step, finding.tokens_lost if finding.is_break else None)
-    return (step.turn.call.usage.cache_read or 0) < mark or (most is not None and most < mark)
+    return (step.turn.answer.usage.cache_read or 0) < mark or (most is not None and most < mark)
 
 
 def _why_uncached(steps: list[Step]) -> str:
-    longest = max(steps, key=lambda step: step.turn.call.usage.input_tokens or 0)
+    longest = max(steps, key=lambda step: step.turn.answer.usage.input_tokens or 0)
     rules, tokens = longest.turn.prompt.rules, longest.usage.input_tokens or 0
     if rules.markers_only and not any(step.turn.prompt.writes for step in steps):
         return " No request has a cache marker, and this model caches nothing without one."

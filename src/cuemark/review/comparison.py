@@ -17,12 +17,12 @@ from cuemark.llm.answers import generated_ids
 from cuemark.llm.calls import Call
 from cuemark.llm.conversation import dialogue
 from cuemark.llm.endpoints import OTHER
+from cuemark.llm.generations import answer_of
 from cuemark.llm.keys import keys
 from cuemark.matching.comparing import describe
 from cuemark.matching.config.run import current
 from cuemark.matching.keying import Keying
 from cuemark.matching.sources import imported
-from cuemark.review.answers import answer_of
 from cuemark.storage.importers import reading
 from cuemark.wire import jsonio
 from cuemark.wire.diff import ABSENT, Difference, differences
@@ -69,8 +69,8 @@ def _unread_body(call: Call) -> dict[str, Any]:
 
 
 def _answer(call: Call) -> dict[str, Any]:
-    tools = [{"name": tool.name, "arguments": tool.arguments} for tool in call.tool_calls]
-    parts = answer_of(call)
+    read = answer_of(call)
+    parts, tools = read.parts, [{"name": tool.name, "arguments": tool.arguments} for tool in read.tool_calls]
     answer: dict[str, Any] = {
         "status": call.status,
         "ending": call.ending,
@@ -81,7 +81,7 @@ def _answer(call: Call) -> dict[str, Any]:
         if part.kind not in ("text", "tool call") and part.text:
             said = f"{part.name}: {part.text}" if part.name else part.text
             answer.setdefault(part.kind.replace(" ", "_"), []).append(said)
-    if call.response.is_ok and (error := call.api.error(call.events)):
+    if call.response.is_ok and (error := read.error):
         answer["error"] = error
     if not parts and (call.endpoint.api is OTHER or not call.response.is_ok):
         answer["response"] = _unread_body(call)

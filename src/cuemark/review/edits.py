@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 from rapidfuzz.distance import Indel
 
-from cuemark.llm.blocks import Block
-from cuemark.llm.prompts import Prompt, tool_name, tool_names
+from cuemark.llm.conversation.prompts import Block, Prompt
 from cuemark.wire.diff import ABSENT, Difference, WordEdit, differences, word_edits
 from cuemark.wire.jsonio import as_text
 from cuemark.wire.text import CONTEXT, common_ends, visible
@@ -101,14 +100,14 @@ def _pairs(old: list[Block], new: list[Block]) -> Iterator[tuple[int | None, int
 
 
 def _differences(old: Prompt, new: Prompt) -> Iterator[Difference]:
-    tools = tool_names(old), tool_names(new)
+    tools = old.tool_names, new.tool_names
     if tools[0] != tools[1]:
         yield Difference("tools", ", ".join(tools[0]), ", ".join(tools[1]))
     for at, place in _pairs(old.blocks, new.blocks):
         was = None if at is None else old.blocks[at]
         now = None if place is None else new.blocks[place]
         path = old.path(at) if at is not None else new.path(place or 0)
-        names = {tool_name(block) for block in (was, now) if block and block.role == "tools"}
+        names = {block.parts[0].name for block in (was, now) if block and block.role == "tools"}
         if was and now and len(names) < 2:
             # With no difference in the values, it is in the order of their keys.
             yield from list(differences(was.value, now.value, path)) or [Difference(path, was.text, now.text)]

@@ -12,16 +12,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from cuemark.llm.apis.base import Usage
-from cuemark.llm.apis.reading import last
-from cuemark.llm.blocks import Block
 from cuemark.llm.calls import Call, fetched_id
+from cuemark.llm.conversation.prompts import Block, shared
+from cuemark.llm.conversation.values import Part, Usage
+from cuemark.llm.generations import answer_of, settings_of
 from cuemark.llm.llm_calls import CallKind
-from cuemark.llm.prompts import shared, tool_description, tool_name
 from cuemark.prompt_cache.assertions import PromptCache, steps_of
 from cuemark.prompt_cache.steps import Step
-from cuemark.review import answers
-from cuemark.review.parts import Part, read
+from cuemark.review import outcomes
 from cuemark.session.call_log import MissedCall
 from cuemark.wire import jsonio
 from cuemark.wire.protocols import grpc
@@ -83,12 +81,12 @@ class ShownCall:
     def notes(self) -> list[tuple[str, str]]:
         """What else a reader should know of the call, each with a label."""
         call, excuses = self.call, self.call.excuses
-        stop = answers.early_stop(call)
+        stop = outcomes.early_stop(call)
         kinds = ", ".join(sorted({kind for excuse in excuses for kind in excuse.kinds}))
         reasons = dict.fromkeys(excuse.reason for excuse in excuses if excuse.reason)
         notes = [
             ("stopped", stop and f"early: {stop}"),
-            ("pending", "at the provider, so a later call must fetch the answer" * answers.is_pending(call)),
+            ("pending", "at the provider, so a later call must fetch the answer" * outcomes.is_pending(call)),
             ("accepted", "for an earlier request, so the model never saw this one" * call.accepted),
             ("scripted", "by the test, with simulated usage and timing" * call.scripted),
             *(("expected", f"a break: {reason}") for reason in reasons),
@@ -112,37 +110,8 @@ def in_reading_order(lines: list[Line]) -> Iterator[Line]:
             yield line.result
 
 
-def settings_of(call: Call) -> dict[str, Any]:
-    """The fields of a request that are not its prompt."""
-    body = call.request.json
-    layout = call.api.layout(body, call.provider, call.model or "")
-    hidden = {"model", *(s.path for s in (layout.sections if layout else ()) if s.kind != "setting")}
-    if call.api.is_socket:  # `send` and `after` are cuemark's own fields
-        body = body | last(
-            one for one in jsonio.objects(body.get("send")) if one.get("type") == "response.create"
-        )
-        hidden |= {"send", "after", "type", "event_id"}
-    # Bedrock keeps the tools and the tool choice in one field.
-    rest = {
-        name: {inner: item for inner, item in value.items() if f"{name}.{inner}" not in hidden}
-        if isinstance(value, dict)
-        else value
-        for name, value in sorted(body.items())
-        if name not in hidden
-    }
-    return {name: value for name, value in rest.items() if value != {}}
-
-
 def _line(part: Part, role: str) -> Line:
     return Line(role if part.kind == "text" else part.kind, part.text, part.name, part.id)
-
-
-def _lines_of(block: Block) -> list[Line]:
-    if block.role == "setting":
-        return []
-    if block.role == "tools":
-        return [Line("tool", tool_description(block), tool_name(block))]
-    return [_line(part, block.role) for part in read(block.value, is_result=block.role == "tool")]
 
 
 def _arguments(line: Line) -> bytes:
@@ -186,45 +155,44 @@ class _TranscriptReader:
         self._read: dict[Step, ShownCall] = {}
         self._names: dict[str, str] = {}  # of tools, by the id of a call
 
-    def add_prompt(self, exchange: ShownCall, step: Step) -> None:
-        self._read[step], exchange.has_prompt = exchange, True
-        blocks = self._news(exchange, step)
-        if (settings := settings_of(exchange.call)) != self._settings:
+    def add_prompt(self, shown: ShownCall, step: Step) -> None:
+        self._read[step], shown.has_prompt = shown, True
+        blocks = self._news(shown, step)
+        if (settings := settings_of(shown.call)) != self._settings:
             given = (f"{name}={jsonio.as_text(value)}" for name, value in settings.items())
-            self._settings, exchange.new_settings = settings, ", ".join(given) or "(none)"
-        said = self._said(exchange.earlier) if exchange.earlier and exchange.relation == "continues" else []
+            self._settings, shown.new_settings = settings, ", ".join(given) or "(none)"
+        said = self._said(shown.earlier) if shown.earlier and shown.relation == "continues" else []
         # The tool calls that have no result yet, each with the id by which this prompt knows it.
         waiting = {line: line.id for line in said if line.label == "tool call"}
         for block, is_changed in blocks:
             is_sent_back = block.role == "assistant" and not is_changed
-            for line in _lines_of(block):
+            for line in (_line(part, block.role) for part in block.parts):
                 line.is_changed = is_changed
                 echoed = next((one for one in said if _is_echo(line, one)), None) if is_sent_back else None
                 if line.label.endswith(" call"):
                     self._names[line.id], waiting[echoed or line] = line.name, line.id
                     said = [one for one in said if one is not echoed]  # two calls may be alike
                 elif line.label.endswith(" result") and not echoed:
-                    self._pair(line, waiting, may_move=not (is_changed or exchange.index is None))
+                    self._pair(line, waiting, may_move=not (is_changed or shown.index is None))
                 # A signature alone says nothing that the answer has not shown.
                 if not echoed and (line.content or line.label != "thinking"):
-                    exchange.prompt.append(line)
+                    shown.prompt.append(line)
 
-    def _said(self, exchange: ShownCall) -> list[Line]:
-        id = exchange.call.api.response_id(exchange.call.events)
-        return self._fetched.get(str(id), exchange.answer).copy()
+    def _said(self, shown: ShownCall) -> list[Line]:
+        return self._fetched.get(answer_of(shown.call).id or "", shown.answer).copy()
 
-    def _news(self, exchange: ShownCall, step: Step) -> list[tuple[Block, bool]]:
+    def _news(self, shown: ShownCall, step: Step) -> list[tuple[Block, bool]]:
         earlier, blocks = step.previous or step.twin, step.turn.prompt.blocks
         if earlier and not self._is_full:
             old = earlier.turn.prompt.blocks
             common = shared(old, blocks)
             if step.previous and not step.turn.is_separate:
-                exchange.earlier = self._read[earlier]
-                exchange.relation = "repeats" if old == blocks else "continues"
+                shown.earlier = self._read[earlier]
+                shown.relation = "repeats" if old == blocks else "continues"
                 return _added(step, earlier)
             if any(block.size for block in blocks[:common]):
-                exchange.earlier = self._read[earlier]
-                exchange.relation = "repeats" if old == blocks else "begins like"
+                shown.earlier = self._read[earlier]
+                shown.relation = "repeats" if old == blocks else "begins like"
                 return [(block, False) for block in blocks[common:]]
         return [(block, False) for block in step.turn.sent.blocks]
 
@@ -242,13 +210,13 @@ class _TranscriptReader:
             call.result, result.is_under_its_call = result, True
 
 
-def _exchange(index: int | None, call: Call) -> ShownCall:
+def _shown_call(index: int | None, call: Call) -> ShownCall:
     if index is None:
         return ShownCall(index=None, call=call)
-    call = answers.as_seen(call)
-    parts = [] if CallKind.of(call) is CallKind.OTHER else answers.answer_of(call)
+    call = outcomes.as_seen(call)
+    parts = [] if CallKind.of(call) is CallKind.OTHER else answer_of(call).parts
     answer = [_line(part, "answer") for part in parts]
-    return ShownCall(index=index, call=call, answer=answer, faults=answers.faults_of(call))
+    return ShownCall(index=index, call=call, answer=answer, faults=outcomes.faults_of(call))
 
 
 def transcript(
@@ -259,15 +227,15 @@ def transcript(
     is_full: bool = False,
 ) -> list[ShownCall]:
     """`audit` is of `calls`, and says which continues which. `is_full` gives every prompt whole."""
-    exchanges = {call: _exchange(index, call) for index, call in enumerate(calls)}
+    shown_calls = {call: _shown_call(index, call) for index, call in enumerate(calls)}
     order = list(calls)
     for call, place, miss in reversed(missed):
-        if call not in exchanges:  # otherwise it was answered, and the app read past what was recorded
-            exchanges[call] = _exchange(None, call)
+        if call not in shown_calls:  # otherwise it was answered, and the app read past what was recorded
+            shown_calls[call] = _shown_call(None, call)
             order.insert(place, call)
-        exchanges[call].miss = str(miss)
-    fetched = {id: one.answer for one in exchanges.values() if one.answer and (id := fetched_id(one.call))}
+        shown_calls[call].miss = str(miss)
+    fetched = {id: one.answer for one in shown_calls.values() if one.answer and (id := fetched_id(one.call))}
     reader = _TranscriptReader(is_full, fetched)
     for at, step in steps_of(audit if len(order) == len(calls) else PromptCache(order)).items():
-        reader.add_prompt(exchanges[order[at]], step)
-    return [exchanges[call] for call in order]
+        reader.add_prompt(shown_calls[order[at]], step)
+    return [shown_calls[call] for call in order]

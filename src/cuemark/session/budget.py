@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from cuemark.llm import prices
 from cuemark.llm.answers.failures import failure_of
 from cuemark.llm.calls import Call
-from cuemark.llm.totals import Charge, Totals, is_pending
+from cuemark.llm.endpoints import OTHER
+from cuemark.llm.totals import Charge, Totals
 from cuemark.wire.text import one_line
 
 _SHOWN = 5
@@ -30,15 +31,15 @@ def _no_usage(charge: Charge) -> Unknown:
     call = charge.call
     if charge.is_cut_short:
         return _CUT_SHORT
-    if call.endpoint.api.name == "openai-chat" and call.response.framing == "sse":
-        return Unknown('reports no usage. Send stream_options={"include_usage": True} and record again')
+    if call.response.framing == "sse" and (advice := call.endpoint.api.usage_advice):
+        return Unknown(f"reports no usage. {advice}")
     return Unknown("reports no usage. Limit `calls` instead")
 
 
 def _input_tokens(charge: Charge) -> Amount:
     if charge.is_free:
         return 0
-    if is_pending(charge.call) and not charge.is_cut_short:
+    if charge.is_pending and not charge.is_cut_short:
         return _PENDING
     return _no_usage(charge) if charge.usage.input_tokens is None else charge.usage.input_tokens
 
@@ -49,7 +50,7 @@ def _output_tokens(charge: Charge) -> Amount:
         return 0
     if charge.is_cut_short:  # a count at the start of a stream is not the last
         return _CUT_SHORT
-    if is_pending(call):
+    if charge.is_pending:
         return _PENDING
     if usage.output_tokens is not None:
         return usage.output_tokens
@@ -84,7 +85,8 @@ def _first_token_ms(charge: Charge) -> Amount:
         return None if charge.asked is None else _NO_CONTENT
     if (wait_ms := call.first_token_ms) is not None:
         return wait_ms
-    may_embed = call.endpoint.api.name in ("other", "bedrock-invoke") and call.response.framing == "whole"
+    api = call.endpoint.api
+    may_embed = (api is OTHER or api.also_embeds) and call.response.framing == "whole"
     if charge.is_free or (may_embed and not call.text and not call.finish_reason):
         return None
     if call.scripted:

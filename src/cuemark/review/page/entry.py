@@ -20,8 +20,8 @@ from cuemark.llm.totals import HitRate, Totals, dollars
 from cuemark.prompt_cache.assertions import Waste, hit_rate_of, is_fault, steps_of
 from cuemark.prompt_cache.findings import Finding
 from cuemark.prompt_cache.steps import Step
-from cuemark.review.answers import has_failed
 from cuemark.review.edits import edits
+from cuemark.review.outcomes import has_failed
 from cuemark.review.transcript import Line, ShownCall, in_reading_order, transcript
 from cuemark.session.call_log import CallLog
 from cuemark.wire import jsonio
@@ -118,33 +118,33 @@ def _prompt_rows(lines: list[Line]) -> Iterator[tuple[str, str, str]]:
             yield from ((line.label, line.text, "changed" * line.is_changed) for line in run)
 
 
-def _rows(exchange: ShownCall) -> Iterator[tuple[str, str, str]]:
+def _rows(shown: ShownCall) -> Iterator[tuple[str, str, str]]:
     """The label, text and style of each."""
-    if exchange.link:
-        moved = sum(line.is_under_its_call for line in exchange.prompt)
+    if shown.link:
+        moved = sum(line.is_under_its_call for line in shown.prompt)
         results = f", with {counted(moved, 'tool result')} shown there" if moved else ""
-        yield "", exchange.link.capitalize() + results, "note"
-    if exchange.new_settings:
-        yield "settings", exchange.new_settings, "settings"
-    yield from _prompt_rows(exchange.prompt)
-    for line in in_reading_order(exchange.answer):
+        yield "", shown.link.capitalize() + results, "note"
+    if shown.new_settings:
+        yield "settings", shown.new_settings, "settings"
+    yield from _prompt_rows(shown.prompt)
+    for line in in_reading_order(shown.answer):
         yield line.label, line.text, "result" if line.label.endswith(" result") else "answer"
-    yield from (("fault", fault, "error") for fault in exchange.faults)
-    if exchange.miss:
-        yield "miss", exchange.miss, "error"
-    yield from ((label, text, "error" if label == "stopped" else "note") for label, text in exchange.notes)
+    yield from (("fault", fault, "error") for fault in shown.faults)
+    if shown.miss:
+        yield "miss", shown.miss, "error"
+    yield from ((label, text, "error" if label == "stopped" else "note") for label, text in shown.notes)
 
 
-def _call(exchange: ShownCall, step: Step | None, cost: float | None, clean: Clean) -> dict[str, Any]:
-    call = exchange.call
+def _call(shown: ShownCall, step: Step | None, cost: float | None, clean: Clean) -> dict[str, Any]:
+    call = shown.call
     return {
-        **asdict(exchange.usage),
-        "index": exchange.index,
+        **asdict(shown.usage),
+        "index": shown.index,
         "model": clean((step.row.model if step else call.model) or ""),
         "provider": clean(call.provider) if call.model or CallKind.of(call) is not CallKind.OTHER else "",
-        "place": clean(f"{exchange.transport or call.request.method} {call.provider} {call.endpoint.path}"),
+        "place": clean(f"{shown.transport or call.request.method} {call.provider} {call.endpoint.path}"),
         "has_failed": has_failed(call),
-        "has_missed": bool(exchange.miss),
+        "has_missed": bool(shown.miss),
         "accepted": call.accepted,
         "scripted": call.scripted,
         "conversation": step and step.conversation,
@@ -153,8 +153,7 @@ def _call(exchange: ShownCall, step: Step | None, cost: float | None, clean: Cle
         "cost": cost,
         "frames": _frames(call),
         "lines": [
-            {"role": clean(label), "text": clean(text), "style": style}
-            for label, text, style in _rows(exchange)
+            {"role": clean(label), "text": clean(text), "style": style} for label, text, style in _rows(shown)
         ],
     }
 
