@@ -15,7 +15,7 @@ from cuemark.matching.misses.explain import Details
 from cuemark.matching.query import Counterpart, Query
 from cuemark.matching.recordings import Candidate
 from cuemark.prompt_cache import edits
-from cuemark.storage.file import CassetteFile
+from cuemark.storage.file_view import FileView
 
 _MAX_DIFFERENCES = 20
 _CHANGING = re.compile(r"\b[0-9a-f-]{32,36}\b|\d+(?=[-:./]\d)|(?<=\d[-:./])\d+|\d{10,}")
@@ -67,7 +67,7 @@ def bill(causes: Iterable[MissCause]) -> str:
     return f"Recording again takes up to {calls:,} call(s) and {tokens:,} tokens, {price}."
 
 
-def with_calls_of(cause: MissCause, file: CassetteFile) -> MissCause:
+def with_calls_of(cause: MissCause, file: FileView) -> MissCause:
     """The cost of a test whose fixture has missed. All that it recorded may quote that fixture."""
     calls = list(map(Call.of, file.own()))
     tokens, usd = _cost(calls)
