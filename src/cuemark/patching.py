@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -12,6 +11,8 @@ from wrapt import FunctionWrapper
 
 # As in wrapt: the original, the object that it is bound to, the arguments and the keywords.
 Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
+
+_subclasses: dict[type, type] = {}
 
 
 def class_from(module: str, kind: type) -> Any:
@@ -33,20 +34,32 @@ class _InModule(FunctionWrapper):  # type: ignore[type-arg]
         return resolve_name, (self._self_name,)
 
 
+class _InClass(FunctionWrapper):  # type: ignore[type-arg]
+    """`mock.patch` takes a method from its class's dict, and calls it as a plain function."""
+
+    _self_class: type | tuple[()] = ()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if args and isinstance(args[0], self._self_class):
+            return self.__get__(args[0], type(args[0]))(*args[1:], **kwargs)
+        return super().__call__(*args, **kwargs)
+
+
 @dataclass(eq=False)
 class _Patch:
     owner: object
     name: str
     wrapper: Wrapper
     below: Any  # None if the owner only inherited the name
-    is_on: bool = True
-    layer: object = None
+    layer: object
+    switch: list[bool]  # emptied to turn it off. wrapt tests that for each call, without running our code
 
 
 class Patches:
     def __init__(self) -> None:
         self._applied: list[_Patch] = []
-        self._layers: dict[tuple[object, str], object] = {}
+        self._latest: dict[tuple[object, str], _Patch] = {}
         self._undoers: list[Callable[[], object]] = []
         self._waiting: list[tuple[type, str, Wrapper]] = []
 
@@ -65,8 +78,8 @@ class Patches:
 
     def is_on_top(self, owner: type, name: str) -> bool:
         """Whether our patch is the first to get calls of this method."""
-        layer = self._layers.get((owner, name))
-        return layer is not None and vars(owner).get(name) is layer
+        patch = self._latest.get((owner, name))
+        return patch is not None and vars(owner).get(name) is patch.layer
 
     def retry(self) -> None:
         waiting, self._waiting = self._waiting, []
@@ -75,34 +88,48 @@ class Patches:
 
     def wrap(self, owner: object, name: str, wrapper: Wrapper) -> None:
         """Send calls of a function in a class or a module through `wrapper`."""
-        if any(one.owner is owner and one.name == name and one.wrapper is wrapper for one in self._applied):
+        if (earlier := self._latest.get((owner, name))) and earlier.wrapper is wrapper:
             return  # under gevent, two modules have the same class
+        below, switch = vars(owner).get(name), [True]
+        kind: Any = _InModule if isinstance(owner, ModuleType) else _InClass
+        layer = kind(below or getattr(owner, name), wrapper, switch)
+        if kind is _InModule:
+            layer._self_name = f"{vars(owner)['__name__']}:{name}"
+        else:
+            layer._self_class = owner if isinstance(owner, type) else ()
+        setattr(owner, name, layer)
+        self._applied.append(patch := _Patch(owner, name, wrapper, below, layer, switch))
+        self._latest[owner, name] = patch
 
-        def bound(original: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            __tracebackhide__ = True
-            if instance is None and args and isinstance(owner, type) and isinstance(args[0], owner):
-                # `mock.patch` takes a method from its class's dict, and calls it as a plain function.
-                return wrapper(partial(original, args[0]), args[0], args[1:], kwargs)
-            return wrapper(original, instance, args, kwargs)
+    def subclass(self, module: ModuleType, name: str) -> Any:
+        """For a class that C or Rust has made immutable: a subclass takes its name, and can be patched.
 
-        patch = _Patch(owner, name, wrapper, vars(owner).get(name))
-        kind = _InModule if isinstance(owner, ModuleType) else FunctionWrapper
-        patch.layer = kind(patch.below or getattr(owner, name), bound, lambda: patch.is_on)
-        if isinstance(patch.layer, _InModule):
-            patch.layer._self_name = f"{vars(owner)['__name__']}:{name}"
-        setattr(owner, name, patch.layer)
-        self._applied.append(patch)
-        self._layers[owner, name] = patch.layer
+        Without patches, a subclass that the app still holds does what its base does.
+        """
+        base = getattr(module, name)
+
+        def new(kind: type, *args: Any, **kwargs: Any) -> Any:
+            return base.__new__(kind, *args, **kwargs)
+
+        def undo() -> None:
+            if getattr(module, name) is kind:
+                setattr(module, name, base)
+
+        # The same one each time, or `from pycurl import Curl` would escape the next run's patches.
+        kind = _subclasses.setdefault(base, type(name, (base,), {"__new__": new}))
+        setattr(module, name, kind)
+        self.on_undo(undo)
+        return kind
 
     def undo(self) -> None:
         """A patch that lies under another library's stays there, and only passes calls on."""
         self._waiting.clear()
-        self._layers.clear()
+        self._latest.clear()
         while self._undoers:
             self._undoers.pop()()
         while self._applied:
             patch = self._applied.pop()
-            patch.is_on = False
+            patch.switch.clear()
             if vars(patch.owner).get(patch.name) is not patch.layer:
                 continue
             if patch.below is None:

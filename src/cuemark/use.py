@@ -7,7 +7,6 @@ import inspect
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar, cast
@@ -39,14 +38,15 @@ class ActiveCassette:
 
     def __enter__(self) -> Cassette:
         hooks.check()
-        with ExitStack() as on_failure:
-            on_failure.callback(self.session.close, failed=True)
+        try:
             self.session.open()
-            on_failure.callback(self.credentials.close)
             self.credentials.open()
             variables.hold()
             ownership.enter(self.session)
-            on_failure.pop_all()
+        except BaseException:
+            self.credentials.close()
+            self.session.close(failed=True)
+            raise
         return self.cassette
 
     def __exit__(self, failure: object = None, error: object = None, *details: object) -> None:
@@ -93,9 +93,9 @@ class CassetteContext:
         )
         return ActiveCassette(session)
 
-    def _begin(self, in_use: ActiveCassette) -> Cassette:
-        cassette = in_use.__enter__()
-        self._entered.append(in_use)
+    def _begin(self, active: ActiveCassette) -> Cassette:
+        cassette = active.__enter__()
+        self._entered.append(active)
         return cassette
 
     def __exit__(
@@ -108,13 +108,15 @@ class CassetteContext:
 
     def _ending(self) -> ActiveCassette:
         """Several tasks or threads may be inside this block at once."""
-        own = ownership.owner().sessions if len(self._entered) > 1 else ()
+        if len(self._entered) == 1:
+            return self._entered[0]
+        own = ownership.owner().sessions
         return next((one for one in reversed(self._entered) if one.session in own), self._entered[-1])
 
     def _end(self, error: BaseException | None) -> Session:
-        self._entered.remove(in_use := self._ending())
-        in_use.__exit__(error and type(error), error)
-        return in_use.session
+        self._entered.remove(active := self._ending())
+        active.__exit__(error and type(error), error)
+        return active.session
 
     def _report(self, session: Session, error: BaseException | None) -> None:
         __tracebackhide__ = True

@@ -31,6 +31,32 @@ def test_each_installer_exists(tmp_path):
     assert printed == ""
 
 
+def test_no_name_is_patched_twice(tmp_path):
+    """Two wrappers on one name would depend on the order of their installers."""
+    printed = run_python(
+        tmp_path,
+        """
+        from collections import Counter
+        from contextlib import suppress
+        from importlib import import_module
+        from cuemark.clients import hooks
+        hooks.install()
+        for target in hooks._TARGETS:
+            if not target.library.startswith(("dspy", "google")):  # slow to import
+                with suppress(ImportError):
+                    import_module(target.library)
+        patches = hooks._patches._applied
+        assert len(patches) > 60
+        layers = {id(patch.layer) for patch in patches}
+        counts = Counter((patch.owner, patch.name) for patch in patches)
+        for patch in patches:
+            if counts[patch.owner, patch.name] > 1 or id(patch.layer.__wrapped__) in layers:
+                print(patch.owner, patch.name)
+        """,
+    )
+    assert printed == ""
+
+
 def test_a_cassette_imports_no_module_only_to_patch_it(tmp_path):
     printed = run_python(
         tmp_path,

@@ -12,11 +12,13 @@ import os
 import ssl
 import sys
 import threading
+from contextlib import suppress
 from functools import partial
 from types import ModuleType
 from typing import Any
 
 from cuemark.clients.ownership import ownership
+from cuemark.clients.proxy import c_environment
 from cuemark.matching.config.options import Options
 from cuemark.patching import Patches, class_from
 
@@ -86,6 +88,12 @@ def _load_defaults(original: Any, context: ssl.SSLContext, args: Any, kwargs: An
     capath = os.environ.get(_SYSTEM.openssl_capath_env, _SYSTEM.openssl_capath)
     if _can_wait(cafile):
         _defer(context, partial(_OpenSSL.load_verify_locations, cafile=cafile, capath=capath or None))
+    elif c_environment.has_changed("SSL_CERT_FILE"):
+        # OpenSSL would read our value, and Python's contexts must not come to trust the proxy's CA.
+        paths = ssl.get_default_verify_paths()
+        for place in ((paths.cafile, None), (None, paths.capath)):
+            with suppress(OSError, TypeError):  # OpenSSL skips one that is absent or broken
+                _OpenSSL.load_verify_locations(context, *place)
     else:
         original(*args, **kwargs)
 

@@ -121,8 +121,8 @@ def run(owner: Owner, exchange: Exchange[Native]) -> Native:
     except CassetteMiss as miss:
         decision = exchange.missed(miss, owner)
     match decision:
-        case Play(player):
-            return exchange.play(player)
+        case Play():
+            return exchange.play(decision.player)
         case Pass():
             with _live(exchange):
                 return exchange.send()
@@ -145,8 +145,8 @@ async def run_async(owner: Owner, exchange: AsyncExchange[Native]) -> Native:
     except CassetteMiss as miss:
         decision = exchange.missed(miss, owner)
     match decision:
-        case Play(player):
-            return await exchange.play(player)
+        case Play():
+            return await exchange.play(decision.player)
         case Pass():
             with _live(exchange):
                 return await exchange.send()

@@ -80,7 +80,6 @@ _TARGETS = (
     _Library("trio", "hand_written.install_trio"),
     _Library("botocore.handlers", "botocore_.install"),
     _Library("os", "native.variables.install_os"),
-    _Library("ssl", "native.variables.install_ssl"),  # below the next, which may put off the call
     _Library("ssl", "ca_store.install"),
     _Library("curl_cffi", "native.curl.install_curl_cffi"),
     _Library("pycurl", "native.curl.install_pycurl"),

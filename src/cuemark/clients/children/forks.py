@@ -33,7 +33,7 @@ def _has_threads_of_the_app() -> bool:
 def fork(original: Any, module: object, args: Any, kwargs: Any) -> Any:
     ticket = None
     if is_followed():
-        from cuemark.clients.children import admitting
+        from cuemark.clients.children import admitting, join
 
         ticket = admitting.ticket(original)
     # Python warns of a fork beside threads. Ours hold no lock that the child uses.
@@ -43,7 +43,7 @@ def fork(original: Any, module: object, args: Any, kwargs: Any) -> Any:
             warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning)
         result = original(*args, **kwargs)
     if ticket and not (result[0] if isinstance(result, tuple) else result):
-        ticket.use_in_a_fork()
+        join.join_as_a_fork(ticket)
     return result
 
 
@@ -63,12 +63,12 @@ def _start_process(start: Any, process: Any, args: Any, kwargs: Any) -> None:
     if not is_followed():
         with c_environment.changed(changes) if changes else nullcontext():
             return start()  # type: ignore[no-any-return]
-    from cuemark.clients.children import admitting, tickets
+    from cuemark.clients.children import admitting, join
 
     state = vars(process)
     is_worker = any(map(_brings_jobs, state.get("_args", ())))
     ticket = admitting.ticket(state.get("_target") or process, is_worker=is_worker)
-    process.__dict__ = {_ON_ARRIVAL: tickets.OnArrival(ticket), **state}
+    process.__dict__ = {_ON_ARRIVAL: join.OnArrival(ticket), **state}
     # It imports the main module before it reads the ticket. A fork server would keep the placeholders.
     if method == "spawn":
         changes = {**changes, **(ticket.keys or {})}
@@ -100,9 +100,9 @@ def _needs_a_ticket(pool: Any) -> bool:
 
 
 def _job(function: Any) -> Any:
-    from cuemark.clients.children import admitting, tickets
+    from cuemark.clients.children import admitting, join
 
-    return tickets.Job(admitting.ticket(function), function)
+    return join.Job(admitting.ticket(function), function)
 
 
 def _submit(submit: Any, pool: object, args: Any, kwargs: Any) -> Any:

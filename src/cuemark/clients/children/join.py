@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 from cuemark.clients import hooks
 from cuemark.clients.children import keys, link
 from cuemark.clients.children.link import Parent
-from cuemark.clients.children.tickets import Ticket
+from cuemark.clients.children.tickets import Ticket, missed
 from cuemark.clients.native import variables
 from cuemark.clients.ownership import ownership
-from cuemark.errors import CassetteError
+from cuemark.errors import CassetteError, CassetteMiss
 from cuemark.session.decisions import Caller
 
 
@@ -55,3 +57,34 @@ def start(ticket: Ticket, before: Mapping[str, str | None]) -> None:
     except Exception:
         ownership.outside.clear()  # or both the hooks and the proxy would take each call
         raise
+
+
+@dataclass(frozen=True)
+class Job:
+    """A function for a process pool, whose worker may have been started in another cassette or in none."""
+
+    ticket: Ticket
+    function: Callable[..., Any]
+
+    def numbered(self, number: int) -> Job:
+        return replace(self, ticket=self.ticket.below(f".{number}"))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        missed.clear()
+        try:
+            join(self.ticket)
+            return self.function(*args, **kwargs)
+        except (Exception, CassetteMiss):
+            if missed:  # an SDK's error for a 400 cannot be unpickled, and a `Pool` then waits for ever
+                raise CassetteError(str(missed[0])) from None
+            raise
+
+
+@dataclass(frozen=True)
+class OnArrival:
+    """Goes with a `Process` to the new interpreter."""
+
+    ticket: Ticket
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return join, (self.ticket,)

@@ -13,7 +13,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from cuemark.clients.native import tokens, variables
-from cuemark.clients.native.subclasses import patchable
 from cuemark.clients.ownership import ownership
 from cuemark.clients.proxy import authority
 from cuemark.clients.proxy.network import unverified
@@ -109,14 +108,14 @@ def install_pycurl(module: ModuleType, patches: Patches) -> None:
     """Its classes cannot be patched, so subclasses take their names."""
     if type(module) is not ModuleType:  # pytest-recording has put an imitation in its place
         module = sys.modules["pytest_recording.network"].pycurl
-    handle = patchable(module, "Curl", patches)
+    handle = patches.subclass(module, "Curl")
     for name in ("setopt", "setopt_string"):
         patches.wrap(handle, name, _setopt)
     patches.wrap(handle, "reset", _reset)
     patches.wrap(handle, "duphandle", _duphandle)
     for name in ("perform", "perform_rb", "perform_rs"):
         patches.wrap(handle, name, _perform)
-    patches.wrap(patchable(module, "CurlMulti", patches), "add_handle", _add_handle)
+    patches.wrap(patches.subclass(module, "CurlMulti"), "add_handle", _add_handle)
     if hasattr(module, "AsyncCurlMulti"):
         patches.wrap(module.AsyncCurlMulti, "add_handle", _add_handle)
 

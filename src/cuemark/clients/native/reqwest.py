@@ -14,7 +14,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from cuemark.clients.native import tokens, variables
-from cuemark.clients.native.subclasses import patchable
 from cuemark.clients.ownership import ownership
 from cuemark.clients.proxy import authority
 from cuemark.clients.proxy.network import unverified
@@ -56,7 +55,7 @@ def _primp_once(send: Any, module: None, args: Any, kwargs: Any) -> Any:
 
 def install_primp(module: ModuleType, patches: Patches) -> None:
     for name in ("Client", "AsyncClient"):
-        patches.wrap(client := patchable(module, name, patches), "__new__", _primp_client)
+        patches.wrap(client := patches.subclass(module, name), "__new__", _primp_client)
         for verb in _VERBS:
             patches.wrap(client.__base__, verb, _primp_request)
 

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from types import ModuleType
 from typing import Any
 
 from cuemark.clients.proxy import c_environment, forward
-from cuemark.patching import Patches, class_from
+from cuemark.patching import Patches
 
 _ROOTS = ("SSL_CERT_FILE", "CURL_CA_BUNDLE")
 # gRPC takes an empty value for no proxy. Windows has no empty values, and gRPC ignores an unknown scheme.
 _NO_GRPC_PROXY = "direct://" if os.name == "nt" else ""
+_PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+_NAMES = frozenset({*_PROXIES, "no_proxy", "NO_PROXY", "grpc_proxy", "no_grpc_proxy", *_ROOTS})
+_edits = 0  # how often the user's own values of these may have changed
 _holders: list[None] = []
 _parents = ("", "")  # the proxy of the process that started this one, and a file with its CA
 _is_trust_wanted = False  # making the CA is slow, so it waits for a sign of a native client
@@ -37,25 +40,31 @@ def _bundle(own: str) -> str:
     return authority.bundle(own)
 
 
-def _wanted() -> dict[str, str]:
-    proxy, roots = _parents
+@lru_cache(maxsize=4)
+def _plan(
+    own_port: int | None, parents: tuple[str, str], is_trust_wanted: bool, edits: int
+) -> tuple[c_environment.Changes, c_environment.Changes]:
+    """Our values and the user's. Each cassette needs them twice, and they seldom change."""
+    users = {name: os.environ.get(name) for name in _NAMES}
+    proxy, roots = parents
     trust = dict.fromkeys(_ROOTS, roots) if roots else {}
-    if _holders:
+    if own_port:
         proxy = forward.url(c_environment.TOKEN)
-        trust = {name: _bundle(_users(name, *_ROOTS)) for name in _ROOTS} if _is_trust_wanted else {}
+        trust = {name: _bundle(_users(name, *_ROOTS)) for name in _ROOTS} if is_trust_wanted else {}
     if not proxy:
-        return {}
-    proxies = dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), proxy)
-    return proxies | {"no_proxy": "", "NO_PROXY": ""} | _for_grpc() | trust
+        return {}, users
+    return dict.fromkeys(_PROXIES, proxy) | {"no_proxy": "", "NO_PROXY": ""} | _for_grpc() | trust, users
 
 
 def _refresh() -> None:
     """No lock is held while a port or a file is made. If another thread changed things, it goes again."""
+    applied = None
     with suppress(OSError):  # a sandbox with no network
-        wanted = _wanted()
-        c_environment.keep(wanted)
-        while wanted != (wanted := _wanted()):
-            c_environment.keep(wanted)
+        while applied != (
+            state := (forward.port() if _holders else None, _parents, _is_trust_wanted, _edits)
+        ):
+            c_environment.keep(*_plan(*state))
+            applied = state
 
 
 def hold() -> None:
@@ -96,26 +105,18 @@ forward.on_first_client.append(add_trust)
 
 
 def _written(write: Any, environ: object, args: Any, kwargs: Any) -> None:
+    global _edits
     write(*args, **kwargs)
-    if c_environment.has_changed(os.fsdecode(args[0])):
+    name = os.fsdecode(args[0])
+    if is_ours := name in _NAMES or name.upper() in _NAMES:  # Windows ignores the case
+        _edits += 1
+    if is_ours or c_environment.has_changed(name):
         _refresh()
 
 
 def install_os(module: ModuleType, patches: Patches) -> None:
     """`os.environ` has no hooks. Its class is private, and tested with Python 3.11 to 3.15."""
+    global _edits
+    _edits += 1  # none was seen while there were no patches
     patches.wrap(module._Environ, "__setitem__", _written)
     patches.wrap(module._Environ, "__delitem__", _written)
-
-
-def install_ssl(ssl: ModuleType, patches: Patches) -> None:
-    """OpenSSL reads SSL_CERT_FILE too, and Python's contexts must not come to trust the CA."""
-
-    def load_defaults(original: Any, context: object, args: Any, kwargs: Any) -> None:
-        if not c_environment.has_changed("SSL_CERT_FILE"):
-            return original(*args, **kwargs)  # type: ignore[no-any-return]
-        paths = ssl.get_default_verify_paths()
-        for place in ((paths.cafile, None), (None, paths.capath)):
-            with suppress(OSError, TypeError):  # OpenSSL skips one that is absent or broken
-                class_from("_ssl", ssl.SSLContext).load_verify_locations(context, *place)
-
-    patches.wrap(class_from("ssl", ssl.SSLContext), "set_default_verify_paths", load_defaults)

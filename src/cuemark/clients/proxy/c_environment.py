@@ -18,6 +18,7 @@ Changes = Mapping[str, str | None]  # None removes a variable
 TOKEN = os.urandom(8).hex()  # by which the proxy knows the code that reads this environment
 _lock = threading.RLock()
 _lasting: Changes = {}
+_users: Changes = {}  # the user's own values, as far as `keep` was told them
 _brief: dict[object, Changes] = {}  # while a process is started
 _ours: Changes = {}  # what is set now
 
@@ -32,10 +33,12 @@ def put(changes: Changes) -> None:
 
 def _apply() -> None:
     global _ours
-    wanted = dict(_lasting)
+    wanted = _lasting
     for changes in _brief.values():
-        wanted.update(changes)
-    put({name: os.environ.get(name) for name in _ours if name not in wanted} | wanted)
+        wanted = {**wanted, **changes}
+    if ended := _ours.keys() - wanted:
+        put({name: _users[name] if name in _users else os.environ.get(name) for name in ended})
+    put(wanted)
     _ours = wanted
 
 
@@ -48,11 +51,11 @@ def as_the_user_has_them() -> Changes:
     return {name: os.environ.get(name) for name in _ours}
 
 
-def keep(changes: Changes) -> None:
-    """These take the place of the last that were kept."""
-    global _lasting
+def keep(changes: Changes, users: Changes) -> None:
+    """`changes` take the place of the last that were kept. `users` spares the slow reads of `os.environ`."""
+    global _lasting, _users
     with _lock:
-        _lasting = changes
+        _lasting, _users = changes, users
         _apply()
 
 

@@ -1,4 +1,4 @@
-"""One HTTP/1.1 connection from a child, on h11.
+"""Serving HTTP/1.1 on h11, for the forward proxy and for `CassetteServer`.
 
 An ASGI server cannot do two things that a replay needs: drop a connection before the head, and
 stop at once. A request is read whole and answered by a task, which is cancelled if the child hangs
@@ -8,29 +8,35 @@ up. A task that leaves its reply unfinished drops the connection.
 from __future__ import annotations
 
 import asyncio
+import socket
+import ssl
 from collections.abc import Callable, Coroutine
 from http.client import responses
 from typing import Any, cast
 
 import h11
 
+from cuemark import realtime
 from cuemark.wire import own_errors
 from cuemark.wire.headers import to_wire
 from cuemark.wire.messages import Headers, Request, fold_headers
 
 MAX_BODY_BYTES = 256 * 1024 * 1024
 MAX_HEAD_BYTES = 256 * 1024
+_ACCEPT_AGAIN_S = 0.05
 
 # The request's `url` is its target, as in `/openai/chat/completions`.
 RequestHandler = Callable[[Request, "Connection"], Coroutine[Any, Any, None]]
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, answer: RequestHandler, opened: set[Connection]) -> None:
+    """`start` is what has been read from it already."""
+
+    def __init__(self, answer: RequestHandler, start: bytes) -> None:
         self.task: asyncio.Task[None] | None = None  # the answer under way
         self.common_headers: Headers = ()  # go with whatever answers the current request
         self.lost = asyncio.Event()
-        self._answer, self._opened = answer, opened
+        self._answer, self._start = answer, start
         self._http = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
         self._writable = asyncio.Event()
         self._method, self._target = "", ""
@@ -41,15 +47,14 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._opened.add(self)
         self._writable.set()
+        if self._start:
+            self.data_received(self._start)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.lost.set()
         if self.task:
             self.task.cancel()
-        else:
-            self._opened.discard(self)
 
     def pause_writing(self) -> None:
         self._writable.clear()
@@ -59,6 +64,21 @@ class Connection(asyncio.Protocol):
 
     def abort(self) -> None:
         self._transport.abort()
+
+    @property
+    def is_http_2(self) -> bool:
+        tls = self._transport.get_extra_info("ssl_object")
+        return bool(tls) and tls.selected_alpn_protocol() == "h2"
+
+    async def serve(self) -> None:
+        """Until the client hangs up. If this is cancelled, it drops the connection and ends the answer."""
+        try:
+            await self.lost.wait()
+        finally:
+            self.abort()
+            await self.lost.wait()
+            if self.task:
+                await asyncio.wait([self.task])
 
     def upgrade(self, receive: Callable[[bytes], None]) -> asyncio.Transport:
         """From here on the connection carries no HTTP, and it closes when the answer's task ends."""
@@ -100,8 +120,8 @@ class Connection(asyncio.Protocol):
     def _answered(self, task: asyncio.Task[None]) -> None:
         self.task, self.common_headers, self._method = None, (), ""
         if self.lost.is_set():
-            self._opened.discard(self)
-        elif self._http.our_state is h11.DONE and self._http.their_state is h11.DONE:
+            return
+        if self._http.our_state is h11.DONE and self._http.their_state is h11.DONE:
             self._http.start_next_cycle()
             self._read()
         else:
@@ -148,3 +168,43 @@ class Connection(asyncio.Protocol):
 def _check_size(size: int) -> None:
     if size > MAX_BODY_BYTES:
         raise h11.RemoteProtocolError("too large", 413)
+
+
+async def open_connection(
+    client: socket.socket, answer: RequestHandler, start: bytes = b"", tls: ssl.SSLContext | None = None
+) -> Connection:
+    loop = asyncio.get_running_loop()
+    return (await loop.connect_accepted_socket(lambda: Connection(answer, start), client, ssl=tls))[1]
+
+
+async def until_readable(readable: socket.socket) -> None:
+    loop, event = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(readable, event.set)
+    try:
+        await event.wait()
+    finally:
+        loop.remove_reader(readable)
+
+
+async def accept(
+    listener: socket.socket, serve: Callable[[socket.socket], Coroutine[Any, Any, None]]
+) -> None:
+    """Give each client of `listener` a task. Cancelling this ends them all."""
+    clients: dict[asyncio.Task[None], socket.socket] = {}
+    listener.setblocking(False)
+    try:
+        while True:
+            await until_readable(listener)  # `sock_accept` can lose a client when it is cancelled
+            try:
+                client, _ = listener.accept()
+            except OSError:  # out of file descriptors, or the client has left
+                await realtime.sleep(_ACCEPT_AGAIN_S)
+                continue
+            client.setblocking(False)
+            clients[task := asyncio.create_task(serve(client))] = client
+            task.add_done_callback(lambda done: clients.pop(done).close())
+    finally:
+        for task in clients:
+            task.cancel()
+        if clients:
+            await asyncio.wait(clients)

@@ -14,13 +14,12 @@ import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from urllib.parse import urlsplit
 
 from cuemark import realtime
 from cuemark.clients.proxy import authority, loopback, tokens, tunnel
 from cuemark.clients.proxy.client import Clients
-from cuemark.clients.proxy.connection import Connection, RequestHandler
+from cuemark.clients.proxy.connection import Connection, accept, open_connection
 from cuemark.clients.proxy.network import Network, unverified
 from cuemark.clients.proxy.relay import Relay
 from cuemark.errors import CassetteMiss
@@ -41,19 +40,6 @@ _DISTRUST_BOTH = "cuemark does not trust the server's certificate. Name its CA i
 _ONLY_HTTP_2 = "its client speaks only HTTP/2, as gRPC does."
 _MAX_HEAD_BYTES = 65536
 _SILENCE_S = 2  # after which a client is taken to wait for its server to speak first
-
-
-class _Resumed(Connection):
-    """A connection of which `start` has been read."""
-
-    def __init__(self, answer: RequestHandler, start: bytes) -> None:
-        super().__init__(answer, set())
-        self._start = start
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
-        if self._start:
-            self.data_received(self._start)
 
 
 @dataclass
@@ -191,7 +177,6 @@ class _ProxyConnection:
         return context
 
     async def serve(self) -> None:
-        loop = asyncio.get_running_loop()
         first = await tunnel.peek(self.client)
         if first.startswith(b"C"):
             if not await self.read_connect():
@@ -214,20 +199,18 @@ class _ProxyConnection:
         context = await self.tls_context() if first.startswith(_TLS) else None
         is_ours = self.guest.network.context is not unverified()
         try:
-            transport, connection = await loop.connect_accepted_socket(
-                partial(_Resumed, self.answer, passage.unsent), self.client, ssl=context
-            )
+            connection = await open_connection(self.client, self.answer, passage.unsent, context)
         except ssl.SSLError as error:
             if self.place and "ALERT" in (error.reason or ""):
                 self.refuse(_DISTRUST if is_ours else _DISTRUST_BOTH)
             return
-        if context and transport.get_extra_info("ssl_object").selected_alpn_protocol() == "h2":
+        if connection.is_http_2:
             self.refuse(_ONLY_HTTP_2)
             connection.abort()
-        await connection.lost.wait()
+        await connection.serve()
 
     async def run(self) -> None:
-        with self.client, suppress(OSError, ValueError, CassetteMiss):
+        with suppress(OSError, ValueError, CassetteMiss):
             await self.serve()
 
 
@@ -238,17 +221,7 @@ def _guest_in(headers: Mapping[str, str]) -> tokens.ProxyClient | None:
     return None
 
 
-async def _accept(listener: socket.socket) -> None:
-    loop, clients = asyncio.get_running_loop(), Clients()
-    listener.setblocking(False)
-    while True:
-        try:
-            client, _ = await loop.sock_accept(listener)
-        except OSError:  # out of file descriptors, or the client has left
-            await realtime.sleep(0.05)
-        else:
-            realtime.spawn(_ProxyConnection(client, clients, tokens.stranger()).run)
-
-
 def serve_forever(listener: socket.socket) -> None:
-    asyncio.SelectorEventLoop().run_until_complete(_accept(listener))
+    clients = Clients()
+    serving = accept(listener, lambda client: _ProxyConnection(client, clients, tokens.stranger()).run())
+    asyncio.SelectorEventLoop().run_until_complete(serving)

@@ -7,6 +7,7 @@ import socket
 from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
+from cuemark.clients.proxy.connection import until_readable
 from cuemark.clients.proxy.network import Network
 
 _CHUNK_BYTES = 65536
@@ -14,12 +15,7 @@ _CHUNK_BYTES = 65536
 
 async def peek(client: socket.socket) -> bytes:
     """The next bytes, which stay there to be read. Empty once the client has left."""
-    loop, readable = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(client, readable.set)
-    try:
-        await readable.wait()
-    finally:
-        loop.remove_reader(client)
+    await until_readable(client)
     return client.recv(_CHUNK_BYTES, socket.MSG_PEEK)
 
 

@@ -16,7 +16,7 @@ from cuemark.clients.proxy.base_urls.access import Access
 from cuemark.clients.proxy.base_urls.routes import BaseUrlRoutes
 from cuemark.clients.proxy.base_urls.upstreams import Upstreams
 from cuemark.clients.proxy.client import Clients
-from cuemark.clients.proxy.connection import Connection
+from cuemark.clients.proxy.connection import Connection, accept, open_connection
 from cuemark.errors import CassetteError, OptionError
 from cuemark.session.cassette import Cassette, log_of
 from cuemark.session.session import Session
@@ -133,21 +133,14 @@ class CassetteServer:
             return child.error(400, "refused", str(error))
         await site.answer(incoming, child, self._clients)
 
+    async def _serve_client(self, client: socket.socket) -> None:
+        with suppress(OSError):
+            await (await open_connection(client, self._answer)).serve()
+
     async def _serve(self) -> None:
-        opened: set[Connection] = set()
-        listener = await self._loop.create_server(
-            lambda: Connection(self._answer, opened), sock=self._socket, backlog=1024
-        )
-        await self._stopping.wait()
-        self._loop.remove_reader(self._socket)
-        for _ in range(3):  # a connection that was just accepted takes these turns of the loop to open
-            await asyncio.sleep(0)
-        listener.close()
-        for connection in list(opened):
-            task = connection.task
-            connection.abort()
-            await connection.lost.wait()
-            if task:
-                with suppress(asyncio.CancelledError):
-                    await task
+        with self._socket:
+            accepting = asyncio.create_task(accept(self._socket, self._serve_client))
+            await self._stopping.wait()
+            accepting.cancel()
+            await asyncio.wait([accepting])
         await self._clients.close()
