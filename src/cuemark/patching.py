@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from wrapt import FunctionWrapper
 
@@ -46,8 +45,7 @@ class _InClass(FunctionWrapper):  # type: ignore[type-arg]
         return super().__call__(*args, **kwargs)
 
 
-@dataclass(eq=False)
-class _Patch:
+class Patch(NamedTuple):
     owner: object
     name: str
     wrapper: Wrapper
@@ -58,8 +56,8 @@ class _Patch:
 
 class Patches:
     def __init__(self) -> None:
-        self._applied: list[_Patch] = []
-        self._latest: dict[tuple[object, str], _Patch] = {}
+        self._applied: list[Patch] = []
+        self.latest: dict[tuple[object, str], Patch] = {}  # by class or module, and name
         self._undoers: list[Callable[[], object]] = []
         self._waiting: list[tuple[type, str, Wrapper]] = []
 
@@ -76,11 +74,6 @@ class Patches:
         """For a change that is no wrapper."""
         self._undoers.append(undo)
 
-    def is_on_top(self, owner: type, name: str) -> bool:
-        """Whether our patch is the first to get calls of this method."""
-        patch = self._latest.get((owner, name))
-        return patch is not None and vars(owner).get(name) is patch.layer
-
     def retry(self) -> None:
         waiting, self._waiting = self._waiting, []
         for owner, name, wrapper in waiting:
@@ -88,7 +81,7 @@ class Patches:
 
     def wrap(self, owner: object, name: str, wrapper: Wrapper) -> None:
         """Send calls of a function in a class or a module through `wrapper`."""
-        if (earlier := self._latest.get((owner, name))) and earlier.wrapper is wrapper:
+        if (earlier := self.latest.get((owner, name))) and earlier.wrapper is wrapper:
             return  # under gevent, two modules have the same class
         below, switch = vars(owner).get(name), [True]
         kind: Any = _InModule if isinstance(owner, ModuleType) else _InClass
@@ -98,8 +91,8 @@ class Patches:
         else:
             layer._self_class = owner if isinstance(owner, type) else ()
         setattr(owner, name, layer)
-        self._applied.append(patch := _Patch(owner, name, wrapper, below, layer, switch))
-        self._latest[owner, name] = patch
+        self._applied.append(patch := Patch(owner, name, wrapper, below, layer, switch))
+        self.latest[owner, name] = patch
 
     def subclass(self, module: ModuleType, name: str) -> Any:
         """For a class that C or Rust has made immutable: a subclass takes its name, and can be patched.
@@ -124,7 +117,7 @@ class Patches:
     def undo(self) -> None:
         """A patch that lies under another library's stays there, and only passes calls on."""
         self._waiting.clear()
-        self._latest.clear()
+        self.latest.clear()
         while self._undoers:
             self._undoers.pop()()
         while self._applied:

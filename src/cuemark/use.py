@@ -13,9 +13,9 @@ from typing import Any, TypeVar, cast
 
 from cuemark import realtime
 from cuemark.clients import hooks
-from cuemark.clients.credentials.placeholders import Credentials, Scripting
 from cuemark.clients.native import variables
 from cuemark.clients.ownership import ownership
+from cuemark.clients.placeholders import Credentials, Scripting
 from cuemark.errors import CassetteWarning
 from cuemark.matching.config.options import check
 from cuemark.matching.config.run import current

@@ -184,7 +184,7 @@ def test_a_socks_proxy_is_refused_by_name(server, record, use_proxy):
 
 
 def test_the_proxy_loads_no_http_library_but_h11():
-    modules = "cuemark.clients.proxy.incoming, cuemark.clients.proxy.base_urls.server"
+    modules = "cuemark.clients.proxy.incoming, cuemark.clients.proxy.server"
     code = f"import sys, {modules}; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert loaded & {"h11", "httpx", "httpx2", "httpcore", "httpcore2", "aiohttp", "urllib3"} == {"h11"}

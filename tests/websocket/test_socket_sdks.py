@@ -17,7 +17,7 @@ from socket_servers import Client, Ended, answer, chat, events, realtime, said, 
 from websockets.asyncio.client import connect
 
 import cuemark
-from cuemark.clients.proxy.base_urls.server import CassetteServer
+from cuemark.clients.proxy.server import CassetteServer
 
 GEMINI = "/ws/google.ai.generativelanguage.v1beta.GenerativeService.BidiGenerateContent"
 

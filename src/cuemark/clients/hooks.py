@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from types import ModuleType
+from typing import NamedTuple
 
 from wrapt import register_post_import_hook
 
@@ -17,8 +17,7 @@ from cuemark.errors import CassetteError
 from cuemark.patching import Patches
 
 
-@dataclass(frozen=True)
-class _Library:
+class _Library(NamedTuple):
     library: str
     installer: str  # a module of ours, and its function that patches the library
     oldest: tuple[int, ...] = ()
@@ -28,8 +27,8 @@ _TARGETS = (
     _Library("threading", "ownership.workers.install_threads"),
     _Library("concurrent.futures.thread", "ownership.workers.install_executor"),
     _Library("multiprocessing.pool", "ownership.workers.install_thread_pool"),
-    _Library("queue", "ownership.queues.install"),
-    _Library("asyncio", "ownership.queues.install_asyncio"),
+    _Library("queue", "ownership.workers.install_queue"),
+    _Library("asyncio", "ownership.workers.install_asyncio_queue"),
     _Library("asyncio", "ownership.workers.install_asyncio"),
     _Library("uvloop", "ownership.workers.install_uvloop"),
     _Library("trio", "ownership.workers.install_trio"),
@@ -41,9 +40,9 @@ _TARGETS = (
     _Library("gevent.subprocess", "children.starting.install_subprocess"),
     _Library("asyncio", "children.starting.install_asyncio"),
     _Library("uvloop", "children.starting.install_uvloop"),
-    _Library("multiprocessing.process", "children.forks.install_process"),
-    _Library("multiprocessing.pool", "children.forks.install_pool"),
-    _Library("concurrent.futures", "children.forks.install_executor"),
+    _Library("multiprocessing.process", "children.starting.install_process"),
+    _Library("multiprocessing.pool", "children.starting.install_pool"),
+    _Library("concurrent.futures", "children.starting.install_executor"),
     _Library("vcr.cassette", "ownership.outside.install_vcrpy"),
     _Library("httpx", "httpx_.install", (0, 27)),
     _Library("httpx2", "httpx_.install"),
@@ -52,7 +51,7 @@ _TARGETS = (
     _Library("httpx_curl_cffi", "httpx_.install_native"),
     _Library("pyreqwest.compatibility.httpx", "httpx_.install_native"),
     _Library("urllib3", "urllib3_.install", (1, 26)),
-    _Library("urllib.request", "urllib_.install"),
+    _Library("urllib.request", "http_connection.install_urllib"),
     _Library("http.client", "http_connection.install"),
     _Library("httplib2", "http_connection.install_httplib2"),
     _Library("dspy._vendor.lm15.transports", "dspy_.install_transports"),
@@ -61,14 +60,14 @@ _TARGETS = (
     _Library("grpc._channel", "grpc.sync.install"),
     _Library("grpc.aio._call", "grpc.aio.install"),
     _Library("grpc.aio._channel", "grpc.aio.install_channel"),
-    _Library("grpc._server", "grpc.servers.install"),
-    _Library("grpc.aio._server", "grpc.servers.install"),
-    _Library("websockets.asyncio.client", "websocket.websockets_.install_asyncio"),
-    _Library("websockets.sync.client", "websocket.websockets_.install_sync"),
-    _Library("websockets.legacy.client", "websocket.websockets_.install_legacy"),
-    _Library("websockets.client", "websocket.strays.install"),
-    _Library("websockets.legacy.client", "websocket.strays.install_legacy"),
-    _Library("aiohttp", "websocket.strays.install_aiohttp"),
+    _Library("grpc._server", "ownership.servers.install_grpc"),
+    _Library("grpc.aio._server", "ownership.servers.install_grpc"),
+    _Library("websockets.asyncio.client", "websocket.adapters.install_asyncio"),
+    _Library("websockets.sync.client", "websocket.adapters.install_sync"),
+    _Library("websockets.legacy.client", "websocket.adapters.install_legacy"),
+    _Library("websockets.client", "websocket.adapters.guard_protocol"),
+    _Library("websockets.legacy.client", "websocket.adapters.guard_legacy"),
+    _Library("aiohttp", "websocket.adapters.guard_aiohttp"),
     _Library("socket", "hand_written.install_socket"),
     _Library("gevent.socket", "hand_written.install_socket"),
     _Library("ssl", "hand_written.install_tls_socket"),
@@ -78,7 +77,7 @@ _TARGETS = (
     _Library("asyncio.windows_events", "hand_written.install_proactor"),
     _Library("anyio._backends._asyncio", "hand_written.install_anyio"),
     _Library("trio", "hand_written.install_trio"),
-    _Library("botocore.handlers", "botocore_.install"),
+    _Library("botocore.handlers", "cloud_sdks.install_botocore"),
     _Library("os", "native.variables.install_os"),
     _Library("ssl", "ca_store.install"),
     _Library("curl_cffi", "native.curl.install_curl_cffi"),
@@ -88,9 +87,9 @@ _TARGETS = (
     _Library("pyreqwest.client", "native.reqwest.install_pyreqwest"),
     _Library("pyreqwest.simple.request", "native.reqwest.install_pyreqwest_functions"),
     _Library("pyreqwest.simple.sync_request", "native.reqwest.install_pyreqwest_functions"),
-    _Library("os", "credentials.environment.install"),
-    _Library("google.auth", "credentials.google_.install_auth"),
-    _Library("google.genai._api_client", "credentials.google_.install_genai"),
+    _Library("os", "placeholders.install"),
+    _Library("google.auth", "cloud_sdks.install_google_auth"),
+    _Library("google.genai._api_client", "cloud_sdks.install_genai"),
 )
 _lock = threading.RLock()
 _patches: Patches | None = None

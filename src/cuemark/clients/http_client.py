@@ -1,4 +1,4 @@
-"""What the adapters on `http.client` share: its real responses, fed from the engine."""
+"""What the adapters on `http.client` share: its real responses, fed by a player or read for a recorder."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from contextlib import suppress
 from typing import Any
 
 from cuemark import portable
-from cuemark.session.record.read_ahead import ReadAhead
 from cuemark.session.record.recorder import Recorder
 from cuemark.session.replay.player import Broken, Player
 from cuemark.wire.messages import Ending
@@ -49,7 +48,7 @@ def os_error(broken: Broken) -> OSError:
     return (TimeoutError if broken.is_connect_timeout else kinds[broken.ending])(str(broken))
 
 
-class Wire(io.RawIOBase):
+class FakeSocket(io.RawIOBase):
     """Acts as both a socket and its file."""
 
     def __init__(self, data: Iterator[bytes], on_close: Callable[[], None] | None = None) -> None:
@@ -90,7 +89,7 @@ def _on_the_wire(head: bytes, chunks: Iterator[bytes], chunked: bool) -> Iterato
         yield b"0\r\n\r\n"
 
 
-def _parsed(wire: Wire, method: str) -> http.client.HTTPResponse:
+def _parsed(wire: FakeSocket, method: str) -> http.client.HTTPResponse:
     response = http.client.HTTPResponse(wire, method=method)  # type: ignore[arg-type]
     response.begin()
     return response
@@ -105,7 +104,7 @@ def replay(player: Player, method: str, timeout: float | None) -> Iterator[bytes
 
 
 def replayed(player: Player, method: str, timeout: float | None) -> http.client.HTTPResponse:
-    return _parsed(Wire(replay(player, method, timeout)), method)
+    return _parsed(FakeSocket(replay(player, method, timeout)), method)
 
 
 def classify(error: BaseException) -> Ending:
@@ -124,8 +123,10 @@ def _arrivals(live: http.client.HTTPResponse) -> Iterator[bytes]:
     live.close()
 
 
-def recording(live: http.client.HTTPResponse, recorder: Recorder) -> Wire:
+def recording(live: http.client.HTTPResponse, recorder: Recorder) -> FakeSocket:
     """The bytes of `live`, which is read ahead for the recorder."""
+    from cuemark.session.record.read_ahead import ReadAhead
+
     # `http.client` has no public way to the socket of a response.
     connection = getattr(getattr(live.fp, "raw", None), "_sock", None)
 
@@ -144,7 +145,7 @@ def recording(live: http.client.HTTPResponse, recorder: Recorder) -> Wire:
     reader = ReadAhead(
         _arrivals(live), recorder, classify, live.close, lambda: not live.isclosed() and interrupt()
     )
-    return Wire(_on_the_wire(head, reader, chunked), reader.close)
+    return FakeSocket(_on_the_wire(head, reader, chunked), reader.close)
 
 
 def recorded(live: http.client.HTTPResponse, recorder: Recorder, method: str) -> http.client.HTTPResponse:

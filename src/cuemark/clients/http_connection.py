@@ -1,4 +1,4 @@
-"""`http.client` used directly, and so httplib2 and xmlrpc.
+"""Python's own clients: urllib.request, and `http.client` used directly, as by httplib2 and xmlrpc.
 
 A connection that has a call for a cassette gets a placeholder for its socket, so its own code still writes
 the request and parses the response. The call is decided when its last byte is written, and the real socket
@@ -9,22 +9,24 @@ from __future__ import annotations
 
 import http.client
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from operator import methodcaller
 from types import ModuleType
 from typing import Any
+from urllib.error import URLError
 
 from cuemark.clients import flow, http_client
 from cuemark.clients.hand_written import HEAD, request_of
-from cuemark.clients.http_client import Wire
+from cuemark.clients.http_client import FakeSocket
 from cuemark.clients.ownership import ownership
 from cuemark.clients.ownership.ownership import Owner
 from cuemark.patching import Patches
 from cuemark.session.record.recorder import Recorder, noting_connect_timeout
 from cuemark.session.replay.player import Broken, Player
 from cuemark.wire.headers import host_and_port
-from cuemark.wire.messages import Ending, Request
+from cuemark.wire.messages import Ending, Request, fold_headers
 
 _CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]+)[^\r\n]*\r\n")
 
@@ -76,7 +78,7 @@ class _Socket:
         self._timeout = http_client.timeout_s(connection.timeout)
         self._settings: list[methodcaller] = []
         self._written = bytearray()
-        self._answer: Wire | BaseException | None = None
+        self._answer: FakeSocket | BaseException | None = None
 
     def real(self) -> Any:
         if self._real is None:
@@ -146,11 +148,11 @@ class _Socket:
         answer, self._answer = self._answer, None
         if isinstance(answer, BaseException):
             # Raised from here, it would leave `http.client` a half-built response that cannot be closed.
-            answer = Wire(_raising(answer))
+            answer = FakeSocket(_raising(answer))
         return (answer or self._flushed()).makefile(*args, **kwargs)
 
     def close(self) -> None:
-        if isinstance(self._answer, Wire):
+        if isinstance(self._answer, FakeSocket):
             self._answer.close()
         if self._real:
             self._real.close()
@@ -163,7 +165,7 @@ def _is_forwarded(owner: Owner, request: Request) -> bool:
     )
 
 
-class _ConnectionExchange(flow.Exchange[Wire | None]):
+class _ConnectionExchange(flow.Exchange[FakeSocket | None]):
     """Its response is what to read in place of the real socket, if anything."""
 
     def __init__(self, placeholder: _Socket, request: Request, written: bytearray) -> None:
@@ -179,7 +181,7 @@ class _ConnectionExchange(flow.Exchange[Wire | None]):
             self._socket.real().sendall(self._written)
         self.is_sent = True
 
-    def record(self, recorder: Recorder) -> Wire:
+    def record(self, recorder: Recorder) -> FakeSocket:
         with noting_connect_timeout(recorder, lambda error: isinstance(error, TimeoutError)):
             real = self._socket.real()
         self._is_connected = True
@@ -192,16 +194,16 @@ class _ConnectionExchange(flow.Exchange[Wire | None]):
             raise
         return http_client.recording(live, recorder)
 
-    def drain(self, response: Wire | None) -> None:
+    def drain(self, response: FakeSocket | None) -> None:
         assert response
         with closing(response):
             response.readall()
 
-    def play(self, player: Player) -> Wire:
+    def play(self, player: Player) -> FakeSocket:
         __tracebackhide__ = True
         if player.response.ending == "unreachable":
             next(self._replay(player))  # it raises
-        return Wire(self._replay(player))
+        return FakeSocket(self._replay(player))
 
     def _replay(self, player: Player) -> Iterator[bytes]:
         __tracebackhide__ = True
@@ -254,3 +256,60 @@ def install_httplib2(module: ModuleType, patches: Patches) -> None:
     """It connects in its own way, and always just before a request."""
     for kind in (module.HTTPConnectionWithTimeout, module.HTTPSConnectionWithTimeout):
         patches.wrap(getattr(kind, "_baseclass", kind), "connect", _connect_later)
+
+
+def _is_connect_timeout(error: Exception) -> bool:
+    return isinstance(error, URLError) and isinstance(error.reason, TimeoutError)
+
+
+class _UrllibExchange(flow.Exchange[Any]):
+    def __init__(self, send: Callable[[], Any], req: Any) -> None:
+        self._send, self._req = send, req
+        self.is_unread = http_client.is_streamed(req.data)
+        body = b"" if self.is_unread else http_client.body_bytes(req.data, "latin-1")
+        self.request = Request(req.get_method(), req.full_url, fold_headers(req.header_items()), body)
+
+    def ending(self, error: BaseException) -> Ending:
+        return "unreachable" if isinstance(error, URLError) else http_client.classify(error)
+
+    def read(self) -> bytes:
+        # The public setter would drop Content-Length.
+        self._req._data = body = http_client.body_bytes(self._req.data, "latin-1")
+        return body
+
+    def send(self) -> Any:
+        return self._send()
+
+    def record(self, recorder: Recorder) -> Any:
+        with noting_connect_timeout(recorder, _is_connect_timeout):
+            live = self.send()
+        live.msg = live.headers  # urllib has put the reason there
+        return self._as_urllibs(http_client.recorded(live, recorder, self.request.method))
+
+    def drain(self, response: Any) -> None:
+        response.read()
+
+    def play(self, player: Player) -> Any:
+        __tracebackhide__ = True
+        timeout = http_client.timeout_s(self._req.timeout)
+        try:
+            return self._as_urllibs(http_client.replayed(player, self.request.method, timeout))
+        except Broken as broken:
+            error = http_client.os_error(broken)
+            raise (URLError(error) if broken.ending == "unreachable" else error) from None
+
+    def _as_urllibs(self, response: Any) -> Any:
+        response.url, response.msg = self._req.get_full_url(), response.reason
+        return response
+
+
+def _do_open(original: Any, handler: object, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if owner := ownership.owner():
+        return flow.run(owner, _UrllibExchange(partial(original, *args, **kwargs), args[1]))
+    return original(*args, **kwargs)
+
+
+def install_urllib(module: ModuleType, patches: Patches) -> None:
+    """`do_open` is below redirects, authentication and error handling."""
+    patches.wrap(module.AbstractHTTPHandler, "do_open", _do_open)

@@ -19,7 +19,6 @@ from cuemark import portable
 from cuemark.clients import flow
 from cuemark.clients.ownership import ownership
 from cuemark.patching import Patches
-from cuemark.session.record.read_ahead import AsyncReadAhead, ReadAhead
 from cuemark.session.record.recorder import Recorder, noting_connect_timeout
 from cuemark.session.replay.player import Broken, Player
 from cuemark.wire.headers import from_wire, host_and_port, to_wire
@@ -67,8 +66,10 @@ def _interrupt(response: Any) -> bool:
 
 
 class _HttpxBody:
-    def __init__(self, library: ModuleType, chunks: Iterator[bytes]) -> None:
-        self._library, self._chunks = library, chunks
+    def __init__(
+        self, library: ModuleType, chunks: Iterator[bytes], on_close: Callable[[], None] | None = None
+    ) -> None:
+        self._library, self._chunks, self._on_close = library, chunks, on_close
 
     def __iter__(self) -> Iterator[bytes]:
         __tracebackhide__ = True
@@ -79,12 +80,13 @@ class _HttpxBody:
             raise _error(self._library, broken) from None
 
     def close(self) -> None:
-        if isinstance(self._chunks, ReadAhead):
-            self._chunks.close()
+        if self._on_close:
+            self._on_close()
 
 
 class _AsyncBody:
-    def __init__(self, library: ModuleType, chunks: AsyncIterator[bytes], live: Any = None) -> None:
+    def __init__(self, library: ModuleType, chunks: Any, live: Any = None) -> None:
+        """With `live`, the library's own stream, `chunks` reads ahead of the app."""
         self._library, self._chunks, self._live = library, chunks, live
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
@@ -96,7 +98,7 @@ class _AsyncBody:
             raise _error(self._library, broken) from None
 
     async def aclose(self) -> None:
-        if isinstance(self._chunks, AsyncReadAhead):
+        if self._live is not None:
             try:
                 await self._chunks.aclose()
             finally:
@@ -177,13 +179,14 @@ class _HttpxExchange(_HttpxCall, flow.Exchange[Any]):
         return self._handle(self._native)
 
     def record(self, recorder: Recorder) -> Any:
+        from cuemark.session.record.read_ahead import ReadAhead
+
         with noting_connect_timeout(recorder, self._is_connect_timeout):
             response = self.send()
         self._types.note_head(response, recorder)
         live, interrupt = response.stream, partial(_interrupt, response)
-        response.stream = self._types.body(
-            ReadAhead(iter(live), recorder, self.ending, live.close, interrupt)
-        )
+        reader = ReadAhead(iter(live), recorder, self.ending, live.close, interrupt)
+        response.stream = self._types.body(reader, reader.close)
         return response
 
     def drain(self, response: Any) -> None:
@@ -209,6 +212,8 @@ class _AsyncHttpxExchange(_HttpxCall, flow.AsyncExchange[Any]):
         return await self._handle(self._native)
 
     async def record(self, recorder: Recorder) -> Any:
+        from cuemark.session.record.read_ahead import AsyncReadAhead
+
         with noting_connect_timeout(recorder, self._is_connect_timeout):
             response = await self.send()
         self._types.note_head(response, recorder)
@@ -240,7 +245,8 @@ def _patch(patches: Patches, kind: type, types_for: Callable[[Any], _Httpx]) -> 
     def handle(original: Any, instance: Any, args: Any, kwargs: Any) -> Any:
         __tracebackhide__ = True
         pool = getattr(instance, "_pool", None)
-        is_mocked_below = pool and not patches.is_on_top(type(pool), name)
+        ours = patches.latest.get((type(pool), name))
+        is_mocked_below = pool and not (ours and vars(type(pool)).get(name) is ours.layer)
         if is_mocked_below or not (owner := ownership.owner()):
             return original(*args, **kwargs)
         request = args[0] if args else kwargs["request"]

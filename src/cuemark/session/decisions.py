@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from threading import Thread
+from typing import NamedTuple
 
 from cuemark import realtime
 from cuemark.errors import CassetteMiss, CassetteMissInWorker
@@ -12,23 +12,19 @@ from cuemark.session.record.recorder import Recorder
 from cuemark.session.replay.player import Player
 
 
-@dataclass(slots=True)
 class Pass:
     """Send it, and keep nothing."""
 
 
-@dataclass(slots=True)
-class Play:
+class Play(NamedTuple):
     player: Player
 
 
-@dataclass(slots=True)
-class Record:
+class Record(NamedTuple):
     recorder: Recorder
 
 
-@dataclass(slots=True)
-class RecordThenPlay:
+class RecordThenPlay(NamedTuple):
     """Read the live response to its end, and give the app what `player` makes of it."""
 
     recorder: Recorder
@@ -39,8 +35,7 @@ class RecordThenPlay:
 Decision = Pass | Play | Record | RecordThenPlay
 
 
-@dataclass(slots=True)
-class Later:
+class Later(NamedTuple):
     """A decision that needs the disk or a store first. An event loop gives `search` to a thread."""
 
     search: Callable[[], None]
@@ -56,8 +51,7 @@ def settled(decision: Decision | Later) -> Decision:
     return decision.decide()
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
+class Caller(NamedTuple):
     sender: str = ""  # the thread, job or task, by a name that is the same on every run
     serves: int | None = None  # the port of the server for which it answers a request
 

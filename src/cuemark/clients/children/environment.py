@@ -9,8 +9,8 @@ from dataclasses import astuple, replace
 from pathlib import Path
 
 from cuemark import __version__
-from cuemark.clients.children import keys, reports
-from cuemark.clients.children.tickets import Ticket
+from cuemark.clients.children import keys, link
+from cuemark.clients.children.link import Ticket
 from cuemark.clients.proxy import authority, forward, tokens
 from cuemark.clients.proxy.network import OWN_ROOT_VARIABLES, ROOT_VARIABLES, Network
 from cuemark.secrets.find.environment import with_credentials
@@ -39,19 +39,19 @@ def _python_path(own: str) -> str:
 
 def changes_for(
     given: Mapping[str, str],
-    guest: tokens.ProxyClient,
+    client: tokens.ProxyClient,
     admit: Callable[[tokens.ProxyClient], Ticket],
     roots: Sequence[str],
 ) -> dict[str, str | None]:
     """None removes a variable. `roots` are files that the child's arguments tell it to trust."""
     own = _as_the_user_had_it(given)
-    guest = replace(guest, network=Network.of(own, *roots), variables=with_credentials(own))
-    if guest.session:
-        guest.session.learn_variables(guest.variables)
-    ticket = admit(guest)
+    client = replace(client, network=Network.of(own, *roots), variables=with_credentials(own))
+    if client.session:
+        client.session.learn_variables(client.variables)
+    ticket = admit(client)
     changes: dict[str, str | None] = dict.fromkeys(_PROXIES, ticket.proxy)
     changes["GIT_HTTP_PROXY_AUTHMETHOD"] = "basic"  # or git sends its token only after a 407
-    changes[reports.VARIABLE] = ticket.report
+    changes[link.REPORT_VARIABLE] = ticket.report
     usual = {authority.usual_roots(), own.get("SSL_CERT_FILE") or None}
     for name in (*ROOT_VARIABLES, *(name for name, value in own.items() if value in usual)):
         changes[name] = authority.bundle(own.get(name) or own.get("SSL_CERT_FILE"))
@@ -72,5 +72,5 @@ def changes_for(
     # Or Claude Code chooses its prompt and tools by the feature flags that this machine has cached.
     if "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC" not in own:
         changes["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"] = "1"
-    changes |= keys.placeholders(own, guest.session.options if guest.session else None)
+    changes |= keys.placeholders(own, client.session.options if client.session else None)
     return changes | dict.fromkeys(_EXEMPTIONS)

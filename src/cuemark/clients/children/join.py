@@ -9,8 +9,7 @@ from typing import Any
 
 from cuemark.clients import hooks
 from cuemark.clients.children import keys, link
-from cuemark.clients.children.link import Parent
-from cuemark.clients.children.tickets import Ticket, missed
+from cuemark.clients.children.link import Parent, Ticket, missed
 from cuemark.clients.native import variables
 from cuemark.clients.ownership import ownership
 from cuemark.errors import CassetteError, CassetteMiss

@@ -1,4 +1,4 @@
-"""A Python child's end of the link. Its own adapters catch its calls, and the parent decides on them."""
+"""A Python child's end of the link to its parent. Its adapters catch its calls, and the parent decides."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ import os
 import pickle
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from cuemark.clients.children import reports
-from cuemark.clients.children.tickets import Ticket, missed
 from cuemark.clients.ownership.ownership import Owner
 from cuemark.clients.proxy import forward
 from cuemark.errors import CassetteMiss, CassetteMissInWorker
@@ -19,7 +20,47 @@ from cuemark.secrets.find.environment import with_credentials
 from cuemark.session.decisions import Later
 from cuemark.session.replay.order import OrderSlot
 from cuemark.session.replay.player import Polled
+from cuemark.session.state import SessionState
 from cuemark.wire.messages import Request
+
+missed: list[CassetteMiss] = []  # the last miss of this child, if it has had one
+
+REPORT_VARIABLE = "CUEMARK_REPORT"
+
+
+@dataclass(frozen=True, repr=False)
+class Ticket:
+    port: int  # of the parent's link
+    password: str
+    token: str = ""  # with none, it is for a job that comes from outside any cassette
+    proxy: str = ""  # for its C and Rust code
+    report: str = ""  # the file in which to say that it could not join
+    # These two are for a child that gets no environment from us.
+    roots: str = ""
+    keys: Mapping[str, str] | None = None  # the providers' keys, as it is to see them
+
+    def below(self, sender: str) -> Ticket:
+        """For a part of this work."""
+        return replace(self, token=self.token and self.token + sender)
+
+
+def report_miss(path: str, message: str) -> None:
+    """Tell the test by a file, since the link may be what failed."""
+    with suppress(OSError), open(path, "a", encoding="utf-8") as file:
+        file.write(f"miss {message}\n")
+
+
+def read_report(path: str, session: SessionState) -> None:
+    """Each line starts with "miss " or "note ". `sitecustomize` writes them too, and cannot import this."""
+    with suppress(OSError):
+        lines = Path(path).read_text("utf-8", "replace").splitlines()
+        os.remove(path)
+        for line in dict.fromkeys(lines):
+            kind, _, message = session.scrub(line).partition(" ")
+            if kind == "miss":
+                session.miss(message)
+            else:
+                session.outcome.notes.append(message)
 
 
 class _ParentConnection:
@@ -59,7 +100,7 @@ class _ParentConnection:
             connection.send_bytes(message)
             answer = connection.recv_bytes()
         except Exception as error:  # also a refused password, whose class is slow to import
-            reports.write_miss(self.ticket.report, f"A Python child could not reach its test run: {error!r}.")
+            report_miss(self.ticket.report, f"A Python child could not reach its test run: {error!r}.")
             raise CassetteMissInWorker(
                 f"The test run that started this process cannot be reached: {error!r}. "
                 "If it has ended, have the test stop this process or wait for it."
@@ -118,7 +159,7 @@ class Parent(Owner):
     def stop(self, problem: str) -> None:
         """For a library whose calls would go live. The app cannot take this error for a missing import."""
         if self.ticket.token:
-            reports.write_miss(self.ticket.report, f"A Python child was stopped: {problem}")
+            report_miss(self.ticket.report, f"A Python child was stopped: {problem}")
             missed[:] = [CassetteMiss(problem)]
             raise missed[0]
 

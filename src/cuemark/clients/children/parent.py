@@ -1,4 +1,4 @@
-"""The parent's end of the link to Python children. It runs their method calls on the session.
+"""The parent's side of a child process: its place in the cassette, and the answers to its calls.
 
 Values travel as pickles, between processes that have shown each other the password. An object with
 state stays here, and the child gets its number.
@@ -12,8 +12,9 @@ import os
 import pickle
 import secrets
 import threading
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing import AuthenticationError
@@ -21,14 +22,17 @@ from multiprocessing.connection import Connection, answer_challenge, deliver_cha
 from types import FunctionType, MethodType
 from typing import Any, Literal
 
-from cuemark.clients.children import environment, reports
-from cuemark.clients.children.tickets import Ticket
+from cuemark.clients.children import environment, keys, link
+from cuemark.clients.children.link import Parent, Ticket
+from cuemark.clients.ownership import ownership
 from cuemark.clients.proxy import authority, forward, tokens
 from cuemark.session.decisions import Caller, settled
 from cuemark.session.record.recorder import Recorder
 from cuemark.session.replay.long_streams import Hold
 from cuemark.session.replay.order import OrderSlot
 from cuemark.wire.messages import Request
+
+_for_the_fork: ContextVar[Ticket | None] = ContextVar("cuemark.fork", default=None)
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class _ParentApi:
     """What a child can call to begin with."""
 
     def needs_body(self, token: str, request: Request) -> bool:
-        return (tokens.named(token) or tokens.anyone()).owner().needs_body(request)
+        return (tokens.named(token) or tokens.in_this_process()).owner().needs_body(request)
 
     def ask(
         self,
@@ -64,11 +68,11 @@ class _ParentApi:
         caller: Caller,
         **more: Any,
     ) -> Any:
-        guest = replace(tokens.named(token) or tokens.anyone(), variables=variables)
-        owner = guest.owner(is_serving=caller.serves is not None)
+        client = replace(tokens.named(token) or tokens.in_this_process(), variables=variables)
+        owner = client.owner(is_serving=caller.serves is not None)
         if owner.session:
             owner.session.senders.are_several = True
-        caller = Caller(guest.sender + caller.sender, caller.serves)
+        caller = Caller(client.sender + caller.sender, caller.serves)
         if method == "decide":
             return settled(owner.decide(request, caller, **more))
         conversation = owner.socket(request, caller, **more)
@@ -76,8 +80,8 @@ class _ParentApi:
 
     def changes_for(self, token: str, given: Mapping[str, str], roots: list[str]) -> dict[str, str | None]:
         """A child's own children belong where it does."""
-        guest = tokens.named(token)
-        return environment.changes_for(given, guest, ticket_for, roots) if guest else {}
+        client = tokens.named(token)
+        return environment.changes_for(given, client, ticket_for, roots) if client else {}
 
 
 class _ChildHandles:
@@ -155,14 +159,64 @@ class _ParentServer:
 _by_process: dict[int, _ParentServer] = {}
 
 
-def ticket_for(guest: tokens.ProxyClient | None) -> Ticket:
-    """Without `guest`, it is for work that belongs to no cassette."""
+def ticket_for(client: tokens.ProxyClient | None) -> Ticket:
+    """Without `client`, it is for work that belongs to no cassette."""
     process = os.getpid()
     server = _by_process.get(process) or _by_process.setdefault(process, _ParentServer())
-    if guest is None:
+    if client is None:
         return Ticket(server.port, server.password)
-    token = tokens.admit(guest)
+    token = tokens.admit(client)
     report = os.path.join(authority.folder(), f"{token.partition('-')[0]}.txt")
-    if guest.session:
-        guest.session.on_close[report] = partial(reports.read, report)
+    if client.session:
+        client.session.on_close[report] = partial(link.read_report, report)
     return Ticket(server.port, server.password, token, forward.url(token), report)
+
+
+def _own_parent() -> Parent | None:
+    """The link to this process's parent, unless it has opened a cassette itself."""
+    return link.parent if ownership.owner() is link.parent else None
+
+
+def _proxy_client(work: ownership.Work | None, is_worker: bool) -> tokens.ProxyClient:
+    if session := next(reversed(ownership.owner().sessions), None):
+        session.senders.are_several = True
+    sender = work.caller.sender if work else "child"
+    return replace(
+        tokens.in_this_process(), session=session, is_worker=is_worker, sender=sender, is_child=True
+    )
+
+
+def new_ticket(function: object, *, is_worker: bool = False) -> Ticket:
+    """For a Python process, or a job, that is to run `function`."""
+    if given := _for_the_fork.get():
+        _for_the_fork.set(None)
+        return given
+    if not ownership.owner().is_cassette:
+        return replace(ticket_for(None), keys=keys.to_hand_over(None))
+    work = ownership.child(function)
+    if parent := _own_parent():
+        return replace(parent.ticket.below(work.caller.sender if work else ""), keys=keys.to_hand_over(None))
+    client = _proxy_client(work, is_worker)
+    return replace(
+        ticket_for(client),
+        roots=authority.bundle(next(iter(client.network.roots), None)),
+        keys=keys.to_hand_over(client.session.options if client.session else None),
+    )
+
+
+@contextmanager
+def forking_with(given: Ticket) -> Iterator[None]:
+    token = _for_the_fork.set(given)
+    try:
+        yield
+    finally:
+        _for_the_fork.reset(token)
+
+
+def changes_for(
+    given: Mapping[str, str], work: ownership.Work | None, roots: Sequence[str], is_worker: bool
+) -> dict[str, str | None]:
+    """To the environment `given`, for a process that is to be `work`."""
+    if parent := _own_parent():
+        return dict(parent.changes_for(given, list(roots)))
+    return environment.changes_for(given, _proxy_client(work, is_worker), ticket_for, roots)

@@ -1,1 +1,1 @@
-"""Placeholder credentials, so that SDKs start in a replay."""
+"""SHIM"""

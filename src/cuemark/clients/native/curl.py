@@ -12,14 +12,14 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
-from cuemark.clients.native import tokens, variables
+from cuemark.clients.native import variables
 from cuemark.clients.ownership import ownership
-from cuemark.clients.proxy import authority
+from cuemark.clients.proxy import authority, tokens
 from cuemark.clients.proxy.network import unverified
 from cuemark.patching import Patches
 
 _URL, _PROXY, _NOPROXY, _CAINFO, _SSL_VERIFYPEER = 10002, 10004, 10177, 10065, 64
-_NOTES = "cuemark_notes"
+_STATE = "cuemark_state"
 
 
 @dataclass
@@ -29,39 +29,39 @@ class _HandleState:
     is_changed: bool = False
 
 
-def _notes(handle: object) -> _HandleState:
-    notes: _HandleState = vars(handle).setdefault(_NOTES, _HandleState())
-    return notes
+def _state(handle: object) -> _HandleState:
+    state: _HandleState = vars(handle).setdefault(_STATE, _HandleState())
+    return state
 
 
 def _note(handle: object, option: int, value: Any) -> None:
     if option in (_URL, _PROXY, _NOPROXY, _CAINFO, _SSL_VERIFYPEER):
         is_text = isinstance(value, bytes | os.PathLike)
-        _notes(handle).options[option] = os.fsdecode(value) if is_text else value
+        _state(handle).options[option] = os.fsdecode(value) if is_text else value
     if option == _URL:
-        _notes(handle).is_decided = ownership.sending.get()
+        _state(handle).is_decided = ownership.sending.get()
 
 
 def _prepare(handle: Any, usual_roots: str = "") -> None:
-    notes = _notes(handle)
-    given, url = dict(notes.options), notes.options.get(_URL) or ""
+    state = _state(handle)
+    given, url = dict(state.options), state.options.get(_URL) or ""
     parts = urlsplit(url if "://" in url else f"http://{url}")
     if parts.scheme not in ("http", "https", "ws", "wss"):
         return
     roots = given.get(_CAINFO) or usual_roots
     context = None if given.get(_SSL_VERIFYPEER, True) else unverified()
-    network = tokens.network(given.get(_PROXY), roots, context)
-    if proxy := None if notes.is_decided else tokens.proxy_url(network, parts.geturl()):
+    network = tokens.network_of(given.get(_PROXY), roots, context)
+    if proxy := None if state.is_decided else variables.proxy_url(network, parts.geturl()):
         ours = {_PROXY: proxy, _NOPROXY: "", _CAINFO: authority.bundle(roots)}
-    elif notes.is_changed or notes.is_decided or variables.are_set():
+    elif state.is_changed or state.is_decided or variables.are_set():
         own = network.proxy_for(parts.hostname or "", parts.port, tls=parts.scheme.endswith("s"))
         ours = {_PROXY: own or "", _NOPROXY: given.get(_NOPROXY) or ""}
-        ours |= {_CAINFO: roots or authority.usual_roots()} if notes.is_changed else {}
+        ours |= {_CAINFO: roots or authority.usual_roots()} if state.is_changed else {}
     else:
         return
     for option, value in ours.items():
         handle.setopt(option, value)
-    notes.options, notes.is_changed = given, True
+    state.options, state.is_changed = given, True
 
 
 def _setopt(setopt: Any, handle: object, args: Any, kwargs: Any) -> Any:
@@ -70,13 +70,13 @@ def _setopt(setopt: Any, handle: object, args: Any, kwargs: Any) -> Any:
 
 
 def _reset(reset: Any, handle: object, args: Any, kwargs: Any) -> Any:
-    vars(handle).pop(_NOTES, None)
+    vars(handle).pop(_STATE, None)
     return reset(*args, **kwargs)
 
 
 def _duphandle(duplicate: Any, handle: object, args: Any, kwargs: Any) -> Any:
-    twin, notes = duplicate(*args, **kwargs), _notes(handle)
-    vars(twin)[_NOTES] = _HandleState(dict(notes.options), notes.is_decided, notes.is_changed)
+    twin, state = duplicate(*args, **kwargs), _state(handle)
+    vars(twin)[_STATE] = _HandleState(dict(state.options), state.is_decided, state.is_changed)
     return twin
 
 
@@ -99,7 +99,7 @@ def _perform(perform: Any, handle: object, args: Any, kwargs: Any) -> Any:
 
 
 def _add_handle(add: Any, multi: object, args: Any, kwargs: Any) -> Any:
-    if args and _NOTES in getattr(args[0], "__dict__", ()):
+    if args and _STATE in getattr(args[0], "__dict__", ()):
         _prepare(args[0])
     return add(*args, **kwargs)
 

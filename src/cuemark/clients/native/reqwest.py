@@ -13,9 +13,9 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
-from cuemark.clients.native import tokens, variables
+from cuemark.clients.native import variables
 from cuemark.clients.ownership import ownership
-from cuemark.clients.proxy import authority
+from cuemark.clients.proxy import authority, tokens
 from cuemark.clients.proxy.network import unverified
 from cuemark.patching import Patches
 
@@ -40,7 +40,7 @@ def _primp_client(new: Any, instance: None, args: Any, kwargs: Any) -> Any:
 
 def _primp_request(send: Any, client: Any, args: Any, kwargs: Any) -> Any:
     own = _replaced.get(client.proxy, client.proxy)
-    if ours := tokens.proxy_url(tokens.network(own, *getattr(client, "cuemark_trust", ()))):
+    if ours := variables.proxy_url(tokens.network_of(own, *getattr(client, "cuemark_trust", ()))):
         _replaced[ours] = own
     if client.proxy != (ours or own):
         client.proxy = ours or own
@@ -49,7 +49,7 @@ def _primp_request(send: Any, client: Any, args: Any, kwargs: Any) -> Any:
 
 def _primp_once(send: Any, module: None, args: Any, kwargs: Any) -> Any:
     changed = dict(kwargs)
-    changed["proxy"] = tokens.proxy_url(tokens.network(kwargs.get("proxy"), *_primp_trust(changed)))
+    changed["proxy"] = variables.proxy_url(tokens.network_of(kwargs.get("proxy"), *_primp_trust(changed)))
     return send(*args, **(changed if changed["proxy"] else kwargs))
 
 
@@ -74,7 +74,7 @@ class _ProxyChoice:
     def __call__(self, url: Any) -> str | None:
         if self.proxy or not self.heeds_variables:
             return self.proxy
-        return tokens.network().proxy_for(url.host_str, url.port, tls=url.scheme == "https")
+        return tokens.network_of().proxy_for(url.host_str, url.port, tls=url.scheme == "https")
 
 
 # By `id`, since neither takes an attribute or a weak reference.
@@ -82,28 +82,28 @@ _builders: dict[int, tuple[object, _ProxyChoice]] = {}
 _clients: dict[int, _ProxyChoice] = {}
 
 
-def _route(builder: object) -> _ProxyChoice:
+def _choice_of(builder: object) -> _ProxyChoice:
     return _builders.setdefault(id(builder), (builder, _ProxyChoice()))[1]
 
 
 def _proxy(set_proxy: Any, builder: Any, args: Any, kwargs: Any) -> Any:
     """The first proxy that takes a URL is used, so ours goes before the app's."""
-    route = _route(builder)
-    route.heeds_variables = False
+    choice = _choice_of(builder)
+    choice.heeds_variables = False
     if args:
-        set_proxy(_as_proxy(route))
+        set_proxy(_as_proxy(choice))
     return set_proxy(*args, **kwargs)
 
 
-def _as_proxy(route: _ProxyChoice) -> object:
-    return import_module("pyreqwest.proxy").ProxyBuilder.custom(route)
+def _as_proxy(choice: _ProxyChoice) -> object:
+    return import_module("pyreqwest.proxy").ProxyBuilder.custom(choice)
 
 
 def _add_root(add: Any, builder: object, args: Any, kwargs: Any) -> Any:
-    result, route = add(*args, **kwargs), _route(builder)
+    result, choice = add(*args, **kwargs), _choice_of(builder)
     certificate = bytes(*args, *kwargs.values())
-    route.context = route.context or ssl.create_default_context()
-    route.context.load_verify_locations(
+    choice.context = choice.context or ssl.create_default_context()
+    choice.context.load_verify_locations(
         cadata=certificate.decode() if b"-----" in certificate else certificate
     )
     return result
@@ -111,36 +111,36 @@ def _add_root(add: Any, builder: object, args: Any, kwargs: Any) -> Any:
 
 def _accept_invalid(accept: Any, builder: object, args: Any, kwargs: Any) -> Any:
     if any((*args, *kwargs.values())):
-        _route(builder).context = unverified()
+        _choice_of(builder).context = unverified()
     return accept(*args, **kwargs)
 
 
 def _build(build: Any, builder: Any, args: Any, kwargs: Any) -> Any:
-    _, route = _builders.pop(id(builder), (None, _ProxyChoice()))
-    builder.proxy(_as_proxy(route))
+    _, choice = _builders.pop(id(builder), (None, _ProxyChoice()))
+    builder.proxy(_as_proxy(choice))
     builder.add_root_certificate_pem(authority.certificate())
     builder.pool_max_idle_per_host(0)  # a kept connection would go where the last request went
     _builders.pop(id(builder), None)
     client = build(*args, **kwargs)
-    _clients[id(client)] = route
+    _clients[id(client)] = choice
     return client
 
 
 def _request(start: Any, client: object, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
-    route = _clients.get(id(client))
-    if not route and (sessions := ownership.owner().sessions):
+    choice = _clients.get(id(client))
+    if not choice and (sessions := ownership.owner().sessions):
         raise sessions[0].miss(
             "A pyreqwest client was built before cuemark was in use, so its calls cannot be recorded or "
             "replayed.\nBuild it inside the cassette."
         )
     request = start(*args, **kwargs)
-    if not route:
+    if not choice:
         return request
-    route.proxy = tokens.proxy_url(network := tokens.network(context=route.context))
-    # Threads share the route, so each request that the proxy will read carries its own token.
+    choice.proxy = variables.proxy_url(network := tokens.network_of(context=choice.context))
+    # Threads share the choice, so each request that the proxy will read carries its own token.
     url = str(kwargs.get("url") or args[-1])
-    if url.startswith(("http://", "https://")) and (proxy := tokens.proxy_url(network, url)):
+    if url.startswith(("http://", "https://")) and (proxy := variables.proxy_url(network, url)):
         login = b64encode(f"{urlsplit(proxy).username}:x".encode()).decode()
         return request.header("proxy-authorization", f"Basic {login}")
     return request

@@ -6,10 +6,13 @@ import os
 from contextlib import suppress
 from functools import cache, lru_cache
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cuemark.clients.proxy import c_environment, forward
 from cuemark.patching import Patches
+
+if TYPE_CHECKING:
+    from cuemark.clients.proxy.network import Network
 
 _ROOTS = ("SSL_CERT_FILE", "CURL_CA_BUNDLE")
 # gRPC takes an empty value for no proxy. Windows has no empty values, and gRPC ignores an unknown scheme.
@@ -88,6 +91,14 @@ def use_parents(proxy: str, roots: str) -> None:
 def forget_all() -> None:
     """For a forked process, whose cassettes are only copies of its parent's."""
     _holders.clear()
+
+
+def proxy_url(network: Network, url: str = "") -> str | None:
+    """For a client that is told its proxy with each call. None if no cassette could want this one."""
+    from cuemark.clients.proxy import tokens
+
+    token = tokens.for_native_call(network, url)
+    return token and forward.url(token)
 
 
 def are_set() -> bool:

@@ -66,10 +66,14 @@ class _Nobody(Owner):
 NOBODY: Owner = _Nobody()
 
 
-@dataclass
 class CassetteOwner(Owner):
-    sessions: Sequence[Session]
     is_cassette = True
+
+    def __init__(self, sessions: list[Session]) -> None:
+        self.sessions = sessions
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Owner) and self.sessions == other.sessions
 
     @property
     def may_go_live(self) -> bool:  # type: ignore[override]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import socket
 from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from cuemark.clients.ownership import ownership
 from cuemark.clients.ownership.ownership import Work
@@ -51,3 +52,35 @@ def install_socket(module: ModuleType, patches: Patches) -> None:
 
 def install_uvloop(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.Loop, "create_server", _create_server)
+
+
+class _GrpcListener:
+    """Stands for a socket that the C core has opened."""
+
+    def is_serving(self) -> bool:
+        return True
+
+
+_grpc_listeners: WeakKeyDictionary[object, _GrpcListener] = (
+    WeakKeyDictionary()
+)  # by server, until it is stopped
+
+
+def _add_grpc_port(add: Any, server: object, args: Any, kwargs: Any) -> Any:
+    port = add(*args, **kwargs)
+    if ownership.owner().sessions:
+        own_servers.started[port] = _grpc_listeners.setdefault(server, _GrpcListener())  # type: ignore[assignment]
+    return port
+
+
+def _stop_grpc(stop: Any, server: object, args: Any, kwargs: Any) -> Any:
+    _grpc_listeners.pop(server, None)
+    return stop(*args, **kwargs)
+
+
+def install_grpc(module: ModuleType, patches: Patches) -> None:
+    """The class behind `grpc.server()` is private. Tested with grpcio 1.72 and 1.86."""
+    server = getattr(module, "_Server", None) or module.Server
+    patches.wrap(server, "add_insecure_port", _add_grpc_port)
+    patches.wrap(server, "add_secure_port", _add_grpc_port)
+    patches.wrap(server, "stop", _stop_grpc)

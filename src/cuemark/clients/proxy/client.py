@@ -79,7 +79,7 @@ class Route:
         return h11.Request(method=request.method, target=target, headers=to_wire(list(headers.items())))
 
 
-class Upstream:
+class UpstreamConnection:
     """One connection to a server."""
 
     def __init__(self, route: Route, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -131,13 +131,13 @@ class Upstream:
         self._writer.transport.abort()  # a polite close would wait for a server that has stopped reading
 
 
-class Clients:
+class ConnectionPool:
     """The connections to upstreams of one event loop."""
 
     def __init__(self) -> None:
-        self._idle: dict[Upstream, asyncio.Task[None]] = {}
+        self._idle: dict[UpstreamConnection, asyncio.Task[None]] = {}
 
-    async def take(self, route: Route) -> Upstream:
+    async def take(self, route: Route) -> UpstreamConnection:
         """A connection that is kept or new. Give it back with `release`."""
         while kept := next((each for each in reversed(self._idle) if each.route == route), None):
             try:
@@ -150,21 +150,21 @@ class Clients:
             kept.close()
         try:
             async with asyncio.timeout(_CONNECT_TIMEOUT_S):
-                return Upstream(route, *await route.connect())
+                return UpstreamConnection(route, *await route.connect())
         except OSError as error:
             raise Broken("unreachable", str(error) or type(error).__name__) from None
 
-    def release(self, upstream: Upstream) -> None:
+    def release(self, upstream: UpstreamConnection) -> None:
         if upstream.start_over():
             self._idle[upstream] = asyncio.create_task(self._keep(upstream))
         else:
             upstream.close()
 
-    async def _keep(self, upstream: Upstream) -> None:
+    async def _keep(self, upstream: UpstreamConnection) -> None:
         await upstream.idle()
         self._idle.pop(upstream, None)
 
-    async def _wake(self, upstream: Upstream) -> None:
+    async def _wake(self, upstream: UpstreamConnection) -> None:
         keeping = self._idle.pop(upstream)
         keeping.cancel()
         await asyncio.wait([keeping])  # a stream takes one reader at a time

@@ -17,8 +17,8 @@ from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from cuemark import realtime
-from cuemark.clients.proxy import authority, loopback, tokens, tunnel
-from cuemark.clients.proxy.client import Clients
+from cuemark.clients.proxy import authority, passthrough, tokens
+from cuemark.clients.proxy.client import ConnectionPool
 from cuemark.clients.proxy.connection import Connection, accept, open_connection
 from cuemark.clients.proxy.network import Network, unverified
 from cuemark.clients.proxy.relay import Relay
@@ -46,9 +46,9 @@ _SILENCE_S = 2  # after which a client is taken to wait for its server to speak 
 class _ProxyConnection:
     """One connection. `place` is the host and port that its CONNECT named."""
 
-    client: socket.socket
-    clients: Clients
-    guest: tokens.ProxyClient
+    sock: socket.socket
+    pool: ConnectionPool
+    client: tokens.ProxyClient
     place: str = ""
     scheme: str = "http"
     is_browser: bool = False
@@ -57,7 +57,7 @@ class _ProxyConnection:
     sends_first: bool = False  # it does not wait for that answer
 
     def session(self) -> Session | None:
-        return self.guest.owner().session
+        return self.client.owner().session
 
     def endpoint(self) -> Endpoint:
         session = self.session()
@@ -65,8 +65,8 @@ class _ProxyConnection:
 
     def is_let_through(self) -> bool:
         if not (session := self.session()):
-            is_wanted = self.guest.owner().needs_body(Request("POST", f"https://{self.place}/", _JSON))
-            return not is_wanted and not self.guest.is_child  # which may use this tunnel in the next test
+            is_wanted = self.client.owner().needs_body(Request("POST", f"https://{self.place}/", _JSON))
+            return not is_wanted and not self.client.is_child  # which may use this tunnel in the next test
         endpoint, port = self.endpoint(), urlsplit(f"//{self.place}").port
         if choice := routing.chosen(endpoint.host, port, session.options):
             return choice == "pass"
@@ -86,67 +86,67 @@ class _ProxyConnection:
     async def greet(self) -> None:
         greeting, self.greeting = self.greeting, b""
         if greeting:
-            await asyncio.get_running_loop().sock_sendall(self.client, greeting)
+            await asyncio.get_running_loop().sock_sendall(self.sock, greeting)
 
     async def pass_on(self) -> None:
-        await tunnel.join(self.client, self.guest.network, self.place, self.greeting)
+        await passthrough.tunnel(self.sock, self.client.network, self.place, self.greeting)
 
     def session_to_pass(self, request: Request) -> Session | None:
         """Raises `LookupError` if only the relay can deal with this request to loopback."""
-        guest, to = _guest_in(request.headers) or self.guest, resolve(request.url)
-        is_for_us = to.port == self.client.getsockname()[1]
-        if not is_for_us and not guest.network.proxy_for(to.host, to.port, tls=False):
+        client, to = _client_in(request.headers) or self.client, resolve(request.url)
+        is_for_us = to.port == self.sock.getsockname()[1]
+        if not is_for_us and not client.network.proxy_for(to.host, to.port, tls=False):
             with suppress(CassetteMiss):
-                owner = guest.owner()
+                owner = client.owner()
                 if owner.session or not owner.needs_body(Request("POST", request.url, _JSON)):
                     return owner.session
         raise LookupError
 
-    async def connect_to(self, place: str) -> loopback.Streams:
+    async def connect_to(self, place: str) -> passthrough.Streams:
         parts = urlsplit(f"//{place}")
         streams = await Network().connect(parts.hostname or "", parts.port or 80, tls=False)
         await self.greet()
         return streams
 
     async def answer(self, incoming: Request, child: Connection) -> None:
-        guest = _guest_in(incoming.headers) or self.guest
+        client = _client_in(incoming.headers) or self.client
         url, host = incoming.url, self.place or incoming.headers.get("host", "")
         if url.startswith("/"):
             url = f"{self.scheme}://{host.removesuffix(':443' if self.scheme == 'https' else ':80')}{url}"
         # A web page can reach loopback too, but only by this port's own address.
-        if not self.place and (urlsplit(url).port or 80) == self.client.getsockname()[1]:
+        if not self.place and (urlsplit(url).port or 80) == self.sock.getsockname()[1]:
             return child.error(403, "refused", "This is a proxy. Name it in HTTP_PROXY.")
         try:
-            owner = guest.owner()
+            owner = client.owner()
         except CassetteMiss as miss:
             return child.error(400, "miss", f"CassetteMiss: {miss}")
-        caller = Caller(guest.sender, ANY_PORT if guest.is_child else None)
-        await Relay(child, owner, guest.network, self.clients).answer(
-            replace(incoming, url=url), caller, guest.owner
+        caller = Caller(client.sender, ANY_PORT if client.is_child else None)
+        await Relay(child, owner, client.network, self.pool).answer(
+            replace(incoming, url=url), caller, client.owner
         )
 
     async def read_connect(self) -> bool:
         head = b""
         while not head.endswith(b"\r\n\r\n"):
-            if not (ahead := await tunnel.peek(self.client)) or len(head) > _MAX_HEAD_BYTES:
+            if not (ahead := await passthrough.peek(self.sock)) or len(head) > _MAX_HEAD_BYTES:
                 return False
             end = (head + ahead).find(b"\r\n\r\n")
-            head += self.client.recv(len(ahead) if end < 0 else end + 4 - len(head))
+            head += self.sock.recv(len(ahead) if end < 0 else end + 4 - len(head))
         if not (line := _CONNECT.match(head)):
             return False
         headers = from_lines(head[line.end() :])
-        guest = _guest_in(headers)
-        self.place, self.guest = f"{line[1].decode()}:{int(line[2])}", guest or self.guest
+        client = _client_in(headers)
+        self.place, self.client = f"{line[1].decode()}:{int(line[2])}", client or self.client
         self.greeting = b"HTTP/1.1 200 Connection established\r\n\r\n"
         self.is_git = headers.get("user-agent", "").startswith("git/")
         self.sends_first = "cuemark-sends-first" in headers
         # A browser sends no token. A client that only calls itself one does.
-        self.is_browser = not guest and headers.get("user-agent", "").startswith("Mozilla/")
+        self.is_browser = not client and headers.get("user-agent", "").startswith("Mozilla/")
         return True
 
     async def first_bytes(self) -> bytes:
         """Of what a tunnel carries. A client may open one for HTTP long before it needs it."""
-        peeking = asyncio.ensure_future(tunnel.peek(self.client))
+        peeking = asyncio.ensure_future(passthrough.peek(self.sock))
         if self.place.endswith((":80", ":443")) or self.endpoint().loopback:
             return await peeking
         waiting = asyncio.ensure_future(realtime.sleep(_SILENCE_S))
@@ -160,13 +160,13 @@ class _ProxyConnection:
     async def tls_context(self) -> ssl.SSLContext:
         self.scheme = "https"
         if self.place:
-            endpoint, network = self.endpoint(), self.guest.network
+            endpoint, network = self.endpoint(), self.client.network
             # A local server is often self-signed. A client that takes a bad certificate from us would have
             # taken that one, and any other refuses ours too.
-            may_differ = endpoint.loopback and (self.guest.is_child or not self.guest.session)
+            may_differ = endpoint.loopback and (self.client.is_child or not self.client.session)
             is_bad = may_differ and await network.distrusts(endpoint.host, endpoint.port or 443)
             if is_bad:
-                self.guest = replace(self.guest, network=replace(network, context=unverified()))
+                self.client = replace(self.client, network=replace(network, context=unverified()))
             return authority.context_for(endpoint.host, is_trusted=not is_bad)
 
         def by_name(connection: ssl.SSLObject, name: str | None, context: object) -> None:
@@ -177,7 +177,7 @@ class _ProxyConnection:
         return context
 
     async def serve(self) -> None:
-        first = await tunnel.peek(self.client)
+        first = await passthrough.peek(self.sock)
         if first.startswith(b"C"):
             if not await self.read_connect():
                 return
@@ -190,16 +190,16 @@ class _ProxyConnection:
                 return self.refuse(_ONLY_HTTP_2)
             if first and not first.startswith(_TLS) and not _HTTP.match(first):
                 return await self.pass_on()
-        passage = loopback.Passage(self.client, self.place, self.session_to_pass)
+        plain = passthrough.LoopbackPassthrough(self.sock, self.place, self.session_to_pass)
         if not first.startswith(_TLS):
-            await passage.run(self.connect_to)
-            if not passage.unsent:
+            await plain.run(self.connect_to)
+            if not plain.unsent:
                 return
         await self.greet()
         context = await self.tls_context() if first.startswith(_TLS) else None
-        is_ours = self.guest.network.context is not unverified()
+        is_ours = self.client.network.context is not unverified()
         try:
-            connection = await open_connection(self.client, self.answer, passage.unsent, context)
+            connection = await open_connection(self.sock, self.answer, plain.unsent, context)
         except ssl.SSLError as error:
             if self.place and "ALERT" in (error.reason or ""):
                 self.refuse(_DISTRUST if is_ours else _DISTRUST_BOTH)
@@ -214,7 +214,7 @@ class _ProxyConnection:
             await self.serve()
 
 
-def _guest_in(headers: Mapping[str, str]) -> tokens.ProxyClient | None:
+def _client_in(headers: Mapping[str, str]) -> tokens.ProxyClient | None:
     with suppress(ValueError):
         login = base64.b64decode(headers.get("proxy-authorization", "").partition(" ")[2])
         return tokens.named(login.decode().partition(":")[0])
@@ -222,6 +222,6 @@ def _guest_in(headers: Mapping[str, str]) -> tokens.ProxyClient | None:
 
 
 def serve_forever(listener: socket.socket) -> None:
-    clients = Clients()
-    serving = accept(listener, lambda client: _ProxyConnection(client, clients, tokens.stranger()).run())
+    pool = ConnectionPool()
+    serving = accept(listener, lambda sock: _ProxyConnection(sock, pool, tokens.without_a_token()).run())
     asyncio.SelectorEventLoop().run_until_complete(serving)

@@ -1,4 +1,4 @@
-"""Answering a child's request from a cassette.
+"""Answering a child's request or WebSocket from a cassette.
 
 The cassette decides on the request as it would have gone to the upstream, so a recording is the
 same whether it was made here or inside the test's own process.
@@ -10,13 +10,13 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 from urllib.parse import urlsplit
 
 from cuemark import realtime
 from cuemark.clients import flow
 from cuemark.clients.ownership.ownership import Owner
-from cuemark.clients.proxy.client import Clients, Route, Upstream
+from cuemark.clients.proxy.client import ConnectionPool, Route, UpstreamConnection
 from cuemark.clients.proxy.connection import Connection
 from cuemark.clients.proxy.network import Network
 from cuemark.errors import CassetteMiss
@@ -24,7 +24,7 @@ from cuemark.session.decisions import Caller, Decision, settled
 from cuemark.session.record.read_ahead import AsyncReadAhead
 from cuemark.session.record.recorder import Recorder
 from cuemark.session.replay.player import Broken, Player
-from cuemark.session.routes.agent_traffic import is_codex_socket
+from cuemark.session.routes.side_calls import is_codex_socket
 from cuemark.wire.messages import Ending, Headers, Request
 
 _HOP_BY_HOP = frozenset(
@@ -43,10 +43,10 @@ class _LiveResponse(NamedTuple):
 class Relay(flow.AsyncExchange[_LiveResponse | None]):
     """One request. A replay is written to the child at once, so only a live call has a response."""
 
-    def __init__(self, child: Connection, owner: Owner, network: Network, clients: Clients) -> None:
-        self._child, self._owner, self._network, self._clients = child, owner, network, clients
+    def __init__(self, child: Connection, owner: Owner, network: Network, pool: ConnectionPool) -> None:
+        self._child, self._owner, self._network, self._pool = child, owner, network, pool
         self._session = owner.session
-        self._upstream: Upstream | None = None
+        self._upstream: UpstreamConnection | None = None
         self._recorder: Recorder | None = None
         self._reader: AsyncReadAhead | None = None
 
@@ -75,9 +75,7 @@ class Relay(flow.AsyncExchange[_LiveResponse | None]):
         try:
             is_socket = incoming.headers.get("upgrade", "").lower() == "websocket"
             if is_socket and not (self._session and is_codex_socket(request)):
-                from cuemark.clients.proxy import websocket
-
-                await websocket.relay(request, self._child, caller, current, self._network)
+                await _relay_websocket(request, self._child, caller, current, self._network)
             else:
                 await self._serve()
         except CassetteMiss as miss:
@@ -125,14 +123,14 @@ class Relay(flow.AsyncExchange[_LiveResponse | None]):
             if reader:
                 await reader.aclose()
         if upstream:
-            self._clients.release(upstream)
+            self._pool.release(upstream)
 
     def _head(self, status: int, headers: Headers) -> None:
         kept = [(name, value) for name, value in headers if name not in _HOP_BY_HOP and name != "alt-svc"]
         self._child.head(status, self._served(status, kept, self.request))
 
     async def _send(self, request: Request) -> _LiveResponse:
-        self._upstream = upstream = await self._clients.take(Route.to(request.url, self._network))
+        self._upstream = upstream = await self._pool.take(Route.to(request.url, self._network))
         return _LiveResponse(*await upstream.send(request), upstream.chunks())
 
     # From here on, what `flow` asks of an exchange.
@@ -191,3 +189,66 @@ class Relay(flow.AsyncExchange[_LiveResponse | None]):
             await realtime.sleep(max(0, leaves_at - realtime.now()))
         await anext(chunks, b"")  # the ending, which raises unless it is complete
         child.end()
+
+
+class _ChildProtocol(asyncio.Protocol):
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self.has_ended = asyncio.Event()
+
+    def data_received(self, data: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.has_ended.set()
+
+
+def _handshake_bytes(request: Request) -> bytes:
+    parts = urlsplit(request.url)
+    headers = {"host": parts.netloc, **request.headers, "connection": "Upgrade", "upgrade": "websocket"}
+    target = (parts.path or "/") + f"?{parts.query}" * bool(parts.query)
+    lines = [f"GET {target} HTTP/1.1", *map(": ".join, headers.items()), "", ""]
+    return "\r\n".join(lines).encode("latin-1")
+
+
+async def _relay_websocket(
+    request: Request,
+    child: Connection,
+    caller: Caller,
+    current: Callable[[], Owner],
+    network: Network,
+) -> None:
+    """Returns when the connection has ended. A miss of the handshake is raised."""
+    from cuemark.clients.websocket import bridge
+    from cuemark.clients.websocket.on_loop import LoopBridge
+    from cuemark.wire.protocols.websocket_actions import ConnectionState
+
+    parts, writers = urlsplit(request.url), []  # a writer closes its connection when it is collected
+    is_secure = parts.scheme in ("https", "wss")
+
+    async def dial() -> Any:
+        host = parts.hostname or ""
+        _, writer = await network.connect(host, parts.port or (443 if is_secure else 80), tls=is_secure)
+        writers.append(writer)
+        if is_secure:
+            await writer.start_tls(network.tls_context, server_hostname=host)
+        return writer.transport
+
+    handshake, owner = bridge.handshake(request.url, request.headers.items()), current()
+    conversation = owner.socket(handshake, caller) or bridge.Passing(ConnectionState(is_live=True))
+    try:
+        server = await LoopBridge.open(bridge.Opening(handshake, owner, conversation, caller, current), dial)
+    except OSError as error:
+        raise Broken("unreachable", str(error)) from None
+
+    def from_child(data: bytes) -> None:
+        with suppress(CassetteMiss):  # the session has noted it, and the bridge closes the connection
+            server.write(data)
+
+    server.attach(protocol := _ChildProtocol(child.upgrade(from_child)))
+    try:
+        from_child(_handshake_bytes(request))
+        await protocol.has_ended.wait()
+    finally:
+        server.close()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
+import ssl
 from dataclasses import dataclass, replace
 from weakref import ref
 
@@ -13,6 +14,7 @@ from cuemark.clients.proxy import c_environment
 from cuemark.clients.proxy.network import Network
 from cuemark.errors import CassetteMissInWorker
 from cuemark.session.session import Session
+from cuemark.wire.messages import Request
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -46,33 +48,50 @@ _names: dict[_Registration, str] = {}
 _entries: dict[str, _Registration] = {}
 
 
-def admit(guest: ProxyClient) -> str:
+def admit(client: ProxyClient) -> str:
     """Its token. Those who differ only in `sender` share an entry."""
-    session = guest.session
-    is_worker = guest.is_worker or bool(session and session.kind == "fixture")
-    entry = replace(guest, session=None, sender="", is_worker=is_worker), ref(session) if session else None
+    session = client.session
+    is_worker = client.is_worker or bool(session and session.kind == "fixture")
+    entry = replace(client, session=None, sender="", is_worker=is_worker), ref(session) if session else None
     name = _names.setdefault(entry, secrets.token_hex(8))
     _entries[name] = entry
-    return f"{name}-{guest.sender}"
+    return f"{name}-{client.sender}"
 
 
 def named(token: str) -> ProxyClient | None:
     if token == c_environment.TOKEN:
-        return anyone()
+        return in_this_process()
     name, _, sender = token.partition("-")
     if name not in _entries:
         return None
-    guest, find_session = _entries[name]
+    client, find_session = _entries[name]
     if find_session is None:
-        return replace(guest, sender=sender)
-    return replace(guest, sender=sender, session=(session := find_session()), is_late=session is None)
+        return replace(client, sender=sender)
+    return replace(client, sender=sender, session=(session := find_session()), is_late=session is None)
 
 
-def anyone() -> ProxyClient:
+def in_this_process() -> ProxyClient:
     """A client in this process that could be the work of any cassette."""
     return ProxyClient(None, Network.of(os.environ))
 
 
-def stranger() -> ProxyClient:
+def without_a_token() -> ProxyClient:
     """Whoever comes with no token. It may be a browser, or another user's program."""
     return ProxyClient(None, Network.of(os.environ).without_logins())
+
+
+def network_of(proxy: str | None = None, roots: str = "", context: ssl.SSLContext | None = None) -> Network:
+    """The environment's settings, overridden by a native client's own. An empty `proxy` means no proxy."""
+    found = Network.of(os.environ, roots)
+    if proxy is not None:
+        found = replace(found, http_proxy=proxy, https_proxy=proxy, no_proxy="")
+    return replace(found, context=context)
+
+
+def for_native_call(network: Network, url: str = "") -> str | None:
+    """The token for a call that is made here and now, unless no cassette could want it."""
+    if not (owner := ownership.owner()).is_cassette:
+        return None
+    if url and not owner.needs_body(Request("POST", url, {"content-type": "application/json"})):
+        return None
+    return admit(ProxyClient(owner.session, network, sender=ownership.caller().sender))

@@ -1,6 +1,6 @@
 """Between the bytes of a client and those of its server, with no I/O.
 
-The client keeps its own connection object, and takes the link for the server. No extension is offered
+The client keeps its own connection object, and takes the bridge for the server. No extension is offered
 to the real one, so that messages can be read.
 """
 
@@ -49,7 +49,7 @@ def handshake(url: str, headers: Iterable[tuple[Any, Any]]) -> Request:
 class Passing:
     """The conversation of a live connection while no cassette has it."""
 
-    place: ConnectionState
+    state: ConnectionState
 
     def open(self) -> Actions:
         return Actions(dial=True)
@@ -70,7 +70,7 @@ class Passing:
         return Actions()
 
     def leave(self) -> ConnectionState:
-        return self.place
+        return self.state
 
 
 @dataclass
@@ -93,9 +93,9 @@ class Opening:
 
     def open(self) -> Actions:
         __tracebackhide__ = True
-        while (reply := self.conversation.open()) is None:
+        while (actions := self.conversation.open()) is None:
             self.conversation.search()
-        return reply
+        return actions
 
     @contextmanager
     def connecting(self, first: Actions) -> Iterator[None]:
@@ -165,7 +165,7 @@ class _ServerHead:
 
 
 class Bridge(ABC):
-    """Not thread-safe. `first` is the reply to `open`. If that says to dial, the adapter has done so."""
+    """Not thread-safe. `first` is what `open` gave. If that says to dial, the adapter has done so."""
 
     def __init__(self, opening: Opening, first: Actions) -> None:
         self._opening, self._first = opening, first
@@ -218,21 +218,21 @@ class Bridge(ABC):
         for part in [data] * bool(data) + [b""] * bool(batch.close):
             self._write_app(part, batch.delay_s, is_virtual=is_virtual, is_stall=batch.is_stall)
 
-    def _apply(self, reply: Actions) -> None:
-        if reply.dial:
+    def _apply(self, actions: Actions) -> None:
+        if actions.dial:
             if self._is_answered:
                 self._dial()
             self._server_head = _ServerHead()
             self._write_server(_EXTENSIONS.sub(b"", self._handshake))
-        if reply.head is not None:
-            self._answer(reply.head)
-        for message in reply.to_server:
+        if actions.head is not None:
+            self._answer(actions.head)
+        for message in actions.to_server:
             self._write_server(websocket.from_client(*message))
-        for batch in reply.to_app:
+        for batch in actions.to_app:
             if not self._has_ended:
-                self._play(batch, reply.is_virtual)
+                self._play(batch, actions.is_virtual)
                 self._has_ended = bool(batch.close)
-        self._wake_in(None if self._has_ended else reply.wake_s)
+        self._wake_in(None if self._has_ended else actions.wake_s)
 
     def _end(self, close: Close | None = None) -> None:
         self._hurry()
@@ -251,21 +251,21 @@ class Bridge(ABC):
     def _leave(self) -> ConnectionState:
         __tracebackhide__ = True
         self._wake_in(None)
-        place = self._opening.conversation.leave()
-        self._opening.conversation = Passing(place)
-        return place
+        state = self._opening.conversation.leave()
+        self._opening.conversation = Passing(state)
+        return state
 
     def _send(self, message: SocketMessage) -> None:
         """Each turn belongs to the cassette in which the app asks for it."""
         __tracebackhide__ = True
         opening = self._opening
         owner = opening.current()
-        if owner == opening.owner and not (reply := opening.conversation.send(message)).has_moved:
-            return self._apply(reply)
+        if owner == opening.owner and not (actions := opening.conversation.send(message)).has_moved:
+            return self._apply(actions)
         if socket_messages.read(message) is None:  # a keep-alive may come between two cassettes
             return self._write_server(websocket.from_client(*message)) if self._is_live else None
-        place, opening.owner = self._leave(), owner
-        if conversation := owner.socket(opening.request, opening.caller, place):
+        state, opening.owner = self._leave(), owner
+        if conversation := owner.socket(opening.request, opening.caller, state):
             opening.conversation = conversation
             opening.open()
         elif not self._is_live:

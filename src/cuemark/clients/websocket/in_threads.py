@@ -1,4 +1,4 @@
-"""A link for a client that blocks on a socket. What it sends is taken in its own thread, where a miss is
+"""A bridge for a client that blocks on a socket. What it sends is taken in its own thread, where a miss is
 raised. Threads of ours write the answers to the other end of a socket pair, and talk to the server.
 """
 
@@ -27,23 +27,23 @@ def _start(function: Callable[[], None]) -> None:
 
 
 class AppSocket(socket.socket):
-    link: ThreadLink
+    bridge: ThreadBridge
 
     def sendall(self, data: Any, flags: int = 0, /) -> None:
         __tracebackhide__ = True
-        with self.link.lock:
-            self.link.from_app(bytes(data))
+        with self.bridge.lock:
+            self.bridge.from_app(bytes(data))
 
     def setsockopt(self, *args: Any) -> None:
         """It is no TCP socket."""
 
     def close(self) -> None:
-        with self.link.lock:
-            self.link.app_gone()
+        with self.bridge.lock:
+            self.bridge.app_gone()
         super().close()
 
 
-class ThreadLink(Bridge):
+class ThreadBridge(Bridge):
     def __init__(self, opening: Opening, first: Actions, dial: Dial, server: socket.socket | None) -> None:
         super().__init__(opening, first)
         self.lock = threading.Condition()
@@ -53,13 +53,13 @@ class ThreadLink(Bridge):
         self._wake_at: float | None = None
         theirs, self._ours = socket.socketpair()
         self.socket = AppSocket(fileno=theirs.detach())
-        self.socket.link = self
+        self.socket.bridge = self
         _start(self._serve_app)
         if server:
             self._dial()
 
     @classmethod
-    def open(cls, opening: Opening, dial: Dial) -> ThreadLink:
+    def open(cls, opening: Opening, dial: Dial) -> ThreadBridge:
         """Raises the miss, or the error of a server that cannot be reached."""
         __tracebackhide__ = True
         with opening.connecting(first := opening.open()):

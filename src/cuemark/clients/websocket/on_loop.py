@@ -1,4 +1,4 @@
-"""A link as an asyncio transport. A replay opens no socket, so it is the same on every event loop."""
+"""A bridge as an asyncio transport. A replay opens no socket, so it is the same on every event loop."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ AsyncDial = Callable[[], Awaitable[Any]]  # gives a transport to the server, on 
 
 
 async def connect_aiohttp(original: Callable[[], Awaitable[Any]], connector: Any, req: Any) -> Any:
-    """aiohttp gets a connection of its own kind, whose transport is a link."""
+    """aiohttp gets a connection of its own kind, whose transport is a bridge."""
     __tracebackhide__ = True
     import aiohttp
     from aiohttp.client_proto import ResponseHandler
@@ -37,7 +37,7 @@ async def connect_aiohttp(original: Callable[[], Awaitable[Any]], connector: Any
         return transport
 
     try:
-        transport = await LoopLink.open(opening, dial)
+        transport = await LoopBridge.open(opening, dial)
     except ConnectionRefusedError as error:
         raise aiohttp.ClientConnectorError(req.connection_key, error) from None
     transport.attach(protocol := ResponseHandler(loop := asyncio.get_running_loop()))
@@ -46,17 +46,17 @@ async def connect_aiohttp(original: Callable[[], Awaitable[Any]], connector: Any
 
 
 class _Server(asyncio.Protocol):
-    def __init__(self, link: Bridge) -> None:
-        self._link = link
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
 
     def data_received(self, data: bytes) -> None:
-        self._link.from_server(data)
+        self._bridge.from_server(data)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._link.from_server(b"")
+        self._bridge.from_server(b"")
 
 
-class LoopLink(Bridge, asyncio.Transport):
+class LoopBridge(Bridge, asyncio.Transport):
     def __init__(self, opening: Opening, first: Actions, dial: AsyncDial, server: Any) -> None:
         Bridge.__init__(self, opening, first)
         self._loop, self._connect = asyncio.get_running_loop(), dial
@@ -73,7 +73,7 @@ class LoopLink(Bridge, asyncio.Transport):
             self._take_over(server)
 
     @classmethod
-    async def open(cls, opening: Opening, dial: AsyncDial) -> LoopLink:
+    async def open(cls, opening: Opening, dial: AsyncDial) -> LoopBridge:
         """Raises the miss, or the error of a server that cannot be reached."""
         __tracebackhide__ = True
         while (first := opening.conversation.open()) is None:

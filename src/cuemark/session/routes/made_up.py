@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from cuemark.llm.endpoints import Endpoint
 from cuemark.secrets.roles import PLACEHOLDER
-from cuemark.session.routes.agent_traffic import is_codex_socket
 from cuemark.session.routes.routing import CallRole
-from cuemark.session.routes.side_calls import is_protobuf
+from cuemark.session.routes.side_calls import is_codex_socket, is_protobuf
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Request, Response
 

@@ -7,10 +7,8 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 from cuemark.llm.endpoints import OTHER, Endpoint, resolve
-from cuemark.llm.keys import agents
 from cuemark.llm.llm_calls import is_llm_call, may_be_llm_call
 from cuemark.matching.config.options import Options
-from cuemark.session.routes import agent_traffic, side_calls
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Request
 
@@ -61,12 +59,19 @@ def role(request: Request, endpoint: Endpoint, options: Options) -> CallRole:
     choice = chosen(endpoint.host, endpoint.port, options)
     if choice == "pass":
         return choice
-    if (endpoint.api is OTHER or agents.may_have_sent(request)) and (
-        side := agent_traffic.role(request, endpoint)
-    ):
+    # Most calls end here. Their bodies are long, and need not be read for this.
+    is_to_a_model = endpoint.api is not OTHER and (
+        not endpoint.loopback or is_llm_call(request, endpoint, None)
+    )
+    may_be_an_agents = "x-app" in request.headers or "originator" in request.headers  # Claude Code, Codex
+    if is_to_a_model and not may_be_an_agents:
+        return "capture"
+    from cuemark.session.routes import side_calls
+
+    if (endpoint.api is OTHER or may_be_an_agents) and (side := side_calls.agents_role(request, endpoint)):
         return side
-    if endpoint.api is not OTHER and (not endpoint.loopback or is_llm_call(request, endpoint, None)):
-        return "capture"  # most calls, whose bodies are long and need not be read for this
+    if is_to_a_model:
+        return "capture"
     document = jsonio.parse(request.body)
     if endpoint.loopback and not choice and not is_llm_call(request, endpoint, document):
         return "pass"

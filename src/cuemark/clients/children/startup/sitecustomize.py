@@ -60,7 +60,7 @@ def _has_cuemark(version: str) -> bool:
 
 
 def _report(environ: dict[str, str], line: str) -> None:
-    """As `cuemark.clients.children.reports` reads it."""
+    """As `cuemark.clients.children.link` reads it."""
     try:
         with open(environ["CUEMARK_REPORT"], "a", encoding="utf-8") as file:
             file.write(line + "\n")
@@ -97,7 +97,7 @@ def _join(environ: dict[str, str]) -> None:
         ours = {name: environ.get(name, "") for name in parent["names"]}
         if _has_cuemark(parent["version"]):
             from cuemark.clients.children import join
-            from cuemark.clients.children.tickets import Ticket
+            from cuemark.clients.children.link import Ticket
 
             return join.start(Ticket(*parent["ticket"]), parent["before"])
         _divert_web_ports(parent["port"])

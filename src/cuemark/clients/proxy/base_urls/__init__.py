@@ -1,1 +1,1 @@
-"""`CassetteServer`: a cassette under base URLs, for clients that ignore proxies."""
+"""SHIM"""

@@ -1,4 +1,4 @@
-"""Where the proxy may forward to. `/NAME/rest` stands for the upstream's base URL followed by `/rest`."""
+"""Where `CassetteServer` may forward to. `/NAME/rest` stands for an upstream's base URL and then `/rest`."""
 
 from __future__ import annotations
 

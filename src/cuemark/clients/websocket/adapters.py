@@ -1,22 +1,31 @@
-"""The three clients of `websockets`. SDKs bind or subclass `connect`, so its methods are patched.
+"""The three clients of `websockets`, and a guard on those and aiohttp's against connections that we missed.
 
-No public hook gives a client another connection. Tested with websockets 13.1, 15 and 17. A connection
-that comes about in some other way is stopped when it sends: see `strays.py`.
+SDKs bind or subclass `connect`, so its methods are patched. No public hook gives a client another
+connection. Tested with websockets 13.1, 15 and 17.
 """
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from cuemark.clients.ownership import ownership
 from cuemark.patching import Patches
+from cuemark.session.decisions import THE_TEST
+from cuemark.wire import text
+from cuemark.wire.headers import host_and_port
+from cuemark.wire.messages import Request
+from cuemark.wire.protocols import websocket
 
 if TYPE_CHECKING:
     from cuemark.clients.websocket.bridge import Opening
+
+
+_allowed: WeakKeyDictionary[object, int] = WeakKeyDictionary()  # by connection, the session that let it pass
 
 
 def _opening(url: str, given: Mapping[str, Any]) -> Opening | None:
@@ -59,15 +68,15 @@ async def _connect_async(original: Any, connector: Any, args: Any, kwargs: Any) 
         return await original(*args, **kwargs)
     from websockets.uri import parse_uri
 
-    from cuemark.clients.websocket.on_loop import LoopLink
+    from cuemark.clients.websocket.on_loop import LoopBridge
 
     async def dial() -> Any:
         return (await original(*args, **kwargs)).transport
 
-    bridge = await LoopLink.open(opening, dial)
+    bridge = await LoopBridge.open(opening, dial)
     factory = getattr(connector, "factory", None) or connector.protocol_factory
     bridge.attach(connection := factory(getattr(connector, "ws_uri", None) or parse_uri(given["uri"])))
-    connection.protocol._cuemark_linked = True
+    connection.protocol._cuemark_bridged = True
     _keep_unread(connection)
     return connection
 
@@ -108,14 +117,14 @@ async def _create(connector: Any, create: Any, factory: Any, *args: Any, **kwarg
         return await create(factory, *args, **kwargs)
     import asyncio
 
-    from cuemark.clients.websocket.on_loop import LoopLink
+    from cuemark.clients.websocket.on_loop import LoopBridge
 
     async def dial() -> Any:
         return (await create(asyncio.Protocol, *args, **kwargs))[0]
 
-    bridge = await LoopLink.open(opening, dial)
+    bridge = await LoopBridge.open(opening, dial)
     bridge.attach(connection := factory())
-    getattr(connection, "protocol", connection)._cuemark_linked = True
+    getattr(connection, "protocol", connection)._cuemark_bridged = True
     return bridge, connection
 
 
@@ -127,9 +136,9 @@ def _stop(sock: Any, *args: Any, **kwargs: Any) -> None:
     raise _Connected(sock)
 
 
-def _linked_socket(opening: Opening, connect_and_stop: Any) -> Any:
+def _bridged_socket(opening: Opening, connect_and_stop: Any) -> Any:
     __tracebackhide__ = True
-    from cuemark.clients.websocket.in_threads import ThreadLink
+    from cuemark.clients.websocket.in_threads import ThreadBridge
 
     def dial() -> Any:
         try:
@@ -137,7 +146,7 @@ def _linked_socket(opening: Opening, connect_and_stop: Any) -> Any:
         except _Connected as connected:
             return connected.args[0]
 
-    return ThreadLink.open(opening, dial).socket
+    return ThreadBridge.open(opening, dial).socket
 
 
 def _like(connector: Any, **changes: Any) -> Any:
@@ -149,16 +158,16 @@ def _like(connector: Any, **changes: Any) -> Any:
 def _open_sync(original: Any, connector: Any, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
     given = vars(connector) | connector.protocol_kwargs | connector.open_socket_kwargs
-    if hasattr(connector.sock, "link") or (opening := _opening(connector.uri, given)) is None:
+    if hasattr(connector.sock, "bridge") or (opening := _opening(connector.uri, given)) is None:
         return original(*args, **kwargs)
     deadline = args[0]
 
     def connect_and_stop() -> None:
         _like(connector, create_connection=_stop).open_connection(type(deadline)(connector.open_timeout))
 
-    sock = _linked_socket(opening, connect_and_stop)
+    sock = _bridged_socket(opening, connect_and_stop)
     connection = _like(connector, sock=sock, enable_tls=lambda sock, _: sock).open_connection(deadline)
-    connection.protocol._cuemark_linked = True
+    connection.protocol._cuemark_bridged = True
     return connection
 
 
@@ -168,10 +177,10 @@ def _connect_sync(original: Any, module: None, args: Any, kwargs: Any) -> Any:
     url = args[0] if args else kwargs["uri"]
     if (opening := _opening(url, kwargs)) is None:
         return original(*args, **kwargs)
-    sock = _linked_socket(opening, partial(original, *args, **kwargs | {"create_connection": _stop}))
+    sock = _bridged_socket(opening, partial(original, *args, **kwargs | {"create_connection": _stop}))
     no_tls = SimpleNamespace(wrap_socket=lambda sock, **_: sock) if url.startswith("wss") else None
     connection = original(*args, **kwargs | {"sock": sock, "ssl": no_tls})
-    connection.protocol._cuemark_linked = True
+    connection.protocol._cuemark_bridged = True
     return connection
 
 
@@ -191,3 +200,65 @@ def install_sync(module: ModuleType, patches: Patches) -> None:
         patches.wrap(module.reconnect, "open_connection", _open_sync)
     else:
         patches.wrap(module, "connect", _connect_sync)
+
+
+def _refuse_unseen(connection: object, url: Callable[[], str]) -> None:
+    """Stop a WebSocket that no cassette saw being opened from talking to its server inside one."""
+    __tracebackhide__ = True
+    for session in ownership.owner().sessions:
+        if _allowed.get(connection) == id(session) or session.is_watching:
+            continue
+        if session.socket(Request(websocket.METHOD, url(), {}), THE_TEST):
+            host = text.one_line(url().split("/")[2].rpartition("@")[2])
+            raise session.miss(
+                f"A WebSocket to {host} was opened outside any cassette, so it cannot be replayed.\n"
+                "Open it in the test, or in a fixture of a test that has @pytest.mark.cassette. "
+                f"To let it through, set exclude_hosts=[{host!r}]."
+            )
+        _allowed[connection] = id(session)
+
+
+def _url(secure: bool, host: str, port: int, path: str) -> str:
+    return f"ws{'s' * secure}://{host_and_port(host, port)}{path}"
+
+
+def _send(original: Any, protocol: Any, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if not hasattr(protocol, "_cuemark_bridged"):
+        uri = getattr(protocol, "uri", None) or protocol.wsuri
+        _refuse_unseen(protocol, lambda: _url(uri.secure, uri.host, uri.port, uri.resource_name))
+    return original(*args, **kwargs)
+
+
+def _send_legacy(original: Any, protocol: Any, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if not hasattr(protocol, "_cuemark_bridged") and protocol._host:
+        _refuse_unseen(
+            protocol, lambda: _url(bool(protocol._secure), protocol._host, protocol._port, protocol.path)
+        )
+    return original(*args, **kwargs)
+
+
+def _send_aiohttp(original: Any, response: Any, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if not hasattr(response._writer.transport, "from_app"):
+        _refuse_unseen(
+            response, lambda: "ws" + str(response._response.url).removeprefix("http").removeprefix("ws")
+        )
+    return original(*args, **kwargs)
+
+
+def guard_protocol(module: ModuleType, patches: Patches) -> None:
+    for name in ("send_text", "send_binary"):
+        if protocol := getattr(module, "ClientProtocol", None):
+            patches.wrap(protocol, name, _send)
+
+
+def guard_legacy(module: ModuleType, patches: Patches) -> None:
+    patches.wrap(module.WebSocketClientProtocol, "send", _send_legacy)
+
+
+def guard_aiohttp(module: ModuleType, patches: Patches) -> None:
+    for name in ("send_str", "send_bytes", "send_frame"):
+        if hasattr(module.ClientWebSocketResponse, name):
+            patches.wrap(module.ClientWebSocketResponse, name, _send_aiohttp)

@@ -1,17 +1,20 @@
-"""Google's SDKs, which look for a login or choose another API by the credentials that they find."""
+"""What AWS's and Google's SDKs do above HTTP that a replay must follow: made-up tokens, and logins."""
 
 from __future__ import annotations
 
 import logging
 import os
+import uuid
 from contextvars import ContextVar
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from cuemark.clients.credentials import environment, placeholders
+from cuemark.clients import placeholders
 from cuemark.clients.ownership import ownership
 from cuemark.llm.endpoints import resolve
+from cuemark.llm.keys import aws_tokens
 from cuemark.patching import Patches
 from cuemark.secrets.roles import PLACEHOLDER
 from cuemark.session.session import Session
@@ -19,16 +22,38 @@ from cuemark.session.session import Session
 _being_built: ContextVar[object] = ContextVar("cuemark.genai_client", default=None)
 
 
-def _default(original: Any, module: None, args: Any, kwargs: Any) -> Any:
-    if not environment.is_holding() or ownership.owner().may_go_live:
+class _Uuid:
+    """The `uuid` module, as one importer sees it."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(uuid, name)
+
+    def uuid4(self) -> uuid.UUID:
+        aws_tokens.note(str(token := uuid.uuid4()))
+        return token
+
+
+def install_botocore(handlers: ModuleType, patches: Patches) -> None:
+    """Learn which idempotency tokens botocore makes up.
+
+    Its sessions keep their own reference to the handler that does it, and no event tells a token that it
+    made from one that the app gave. So we watch the `uuid` module as `botocore.handlers` sees it, where it
+    serves that handler alone. Tested with botocore 1.45.
+    """
+    patches.on_undo(partial(setattr, handlers, "uuid", handlers.uuid))
+    vars(handlers)["uuid"] = _Uuid()
+
+
+def _google_login(original: Any, module: None, args: Any, kwargs: Any) -> Any:
+    if not placeholders.is_holding() or ownership.owner().may_go_live:
         return original(*args, **kwargs)
     login = import_module("google.oauth2.credentials").Credentials(PLACEHOLDER)
     login.refresh = lambda request: None
     return login, os.environ.get("GOOGLE_CLOUD_PROJECT", PLACEHOLDER)
 
 
-def install_auth(auth: ModuleType, patches: Patches) -> None:
-    patches.wrap(auth, "default", _default)
+def install_google_auth(auth: ModuleType, patches: Patches) -> None:
+    patches.wrap(auth, "default", _google_login)
 
 
 def _needs_a_project(session: Session) -> bool:
@@ -39,7 +64,7 @@ def _needs_a_project(session: Session) -> bool:
     return session in placeholders.scripted
 
 
-def _build(init: Any, client: object, args: Any, kwargs: Any) -> None:
+def _build_genai_client(init: Any, client: object, args: Any, kwargs: Any) -> None:
     token = _being_built.set(client)
     try:
         init(*args, **kwargs)
@@ -47,7 +72,7 @@ def _build(init: Any, client: object, args: Any, kwargs: Any) -> None:
         _being_built.reset(token)
 
 
-def _key(original: Any, module: None, args: Any, kwargs: Any) -> Any:
+def _genai_key(original: Any, module: None, args: Any, kwargs: Any) -> Any:
     """Any key puts a Vertex client that has no project in express mode, whose URLs are different."""
     key = original(*args, **kwargs)
     is_ours = key == PLACEHOLDER and getattr(_being_built.get(), "vertexai", False)
@@ -57,7 +82,7 @@ def _key(original: Any, module: None, args: Any, kwargs: Any) -> Any:
 def _is_worth_logging(record: logging.LogRecord) -> bool:
     """Apps read either variable, so both may have a placeholder."""
     is_about_both = str(record.msg).startswith("Both GOOGLE_API_KEY and GEMINI_API_KEY")
-    return not is_about_both or all(map(environment.is_users, ("GOOGLE_API_KEY", "GEMINI_API_KEY")))
+    return not is_about_both or all(map(placeholders.is_users, ("GOOGLE_API_KEY", "GEMINI_API_KEY")))
 
 
 def install_genai(module: ModuleType, patches: Patches) -> None:
@@ -66,5 +91,5 @@ def install_genai(module: ModuleType, patches: Patches) -> None:
     logger.addFilter(_is_worth_logging)
     patches.on_undo(lambda: logger.removeFilter(_is_worth_logging))
     if hasattr(module, "get_env_api_key"):
-        patches.wrap(module.BaseApiClient, "__init__", _build)
-        patches.wrap(module, "get_env_api_key", _key)
+        patches.wrap(module.BaseApiClient, "__init__", _build_genai_client)
+        patches.wrap(module, "get_env_api_key", _genai_key)

@@ -1,6 +1,6 @@
-"""Passing on a plain HTTP request to a server on this machine as it was sent, while it is being sent.
+"""Passing on what no cassette wants as it is being sent: a whole tunnel, or plain HTTP to this machine.
 
-Each request of a connection is judged by itself, since the next one may be a call to a model. h11 only
+Each plain request of a connection is judged by itself, since the next one may be a call to a model. h11 only
 says where a request ends. The answers are not read at all.
 """
 
@@ -10,13 +10,14 @@ import asyncio
 import re
 import socket
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from urllib.parse import urlsplit
 
 import h11
 
-from cuemark.clients.proxy.connection import MAX_BODY_BYTES
+from cuemark.clients.proxy.connection import MAX_BODY_BYTES, until_readable
+from cuemark.clients.proxy.network import Network
 from cuemark.llm.endpoints import resolve
 from cuemark.session.routes import routing
 from cuemark.session.session import Session
@@ -27,6 +28,35 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 _CHUNK_BYTES = 65536
 _SERVER_IN_TARGET = re.compile(rb"\A(\S+ )http://[^/?\s]*/?")
 _FOR_THE_PROXY = re.compile(rb"\r\nproxy-(authorization|connection):[^\r]*", re.I)
+
+
+async def peek(client: socket.socket) -> bytes:
+    """The next bytes, which stay there to be read. Empty once the client has left."""
+    await until_readable(client)
+    return client.recv(_CHUNK_BYTES, socket.MSG_PEEK)
+
+
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with suppress(OSError):
+        while chunk := await reader.read(_CHUNK_BYTES):
+            writer.write(chunk)
+            await writer.drain()
+        if writer.can_write_eof():
+            return writer.write_eof()
+    writer.close()
+
+
+async def tunnel(client: socket.socket, network: Network, place: str, greeting: bytes) -> None:
+    """Connect `client` to the host and port in `place`, and then send it `greeting`."""
+    parts = urlsplit(f"//{place}")
+    from_server, to_server = await network.connect(parts.hostname or "", parts.port or 443, tls=True)
+    with closing(to_server):
+        from_client, to_client = await asyncio.open_connection(sock=client)
+        with closing(to_client):
+            to_client.write(greeting)
+            await asyncio.gather(_copy(from_client, to_server), _copy(from_server, to_client))
+            await to_client.drain()
+        await to_client.wait_closed()
 
 
 def _as_for_the_server(sent: bytes) -> bytes:
@@ -42,7 +72,7 @@ def _is_none_of_ours(session: Session, request: Request) -> bool:
     return not is_recorded and routing.role(request, endpoint, session.options) == "pass"
 
 
-class Passage:
+class LoopbackPassthrough:
     """`place` is what a CONNECT named. `session_for` raises `LookupError` if a request must not pass."""
 
     def __init__(
