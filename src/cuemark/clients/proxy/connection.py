@@ -73,12 +73,16 @@ class Connection(asyncio.Protocol):
     async def serve(self) -> None:
         """Until the client hangs up. If this is cancelled, it drops the connection and ends the answer."""
         try:
-            await self.lost.wait()
-        finally:
+            await self._ended()
+        except asyncio.CancelledError:
             self.abort()
-            await self.lost.wait()
-            if self.task:
-                await asyncio.wait([self.task])
+            await self._ended()
+            raise
+
+    async def _ended(self) -> None:
+        await self.lost.wait()
+        if self.task:
+            await asyncio.wait([self.task])
 
     def upgrade(self, receive: Callable[[bytes], None]) -> asyncio.Transport:
         """From here on the connection carries no HTTP, and it closes when the answer's task ends."""
