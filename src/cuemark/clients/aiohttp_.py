@@ -30,8 +30,7 @@ from cuemark.session.record.read_ahead import AsyncReadAhead
 from cuemark.session.record.recorder import Recorder, noting_connect_timeout
 from cuemark.session.replay.player import Broken, Player
 from cuemark.wire import codings
-from cuemark.wire.headers import from_wire
-from cuemark.wire.messages import Ending, Request, fold_headers
+from cuemark.wire.messages import Ending, Request, fold_headers, from_wire
 
 _BUFFER_BYTES = 2**18
 _DECODED = ("gzip", "deflate", "br", *["zstd"] * hasattr(compression_utils, "ZSTDDecompressor"))

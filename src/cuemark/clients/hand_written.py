@@ -26,8 +26,7 @@ from cuemark.patching import Patches, class_from
 from cuemark.session.decisions import THE_TEST
 from cuemark.session.routes import routing
 from cuemark.wire import text
-from cuemark.wire.headers import from_lines, host_and_port
-from cuemark.wire.messages import Request
+from cuemark.wire.messages import Request, from_lines, host_and_port
 
 # The request line, and the whole header lines that were written with it.
 HEAD = re.compile(rb"(?!CONNECT)([A-Z]+) (\S+) HTTP/[12]\.[01]\r?\n((?:[^\r\n]+\r?\n)*)(\r?\n)?")

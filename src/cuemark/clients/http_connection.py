@@ -25,8 +25,7 @@ from cuemark.clients.ownership.ownership import Owner
 from cuemark.patching import Patches
 from cuemark.session.record.recorder import Recorder, noting_connect_timeout
 from cuemark.session.replay.player import Broken, Player
-from cuemark.wire.headers import host_and_port
-from cuemark.wire.messages import Ending, Request, fold_headers
+from cuemark.wire.messages import Ending, Request, fold_headers, host_and_port
 
 _CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]+)[^\r\n]*\r\n")
 

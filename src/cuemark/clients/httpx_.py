@@ -21,8 +21,7 @@ from cuemark.clients.ownership import ownership
 from cuemark.patching import Patches
 from cuemark.session.record.recorder import Recorder, noting_connect_timeout
 from cuemark.session.replay.player import Broken, Player
-from cuemark.wire.headers import from_wire, host_and_port, to_wire
-from cuemark.wire.messages import Ending, Request, fold_headers
+from cuemark.wire.messages import Ending, Request, fold_headers, from_wire, host_and_port, to_wire
 
 _ERRORS = {"dropped": "RemoteProtocolError", "timeout": "ReadTimeout", "unreachable": "ConnectError"}
 _SYNC, _ASYNC = "handle_request", "handle_async_request"

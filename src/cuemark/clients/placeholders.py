@@ -26,7 +26,7 @@ from cuemark.matching.config.run import Run, current
 from cuemark.patching import Patches
 from cuemark.secrets.roles import PLACEHOLDER
 from cuemark.session.session import Session
-from cuemark.storage.file import CassetteFile
+from cuemark.storage.file_view import FileView
 from cuemark.wire.messages import Context
 
 _lock = threading.Lock()
@@ -176,7 +176,7 @@ def _used_in(folder: Path, pattern: str, version: float) -> _Used:
     used: _Used = set()
     for path in folder.glob(pattern):
         with suppress(CassetteError):  # its own test reports it
-            used |= _used(CassetteFile(path).all_contexts())
+            used |= _used(FileView(path).all_contexts())
     return used
 
 

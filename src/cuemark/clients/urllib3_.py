@@ -20,8 +20,7 @@ from cuemark.clients.ownership import ownership
 from cuemark.patching import Patches
 from cuemark.session.record.recorder import Recorder, noting_connect_timeout
 from cuemark.session.replay.player import Broken, Player
-from cuemark.wire.headers import host_and_port
-from cuemark.wire.messages import Ending, Request, fold_headers
+from cuemark.wire.messages import Ending, Request, fold_headers, host_and_port
 
 _IS_VERSION_1 = hasattr(urllib3.HTTPResponse, "from_httplib")
 _TUNNEL = "cuemark_open_tunnel"

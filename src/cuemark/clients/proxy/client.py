@@ -20,8 +20,7 @@ import h11
 from cuemark.clients.proxy.connection import MAX_HEAD_BYTES
 from cuemark.clients.proxy.network import Network
 from cuemark.session.replay.player import Broken
-from cuemark.wire.headers import from_wire, host_and_port, to_wire
-from cuemark.wire.messages import Request
+from cuemark.wire.messages import Request, from_wire, host_and_port, to_wire
 
 _PORTS = {"http": 80, "https": 443}
 _ORIGIN = re.compile(r"[^:]+://[^/?#]*/?")

@@ -18,8 +18,7 @@ import h11
 
 from cuemark import realtime
 from cuemark.wire import own_errors
-from cuemark.wire.headers import to_wire
-from cuemark.wire.messages import Headers, Request, fold_headers
+from cuemark.wire.messages import Headers, Request, fold_headers, to_wire
 
 MAX_BODY_BYTES = 256 * 1024 * 1024
 MAX_HEAD_BYTES = 256 * 1024

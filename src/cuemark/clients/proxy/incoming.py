@@ -27,8 +27,7 @@ from cuemark.llm.endpoints import Endpoint, resolve
 from cuemark.session.decisions import ANY_PORT, Caller
 from cuemark.session.routes import routing, side_calls
 from cuemark.session.session import Session
-from cuemark.wire.headers import from_lines
-from cuemark.wire.messages import Request
+from cuemark.wire.messages import Request, from_lines
 from cuemark.wire.text import one_line
 
 _TLS, _HTTP_2 = b"\x16", b"PRI * HTTP/2"

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from cuemark.clients.proxy import authority
-from cuemark.wire.headers import host_and_port
+from cuemark.wire.messages import host_and_port
 
 if TYPE_CHECKING:
     import asyncio

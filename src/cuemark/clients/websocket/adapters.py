@@ -17,8 +17,7 @@ from cuemark.clients.ownership import ownership
 from cuemark.patching import Patches
 from cuemark.session.decisions import THE_TEST
 from cuemark.wire import text
-from cuemark.wire.headers import host_and_port
-from cuemark.wire.messages import Request
+from cuemark.wire.messages import Request, host_and_port
 from cuemark.wire.protocols import websocket
 
 if TYPE_CHECKING:
