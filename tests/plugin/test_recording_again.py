@@ -72,6 +72,14 @@ def test_a_reworded_prompt_leaves_the_calls_before_it(steady):
     assert stayed(steady) == [True, False]
 
 
+@pytest.mark.parametrize(("word", "stays"), [("Market", True), ("March", False), ("Tuesday", False)])
+def test_only_the_name_of_a_day_or_a_month_may_come_from_an_answers_time(steady, word, stays):
+    steady.write(one_test("ask('first'); ask('about it')"))
+    steady.passes(MISSING)
+    steady.write(one_test(f"ask('first'); ask('about {word}')"))
+    assert stayed(steady) == [stays, False]
+
+
 @pytest.mark.parametrize(
     ("body", "options"),
     [

@@ -14,7 +14,7 @@ from scripted import DONE, completion, delta
 from cuemark.secrets import value_search
 from cuemark.secrets.excerpts import Excerpt, SeenPieces
 from cuemark.secrets.redaction import Redactor
-from cuemark.secrets.rules import Rules
+from cuemark.secrets.roles import Rules
 from cuemark.wire.messages import Request, Response
 
 CHAT, LOGIN = "https://api.openai.com/v1/chat/completions", "https://example.com/login"

@@ -6,26 +6,28 @@ import base64
 import re
 from contextlib import suppress
 
-UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
-_ENOUGH = 400  # characters to judge by
-_RUN = re.compile(r"[A-Za-z0-9]+")
-_PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
-_SCHEME = re.compile(r"bearer|basic|\S*(token|key|auth)", re.I)
-_AWS_KEY_ID = re.compile(r"(?i)AWS4-\S+ +Credential=([^/,]*)")
-_JWT = re.compile(r"eyJ[\w-]++\.(eyJ[\w-]++)\.([\w-]++)", re.ASCII)
-_WORDS = re.compile(r"[A-Za-z][a-z _-]*|\d+")
+from cuemark.wire import patterns
 
-_MASK = re.compile(
+UUID = patterns.UUID  # SHIM
+_ENOUGH = 400  # characters to judge by
+_RUN = patterns.lazy(r"[A-Za-z0-9]+")
+_PIECE = patterns.lazy(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
+_SCHEME = patterns.lazy(r"bearer|basic|\S*(token|key|auth)", re.I)
+_AWS_KEY_ID = patterns.lazy(r"(?i)AWS4-\S+ +Credential=([^/,]*)")
+_JWT = patterns.lazy(r"eyJ[\w-]++\.(eyJ[\w-]++)\.([\w-]++)", re.ASCII)
+_WORDS = patterns.lazy(r"[A-Za-z][a-z _-]*|\d+")
+
+_MASK = patterns.lazy(
     r"(?i)redacted|filtered|scrubbed|censored|placeholder|^\W*(dummy|removed|hidden|masked)\W*$"
     r"|\*{3}|(?<![a-z0-9])x{3,}(?![a-z0-9])|^<[^<>]*>$|^\$?\{.*\}$"
 )
-_MADE_UP = re.compile(
+_MADE_UP = patterns.lazy(
     r"(?i)(?<![a-z])(test(ing)?|dummy|fake|mock(ed)?|example|sample|invalid|wrong|bad|your|not|removed)(?![a-z])"
     r"|api[ _-]?key|(?<![a-z])(key|token|secret)$|123456|abcdef"
 )
-_EXAMPLE = re.compile(r"(?i)example|sample|your[_-]|dummy|x{5}|0{8}|123456|abcdef|abc123")
-_REFUSED = re.compile(r"(?i)invalid|wrong|bad|incorrect|expired|revoked")
-_LONG_RUN = re.compile(r"[A-Za-z0-9]{20,}")
+_EXAMPLE = patterns.lazy(r"(?i)example|sample|your[_-]|dummy|x{5}|0{8}|123456|abcdef|abc123")
+_REFUSED = patterns.lazy(r"(?i)invalid|wrong|bad|incorrect|expired|revoked")
+_LONG_RUN = patterns.lazy(r"[A-Za-z0-9]{20,}")
 
 
 def without_scheme(value: str) -> str:
@@ -76,7 +78,9 @@ def is_random(value: str) -> bool:
     if len(value) < 12 or len(value.split()) > 1:
         return False
     runs = _RUN.findall(value)
-    return any(map(_is_random_run, runs)) or sum(map(_switches, runs)) >= 6 or bool(UUID.search(value))
+    return (
+        any(map(_is_random_run, runs)) or sum(map(_switches, runs)) >= 6 or bool(patterns.UUID.search(value))
+    )
 
 
 def is_mixed(value: str) -> bool:
@@ -99,7 +103,7 @@ def is_strong(value: str) -> bool:
         if (plain := base64.b64decode(value, validate=True).decode("ascii")) and plain.isprintable():
             return is_strong(plain)
     switches = sum(_switches(run) for run in _RUN.findall(value) if len(run) >= 8)
-    return (len(value) >= 14 and switches >= 7) or bool(UUID.search(value))
+    return (len(value) >= 14 and switches >= 7) or bool(patterns.UUID.search(value))
 
 
 def is_distinctive(value: str) -> bool:

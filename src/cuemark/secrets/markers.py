@@ -11,20 +11,20 @@ in 256 fits, so that the file cannot confirm a guess.
 from __future__ import annotations
 
 import hashlib
-import re
 from dataclasses import replace
 
 from cuemark.secrets import looks
 from cuemark.wire.messages import Request
+from cuemark.wire.patterns import lazy
 
 REDACTED = "REDACTED"
 CREDENTIAL = "REDACTED~"
 COUNTED = "REDACTED-"
 
 _FINGERPRINT = r"(?:w[0-9a-f]{2}|s[0-9a-f]{8})"
-ANY = re.compile(rf"{REDACTED}(?:[-~]{_FINGERPRINT})?")
-ANY_CREDENTIAL = re.compile(CREDENTIAL + _FINGERPRINT)
-_CREDENTIAL_BYTES = re.compile(ANY_CREDENTIAL.pattern.encode())
+ANY = lazy(rf"{REDACTED}(?:[-~]{_FINGERPRINT})?")
+ANY_CREDENTIAL = lazy(CREDENTIAL + _FINGERPRINT)
+_CREDENTIAL_BYTES = lazy(ANY_CREDENTIAL.pattern.encode())
 
 
 def fingerprint(value: str) -> str:

@@ -7,14 +7,16 @@ from collections.abc import Collection
 from functools import lru_cache
 from typing import Literal
 
+from cuemark.wire.patterns import lazy
+
 # From the surest down. A "token" is a secret if it looks random. A "key" may also name a record, and
 # an "id" mostly does. A "signature" is made anew for each request.
 NameKind = Literal["password", "credential", "signature", "token", "key", "id"]
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_WORD = lazy(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _FLAGS = frozenset({"has", "is", "use", "show", "include", "require", "requires", "allow", "forgot", "with"})
 # After the telling word, these say that the value is about a secret, as in `token_type`.
-_ABOUT = re.compile(
+_ABOUT = lazy(
     r"(id|name|type|kind|url|uri|endpoint|host|file|path|dir|sock|arn|count|limit|length|size|usage|hint"
     r"|label|prefix|policy|method|mode|reason|status|error|message|version|format|field|address|symbol|scope"
     r"|provider|algorithm|alg|region|expiry|expire|expiration|ttl|at|date|time|required|enabled"
@@ -45,10 +47,10 @@ _ENDINGS: tuple[tuple[NameKind | None, str], ...] = (
         r"^(auth |authorization |access |device )?code|\bapp ?id|sess(ion)? ?id|^(sid|session|ticket)",
     ),
 )
-_ACCOUNT = re.compile(r"db|pg|sql|redis|mongo|user|admin|root|login|auth|smtp|mail|ftp|proxy|key")
-_ID = re.compile(r"(^| )(id|uuid|guid|pk|sku|slug|ref|address|hash|key)s?$")
-_CREDENTIAL_HEADER = re.compile(r"(^|-)(auth|authentication|cookie2?|credentials?)$|signature-input")
-_OPEN_HEADER = re.compile(
+_ACCOUNT = lazy(r"db|pg|sql|redis|mongo|user|admin|root|login|auth|smtp|mail|ftp|proxy|key")
+_ID = lazy(r"(^| )(id|uuid|guid|pk|sku|slug|ref|address|hash|key)s?$")
+_CREDENTIAL_HEADER = lazy(r"(^|-)(auth|authentication|cookie2?|credentials?)$|signature-input")
+_OPEN_HEADER = lazy(
     r"content|accept|agent|model|target|deployment|version|beta|range|match|referer|origin|host|trace|baggage"
     r"|idempotency|checksum|digest|nonce|request|websocket|(?<!session-)\bid$"
 )

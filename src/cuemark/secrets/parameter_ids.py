@@ -10,10 +10,10 @@ import hashlib
 import os
 import re
 
-from cuemark.secrets.redaction import Redactor
-from cuemark.secrets.rules import Rules
+from cuemark.secrets.roles import Rules
+from cuemark.wire.patterns import lazy
 
-_ID = re.compile(r"(?<=\[)(?!redacted-[0-9a-f]{8}\])(?:.+(?=\])|[^\]]+$)", re.S)  # a file's name may be cut
+_ID = lazy(r"(?<=\[)(?!redacted-[0-9a-f]{8}\])(?:.+(?=\])|[^\]]+$)", re.S)  # a file's name may be cut
 _MAX_PARAMETERS = 32
 
 
@@ -32,6 +32,8 @@ def hidden(name: str) -> str:
 def has_secret(name: str, rules: Rules) -> bool:
     if not (given := of(name)):
         return False
+    from cuemark.secrets.redaction import Redactor
+
     # pytest escapes what is not ASCII. It joins parameters with "-", after which an API key is not seen.
     unescaped = re.sub(r"\\(?:x..|u....|U.{8}|[nrt\\])", _unescape, given)
     parts = unescaped.split("-", _MAX_PARAMETERS)

@@ -26,8 +26,7 @@ from cuemark.secrets.find import environment, key_shapes
 from cuemark.secrets.find.bodies import BodyScanner
 from cuemark.secrets.find.finder import SecretFinder, SecretPlace
 from cuemark.secrets.markers import COUNTED, CREDENTIAL, REDACTED
-from cuemark.secrets.roles import PLACEHOLDER, Secret
-from cuemark.secrets.rules import Rules
+from cuemark.secrets.roles import PLACEHOLDER, Rules, Secret
 from cuemark.secrets.value_search import KnownValues
 from cuemark.wire import edits, jsonio
 from cuemark.wire.messages import Request, Response

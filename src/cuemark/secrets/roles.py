@@ -1,4 +1,4 @@
-"""What counts as a secret: by its name and its look together, or by its place in a URL."""
+"""What counts as a secret: by its name and its look, by its place in a URL, or by the user's rules."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote_plus
 from cuemark.secrets import looks, markers, names
 from cuemark.secrets.markers import REDACTED
 from cuemark.secrets.names import NameKind
+from cuemark.wire.patterns import UUID, lazy
 
 PLACEHOLDER = "cuemark-placeholder"
 
@@ -18,32 +19,28 @@ PLACEHOLDER = "cuemark-placeholder"
 # key. The others only look like secrets, and the last may well be the id of a record.
 SecretRole = Literal["named", "slot", "likely", "doubtful"]
 
-WEBHOOK = re.compile(
+WEBHOOK = lazy(
     r"(?:hooks\.slack\.com/services/\w++/\w++/|discord(?:app)?\.com/api/webhooks/\d++/|api\.telegram\.org/bot)"
     r"([\w:-]{20,})"
 )
 
-_PAIR = re.compile(r"((?:^|[?&#])([^=&?#]++)=)([^&#]+)")
-_PATH_PARAMETER = re.compile(r";([\w.-]++=[^;/]++)")
-_USER = re.compile(r"^([\w+.-]+://)([^/?#]*)@")
-_CLOUD_HOST = re.compile(
+_PAIR = lazy(r"((?:^|[?&#])([^=&?#]++)=)([^&#]+)")
+_PATH_PARAMETER = lazy(r";([\w.-]++=[^;/]++)")
+_USER = lazy(r"^([\w+.-]+://)([^/?#]*)@")
+_CLOUD_HOST = lazy(
     r"\w+://([\w.-]*aiplatform[\w.-]*\.googleapis\.com|bedrock[\w.-]*\.(amazonaws\.com|api\.aws))[:/]"
 )
-_CLOUD_PATH = re.compile(
+_CLOUD_PATH = lazy(
     r"/locations/[^/]+/(publishers|endpoints|cachedContents)\b"
     r"|arn(:|%3A)aws[\w-]*(:|%3A)(bedrock|sagemaker)"
 )
-_ACCOUNT = re.compile(
-    r"(?<=/projects/)[^/]+(?=/locations/)|(?:(?<=:)|(?<=%3A))\d{12}(?=(?::|%3A)[a-z-]+(?:/|%2F))"
-)
-_SWITCH = re.compile(r"(?i)true|false|null|none|yes|no|on|off|[01]")
-_SIGNATURE = re.compile(r"[\w+/=:.~ -]{8,}")
-_OF_A_CLOUD = re.compile(r"(?i)amz|aws|goog")
-_FILE_NAME = re.compile(r".*\.[a-z][a-z0-9]{1,6}|[a-z0-9_=-]{3,}/[^A-Z+]*|(?:[a-z_-]{4,}[/:])+[^+=]*")
-_VERDICT = re.compile(
-    r"(?i)required|invalid|missing|incorrect|wrong|weak|blank|empty|string|password|\D+[_.]\D+"
-)
-_RECORD_ID = re.compile(rf"{looks.UUID.pattern}|0x[0-9a-fA-F]{{40}}|[0-9a-f]{{24}}|.{{,19}}")
+_ACCOUNT = lazy(r"(?<=/projects/)[^/]+(?=/locations/)|(?:(?<=:)|(?<=%3A))\d{12}(?=(?::|%3A)[a-z-]+(?:/|%2F))")
+_SWITCH = lazy(r"(?i)true|false|null|none|yes|no|on|off|[01]")
+_SIGNATURE = lazy(r"[\w+/=:.~ -]{8,}")
+_OF_A_CLOUD = lazy(r"(?i)amz|aws|goog")
+_FILE_NAME = lazy(r".*\.[a-z][a-z0-9]{1,6}|[a-z0-9_=-]{3,}/[^A-Z+]*|(?:[a-z_-]{4,}[/:])+[^+=]*")
+_VERDICT = lazy(r"(?i)required|invalid|missing|incorrect|wrong|weak|blank|empty|string|password|\D+[_.]\D+")
+_RECORD_ID = lazy(rf"{UUID.pattern}|0x[0-9a-fA-F]{{40}}|[0-9a-f]{{24}}|.{{,19}}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +48,16 @@ class Secret:
     name: str
     value: str  # as it was sent, so it may have a scheme or be a placeholder
     role: SecretRole
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What the `redact` option adds to the built-in rules."""
+
+    headers: frozenset[str] = frozenset()  # in lower case
+    fields: frozenset[str] = frozenset()  # after `names.squash`
+    values: tuple[str | re.Pattern[str], ...] = ()
+    functions: tuple[Callable[[str], str], ...] = ()
 
 
 Hide = Callable[[Secret], str]

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from cuemark.llm.keys.volatile import BLANK, NAMED
+from cuemark.llm.keys.volatile import BLANK
 from cuemark.wire.jsonio import objects
+from cuemark.wire.patterns import UUID
 
 
 class RunValue(NamedTuple):
@@ -126,7 +127,7 @@ def steady_claude_code(body: dict[str, Any]) -> list[RunValue]:
 
 # Codex.
 
-_OWN_ID = re.compile(rf"[a-z]+_{NAMED['uuid'].pattern}")
+_OWN_ID = re.compile(rf"[a-z]+_{UUID.pattern}")
 
 # By the tag that opens the text.
 _SECTIONS = {

@@ -1,7 +1,7 @@
 """Requests of coding agents, which write the day, the machine and the account into each one.
 
 Only text that the agent itself writes is changed, both in the key and in the file. A path or an id that an
-answer may repeat is left in place and given a label, as in `masking.folders`. A changed request is still
+answer may repeat is left in place and given a label, as in `folders`. A changed request is still
 recognised, and changing it again does nothing.
 """
 

@@ -13,7 +13,7 @@ from collections import OrderedDict, deque
 from cuemark.wire.messages import Request
 
 _PLACEHOLDER = "made-up-by-botocore"
-_CALL_ID = "amz-sdk-invocation-id"
+CALL_ID = "amz-sdk-invocation-id"
 _MAX_CALLS = 1024
 
 _lock = threading.Lock()
@@ -27,7 +27,7 @@ def note(token: str) -> None:
 
 
 def _tokens(request: Request) -> list[str]:
-    call = request.headers[_CALL_ID]
+    call = request.headers[CALL_ID]
     with _lock:
         if _unsent and call not in _by_call:
             head = " ".join([request.url, *request.headers.values()])
@@ -41,7 +41,7 @@ def _tokens(request: Request) -> list[str]:
 
 def steady(request: Request) -> Request:
     """`request` with a placeholder for each token that was made up for it."""
-    if _CALL_ID in request.headers:
+    if CALL_ID in request.headers:
         for token in _tokens(request):
             request = Request(
                 request.method,

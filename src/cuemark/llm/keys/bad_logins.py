@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl
 from cuemark.secrets.looks import basic_login
 from cuemark.secrets.names import squash
 from cuemark.wire.messages import Request, Response
+from cuemark.wire.patterns import lazy
 
 # This header replaces the credential, in the key and in the file. It holds only the words below.
 HEADER = "cuemark-bad-login"
@@ -23,13 +24,13 @@ _WORDS = (
     *("denied", "rejected", "nonexistent"),
 )
 # A random key can spell a short word, so "bad" must be a word of its own, and not three hex digits.
-_SAYS_BAD = re.compile(
+_SAYS_BAD = lazy(
     "|".join(form for word in _WORDS for form in (word, word.title(), word.upper()))
     + r"|(?<![A-Za-z\d])(?:bad|Bad|BAD)(?=[\W_]|\d{0,4}$|(?i:api|key|token|secret|pass|cred))"
     + r"|(?i:not[\W_]?(?:a[\W_]?)?valid)"
 )
-_SCHEME = re.compile(r"(bearer|basic|token|key|api-?key)(\s+|$)", re.I)
-_SLOT = re.compile(r"(.*-)?(auth|authorization|api-?key|subscription-key|(auth|access|api|private)-token)")
+_SCHEME = lazy(r"(bearer|basic|token|key|api-?key)(\s+|$)", re.I)
+_SLOT = lazy(r"(.*-)?(auth|authorization|api-?key|subscription-key|(auth|access|api|private)-token)")
 _PARAMETERS = frozenset({"key", "apikey", "accesstoken", "subscriptionkey"})
 
 

@@ -18,6 +18,7 @@ from itertools import zip_longest
 from cuemark.llm.keys import separators
 from cuemark.wire import edits, jsonio
 from cuemark.wire.messages import Response
+from cuemark.wire.patterns import lazy
 
 HEADER = "cuemark-folders"
 ROOT, BASE_TEMP = "<root>", "<tmp>"
@@ -30,16 +31,16 @@ _SEPARATOR = r"(?:\\*/|\\+)"
 _END = r"(?![\w-]|\.\w)"
 _BELOW_BASE_TEMP = rf"(?P<worker>{_SEPARATOR}popen-gw\d+)?(?:{_SEPARATOR}(?P<folder>[\w-]*\d){_END})?"
 _PYTESTS = b"pytest-of-"
-_PYTESTS_END = re.compile(rf"pytest-of-[^/\"]{{1,100}}?{_SEPARATOR}pytest-\d+".encode())
+_PYTESTS_END = lazy(rf"pytest-of-[^/\"]{{1,100}}?{_SEPARATOR}pytest-\d+".encode())
 _FROM_THE_ROOT = rb"""(?:\\*/(?:[^\s"'`\\/:=,;()<>\[\]]|\\+u[0-9a-f]{4})+)*\\*/"""
 _FROM_A_DRIVE = rb"""(?:(?:\\+[^"\\/:]+)*\\+|(?:/(?:[^"\\/:]|\\+u[0-9a-f]{4})+(?<! ))*/)"""
-_PYTESTS_START = re.compile(rb"(?:(?:\b|(?<=\\[nrt]))[A-Za-z]:%s|%s)\Z" % (_FROM_A_DRIVE, _FROM_THE_ROOT))
-_USUAL_BASE_TEMP = re.compile(r"pytest-of-[^/\\]+[/\\]pytest-\d+([/\\]popen-gw\d+)?\Z")
-_IN_A_NAME = re.compile(r"(?<=[\w.-])(?<!\\[nrt])(?<!\\u\w{4})", re.ASCII)
+_PYTESTS_START = lazy(rb"(?:(?:\b|(?<=\\[nrt]))[A-Za-z]:%s|%s)\Z" % (_FROM_A_DRIVE, _FROM_THE_ROOT))
+_USUAL_BASE_TEMP = lazy(r"pytest-of-[^/\\]+[/\\]pytest-\d+([/\\]popen-gw\d+)?\Z")
+_IN_A_NAME = lazy(r"(?<=[\w.-])(?<!\\[nrt])(?<!\\u\w{4})", re.ASCII)
 _SLASH, _BACKSLASH = b"/\\"
 _MAX_START = 300
 _FILE_URL = "file://"  # a drive follows it after one more slash
-_HELD_NAME = re.compile(rb"~cuemark~([0-9a-f]*)_")
+_HELD_NAME = lazy(rb"~cuemark~([0-9a-f]*)_")
 
 _base_temps: tuple[str, ...] = ()
 

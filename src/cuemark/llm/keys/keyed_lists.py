@@ -1,4 +1,7 @@
-"""A request's list of messages or tools as the key has it: trimmed, and with its tool calls numbered.
+"""A request's list of messages or tools as the key has it: without nulls, and with its tool calls numbered.
+
+SDKs add nulls to a message as they hand an answer back. Those are left out only in the API's own objects.
+Whatever else a message holds, such as a tool's arguments or result, is data and stays whole.
 
 A tool call's id only pairs it with its result, and frameworks make ids up. So each gets the number of
 its first appearance. An id stays if the provider would refuse it, or if it is that of a result whose call
@@ -15,14 +18,37 @@ from typing import Any
 
 import orjson
 
-from cuemark.llm.keys import nulls
 from cuemark.wire import jsonio
+
+MESSAGES = frozenset({"messages", "contents", "input", "chat_history", "system", "systemInstruction"})
+# The fields of a message that hold the API's own objects. `content` does only if it is a list.
+_INNER = frozenset(
+    {
+        *("content", "parts", "source", "image_url", "inlineData", "cache_control"),
+        *("tool_calls", "function", "function_call", "function_response"),
+        *("functionCall", "functionResponse", "toolUse", "toolResult"),
+    }
+)
+
 
 LISTS = frozenset({"messages", "contents", "input", "tools"})
 SCHEMA = b'"properties":{'
 _MAX_REMEMBERED_BYTES = 2 * 1024 * 1024
 
 Numbers = dict[str, str]
+
+
+def without_nulls(value: Any) -> Any:
+    """A message or a list of them, without nulls. The API's objects in it are copies."""
+    if type(value) is list:
+        return [without_nulls(item) if type(item) is dict else item for item in value]
+    if type(value) is not dict:
+        return value
+    return {
+        name: without_nulls(item) if name in _INNER and (name != "content" or type(item) is list) else item
+        for name, item in value.items()
+        if item is not None
+    }
 
 
 class Items(list[Any]):
@@ -45,8 +71,8 @@ class Items(list[Any]):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class _Known:
-    """A list that was sent before. Nothing in it is changed again."""
+class _SentBefore:
+    """Nothing in it is changed again, since later lists share it."""
 
     name: str
     legal: str | None
@@ -56,7 +82,7 @@ class _Known:
 
 
 # An agent sends its whole history again each turn, and only what it has added needs to be read.
-_recent: deque[_Known] = deque(maxlen=16)
+_recent: deque[_SentBefore] = deque(maxlen=16)
 
 
 def _call(holder: Any, field: str, numbers: Numbers, legal: str | None = None) -> None:
@@ -94,9 +120,9 @@ def _number(item: dict[str, Any], numbers: Numbers, legal: str | None) -> None:
 
 
 def _read(name: str, items: list[Any], numbers: Numbers, legal: str | None) -> list[Any]:
-    if name not in nulls.MESSAGES:
+    if name not in MESSAGES:
         return items
-    trimmed: list[Any] = nulls.trimmed(items)
+    trimmed: list[Any] = without_nulls(items)
     for item in jsonio.objects(trimmed):
         _number(item, numbers, legal)
     return trimmed
@@ -107,7 +133,7 @@ def keyed(name: str, items: list[Any], legal: str | None) -> list[Any]:
     if len(items) <= 2 and all(map(_is_only_text, items)):
         return items
     sent = jsonio.dump(items)
-    before = _Known(name, legal, b"", Items(), {})
+    before = _SentBefore(name, legal, b"", Items(), {})
     for known in tuple(_recent):
         size = len(known.start)
         if (
@@ -124,7 +150,7 @@ def keyed(name: str, items: list[Any], legal: str | None) -> list[Any]:
     if len(sent) <= _MAX_REMEMBERED_BYTES:
         with suppress(ValueError, IndexError, RuntimeError):  # another thread may be here too
             _recent.remove(before)
-        _recent.append(_Known(name, legal, sent[:-1], read, numbers))
+        _recent.append(_SentBefore(name, legal, sent[:-1], read, numbers))
     return read
 
 
@@ -138,7 +164,7 @@ def refused_ids(body: Any, legal: str | None) -> list[str]:
     """The ids of the tool calls in a request that do not have the `legal` form."""
     every: Numbers = {}
     taken: Numbers = {}
-    for name in nulls.MESSAGES if legal else ():
+    for name in MESSAGES if legal else ():
         _read(name, jsonio.objects(jsonio.dig(body, name)), every, None)
         _read(name, jsonio.objects(jsonio.dig(body, name)), taken, legal)
     return [given for given in every if given not in taken]

@@ -13,8 +13,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 
-_DRIVE = re.compile(r"[A-Za-z]:(?=[\\/])(?P<backslashes>\\++(?!/))?")
-_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"?')
+from cuemark.wire.patterns import lazy
+
+_DRIVE = lazy(r"[A-Za-z]:(?=[\\/])(?P<backslashes>\\++(?!/))?")
+_STRING = lazy(r'"(?:[^"\\\n]|\\.)*+"?')
 
 
 def is_of_windows(path: str) -> bool:

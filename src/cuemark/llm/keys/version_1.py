@@ -5,19 +5,19 @@ Nothing here may change.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from cuemark.llm.endpoints import Endpoint
 from cuemark.llm.keys import keys
 from cuemark.wire.messages import Request
+from cuemark.wire.patterns import lazy
 
-_HEADERS = re.compile(
+_HEADERS = lazy(
     r"anthropic-version|extra-parameters|range|prefer|if-(none-)?match|x-amz-target|x-amzn-bedrock-.*"
     r"|x-goog-upload-(command|offset)|x-vertex-ai-llm-.*|(.*-)?(beta|model|provider|deployment|api-version)(-id)?"
 )
-_HOSTS_NOT_KNOWN = re.compile(
+_HOSTS_NOT_KNOWN = lazy(
     r"api\.\w+\.mistral\.ai|\w+-[\w-]*\.api\.openai\.com|aws-external-anthropic\..*|(.*[.-])?claude\.googleapis\.com"
 )
 _SETTINGS = ("generationConfig", "inferenceConfig", "options")

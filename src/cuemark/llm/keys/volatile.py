@@ -8,38 +8,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cuemark.secrets.looks import UUID
 from cuemark.wire import edits, jsonio
 from cuemark.wire.messages import Request, Response
+from cuemark.wire.patterns import DATETIME, UUID, lazy
 from cuemark.wire.text import did_you_mean
 
-_MONTH = (
-    r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?"
-    r"|Oct(?:ober)?|(?:Nov|Dec)(?:ember)?)\.?"
-)
-_WEEKDAY = r"(?:(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day|Mon|Tues?|Wed|Thu(?:rs?)?|Fri|Sat|Sun)\b"
-_ZONE = r"(?:Z\b|[+-]\d\d:?\d\d\b| [+-]\d\d[0134][05]\b| (?:UTC|GMT|[A-Z]{1,2}[SD]T|[CEW]ET)\b)"
-_TIME = rf"\d?\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:[ \u202f]?[AaPp][Mm]\b)?{_ZONE}?"
-_DAY = r"\d?\d(?:st|nd|rd|th)?"
-_DATE = (
-    rf"(?:{_WEEKDAY},? )?(?:\d{{4}}[-/]\d\d[-/]\d\d|\d?\d[-/.]\d?\d[-/.]\d{{4}}"
-    rf"|{_MONTH} +{_DAY},? (?:{_TIME} )?\d{{4}}|{_DAY} (?:of )?{_MONTH},? \d{{4}})"
-)
-NAMED = {
-    "uuid": UUID,
-    "datetime": re.compile(
-        rf"(?=[\dADFJMNOSTW])(?<!\d)(?<!\d:)(?:{_DATE}(?:(?:T|,? |,? at ){_TIME})?(?:(?:, | \(| ){_WEEKDAY})?"
-        r"|\d{8}T\d{6}Z?"
-        # A bare "3:16" is more often a verse, a score or a ratio.
-        rf"|(?=\d?\d:\d\d(?::|[ \u202f]?[AaPp][Mm]\b| UTC| GMT)|(?:[01]\d|2[0-3]):[0-5]\d){_TIME})(?!\d)"
-    ),
-}
-_STEP = re.compile(r"""\.([^.\[\]]+)|\[(-?\d+|\*)\]|\[['"](.+?)['"]\]""")
+NAMED = {"uuid": UUID, "datetime": DATETIME}
+_STEP = lazy(r"""\.([^.\[\]]+)|\[(-?\d+|\*)\]|\[['"](.+?)['"]\]""")
 # These often hold a date, but they select the model, so they must stay in the key.
 _NEVER_MASKED = frozenset({"model", "modelId", "anthropic_version"})
 BLANK = "<volatile>"
 # A value that would need escaping cannot be put into JSON that is nested in a string.
-_PLAIN = re.compile(r"[ !#-\[\]-~]*")
+_PLAIN = lazy(r"[ !#-\[\]-~]*")
 _MIN_ECHO = 6  # a shorter value may occur in an answer by chance
 
 

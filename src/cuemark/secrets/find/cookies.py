@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from functools import lru_cache
 
 from cuemark.secrets import looks, names
 from cuemark.secrets.markers import REDACTED
+from cuemark.wire.patterns import lazy
 
 # Set by load balancers, bot managers and analytics. They grant nothing and do not choose the answer.
-OF_THE_NETWORK = re.compile(
+OF_THE_NETWORK = lazy(
     r"(?i)__cf\w*|_cfuvid|AWS[AE]LB[\w-]*|ARRAffinity\w*|ApplicationGatewayAffinity\w*|GCI?LB|BIGipServer.*"
     r"|SERVERID|SRV(NAME)?|ROUTE(ID)?|INGRESSCOOKIE|NSC_.*|TS01\w+|x-ms-gateway-slice|stsservicecookie"
     r"|(visid_)?incap_.*|nlbi_.*|ak_bmsc|bm_\w+|_abck|datadome|_px\w*|_ga(_\w+)?|_gid|_fbp"
 )
-_OF_A_LOGIN = re.compile(r"(?i)sess|sid|auth|login|remember")
+_OF_A_LOGIN = lazy(r"(?i)sess|sid|auth|login|remember")
 
 
 def pairs(header: str) -> Iterator[tuple[str, str]]:

@@ -13,12 +13,13 @@ from functools import partial
 from typing import Literal
 
 from cuemark.secrets import looks, names, roles
-from cuemark.secrets.find import cookies, fields, key_shapes, subprotocols
-from cuemark.secrets.find.bodies import BodyScanner
+from cuemark.secrets.find import cookies, key_shapes, subprotocols
+from cuemark.secrets.find.bodies import BodyScanner, without_fields
 from cuemark.secrets.markers import REDACTED
 from cuemark.secrets.roles import Secret, SecretRole
 from cuemark.wire import edits, framing, jsonio
 from cuemark.wire.messages import Framing, Request, Response
+from cuemark.wire.patterns import UUID
 from cuemark.wire.text import as_utf8
 
 # "other header": one whose name says nothing, so that it is judged by its value alone.
@@ -69,7 +70,7 @@ class SecretFinder(ABC):
         for name, value in headers.items():
             if name == "cookie" and name not in self._headers:
                 for label, content in cookies.pairs(value):
-                    is_id = looks.UUID.fullmatch(content) and not names.kind_of(label)
+                    is_id = UUID.fullmatch(content) and not names.kind_of(label)
                     if cookies.is_secret(label, content) and not is_id:
                         self._hide("cookie", Secret(label, content.strip('"'), "slot"), is_sent=True)
             elif self.is_secret_header(name):
@@ -109,9 +110,7 @@ class SecretFinder(ABC):
         label, content = label.strip(), content.strip().strip('"')
         if not cookies.is_secret(label, content):
             return value
-        role: SecretRole = (
-            "likely" if names.kind_of(label) or not looks.UUID.fullmatch(content) else "doubtful"
-        )
+        role: SecretRole = "likely" if names.kind_of(label) or not UUID.fullmatch(content) else "doubtful"
         return value.replace(content, self._hide("cookie", Secret(label, content, role), is_sent=False), 1)
 
     def _response_header(self, name: str, value: str) -> str:
@@ -145,11 +144,7 @@ class SecretFinder(ABC):
 
         def hide(secret: Secret) -> str:
             is_short = len(secret.value) < _MIN_CODE_LENGTH and not is_login
-            if (
-                secret.role == "doubtful"
-                and not body.is_sent
-                and (is_short or looks.UUID.fullmatch(secret.value))
-            ):
+            if secret.role == "doubtful" and not body.is_sent and (is_short or UUID.fullmatch(secret.value)):
                 return secret.value
             role = "slot" if is_slot and secret.role == "likely" else secret.role
             return self._hide(part, Secret(name, secret.value, role), is_sent=body.is_sent)
@@ -199,7 +194,7 @@ class SecretFinder(ABC):
 
         if not self._fields:
             return data
-        text = fields.hidden(data.decode(errors="surrogateescape"), self._fields, hide, is_sent=body.is_sent)
+        text = without_fields(data.decode(errors="surrogateescape"), self._fields, hide, is_sent=body.is_sent)
         return text.encode(errors="surrogateescape")
 
     def _json(self, data: bytes, document: object, body: BodyScanner, part: SecretPlace) -> bytes:

@@ -21,12 +21,11 @@ from cuemark.llm.calls import Call
 from cuemark.matching.recordings import Recordings
 from cuemark.wire import framing, jsonio
 from cuemark.wire.messages import Recording
+from cuemark.wire.patterns import MONTH, WEEKDAY
 
 _WORD = re.compile(r"[A-Za-z0-9]+")
 _PLAIN = re.compile(r"[A-Z]?[a-z]*")
-_OF_A_DATE = re.compile(
-    r"(Mon|Tues?|Wed(nes)?|Thu(rs)?|Fri|Sat(ur)?|Sun)(day)?|(Jan|Feb|Ma[ry]|Apr|Ju[nl]|Aug|Sep|Oct|Nov|Dec).*"
-)
+_OF_A_DATE = re.compile(f"{WEEKDAY}|{MONTH}")  # plain words that an app may make from an answer's time
 _MIN_ID_LENGTH = 4
 
 

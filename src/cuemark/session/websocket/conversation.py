@@ -25,8 +25,7 @@ from cuemark.wire.protocols.websocket_actions import Actions, ConnectionState, M
 
 if TYPE_CHECKING:
     from cuemark.session.replay.faults import Fault
-    from cuemark.session.websocket.catching_up import CatchingUp
-    from cuemark.session.websocket.live import Live, LiveTurn
+    from cuemark.session.websocket.live import CatchingUp, Live, LiveTurn
 
 Arguments = ParamSpec("Arguments")
 _T = TypeVar("_T")
@@ -203,7 +202,7 @@ class SocketConversation:
 
     def _diverged(self, message: SocketMessage | None, sent: Sent | None) -> Actions:
         __tracebackhide__ = True
-        from cuemark.session.websocket import catching_up, misses
+        from cuemark.session.websocket import live, misses
 
         session, playing = self._session, self._playing
         if session.is_offline:
@@ -217,7 +216,7 @@ class SocketConversation:
             self._history.append(message)
         elif message:
             self._waiting.append(message)
-        self._catching_up = catching_up.CatchingUp(self._history)
+        self._catching_up = live.CatchingUp(self._history)
         return Actions(dial=True, wake_s=_CATCH_UP_S)
 
     def _cannot_go_live(self, reason: str) -> CassetteMiss:

@@ -91,8 +91,8 @@ class Strike:
         if fault.kind != "stream_error":
             return batch._replace(messages=(), close=Close(DROPPED if fault.kind == "disconnect" else NORMAL))
         body = jsonio.parse(errors.response(endpoint, fault.trouble, message=fault.message).body)
-        # Gemini Live says what went wrong only as it closes.
-        events = [] if endpoint.api.name == "gemini-live" else [jsonio.dump({"type": "error", **body})]
+        is_silent = isinstance(endpoint.api, SocketApi) and not endpoint.api.has_error_events
+        events = [] if is_silent else [jsonio.dump({"type": "error", **body})]
         return MessageBatch(
             TEXT, events, batch.delay_s, Close(FAILED, str(jsonio.dig(body, "error", "message")))
         )
