@@ -87,7 +87,7 @@ class CallSecrets:
         return redactor
 
     def redactor_for_messages(self) -> Redactor:
-        """The same, once it also knows the secrets in the bodies of calls that matched as sent."""
+        """The redactor, once it also knows the secrets in the bodies of calls that matched as sent."""
         redactor = self.redactor()
         for call in self._calls[self._searched :]:
             redactor.learn_request(call.request, llm=llm_calls.has_model_content(call.request, call.endpoint))
@@ -110,7 +110,7 @@ class Keyed:
 
 
 class Keying:
-    """Scrubbing costs more than a whole replay, so nothing here runs for a call that matches as sent."""
+    """Keys and scrubs one cassette's calls. A call that matches as it was sent is never scrubbed."""
 
     def __init__(self, options: Options, calls: Sequence[Call] = ()) -> None:
         self._options = options
@@ -158,11 +158,11 @@ class Keying:
         return replace(endpoint, plain=resolve(url, self._options.providers).plain)
 
     def without(self, rules: Volatile, keyed: Keyed) -> Keyed:
-        """`keyed` under some more rules."""
+        """`keyed`, keyed again without what `rules` mask."""
         return self.keyed(keyed.masked, keyed.endpoint, keyed.tenant, rules)
 
     def as_sent(self, call: Call, request: Request) -> tuple[str, Keyed | None]:
-        """The key of a request that has no secret in what counts, and all else if rules masked it."""
+        """The key of a request without scrubbing it. The `Keyed` is made only if rules may mask a part."""
         options, endpoint = self._options, call.endpoint
         if request.url != call.request.url:
             endpoint = resolve(request.url, options.providers)
@@ -254,7 +254,7 @@ class Keying:
         return replace(recording, source=request, response=folders.with_note(recording.response, paths))
 
     def _with_login(self, recording: Recording, call: Call, *, is_llm: bool) -> Recording:
-        """Say where its credentials came from, for a later run to compare with."""
+        """`recording` with a note of where its credentials came from, for a later run to compare with."""
         request, context = recording.request, recording.context
         if request is None or context.credentials is None:
             return recording

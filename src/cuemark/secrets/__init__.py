@@ -1,1 +1,1 @@
-"""Finding secrets and hiding them. To scrub is to take them out; start at `redaction`."""
+"""Finding secrets and hiding them. To scrub a text is to take its secrets out. Start at `redaction`."""

@@ -18,7 +18,7 @@ _MAX_PARAMETERS = 32
 
 
 def of(name: str) -> str:
-    """Empty if `name` has no id, or a hidden one."""
+    """The parameter id in a test's name. Empty if it has none, or if that is already hidden."""
     return found[0] if (found := _ID.search(name)) else ""
 
 

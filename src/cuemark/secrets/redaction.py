@@ -48,7 +48,7 @@ class _Markers:
     received: str  # in a response or a message
 
 
-_BARE = _Markers(REDACTED, REDACTED)  # for what `redact` names, which is told by this very object
+_BARE = _Markers(REDACTED, REDACTED)  # compared with `is`: only the values that `redact` names have it
 
 
 def _merged(spans: list[tuple[int, int, str]]) -> edits.Spans:
@@ -173,7 +173,7 @@ class Redactor(SecretFinder):
         self._ids.add(value)
 
     def found_number(self, value: int) -> int:
-        """It is 0 wherever it stands, so JSON stays valid, and so does a request that a replay builds."""
+        """A secret number becomes 0 everywhere, so JSON stays valid, also in the requests of a replay."""
         if len(digits := str(abs(value))) >= _MIN_SEARCHED_DIGITS:
             self._remember(digits, _Markers("0", "0"), search=True)
         return 0
@@ -279,7 +279,7 @@ class Redactor(SecretFinder):
         return [] if new == text or not text else [(start, len(text) - tail, new[start : len(new) - tail])]
 
     def hidden(self, text: str, side: TextOrigin = "message") -> str:
-        """As `text`, without the user's functions."""
+        """Scrub a text without calling the user's functions."""
         return edits.spliced(text, spans) if (spans := self.find(text, side)) else text
 
     def text(self, text: str, side: TextOrigin = "message") -> str:
@@ -331,7 +331,7 @@ class Redactor(SecretFinder):
         )
 
     def _held_values(self, text: str) -> edits.Spans:
-        """Each marker's value, unless it needs escaping: how often to escape it is not known."""
+        """The value for each marker. One that needs escaping is left out, as its depth in JSON is unknown."""
         return [
             (*match.span(), value)
             for match in markers.ANY.finditer(text)

@@ -72,7 +72,8 @@ def below(text: str, at: int, end: int, separator: str) -> Iterator[tuple[int, i
 def for_windows(text: str, at: int) -> str:
     """The separator for a Windows path that is put at `at`: a backslash, with the escapes that it needs.
 
-    Between quotes that are not JSON's, as in code, there is no telling which. Windows takes a slash too.
+    Between quotes that are not JSON's, as in code, the escapes are unknown. There it is a slash, which
+    Windows takes too.
     """
     string = next((one for one in _STRING.finditer(text) if one.start() < at < one.end()), None)
     if string is None:

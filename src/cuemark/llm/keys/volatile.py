@@ -172,7 +172,7 @@ def echo(response: Response, recorded: Sequence[str], sent: Sequence[str]) -> Re
     if recorded == sent or len(recorded) != len(sent):
         return response
     pairs = set(zip(recorded, sent, strict=True))
-    successors = Counter(old for old, _ in pairs)  # with two, there is no telling which the answer means
+    successors = Counter(old for old, _ in pairs)  # a value with two is ambiguous, and stays
     new = {
         old: now
         for old, now in pairs

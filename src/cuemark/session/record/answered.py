@@ -11,7 +11,7 @@ from cuemark.llm.calls import Call
 from cuemark.matching.keying import Keyed
 from cuemark.matching.query import Origin
 from cuemark.session.record.recorder import Recorder
-from cuemark.wire.messages import Recording, Request, Response
+from cuemark.wire.messages import Recording, Request, is_transient
 
 if TYPE_CHECKING:
     from cuemark.storage.journal import JournalEntry
@@ -65,10 +65,6 @@ class Outcome:
 
 def accepted_note(count: int, how: str) -> str:
     return f"{count} accepted: answers that were given for an earlier request. To record them afresh: {how}"
-
-
-def is_transient(response: Response) -> bool:
-    return response.status in (408, 409, 429) or response.status >= 500 or response.is_broken
 
 
 def says_retry(request: Request) -> bool:

@@ -29,7 +29,7 @@ _TOGETHER_MS = 50
 
 @contextmanager
 def noting_connect_timeout(recorder: Recorder, is_one: Callable[[Exception], bool]) -> Iterator[None]:
-    """Around the step that connects. Libraries have an error for this, which apps tell from a refusal."""
+    """Wraps the step that connects. Apps tell a timeout there from a refusal, so a replay must too."""
     try:
         yield
     except Exception as error:
@@ -152,7 +152,7 @@ class Recorder:
             self._on_end(self.call)  # under the lock, so that an app that closes now waits for it
 
     def sender_done(self) -> None:
-        """Threads whose answers come together may end in either order, so note the one that they took."""
+        """Note when the call's thread ended. Threads whose answers came together may end in either order."""
         call, now = self.call, real_clock.wall()
         moment, end_ms = real_clock.moment(call.recorded_at), call.response.end_ms
         if moment and end_ms is not None and self._elapsed_ms() - end_ms < _TOGETHER_MS:
@@ -160,7 +160,7 @@ class Recorder:
             call.context = replace(call.context, done_ms=round(done_ms, 3))
 
     def _has_all(self, kind: Framing, chunks: list[bytes]) -> bool:
-        """SDKs leave at the last event, which can be a moment before the connection says it is the last."""
+        """Whether the body is whole. SDKs close at the last event, which may be before the stream's end."""
         if self._missing == 0 or not chunks:
             return self._missing == 0
         if kind == "sse" and not chunks[-1].endswith((b"\n\n", b"\r\n\r\n")):

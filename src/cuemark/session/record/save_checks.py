@@ -1,6 +1,6 @@
 """Why a run that passed is not saved: it would put a failure where a good answer was.
 
-That is a wrong key or a bad day, which the app survived. A failure is recorded where there is no
+The cause may be a wrong key or an outage. A failure is recorded where there is no
 cassette yet, or in the place of the same failure.
 
 Nor is a run saved in which `all` would replace only a part of what an xfailed test has recorded.
@@ -20,7 +20,7 @@ from cuemark.wire.messages import Recording
 
 
 def _failure_in(recording: Recording, call: Call) -> Failure | None:
-    """A store may hold no request. Then `call` stands for it."""
+    """A store may hold no request. Then that of `call` is used."""
     own = (
         Call.of(recording)
         if recording.request
@@ -52,8 +52,8 @@ def _unfixed(uses: Sequence[AnsweredCall], recordings: Recordings) -> list[tuple
 def _held(key: str, recordings: Recordings) -> list[Recording]:
     recordings.rekey()
     held = list(recordings.answers(key))
-    if recordings.file and recordings.is_in_file(key):  # another test may have had another login
-        own = set(recordings.file.own())
+    if recordings.is_in_file(key):  # another test may have had another login
+        own = set(recordings.own())
         return [recording for recording in held if recording in own]
     return held
 
@@ -68,7 +68,7 @@ def unwanted_failures(
     """The failures, live or from the journal, that must not be saved while `dropped` is given up."""
     if not (unfixed := _unfixed(uses, recordings)):
         return
-    has_cassette = bool(recordings.file and recordings.file.own())
+    has_cassette = bool(recordings.own())
     before = [(old, failure_of(Call.of(old))) for old in dropped]
     losing = {old.provider for old, failure in before if not failure}
     # A test of a failure keeps it when its request changes.
@@ -87,8 +87,7 @@ def unwanted_failures(
 
 def _count_unreached(uses: Sequence[AnsweredCall], recordings: Recordings) -> int:
     """How many of the test's recorded calls it did not make in this run."""
-    own = recordings.file.own() if recordings.file else []
-    held = Counter((recordings.keyed(old) or old).key for old in own)
+    held = Counter((recordings.keyed(old) or old).key for old in recordings.own())
     return (held - Counter(use.keyed.key if use.keyed else use.call.key or "" for use in uses)).total()
 
 

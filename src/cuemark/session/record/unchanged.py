@@ -32,7 +32,9 @@ _MIN_ID_LENGTH = 4
 @dataclass
 class Comparison:
     stays: dict[Recording, Recording] = field(default_factory=dict)  # the stored call for a new one
-    new_ids: set[str] = field(default_factory=set)  # the words that only the new answers to those have
+    new_ids: set[str] = field(
+        default_factory=set
+    )  # the words that the new answers have and those in `stays` lack
     new_words: set[str] = field(default_factory=set)  # the words that changed requests have gained
 
 

@@ -41,7 +41,7 @@ class OtherData(NotACassette):
 
 @dataclass(frozen=True, slots=True)
 class Foreign:
-    """Another recorder's file."""
+    """The calls in another recorder's file, and the file's size."""
 
     exchanges: list[ImportedCall]
     bytes: int

@@ -1,4 +1,4 @@
-"""Cutting a live connection into turns.
+"""Recording a WebSocket, by cutting it into turns.
 
 - With a model, a turn ends with the model's answer. It has all that the client sent until then, and all
   that the server sent before the client spoke again.
@@ -42,7 +42,7 @@ def _header_name(asked: dict[str, Any]) -> str:
 
 
 def _answers_a_keep_alive(value: Any) -> bool:
-    """A server's own ping is not one."""
+    """A server's own ping asks for an answer, and is recorded like any message."""
     return is_keep_alive(value) and value["type"] != "ping"
 
 
@@ -52,7 +52,7 @@ def _as_header(asked: dict[str, Any], answer: dict[str, Any]) -> tuple[str, str]
 
 
 def recorded_answer(asked: dict[str, Any], turns: Iterable[Response]) -> bytes | None:
-    """Where the server repeated a field, such as a counter, it has this keep-alive's."""
+    """The answer to a keep-alive. A field that the server repeated, such as a counter, comes from `asked`."""
     for response in turns:
         if header := response.header(_header_name(asked)):
             stored = json.loads(header)
@@ -61,14 +61,14 @@ def recorded_answer(asked: dict[str, Any], turns: Iterable[Response]) -> bytes |
 
 
 class LiveTurn(Recorder):
-    """The session ends it as it ends any recorder."""
+    """A turn that is being recorded. It is a `Recorder`, so the session saves it like any other call."""
 
     def __init__(
-        self, call: Call, options: Options, place: ConnectionState, on_end: Callable[[LiveTurn], None]
+        self, call: Call, options: Options, state: ConnectionState, on_end: Callable[[LiveTurn], None]
     ) -> None:
         super().__init__(call, options, lambda _: None)
         self._finish = on_end
-        self.after, self.count, self.link = place.link, place.count, ""
+        self.after, self.count, self.link = state.link, state.count, ""
         self.entries: list[bytes] = []
         self.cues: list[Cue] = []
         self.headers: Headers = ()
@@ -119,13 +119,13 @@ class LiveTurn(Recorder):
         self._finish(self)
 
 
-class Live:
-    def __init__(self, session: SessionState, handshake: Call, place: ConnectionState) -> None:
-        self._session, self._handshake, self.place = session, handshake, place
+class SocketRecorder:
+    def __init__(self, session: SessionState, handshake: Call, state: ConnectionState) -> None:
+        self._session, self._handshake, self.state = session, handshake, state
         api = handshake.endpoint.api
         self._api = api if isinstance(api, SocketApi) else None
         self._echoed = socket_messages.echoed_names(api)
-        place.is_live, place.connection = True, place.connection or os.urandom(6).hex()
+        state.is_live, state.connection = True, state.connection or os.urandom(6).hex()
         self._uses: dict[LiveTurn, AnsweredCall] = {}  # those that have not ended
         self.turn: LiveTurn | None = None  # it gets the client's messages
         self._audio = bytearray()
@@ -141,19 +141,19 @@ class Live:
             if self.turn.is_done or not (self._api and self._api.lane):
                 self.turn.end("closed")
         use = self._session.begin_live(replace(self._handshake))
-        use.recorder = self.turn = turn = LiveTurn(use.call, self._session.options, self.place, self._finish)
+        use.recorder = self.turn = turn = LiveTurn(use.call, self._session.options, self.state, self._finish)
         self._uses[turn] = use
         return turn
 
     def _add(self, turn: LiveTurn, sent: Sent) -> None:
         turn.entries.append(sent.entry)
-        self.place.count += 1
-        self.place.settings = self.place.settings | socket_messages.settings_in(sent.value)
+        self.state.count += 1
+        self.state.settings = self.state.settings | socket_messages.settings_in(sent.value)
         self._update_request(turn)
 
     def _update_request(self, turn: LiveTurn) -> None:
         turn.call.request = turn_request(
-            self._handshake.request, self.place.settings, turn.after, turn.entries
+            self._handshake.request, self.state.settings, turn.after, turn.entries
         )
 
     def _end_audio(self) -> None:
@@ -168,7 +168,7 @@ class Live:
         self._update_request(turn)
         self._uses[turn].keyed = keyed = self._session.recordings.keying.sent(turn.call)
         turn.call.key = keyed.key
-        turn.link = self.place.link = hashlib.sha256(keyed.key.encode()).hexdigest()[:16]
+        turn.link = self.state.link = hashlib.sha256(keyed.key.encode()).hexdigest()[:16]
 
     def _finish(self, turn: LiveTurn) -> None:
         with self._session.lock:
@@ -177,14 +177,14 @@ class Live:
             self._close_request(turn)
             turn.has_ended = True
             if not turn.is_refused:
-                turn.publish(self.place.connection)
+                turn.publish(self.state.connection)
             self._session.arrived(self._uses.pop(turn), turn.call)
 
     def refused(self, head: Response) -> None:
         turn = self.turn or self.begin()
         turn.is_refused = True
         turn.call.response = replace(
-            head, end_ms=turn.offset_ms(realtime.now()), turn=Turn(self.place.connection)
+            head, end_ms=turn.offset_ms(realtime.now()), turn=Turn(self.state.connection)
         )
         turn.end("closed")
 
@@ -222,7 +222,7 @@ class Live:
     def _cue(self, turn: LiveTurn, is_binary: bool) -> None:
         self.order += 1
         at_ms = turn.offset_ms(self._sent_at)
-        turn.cues.append(Cue(turn.frames, self.place.count, at_ms, self.order, is_binary))
+        turn.cues.append(Cue(turn.frames, self.state.count, at_ms, self.order, is_binary))
 
     def receive(self, message: SocketMessage) -> LiveTurn | None:
         """Returns the turn that it belongs to, unless that has been saved."""
@@ -245,7 +245,7 @@ class Live:
             turn.start = turn.frames
         turn.is_done = turn.is_done or is_last
         turn.add(message.data, turn.offset_ms(realtime.now()))
-        turn.publish(self.place.connection)
+        turn.publish(self.state.connection)
         return turn
 
     def closed(self, close: Close) -> None:
@@ -261,7 +261,7 @@ class Live:
         for turn in list(self._uses):
             turn.end("closed")
 
-    def go_on(self, old: Response, served: int, entries: Sequence[bytes], count: int) -> None:
+    def resume(self, old: Response, served: int, entries: Sequence[bytes], count: int) -> None:
         """Begin with the part of a recorded turn that has been replayed."""
         turn = self.begin()
         turn.count, turn.entries = count, list(entries)
