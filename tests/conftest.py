@@ -6,15 +6,15 @@ from foreign_files import Ran
 
 import cuemark
 from cuemark.cli import main
+from cuemark.matching import config
 from cuemark.matching.config import run as settings
-from cuemark.matching.config import started as runs
 
 
 @pytest.fixture(autouse=True)
 def _use_cassette_as_outside_pytest(monkeypatch):
     """So it warns of what it did not save, and neither this run's flags nor its summary are involved."""
     run = settings.Run()
-    monkeypatch.setattr(runs, "started", [lambda: run])
+    monkeypatch.setattr(config, "runs", [lambda: run])
 
 
 @pytest.fixture(params=BY_NAME)

@@ -1,4 +1,4 @@
-"""The real clocks, whatever a test does to `time`. Every layer may import this module."""
+"""Reading the real time, whatever a test does to `time`. Every layer may import this module."""
 
 from __future__ import annotations
 
@@ -57,3 +57,10 @@ def moment(text: str | None) -> datetime | None:
         return parsed if parsed.tzinfo else parsed.astimezone()
     except (ValueError, OverflowError, OSError):
         return None
+
+
+def timestamp(seconds: float) -> str:
+    """ISO 8601 in local time, with the UTC offset."""
+    local = time.localtime(seconds)
+    zone = time.strftime("%z", local)
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', local)}.{int(seconds % 1 * 1e6):06d}{zone[:3]}:{zone[3:]}"

@@ -1,4 +1,4 @@
-"""Waiting in real time on asyncio or trio, whatever a test does to `time`, and working beside the loop."""
+"""Waiting and running background work, alike on asyncio and trio, whatever a test does to `time`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import _thread
 import math
 import sys
 import threading
-import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
@@ -17,17 +16,13 @@ from cuemark import real_clock, time_travel
 
 _T = TypeVar("_T")
 
-now, wall, pause = real_clock.now, real_clock.wall, real_clock.pause
+# With `sleep`, these make this module a clock for a replay, as `session.clock.virtual` is.
+now, pause = real_clock.now, real_clock.pause
+wall = real_clock.wall  # SHIM
+timestamp = real_clock.timestamp  # SHIM
 
 _running_lock = threading.Lock()
 _running: dict[object, list[Callable[[], object]]] = {}  # each piece of work, with whom to wake
-
-
-def timestamp(seconds: float) -> str:
-    """ISO 8601 in local time, with the UTC offset."""
-    local = time.localtime(seconds)
-    zone = time.strftime("%z", local)
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', local)}.{int(seconds % 1 * 1e6):06d}{zone[:3]}:{zone[3:]}"
 
 
 class AsyncEvent(Protocol):

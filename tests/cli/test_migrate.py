@@ -16,9 +16,9 @@ from scripted import chat, completion
 
 import cuemark
 from cuemark.cli.migrate import volatile
-from cuemark.cli.migrate.notes import MovedTest as Ran
-from cuemark.cli.migrate.notes import Notes, VcrCall
-from cuemark.cli.migrate.settings import Settings
+from cuemark.cli.migrate.runs import MovedTest as Ran
+from cuemark.cli.migrate.runs import RunNotes, VcrCall
+from cuemark.cli.migrate.settings import ProjectSettings
 from cuemark.llm.keys.volatile import Volatile
 from cuemark.storage.importers import dialects
 from cuemark.storage.importers.size_limit import Allowance
@@ -387,12 +387,12 @@ def test_the_end_of_pytests_output_is_shown_without_secrets(tmp_path):
 )
 def test_settings_keep_comments_line_endings_and_what_was_set(tmp_path, text):
     (tmp_path / "pyproject.toml").write_bytes(text.encode())
-    settings, had = Settings(tmp_path), "uuid" in text
+    settings, had = ProjectSettings(tmp_path), "uuid" in text
     settings.set("vcr_marker", True)
     settings.add("volatile", [r"run-\d+"])
     settings.add("redact.headers", ["b"])
     settings.save()
-    saved, now = settings.path.read_bytes(), Settings(tmp_path).checked()
+    saved, now = settings.path.read_bytes(), ProjectSettings(tmp_path).checked()
     assert (b"# mine\r\n" in saved, saved.count(b"\n")) == (True, saved.count(b"\r\n"))
     assert (now["vcr_marker"], now["volatile"].rules) == (True, ("uuid",) * had + (r"run-\d+",))
     assert now["redact"].headers == ({"a", "b"} if had else {"b"})
@@ -402,7 +402,7 @@ def rules_between(*pairs):
     """For a suite whose tests each sent the first prompt of a pair, and the second in the next run."""
 
     def run(side):
-        notes = Notes(Path())
+        notes = RunNotes(Path())
         for index, pair in enumerate(pairs):
             exchange = dialects.exchange(interaction(chat(pair[side])), Allowance(0))
             calls = [VcrCall(Path(f"{index}.json"), False, {}, exchange)]

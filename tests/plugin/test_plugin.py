@@ -94,8 +94,8 @@ def test_a_run_without_cassettes_imports_nothing_heavy(project):
         import sys
         def test_it():
             ours = {name for name in sys.modules if name.startswith('cuemark')}
-            light = ('', '.plugin', '.plugin.marking', '.plugin.own_imports', '.errors')
-            light += ('.config', '.config.pyproject', '.config.started')
+            light = ('', '.plugin', '.plugin.detection', '.plugin.projects', '.errors')
+            light += ('.matching', '.matching.config', '.matching.config.pyproject')
             assert ours == {'cuemark' + name for name in light}
             heavy = {'httpx', 'httpx2', 'urllib3', 'vcr', 'freezegun', 'hypothesis', 'orjson'}
             assert not heavy & set(sys.modules)

@@ -115,6 +115,13 @@ def files(pytester):
     return {path.relative_to(pytester.path).as_posix(): path.read_text() for path in found}
 
 
+@pytest.mark.parametrize("setting", ["cuemark.vcr_marker = true", "cuemark = { vcr_marker = true }"])
+def test_the_setting_counts_however_toml_spells_it(run, pytester, setting):
+    pytester.makepyprojecttoml(f"[tool]\n{setting}\n")
+    run("--record-mode=once").assert_outcomes(passed=1)
+    assert list(files(pytester)) == ["cassettes/test_marked/test_marked.json"]
+
+
 @pytest.mark.parametrize("plugin", [(), ("-p", "recording")], ids=["alone", "pytest-recording"])
 def test_a_suite_records_replays_and_misses_an_edited_prompt(run, pytester, server, monkeypatch, plugin):
     pytester.makepyfile(test_viewed=VIEWED, test_blocks=BLOCKS)

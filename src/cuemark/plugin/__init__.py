@@ -3,27 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Generator, Iterator
+import sys
+from collections.abc import Generator, Iterator, Sequence
 from functools import partial
 from glob import glob
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from cuemark.matching.config import started as runs
-from cuemark.plugin.detection import (
-    FIXTURES,
-    FOUND,
-    GUARD,
-    RUNNER,
-    VCR_PLUGIN,
-    Project,
-    projects_of,
-    settings_of,
-    uses_cassette,
-)
-from cuemark.plugin.no_rewrite import leave_as_compiled
+from cuemark.matching import config as settings
+from cuemark.plugin.detection import FIXTURES, FOUND, GUARD, RUNNER, VCR_PLUGIN, uses_cassette
+from cuemark.plugin.projects import Project, projects_of, settings_of
 
 if TYPE_CHECKING:
     from cuemark.clients.proxy.base_urls.server import CassetteServer
@@ -69,6 +62,7 @@ def runner_of(config: pytest.Config) -> Runner:
 
 
 def _follow(config: pytest.Config, project: Project, *, is_early: bool = False) -> None:
+    """Apply a project's settings to calls outside cassettes. The first project that uses us starts that."""
     if guard := config.pluginmanager.get_plugin(GUARD):
         guard.follow(project, keeps_others=is_early)
     elif projects_of(config).is_used(project):
@@ -84,7 +78,7 @@ def _enter(node: pytest.Item | pytest.Collector) -> None:
 
 
 def _first_folders(config: pytest.Config) -> Iterator[Path]:
-    """Those whose conftests pytest imports before it collects."""
+    """The folders whose conftests pytest imports before it collects."""
     here = config.invocation_params.dir
     given = [here / str(one).partition("::")[0] for one in config.known_args_namespace.file_or_dir]
     if not given and here == config.rootpath:
@@ -94,8 +88,24 @@ def _first_folders(config: pytest.Config) -> Iterator[Path]:
         yield Path(os.path.abspath(path if path.is_dir() else path.parent))
 
 
+class _NoRewriteFinder:
+    """Keeps pytest from rewriting our modules, as it does all of a plugin's package.
+
+    It would ignore the bytecode that pip has compiled, and compile them again in each new environment.
+    """
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, path, target) if name.startswith("cuemark.") else None
+
+    def remove(self) -> None:
+        sys.meta_path[:] = [other for other in sys.meta_path if other is not self]
+
+
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    leave_as_compiled(early_config)
+    sys.meta_path.insert(0, finder := _NoRewriteFinder())
+    early_config.add_cleanup(finder.remove)
     if "vcr_marker" in (settings_of(early_config.rootpath) or ()):
         from cuemark.plugin.vcr import serving
 
@@ -111,14 +121,14 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_declare_vcr_flags(
     early_config: pytest.Config, parser: pytest.Parser
 ) -> Generator[None, None, None]:
-    """After the conftests, which may declare the same."""
+    """This waits for the conftests, since they may declare the same flags."""
     try:
         return (yield)
     finally:
         if early_config.pluginmanager.has_plugin(VCR_PLUGIN):
-            from cuemark.plugin.vcr import flags
+            from cuemark.plugin.vcr import serving
 
-            flags.declare(parser)
+            serving.declare_flags(parser)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -126,8 +136,8 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", "cassette(name=None, **options): record and replay this test's HTTP calls"
     )
     config.addinivalue_line("markers", "live: this test may call a model outside any cassette")
-    runs.started.append(lambda: runner_of(config).suite.run)
-    config.add_cleanup(partial(runs.started.remove, runs.started[-1]))
+    settings.runs.append(lambda: runner_of(config).suite.run)
+    config.add_cleanup(partial(settings.runs.remove, settings.runs[-1]))
     option = config.option
     if config.pluginmanager.has_plugin(GUARD) or option.cassette_record or option.cassette_replay:
         runner_of(config)  # so that a bad flag or option is a usage error
@@ -169,7 +179,7 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
         runner_of(item.config).begin(item)
         _note_cassette_test(item)
     elif item.get_closest_marker("vcr") and FIXTURES.intersection(getattr(item, "fixturenames", ())):
-        from cuemark.plugin.beside_vcr import prepare
+        from cuemark.plugin.vcr.beside import prepare
 
         prepare(item.config)
     try:
@@ -221,7 +231,7 @@ def ledger(request: pytest.FixtureRequest) -> Iterator[CacheMarkLedger]:
 @pytest.fixture(scope="session")
 def cassette_server(request: pytest.FixtureRequest) -> Iterator[CassetteServer]:
     """Base URLs on loopback that serve the running test's cassette, for browsers and other programs."""
-    from cuemark.plugin.server import RunServer
+    from cuemark.plugin.fixtures.server import RunServer
 
     runner = runner_of(request.config)
     with RunServer(runner.sessions) as server:

@@ -17,23 +17,22 @@ import pytest
 from cuemark.errors import CassetteError, CassetteMiss, OptionError
 from cuemark.matching.config import options
 from cuemark.plugin import configuration
-from cuemark.plugin.detection import VCR_PLUGIN, is_served
+from cuemark.plugin.detection import VCR_PLUGIN, is_served, upstream
 from cuemark.plugin.failing import fail
 from cuemark.plugin.files import naming
-from cuemark.plugin.fixtures.shared import upstream
 from cuemark.plugin.suite import Suite
 from cuemark.session.cassette import Cassette
 from cuemark.session.record.answered import Verdict
 from cuemark.use import ActiveCassette
 
 if TYPE_CHECKING:
-    from cuemark.plugin.vcr.serving import Serving
+    from cuemark.plugin.vcr.serving import VcrMarkerPlugin
 
 CONFIG_FIXTURE = "cassette_config"
 _NO_FAILURES = (pytest.skip.Exception, pytest.xfail.Exception)
 
 
-def _serving(item: pytest.Item) -> Serving | None:
+def _serving(item: pytest.Item) -> VcrMarkerPlugin | None:
     return item.config.pluginmanager.get_plugin(VCR_PLUGIN) if is_served(item) else None
 
 
@@ -44,7 +43,7 @@ def needed_for_config(item: pytest.Item) -> set[str]:
 
 
 def config_of(item: Any) -> Mapping[str, Any]:
-    """The options that its fixtures give. Items have no public request; tested with pytest 9.2."""
+    """The options that a test's fixtures give. Items have no public request; tested with pytest 9.2."""
     if not hasattr(item, "_request"):
         return {}
     own = options.check(item._request.getfixturevalue(CONFIG_FIXTURE), f"the {CONFIG_FIXTURE} fixture")
@@ -56,7 +55,7 @@ class Attempt:
         self.item, self._suite = item, suite
         self.in_use: ActiveCassette | None = None
         self.verdict: Verdict = "passed"
-        self.fixtures: set[Path] = set()  # shared ones with new answers, which it may quote
+        self.fixtures: set[Path] = set()  # the cassettes of shared fixtures whose new answers it may quote
         self._has_run = False
         self._reported = 0  # misses that have already failed a phase
         self._is_configuring = False
@@ -103,7 +102,7 @@ class Attempt:
             fix_examples(self.item, test)
 
     def open_before(self, fixture: str) -> None:
-        """Unless the cassette's options depend on that fixture."""
+        """Open the cassette before a fixture is set up, unless its options depend on that fixture."""
         __tracebackhide__ = True
         if self._is_configuring:
             return
@@ -111,12 +110,12 @@ class Attempt:
             self.open()
 
     def end_phase(self, error: BaseException | None, *, is_last: bool) -> None:
-        """Whatever a phase raises after a miss most likely followed from the miss."""
+        """A miss is reported in place of the phase's own error, which it most likely caused."""
         __tracebackhide__ = True
         if isinstance(error, KeyboardInterrupt | pytest.exit.Exception):
             self.verdict = "stopped"
             return
-        if error is not None and is_last:  # the reports of the others come before the cassette closes
+        if error is not None and is_last:  # `note_failure` hears of a teardown too late
             self.verdict = "failed"
         if not self.in_use:
             return

@@ -12,7 +12,7 @@ import pytest
 from cuemark.errors import OptionError
 from cuemark.matching.config import options
 from cuemark.matching.config import run as settings
-from cuemark.plugin.detection import Project
+from cuemark.plugin.projects import Project
 
 
 def from_flags(arguments: Any, root: str) -> settings.Run:
@@ -28,7 +28,7 @@ def from_flags(arguments: Any, root: str) -> settings.Run:
 
 
 def for_project(run: settings.Run, project: Project) -> settings.Run:
-    """`run` as the tests of one project see it. What it notes is shared with the other projects."""
+    """`run` with one project's root and settings. Its sets and dicts stay shared by all projects."""
     table = settings.of_package(project.root, project.package, is_own_root=project.is_own_root)
     return replace(run, root=str(project.root), settings=table)
 

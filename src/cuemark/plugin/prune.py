@@ -1,14 +1,19 @@
 """`pytest --cassette-prune`: noting what a run collects and opens, then removing the orphans.
 
-xdist's workers do the noting and its controller the removing. If any part of the picture is
-missing, nothing is removed. Collection cannot see a test that only another machine defines, so a
-removed file goes to the user's cache folder.
+Under xdist the workers take the notes, and the controller removes the files. After an incomplete run nothing
+is removed. Collection cannot see a test that only another machine defines, so a removed file goes to the
+user's cache folder.
 """
 
 from __future__ import annotations
 
 import os
+import shutil
+import tempfile
 from collections.abc import Generator, Iterator
+from contextlib import suppress
+from datetime import date
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +23,9 @@ from cuemark import portable
 from cuemark.errors import OptionError
 from cuemark.plugin.detection import uses_cassette
 from cuemark.plugin.files import naming
-from cuemark.plugin.files.orphans import FileVerdict, Judge, RunFacts, is_open_ended
-from cuemark.plugin.files.trash import Bin
+from cuemark.plugin.files.orphans import FileVerdict, OrphanFinder, RunFacts, is_open_ended
 from cuemark.plugin.fixtures.shared import XUNIT
+from cuemark.storage import disk
 from cuemark.wire.text import printable
 
 if TYPE_CHECKING:
@@ -32,11 +37,34 @@ _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.N
 
 
 def _registered_fixtures(session: pytest.Session) -> set[str]:
-    """pytest has no public list of them. Tested with 8.2 and 9.2."""
+    """The names of all fixtures. pytest has no public list of them. Tested with 8.2 and 9.2."""
     manager: Any = session._fixturemanager
     if hasattr(manager, "_arg2fixturedefs"):
         return set(manager._arg2fixturedefs)
     return {definition.argname for definition in manager._get_all_fixture_defs()}
+
+
+class Trash:
+    """Where removed cassettes go. Each run has its own folder, so that no file overwrites another."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    @cached_property
+    def folder(self) -> Path:
+        parent = disk.cache_folder() / "pruned"
+        parent.mkdir(parents=True, exist_ok=True)
+        return Path(tempfile.mkdtemp(prefix=f"{self._root.name}-{date.today()}-", dir=parent))
+
+    def take(self, path: Path) -> None:
+        target = self.folder / path.relative_to(self._root)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(path, target)
+        with suppress(OSError):  # at the first folder that is not empty
+            for folder in path.parents:
+                if folder == self._root / naming.FOLDER:
+                    break
+                folder.rmdir()
 
 
 class Pruner:
@@ -140,26 +168,24 @@ class Pruner:
         else:
             self._act(list(self._verdicts()))
 
-    def _verdicts(self) -> Iterator[tuple[Bin, FileVerdict]]:
+    def _verdicts(self) -> Iterator[tuple[Trash, FileVerdict]]:
         """Each project is judged as in a run of its own."""
         here = self._suite.root
         for root in sorted({here, *(Path(os.path.abspath(here / one)) for one in self._facts.roots)}):
-            bin_, judge = (
-                Bin(root),
-                Judge(self._facts.seen_from(root, here), self._config, root, self._scope()),
-            )
-            yield from ((bin_, verdict) for verdict in judge.verdicts())
+            trash = Trash(root)
+            finder = OrphanFinder(self._facts.seen_from(root, here), self._config, root, self._scope())
+            yield from ((trash, verdict) for verdict in finder.verdicts())
 
-    def _act(self, verdicts: list[tuple[Bin, FileVerdict]]) -> None:
+    def _act(self, verdicts: list[tuple[Trash, FileVerdict]]) -> None:
         removing, count = self._config.option.cassette_prune == "delete", 0
         filled: dict[Path, None] = {}
-        for bin_, verdict in verdicts:
+        for trash, verdict in verdicts:
             action, reason = "Kept", verdict.reason
             if verdict.is_orphan:
                 try:
                     if removing:
-                        bin_.take(verdict.path)
-                        filled[bin_.folder] = None
+                        trash.take(verdict.path)
+                        filled[trash.folder] = None
                     action, count = "Removed" if removing else "Unowned", count + 1
                 except OSError as error:
                     reason = f"it cannot be moved ({error.strerror})"

@@ -1,4 +1,4 @@
-"""`--cassette-report`. Each process digests its own cassettes, and the one that pytest began in writes."""
+"""`--cassette-report`. Each process summarises its own cassettes, and the main one writes the page."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import pytest
 
 from cuemark.errors import CassetteError, OptionError
 from cuemark.matching.misses.explain import shown_path
-from cuemark.plugin import beside_vcr
+from cuemark.plugin.vcr import beside
 from cuemark.review.page import html
 from cuemark.review.page.entry import Clean, PageEntry, entry_of
 from cuemark.secrets import parameter_ids
@@ -58,7 +58,7 @@ class Reporter:
 
     @pytest.hookimpl(tryfirst=True)  # before its fixtures close
     def pytest_runtest_teardown(self, item: pytest.Item) -> None:
-        if calls := beside_vcr.watched(item):
+        if calls := beside.watched(item):
             self._add(item.nodeid, calls)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

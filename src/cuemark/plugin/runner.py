@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Generator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import pytest
 
@@ -14,9 +14,9 @@ from cuemark.llm.keys import folders
 from cuemark.plugin import unmarked
 from cuemark.plugin.attempt import CONFIG_FIXTURE, Attempt
 from cuemark.plugin.detection import uses_cassette
-from cuemark.plugin.failing import CAUSE, fail, insist, remember
+from cuemark.plugin.failing import CAUSE, MissGrouper, cache_failure, enforce, fail
 from cuemark.plugin.files import naming
-from cuemark.plugin.fixture_registry import Sharing
+from cuemark.plugin.fixtures.registry import FixtureRegistry
 from cuemark.plugin.fixtures.shared import XUNIT
 from cuemark.plugin.suite import Suite
 from cuemark.plugin.summary import Summary
@@ -24,9 +24,6 @@ from cuemark.session.call_log import CallLog
 from cuemark.session.cassette import Cassette, log_of
 from cuemark.session.session import Session
 from cuemark.storage.file import CassetteFile
-
-if TYPE_CHECKING:
-    from cuemark.plugin.worker_output import WorkerOutput
 
 _FROM_FORK = "cuemark_from_fork"  # an attribute of a report
 # The modules whose fixtures need no cassette.
@@ -52,7 +49,7 @@ class Runner:
         self._is_only_planning = config.getoption("setupplan", False)  # no fixture runs, and each gives None
         self._attempt: Attempt | None = None
         self._process = os.getpid()
-        self._sharing = Sharing(self.suite)
+        self._fixtures = FixtureRegistry(self.suite)
         unmarked.watch(config, config.option)
 
     def begin(self, item: pytest.Item) -> Attempt:
@@ -72,14 +69,14 @@ class Runner:
         return attempt.open()
 
     def sessions(self) -> list[Session]:
-        """Those of the wider fixtures that are set up, and then the running test's."""
+        """The sessions of the shared fixtures that are set up, and then the running test's."""
         in_use = self._attempt and self._attempt.in_use
-        return [*self._sharing.sessions(), *([in_use.session] if in_use else [])]
+        return [*self._fixtures.sessions(), *([in_use.session] if in_use else [])]
 
     def calls_for(self, request: pytest.FixtureRequest) -> CallLog:
         """The calls of the running test, whether we or vcrpy answer them."""
         if _is_vcrs(request.node):
-            from cuemark.plugin.beside_vcr import watch
+            from cuemark.plugin.vcr.beside import watch
 
             return watch(request)
         return log_of(self.cassette_for(request))
@@ -99,11 +96,11 @@ class Runner:
                 if self._attempt:
                     self._attempt.open_before(name)
             except BaseException as error:
-                remember(error, request)
+                cache_failure(error, request)
                 raise
             return (yield)
         try:
-            return (yield from self._sharing.set_up(fixturedef, request, self._attempt))
+            return (yield from self._fixtures.set_up(fixturedef, request, self._attempt))
         except (CassetteError, OptionError) as error:
             fail(error, request)
 
@@ -112,8 +109,8 @@ class Runner:
         __tracebackhide__ = True
         if os.getpid() != self._process:
             self.suite.summary = Summary()  # the parent has counted the rest
-            self._sharing.enter_fork()
-        self._sharing.end_those_of_other_projects(item)
+            self._fixtures.enter_fork()
+        self._fixtures.end_those_of_other_projects(item)
         yield from self._phase()
         if self._attempt and not self._is_only_planning:
             self._attempt.end_setup()
@@ -134,7 +131,7 @@ class Runner:
             self._close()
 
     def _phase(self, *, is_last: bool = False) -> Generator[None, None, None]:
-        """Let a phase run. The test may get its cassette only on the way."""
+        """Wrap one phase. A test may first ask for its cassette during it, so look for that afterwards."""
         __tracebackhide__ = True
         try:
             yield
@@ -153,7 +150,7 @@ class Runner:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         error = call.excinfo and call.excinfo.value  # unittest puts its own in this one's place
         report = yield  # unittest's failures and subtests show only here
-        insist(report, error)
+        enforce(report, error)
         if report.when == "setup" and (cause := getattr(report, CAUSE, None)):
             self._add_own_cost(item, cause)
         attempt = self._attempt
@@ -163,7 +160,7 @@ class Runner:
         # A test that xfails before its cassette opens has shown as little as a skipped one.
         has_begun = report.when != "setup" or bool(attempt and attempt.in_use)
         is_green = (is_expected and has_begun) or (report.passed and report.when == "call")
-        self._sharing.note_result(item, report, attempt, is_green=is_green)
+        self._fixtures.note_result(item, report, attempt, is_green=is_green)
         if report.when == "teardown" and os.getpid() != self._process:
             # Under pytest-forked this process ends now, and only its reports reach the parent.
             setattr(report, _FROM_FORK, self._output().hex())
@@ -194,7 +191,7 @@ class Runner:
             verdict = attempt.close()
             late = attempt.unreported_miss() if attempt.verdict in ("passed", "xfailed") else None
             try:
-                self._sharing.finish_test(attempt, attempt.in_use.session, verdict)
+                self._fixtures.finish_test(attempt, attempt.in_use.session, verdict)
             except CassetteError as error:
                 fail(error)
             if late:
@@ -210,40 +207,25 @@ class Runner:
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if session.testsfailed > 1:
-            from cuemark.plugin.same_cause import SameCause
-
-            self._config.pluginmanager.register(SameCause(self._config))
-        together = self._sharing.together
+            self._config.pluginmanager.register(MissGrouper(self._config))
         if hasattr(self._config, "workeroutput"):
             self._config.workeroutput["cuemark"] = self._output()
-            return
-        if together:
-            together.settle()
-            if together.has_error and session.exitstatus == pytest.ExitCode.OK:
-                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        elif not self._fixtures.save_waiting() and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _output(self) -> bytes:
+        """What an xdist worker or a forked test tells its parent as it ends."""
         import pickle
 
-        from cuemark.plugin.worker_output import WorkerOutput
-
-        together = self._sharing.together
-        waiting = together.hand_over() if together else []
-        output = WorkerOutput(
-            summary=self.suite.summary,
-            passed=self._sharing.passed,
-            waiting=waiting,
-            has_save_error=bool(together and together.has_error),
-        )
-        return pickle.dumps(output)
+        return pickle.dumps((self.suite.summary, self._fixtures.hand_over()))
 
     def merge(self, pickled: bytes) -> None:
         """Take over what an xdist worker or a forked test did."""
         import pickle
 
-        output: WorkerOutput = pickle.loads(pickled)
-        self.suite.summary.merge(output.summary)
-        self._sharing.merge(output)
+        summary, fixture_results = pickle.loads(pickled)
+        self.suite.summary.merge(summary)
+        self._fixtures.merge(fixture_results)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         self.suite.summary.write(terminalreporter)

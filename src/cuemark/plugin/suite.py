@@ -19,8 +19,9 @@ from cuemark.errors import CassetteError, CassetteMiss, OptionError
 from cuemark.matching.config.options import DEFAULTS, Options
 from cuemark.matching.config.run import Run
 from cuemark.plugin import configuration
-from cuemark.plugin.detection import FOUND, Project, asks_for_cassette, projects_of
+from cuemark.plugin.detection import FOUND, asks_for_cassette
 from cuemark.plugin.files import naming
+from cuemark.plugin.projects import Project, projects_of
 from cuemark.plugin.summary import Summary
 from cuemark.session.session import Session
 from cuemark.session.state import CassetteKind
@@ -36,7 +37,7 @@ def _test_id() -> str:
 
 @dataclass(slots=True)
 class _BlockOutcomes:
-    """What one test's blocks have made of one file so far."""
+    """The use that one test's `use_cassette` blocks have made of one file so far."""
 
     used_keys: list[str]
     unused: int = 0
@@ -49,8 +50,8 @@ class Suite:
         self.found = config.stash.setdefault(FOUND, [])
         self._config = config
         self.summary = Summary()
-        self.own_ports: set[int] = set()  # that of `cassette_server`
-        self.on_finish: list[Callable[[str, Session], None]] = []  # told the owner of each finished cassette
+        self.own_ports: set[int] = set()  # the port of `cassette_server`, once it listens
+        self.on_finish: list[Callable[[str, Session], None]] = []  # given each closed cassette and its owner
         self.projects = projects_of(config)
         self._run = configuration.from_flags(config.option, str(self.root))
         self._run.test, self._run.on_close = self._test_in_project, self._report_block
@@ -74,7 +75,7 @@ class Suite:
 
     @contextmanager
     def within(self, project: Project) -> Iterator[None]:
-        """For opening the cassette of a fixture, whose project need not be that of the test."""
+        """Make `project` the current one while a fixture's cassette opens. It may not be the test's."""
         outer, self._of_fixture = self._of_fixture, project
         try:
             yield
@@ -88,7 +89,7 @@ class Suite:
         return f"{portable.relative(item.path, root)}::{test.partition('::')[2]}"
 
     def holding(self, folder: Path, is_under: Callable[[Path], bool]) -> Project:
-        """The project under whose root a cassette is, or else the one that new ones in `folder` go to."""
+        """The project whose root has the cassette, by `is_under`, or else the usual one for `folder`."""
         usual = self.projects.of_folder(folder)
         others = [root for root in self.projects.others(folder) if root != usual.root]
         if others and not is_under(usual.root) and (root := next(filter(is_under, others), None)):
@@ -112,22 +113,26 @@ class Suite:
         return False
 
     def _find_renames(self, root: Path) -> Renames:
+        from cuemark.plugin.files.ownership import Ownership
         from cuemark.plugin.files.renames import Renames
 
-        found = (node for node in self.found if isinstance(node, pytest.Item))
-        wanted, heirs = self._paths_of(found), self._paths_of(self.collected)
-        return Renames(self._config, root, wanted, heirs, self._run.started_at)
+        found = self._with_paths(node for node in self.found if isinstance(node, pytest.Item))
+        ownership = Ownership(
+            self._config, root, ((naming.user_of(item, root), path) for item, path in found)
+        )
+        in_use = (path for _, path in self._with_paths(self.collected))
+        return Renames(ownership, root, in_use, self._run.started_at)
 
-    def _paths_of(self, items: Iterable[pytest.Item]) -> Iterator[Path]:
+    def _with_paths(self, items: Iterable[pytest.Item]) -> Iterator[tuple[pytest.Item, Path]]:
         for item in items:
             with suppress(OptionError):  # its own run reports a bad marker
-                yield self.path_of(item)
+                yield item, self.path_of(item)
 
     def _former(self, root: Path, path: Path, fits: Callable[[CassetteFile], bool]) -> Path | None:
         return self._renames(root).former(path, fits)
 
     def path_of(self, item: pytest.Item, options: Options = DEFAULTS) -> Path:
-        """The cassette of a test, shared or its own. `options` are given to open it."""
+        """The cassette of a test, shared or its own. With `options` that save, it may be renamed."""
         shared, _ = configuration.from_markers(item.iter_markers("cassette"))
         root = self.project_of(item).root
         if shared:

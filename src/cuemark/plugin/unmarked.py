@@ -16,13 +16,17 @@ from cuemark.clients.ownership import ownership
 from cuemark.clients.ownership.outside import Outside
 from cuemark.errors import OptionError
 from cuemark.plugin import configuration
-from cuemark.plugin.detection import GUARD, Project, projects_of
+from cuemark.plugin.detection import GUARD
 from cuemark.plugin.files import naming
+from cuemark.plugin.projects import Project, projects_of
 from cuemark.session import app_frames
 
 
-class Unmarked:
-    """The guard, and the placeholders for a whole run. Both follow the project that is under way."""
+class UnmarkedGuard:
+    """Refuses calls outside cassettes, and holds the placeholders of `placeholders = "run"`.
+
+    Both go by the settings of the project that is being collected or run.
+    """
 
     def __init__(self, config: pytest.Config, given: Any) -> None:
         self._run = configuration.from_flags(given, str(config.rootpath))
@@ -74,7 +78,7 @@ class Unmarked:
         self._guard(is_on=False)
 
     def _fail_on_miss(self, report: pytest.CollectReport | pytest.TestReport) -> None:
-        """Whether or not the app swallowed it."""
+        """A refused call fails the test, even if the app caught the exception."""
         if misses := self._outside.misses:
             report.outcome, report.longrepr = "failed", app_frames.message(misses[0])
             vars(report).pop("wasxfail", None)
@@ -101,12 +105,12 @@ class Unmarked:
             self._outside.is_allowed = False
 
 
-def watch(config: pytest.Config, arguments: object) -> Unmarked:
-    """From here on, follow the work of cassettes, and in a replay run refuse calls outside them."""
-    guard: Unmarked | None = config.pluginmanager.get_plugin(GUARD)
+def watch(config: pytest.Config, arguments: object) -> UnmarkedGuard:
+    """Patch the clients for the rest of the run, and in a replay refuse calls outside cassettes."""
+    guard: UnmarkedGuard | None = config.pluginmanager.get_plugin(GUARD)
     if guard:
         return guard
-    config.pluginmanager.register(guard := Unmarked(config, arguments), GUARD)
+    config.pluginmanager.register(guard := UnmarkedGuard(config, arguments), GUARD)
     if is_outermost := hooks.install():  # not inside another pytest run
         config.add_cleanup(hooks.uninstall)
         # Exit handlers run last first, so those that the run registers are between this and `close`'s.

@@ -9,7 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from cuemark import loading
-from cuemark.cli.migrate.notes import Notes, VcrCall
+from cuemark.cli.migrate.runs import RunNotes, VcrCall
 from cuemark.llm.calls import Call
 from cuemark.llm.endpoints import OTHER, resolve
 from cuemark.llm.keys import bad_logins
@@ -24,7 +24,7 @@ from cuemark.wire.text import as_utf8
 
 
 @dataclass(frozen=True, slots=True)
-class Moved:
+class MovedCall:
     played: VcrCall
     call: Call
     keyed: Keyed
@@ -50,18 +50,18 @@ class CallGroup:
         self.keying.secrets.of_children = frozenset(("API_KEY", value) for value in secrets)
         loading.redactor_of(self.keying, [call for call in calls if call.endpoint.api is OTHER])
         self.calls = [
-            Moved(one, call, self.keying.sent(call))
+            MovedCall(one, call, self.keying.sent(call))
             for one, call in zip(played, calls, strict=True)
             if loading.role_of(call, self.options) not in ("token", "withheld", "tracing")
         ]
         # The digests of the old calls that a replay does without.
         self.needless = {one.answer for one in played} - {moved.played.answer for moved in self.calls}
 
-    def _keyed(self, moved: Moved, request: Request) -> Keyed:
+    def _keyed(self, moved: MovedCall, request: Request) -> Keyed:
         endpoint = resolve(request.url, self.options.providers)
         return self.keying.sent(replace(moved.call, request=request, endpoint=endpoint, replayed=True))
 
-    def earlier_body(self, moved: Moved) -> str:
+    def earlier_body(self, moved: MovedCall) -> str:
         """The body that vcrpy has recorded, without secrets. Empty if it is the one that is sent today.
 
         Even an unchanged request may differ, since a serializer can space or sort its JSON anew.
@@ -72,8 +72,8 @@ class CallGroup:
         request = self.keying.recordings([(call, self._keyed(moved, stored))])[0].request
         return (request and as_utf8(request.body)) or ""
 
-    def filtered_out(self, moved: Moved, left: Request | None) -> Iterator[Difference]:
-        """From what the project has `left` of a request to what we would store."""
+    def filtered_out(self, moved: MovedCall, left: Request | None) -> Iterator[Difference]:
+        """What we would store of a request, and the project's filters remove. `left` is what they leave."""
         kept = self._keyed(moved, left) if left and left != moved.call.request else moved.keyed
         sent = moved.keyed
         if kept is not sent and bad_logins.HEADER in sent.request.headers:  # ours, so no filter took it out
@@ -81,8 +81,8 @@ class CallGroup:
         if kept.key != sent.key:
             yield from changes(kept, sent, self.options)
 
-    def drift(self, moved: Moved, ignored: tuple[str, ...] = ()) -> list[Difference]:
-        """How the request has changed since it was recorded. Both sides have lost the same to the project."""
+    def drift(self, moved: MovedCall, ignored: tuple[str, ...] = ()) -> list[Difference]:
+        """How the request has changed since it was recorded, with the project's filters on both sides."""
         stored, today = moved.played.stored, moved.played.filtered
         if not stored or not today:
             return []
@@ -99,7 +99,7 @@ class CallGroup:
         return [found for found in changes(before, after, self.options) if not _is_lost(found)]
 
 
-def _grouped(notes: Notes) -> Iterator[tuple[tuple[Path, str], list[VcrCall]]]:
+def _grouped(notes: RunNotes) -> Iterator[tuple[tuple[Path, str], list[VcrCall]]]:
     for name, test in notes.tests.items():
         groups: dict[tuple[Path, str], list[VcrCall]] = {}
         for played in test.calls:
@@ -110,15 +110,15 @@ def _grouped(notes: Notes) -> Iterator[tuple[tuple[Path, str], list[VcrCall]]]:
 
 
 CallGroups = dict[tuple[Path, str], CallGroup]
-Ignored = dict[tuple[Path, str], list[tuple[str, ...]]]  # the own rules of each call of a part
+Ignored = dict[tuple[Path, str], list[tuple[str, ...]]]  # the own rules of each call of a group
 # Keying a suite takes seconds, and only the rules that the move adds can change the result.
-_latest: WeakKeyDictionary[Notes, tuple[object, CallGroups]] = WeakKeyDictionary()
+_latest: WeakKeyDictionary[RunNotes, tuple[object, CallGroups]] = WeakKeyDictionary()
 
 
-def parts_of(notes: Notes, settings: Mapping[str, Any]) -> CallGroups:
+def groups_of(notes: RunNotes, settings: Mapping[str, Any]) -> CallGroups:
     """By our cassette and the test's name."""
     rules = settings.get("redact"), settings.get("volatile") and settings["volatile"].rules
     if notes not in _latest or _latest[notes][0] != rules:
-        parts = {place: CallGroup(played, settings, notes.secrets) for place, played in _grouped(notes)}
-        _latest[notes] = rules, parts
+        groups = {place: CallGroup(played, settings, notes.secrets) for place, played in _grouped(notes)}
+        _latest[notes] = rules, groups
     return _latest[notes][1]

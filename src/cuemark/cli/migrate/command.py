@@ -12,12 +12,12 @@ from pathlib import Path
 from cuemark import portable
 from cuemark.cli import FOUND, OK, TROUBLE, complain
 from cuemark.cli.batch import Progress
-from cuemark.cli.migrate import cassettes, keys, old_files, running, secrets, volatile
-from cuemark.cli.migrate.calls import parts_of
-from cuemark.cli.migrate.notes import COLLECTION, Notes, Orders
-from cuemark.cli.migrate.settings import Settings
+from cuemark.cli.migrate import cassettes, keys, old_files, runs, secrets, volatile
+from cuemark.cli.migrate.calls import groups_of
+from cuemark.cli.migrate.runs import COLLECTION, RunNotes, RunOptions
+from cuemark.cli.migrate.settings import ProjectSettings
 from cuemark.errors import CassetteError
-from cuemark.matching.config import started
+from cuemark.matching import config
 from cuemark.matching.config.run import Run
 from cuemark.secrets import parameter_ids
 from cuemark.secrets.redaction import Redactor
@@ -32,31 +32,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("pytest", nargs="*", metavar="PYTEST_ARGS", help="arguments for pytest, after --")
 
 
-def _run(label: str, arguments: Sequence[str], orders: Orders) -> tuple[Notes, str]:
+def _run(label: str, arguments: Sequence[str], options: RunOptions) -> tuple[RunNotes, str]:
     print(f"{label} ...", file=sys.stderr, flush=True)
     progress = Progress("  Ran", "tests")
     try:
-        return running.run(arguments, orders, progress.show)
+        return runs.run(arguments, options, progress.show)
     finally:
         progress.clear()
 
 
-def _needing_vcrpys_answers(first: Notes, plain: Notes) -> set[str]:
+def _needing_vcrpys_answers(first: RunNotes, plain: RunNotes) -> set[str]:
     tests = [plain.tests[name] for name in plain.passed - first.passed]
     if not all(test.calls for test in tests):  # a shared fixture made its calls, during another test
         tests += [test for test in plain.tests.values() if any(call.is_block for call in test.calls)]
     return {test.id for test in tests}
 
 
-def _run_on_vcrpy(arguments: Sequence[str]) -> tuple[Notes, Notes]:
+def _run_on_vcrpy(arguments: Sequence[str]) -> tuple[RunNotes, RunNotes]:
     """Two runs in which the tests have the keys that they need."""
     given: dict[str, set[str]] = {}
-    first, ending = _run("Running the suite on vcrpy", arguments, Orders(is_on_vcrpy=True))
+    first, ending = _run("Running the suite on vcrpy", arguments, RunOptions(is_on_vcrpy=True))
     for _ in range(_MAX_TRIES):
         if (more := keys.wanted(first, given)) == given:
             break
         again, ending = _run(
-            "Running it with placeholder keys", arguments, Orders(is_on_vcrpy=True, placeholders=more)
+            "Running it with placeholder keys", arguments, RunOptions(is_on_vcrpy=True, placeholders=more)
         )
         if again.passed <= first.passed and keys.wanted(again, more) == more:
             break
@@ -66,34 +66,34 @@ def _run_on_vcrpy(arguments: Sequence[str]) -> tuple[Notes, Notes]:
         raise CassetteError(
             f"vcrpy replayed no call, so there is nothing to move. pytest ended with:\n{ending}"
         )
-    orders = Orders(is_on_vcrpy=True, placeholders=given)
+    options = RunOptions(is_on_vcrpy=True, placeholders=given)
     if any(test.outcome == "failed" for test in first.tests.values()):
-        everyone = replace(orders, as_is={test.id for test in first.tests.values()})
+        everyone = replace(options, as_is={test.id for test in first.tests.values()})
         plain, _ = _run("Running it with vcrpy's own choice of answers", arguments, everyone)
         if as_is := _needing_vcrpys_answers(first, plain):
-            orders = replace(orders, as_is=as_is)
-            first, _ = _run("Running it with those answers where a test needs them", arguments, orders)
+            options = replace(options, as_is=as_is)
+            first, _ = _run("Running it with those answers where a test needs them", arguments, options)
         for name, test in plain.tests.items():  # vcrpy's own refusal says more than ours
             if test.outcome == "failed" and name in first.tests:
                 first.tests[name].why = test.why
-    return first, _run("Running it again, to see what changes", arguments, orders)[0]
+    return first, _run("Running it again, to see what changes", arguments, options)[0]
 
 
-def _choose_settings(settings: Settings, first: Notes, second: Notes) -> None:
+def _choose_settings(settings: ProjectSettings, first: RunNotes, second: RunNotes) -> None:
     settings.set("vcr_marker", True)
     if keys.read_outside(first) and not settings.has("placeholders"):
         settings.set("placeholders", "run")
     # What changes between runs is no secret, and a rule must not quote what is one.
     rules = volatile.rules_for(first, second, settings.checked())
-    parts = parts_of(first, volatile.with_rules(settings.checked(), rules))
-    if exposed := [hidden for part in parts.values() for hidden in secrets.exposed(part) if hidden.rule]:
+    groups = groups_of(first, volatile.with_rules(settings.checked(), rules))
+    if exposed := [hidden for group in groups.values() for hidden in secrets.exposed(group) if hidden.rule]:
         for hidden in exposed:
             settings.add(f"redact.{hidden.kind}", [hidden.rule])
         rules = volatile.rules_for(first, second, settings.checked())
     settings.add("volatile", rules)
 
 
-def _calls_outside(before: Notes, after: Notes) -> set[str]:
+def _calls_outside(before: RunNotes, after: RunNotes) -> set[str]:
     """The tests without a cassette that fail for calling a model. vcrpy let them."""
     failed = {name for name, test in after.tests.items() if "CassetteMiss" in test.why}
     return {
@@ -110,7 +110,7 @@ def _list(paths: Iterable[Path]) -> None:
         print(f"  {one_line(portable.relative(path, Path.cwd()), 8192)}")
 
 
-def _report_children(notes: Notes, rules: Rules) -> None:
+def _report_children(notes: RunNotes, rules: Rules) -> None:
     for name, test in notes.tests.items():
         if test.child_files:
             parent = _shown(name, rules) or "the suite"
@@ -118,7 +118,7 @@ def _report_children(notes: Notes, rules: Rules) -> None:
             _list(sorted(test.child_files))
 
 
-def _report_old_files(before: Notes, after: Notes, written: cassettes.Written) -> None:
+def _report_old_files(before: RunNotes, after: RunNotes, written: cassettes.WriteResult) -> None:
     unread = old_files.no_longer_read(before, after)
     safe = [path for path in unread if before.answers.get(path, set()) <= written.answers]
     if richer := sorted({*unread} - {*safe}):
@@ -128,7 +128,7 @@ def _report_old_files(before: Notes, after: Notes, written: cassettes.Written) -
     _list(safe)
 
 
-def _report_differences(before: Notes, after: Notes, rules: Rules) -> bool:
+def _report_differences(before: RunNotes, after: RunNotes, rules: Rules) -> bool:
     scrub = Redactor(rules, os.environ).text
     lost, total = sorted(before.passed - after.passed), len(before.passed)
     print(f"\nOf {counted(total, 'test')} that passed on vcrpy, {total - len(lost):,} passed on cuemark.")
@@ -153,7 +153,7 @@ def _report_differences(before: Notes, after: Notes, rules: Rules) -> bool:
     return bool(lost)
 
 
-def _report_written(written: cassettes.Written, settings: Settings) -> None:
+def _report_written(written: cassettes.WriteResult, settings: ProjectSettings) -> None:
     print(f"Wrote {counted(written.calls, 'call')} in {counted(len(written.files), 'cassette')}.")
     if written.kept:
         print(f"Kept the calls that cuemark already has for {counted(written.kept, 'test')}.")
@@ -178,25 +178,27 @@ def _report_written(written: cassettes.Written, settings: Settings) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     first, second = _run_on_vcrpy(arguments.pytest)
-    settings, project = Settings(first.root), Run(str(first.root))
-    started.started.append(lambda: project)
+    settings, project = ProjectSettings(first.root), Run(str(first.root))
+    config.runs.append(lambda: project)
     try:
         print("Writing cassettes ...", file=sys.stderr, flush=True)
         _choose_settings(settings, first, second)
-        parts = parts_of(first, settings.checked())
-        ignored = volatile.rules_of_calls(parts, parts_of(second, settings.checked()))
+        groups = groups_of(first, settings.checked())
+        ignored = volatile.rules_of_calls(groups, groups_of(second, settings.checked()))
         rules = settings.checked().get("redact", Rules())
-        written = cassettes.write(first, parts, ignored, rules)
+        written = cassettes.write(first, groups, ignored, rules)
     finally:
-        started.started.pop()
+        config.runs.pop()
     settings.save()
     on_cuemark = [*arguments.pytest, "--cassette-record=none"]
-    after, _ = _run("Running the suite on cuemark", on_cuemark, Orders(is_on_vcrpy=False))
+    after, _ = _run("Running the suite on cuemark", on_cuemark, RunOptions(is_on_vcrpy=False))
     if _calls_outside(first, after) & first.passed and not settings.has("unmarked"):
         settings.set("unmarked", "live")
         settings.save()
         after, _ = _run(
-            "Running it again, with calls allowed outside cassettes", on_cuemark, Orders(is_on_vcrpy=False)
+            "Running it again, with calls allowed outside cassettes",
+            on_cuemark,
+            RunOptions(is_on_vcrpy=False),
         )
     _report_written(written, settings)
     differs = _report_differences(first, after, rules)

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from cuemark.cli.migrate.notes import COLLECTION, MovedTest, Notes
+from cuemark.cli.migrate.runs import COLLECTION, MovedTest, RunNotes
 from cuemark.clients.credentials import environment
 from cuemark.llm import credential_variables
 from cuemark.llm.calls import Call
@@ -23,7 +23,7 @@ from cuemark.secrets.roles import PLACEHOLDER
 _ALTERNATIVES = ("_AUTH_TOKEN", "_SESSION_TOKEN", "_SECURITY_TOKEN", "_AD_TOKEN", "_BEDROCK")
 
 
-def wanted(notes: Notes, given: dict[str, set[str]]) -> dict[str, set[str]]:
+def wanted(notes: RunNotes, given: dict[str, set[str]]) -> dict[str, set[str]]:
     """`given`, and the keys that each failed test looked for in vain."""
     failed = {
         name: {key for key in test.keys_missing if not key.endswith(_ALTERNATIVES)}
@@ -36,7 +36,7 @@ def wanted(notes: Notes, given: dict[str, set[str]]) -> dict[str, set[str]]:
     return given | {name: keys | given.get(name, set()) for name, keys in failed.items() if keys}
 
 
-def read_outside(notes: Notes) -> set[str]:
+def read_outside(notes: RunNotes) -> set[str]:
     """The keys that the suite reads where no cassette can give it a placeholder."""
     tests = (notes.tests[name] for name in notes.passed)
     outside = [

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cuemark.cli.migrate.notes import MovedTest, Notes
+from cuemark.cli.migrate.runs import MovedTest, RunNotes
 
 
 def _function(name: str) -> str:
@@ -41,7 +41,7 @@ def _split(text: str, functions: set[str]) -> tuple[str, str]:
 class _LeftOut:
     """The tests that have not passed on both. Only running a test tells which files it reads."""
 
-    def __init__(self, before: Notes, moved: set[str]) -> None:
+    def __init__(self, before: RunNotes, moved: set[str]) -> None:
         self._root = before.root
         tests = [test for name, test in before.tests.items() if name not in moved]
         self._read = {path for test in tests if test.name for path in test.old_files}
@@ -85,7 +85,7 @@ class _LeftOut:
         )
 
 
-def no_longer_read(before: Notes, after: Notes) -> list[Path]:
+def no_longer_read(before: RunNotes, after: RunNotes) -> list[Path]:
     moved = before.passed & after.passed
     left_out = _LeftOut(before, moved)
     readers = {path: before.tests[name] for name in sorted(moved) for path in before.tests[name].old_files}

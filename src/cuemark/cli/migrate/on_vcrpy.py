@@ -1,36 +1,35 @@
-"""Making vcrpy replay and never record, and noting what it is asked and what it answers.
+"""Running a suite on vcrpy: noting what vcrpy is asked, and choosing what it answers.
 
-vcrpy has no hooks for either, so this uses private names of its `Cassette`. Tested with versions 6 to 10.
+The suite gets the answers that it will later get from cuemark. Each later request may depend on them, so they
+cannot be corrected after the run.
 """
 
 from __future__ import annotations
 
 import copy
+import hashlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Collection, Generator
+from collections.abc import Callable, Collection, Generator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from importlib import import_module
+from functools import cached_property
+from http.client import responses
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import pytest
-import wrapt
 
-from cuemark.cli.migrate.answers import NO_ANSWER, best_first, digest, playable, request_of
 from cuemark.cli.migrate.keys import KeyWatch
-from cuemark.cli.migrate.notes import MovedTest, Notes, VcrCall, absolute
+from cuemark.cli.migrate.runs import MovedTest, RunNotes, VcrCall, absolute
 from cuemark.errors import CassetteError
 from cuemark.llm.calls import Call
 from cuemark.llm.endpoints import resolve
 from cuemark.matching.config.options import DEFAULTS
-from cuemark.patching import Patches
 from cuemark.plugin.attempt import config_of
 from cuemark.plugin.files import naming
+from cuemark.plugin.vcr import internals
 from cuemark.plugin.vcr.hooks import RecordHooks
 from cuemark.plugin.vcr.options import block_path, translate
 from cuemark.secrets import parameter_ids
@@ -41,6 +40,47 @@ from cuemark.wire.messages import Request, Response
 
 _EMPTY = {"status": {"code": 200, "message": "OK"}, "headers": {}, "body": {"string": b""}}
 _LONG_BYTES = 10_000
+
+
+_NO_ANSWER = {"status": {"code": 0}}
+
+
+def _request_of(theirs: Any) -> Request:
+    return dialects.of_vcrpy(theirs, _NO_ANSWER, Allowance(0)).request
+
+
+def _digest(request: Any, response: Any) -> str:
+    """Names a call of an old file, whichever test has loaded it."""
+    return hashlib.sha256(ascii((request.method, request.uri, response)).encode()).hexdigest()
+
+
+def _content(theirs: Any) -> object:
+    with suppress(*dialects.MALFORMED, PastLimit):
+        request = _request_of(theirs)
+        return request.method, request.url, request.json or request.body
+    return object()
+
+
+def _best_first(cassette: Any, request: Any, matches: list[tuple[int, Any]]) -> list[tuple[int, Any]]:
+    """vcrpy takes the first match, and by default ignores the body. We prefer this very request's."""
+    if len(matches) < 2:
+        return matches
+    sent = _content(cassette.filter_request(request))
+    own = [match for match in matches if _content(cassette.data[match[0]][0]) == sent]
+    unplayed = [match for match in own if not cassette.play_counts[match[0]]]
+    return unplayed + own[-1:] + matches
+
+
+def _playable(response: Response) -> dict[str, Any]:
+    """vcrpy fails on some old answers, such as one whose headers describe the body before it was decoded."""
+    headers: dict[str, list[str]] = {}
+    for name, value in response.headers:
+        if name not in ("content-encoding", "transfer-encoding"):
+            headers.setdefault(name, []).append(value)
+    if response.body and "content-length" in headers:
+        headers["content-length"] = [str(len(response.body))]
+    status = {"code": response.status, "message": responses.get(response.status, "")}
+    return {"status": status, "headers": headers, "body": {"string": response.body}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,26 +96,21 @@ class _Opened:
 
 def _as_stored_today(cassette: Any, request: Any, stored: Request) -> Request | None:
     """What the project's filters and serializer leave of a request. Loading filters it a second time."""
-    serializing = import_module("vcr.serialize")
     filtered = cassette.filter_request(copy.deepcopy(request))
     if not filtered:
         return None
     # Writing YAML is slow, so the response is left out, and so is a long body that has not changed.
-    today = request_of(filtered)
+    today = _request_of(filtered)
     is_same = len(today.body) > _LONG_BYTES and (today.json or today.body) == (stored.json or stored.body)
     with suppress(Exception):  # the project's code, which may want a whole file or a persister of its own
-        content = {"requests": [written := copy.deepcopy(filtered)], "responses": [copy.deepcopy(_EMPTY)]}
+        written = copy.deepcopy(filtered)
         if is_same:
             written.body = b"{}"
-        text = serializing.serialize(content, cassette._serializer)
-        filtered = cassette.filter_request(serializing.deserialize(text, cassette._serializer)[0][0])
-        today = request_of(filtered)
+        filtered = cassette.filter_request(
+            internals.saved_and_loaded(cassette, written, copy.deepcopy(_EMPTY))
+        )
+        today = _request_of(filtered)
     return replace(today, body=stored.body) if is_same else today
-
-
-def _without_rewriting(original: Any, instance: None, args: Any, kwargs: Any) -> Any:
-    """In its "rewrite" mode, pytest-recording deletes the file before vcrpy sees it."""
-    return {**original(*args, **kwargs), "record_mode": "none"}
 
 
 @dataclass(slots=True)
@@ -87,32 +122,25 @@ class _Loading:
 
 class VcrWatch:
     def __init__(
-        self, notes: Notes, running: Callable[[], MovedTest], keys: KeyWatch, as_is: Collection[str]
+        self, notes: RunNotes, running: Callable[[], MovedTest], keys: KeyWatch, as_is: Collection[str]
     ) -> None:
         self._notes, self._root, self._running, self._keys = notes, notes.root, running, keys
         self._as_is = as_is
         self._items: list[pytest.Item] = []
         self._opening: pytest.Item | None = None  # the test whose own cassette is being opened
         self._thread = threading.local()
-        self._patches = Patches()
         sys.addaudithook(self._note_file)
-        wrapt.register_post_import_hook(self._patch, "vcr")
-        wrapt.register_post_import_hook(
-            lambda module: self._patches.wrap(module, "merge_kwargs", _without_rewriting),
-            "pytest_recording._vcr",
+        internals.replay_only(
+            on_options=self._note_options,
+            on_requests_read=self._note_requests_read,
+            on_close=self._close,
+            on_refusal=self._refuse,
+            load=self._load,
+            append=self._append,
+            matches=self._matches,
+            can_play=self._can_play,
+            play=self._play,
         )
-
-    def _patch(self, vcr: ModuleType) -> None:
-        cassette, wrap = vcr.cassette.Cassette, self._patches.wrap
-        wrap(vcr.VCR, "get_merged_config", self._configure)
-        cassette.requests = property(partial(self._requests, cassette.requests.fget))
-        wrap(cassette, "_load", self._load)
-        wrap(cassette, "append", self._append)
-        wrap(cassette, "_responses", self._matches)
-        wrap(cassette, "can_play_response_for", self._can_play)
-        wrap(cassette, "_save", self._close)
-        wrap(cassette, "play_response", self._play)
-        wrap(vcr.errors.CannotOverwriteExistingCassetteException, "__init__", self._refuse)
 
     @cached_property
     def _names(self) -> naming.CassetteNames:
@@ -137,14 +165,11 @@ class VcrWatch:
         finally:
             self._opening = before
 
-    def _requests(self, original: Callable[[Any], Any], cassette: Any) -> Any:
+    def _note_requests_read(self) -> None:
         self._running().reads_requests = True
-        return original(cassette)
 
-    def _configure(self, original: Any, vcr: Any, args: Any, kwargs: Any) -> Any:
-        self._thread.options = translate(vars(vcr) | kwargs).options
-        self._thread.hooks = RecordHooks.of(vars(vcr) | kwargs)
-        return original(*args, **kwargs | {"record_mode": "none"})
+    def _note_options(self, given: Mapping[str, Any]) -> None:
+        self._thread.options, self._thread.hooks = translate(given).options, RecordHooks.of(given)
 
     def _note_file(self, event: str, arguments: tuple[Any, ...]) -> None:
         """A persister may read any file, or several."""
@@ -161,13 +186,12 @@ class VcrWatch:
         if not (loading := getattr(self._thread, "loading", None)):
             original(*args, **kwargs)
             return
-        loading.held.add(name := digest(*args))
+        loading.held.add(name := _digest(*args))
         original(*args, **kwargs)
         if len(cassette.data) > len(loading.kept):
             loading.kept.append(name)
 
     def _load(self, original: Any, cassette: Any, args: Any, kwargs: Any) -> None:
-        cassette.record_mode = import_module("vcr.record_mode").RecordMode.NONE
         item, options, test = self._opening, getattr(self._thread, "options", {}), self._running()
         loading = self._thread.loading = _Loading()
         try:
@@ -190,14 +214,13 @@ class VcrWatch:
                 )
             test.cassette = path
         else:
-            path = block_path(self._root, cassette._path)
+            path = block_path(self._root, internals.path_of(cassette))
         cassette.cuemark = _Opened(
             path, not item, options, getattr(self._thread, "hooks", None), loading.kept
         )
         test.open_cassettes += 1
 
-    def _close(self, original: Any, cassette: Any, args: Any, kwargs: Any) -> None:
-        """In place of saving."""
+    def _close(self) -> None:
         test = self._running()
         test.open_cassettes = max(0, test.open_cassettes - 1)
 
@@ -207,13 +230,13 @@ class VcrWatch:
 
     def _matches(self, original: Any, cassette: Any, args: Any, kwargs: Any) -> Any:
         matches = original(*args, **kwargs)
-        return matches if self._is_as_is else iter(best_first(cassette, args[0], list(matches)))
+        return matches if self._is_as_is else iter(_best_first(cassette, args[0], list(matches)))
 
     def _can_play(self, original: Any, cassette: Any, args: Any, kwargs: Any) -> Any:
         try:
             return original(*args, **kwargs)
         except Exception:  # a matcher's, which the app may take for a failed connection
-            self._note(cassette, args[0], NO_ANSWER)
+            self._note(cassette, args[0], _NO_ANSWER)
             if self._is_as_is:
                 raise
             raise refusal() from None
@@ -222,13 +245,12 @@ class VcrWatch:
         response = original(*args, **kwargs)
         index = next(index for index, (_, answer) in enumerate(cassette.data) if answer is response)
         if answer := self._note(cassette, args[0], response, index):
-            return response if self._is_as_is else playable(answer)
-        self._note(cassette, args[0], NO_ANSWER)  # we cannot read it, and vcrpy is about to fail on it too
+            return response if self._is_as_is else _playable(answer)
+        self._note(cassette, args[0], _NO_ANSWER)  # we cannot read it, and vcrpy is about to fail on it too
         return response
 
-    def _refuse(self, original: Any, error: Any, args: Any, kwargs: Any) -> None:
-        original(*args, **kwargs)
-        self._note(error.cassette, error.failed_request, NO_ANSWER)
+    def _refuse(self, error: Any) -> None:
+        self._note(error.cassette, error.failed_request, _NO_ANSWER)
         if not self._is_as_is:  # the app may quote it in its next prompt
             error.args = refusal().args
 
@@ -241,7 +263,7 @@ class VcrWatch:
             credentials = self._keys.sent_with(Call(None, resolve(exchange.request.url), exchange.request))
             played = VcrCall(opened.path, opened.is_block, opened.options, exchange, credentials=credentials)
             if left := cassette.filter_request(copy.deepcopy(request)):
-                played = replace(played, unserialized=request_of(left))
+                played = replace(played, unserialized=_request_of(left))
             try:
                 if opened.hooks:
                     exchange = replace(exchange, request=opened.hooks.request(exchange.request))
@@ -249,7 +271,7 @@ class VcrWatch:
             except CassetteError as error:
                 played = replace(played, objection=str(error))
             if index is not None:
-                stored = request_of(cassette.data[index][0])
+                stored = _request_of(cassette.data[index][0])
                 filtered = _as_stored_today(cassette, request, stored)
                 answer = opened.digests[index] if index < len(opened.digests) else ""  # a test may append
                 played = replace(played, filtered=filtered, stored=stored, answer=answer)

@@ -1,4 +1,4 @@
-"""The pytest plugin of the runs that `cuemark migrate` makes. Each process writes its `Notes` as it ends."""
+"""The pytest plugin of the runs that `cuemark migrate` makes. Each process writes its notes as it ends."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from typing import Any
 
 import pytest
 
-from cuemark.cli.migrate import notes
-from cuemark.cli.migrate.notes import COLLECTION, MovedTest, Notes, Orders
+from cuemark.cli.migrate import runs
+from cuemark.cli.migrate.runs import COLLECTION, MovedTest, RunNotes, RunOptions
 from cuemark.llm.credential_variables import is_api_key
 from cuemark.patching import Patches
 from cuemark.plugin.files import naming
@@ -25,7 +25,7 @@ class Outcomes:
 
     def __init__(self, root: Path, folder: Path) -> None:
         self._folder = folder
-        self.notes = Notes(root, {COLLECTION: MovedTest(root, "", "")})
+        self.notes = RunNotes(root, {COLLECTION: MovedTest(root, "", "")})
         self.test = self.notes.tests[COLLECTION]
         self._is_listing = False  # pytest looks at every file of a folder
         sys.addaudithook(self._note_open)
@@ -37,7 +37,7 @@ class Outcomes:
 
     def _touch(self, path: object) -> None:
         if isinstance(path, str | Path):
-            self.notes.touched.add(notes.absolute(path))
+            self.notes.touched.add(runs.absolute(path))
 
     def _note_open(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
@@ -68,7 +68,7 @@ class Outcomes:
         self._note_children()
 
     def write(self) -> None:
-        (self._folder / f"{os.getpid()}{notes.SUFFIX}").write_bytes(pickle.dumps(self.notes))
+        (self._folder / f"{os.getpid()}{runs.SUFFIX}").write_bytes(pickle.dumps(self.notes))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
@@ -94,7 +94,7 @@ class Outcomes:
             return (yield)
         finally:
             self.test = self.notes.tests[COLLECTION]
-            with open(self._folder / notes.PROGRESS, "a") as progress:
+            with open(self._folder / runs.PROGRESS, "a") as progress:
                 print(len(item.session.items), file=progress)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -118,19 +118,19 @@ class Outcomes:
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
-    folder = Path(os.environ[notes.FOLDER])
-    orders: Orders = pickle.loads((folder / notes.ORDERS).read_bytes())
+    folder = Path(os.environ[runs.FOLDER])
+    options: RunOptions = pickle.loads((folder / runs.OPTIONS).read_bytes())
     outcomes = Outcomes(early_config.rootpath, folder)
     early_config.pluginmanager.register(outcomes)
     early_config.add_cleanup(outcomes.write)
-    if orders.is_on_vcrpy:
+    if options.is_on_vcrpy:
         from cuemark.cli.migrate.keys import KeyWatch
         from cuemark.cli.migrate.on_vcrpy import VcrWatch
 
         running = partial(getattr, outcomes, "test")
-        keys = KeyWatch(running, outcomes.notes.secrets, orders.placeholders)
+        keys = KeyWatch(running, outcomes.notes.secrets, options.placeholders)
         early_config.pluginmanager.register(keys)
-        early_config.pluginmanager.register(VcrWatch(outcomes.notes, running, keys, orders.as_is))
+        early_config.pluginmanager.register(VcrWatch(outcomes.notes, running, keys, options.as_is))
     try:
         return (yield)
     except Exception as error:

@@ -28,7 +28,7 @@ _NO_SECRET = re.compile(r"model|method|provider|host|headers\.(accept.*|content-
 
 
 @dataclass(frozen=True, slots=True)
-class Hidden:
+class HiddenValue:
     place: str
     kind: Literal["headers", "fields", "patterns"]
     rule: str  # empty if any rule would hide ordinary words too
@@ -57,20 +57,20 @@ def _pattern(before: str, value: str) -> str:
     return (f"(?<={context})" if context else r"\b") + re.sub(r"[^\W_]+|.", shape, value) + r"(?!\w)"
 
 
-def _in_text(place: str, kept: str, sent: str) -> Iterator[Hidden]:
+def _in_text(place: str, kept: str, sent: str) -> Iterator[HiddenValue]:
     ones, others = _TOKEN.findall(kept), _TOKEN.findall(sent)
     for tag, start, end, first, last in SequenceMatcher(None, ones, others).get_opcodes():
         value = "".join(others[first:last]).strip().rstrip(".")
         if tag != "equal" and _is_secret(value, "".join(ones[start:end]).strip().rstrip(".")):
             at = sent.index(value, len("".join(others[:first])))
-            yield Hidden(place, "patterns", _pattern(sent[:at], value))
+            yield HiddenValue(place, "patterns", _pattern(sent[:at], value))
 
 
 def _letters(text: str) -> str:
     return re.sub(r"\W", "", unicodedata.normalize("NFKC", text))
 
 
-def _hidden(difference: Difference) -> Iterator[Hidden]:
+def _hidden(difference: Difference) -> Iterator[HiddenValue]:
     place, kept, sent = difference.path, difference.before, difference.after
     if isinstance(sent, dict) and kept is ABSENT:
         for name, value in sent.items():
@@ -82,28 +82,28 @@ def _hidden(difference: Difference) -> Iterator[Hidden]:
         return
     if place.startswith("headers."):
         if _is_secret(looks.without_scheme(sent), kept):
-            yield Hidden(place, "headers", name)
+            yield HiddenValue(place, "headers", name)
     elif PROMPT.search(place) or " " in kept or "[" in name:
         yield from _in_text(place, kept, sent)
     elif _is_secret(sent, kept):
-        yield Hidden(place, "fields", name)
+        yield HiddenValue(place, "fields", name)
 
 
-def _filtered(difference: Difference) -> Iterator[Hidden]:
+def _filtered(difference: Difference) -> Iterator[HiddenValue]:
     """What a filter or a hook takes out is a secret, whatever it looks like."""
     place, sent = difference.path, difference.after
     if sent is ABSENT or (isinstance(sent, str) and REDACTED in sent):
         return
     if not place.startswith("headers."):
-        yield Hidden(place, "fields", "")
+        yield HiddenValue(place, "fields", "")
     elif not PLAIN_HEADER.fullmatch(name := place.removeprefix("headers.")):
-        yield Hidden(place, "headers", name)
+        yield HiddenValue(place, "headers", name)
 
 
-def exposed(part: CallGroup) -> Iterator[Hidden]:
-    """What the part's calls would still give away."""
-    for moved in part.calls:
-        for difference in part.filtered_out(moved, moved.played.unserialized):
+def exposed(group: CallGroup) -> Iterator[HiddenValue]:
+    """What the group's calls would still give away."""
+    for moved in group.calls:
+        for difference in group.filtered_out(moved, moved.played.unserialized):
             yield from _filtered(difference)
-        for difference in part.filtered_out(moved, moved.played.filtered):
+        for difference in group.filtered_out(moved, moved.played.filtered):
             yield from _hidden(difference)

@@ -32,7 +32,7 @@ def _literal(text: str) -> Any:
     return tomlkit.string(text, literal="\\" in text and "'" not in text and text.isprintable())
 
 
-class Settings:
+class ProjectSettings:
     def __init__(self, root: Path) -> None:
         self.path = root / "pyproject.toml"
         self.changed: list[str] = []

@@ -15,8 +15,8 @@ from functools import cache, partial
 from itertools import chain
 from typing import Any
 
-from cuemark.cli.migrate.calls import CallGroup, CallGroups, Ignored, Moved, parts_of
-from cuemark.cli.migrate.notes import Notes
+from cuemark.cli.migrate.calls import CallGroup, CallGroups, Ignored, MovedCall, groups_of
+from cuemark.cli.migrate.runs import RunNotes
 from cuemark.llm.keys.volatile import NAMED, Volatile
 from cuemark.matching.comparing import PROMPT, changes, described
 from cuemark.matching.keying import Keyed
@@ -155,17 +155,17 @@ def _shapes_of_today(tokens: list[str]) -> dict[int, str]:
     return {at: _shape_of_moment(token) for at, token in enumerate(tokens) if _is_today(token)}
 
 
-def _for_today(part: CallGroup, moved: Moved, differences: list[Difference]) -> Iterator[list[str]]:
+def _for_today(group: CallGroup, moved: MovedCall, differences: list[Difference]) -> Iterator[list[str]]:
     """Today's date is the same in both runs, and another tomorrow. `_between` handles texts that differ."""
     differing = {text for difference in differences for text in _strings(difference.before)}
     years = {str(day.year) for day in (datetime.now(), datetime.now(UTC))}
-    for text in _strings(described(moved.keyed, part.options)):
+    for text in _strings(described(moved.keyed, group.options)):
         if text not in differing and any(year in text for year in years):
             tokens = _TOKENS[0].findall(text)
             yield from _in_text(tokens, _shapes_of_today(tokens))
 
 
-def _unmatched(calls: list[Moved], others: list[Moved]) -> Iterator[Moved]:
+def _unmatched(calls: list[MovedCall], others: list[MovedCall]) -> Iterator[MovedCall]:
     """Concurrent calls may come in another order."""
     keys = [other.keyed.key for other in others]
     for call in calls:
@@ -194,18 +194,18 @@ class _BothRuns:
         return any(value and not _is_today(value) for value in same)
 
 
-def _pairs(part: CallGroup, second: CallGroup) -> Iterator[_BothRuns]:
+def _pairs(group: CallGroup, second: CallGroup) -> Iterator[_BothRuns]:
     """One for each call, in order. A call that the second run did not make counts as steady."""
-    changed = list(_unmatched(part.calls, second.calls))
-    rivals = list(_unmatched(second.calls, part.calls))
-    for moved in part.calls:
+    changed = list(_unmatched(group.calls, second.calls))
+    rivals = list(_unmatched(second.calls, group.calls))
+    for moved in group.calls:
         other, differences = moved, list[Difference]()
         if rivals and any(moved is one for one in changed):
-            found = [list(changes(moved.keyed, rival.keyed, part.options)) for rival in rivals]
+            found = [list(changes(moved.keyed, rival.keyed, group.options)) for rival in rivals]
             sizes = [sum(len(old + new) for one in each for old, new in one.edit()) for each in found]
             nearest = sizes.index(min(sizes))
             other, differences = rivals.pop(nearest), found[nearest]
-        yield _BothRuns(moved.keyed, other.keyed, differences, list(_for_today(part, moved, differences)))
+        yield _BothRuns(moved.keyed, other.keyed, differences, list(_for_today(group, moved, differences)))
 
 
 def _is_narrow(pairs: list[_BothRuns], rule: str) -> bool:
@@ -217,7 +217,7 @@ def _is_narrow(pairs: list[_BothRuns], rule: str) -> bool:
 
 
 def _rules_for(first: CallGroups, second: CallGroups) -> list[str]:
-    pairs = [pair for place, part in first.items() for pair in _pairs(part, second.get(place, part))]
+    pairs = [pair for place, group in first.items() for pair in _pairs(group, second.get(place, group))]
     is_narrow = cache(partial(_is_narrow, pairs))
     chosen = (
         next(filter(is_narrow, rules), "")
@@ -227,12 +227,12 @@ def _rules_for(first: CallGroups, second: CallGroups) -> list[str]:
     return list(dict.fromkeys(filter(None, chosen)))
 
 
-def rules_for(first: Notes, second: Notes, settings: Mapping[str, Any]) -> list[str]:
+def rules_for(first: RunNotes, second: RunNotes, settings: Mapping[str, Any]) -> list[str]:
     """The project's new rules. The second pass finds values whose context the first has masked."""
     rules: list[str] = []
     for _ in range(2):
         trial = with_rules(settings, rules)
-        if not (more := _rules_for(parts_of(first, trial), parts_of(second, trial))):
+        if not (more := _rules_for(groups_of(first, trial), groups_of(second, trial))):
             break
         rules += more
     return rules
@@ -266,5 +266,6 @@ def _own_rules(pairs: list[_BothRuns]) -> Iterator[tuple[str, ...]]:
 def rules_of_calls(first: CallGroups, second: CallGroups) -> Ignored:
     """For what still changes under the project's rules."""
     return {
-        place: list(_own_rules(list(_pairs(part, second.get(place, part))))) for place, part in first.items()
+        place: list(_own_rules(list(_pairs(group, second.get(place, group)))))
+        for place, group in first.items()
     }

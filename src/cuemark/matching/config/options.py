@@ -1,23 +1,25 @@
-"""The options of a cassette, checked and in the form that the engine uses."""
+"""The options of a cassette, and the check that turns what a user wrote into each."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Literal, Protocol, get_args
 
 from cuemark.errors import CassetteError, OptionError
 from cuemark.llm.endpoints import ProviderNames
 from cuemark.llm.keys.volatile import Volatile
-from cuemark.matching.config import stores
 from cuemark.secrets.names import squash
 from cuemark.secrets.rules import Rules
+from cuemark.storage.base import Cache, StreamCache, Wrapping
 from cuemark.wire.messages import Request, Response
 from cuemark.wire.text import did_you_mean
 
 RecordMode = Literal["none", "missing", "all", "accept", "verify"]
 ReplayMode = Literal["burst", "paced", "fast-forward", "virtual"]
+_STORES = "'file', 'memory', a Redis URL such as 'redis://localhost:6379/0', a Cache or a StreamCache"
 
 
 class VcrHooks(Protocol):
@@ -48,7 +50,7 @@ class Options:
     clock: Literal["real", "recorded"] = "real"
     semantic: float | None = None
     matcher: Any = None
-    store: tuple[Any, ...] = ()  # or that of plain responses and that of streams; None is the file
+    store: tuple[Any, ...] = ()  # empty, or one for plain responses and one for streams; None is the file
     drop_unused: bool | None = None
     prefix_stable: bool = False
     allow_breaks: frozenset[str] = frozenset()
@@ -168,6 +170,74 @@ def _redact(value: Any) -> Rules:
     )
 
 
+@cache
+def _named_store(name: str) -> Any:
+    """One store for each name in a process, so that cassettes share its contents and its connections."""
+    __tracebackhide__ = True
+    from cuemark.storage.memory import MemoryCache
+    from cuemark.storage.redis_ import RedisCache
+    from cuemark.storage.redis_connection import SCHEMES
+
+    if name == "memory":
+        return MemoryCache()
+    if not name.strip().startswith(SCHEMES):
+        raise ValueError(f"it must be {_STORES}.")  # a mistyped URL may hold a password
+    try:
+        return RedisCache(name)
+    except CassetteError as error:
+        raise ValueError(str(error)) from None
+
+
+def _tiers_of(store: Any) -> tuple[bool, bool]:
+    """Whether `store` can hold plain responses, and whether streams."""
+    if store is None:
+        return True, True
+    if isinstance(store, Wrapping):
+        return _tiers_of(store.cache)
+    if isinstance(store, type):
+        raise ValueError(f"{store.__name__} is a class. Give an instance of it.")
+    can = isinstance(store, Cache), isinstance(store, StreamCache)
+    if not any(can):
+        raise ValueError(
+            f"{type(store).__name__} is neither a Cache (get, set, delete, clear) "
+            "nor a StreamCache (get_stream, set_stream, delete_stream)."
+        )
+    return can
+
+
+def _stores(value: Any) -> tuple[Any, ...]:
+    """The stores of plain responses and of streams, in which None is the cassette file. Empty if both are."""
+    __tracebackhide__ = True
+    given = list(value) if isinstance(value, list | tuple) else [value]
+    if len(given) > 2:
+        raise ValueError(f"it takes one store, or two (plain responses, then streams), not {len(given)}.")
+    for at, store in enumerate(given):
+        if isinstance(store, str):
+            given[at] = None if store == "file" else _named_store(store)
+    can = list(map(_tiers_of, given))
+    if len(given) == 1:
+        given = [given[0] if able else None for able in can[0]]
+    elif given and not (can[0][0] and can[1][1]):
+        if not (can[1][0] and can[0][1]):
+            raise ValueError("of two stores, one must be a Cache and the other a StreamCache.")
+        given.reverse()
+    return tuple(given) if any(store is not None for store in given) else ()
+
+
+def checked_matcher(value: Any) -> Any:
+    """A checked matcher, or the name of one. Nothing is loaded yet."""
+    if isinstance(value, str):
+        if value != "lexical" and value.partition(":")[0] != "embedding":
+            raise ValueError(
+                f"{value!r} is not 'lexical', 'embedding' or 'embedding:<folder or model name>'."
+            )
+    elif value is not None and (
+        isinstance(value, type) or not all(hasattr(value, name) for name in ("match", "index", "remove"))
+    ):
+        raise ValueError("it must be 'lexical', 'embedding', or an object with match, index and remove.")
+    return value
+
+
 _AT_LEAST_0 = _number(lambda value: value >= 0, "a number of 0 or more")
 _FRACTION = _number(lambda value: 0 <= value <= 1, "a threshold from 0 to 1")
 _CHECKS: dict[str, Callable[[Any], Any]] = {
@@ -187,8 +257,8 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "max_bytes": _AT_LEAST_0,
     "clock": _choice("real", "recorded"),
     "semantic": lambda value: None if value is None or value is False else _FRACTION(value),
-    "matcher": stores.matcher,
-    "store": stores.stores,
+    "matcher": checked_matcher,
+    "store": _stores,
     "drop_unused": _flag,
     "prefix_stable": _flag,
     "allow_breaks": _kinds,

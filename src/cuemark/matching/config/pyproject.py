@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import os
-import tomllib
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from cuemark.errors import OptionError
 
 
+@lru_cache(maxsize=32)
+def _parsed(text: str) -> dict[str, Any]:
+    """A run asks about each file several times, and parsing a long one takes milliseconds."""
+    import tomllib
+
+    return tomllib.loads(text)
+
+
 def tools_in(path: Path) -> Any:
-    """The `[tool]` table of a `pyproject.toml`."""
+    """The `[tool]` table of a `pyproject.toml`. Callers share it, and must not change it."""
     try:
-        return tomllib.loads(path.read_text("utf-8-sig")).get("tool", {})
+        return _parsed(path.read_text("utf-8-sig")).get("tool", {})
     except ValueError as error:
         raise OptionError(f"Cannot read {path}: {error}") from None
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, cast
 
 from cuemark import real_clock
+from cuemark.matching import config
 from cuemark.matching.config import options
-from cuemark.matching.config import started as runs
 from cuemark.matching.config.pyproject import in_checkout, settings_at
 
 ON_VCRPY = "CUEMARK_ON_VCRPY"  # `cuemark migrate` sets this variable to run a moved suite on vcrpy again
-# With another value of one of these, a stored call may not be found.
+# These must stay as they were when a call was recorded, or it may not be found.
 _OF_THE_RECORDING = frozenset({"tenant", "providers", "key_headers", "store", "clock", "volatile"})
 _INHERITED = ("redact", "unmarked")
 
@@ -78,4 +78,4 @@ _WITHOUT_PYTEST = Run()
 
 
 def current() -> Run:
-    return cast(Run, runs.started[-1]()) if runs.started else _WITHOUT_PYTEST
+    return cast(Run, config.runs[-1]()) if config.runs else _WITHOUT_PYTEST

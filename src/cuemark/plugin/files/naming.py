@@ -63,23 +63,23 @@ def folder_of(root: Path, source: Path) -> Path:
     return root / FOLDER / f"{name}-{_digest(portable.relative(source, root))}"
 
 
-def _earlier_folder(root: Path, source: Path) -> Path:
-    relative = source.relative_to(root) if _is_inside(source, root) else Path(source.name)
-    return root / FOLDER / relative.with_suffix("")
+def or_version_1(path: Path, root: Path, source: Path, *, name: str = "", is_recording: bool = False) -> Path:
+    """`path`, unless the cassette exists only where version 1 put it. `name` is its file name there.
 
-
-def _has_namesake(root: Path, source: Path) -> bool:
-    """Whether a Python file owns the folder that version 1 gave to `source`."""
-    owner = (source if _is_inside(source, root) else root / source.name).with_suffix(".py")
-    return owner != source and owner.exists()
-
-
-def existing(path: Path, earlier: Path) -> Path:
-    return earlier if earlier != path and not path.exists() and earlier.exists() else path
+    Version 1 gave `a.py`, `a.txt` and an `a.py` outside the root one folder. A recording run leaves that
+    folder to the Python file under the root, if there is one.
+    """
+    place = source if _is_inside(source, root) else root / source.name
+    folder = place if source.is_dir() else place.with_suffix("")
+    old = root / FOLDER / folder.relative_to(root) / (name or path.name)
+    if path.exists() or not old.exists():
+        return path
+    is_anothers = is_recording and (owner := place.with_suffix(".py")) != source and owner.exists()
+    return path if is_anothers else old
 
 
 def without_secret(path: Path, name: str, rules: Rules, *, is_recording: bool) -> Path:
-    """Where the cassette of `name` is, if not at `path`. A recording run moves it away from a secret."""
+    """`path`, or a hashed name if the parameter id in `name` holds a secret. Recording renames the file."""
     if (safe := parameter_ids.hidden(name)) == name:
         return path
     function = name.partition("[")[0]
@@ -100,22 +100,23 @@ def without_secret(path: Path, name: str, rules: Rules, *, is_recording: bool) -
 def in_folder_of(root: Path, source: Path, name: str, *, is_recording: bool) -> Path:
     """The file `name` among the cassettes of `source`."""
     path = folder_of(root, source) / name
-    if (source.suffix == ".py" and _is_inside(source, root)) or (
-        is_recording and _has_namesake(root, source)
-    ):
+    if source.suffix == ".py" and _is_inside(source, root):  # version 1 had the same folder
         return path
-    return existing(path, _earlier_folder(root, source) / name)
+    return or_version_1(path, root, source, is_recording=is_recording)
 
 
 def name_of(node: pytest.Item | pytest.Collector) -> str:
     """A test's name with its classes, as in `TestAgent.test_turns[3]`."""
-    chain = node.listchain()
-    inside = max((i for i, parent in enumerate(chain) if isinstance(parent, pytest.File)), default=len(chain))
-    return ".".join(parent.name for parent in chain[inside + 1 :])
+    names: list[str] = []
+    for one in node.iter_parents():
+        if isinstance(one, pytest.File):
+            return ".".join(reversed(names))
+        names.append(one.name)
+    return ""
 
 
 def _name_under(root: Path, item: pytest.Item) -> str:
-    """Outside pytest's root, node ids are not distinct."""
+    """`file::name`, with the file relative to `root`. Outside pytest's root, node ids are not distinct."""
     has_id = root == item.config.rootpath and _is_inside(item.path, root)
     source = item.nodeid.partition("::")[0] if has_id else portable.relative(item.path, root)
     return f"{source}::{name_of(item)}"
@@ -152,7 +153,7 @@ def _has_other_case(path: Path) -> bool:
 
 
 class CassetteNames:
-    """The cassettes of tests. A test keeps its file whether or not its namesakes are collected."""
+    """The cassettes of tests. A test keeps its file whichever other tests are collected."""
 
     def __init__(self, root: Path, collected: Iterable[pytest.Item]) -> None:
         self._root = root
@@ -167,7 +168,7 @@ class CassetteNames:
             self._sources.setdefault((item.path.stem, name), set()).add(item.path)
 
     def _distinct_name(self, item: pytest.Item) -> str:
-        """A plugin may collect several tests of one name. A file that is given twice has two parents."""
+        """Number the tests of one name that a plugin collects, but not those of a file that is given twice."""
         name = name_of(item)
         alike = self._alike.get((item.path, name), ())
         rivals = [one for one in alike if one.parent is item.parent or one.nodeid != item.nodeid]
@@ -194,5 +195,5 @@ class CassetteNames:
             return plain
         hashed = place(file_name(name, ambiguous=True))
         if is_like_a_fixture or len(self._spellings.get((source, function.lower()), ())) > 1:
-            return hashed if is_recording else existing(hashed, plain)
+            return hashed if is_recording or hashed.exists() or not plain.exists() else plain
         return hashed if hashed.exists() or (is_recording and _has_other_case(plain)) else plain

@@ -21,6 +21,7 @@ import pytest
 from cuemark import portable
 from cuemark.errors import CallSkipped, CassetteError
 from cuemark.plugin.files import naming
+from cuemark.plugin.files.ownership import NamedFor, Ownership
 from cuemark.secrets import parameter_ids
 from cuemark.storage.fileformat.contents import StoredCalls
 from cuemark.storage.importers import reading
@@ -36,7 +37,7 @@ Exported = dict[str, list[str] | dict[str, str]]
 class RunFacts:
     """What a run saw. Paths are relative to pytest's root, and a test is `file::Class.name[id]`."""
 
-    collected: set[str] = field(default_factory=set)  # folders, and files to their last test
+    collected: set[str] = field(default_factory=set)  # folders, and files to tsuccessor last test
     tests: dict[str, str] = field(default_factory=dict)  # with the cassette that each would use
     marked: set[str] = field(default_factory=set)  # the tests with a marker or a fixture of a recorder
     open_ended: set[str] = field(default_factory=set)  # the functions that may have other cases elsewhere
@@ -50,7 +51,7 @@ class RunFacts:
     roots: set[str] = field(default_factory=set)  # of the projects that were collected
 
     def seen_from(self, root: Path, pytests_root: Path) -> RunFacts:
-        """With paths relative to a project's root, and without the tests that are none of its business."""
+        """With paths relative to a project's root, and without the tests of other projects."""
         if root == pytests_root:
             return self
 
@@ -90,46 +91,36 @@ def is_open_ended(item: pytest.Item) -> bool:
     )
 
 
-def is_test_file(path: Path, config: pytest.Config) -> bool:
-    return any(map(path.match, config.getini("python_files")))
-
-
-def is_test_name(name: str, config: pytest.Config) -> bool:
-    """`name` may have classes before it, as in `TestAgent.test_turns`."""
-    function = name.rpartition(".")[2]
-    return any(fnmatch(function, f"{prefix}*") for prefix in config.getini("python_functions"))
-
-
 def _has_namesake(module: Path) -> bool:
     """Whether a folder or a file with another suffix has the name of this test file, which is gone."""
     return module.with_suffix("").exists() or any(module.parent.glob(f"{module.stem}.*"))
 
 
-def _unless_renamed(path: Path, reason: str, heirs: Iterable[str]) -> FileVerdict:
-    if heir := next(iter(heirs), None):
-        return FileVerdict(path, False, f"it may be for {heir}, which has no recording and did not pass")
+def _unless_renamed(path: Path, reason: str, successors: Iterable[str]) -> FileVerdict:
+    if successor := next(iter(successors), None):
+        return FileVerdict(path, False, f"it may be for {successor}, which has no recording and did not pass")
     return FileVerdict(path, True, reason)
 
 
-class Judge:
+class OrphanFinder:
     """`scope` is the files and folders that pytest was asked to collect."""
 
     def __init__(self, facts: RunFacts, config: pytest.Config, root: Path, scope: Sequence[Path]) -> None:
         self._facts, self._config, self._root, self._scope = facts, config, root, scope
         self._folder = self._root / naming.FOLDER
+        self._ownership = Ownership(config, root, ((test, root / path) for test, path in facts.tests.items()))
 
     def verdicts(self) -> Iterator[FileVerdict]:
         """One for each cassette in scope that this run saw no owner of."""
         facts = self._facts
         idle = facts.passed - facts.marked
-        wanted = {path for test, path in facts.tests.items() if test not in idle}
-        owned = {reading.identity(self._root / path) for path in wanted | facts.opened}
-        unused = {reading.identity(self._root / facts.tests[test]) for test in idle & facts.tests.keys()}
+        opened = {reading.identity(self._root / path) for path in facts.opened}
         for parent, folders, names in os.walk(self._folder):
             folders.sort()
             for path in (Path(parent, name) for name in sorted(names) if name.endswith(".json")):
-                if (identity := reading.identity(path)) not in owned and (verdict := self._judge(path)):
-                    yield FileVerdict(path, False, _IDLE) if identity in unused else verdict
+                owners = self._ownership.owners_of(path)
+                if owners <= idle and reading.identity(path) not in opened and (verdict := self._judge(path)):
+                    yield FileVerdict(path, False, _IDLE) if owners else verdict
 
     def _relative(self, path: Path) -> str:
         return portable.relative(path, self._root)
@@ -147,7 +138,7 @@ class Judge:
                 folders.clear()
                 continue
             folders[:] = [name for name in folders if not any(fnmatch(name, each) for each in skipped)]
-            found += [path for name in names if is_test_file(path := Path(parent, name), self._config)]
+            found += [path for name in names if self._ownership.is_test_file(path := Path(parent, name))]
         places = (self._root == self._config.rootpath and self._config.getini("testpaths")) or ["."]
         suite = [Path(os.path.abspath(self._root / place)) for place in places]
         return sorted(
@@ -166,22 +157,15 @@ class Judge:
 
     @cached_property
     def _lacking(self) -> dict[str, Path]:
+        """Those of them that use a recorder. Any may be the new name of a test that seems gone."""
         return {test: path for test, path in self._unproven.items() if test in self._facts.marked}
-
-    @cached_property
-    def _functions(self) -> dict[tuple[str, str], str]:
-        """Each test function, by its module and the name that its cassettes start with."""
-        found = {}
-        for function in {test.partition("[")[0] for test in self._facts.tests}:
-            module, _, name = function.partition("::")
-            found[module, naming.function_in(naming.file_name(name))] = function
-        return found
 
     def _judge(self, path: Path) -> FileVerdict | None:
         place = self._root / path.parent.relative_to(self._folder)
-        module = Path(f"{place}.py")
+        owner = self._ownership.named_for(path)
+        module = owner.module
         is_modules = path.parent != self._folder and (
-            is_test_file(module, self._config) or self._relative(module) in self._facts.collected
+            self._ownership.is_test_file(module) or self._relative(module) in self._facts.collected
         )
         if is_modules and not self._was_seen(module):
             return None
@@ -196,15 +180,15 @@ class Judge:
             return None
         verdict: FileVerdict | None
         users = {str(test) for entry in file.entries for test in entry.get("tests", ())}
-        if path.name.startswith(naming.FIXTURE_PREFIX) and not users:
-            if is_modules and self._has_lost_owner(path, module):
+        if owner.is_fixture and not users:
+            if is_modules and self._has_lost_owner(owner):
                 verdict = self._of_gone_owner(path, module)
             else:
-                verdict = self._of_fixture(path) if is_modules or self._was_seen(place) else None
+                verdict = self._of_fixture(path, owner) if is_modules or self._was_seen(place) else None
         elif users or not is_modules:
             verdict = None if self._left_out else self._of_named(path, users)
         else:
-            verdict = self._of_test(path, module)
+            verdict = self._of_test(path, owner)
         if verdict and verdict.is_orphan and not users and naming.is_for_outsider(path.parent):
             return FileVerdict(path, False, "its owner is outside this project")
         if verdict and verdict.is_orphan and self._seems_wanted(path, file):
@@ -222,11 +206,10 @@ class Judge:
         is_missed = any(entry["key"] in self._facts.missed for entry in file.entries)
         return is_missed or any(path.name == wanted.name for wanted in self._lacking.values())
 
-    def _has_lost_owner(self, fixture: Path, module: Path) -> bool:
+    def _has_lost_owner(self, fixture: NamedFor) -> bool:
         """Whether the module or the class that a fixture's cassette is named for is gone."""
-        owner, _, _ = naming.function_in(fixture.name).removeprefix(naming.FIXTURE_PREFIX).rpartition(".")
-        name = f"{self._relative(module)}::{owner.partition('.')[0]}"
-        return not module.exists() or bool(owner and name not in self._facts.defined)
+        name = f"{self._relative(fixture.module)}::{fixture.classes.partition('.')[0]}"
+        return not fixture.module.exists() or bool(fixture.classes and name not in self._facts.defined)
 
     @cached_property
     def _moved_to(self) -> Path | None:
@@ -239,45 +222,43 @@ class Judge:
             moved = f"its test may have moved to {self._relative(other)}, which this run left out"
             return FileVerdict(path, False, moved)
         if module.exists():
-            heirs = (test for test in self._lacking if test.startswith(f"{source}::"))
-            return _unless_renamed(path, "its class is gone", heirs)
+            successors = (test for test in self._lacking if test.startswith(f"{source}::"))
+            return _unless_renamed(path, "its class is gone", successors)
         if _has_namesake(module):
             return FileVerdict(path, False, f"it may belong to another file named like {source}")
-        heirs = (test for test, wanted in self._lacking.items() if not wanted.parent.exists())
-        return _unless_renamed(path, f"{source} is gone", heirs)
+        successors = (test for test, wanted in self._lacking.items() if not wanted.parent.exists())
+        return _unless_renamed(path, f"{source} is gone", successors)
 
-    def _of_test(self, path: Path, module: Path) -> FileVerdict:
-        source = self._relative(module)
-        start = naming.function_in(path.name)
-        if function := self._functions.get((source, start)):
+    def _of_test(self, path: Path, test: NamedFor) -> FileVerdict:
+        module, source = test.module, self._relative(test.module)
+        if function := self._ownership.collected_function(test):
             return self._of_case(path, function, has_id="[" in path.name)
-        if not is_test_name(start, self._config):
+        if not self._ownership.is_test_name(test):
             return FileVerdict(
                 path, False, "it is not named like a test, and does not say which tests use it"
             )
         if not module.exists() or self._moved_to:
             return self._of_gone_owner(path, module)
-        outermost = start.partition(".")[0]
+        outermost = test.name.partition(".")[0]
         owner = f"{source}::{outermost}"
-        has_tests = any(test.startswith(f"{owner}.") for test in self._facts.tests)
+        has_tests = any(other.startswith(f"{owner}.") for other in self._facts.tests)
         if owner in self._facts.defined and not has_tests:
             return FileVerdict(
                 path, False, f"{source} still defines {outermost}, though it was not collected"
             )
-        heirs = (test for test in self._lacking if test.startswith(f"{source}::"))
-        return _unless_renamed(path, "its test is gone", heirs)
+        successors = (other for other in self._lacking if other.startswith(f"{source}::"))
+        return _unless_renamed(path, "its test is gone", successors)
 
     def _of_case(self, path: Path, function: str, *, has_id: bool) -> FileVerdict:
         if not has_id and function in self._facts.tests:
             return FileVerdict(path, False, _IDLE)
         if function in self._facts.open_ended:
             return FileVerdict(path, False, "its test's cases are computed, so another run may have this one")
-        heirs = (case for case in self._lacking if case.partition("[")[0] == function)
-        return _unless_renamed(path, "its test no longer has this case", heirs)
+        successors = (case for case in self._lacking if case.partition("[")[0] == function)
+        return _unless_renamed(path, "its test no longer has this case", successors)
 
-    def _of_fixture(self, path: Path) -> FileVerdict | None:
-        name = naming.function_in(path.name).rpartition(".")[2]
-        if name in self._facts.fixtures:
+    def _of_fixture(self, path: Path, fixture: NamedFor) -> FileVerdict | None:
+        if fixture.function in self._facts.fixtures:
             return None
         waiting = (self._root / self._facts.tests[test] for test in self._facts.marked - self._facts.started)
         if any(cassette.is_relative_to(path.parent) for cassette in waiting):
@@ -310,5 +291,7 @@ class Judge:
             return FileVerdict(path, False, "a test that used it did not run, or did not pass")
         sources = {user.partition("::")[0] for user in users}
         started = self._facts.started
-        heirs = (test for test in self._unproven if test not in started or test.partition("::")[0] in sources)
-        return _unless_renamed(path, "no test uses it any more", heirs)
+        successors = (
+            test for test in self._unproven if test not in started or test.partition("::")[0] in sources
+        )
+        return _unless_renamed(path, "no test uses it any more", successors)

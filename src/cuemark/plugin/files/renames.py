@@ -1,7 +1,7 @@
 """The cassettes that renamed tests have left behind, and which test each belongs to now.
 
 A test with no cassette copies the answers of the orphan that holds its calls. The orphan stays until it is
-pruned, so a wrong guess loses nothing. A run of one test collects no others, so it reads their source.
+pruned, so a wrong guess loses nothing. A run of one test collects no others, so it reads tnew source.
 """
 
 from __future__ import annotations
@@ -12,14 +12,11 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-import pytest
-
 from cuemark.errors import CassetteError
 from cuemark.matching.misses.neighbours import likeness
 from cuemark.plugin.files import naming
-from cuemark.plugin.files.orphans import is_test_file, is_test_name
+from cuemark.plugin.files.ownership import Ownership
 from cuemark.storage.file import CassetteFile
-from cuemark.storage.importers.reading import identity
 
 
 def _defined(node: ast.AST, prefix: str = "") -> Iterator[str]:
@@ -37,16 +34,12 @@ def _defined(node: ast.AST, prefix: str = "") -> Iterator[str]:
 
 
 class Renames:
-    """`wanted` has the cassette of every test that pytest has come across, and `heirs` those that it runs."""
+    """`in_use` has the cassettes of the tests of this run, which began at the time `began`."""
 
-    def __init__(
-        self, config: pytest.Config, root: Path, wanted: Iterable[Path], heirs: Iterable[Path], began: float
-    ) -> None:
-        self._config, self._root = config, root
-        self._wanted = set(wanted)
-        self._functions = {(path.parent, naming.function_in(path.name)) for path in self._wanted}
+    def __init__(self, ownership: Ownership, root: Path, in_use: Iterable[Path], began: float) -> None:
+        self._ownership, self._root = ownership, root
         # Another xdist worker may have saved some of them already.
-        self._heirs = [path for path in heirs if not path.exists() or path.stat().st_mtime > began]
+        self._new = [path for path in in_use if not path.exists() or path.stat().st_mtime > began]
         self._names: dict[Path, set[str]] = {}
         self._matches: dict[tuple[Path, ...], dict[Path, Path]] = {}
 
@@ -57,25 +50,24 @@ class Renames:
         return name in self._names[source]
 
     def _is_orphan(self, path: Path) -> bool:
-        place = self._root / path.parent.relative_to(self._root / naming.FOLDER)
-        source, name = Path(f"{place}.py"), naming.function_in(path.name)
-        is_fixture = name.startswith(naming.FIXTURE_PREFIX)
-        if not (is_fixture or is_test_name(name, self._config)) or not is_test_file(source, self._config):
+        ownership, owner = self._ownership, self._ownership.named_for(path)
+        if ownership.owners_of(path) or not ownership.is_test_file(owner.module):
             return False
-        if not source.exists():
+        if not owner.is_fixture and not ownership.is_test_name(owner):
+            return False
+        if not owner.module.exists():
             return True
-        if is_fixture:
-            owner = name.removeprefix(naming.FIXTURE_PREFIX).rpartition(".")[0]
-            return bool(owner) and not self._defines(source, owner)
-        has_other_cases = (path.parent, name) in self._functions
-        return has_other_cases or not self._defines(source, name)
+        if owner.is_fixture:
+            return bool(owner.classes) and not self._defines(owner.module, owner.classes)
+        has_other_cases = bool(ownership.collected_function(owner))
+        return has_other_cases or not self._defines(owner.module, owner.name)
 
     @cached_property
     def _orphans(self) -> list[CassetteFile]:
-        owned, found = set(map(identity, self._wanted)), []
+        found = []
         for path in sorted((self._root / naming.FOLDER).glob("*/**/*.json")):
             with suppress(CassetteError, OSError, SyntaxError, ValueError):  # in doubt, it is not one
-                if identity(path) not in owned and self._is_orphan(path):
+                if self._is_orphan(path):
                     file = CassetteFile(path)
                     found += [file] if len(file.own()) == file.stats.size else []  # it lists no tests
         return found
@@ -83,21 +75,21 @@ class Renames:
     def _matched(self, holders: tuple[Path, ...]) -> dict[Path, Path]:
         """One orphan for each new cassette, the most alike first. All workers get the same result."""
         if holders not in self._matches:
-            pairs = [(heir, old) for heir in self._heirs for old in holders]
+            pairs = [(new, old) for new in self._new for old in holders]
             matches, free = self._matches.setdefault(holders, {}), set(holders)
-            for heir, old in sorted(pairs, key=lambda pair: likeness(*pair), reverse=True):
-                if heir not in matches and old in free:
-                    matches[heir] = old
+            for new, old in sorted(pairs, key=lambda pair: likeness(*pair), reverse=True):
+                if new not in matches and old in free:
+                    matches[new] = old
                     free.remove(old)
         return self._matches[holders]
 
     def former(self, path: Path, fits: Callable[[CassetteFile], bool]) -> Path | None:
         """The orphan that most likely was the cassette `path`, of those that fit."""
-        kin = path.name.startswith(naming.FIXTURE_PREFIX)
+        is_fixture = path.name.startswith(naming.FIXTURE_PREFIX)
         holders = tuple(
             file.path
             for file in self._orphans
-            if file.path.name.startswith(naming.FIXTURE_PREFIX) == kin and fits(file)
+            if file.path.name.startswith(naming.FIXTURE_PREFIX) == is_fixture and fits(file)
         )
         if len(holders) > 1 and (matched := self._matched(holders).get(path)):
             return matched

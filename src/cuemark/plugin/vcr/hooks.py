@@ -49,12 +49,12 @@ def _pairs(headers: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 def _stays(name: str) -> bool:
-    """A credential is never stored, and its value must be known to be found elsewhere."""
+    """Headers that no hook may change. A credential is never stored, but we look for its value elsewhere."""
     return bool(PLAIN_HEADER.fullmatch(name)) or (names.is_secret_header(name) and name != "cookie")
 
 
 def _is_http(request: Request) -> bool:
-    """Hooks were written for what vcrpy sees."""
+    """The hooks were written for vcrpy, which sees neither WebSockets nor gRPC."""
     return request.url.startswith("http") and "upgrade" not in request.headers and not grpc.is_call(request)
 
 

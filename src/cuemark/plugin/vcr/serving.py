@@ -1,9 +1,18 @@
-"""The plugin that `vcr_marker = true` adds. It gives vcrpy's tests and blocks their options."""
+"""The plugin that `vcr_marker = true` adds. It gives vcrpy's tests and blocks their options.
+
+It also takes the flags of pytest-recording and pytest-vcr. A record mode counts only if it was given for this
+run. One in a suite's settings cost nothing on vcrpy, which does not compare prompts. Here it would send each
+edited prompt to the provider.
+"""
 
 from __future__ import annotations
 
+import os
+import shlex
+from argparse import Namespace
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,9 +25,10 @@ from cuemark.matching.config.run import from_pyproject
 from cuemark.patching import Patches
 from cuemark.plugin import configuration
 from cuemark.plugin.detection import RUNNER, VCR_PLUGIN
-from cuemark.plugin.vcr import blocks, fixtures, flags
+from cuemark.plugin.vcr import fixtures, internals
 from cuemark.plugin.vcr.hooks import RecordHooks
 from cuemark.plugin.vcr.options import block_path, translate
+from cuemark.plugin.vcr.view import VcrCassette
 from cuemark.use import CassetteContext
 
 _MARKERS = (
@@ -32,16 +42,59 @@ _MODE_NOTE = (
 )
 
 
+_MODES = {"none": "none", "once": None, "new_episodes": "missing", "all": "all", "rewrite": "all"}
+_MODE_FLAGS = ("--record-mode", "--vcr-record", "--vcr-record-mode")
+_OFF_FLAGS = ("--disable-recording", "--disable-vcr")
+
+
+def declare_flags(parser: pytest.Parser) -> None:
+    """Declare those of vcrpy's flags that no plugin or conftest has."""
+    options: list[tuple[str, dict[str, Any]]] = [
+        *((flag, {"choices": list(_MODES), "help": "vcrpy's record mode"}) for flag in _MODE_FLAGS),
+        *((flag, {"action": "store_true", "help": "as --no-cassettes"}) for flag in _OFF_FLAGS),
+        ("--block-network", {"action": "store_true", "help": "refuse sockets, unless a test is recording"}),
+        ("--allowed-hosts", {"help": "patterns of hosts that are not blocked, with commas between"}),
+        ("--allow-private-ips", {"action": "store_true", "help": "do not block private addresses"}),
+    ]
+    # No public API lists the declared flags; tested with pytest 8.2 and 9.2.
+    groups = [*parser._groups, parser._anonymous]
+    taken = {name for group in groups for option in group.options for name in option.names()}
+    for flag, settings in options:
+        if flag not in taken:
+            parser.getgroup("cuemark").addoption(flag, **settings)
+
+
+def _mode_in(arguments: list[str]) -> str | None:
+    words = [word for argument in arguments for word in argument.split("=", 1)]
+    modes = [value for flag, value in pairwise(words) if flag in _MODE_FLAGS and value in _MODES]
+    return modes[-1] if modes else None
+
+
+class _Flags:
+    """vcrpy's flags, read from the arguments as text, since pytest may not know them before the conftests."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        typed = [*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *map(str, config.invocation_params.args)]
+        self.mode = _mode_in(typed)
+        self._is_off = any(flag in (*typed, *config.getini("addopts")) for flag in _OFF_FLAGS)
+
+    def apply(self, arguments: Namespace) -> None:
+        """Set our own flags, which win where they were given."""
+        arguments.no_cassettes |= self._is_off
+        if self.mode and not arguments.cassette_record:
+            arguments.cassette_record = _MODES[self.mode]
+
+
 class _HookSpecs:
     @pytest.hookspec
     def pytest_recording_configure(self, config: pytest.Config, vcr: Any) -> None:
         """pytest refuses a conftest whose hook no plugin declares."""
 
 
-class Serving:
+class VcrMarkerPlugin:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._flags = flags.Flags(config)
+        self._flags = _Flags(config)
         self._flags.apply(config.known_args_namespace)
         self._patches: Patches | None = Patches()
         self._noted: set[str] = set()
@@ -59,7 +112,7 @@ class Serving:
 
     def _patch(self, vcr: ModuleType) -> None:
         if self._patches and hasattr(vcr, "VCR"):
-            blocks.install(vcr, self._patches, self._block)
+            internals.replace_blocks(vcr, self._patches, self._block, VcrCassette)
 
     def _unpatch(self) -> None:
         if self._patches:
@@ -105,7 +158,7 @@ class Serving:
         translated = translate(given)
         for note in translated.notes:
             self._note_once(note)
-        modes = given.get("record_mode"), flags.mode_in(self._config.getini("addopts"))
+        modes = given.get("record_mode"), _mode_in(self._config.getini("addopts"))
         if not self._config.option.cassette_record and not self._flags.mode and set(modes) - {None, "none"}:
             self._note_once(_MODE_NOTE)
         checked = options.check(translated.options, "vcrpy's options")
@@ -140,4 +193,4 @@ def start(config: pytest.Config) -> None:
     """Call this before conftests are imported, so that their fixtures override ours."""
     run = configuration.from_flags(config.known_args_namespace, str(config.rootpath))
     if run.resolve({}).vcr_marker:
-        config.pluginmanager.register(Serving(config), VCR_PLUGIN)
+        config.pluginmanager.register(VcrMarkerPlugin(config), VCR_PLUGIN)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from cuemark.secrets import names, roles
+from cuemark.session.cassette import Cassette, log_of
 from cuemark.session.session import Session
 from cuemark.wire.messages import Recording, Request, Response
 
@@ -86,7 +87,9 @@ class _Interaction(NamedTuple):
 class VcrCassette:
     """As on vcrpy, it has the file's calls from the start, and then those that are recorded."""
 
-    def __init__(self, session: Session, *, inject: bool = False) -> None:
+    def __init__(self, cassette: Cassette, inject: bool = False) -> None:
+        session = log_of(cassette)
+        assert isinstance(session, Session)
         self._session = session
         self.inject = inject  # vcrpy's decorator asks
         self.path = self._path = str(session.path)

@@ -17,6 +17,7 @@ from cuemark import loading
 from cuemark.llm.keys import keys
 from cuemark.matching.config import run as settings
 from cuemark.matching.config.options import Options
+from cuemark.plugin.vcr import internals
 from cuemark.session.call_log import CallLog
 from cuemark.session.routes import routing
 from cuemark.session.session import Session
@@ -31,25 +32,10 @@ _PLUGIN = "cuemark-beside-vcr"
 
 class _Watched(CallLog):
     def __init__(self, theirs: Any, options: Options) -> None:
-        super().__init__(Path(theirs._path), options)
-        # vcrpy has no hook for a replayed call. Every call that it records passes through
-        # `_append_filtered_request` in version 10, and through `append` in versions 6 to 9.
-        adding = "_append_filtered_request" if hasattr(theirs, "_append_filtered_request") else "append"
-        play, add = theirs.play_response, getattr(theirs, adding)
+        super().__init__(Path(internals.path_of(theirs)), options)
+        internals.watch_calls(theirs, self._note)
 
-        def played(request: Any) -> Any:
-            response = play(request)
-            self._note(request, response, replayed=True)
-            return response
-
-        def added(request: Any, response: Any) -> None:
-            add(request, response)
-            self._note(request, response, replayed=False)
-
-        theirs.play_response = played
-        setattr(theirs, adding, added)
-
-    def _note(self, sent: Any, answer: Any, *, replayed: bool) -> None:
+    def _note(self, sent: Any, answer: Any, replayed: bool) -> None:
         try:
             exchange = dialects.of_vcrpy(sent, answer, Allowance(0))
         except (*dialects.MALFORMED, PastLimit):
@@ -71,10 +57,6 @@ def _keep(node: pytest.Item, calls: CallLog) -> CallLog:
     return calls
 
 
-def _is_vcrpys(value: object) -> bool:
-    return hasattr(value, "play_response") and hasattr(value, "_path")
-
-
 class _Early:
     """Starts to watch as vcrpy's cassette opens, since other fixtures may call before ours are set up."""
 
@@ -85,7 +67,7 @@ class _Early:
             fixturedef.argname in ("vcr", "vcr_cassette")
             and fixturedef.scope == "function"
             and {"prompt_cache", "ledger"}.intersection(request.fixturenames)
-            and _is_vcrpys(value)
+            and internals.is_cassette(value)
             and _WATCHED not in request.node.stash
         ):
             _keep(request.node, _Watched(value, settings.current().resolve({})))
@@ -104,7 +86,7 @@ def watched(item: pytest.Item) -> CallLog | None:
 
 
 def watch(request: pytest.FixtureRequest) -> CallLog:
-    """The calls of the running test."""
+    """The calls of the running test, which has vcrpy's marker."""
     __tracebackhide__ = True
     node = request.node
     # pytest-vcr has both fixtures, and its cassette is the first. pytest-recording has the second.
@@ -118,7 +100,7 @@ def watch(request: pytest.FixtureRequest) -> CallLog:
         request.addfinalizer(in_use.__exit__)
         in_use.__enter__()
         return _keep(node, in_use.session)
-    if not _is_vcrpys(theirs):
+    if not internals.is_cassette(theirs):
         pytest.fail(
             "This test has @pytest.mark.vcr, but neither pytest-recording nor pytest-vcr has opened a "
             "cassette for it, so there are no calls to watch. Install one, or use @pytest.mark.cassette.",
