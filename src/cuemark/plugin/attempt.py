@@ -136,7 +136,9 @@ class Attempt:
         if self.in_use:
             self._has_run = True
             if self.in_use.cassette.options.prefix_stable:
-                self.in_use.cassette.prompt_cache.verify_suite_setting()
+                from cuemark.prompt_cache.assertions import verify_suite_setting
+
+                verify_suite_setting(self.in_use.cassette.prompt_cache)
 
     def note_failure(self, *, is_expected: bool) -> None:
         if self.verdict in ("passed", "xfailed"):

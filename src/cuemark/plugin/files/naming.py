@@ -168,7 +168,7 @@ class CassetteNames:
             self._sources.setdefault((item.path.stem, name), set()).add(item.path)
 
     def _distinct_name(self, item: pytest.Item) -> str:
-        """Number the tests of one name that a plugin collects, but not those of a file that is given twice."""
+        """Tests that a plugin collects under one name get numbers. Those of a file given twice do not."""
         name = name_of(item)
         alike = self._alike.get((item.path, name), ())
         rivals = [one for one in alike if one.parent is item.parent or one.nodeid != item.nodeid]
