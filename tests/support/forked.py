@@ -127,8 +127,8 @@ def _run(folder, output, arguments, variables):
 def _warm_up():
     """Import what a run would, and spare the runs from collecting it."""
     ours = (
-        *("plugin.runner", "plugin.together", "engine.saving", "engine.read_ahead", "masking.redaction"),
-        *("matching.explain", "matching.hidden", "intercept.flow", "intercept.workers"),
+        *("plugin.runner", "plugin.fixtures.group_save", "session.record.saving", "secrets.redaction"),
+        *("matching.misses.explain", "clients.flow", "clients.ownership.workers"),
     )
     for name in (*(f"cuemark.{name}" for name in ours), "filelock", "platformdirs", "urllib.request", "pdb"):
         importlib.import_module(name)

@@ -23,7 +23,7 @@ from cuemark.plugin.summary import Summary
 from cuemark.session.call_log import CallLog
 from cuemark.session.cassette import Cassette, log_of
 from cuemark.session.session import Session
-from cuemark.storage.file import CassetteFile
+from cuemark.storage.file_view import FileView
 
 _FROM_FORK = "cuemark_from_fork"  # an attribute of a report
 # The modules whose fixtures need no cassette.
@@ -178,7 +178,7 @@ class Runner:
         with suppress(CassetteError, OptionError):
             if str(path := self.suite.path_of(item)) != cause["cassette"]:
                 cause["own"] = with_calls_of(
-                    cast(MissCause, cause), CassetteFile(path, test=naming.user_of(item))
+                    cast(MissCause, cause), FileView(path, test=naming.user_of(item))
                 )
 
     def _close(self) -> None:

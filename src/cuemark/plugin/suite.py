@@ -25,7 +25,7 @@ from cuemark.plugin.projects import Project, projects_of
 from cuemark.plugin.summary import Summary
 from cuemark.session.session import Session
 from cuemark.session.state import CassetteKind
-from cuemark.storage.file import CassetteFile
+from cuemark.storage.file_view import FileView
 
 if TYPE_CHECKING:
     from cuemark.plugin.files.renames import Renames
@@ -105,9 +105,7 @@ class Suite:
         with suppress(CassetteError, OptionError, OSError):  # its own run reports those
             shared, _ = configuration.from_markers(item.iter_markers("cassette"))
             if shared:
-                return bool(
-                    CassetteFile(naming.shared_path(root, shared), test=naming.user_of(item, root)).own()
-                )
+                return bool(FileView(naming.shared_path(root, shared), test=naming.user_of(item, root)).own())
             path = self._names(root).path_of(item, DEFAULTS.redact, is_recording=False)
             return naming.was_recorded(path, root, item.path)
         return False
@@ -128,7 +126,7 @@ class Suite:
             with suppress(OptionError):  # its own run reports a bad marker
                 yield item, self.path_of(item)
 
-    def _former(self, root: Path, path: Path, fits: Callable[[CassetteFile], bool]) -> Path | None:
+    def _former(self, root: Path, path: Path, fits: Callable[[FileView], bool]) -> Path | None:
         return self._renames(root).former(path, fits)
 
     def path_of(self, item: pytest.Item, options: Options = DEFAULTS) -> Path:

@@ -176,7 +176,7 @@ def _named_store(name: str) -> Any:
     __tracebackhide__ = True
     from cuemark.storage.memory import MemoryCache
     from cuemark.storage.redis_ import RedisCache
-    from cuemark.storage.redis_connection import SCHEMES
+    from cuemark.storage.redis_ import SCHEMES
 
     if name == "memory":
         return MemoryCache()

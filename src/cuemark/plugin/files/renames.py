@@ -16,7 +16,7 @@ from cuemark.errors import CassetteError
 from cuemark.matching.misses.neighbours import likeness
 from cuemark.plugin.files import naming
 from cuemark.plugin.files.ownership import Ownership
-from cuemark.storage.file import CassetteFile
+from cuemark.storage.file_view import FileView
 
 
 def _defined(node: ast.AST, prefix: str = "") -> Iterator[str]:
@@ -63,12 +63,12 @@ class Renames:
         return has_other_cases or not self._defines(owner.module, owner.name)
 
     @cached_property
-    def _orphans(self) -> list[CassetteFile]:
+    def _orphans(self) -> list[FileView]:
         found = []
         for path in sorted((self._root / naming.FOLDER).glob("*/**/*.json")):
             with suppress(CassetteError, OSError, SyntaxError, ValueError):  # in doubt, it is not one
                 if self._is_orphan(path):
-                    file = CassetteFile(path)
+                    file = FileView(path)
                     found += [file] if len(file.own()) == file.stats.size else []  # it lists no tests
         return found
 
@@ -83,7 +83,7 @@ class Renames:
                     free.remove(old)
         return self._matches[holders]
 
-    def former(self, path: Path, fits: Callable[[CassetteFile], bool]) -> Path | None:
+    def former(self, path: Path, fits: Callable[[FileView], bool]) -> Path | None:
         """The orphan that most likely was the cassette `path`, of those that fit."""
         is_fixture = path.name.startswith(naming.FIXTURE_PREFIX)
         holders = tuple(
