@@ -175,8 +175,7 @@ def _named_store(name: str) -> Any:
     """One store for each name in a process, so that cassettes share its contents and its connections."""
     __tracebackhide__ = True
     from cuemark.storage.memory import MemoryCache
-    from cuemark.storage.redis_ import RedisCache
-    from cuemark.storage.redis_ import SCHEMES
+    from cuemark.storage.redis_ import SCHEMES, RedisCache
 
     if name == "memory":
         return MemoryCache()
