@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable
 from typing import Any, TypedDict, Unpack, get_args
 
-from cuemark.llm.answers.errors import Trouble
+from cuemark.llm.apis.common.base import Trouble
 from cuemark.llm.calls import Call
 from cuemark.session.replay.faults import Fault, FaultKind
 

@@ -15,7 +15,7 @@ from cuemark.compress.cuts import cuts_in
 from cuemark.compress.handles import ID_DIGITS, NOTE, Cut, handle_of, with_notes
 from cuemark.compress.prefix_hashes import as_data
 from cuemark.errors import CassetteError
-from cuemark.llm.apis.registry import APIS, DIALECT
+from cuemark.llm.apis.registry import APIS, DIALECT, api_named, sampled_names
 from cuemark.llm.conversation.layout import Steps
 from cuemark.wire import jsonio
 from cuemark.wire.jsonio import as_text, dig
@@ -28,18 +28,6 @@ _DESCRIPTION = (
 _HANDLE = re.compile(rf"cuemark\W{{1,3}}([0-9a-f]{{{ID_DIGITS}}})(?![0-9a-z])", re.I)
 _BARE_ID = re.compile(rf"\b([0-9a-f]{{{ID_DIGITS}}})\b", re.I)
 _SHORT_ARGUMENTS = 100
-
-# For each shape of a tool's definition, the APIs and providers that take it.
-_SHAPES = {
-    "openai-chat": (
-        *("openai", "azure", "cohere", "deepseek", "groq", "litellm", "mistral", "ollama", "openrouter"),
-        *("xai", "xai-chat"),
-    ),
-    "openai-responses": ("responses", "openai-realtime", "gemini-interactions"),
-    "anthropic": ("claude", "anthropic-messages", "bedrock-invoke"),
-    "gemini": ("google", "vertex", "gemini-live"),
-    "bedrock-converse": ("bedrock", "converse"),
-}
 
 
 def removed_from(output: Any) -> dict[Cut, str]:
@@ -71,20 +59,9 @@ def expand_tool(api: str) -> dict[str, Any]:
     """The definition of the tool `cuemark_expand`, as an item for the request's list of tools."""
     handle = {"type": "string", "description": "The note's handle: cuemark:<id>"}
     schema = {"type": "object", "properties": {"handle": handle}, "required": ["handle"]}
-    named = {"name": _TOOL_NAME, "description": _DESCRIPTION}
-    asked = str(api).lower().replace("_", "-")
-    match next((shape for shape, others in _SHAPES.items() if asked in (shape, *others)), None):
-        case "openai-chat":
-            return {"type": "function", "function": {**named, "parameters": schema}}
-        case "openai-responses":
-            return {"type": "function", **named, "parameters": schema}
-        case "anthropic":
-            return {**named, "input_schema": schema}
-        case "gemini":
-            return {"functionDeclarations": [{**named, "parameters": schema}]}
-        case "bedrock-converse":
-            return {"toolSpec": {**named, "inputSchema": {"json": schema}}}
-    raise ValueError(f"api must be one of {', '.join(map(repr, _SHAPES))} or a provider's name, not {api!r}.")
+    if found := api_named(str(api).lower().replace("_", "-")):
+        return found.write_tool(_TOOL_NAME, _DESCRIPTION, schema)
+    raise ValueError(f"api must be one of {sampled_names()} or a provider's name, not {api!r}.")
 
 
 def expand(handle: str, history: Iterable[Any]) -> str:

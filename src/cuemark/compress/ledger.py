@@ -60,9 +60,9 @@ class CacheMarkLedger:
         self._closed = False
         # For `project`: its last request to each provider, and what it sent in case the file fails.
         self._last_sent: Recent[str, list[PrefixHashes]] = Recent(256)
-        self.recently_sent: Recent[tuple[str, str], int | None] = Recent(65_536)
+        self._recently_sent: Recent[tuple[str, str], int | None] = Recent(65_536)
         try:
-            with self.account("", write=False, hurry=True):
+            with self._account("", write=False, hurry=True):
                 pass
         except sqlite3.Error as error:  # each use tries again, and those that may raise do
             log.warning("The cache mark ledger %s cannot be opened: %s", self.path, error)
@@ -85,16 +85,16 @@ class CacheMarkLedger:
 
     def get_mark(self, provider_id: str) -> Mark:
         """The provider's mark, which is at 0 if it is unknown or stale."""
-        with self.account(provider_id, write=False) as account:
+        with self._account(provider_id, write=False) as account:
             return account.mark()
 
     def get_projection_mark(self, provider_id: str, prefix_hash: str | None = None) -> int:
         """The tokens that were read or written: 0 if they are stale, have another hash, or cannot be read."""
         try:
-            with self.account(provider_id, write=False, hurry=True) as account:
+            with self._account(provider_id, write=False, hurry=True) as account:
                 return account.cached_tokens(prefix_hash)
         except Exception as error:
-            self.log_failure(error)
+            self._log_failure(error)
             return 0
 
     def is_mark_stale(self, provider_id: str, max_idle_ms: float | None = None) -> bool:
@@ -108,15 +108,16 @@ class CacheMarkLedger:
         counts = as_usage(usage)
         if counts == Usage():
             return self.get_mark(provider_id)
-        with self.account(provider_id) as account:
+        with self._account(provider_id) as account:
             account.apply(counts, self._take_sent(provider_id), prefix_hash)
             return account.mark()
 
     def observe(self, call: Call) -> None:
         """Apply the usage of a call that has ended, under its provider's name. Never raises."""
+        from cuemark.llm.calls import layout_of  # production code has no calls
+
         try:
-            body, usage, api = call.request.json, call.usage, call.api
-            layout = api.layout(body, call.provider, call.model or "") if isinstance(body, dict) else None
+            usage, layout = call.usage, layout_of(call)
             if layout is None or usage == Usage():
                 return
             histories = (
@@ -125,13 +126,13 @@ class CacheMarkLedger:
             prefixes = PrefixHashes.of(
                 HashedMessage.of(message) for history in histories for message in history
             )
-            with self.account(call.provider) as account:
+            with self._account(call.provider) as account:
                 self._take_sent(call.provider)
                 account.apply(usage, prefixes)
         except Exception as error:
-            self.log_failure(error)
+            self._log_failure(error)
 
-    def await_usage(self, provider_id: str, prefixes: PrefixHashes) -> None:
+    def _await_usage(self, provider_id: str, prefixes: PrefixHashes) -> None:
         """Note the request that is being sent, so that `apply_usage` knows which one it answers."""
         waiting = [prefixes]
         self._last_sent.update({provider_id: waiting})
@@ -144,7 +145,7 @@ class CacheMarkLedger:
             waiting = here[2]
         return waiting.pop() if waiting else None
 
-    def log_failure(self, error: Exception) -> None:
+    def _log_failure(self, error: Exception) -> None:
         outcome = "is busy" if is_busy(error) else "failed, so the mark counts as 0"
         log.warning("The cache mark ledger %s %s: %s", self.path, outcome, error)
 
@@ -152,7 +153,7 @@ class CacheMarkLedger:
         return int((self._clock or time.time)() * 1000)
 
     @contextmanager
-    def account(self, provider_id: str, *, write: bool = True, hurry: bool = False) -> Iterator[Account]:
+    def _account(self, provider_id: str, *, write: bool = True, hurry: bool = False) -> Iterator[Account]:
         """A transaction. With `hurry`, it soon gives up on a ledger that is locked."""
         wait_s = _PROJECTION_WAIT_S if hurry else _UPDATE_WAIT_S
         if not self._lock.acquire(timeout=wait_s):

@@ -17,7 +17,7 @@ import hashlib
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, is_dataclass, replace
 from typing import Any, TypeVar
 
 from cuemark.compress.account import Account, Protection
@@ -25,7 +25,7 @@ from cuemark.compress.compression import answers, compress, expand_calls
 from cuemark.compress.ledger import CacheMarkLedger, is_busy, log
 from cuemark.compress.prefix_hashes import HashedMessage, PrefixHashes, as_data, as_json
 from cuemark.compress.usage_objects import as_usage
-from cuemark.llm.apis.registry import APIS
+from cuemark.llm.apis.registry import APIS, DIALECT
 from cuemark.llm.conversation.layout import Steps
 from cuemark.llm.conversation.values import Usage
 from cuemark.llm.recent import Recent
@@ -35,13 +35,7 @@ from cuemark.wire.jsonio import as_text, dig, objects
 M = TypeVar("M")
 
 _PROTECTED = 0  # in place of a threshold: sent whole, because it lay before the mark
-_SIGNATURES = (
-    ("signature",),
-    ("thoughtSignature",),
-    ("thought_signature",),
-    ("reasoningContent", "reasoningText", "signature"),
-    ("reasoningContent", "redactedContent"),
-)
+_BINDING = [path.split(".") for path in DIALECT.binding]
 _REMEMBERED_CHARS = 16_000
 
 
@@ -54,13 +48,16 @@ def _with(value: Any, path: Steps, new: Any) -> Any:
         return [_with(item, rest, new) if at == step else item for at, item in enumerate(value)]
     if isinstance(value, Mapping):
         return {**value, step: _with(value[step], rest, new)}
-    return value.model_copy(update={step: _with(getattr(value, step), rest, new)})
+    change = {step: _with(getattr(value, step), rest, new)}
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **change)
+    return value.model_copy(update=change)
 
 
 def _is_signed(message: Any) -> bool:
     return any(
-        block.get("type") == "redacted_thinking" or any(dig(block, *path) for path in _SIGNATURES)
-        for name in ("content", "parts", "thinking_blocks", "reasoning_details")
+        block.get("type") in DIALECT.binding_types or any(dig(block, *path) for path in _BINDING)
+        for name in ("content", *DIALECT.parts, *DIALECT.sealed_reasoning)
         for block in objects(dig(message, name))
     )
 
@@ -219,8 +216,8 @@ def _as_sent(messages: list[_ProjectedMessage], ledger: CacheMarkLedger, provide
 
     def choose(at: int, prefix_hash: str) -> int | None:
         nonlocal account
-        if not (threshold := ledger.recently_sent.get((provider_id, prefix_hash))):
-            account = account or reading.enter_context(ledger.account(provider_id, write=False, hurry=True))
+        if not (threshold := ledger._recently_sent.get((provider_id, prefix_hash))):
+            account = account or reading.enter_context(ledger._account(provider_id, write=False, hurry=True))
             threshold = account.sent_with(prefix_hash)
         if threshold and not _forms.get((messages[at].digest, threshold)):
             account = None
@@ -234,8 +231,8 @@ def _as_sent(messages: list[_ProjectedMessage], ledger: CacheMarkLedger, provide
 def project(
     messages: Iterable[M],
     *,
-    ledger: CacheMarkLedger,
-    provider_id: str,
+    ledger: CacheMarkLedger | None = None,
+    provider_id: str | None = None,
     usage: object = None,
     enabled: bool = True,
     min_output_chars: int = 2000,
@@ -244,11 +241,11 @@ def project(
 
     `usage`, that of the conversation's last response, is then applied to the ledger. `messages` is
     not changed. A failure of the ledger is logged. A broken one counts as a mark of 0, and a busy one
-    protects all that the model has answered.
+    protects all that the model has answered. With no ledger, the mark is 0.
     """
     if isinstance(messages, str | bytes | Mapping):
         raise TypeError(f"messages must be a list of messages, not {type(messages).__name__}.")
-    if not isinstance(ledger, CacheMarkLedger):
+    if not isinstance(ledger, CacheMarkLedger | None):
         raise TypeError(f"ledger must be a CacheMarkLedger, not {type(ledger).__name__}.")
     if min_output_chars < 0:
         raise ValueError(f"min_output_chars must be 0 or more, not {min_output_chars!r}.")
@@ -258,28 +255,33 @@ def project(
     def decide(earlier: _Plan, protection: Protection) -> _Plan:
         return _plan(history, earlier, max(1, min_output_chars), protection) if enabled else earlier
 
+    if ledger is None:
+        return decide(_walk(history, lambda *_: None), Protection(0)).messages
+    if provider_id is None:
+        raise TypeError("With a ledger, project() needs the provider_id whose mark applies.")
+
     def recalled(at: int, prefix_hash: str) -> int | None:
-        return ledger.recently_sent.get((provider_id, prefix_hash)) if enabled else None
+        return ledger._recently_sent.get((provider_id, prefix_hash)) if enabled else None
 
     earlier = plan = None
     try:
         earlier = _as_sent(history, ledger, provider_id) if enabled else _walk(history, recalled)
         answered = _answered(history, earlier.prefixes)
-        with ledger.account(provider_id, hurry=True) as account:
+        with ledger._account(provider_id, hurry=True) as account:
             protection = account.use(earlier.prefixes, answered.offsets[-1])
         plan = decide(earlier, protection)
-        with ledger.account(provider_id, hurry=True) as account:
+        with ledger._account(provider_id, hurry=True) as account:
             account.record(plan.thresholds)
             if plan.claim:
                 account.bind(plan.claim)
             if counts != Usage():
                 account.apply(counts, answered)
     except Exception as error:
-        ledger.log_failure(error)
+        ledger._log_failure(error)
         earlier = earlier or _walk(history, recalled)
         # A busy ledger has a mark, which may lie anywhere in what the model has answered.
         seen_bytes = _answered(history, earlier.prefixes).offsets[-1] if is_busy(error) else 0
         plan = plan or decide(earlier, Protection(sys.maxsize if seen_bytes else 0, seen_bytes=seen_bytes))
-    ledger.recently_sent.update({(provider_id, at): sent for at, sent in plan.thresholds.items()})
-    ledger.await_usage(provider_id, plan.prefixes)
+    ledger._recently_sent.update({(provider_id, at): sent for at, sent in plan.thresholds.items()})
+    ledger._await_usage(provider_id, plan.prefixes)
     return plan.messages

@@ -14,7 +14,7 @@ from cuemark.llm.apis.registry import APIS
 from cuemark.llm.apis.sockets import SocketApi
 from cuemark.llm.conversation.layout import Layout
 from cuemark.llm.conversation.values import ToolCall, Usage
-from cuemark.llm.endpoints import Endpoint, resolve
+from cuemark.llm.endpoints import OTHER, Endpoint, resolve
 from cuemark.wire import codings, framing, jsonio
 from cuemark.wire.jsonio import dig
 from cuemark.wire.messages import (
@@ -36,8 +36,6 @@ if TYPE_CHECKING:
 PENDING = Response(status=0, ending="cancelled")
 # A scripted answer's header. It has all four counts, also where the API's own shape leaves some out.
 SIMULATED_USAGE = "cuemark-simulated-usage"
-# APIs whose paths other servers use for other shapes, and the paths that name no API.
-_AMBIGUOUS = ("cohere", "ollama", "other")
 _FETCH = re.compile(r"/(?:responses|interactions)/([^/]+)$")
 
 
@@ -97,9 +95,7 @@ class Call:
         if fetched_id(self):
             answers = (event.get("response") or event.get("interaction") or event for event in self.events)
             model = last_text(dig(answer, "model") for answer in answers)
-        if not isinstance(model, str):
-            return None
-        return model.rpartition("/")[2] if self.endpoint.api.name == "gemini" else model  # a resource in gRPC
+        return self.endpoint.api.model_name(model) if isinstance(model, str) else None
 
     @property
     def system(self) -> str:
@@ -206,7 +202,7 @@ def api_of(call: Call) -> Api:
     if fetched_id(call):
         parent = call.endpoint.path.rpartition("/")[0]
         return next((api for api in APIS if api.path.search(parent)), by_path)
-    if by_path.name not in _AMBIGUOUS or call.request.method != "POST":
+    if not (by_path is OTHER or by_path.has_ambiguous_path) or call.request.method != "POST":
         return by_path
     if call.endpoint.path.endswith("/v1/chat") and dig(call.request.json, "messages"):
         return OpenAIChat()  # Cohere's version 1 has no such field

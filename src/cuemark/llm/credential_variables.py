@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -98,6 +97,12 @@ def _in_fields(request: Request) -> Iterator[str]:
     return (value for name, value in fields if isinstance(value, str) and _CREDENTIAL.search(name))
 
 
+def _environment() -> Iterable[tuple[str, str]]:
+    from cuemark.secrets.find import environment  # a replay does not load it
+
+    return environment.variables().items()
+
+
 def _sources(call: Call) -> Iterable[str]:
     request = call.request
     if _SIGNED.match(request.headers.get("authorization", "")):
@@ -106,11 +111,11 @@ def _sources(call: Call) -> Iterable[str]:
     sent = in_headers | set(_in_fields(request)) - {""}
 
     def is_source(name: str, value: str) -> bool:
-        if not _CREDENTIAL.search(name):
-            return len(value) >= _MIN_DISTINCT and value in in_headers
-        return value in sent or (len(value) >= _MIN_DISTINCT and value in request.url)
+        if value not in sent and (len(value) < _MIN_DISTINCT or value not in request.url):
+            return False
+        return bool(_CREDENTIAL.search(name)) or (len(value) >= _MIN_DISTINCT and value in in_headers)
 
-    names = [name for name, value in os.environ.items() if is_source(name, value.strip())]
+    names = [name for name, value in _environment() if is_source(name, value.strip())]
     # The key came from a profile, a login or a literal, and CI may have none of them.
     sdk = request.headers.get("user-agent", "").partition("/")[0].lower().removeprefix("async")
     usual = _USUAL.get(call.provider) or _USUAL.get("xai" if "/xai_api." in request.url else sdk)
@@ -121,7 +126,7 @@ def _sources(call: Call) -> Iterable[str]:
 
 
 def _label(credential: str) -> str:
-    names = [name for name, value in os.environ.items() if value.strip() == credential]
+    names = [name for name, value in _environment() if value.strip() == credential]
     if credential and (name := next(filter(_CREDENTIAL.search, sorted(names)), None)):
         return name
     if credential.startswith(markers.COUNTED):  # a replayed response handed it out

@@ -8,13 +8,16 @@ from __future__ import annotations
 import json
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from hypothesis import strategies as st
 
 from cuemark.compress.prefix_hashes import HashedMessage
+from cuemark.llm.apis.common.base import Api, Sample
+from cuemark.llm.apis.registry import APIS, sampled_names
+from cuemark.llm.conversation.messages import Message, ToolResult
+from cuemark.llm.conversation.values import ToolCall
 from cuemark.prompt_cache.token_estimate import BYTES_PER_TOKEN
 
 RawMessage = dict[str, Any]
@@ -88,112 +91,38 @@ def text(kind: str, chars: int, seed: int = 0) -> str:
     return f"[{''.join(parts)}]" if kind == "json" else "".join(parts)
 
 
-class ToolUse(NamedTuple):
-    """A call of the tool `read`, and its output."""
-
-    id: str
-    arguments: dict[str, Any]
-    output: str
-
-
-def _chat(uses: list[ToolUse]) -> list[RawMessage]:
-    calls = [
-        {"id": u.id, "type": "function", "function": {"name": "read", "arguments": json.dumps(u.arguments)}}
-        for u in uses
-    ]
-    results = [{"role": "tool", "tool_call_id": u.id, "content": u.output} for u in uses]
-    return [{"role": "assistant", "content": None, "tool_calls": calls}, *results]
+def sampled(name: str) -> tuple[Api, Sample]:
+    for api in APIS:
+        if api.name == name and api.sample:
+            return api, api.sample
+    raise ValueError(f"api must be one of {sampled_names()}, not {name!r}.")
 
 
-def _responses(uses: list[ToolUse]) -> list[RawMessage]:
-    calls = [
-        {"type": "function_call", "call_id": u.id, "name": "read", "arguments": json.dumps(u.arguments)}
-        for u in uses
-    ]
-    return calls + [{"type": "function_call_output", "call_id": u.id, "output": u.output} for u in uses]
-
-
-def _anthropic(uses: list[ToolUse]) -> list[RawMessage]:
-    calls = [{"type": "tool_use", "id": u.id, "name": "read", "input": u.arguments} for u in uses]
-    results = [{"type": "tool_result", "tool_use_id": u.id, "content": u.output} for u in uses]
-    return [{"role": "assistant", "content": calls}, {"role": "user", "content": results}]
-
-
-def _gemini(uses: list[ToolUse]) -> list[RawMessage]:
-    calls = [{"functionCall": {"id": u.id, "name": "read", "args": u.arguments}} for u in uses]
-    results = [
-        {"functionResponse": {"id": u.id, "name": "read", "response": {"output": u.output}}} for u in uses
-    ]
-    return [{"role": "model", "parts": calls}, {"role": "user", "parts": results}]
-
-
-def _converse(uses: list[ToolUse]) -> list[RawMessage]:
-    calls = [{"toolUse": {"toolUseId": u.id, "name": "read", "input": u.arguments}} for u in uses]
-    results = [{"toolResult": {"toolUseId": u.id, "content": [{"text": u.output}]}} for u in uses]
-    return [{"role": "assistant", "content": calls}, {"role": "user", "content": results}]
-
-
-def _plain_message(role: str, said: str) -> RawMessage:
-    return {"role": role, "content": said}
-
-
-def _gemini_message(role: str, said: str) -> RawMessage:
-    return {"role": "model" if role == "assistant" else role, "parts": [{"text": said}]}
-
-
-def _converse_message(role: str, said: str) -> RawMessage:
-    return {"role": role, "content": [{"text": said}]}
-
-
-@dataclass(frozen=True)
-class SampleApi:
-    """How one API writes a conversation, and a model that speaks it."""
-
-    field: str
-    model: str
-    tool_turn: Callable[[list[ToolUse]], list[RawMessage]]
-    say: Callable[[str, str], RawMessage] = _plain_message
-    has_system_role: bool = False
-
-
-SHAPES = {
-    "openai-chat": SampleApi("messages", "gpt-4.1", _chat, has_system_role=True),
-    "openai-responses": SampleApi("input", "gpt-4.1", _responses, has_system_role=True),
-    "anthropic": SampleApi("messages", "claude-sonnet-4-5", _anthropic),
-    "gemini": SampleApi("contents", "gemini-2.5-flash", _gemini, _gemini_message),
-    "bedrock-converse": SampleApi("messages", "anthropic.claude-sonnet-4-5", _converse, _converse_message),
-}
-
-
-def shape_of(api: str) -> SampleApi:
-    if api not in SHAPES:
-        raise ValueError(f"api must be one of {', '.join(map(repr, SHAPES))}, not {api!r}.")
-    return SHAPES[api]
+def _turn(number: int, outputs: Sequence[tuple[str, int]]) -> list[Message]:
+    if not outputs:
+        return [
+            Message("assistant", text("prose", 60, number)),
+            Message("user", f"Go on with step {number}."),
+        ]
+    calls, results = [], []
+    for at, (kind, chars) in enumerate(outputs):
+        id = f"call_{number}_{at}"
+        calls.append(ToolCall("read", {"path": f"{kind}/{number}", "limit": chars}, id))
+        results.append(ToolResult("read", text(kind, chars, 4 * number + at), id))
+    return [Message("assistant", tool_calls=calls), Message("tool", tool_results=results)]
 
 
 def conversation(api: str, brief_chars: int, turns: Sequence[Sequence[tuple[str, int]]]) -> list[RawMessage]:
     """An agent's history. A turn lists the kind and length of its tool outputs; with none, it is talk."""
-    shape = shape_of(api)
+    writer, sample = sampled(api)
     brief, task = text("prose", brief_chars), "Find out why the nightly job is slow."
-    if shape.has_system_role:
-        messages = [shape.say("system", brief), shape.say("user", task)]
+    if sample.has_system_role:
+        messages = [Message("system", brief), Message("user", task)]
     else:
-        messages = [shape.say("user", f"{brief}\n\n{task}")]
+        messages = [Message("user", f"{brief}\n\n{task}")]
     for number, outputs in enumerate(turns, 1):
-        uses = [
-            ToolUse(
-                f"call_{number}_{at}",
-                {"path": f"{kind}/{number}", "limit": chars},
-                text(kind, chars, 4 * number + at),
-            )
-            for at, (kind, chars) in enumerate(outputs)
-        ]
-        if uses:
-            messages += shape.tool_turn(uses)
-        else:
-            messages.append(shape.say("assistant", text("prose", 60, number)))
-            messages.append(shape.say("user", f"Go on with step {number}."))
-    return messages
+        messages += _turn(number, outputs)
+    return [item for message in messages for item in writer.write_message(message)]
 
 
 def tool_outputs(*, min_chars: int = 1, max_chars: int = 12_000) -> st.SearchStrategy[str]:
@@ -206,7 +135,7 @@ def conversations(
     api: str = "openai-chat", *, min_turns: int = 1, max_turns: int = 30
 ) -> st.SearchStrategy[list[dict[str, Any]]]:
     """An agent's messages in the shape of `api`: a brief, then turns of parallel tool calls or of talk."""
-    shape_of(api)
+    sampled(api)
     if not 0 <= min_turns <= max_turns:
         raise ValueError(f"Turns must satisfy 0 <= min_turns <= max_turns, not {min_turns} and {max_turns}.")
     # One draw a turn keeps shrinking quick.

@@ -15,10 +15,9 @@ from hypothesis import strategies as st
 from hypothesis.errors import Flaky, NoSuchExample
 
 from cuemark.compress.check import samples
-from cuemark.compress.check.samples import RawMessage, shape_of
+from cuemark.compress.check.samples import RawMessage
 from cuemark.compress.ledger import CacheMarkLedger
 from cuemark.compress.prefix_hashes import as_data
-from cuemark.llm.apis.registry import APIS
 from cuemark.llm.conversation.prompts import Prompt
 from cuemark.llm.conversation.values import Usage
 from cuemark.llm.reading.blocks import message_blocks
@@ -61,25 +60,24 @@ class SimulatedProvider:
         model: str | None = None,
         count_tokens: Callable[[Sequence[Any]], int] = samples.count_tokens,
     ) -> None:
-        self._shape = shape_of(api)
-        self._api = next(known for known in APIS if known.name == api)
-        self._model = model or self._shape.model
+        self._api, self._sample = samples.sampled(api)
+        self._model = model or self._sample.model
         self._count_tokens = count_tokens
         self._counted: dict[int, tuple[int, int]] = {}
         self._reader = PromptReader()
         self._cache = SimulatedCache()
-        self.last: tuple[Prompt, TokenEstimate] | None = None
+        self._last: tuple[Prompt, TokenEstimate] | None = None
 
     def send(self, messages: Sequence[Any], *, now_s: float = 0) -> Usage:
         """A model that needs cache markers gets one on the last block, unless `messages` hold their own."""
         data = jsonio.parse(jsonio.dump(as_data(list(messages))))  # a copy, since the caller may edit its own
-        prompt = self._reader.read(self._api.layout({self._shape.field: data}, "", self._model), self._model)
+        prompt = self._reader.read(self._api.layout({self._sample.field: data}, "", self._model), self._model)
         if prompt is None:
             raise ValueError("The request holds no message with any content.")
         if not prompt.markers:
             prompt.rules = prompt.rules._replace(auto_marker=True)
         counts, offset, tokens = [], 0, 0
-        items = [item for run in prompt.runs if run.path == self._shape.field for item in run.items]
+        items = [item for run in prompt.runs if run.path == self._sample.field for item in run.items]
         for message, pieces in zip(data, items, strict=True):
             if id(pieces) not in self._counted:  # the reader keeps one list for each distinct message
                 size = sum(piece.block.size for piece in pieces if piece.block)
@@ -87,8 +85,8 @@ class SimulatedProvider:
             size, count = self._counted[id(pieces)]
             offset, tokens = offset + size, tokens + count
             counts.append((offset, tokens))
-        self.last = prompt, TokenEstimate(counts)
-        return self._cache.send(*self.last, now_s)
+        self._last = prompt, TokenEstimate(counts)
+        return self._cache.send(*self._last, now_s)
 
 
 @dataclass(frozen=True)
@@ -138,10 +136,10 @@ def _run(
                 raise TypeError(f"compress must return the messages to send, not {type(sent).__name__}.")
             sent = as_data(sent)
             seen.change = seen.change or sent != history
-            before, usage = provider.last, provider.send(sent)
-            if mark and before and provider.last and number >= case.warm:
+            before, usage = provider._last, provider.send(sent)
+            if mark and before and provider._last and number >= case.warm:
                 seen.mark = True
-                if finding := _break(*before, provider.last[0], mark):
+                if finding := _break(*before, provider._last[0], mark):
                     finding = replace(finding, call=number, previous=number - 1)
                     message = _describe(case, history, finding)
                     return CompressorBreak(message, finding=finding, messages=history, previous=previous)

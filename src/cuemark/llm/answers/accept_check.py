@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
+from cuemark.llm.apis.registry import DIALECT
 from cuemark.llm.calls import Call
 from cuemark.llm.endpoints import OTHER, Endpoint
 from cuemark.llm.keys import keyed_lists, keys
@@ -12,24 +12,15 @@ from cuemark.wire.jsonio import dig
 from cuemark.wire.messages import Request
 from cuemark.wire.text import one_line
 
-# The fields that say what shape the answer has, in any API.
-_SHAPE = (
-    *("response_format", "text.format", "output_config.format", "output_format", "outputConfig", "format"),
-    *(f"generationConfig.response{name}" for name in ("Schema", "JsonSchema", "MimeType", "Modalities")),
-)
-_COUNT = ("n", "generationConfig.candidateCount")
-_FORM = ("modalities", "logprobs", "dimensions", "encoding_format")
-_CHOICE = ("tool_choice", "toolConfig.toolChoice", "toolConfig.functionCallingConfig")
+# The settings that decide the shape of an answer.
 _MEANINGS = {
-    **dict.fromkeys(_SHAPE, "output schema"),
-    **dict.fromkeys(_COUNT, "number of answers"),
-    **dict.fromkeys(_FORM, "form of the answer"),
-    **dict.fromkeys(_CHOICE, "choice of tool"),
+    **dict.fromkeys(DIALECT.output_schema, "output schema"),
+    **dict.fromkeys(DIALECT.answer_count, "number of answers"),
+    **dict.fromkeys(DIALECT.answer_form, "form of the answer"),
+    **dict.fromkeys(DIALECT.tool_choice, "choice of tool"),
 }
-_FREE: tuple[Any, ...] = (None, "auto", {"type": "auto"}, {"auto": {}}, {"mode": "AUTO"})
 # One answer in plain text, which is the shape that a request without the field asks for.
 _PLAIN = frozenset(map(repr, (None, 1, False, ["text"], ["TEXT"], "text/plain", {"type": "text"})))
-_SCHEMAS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema")
 _PROSE = ("description", "title", "examples")
 
 
@@ -46,18 +37,8 @@ def _without_prose(schema: Any, *, names: bool = False) -> Any:
     }
 
 
-def _tools(value: Any) -> Iterator[tuple[str, Any]]:
-    """Each tool's name and schema, however deeply its API nests it."""
-    if isinstance(value, dict) and isinstance(value.get("name"), str) and "tools" not in value:
-        schema: Any = next((value[name] for name in _SCHEMAS if name in value), {})
-        yield value["name"], _without_prose(dig(schema, "json") or schema)
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _tools(item)
-
-
-def _offered(body: Any) -> dict[str, Any]:
-    return dict(_tools([dig(body, "tools"), dig(body, "functions"), dig(body, "toolConfig", "tools")]))
+def _schemas(call: Call) -> dict[str, Any]:
+    return {tool.name: _without_prose(tool.schema or {}) for tool in call.tools}
 
 
 def _takes(before: Any, after: Any, arguments: Any) -> bool:
@@ -100,14 +81,15 @@ def misfit(recorded: Call, sent: Call) -> str:
         return refusal
     for path, what in _MEANINGS.items():
         old, new = (_without_prose(dig(body, *path.split("."))) for body in (before, after))
-        if old != new and not {repr(old), repr(new)} <= _PLAIN and not (path in _CHOICE and new in _FREE):
+        is_free = path in DIALECT.tool_choice and new in DIALECT.free_choices
+        if old != new and not {repr(old), repr(new)} <= _PLAIN and not is_free:
             return f"the {what} has changed, at {path}"
     if sent.endpoint.api is OTHER:
         counts = [
             len(given) if isinstance(given := dig(body, "input"), list) else 1 for body in (before, after)
         ]
         return "" if counts[0] == counts[1] else f"the answer is for {counts[0]} input(s), not {counts[1]}"
-    old_tools, new_tools = _offered(before), _offered(after)
+    old_tools, new_tools = _schemas(recorded), _schemas(sent)
     for tool in recorded.tool_calls:
         if tool.name in old_tools and tool.name not in new_tools:
             return f"the answer calls the tool {one_line(tool.name)!r}, which is gone"

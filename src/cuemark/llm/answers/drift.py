@@ -11,6 +11,8 @@ from cuemark.llm import llm_calls
 from cuemark.llm.answers import schema_drift
 from cuemark.llm.answers.failures import Failure, failure_of
 from cuemark.llm.calls import Call
+from cuemark.llm.conversation.values import Stop
+from cuemark.llm.generations import answer_of
 from cuemark.wire.jsonio import dig
 from cuemark.wire.protocols import grpc
 
@@ -28,8 +30,6 @@ _HELD_BY_THE_SERVER = re.compile(
     rb'\s*:\s*["\[]|"item_reference"|"id"\s*:\s*"(rs|msg|fc)_',
     re.I,
 )
-_TOO_LONG = frozenset({"length", "max_tokens", "max_output_tokens", "reason_max_len"})
-_ENDED = frozenset({"stop", "end_turn", "stop_sequence", "complete", "completed", "reason_stop"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +59,7 @@ def reason_not_to_send(recorded: Call) -> Check | None:
 
 
 def _error_message(call: Call) -> str:
-    places = (call.api.error(call.events), dig(call.events, 0, "message"), dig(call.events, 0, "detail"))
+    places = (answer_of(call).error, dig(call.events, 0, "message"), dig(call.events, 0, "detail"))
     return next((text for text in places if isinstance(text, str)), call.response.header("grpc-message"))
 
 
@@ -89,7 +89,8 @@ def _failed(recorded: Call, live: Call, failure: Failure) -> Check:
 def _differences(recorded: Call, live: Call) -> Iterator[str]:
     old, new = (", ".join(sorted({tool.name for tool in call.tool_calls})) for call in (recorded, live))
     before, after = recorded.finish_reason, live.finish_reason
-    is_shorter = str(before).lower() in _TOO_LONG and str(after).lower() in _ENDED  # a matter of wording
+    ends_in_time = answer_of(live).stop in (Stop.END, Stop.TOOL_CALLS)
+    is_shorter = answer_of(recorded).stop is Stop.LENGTH and ends_in_time  # a matter of wording
     if old != new:
         yield f"it calls {new or 'no tool'}, where it called {old or 'no tool'}"
     elif before and before != after and not is_shorter:
@@ -113,13 +114,7 @@ def compare(recorded: Call, live: Call) -> list[Check]:
     return [Check("drifted", what) for what in found] or [Check("unchanged", _other_model(recorded, live))]
 
 
-def _answering_model(call: Call) -> object:
-    first = dig(call.events, 0)
-    places = (("model",), ("modelVersion",), ("message", "model"), ("response", "model"))
-    return next(filter(None, (dig(first, *place) for place in places)), None)
-
-
 def _other_model(recorded: Call, live: Call) -> str:
     """A note if another model answered. That is not drift: aliases move, and routers choose."""
-    old, new = _answering_model(recorded), _answering_model(live)
+    old, new = answer_of(recorded).model, answer_of(live).model
     return f"it is answered by {new}, where it was by {old}" if old and new and old != new else ""

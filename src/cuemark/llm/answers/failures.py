@@ -6,28 +6,18 @@ API's shape, and its stream reaches the last event. All else is a failure, whate
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cuemark.llm import llm_calls
 from cuemark.llm.apis.common.base import Event
-from cuemark.llm.calls import Call
+from cuemark.llm.apis.registry import APIS
+from cuemark.llm.calls import Call, api_of
+from cuemark.llm.endpoints import OTHER
 from cuemark.llm.keys import bad_logins
 from cuemark.wire.jsonio import dig, objects
 from cuemark.wire.protocols import grpc
 from cuemark.wire.protocols.websocket import Close
 
-# A plain answer has one of these. Each of Bedrock's models has its own shape for InvokeModel.
-_ANSWER_FIELDS = {
-    "openai-chat": ("choices",),
-    "openai-responses": ("output",),
-    "anthropic": ("content",),
-    "gemini": ("candidates", "promptFeedback"),
-    "gemini-interactions": ("id", "status"),
-    "bedrock-converse": ("output",),
-    "cohere": ("finish_reason", "text", "id"),
-    "ollama": ("done", "response"),
-}
 _GOOD_CLOSES = (1000, 1001, 1005)
 _NOT_THE_REQUESTS_FAULT = (401, 402, 403, 407, 408, 429)
 
@@ -41,23 +31,16 @@ class Failure:
 
 
 def _reports_error(event: Event) -> bool:
-    kind = str(event.get("type") or event.get("object") or event.get("event_type"))
-    endings = (
-        event.get("finish_reason"),
-        dig(event, "delta", "finish_reason"),
-        *(choice.get("finish_reason") for choice in objects(event.get("choices"))),
-    )
-    return (
-        bool(event.get("error") or event.get("errors"))
-        or kind in ("error", "response.failed")
-        or (kind == "response.done" and dig(event, "response", "status") == "failed")
-        or (kind.startswith("interaction") and dig(event.get("interaction", event), "status") == "failed")
-        or any(str(ending).lower() == "error" for ending in endings)
-        or any(name.endswith("Exception") for name in event)  # AWS
-    )
+    kind = event.get("type") or event.get("object") or event.get("event_type")
+    is_plain = bool(event.get("error") or event.get("errors")) or kind == "error"
+    return is_plain or any(api.has_failed(event) for api in APIS)  # a gateway may pass on another API's
 
 
 def _has_error_event(call: Call) -> bool:
+    if call.response.framing != "eventstream":  # most answers need not be parsed
+        body = call.response.body.lower()
+        if not any(word in body for word in (b"error", b"failed", b"exception")):
+            return False
     inner = objects([dig(event, "chunk", "bytes") for event in call.events])  # InvokeModel wraps the model's
     return any(map(_reports_error, (*call.events, *inner))) or any(
         chunk.startswith((b"event: error", b"event:error")) for chunk in call.response.chunks
@@ -70,27 +53,21 @@ def _is_page(call: Call) -> bool:
     return is_labelled or start.startswith((b"<!doctype html", b"<html"))
 
 
-def _has_last_event(call: Call, events: Sequence[Event]) -> bool:
-    """Some servers that copy an API send the reason for stopping, and nothing after it."""
-    api = call.api
+def _has_last_event(call: Call) -> bool:
+    api = api_of(call)
     return any(api.is_last(chunk, {}) for chunk in call.response.chunks[-2:]) or any(
-        api.is_last(b"", event)
-        or dig(event, "choices", 0, "finish_reason")
-        or dig(event, "promptFeedback", "blockReason")
-        or dig(event, "chunk", "bytes", "type") == "message_stop"
-        or "messageStop" in event
-        for event in events
+        api.is_last(b"", event) or any(other.has_stopped(event) for other in APIS)
+        for event in reversed(call.events)
     )
 
 
 def _shape_failure(call: Call) -> Failure | None:
-    if call.endpoint.api.name == "other" or call.ending == "closed" or call.request.method != "POST":
+    if call.endpoint.api is OTHER or call.ending == "closed" or call.request.method != "POST":
         return None
-    events = call.events
     if call.response.framing not in ("whole", "raw"):
-        return None if _has_last_event(call, events) else Failure("ended before its last event", False)
-    fields = _ANSWER_FIELDS.get(call.api.name)
-    has_answer = fields is None or any(event.get(name) is not None for event in events for name in fields)
+        return None if _has_last_event(call) else Failure("ended before its last event", False)
+    fields = api_of(call).answer_fields
+    has_answer = not fields or any(event.get(name) is not None for event in call.events for name in fields)
     return None if has_answer and call.response.chunks else Failure("got a body with no answer in it", False)
 
 
@@ -110,7 +87,7 @@ def failure_of(call: Call) -> Failure | None:
     if _has_error_event(call):
         return Failure(f"reported an error under status {status}", is_llm)
     close = Close.of(response) if response.turn else None
-    if close and close.code not in _GOOD_CLOSES and not _has_last_event(call, call.events):
+    if close and close.code not in _GOOD_CLOSES and not _has_last_event(call):
         return Failure(f"was closed with code {close.code}", is_llm)
     if not status or response.ending == "cancelled":
         return Failure("was given up before its answer came", False)

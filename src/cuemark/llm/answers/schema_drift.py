@@ -92,7 +92,8 @@ def _in_content(recorded: Call, live: Call) -> Iterator[str]:
     for name in dict.fromkeys(tool.name for tool in recorded.tool_calls):
         old, new = ([t.arguments for t in call.tool_calls if t.name == name] for call in (recorded, live))
         # Other tools' schemas may require a field that is optional in this one.
-        yield from _in_data(f"the input of {name}", old, new, _required(_tool(recorded.request.json, name)))
+        schemas = [tool.schema for tool in recorded.tools if tool.name == name]
+        yield from _in_data(f"the input of {name}", old, new, _required(schemas))
     if recorded.tool_calls or live.tool_calls or not recorded.text.strip():
         return  # a model may or may not say something before it calls a tool
     old_data, new_data = (jsonio.parse(call.text.encode(errors="replace")) for call in (recorded, live))
@@ -102,14 +103,6 @@ def _in_content(recorded: Call, live: Call) -> Iterator[str]:
         yield "the answer is no longer JSON"
     elif isinstance(old_data, dict | list):
         yield from _in_data("the answer's JSON", [old_data], [new_data], required)
-
-
-def _tool(request: Any, name: str) -> list[Any]:
-    """The parts of a request that have this name, which is how every API declares a tool."""
-    if isinstance(request, dict) and request.get("name") == name:
-        return [request]
-    inner = request.values() if isinstance(request, dict) else request if isinstance(request, list) else ()
-    return [found for value in inner for found in _tool(value, name)]
 
 
 def _dimensions(call: Call) -> int | None:

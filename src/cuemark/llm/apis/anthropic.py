@@ -5,9 +5,20 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
+from cuemark.llm.apis.common.base import (
+    Api,
+    Body,
+    BrokenStream,
+    Content,
+    Event,
+    NamedEvent,
+    Sample,
+    Scripted,
+    ScriptedError,
+    StreamFormat,
+)
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import (
     RawCall,
@@ -35,8 +46,11 @@ from cuemark.llm.conversation.layout import (
     template_settings,
     text_paths,
 )
-from cuemark.llm.conversation.values import Usage
+from cuemark.llm.conversation.values import ToolCall, Usage
 from cuemark.wire.jsonio import dig, objects
+
+if TYPE_CHECKING:
+    from cuemark.llm.conversation.messages import Message
 
 # The shortest prefix that each model caches. The first match counts; other models take 1,024.
 _MINIMUM_TOKENS = (
@@ -54,6 +68,7 @@ _MISS_REASONS = {
     "previous_message_not_found": "it has no record of the call to compare with",
     "unavailable": "it cannot tell why, as when a parameter such as thinking or tool_choice changed",
 }
+_ERRORS = {429: "rate_limit_error", 504: "timeout_error", 529: "overloaded_error"}
 
 
 def claude_effort(body: Body, path: str, model: str) -> Section:
@@ -108,6 +123,10 @@ def _call(piece: Event) -> RawCall:
     return None, piece.get("partial_json"), None
 
 
+def _tool_use(call: ToolCall) -> Body:
+    return {"type": "tool_use", "id": call.id, "name": call.name, "input": as_object(call)}
+
+
 def _ending(answer: Scripted) -> Body:
     reason = answer.reason(
         stop="end_turn", length="max_tokens", tool_calls="tool_use", content_filter="refusal"
@@ -159,7 +178,14 @@ class Anthropic(Api):
         r"/v1/messages$|/publishers/anthropic/models/(?P<model>[^/:]+):(?:(?P<stream>streamR)|r)awPredict$"
     )
     tags = frozenset({"metadata"})
+    aliases = ("claude", "anthropic-messages")
+    answer_fields = ("content",)
+    tool_id_prefix = "toolu"
+    overloaded_status = 529
+    sample = Sample("messages", "claude-sonnet-4-5")
     dialect = Dialect(
+        binding_types=("redacted_thinking",),
+        stop_reason=("stop_reason",),
         cache_markers=("cache_control",),
         payloads=("input_schema",),
         schema=("input_schema",),
@@ -279,8 +305,7 @@ class Anthropic(Api):
             content.append({"type": "thinking", "thinking": answer.reasoning, "signature": SIGNATURE})
         if answer.said or not answer.tool_calls:
             content.append({"type": "text", "text": answer.said})
-        for call in answer.tool_calls:
-            content.append({"type": "tool_use", "id": call.id, "name": call.name, "input": as_object(call)})
+        content += map(_tool_use, answer.tool_calls)
         return _message(answer, content)
 
     def write_stream(self, answer: Scripted) -> Iterator[Event]:
@@ -296,3 +321,26 @@ class Anthropic(Api):
             yield {"type": "content_block_stop", "index": index}
         yield {"type": "message_delta", "delta": ending, "usage": usage}
         yield {"type": "message_stop"}
+
+    def stream_format(self, plain_path: str) -> StreamFormat:
+        return StreamFormat(name_field="type")
+
+    def write_error(self, error: ScriptedError) -> Body:
+        return {
+            "type": "error",
+            "error": {"type": _ERRORS.get(error.status, "api_error"), "message": error.message},
+        }
+
+    def write_stream_error(self, error: ScriptedError, stream: BrokenStream) -> list[NamedEvent]:
+        return [("error", self.write_error(error))]
+
+    def write_tool(self, name: str, description: str, schema: Body) -> Body:
+        return {"name": name, "description": description, "input_schema": schema}
+
+    def write_message(self, message: Message) -> list[Body]:
+        if message.role == "tool":
+            results = [
+                {"type": "tool_result", "tool_use_id": r.id, "content": r.text} for r in message.tool_results
+            ]
+            return [{"role": "user", "content": results}]
+        return [{"role": message.role, "content": list(map(_tool_use, message.tool_calls)) or message.text}]

@@ -4,10 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cuemark.llm.apis.anthropic import claude_effort, claude_rules, claude_thinking
-from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
+from cuemark.llm.apis.common.base import (
+    Api,
+    Body,
+    BrokenStream,
+    Content,
+    Event,
+    NamedEvent,
+    Sample,
+    Scripted,
+    ScriptedError,
+    StreamFormat,
+)
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import (
     assembled,
@@ -30,10 +41,14 @@ from cuemark.llm.conversation.layout import (
     sections,
     setting,
 )
-from cuemark.llm.conversation.values import Usage
+from cuemark.llm.conversation.values import ToolCall, Usage
 from cuemark.wire.jsonio import dig, objects
 
+if TYPE_CHECKING:
+    from cuemark.llm.conversation.messages import Message
+
 _OTHER_MODELS = CacheRules(markers_only=True, max_markers=4, ttl_s=5 * MINUTE_S)
+_ERRORS = {429: "ThrottlingException", 503: "ServiceUnavailableException"}
 
 
 def _delta(piece: Event) -> Any:
@@ -44,6 +59,10 @@ def _delta(piece: Event) -> Any:
 
 def _reported(events: Sequence[Event]) -> Event:
     return last(event.get("usage") or dig(event, "metadata", "usage") for event in events)
+
+
+def _tool_use(call: ToolCall) -> Body:
+    return {"toolUse": {"toolUseId": call.id, "name": call.name, "input": as_object(call)}}
 
 
 def _reason(answer: Scripted) -> str:
@@ -77,12 +96,41 @@ def _streamed_blocks(answer: Scripted) -> Iterator[tuple[Body | None, list[Body]
         yield start, [{"toolUse": {"input": word}} for word in words(as_text(call))]
 
 
-class BedrockConverse(Api):
+def _exception(error: ScriptedError) -> str:
+    return _ERRORS.get(error.status, "InternalServerException")
+
+
+class Bedrock(Api):
+    """What Converse and InvokeModel share: AWS's streams and errors."""
+
+    def has_failed(self, event: Event) -> bool:
+        return any(name.endswith("Exception") for name in event)
+
+    def stream_format(self, plain_path: str) -> StreamFormat:
+        return StreamFormat("eventstream")
+
+    def write_error(self, error: ScriptedError) -> Body:
+        return {"message": error.message}
+
+    def write_error_headers(self, error: ScriptedError) -> list[tuple[str, str]]:
+        return [("x-amzn-errortype", _exception(error))]
+
+    def write_stream_error(self, error: ScriptedError, stream: BrokenStream) -> list[NamedEvent]:
+        name = _exception(error)
+        return [(name[0].lower() + name[1:], self.write_error(error))]
+
+
+class BedrockConverse(Bedrock):
     name = "bedrock-converse"
     path = re.compile(r"/model/(?P<model>.+)/converse(?P<stream>-stream)?$")
     tags = frozenset({"requestMetadata"})
     stream_suffix = "-stream"
+    aliases = ("bedrock", "converse")
+    answer_fields = ("output",)
+    sample = Sample("messages", "anthropic.claude-sonnet-4-5")
     dialect = Dialect(
+        binding=("reasoningContent.reasoningText.signature", "reasoningContent.redactedContent"),
+        stop_reason=("stopReason",),
         cache_markers=("cachePoint",),
         payloads=("inputSchema", "json"),
         opaque=("bytes",),
@@ -145,6 +193,9 @@ class BedrockConverse(Api):
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return "metadata" in event
 
+    def has_stopped(self, event: Event) -> bool:
+        return "messageStop" in event
+
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
         extra = "additionalModelRequestFields"
         choice = [setting(body, "toolConfig.toolChoice", {"auto": {}})]
@@ -183,8 +234,7 @@ class BedrockConverse(Api):
             )
         if answer.said or not answer.tool_calls:
             content.append({"text": answer.said})
-        for call in answer.tool_calls:
-            content.append({"toolUse": {"toolUseId": call.id, "name": call.name, "input": as_object(call)}})
+        content += map(_tool_use, answer.tool_calls)
         message = {"role": "assistant", "content": content}
         return {"output": {"message": message}, "stopReason": _reason(answer), **_metadata(answer)}
 
@@ -199,3 +249,20 @@ class BedrockConverse(Api):
             yield {"contentBlockStop": {"contentBlockIndex": index}}
         yield {"messageStop": {"stopReason": _reason(answer)}}
         yield {"metadata": _metadata(answer)}
+
+    def write_tool(self, name: str, description: str, schema: Body) -> Body:
+        return {"toolSpec": {"name": name, "description": description, "inputSchema": {"json": schema}}}
+
+    def write_message(self, message: Message) -> list[Body]:
+        if message.role == "tool":
+            results = [
+                {"toolResult": {"toolUseId": r.id, "content": [{"text": r.text}]}}
+                for r in message.tool_results
+            ]
+            return [{"role": "user", "content": results}]
+        return [
+            {
+                "role": message.role,
+                "content": list(map(_tool_use, message.tool_calls)) or [{"text": message.text}],
+            }
+        ]

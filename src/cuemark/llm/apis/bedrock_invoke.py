@@ -8,8 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from cuemark.errors import CassetteError
 from cuemark.llm.apis.anthropic import Anthropic
-from cuemark.llm.apis.bedrock_converse import BedrockConverse
-from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
+from cuemark.llm.apis.bedrock_converse import Bedrock, BedrockConverse
+from cuemark.llm.apis.common.base import (
+    Api,
+    Body,
+    Content,
+    Event,
+    Scripted,
+)
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, joined, last, last_text
 from cuemark.llm.apis.common.writing import words
@@ -66,7 +72,7 @@ def _continuation(answer: Scripted, text: str, *, is_last: bool) -> Body:
     )
 
 
-class BedrockInvoke(Api):
+class BedrockInvoke(Bedrock):
     name = "bedrock-invoke"
     path = re.compile(r"/model/(?P<model>.+)/invoke(?P<stream>-with-response-stream)?$")
     stream_suffix = "-with-response-stream"
@@ -125,6 +131,9 @@ class BedrockInvoke(Api):
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return dig(event, "chunk", "bytes", METRICS) is not None
 
+    def has_stopped(self, event: Event) -> bool:
+        return bool(dig(event, "chunk", "bytes", "type") == "message_stop")
+
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
         if "anthropic_version" in body:
             return Anthropic().layout(body, "anthropic", model)
@@ -136,6 +145,9 @@ class BedrockInvoke(Api):
         return not _NO_TEXT.search(model) and (
             is_titan or bool(request.keys() & {"messages", "message", "prompt"})
         )
+
+    def can_call_tools(self, request: Body) -> bool:
+        return bool(request.keys() & {"messages", "message"})
 
     def write(self, answer: Scripted) -> Body:
         shape = _shape(answer)
@@ -155,3 +167,10 @@ class BedrockInvoke(Api):
             "firstByteLatency": 0,
         }
         return ({"chunk": {"bytes": b64encode(jsonio.dump(event)).decode()}} for event in own)
+
+    def write_headers(self, answer: Scripted) -> list[tuple[str, str]]:
+        counts = {} if answer.streamed else {"input": answer.input_tokens, "output": answer.output_tokens}
+        return [(f"x-amzn-bedrock-{side}-token-count", str(tokens)) for side, tokens in counts.items()]
+
+    def write_tool(self, name: str, description: str, schema: Body) -> Body:
+        return Anthropic().write_tool(name, description, schema)

@@ -5,7 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
+from cuemark.llm.apis.common.base import (
+    Api,
+    Body,
+    BrokenStream,
+    Content,
+    Event,
+    NamedEvent,
+    Scripted,
+    ScriptedError,
+    StreamFormat,
+)
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import assembled_calls, count, has_any, joined, last, last_text
 from cuemark.llm.apis.common.writing import as_function, as_object, as_text, given, words
@@ -23,7 +33,7 @@ def _as_version_2(message: Body) -> Body:
     return rest | {"content": message.get("message")}
 
 
-def is_version_1(path: str) -> bool:
+def _is_version_1(path: str) -> bool:
     return path.endswith("/v1/chat")
 
 
@@ -33,7 +43,7 @@ def _usage(answer: Scripted) -> Body:
 
 
 def _reason(answer: Scripted) -> str:
-    tools, filtered = ("COMPLETE", "ERROR_TOXIC") if is_version_1(answer.path) else ("TOOL_CALL", "COMPLETE")
+    tools, filtered = ("COMPLETE", "ERROR_TOXIC") if _is_version_1(answer.path) else ("TOOL_CALL", "COMPLETE")
     return answer.reason(stop="COMPLETE", length="MAX_TOKENS", tool_calls=tools, content_filter=filtered)
 
 
@@ -75,6 +85,8 @@ def _events_2(answer: Scripted) -> Iterator[Event]:
 class Cohere(Api):
     name = "cohere"
     path = re.compile(r"/v[12]/chat$")
+    has_ambiguous_path = True
+    answer_fields = ("finish_reason", "text", "id")
     dialect = Dialect(
         roles=(("chatbot", "assistant"),),
         read_part=(_read_part,),
@@ -116,6 +128,10 @@ class Cohere(Api):
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return event.get("type") == "message-end" or event.get("event_type") == "stream-end"
 
+    def has_failed(self, event: Event) -> bool:
+        reasons = (event.get("finish_reason"), dig(event, "delta", "finish_reason"))
+        return any(str(reason).lower() == "error" for reason in reasons)
+
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
         return Layout(
             [
@@ -132,7 +148,7 @@ class Cohere(Api):
         )
 
     def write(self, answer: Scripted) -> Body:
-        if is_version_1(answer.path):
+        if _is_version_1(answer.path):
             calls = [{"name": call.name, "parameters": as_object(call)} for call in answer.tool_calls]
             ids = {"response_id": answer.id, "generation_id": answer.id}
             return {
@@ -155,4 +171,21 @@ class Cohere(Api):
         }
 
     def write_stream(self, answer: Scripted) -> Iterator[Event]:
-        return _events_1(answer, self.write(answer)) if is_version_1(answer.path) else _events_2(answer)
+        return _events_1(answer, self.write(answer)) if _is_version_1(answer.path) else _events_2(answer)
+
+    def stream_format(self, plain_path: str) -> StreamFormat:
+        return (
+            StreamFormat("ndjson")
+            if _is_version_1(plain_path.partition("?")[0])
+            else StreamFormat(name_field="type")
+        )
+
+    def write_error(self, error: ScriptedError) -> Body:
+        return {"id": "00000000-0000-0000-0000-000000000000", "message": error.message}
+
+    def write_stream_error(self, error: ScriptedError, stream: BrokenStream) -> list[NamedEvent]:
+        if stream.framing == "sse":
+            delta = {"error": error.message, "finish_reason": "ERROR"}
+            return [("message-end", {"type": "message-end", "delta": delta})]
+        end = {"is_finished": True, "event_type": "stream-end", "finish_reason": "ERROR"}
+        return [("", end | {"response": {"text": ""}})]

@@ -4,9 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
+from cuemark.llm.apis.common.base import (
+    Api,
+    Body,
+    Content,
+    Event,
+    Sample,
+    Scripted,
+    ScriptedError,
+    StreamFormat,
+)
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import RawCall, count, has_any, joined, last, last_text, total
 from cuemark.llm.apis.common.writing import as_object, given, words
@@ -20,7 +29,11 @@ from cuemark.llm.conversation.layout import (
 from cuemark.llm.conversation.values import Part, Usage
 from cuemark.wire.jsonio import as_text, dig, objects
 
+if TYPE_CHECKING:
+    from cuemark.llm.conversation.messages import Message
+
 _SIGNATURES = ("thoughtSignature", "thought_signature")
+_ERRORS = {429: "RESOURCE_EXHAUSTED", 503: "UNAVAILABLE", 504: "DEADLINE_EXCEEDED"}
 
 
 def _read_part(part: Body) -> Part | None:
@@ -65,6 +78,10 @@ def _with_sources(parts: list[Event], events: Sequence[Event]) -> list[Any]:
     return parts
 
 
+def google_status(error: ScriptedError) -> str:
+    return _ERRORS.get(error.status, "INTERNAL")
+
+
 def gemini_rules(model: str, stored: object, *, enabled: bool) -> CacheRules:
     """`stored` is the name of the explicit cache that the request uses, if any."""
     # No minimum is strict: 2.5 Flash has read from prompts of 328 tokens.
@@ -104,7 +121,13 @@ class Gemini(Api):
     name = "gemini"
     path = re.compile(r"/(?P<model>[^/:]+):(?:(?P<stream>streamG)|g)enerateContent$")
     tags = frozenset({"labels"})
+    aliases = ("google", "vertex")
+    answer_fields = ("candidates", "promptFeedback")
+    sample = Sample("contents", "gemini-2.5-flash")
     dialect = Dialect(
+        history=("contents",),
+        binding=_SIGNATURES,
+        stop_reason=("finishReason",),
         roles=(("model", "assistant"),),
         parts=("parts",),
         payloads=("args", "parametersJsonSchema", "parameters_json_schema", "response"),
@@ -139,6 +162,9 @@ class Gemini(Api):
         rest = [pair for pair in query if pair != ("alt", "sse")]
         path = path.replace(":streamGenerateContent", ":generateContent")
         return path, [*rest, ("alt", "array")] if rest == query else rest
+
+    def model_name(self, given: str) -> str:
+        return given.rpartition("/")[2]  # over gRPC it is the name of a resource
 
     def normalise(self, body: Body) -> None:
         if body.get("toolConfig") == {"functionCallingConfig": {"mode": "AUTO"}} and body.get("tools"):
@@ -184,6 +210,9 @@ class Gemini(Api):
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return bool(dig(event, "candidates", 0, "finishReason"))
 
+    def has_stopped(self, event: Event) -> bool:
+        return bool(dig(event, "promptFeedback", "blockReason"))
+
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
         return Layout(
             [
@@ -217,6 +246,36 @@ class Gemini(Api):
     def write_stream(self, answer: Scripted) -> Iterator[Event]:
         parts = _written_parts(answer, words)
         return (_chunk(answer, [part], is_last=part is parts[-1]) for part in parts)
+
+    def stream_format(self, plain_path: str) -> StreamFormat:
+        return StreamFormat("array" if "alt=array" in plain_path else "sse", newline=b"\r\n")
+
+    def write_error(self, error: ScriptedError) -> Body:
+        found = {"code": error.status, "message": error.message, "status": google_status(error)}
+        if error.retry_after_s is not None:
+            delay = f"{error.retry_after_s:g}s"
+            found["details"] = [{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay}]
+        return {"error": found}
+
+    def write_tool(self, name: str, description: str, schema: Body) -> Body:
+        return {"functionDeclarations": [{"name": name, "description": description, "parameters": schema}]}
+
+    def write_message(self, message: Message) -> list[Body]:
+        parts: list[Body] = [
+            {"functionCall": {"id": c.id, "name": c.name, "args": c.arguments}} for c in message.tool_calls
+        ]
+        for result in message.tool_results:
+            parts.append(
+                {
+                    "functionResponse": {
+                        "id": result.id,
+                        "name": result.name,
+                        "response": {"output": result.text},
+                    }
+                }
+            )
+        role = "model" if message.role == "assistant" else "user"
+        return [{"role": role, "parts": parts or [{"text": message.text}]}]
 
 
 class GeminiOverGrpc(Gemini):

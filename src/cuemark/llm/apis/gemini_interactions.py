@@ -6,7 +6,17 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
+from cuemark.llm.apis.common.base import (
+    Api,
+    Body,
+    BrokenStream,
+    Content,
+    Event,
+    NamedEvent,
+    Scripted,
+    ScriptedError,
+    StreamFormat,
+)
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import (
     assembled,
@@ -19,7 +29,7 @@ from cuemark.llm.apis.common.reading import (
     total,
 )
 from cuemark.llm.apis.common.writing import CREATED, SIGNATURE, as_object, as_text, words
-from cuemark.llm.apis.gemini import gemini_rules
+from cuemark.llm.apis.gemini import gemini_rules, google_status
 from cuemark.llm.conversation.layout import (
     Layout,
     Section,
@@ -123,7 +133,9 @@ class GeminiInteractions(Api):
     name = "gemini-interactions"
     path = re.compile(r"/(v1\w*|locations/[\w-]+)/interactions$")
     has_common_path = True
+    answer_fields = ("id", "status")
     dialect = Dialect(
+        text_types=("user_input", "model_output"),
         call_id=("call_id",),
         result_types=("function_result",),
         reasoning_types=("thought",),
@@ -166,6 +178,10 @@ class GeminiInteractions(Api):
     def is_last(self, chunk: bytes, event: Event) -> bool:
         is_end = event.get("event_type") in ("interaction.completed", "interaction.complete")
         return is_end or chunk.rstrip().endswith(b"data: [DONE]")
+
+    def has_failed(self, event: Event) -> bool:
+        is_state = str(event.get("object") or event.get("event_type")).startswith("interaction")
+        return is_state and dig(event.get("interaction", event), "status") == "failed"
 
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
         given, control = body.get("input"), body.get("cache_control")
@@ -215,3 +231,15 @@ class GeminiInteractions(Api):
             yield from ({"event_type": "step.delta", "index": index, "delta": delta} for delta in deltas)
             yield {"event_type": "step.stop", "index": index}
         yield {"event_type": "interaction.completed", "interaction": _ended(answer)}
+
+    def stream_format(self, plain_path: str) -> StreamFormat:
+        return StreamFormat(name_field="event_type", end=(("done", b"[DONE]"),))
+
+    def write_error(self, error: ScriptedError) -> Body:
+        return {"error": {"code": google_status(error).lower(), "message": error.message}}
+
+    def write_stream_error(self, error: ScriptedError, stream: BrokenStream) -> list[NamedEvent]:
+        return [("error", self.write_error(error) | {"event_type": "error"})]
+
+    def write_tool(self, name: str, description: str, schema: Body) -> Body:
+        return {"type": "function", "name": name, "description": description, "parameters": schema}

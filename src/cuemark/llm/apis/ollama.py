@@ -5,7 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
+from cuemark.llm.apis.common.base import (
+    Api,
+    Body,
+    Content,
+    Event,
+    Scripted,
+    ScriptedError,
+    StreamFormat,
+)
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, function_call, has_any, joined, last, last_text
 from cuemark.llm.apis.common.writing import CREATED, as_object, given, words
@@ -43,6 +51,8 @@ class Ollama(Api):
     name = "ollama"
     path = re.compile(r"/api/(chat|generate)$")
     streams_by_default = True
+    has_ambiguous_path = True
+    answer_fields = ("done", "response")
     dialect = Dialect(output_schema=("format",), stops=stops(end="stop", length="length"))
 
     def usage(self, events: Sequence[Event]) -> Usage:
@@ -82,6 +92,9 @@ class Ollama(Api):
     def generates(self, path: str, model: str, request: Body) -> bool:
         return bool(request.get("messages") or request.get("prompt"))  # with neither, it loads the model
 
+    def can_call_tools(self, request: Body) -> bool:
+        return "messages" in request
+
     def write(self, answer: Scripted) -> Body:
         return _line(
             answer, answer.said, **given(thinking=answer.reasoning, tool_calls=_calls(answer))
@@ -92,3 +105,9 @@ class Ollama(Api):
         yield from (_line(answer, word) for word in words(answer.said))
         yield from (_line(answer, tool_calls=[call]) for call in _calls(answer))
         yield _line(answer) | _ending(answer)
+
+    def stream_format(self, plain_path: str) -> StreamFormat:
+        return StreamFormat("ndjson")
+
+    def write_error(self, error: ScriptedError) -> Body:
+        return {"error": error.message}

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from cuemark.llm.apis.anthropic import claude_rules
-from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
+from cuemark.llm.apis.common.base import (
+    Api,
+    Body,
+    BrokenStream,
+    Content,
+    Event,
+    NamedEvent,
+    Sample,
+    Scripted,
+    ScriptedError,
+    StreamFormat,
+)
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import (
     assembled,
@@ -36,6 +49,9 @@ from cuemark.llm.conversation.layout import (
 from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
 
+if TYPE_CHECKING:
+    from cuemark.llm.conversation.messages import Message
+
 _OPENAI_MODEL = re.compile(r"\bgpt-(\d)(?:\.(\d+))?|\bo\d\b")
 _CONTENT = ("content", "reasoning", "reasoning_content", "refusal", "audio", "tool_calls", "function_call")
 _CACHE_READS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")
@@ -43,6 +59,7 @@ _CACHED_AT_GROQ = re.compile("gpt-oss|kimi")
 # Hosted servers cache whole blocks of tokens. Those of a host that is not listed are taken to have 64.
 _STEP_TOKENS = {"cerebras": 128, "deepseek": 128, "mistral": 16, "localhost": 1}
 _ALWAYS_COUNT = ("deepseek", "groq", "mistral", "openrouter")  # in a stream's finishing chunk
+_DONE = ("", b"[DONE]")
 
 
 def _generation(model: str) -> tuple[int, int] | None:
@@ -198,6 +215,9 @@ class OpenAIChat(Api):
     path = re.compile(r"/completions$")
     tags = frozenset({"metadata", "safety_identifier"})
     usage_advice = 'Send stream_options={"include_usage": True} and record again'
+    aliases = ("openai", "azure", "deepseek", "groq", "litellm", "mistral", "openrouter")
+    answer_fields = ("choices",)
+    sample = Sample("messages", "gpt-4.1", has_system_role=True)
     dialect = Dialect(
         roles=(("developer", "system"), ("function", "tool")),
         remarks=("prefix",),
@@ -256,6 +276,14 @@ class OpenAIChat(Api):
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return chunk.strip() in (b"data: [DONE]", b"data:[DONE]")
 
+    def has_stopped(self, event: Event) -> bool:
+        return bool(dig(event, "choices", 0, "finish_reason"))
+
+    def has_failed(self, event: Event) -> bool:
+        return any(
+            str(choice.get("finish_reason")).lower() == "error" for choice in objects(event.get("choices"))
+        )
+
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
         rules = openai_rules(body, provider, model)
         searches = "web_search_options" in body or "-search" in model or model.endswith(":online")
@@ -283,6 +311,9 @@ class OpenAIChat(Api):
         is_output = message.get("role", message.get("type")) in ("tool", "function")  # LangChain says `type`
         return text_paths(message.get("content"), "content") if is_output else []
 
+    def can_call_tools(self, request: Body) -> bool:
+        return "messages" in request
+
     def write(self, answer: Scripted) -> Body:
         is_instead = answer.tool_calls or answer.refusal
         message: Body = {
@@ -309,3 +340,33 @@ class OpenAIChat(Api):
             yield {**envelope, "choices": [_choice(index, field, {}, answer.finish)], **usage}
         if dig(answer.request, "stream_options", "include_usage") and not usage:
             yield envelope | {"choices": [], "usage": _usage(answer)}
+
+    def stream_format(self, plain_path: str) -> StreamFormat:
+        return StreamFormat(end=(_DONE,))
+
+    def write_error(self, error: ScriptedError) -> Body:
+        usual = super().write_error(error)
+        if error.provider == "openrouter":
+            return {"error": {"code": error.status, "message": error.message}}
+        if error.provider == "mistral":
+            kind, code = ("rate_limited", "1300") if error.status == 429 else (usual["error"]["type"], None)
+            return {"object": "error", "message": error.message, "type": kind, "param": None, "code": code}
+        return usual
+
+    def write_stream_error(self, error: ScriptedError, stream: BrokenStream) -> list[NamedEvent]:
+        body = self.write_error(error)
+        if error.provider not in ("mistral", "openrouter"):
+            return [("error" if error.provider == "groq" else "", body)]
+        chunk: Body = {
+            name: stream.first[name] for name in ("id", "object", "created", "model") if name in stream.first
+        }
+        chunk["choices"] = [{"index": 0, "delta": {"content": ""}, "finish_reason": "error"}]
+        return [("", chunk if error.provider == "mistral" else chunk | body), _DONE]
+
+    def write_message(self, message: Message) -> list[Body]:
+        if message.role == "tool":
+            return [{"role": "tool", "tool_call_id": r.id, "content": r.text} for r in message.tool_results]
+        # With the spaces that an app gets from `json.dumps`.
+        spaced = (replace(call, arguments=json.dumps(call.arguments)) for call in message.tool_calls)
+        calls = given(tool_calls=list(map(as_function, spaced)))
+        return [{"role": message.role, "content": message.text or None, **calls}]

@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
+from cuemark.llm.apis.common.base import (
+    Api,
+    Body,
+    BrokenStream,
+    Content,
+    Event,
+    NamedEvent,
+    Sample,
+    Scripted,
+    ScriptedError,
+    StreamFormat,
+)
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, has_any, joined, last, last_text
 from cuemark.llm.apis.common.writing import CREATED_S, as_text, words
@@ -22,6 +35,9 @@ from cuemark.llm.conversation.layout import (
 )
 from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
+
+if TYPE_CHECKING:
+    from cuemark.llm.conversation.messages import Message
 
 _TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
 _REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
@@ -141,7 +157,11 @@ class OpenAIResponses(Api):
     name = "openai-responses"
     path = re.compile(r"/responses(/compact)?$")
     tags = frozenset({"metadata", "safety_identifier"})
+    aliases = ("responses",)
+    answer_fields: ClassVar[tuple[str, ...]] = ("output",)
+    sample = Sample("input", "gpt-4.1", has_system_role=True)
     dialect = Dialect(
+        text_types=("input_text", "output_text"),
         remarks=("phase",),
         opaque=("encrypted_content",),
         call_id=("call_id",),
@@ -205,6 +225,12 @@ class OpenAIResponses(Api):
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         return event.get("type") in ("response.completed", "response.incomplete", "response.failed")
+
+    def has_failed(self, event: Event) -> bool:
+        kind = event.get("type")  # Realtime has one event for every ending
+        return kind == "response.failed" or (
+            kind == "response.done" and dig(event, "response", "status") == "failed"
+        )
 
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
         server_edits = bool(body.get("context_management")) or body.get("truncation") == "auto"
@@ -279,3 +305,24 @@ class OpenAIResponses(Api):
             found += _item_events(item, index)
         found.append({"type": f"response.{done['status']}", "response": done})
         return (event | {"sequence_number": number} for number, event in enumerate(found))
+
+    def stream_format(self, plain_path: str) -> StreamFormat:
+        return StreamFormat(name_field="type")
+
+    def write_stream_error(self, error: ScriptedError, stream: BrokenStream) -> list[NamedEvent]:
+        found = self.write_error(error)["error"]
+        found["code"] = found["code"] or "server_error"
+        return [("error", {"type": "error", "error": found, "sequence_number": stream.served})]
+
+    def write_tool(self, name: str, description: str, schema: Body) -> Body:
+        return {"type": "function", "name": name, "description": description, "parameters": schema}
+
+    def write_message(self, message: Message) -> list[Body]:
+        calls = [
+            {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": json.dumps(c.arguments)}
+            for c in message.tool_calls
+        ]
+        results = [
+            {"type": "function_call_output", "call_id": r.id, "output": r.text} for r in message.tool_results
+        ]
+        return [*calls, *results] or [{"role": message.role, "content": message.text}]

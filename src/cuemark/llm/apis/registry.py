@@ -38,3 +38,12 @@ _STOPS = dict(DIALECT.stops)
 def stop_of(reason: str | None) -> Stop | None:
     """The meaning of any API's word for it. A gateway may pass on the word of the model behind it."""
     return _STOPS.get(reason.lower(), Stop.OTHER) if reason else None
+
+
+def api_named(name: str) -> Api | None:
+    return next((api for api in (*APIS, *SOCKET_APIS) if name in (api.name, *api.aliases)), None)
+
+
+def sampled_names() -> str:
+    """For a message: the APIs whose conversations cuemark can make up."""
+    return ", ".join(dict.fromkeys(repr(api.name) for api in APIS if api.sample))

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from cuemark.llm.apis.common.base import Api, Body, Content, Event
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, has_any, joined, last, total
-from cuemark.llm.apis.gemini import function_calls, said
+from cuemark.llm.apis.gemini import Gemini, function_calls, said
 from cuemark.llm.apis.openai_chat import openai_rules
 from cuemark.llm.apis.openai_responses import OpenAIResponses
 from cuemark.llm.conversation.layout import CacheRules, Layout, Section, sections
@@ -68,6 +68,7 @@ class Realtime(SocketApi, OpenAIResponses):
     name = "openai-realtime"
     path = re.compile(r"/realtime$")
     tags = frozenset()
+    answer_fields = ()
     echoed = ("event_id",)
 
     def usage(self, events: Sequence[Event]) -> Usage:
@@ -127,6 +128,9 @@ class GeminiLive(SocketApi):
         sent = [one.get("clientContent") or one.get("client_content") for one in objects(body.get("send"))]
         added = [turn for content in sent for turn in objects(dig(content, "turns"))]
         return _held_by_the_server(body, added, CacheRules(enabled=False))
+
+    def write_tool(self, name: str, description: str, schema: Body) -> Body:
+        return Gemini().write_tool(name, description, schema)
 
 
 SOCKET_APIS = (ResponsesSocket(), Realtime(), GeminiLive())

@@ -6,7 +6,13 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
+from cuemark.llm.apis.common.base import (
+    Api,
+    Body,
+    Content,
+    Event,
+    Scripted,
+)
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, function_call, has_any, joined, last, last_text, total
 from cuemark.llm.apis.common.writing import as_function, words
@@ -61,6 +67,7 @@ class XaiChat(Api):
     path = re.compile(r"^/xai_api\.Chat/GetCompletion(?P<stream>Chunk)?$")
     tags = frozenset({"safety_identifier"})
     stream_suffix = "Chunk"
+    aliases = ("xai",)
     dialect = Dialect(
         roles=_ROLES,
         stops=stops(end="REASON_STOP", tool_calls="REASON_TOOL_CALLS", length="REASON_MAX_LEN"),

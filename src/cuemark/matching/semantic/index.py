@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from cuemark.errors import CassetteError
+from cuemark.llm.apis.registry import DIALECT
 from cuemark.llm.endpoints import Endpoint, resolve
 from cuemark.llm.keys import keys
 from cuemark.matching.config import stores
@@ -21,9 +22,9 @@ from cuemark.storage.values import Storable, storable
 from cuemark.wire.messages import Frame, Recording, Request, Response
 
 # What a tool was asked and what it gave are data, as are images and signed thinking. None of that is text.
-_TEXT_TYPES = (None, "message", "text", "input_text", "output_text", "user_input", "model_output")
-_TOOL_ROLES = ("tool", "function", "TOOL", "ROLE_TOOL")
-_TEXT_FIELDS = ("content", "parts", "text", "message")
+_TEXT_TYPES = (None, *DIALECT.text_types)
+_TOOL_ROLES = ("tool", *(word for word, role in DIALECT.roles if role == "tool"))
+_TEXT_FIELDS = ("content", *DIALECT.parts, *DIALECT.text, "message")
 
 
 class SplitRequest(NamedTuple):
@@ -42,12 +43,14 @@ def _emptied(value: Any, texts: list[str]) -> Any:
         return ""
     if isinstance(value, list):
         return [_emptied(item, texts) for item in value]
-    if isinstance(value, dict) and value.get("type") in _TEXT_TYPES and value.get("role") not in _TOOL_ROLES:
-        return value | {name: _emptied(value[name], texts) for name in _TEXT_FIELDS if name in value}
-    return value
+    if not isinstance(value, dict) or value.get("type") not in _TEXT_TYPES:
+        return value
+    if any(str(value.get(name)).lower() in _TOOL_ROLES for name in DIALECT.role):
+        return value
+    return value | {name: _emptied(value[name], texts) for name in _TEXT_FIELDS if name in value}
 
 
-def prompt_of(
+def split_request(
     request: Request, endpoint: Endpoint, tenant: str, key_headers: tuple[str, ...] = ()
 ) -> SplitRequest | None:
     """None unless the request asks a model to go on from some text."""
@@ -91,7 +94,7 @@ class Match:
 
 
 def _prompt(request: Request, provider: str, tenant: str) -> SplitRequest | None:
-    return prompt_of(request, resolve(request.url).named(provider), tenant)
+    return split_request(request, resolve(request.url).named(provider), tenant)
 
 
 def _as_stored(recording: Recording) -> SplitRequest | None:
@@ -211,7 +214,7 @@ class SemanticCache(Wrapping):
             raise ValueError(f"Bad matcher: {error}") from None
         self.cache = cache
         self.threshold = threshold
-        self.index = Index(make_matcher(matcher))
+        self._index = Index(make_matcher(matcher))
 
     def __repr__(self) -> str:
         return f"<SemanticCache over {type(self.cache).__name__}, threshold {self.threshold}>"
@@ -220,15 +223,15 @@ class SemanticCache(Wrapping):
         """The best match for `request`. `provider` is needed where the `providers` option named it."""
         if (prompt := _prompt(request, provider, tenant)) is None:
             return None
-        with self.index.lock:
-            self.index.read_by(_as_stored, None)
-            self.index.catch_up(store := adapt(self.cache))
-            for key, score in self.index.ranked(prompt):
+        with self._index.lock:
+            self._index.read_by(_as_stored, None)
+            self._index.catch_up(store := adapt(self.cache))
+            for key, score in self._index.ranked(prompt):
                 if not score >= self.threshold:
                     break
                 if recording := store.peek([key]).get(key):
                     return Match(key, score, recording)
-                self.index.remove(key)
+                self._index.remove(key)
         return None
 
     def _or_similar(self, found: Any, request: Request | None, provider: str, tenant: str) -> Any:
@@ -250,27 +253,31 @@ class SemanticCache(Wrapping):
         """Store a plain response. Only a `Recording` with its request can be found as similar."""
         recording = storable(key, response)
         set_plain(self.cache, key, recording, ttl)
-        self.index.add(key, recording)
+        self._index.add(key, recording)
 
     def set_stream(self, key: str, frames: Iterable[Frame], ttl: float = 0) -> None:
         """As `set`, for a stream."""
         recording = storable(key, frames)
         self.cache.set_stream(key, recording, ttl)
-        self.index.add(key, recording)
+        self._index.add(key, recording)
 
     def delete(self, key: str) -> None:
         self.cache.delete(key)
-        self.index.remove(key)
+        self._index.remove(key)
 
     def delete_stream(self, key: str) -> None:
         self.cache.delete_stream(key)
-        self.index.remove(key)
+        self._index.remove(key)
 
     def clear(self) -> None:
         self.cache.clear()
-        self.index.clear()
+        self._index.clear()
 
     @property
     def stats(self) -> Stats:
         """Those of the wrapped store."""
         return stats_of(self.cache)
+
+
+def index_of(cache: SemanticCache) -> Index:
+    return cache._index

@@ -23,7 +23,14 @@ from cuemark.matching.keying import Keyed, Keying
 from cuemark.matching.misses.explain import scrubbed, shown_path
 from cuemark.matching.query import Found, Query
 from cuemark.matching.recordings import Recordings
-from cuemark.matching.semantic.index import Index, SemanticCache, SplitRequest, make_matcher, prompt_of
+from cuemark.matching.semantic.index import (
+    Index,
+    SemanticCache,
+    SplitRequest,
+    index_of,
+    make_matcher,
+    split_request,
+)
 from cuemark.storage.base import Kept
 from cuemark.wire import text
 from cuemark.wire.messages import Recording
@@ -49,7 +56,7 @@ def _indexes_of(store: object) -> dict[object, Index]:
 
 
 def _prompt(keyed: Keyed, options: Options) -> SplitRequest | None:
-    return prompt_of(keyed.masked, keyed.endpoint, keyed.tenant, options.key_headers)
+    return split_request(keyed.masked, keyed.endpoint, keyed.tenant, options.key_headers)
 
 
 def _stored_prompt(keying: Keying, options: Options, recording: Recording) -> SplitRequest | None:
@@ -80,7 +87,7 @@ class Similar:
 
     def _index(self, key: str) -> Index:
         if semantic := self._semantic_cache(key):
-            return semantic.index
+            return index_of(semantic)
         store = self._recordings.store_for(key)
         if id(store) not in self._indexes:
             index = Index(self._matcher)

@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Literal
 
-from cuemark.llm.answers import errors
+from cuemark.llm.answers.rendering import error_frames, error_response
+from cuemark.llm.apis.common.base import Trouble
+from cuemark.llm.apis.registry import DIALECT
 from cuemark.llm.calls import Call
 from cuemark.llm.endpoints import Endpoint
 from cuemark.wire import framing, jsonio
@@ -17,7 +19,7 @@ from cuemark.wire.protocols import grpc
 
 FaultKind = Literal["refusal", "unreachable", "disconnect", "stall", "stream_error", "truncate", "rechunk"]
 
-_SAYS_WHY_IT_STOPPED = re.compile(rb'"(?:finish_reason|finishReason|stop_reason|stopReason)":"[^"]')
+_SAYS_WHY_IT_STOPPED = re.compile(f'"(?:{"|".join(DIALECT.stop_reason)})":"[^"]'.encode())
 
 
 class Misfit(Exception):
@@ -35,7 +37,7 @@ class Fault:
     when: Callable[[Call], object] | None = None
     after: int | None = None  # frames that are served first; None is before the head
     seconds: float = 0
-    trouble: errors.Trouble = "server_error"
+    trouble: Trouble = "server_error"
     status: int | None = None
     message: str | None = None
     retry_after: float | None = None
@@ -51,7 +53,7 @@ class Fault:
     def answer(self, endpoint: Endpoint) -> Response | None:
         """The whole answer, if the provider never starts on a good one."""
         if self.kind == "refusal":
-            return errors.response(
+            return error_response(
                 endpoint,
                 self.trouble,
                 status=self.status,
@@ -78,9 +80,9 @@ class Fault:
             return Response(0, ending="dropped", end_ms=good.head_ms)
         more: Sequence[bytes] = ()
         if self.kind == "stream_error" and grpc.is_answer(good):
-            good = grpc.failing_as(good, errors.response(endpoint, self.trouble, message=self.message))
+            good = grpc.failing_as(good, error_response(endpoint, self.trouble, message=self.message))
         elif self.kind == "stream_error":
-            more = errors.last_frames(endpoint, good, at, self.trouble, self.message)
+            more = error_frames(endpoint, good, at, self.trouble, self.message)
         offsets = good.offsets_ms
         end_ms = offsets[at] if offsets else good.end_ms  # when the next frame was due
         return replace(

@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from cuemark.llm import llm_calls
 from cuemark.llm.calls import Call
+from cuemark.llm.endpoints import OTHER
 from cuemark.llm.keys import keys, volatile
 from cuemark.matching.keying import Keyed, Keying
 from cuemark.matching.lock import CassetteLock
@@ -41,7 +42,7 @@ class Pending:
             return False
         if fault.when:
             return bool(fault.when(call))
-        return endpoint.api.name != "other" or llm_calls.is_llm_call(request, endpoint, request.json)
+        return endpoint.api is not OTHER or llm_calls.is_llm_call(request, endpoint, request.json)
 
 
 @dataclass(eq=False)

@@ -117,7 +117,7 @@ def _check_usage(usage: object) -> None:
 def _tool_id(call: Call, answer_id: str, index: int) -> str:
     if call.provider == "mistral":  # it takes back only nine letters and digits
         return f"s{crc32(f'{answer_id}_{index}'.encode()):08x}"
-    return f"{'toolu' if call.endpoint.api.name == 'anthropic' else 'call'}_{answer_id}_{index}"
+    return f"{call.endpoint.api.tool_id_prefix}_{answer_id}_{index}"
 
 
 def _either(given: int | None, simulated: int) -> int:

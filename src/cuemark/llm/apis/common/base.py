@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from cuemark.llm.apis.common.dialect import Dialect
 from cuemark.llm.apis.common.reading import RawCall, count, joined, last, last_text
@@ -12,11 +12,21 @@ from cuemark.llm.conversation.layout import Layout, Steps
 from cuemark.llm.conversation.values import ToolCall, Usage, tool_call
 from cuemark.wire import jsonio
 
+if TYPE_CHECKING:
+    from cuemark.llm.conversation.messages import Message
+
 Event = dict[str, Any]
 Body = dict[str, Any]
 Finish = Literal["stop", "length", "tool_calls", "content_filter"]
+Trouble = Literal["rate_limit", "overloaded", "server_error"]
+NamedEvent = tuple[str, Body | bytes]  # the name of its frame, if it has one, and its data
 
 _TOOL_MODES = {"auto": "auto", "none": "none", "required": "required", "any": "required"}
+_OPENAI_ERRORS = {  # type and code
+    "rate_limit": ("requests", "rate_limit_exceeded"),
+    "overloaded": ("service_unavailable_error", "server_is_overloaded"),
+    "server_error": ("server_error", None),
+}
 
 
 class Content(NamedTuple):
@@ -74,6 +84,41 @@ class Scripted(NamedTuple):
         return {"length": length, "tool_calls": tool_calls, "content_filter": content_filter}[self.finish]
 
 
+class ScriptedError(NamedTuple):
+    """An error that a test injected, before it has the shape of any API."""
+
+    provider: str
+    trouble: Trouble
+    status: int
+    message: str
+    retry_after_s: float | None = None
+
+
+class BrokenStream(NamedTuple):
+    """A stream in which an error comes after `served` frames."""
+
+    framing: str
+    first: Event
+    served: int
+
+
+class StreamFormat(NamedTuple):
+    """How events become frames. All but `framing` are about server-sent events."""
+
+    framing: Literal["sse", "ndjson", "array", "eventstream"] = "sse"
+    name_field: str = ""  # the field of an event that names its frame
+    newline: bytes = b"\n"
+    end: tuple[NamedEvent, ...] = ()
+
+
+class Sample(NamedTuple):
+    """What `check_compressor` needs to make up a request."""
+
+    field: str  # that holds the messages
+    model: str
+    has_system_role: bool = False
+
+
 class Api:
     """An endpoint that does not generate text, and the defaults for those that do.
 
@@ -82,6 +127,8 @@ class Api:
     """
 
     name: ClassVar[str] = "other"
+    # Other names that a user may know it by. A provider's name also chooses the errors of its other paths.
+    aliases: ClassVar[tuple[str, ...]] = ()
     # Searched for in the URL's path. The group `model` names the model; `stream` asks for a stream.
     path: ClassVar[re.Pattern[str]] = re.compile("")
     dialect: ClassVar[Dialect] = Dialect()
@@ -90,14 +137,23 @@ class Api:
     is_socket: ClassVar[bool] = False
     # Services without a model use this path too, so it counts only at a known provider or on loopback.
     has_common_path: ClassVar[bool] = False
+    # Other servers use this path for other shapes, so the answer decides which API it is.
+    has_ambiguous_path: ClassVar[bool] = False
     streams_by_default: ClassVar[bool] = False
     stream_suffix: ClassVar[str] = ""  # what the path of a streamed call adds
     usage_advice: ClassVar[str] = ""  # for an app whose stream had no usage
     also_embeds: ClassVar[bool] = False  # its path serves embedding models too
+    answer_fields: ClassVar[tuple[str, ...]] = ()  # a plain answer has one of these, if any are known
+    tool_id_prefix: ClassVar[str] = "call"
+    overloaded_status: ClassVar[int] = 503
+    sample: ClassVar[Sample | None] = None
 
     def plain_endpoint(self, path: str, query: list[tuple[str, str]]) -> tuple[str, list[tuple[str, str]]]:
         """The path and query of the same call without streaming."""
         return path.removesuffix(self.stream_suffix), query
+
+    def model_name(self, given: str) -> str:
+        return given
 
     def legal_id(self, provider: str) -> str | None:
         """A pattern for the ids of tool calls that `provider` takes, if it refuses any."""
@@ -140,12 +196,6 @@ class Api:
         text = joined(event.get("text") for event in events[-1:])
         return Content(text, has_content=bool(text))
 
-    def text(self, events: Sequence[Event]) -> str:
-        return self.read(events).text
-
-    def tool_calls(self, events: Sequence[Event]) -> list[ToolCall]:
-        return self.read(events).tool_calls
-
     def error(self, events: Sequence[Event]) -> str | None:
         """What the provider says went wrong. A stream's error is its last event, or comes just before it."""
         for event in events[-2:]:
@@ -170,6 +220,14 @@ class Api:
 
     def is_last(self, chunk: bytes, event: Event) -> bool:
         """Whether this frame ends a stream."""
+        return False
+
+    def has_stopped(self, event: Event) -> bool:
+        """Whether the answer is whole with this event. Some servers that copy an API send no more."""
+        return False
+
+    def has_failed(self, event: Event) -> bool:
+        """Whether this event reports an error in a way of this API's own."""
         return False
 
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
@@ -201,11 +259,44 @@ class Api:
         """Whether a request asks a model for an answer, which can then be scripted."""
         return not jsonio.dig(request, "prompt_cache_options", "prewarm")
 
+    def can_call_tools(self, request: Body) -> bool:
+        """False for a request that only has a text completed."""
+        return True
+
     def write(self, answer: Scripted) -> Body:
         """A scripted answer as the body of a plain response."""
         raise NotImplementedError
 
     def write_stream(self, answer: Scripted) -> Iterator[Event]:
+        raise NotImplementedError
+
+    def stream_format(self, plain_path: str) -> StreamFormat:
+        return StreamFormat()
+
+    def write_headers(self, answer: Scripted) -> list[tuple[str, str]]:
+        return []
+
+    def write_error(self, error: ScriptedError) -> Body:
+        """The body of an error. The default is OpenAI's, which others copy."""
+        kind, code = _OPENAI_ERRORS[error.trouble]
+        return {"error": {"message": error.message, "type": kind, "param": None, "code": code}}
+
+    def write_error_headers(self, error: ScriptedError) -> list[tuple[str, str]]:
+        return []
+
+    def write_stream_error(self, error: ScriptedError, stream: BrokenStream) -> list[NamedEvent]:
+        """The events with which `stream` ends."""
+        return [("", self.write_error(error))]
+
+    def write_tool(self, name: str, description: str, schema: Body) -> Body:
+        """An item for a request's list of tools. The default is OpenAI's, which others copy."""
+        return {
+            "type": "function",
+            "function": {"name": name, "description": description, "parameters": schema},
+        }
+
+    def write_message(self, message: Message) -> list[Body]:
+        """The items that a request has for a text, tool calls or their results. It needs a `sample`."""
         raise NotImplementedError
 
 

@@ -18,11 +18,14 @@ Names = tuple[str, ...]
 class Dialect(NamedTuple):
     """Names of fields, unless it says otherwise. An API lists only those that `COMMON` lacks."""
 
+    history: Names = ()  # a request's list of messages
+
     # A message
     role: Names = ()
     roles: tuple[tuple[str, str], ...] = ()  # the API's word in lower case, and ours
     parts: Names = ()  # a list of parts that has another name than `content`
     text: Names = ()
+    text_types: Names = ()  # values of `type` for a text, or for an item that holds only texts
     remarks: Names = ()  # about a message, and no part of what it says
     cache_markers: Names = ()
     payloads: Names = ()  # the user's own JSON, which reaches the model as written
@@ -49,6 +52,8 @@ class Dialect(NamedTuple):
     reasoning: Names = ()
     sealed_reasoning: Names = ()
     signatures: Names = ()  # of reasoning, on a part that holds something else
+    binding: Names = ()  # dotted paths in a block. With one, the provider refuses a change before the block
+    binding_types: Names = ()  # values of `type` that do the same
     reasoning_types: Names = ()  # values of `type`
     reasoning_flags: Names = ()
 
@@ -66,12 +71,17 @@ class Dialect(NamedTuple):
     tool_choice: Names = ()
     free_choices: tuple[Any, ...] = ()  # the values of a tool choice that leave it to the model
 
+    stop_reason: Names = ()
     stops: tuple[tuple[str, Stop], ...] = ()  # the API's word in lower case, and ours
 
 
 # The words that several APIs share.
 COMMON = Dialect(
+    history=("messages", "input"),
     role=("role",),
+    text_types=("message", "text"),
+    binding=("signature",),
+    stop_reason=("finish_reason",),
     text=("text",),
     payloads=("arguments", "input", "parameters", "result", "schema"),
     opaque=("data", "file_data", "signature", "url"),
