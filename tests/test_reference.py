@@ -21,21 +21,8 @@ DOCS = Path(__file__).parents[1] / "docs"
 PROTOCOLS = (cuemark.Cache, cuemark.StreamCache, cuemark.SemanticMatcher)
 # Users get these from cuemark, so their constructors are not public.
 NOT_BUILT = (cuemark.Call, cuemark.Cassette, cuemark.Finding, cuemark.Recording, faults.Fault, *PROTOCOLS)
-# What has no underscore only because another of our modules uses it.
+# Settings that only cuemark itself gives.
 INTERNAL = {
-    "CacheMarkLedger": "account await_usage log_failure observe recently_sent",
-    "Call": "api context delivery endpoint excuses of",
-    "Cassette": "options",
-    "CassetteFile": """all_contexts answers borrow contexts count_unused derived disputed exists expires
-        hide_test keys_by_exact labels own own_alone position rekey save stored_keys test""",
-    "CassetteMiss": "cause",
-    "MemoryCache": "peek",
-    "PromptCache": "verify_suite_setting",
-    "Recording": "context exact excuses source",
-    "RedisCache": "get_for peek save_for used_by",
-    "Response": "is_broken is_ok",
-    "SemanticCache": "index",
-    "SimulatedProvider": "last",
     "options": "vcr_hooks",
     "variables": """CUEMARK_MIGRATE_NOTES CUEMARK_OFFLINE_PROJECT CUEMARK_OFFLINE_PROXY CUEMARK_OFFLINE_SINCE
         CUEMARK_OFFLINE_LOG CUEMARK_ON_VCRPY CUEMARK_PARENT CUEMARK_REPORT""",
@@ -55,7 +42,7 @@ def public(owner, names):
 def literal(value):
     if isinstance(value, str):
         return Text(json.dumps(value))
-    return Text("...") if callable(value) else value
+    return Text("...") if callable(value) or repr(value) == "<factory>" else value
 
 
 def signature(function):
@@ -82,6 +69,8 @@ def members(cls):
             if isinstance(value, property | cached_property):
                 getter = value.fget if isinstance(value, property) else value.func
                 found[name] = f": {inspect.signature(getter).return_annotation}"
+            elif isinstance(value, classmethod):
+                found[name] = signature(getattr(cls, name))
             elif name[0] != "_":
                 found[name] = signature(value) if inspect.isfunction(value) else ""
         found |= {name: f": {kind}" for name, kind in inspect.get_annotations(base).items()}
@@ -110,8 +99,8 @@ def python_names():
             yield prefix + name + ("" if is_bare else signature(value))
             if inspect.isclass(value) and value is not faults.Fault:
                 found = members(value)
-                for member in public(name, found):
-                    if not is_told_elsewhere(value, member):
+                for member in found:
+                    if member[0] != "_" and not is_told_elsewhere(value, member):
                         yield f"{name}.{member}{found[member]}"
 
 

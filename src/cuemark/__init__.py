@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from cuemark.compress.projection import project
     from cuemark.errors import CassetteError, CassetteMiss, CassetteWarning, OptionError
     from cuemark.llm.calls import Call
+    from cuemark.llm.conversation.messages import Message, Tool, ToolResult
     from cuemark.llm.conversation.values import ToolCall, Usage
     from cuemark.llm.keys.keys import key, stream_key
     from cuemark.loading import load
@@ -51,6 +52,7 @@ __all__ = [
     "LexicalMatcher",
     "Mark",
     "MemoryCache",
+    "Message",
     "OptionError",
     "PromptCache",
     "Recording",
@@ -61,7 +63,9 @@ __all__ = [
     "SemanticMatcher",
     "Stats",
     "StreamCache",
+    "Tool",
     "ToolCall",
+    "ToolResult",
     "Usage",
     "check_compressor",
     "expand",
@@ -94,6 +98,7 @@ _HOMES = {
     "compress.projection": ("project",),
     "compress.check.search": ("check_compressor",),
     "llm.conversation.values": ("ToolCall", "Usage"),
+    "llm.conversation.messages": ("Message", "Tool", "ToolResult"),
     "llm.calls": ("Call",),
     "llm.keys.keys": ("key", "stream_key"),
     "clients.proxy.base_urls.server": ("CassetteServer",),

@@ -7,7 +7,7 @@ import sys
 
 import needles
 import pytest
-from cache_calls import log, tool_turn, user
+from cache_calls import using_tools, log, tool_turn, user
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
@@ -114,14 +114,14 @@ def test_each_error_says_what_to_do():
         expand_tool("smoke signals")
 
 
-@pytest.mark.parametrize("api", samples.SHAPES)
+@pytest.mark.parametrize("api", samples.SAMPLED)
 @pytest.mark.parametrize("name", ["cuemark_expand", "renamed"])
 def test_an_expansion_stays_whole_and_the_outputs_beside_and_after_it_do_not(api, name):
     history = [user("Hi"), *tool_turn(1, api=api)]
     handle = first_handle(history)
-    uses = [samples.ToolUse("a", {"handle": handle}, log(2)), samples.ToolUse("b", {}, log(3))]
-    turn = json.dumps(samples.SHAPES[api].tool_turn(uses)).replace('"read"', f'"{name}"', 1)
-    history += json.loads(turn) + samples.SHAPES[api].tool_turn([samples.ToolUse("a", {}, log(4))])
+    uses = [("a", {"handle": handle}, log(2)), ("b", {}, log(3))]
+    turn = json.dumps(using_tools(api, *uses)).replace('"read"', f'"{name}"', 1)
+    history += json.loads(turn) + using_tools(api, ("a", {}, log(4)))
     sent = json.dumps(send(history))
     assert [json.dumps(log(n)) in sent for n in (1, 2, 3, 4)] == [False, True, False, False]
 

@@ -7,6 +7,7 @@ import logging
 import sqlite3
 import sys
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from decimal import Decimal
 
 import pytest
@@ -18,7 +19,7 @@ from cuemark import CacheMarkLedger, Usage, expand, project, strategies
 from cuemark.compress.check import samples
 from cuemark.strategies import SimulatedProvider, count_tokens
 
-each_api = pytest.mark.parametrize("api", samples.SHAPES)
+each_api = pytest.mark.parametrize("api", samples.SAMPLED)
 THINKING = {"type": "thinking", "thinking": "Read on.", "signature": "c2ln"}
 
 
@@ -288,6 +289,32 @@ def test_no_output_is_compressed_while_the_ledger_is_held(tmp_path):
     finally:
         sys.setprofile(None)
     assert could_lock and all(could_lock)
+
+
+@each_api
+def test_without_a_ledger_the_mark_is_0(marks, api):
+    history = [user("Go"), *tool_turn(1, api=api), *tool_turn(2, api=api)]
+    sent = project(history)
+    assert shortened(sent) == [2, 4]
+    assert sent == send(history, marks)
+    assert project(history, enabled=False) == history
+
+
+def test_a_ledger_needs_a_provider_id(marks):
+    with pytest.raises(TypeError, match="provider_id"):
+        project([], ledger=marks)
+
+
+def test_a_message_may_be_a_dataclass(marks, caplog):
+    @dataclass(frozen=True)
+    class Result:
+        role: str
+        content: str
+
+    [sent] = send([Result("tool", log(1))], marks)
+    assert isinstance(sent, Result)
+    assert "left out]" in sent.content
+    assert not caplog.records
 
 
 def test_bad_arguments_are_named(marks):

@@ -69,7 +69,7 @@ BUGS = [
 ]
 
 
-@pytest.mark.parametrize("api", samples.SHAPES)
+@pytest.mark.parametrize("api", samples.SAMPLED)
 def test_project_passes(api):
     check_compressor(project, api=api)
 

@@ -147,6 +147,24 @@ def test_other_apis_are_asked_again(server, outcome, shape, route, stream):
     assert len(server.requests) == 2
 
 
+@pytest.mark.parametrize(
+    ("route", "shape", "cut", "whole"),
+    [
+        ("v1beta/interactions", lambda word: {"id": "i", "status": word}, "incomplete", "completed"),
+        (
+            "model/amazon.titan-text-express-v1/invoke",
+            lambda word: {"results": [{"outputText": "Hi", "completionReason": word}]},
+            "LENGTH",
+            "FINISH",
+        ),
+    ],
+)
+def test_an_answer_that_now_ends_in_time_is_no_drift_in_any_api(server, outcome, route, shape, cut, whole):
+    replies = [json_reply(shape(word)) for word in (cut, whole)]
+    assert outcome(*replies, chat(), f"{server.url}/{route}") == ""
+    assert len(server.requests) == 2
+
+
 @pytest.mark.parametrize("status", [400, 401, 429, 503])
 def test_an_outage_or_a_wrong_key_is_neither_drift_nor_a_pass(outcome, status):
     message = outcome(answer(), error(status, f"Incorrect API key provided: {KEY[:14]}***"))

@@ -4,6 +4,7 @@ import copy
 import json
 
 from cuemark import Call, PromptCache, Recording, Request, Response
+from cuemark import Message, ToolCall, ToolResult
 from cuemark.compress.check import samples
 from cuemark.strategies import count_tokens
 
@@ -32,9 +33,16 @@ def tool(name):
     return {"type": "function", "function": {"name": name, "parameters": {"type": "object"}}}
 
 
+def using_tools(api, *uses):
+    """The model's calls of the tool `read`, and their results. Each use is an id, arguments and an output."""
+    calls = Message("assistant", tool_calls=[ToolCall("read", given, id) for id, given, _ in uses])
+    results = Message("tool", tool_results=[ToolResult("read", output, id) for id, _, output in uses])
+    writer, _ = samples.sampled(api)
+    return writer.write_message(calls) + writer.write_message(results)
+
+
 def tool_turn(number, output=None, api="openai-chat"):
-    use = samples.ToolUse(f"call_{number}", {"path": f"{number}.log", "tail": 50}, output or log(number))
-    return samples.SHAPES[api].tool_turn([use])
+    return using_tools(api, (f"call_{number}", {"path": f"{number}.log", "tail": 50}, output or log(number)))
 
 
 def call(path, body, answer, *, status=200, base=BASE, **recording):

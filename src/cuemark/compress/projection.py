@@ -245,7 +245,7 @@ def project(
     """
     if isinstance(messages, str | bytes | Mapping):
         raise TypeError(f"messages must be a list of messages, not {type(messages).__name__}.")
-    if not isinstance(ledger, CacheMarkLedger | None):
+    if not isinstance(ledger, CacheMarkLedger) and (ledger, provider_id) != (None, None):
         raise TypeError(f"ledger must be a CacheMarkLedger, not {type(ledger).__name__}.")
     if min_output_chars < 0:
         raise ValueError(f"min_output_chars must be 0 or more, not {min_output_chars!r}.")

@@ -9,6 +9,7 @@ independent. Then the calls from that one on are judged again.
 
 from __future__ import annotations
 
+from cuemark.llm.conversation.prompts import Generation
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -26,9 +27,12 @@ _SIDE_CALLS = 16  # of one call's children, how many may turn out to be independ
 
 
 class Audit:
-    """Follows a growing list of calls. Each request and each response is read once."""
+    """Follows a growing list of calls. Each request and each response is read once.
 
-    def __init__(self, calls: Sequence[Call], scrub: Callable[[str], str]) -> None:
+    A call that is known only from a log is given as a `Generation`.
+    """
+
+    def __init__(self, calls: Sequence[Call | Generation], scrub: Callable[[str], str]) -> None:
         self._calls = calls
         self._scrub = scrub
         self._reader = PromptReader()
@@ -62,7 +66,7 @@ class Audit:
 
     def _read(self) -> Iterator[PromptedCall]:
         for call in self._calls[self._seen :]:
-            if generation := generation_of(call, self._reader):
+            if generation := call if isinstance(call, Generation) else generation_of(call, self._reader):
                 turn = PromptedCall(len(self._turns), self._seen, call, generation, generation.prompt)
                 self._scopes[generation.scope].add(turn)
                 self._turns.append(turn)

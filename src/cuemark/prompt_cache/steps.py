@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from typing import Any
 from bisect import bisect_right
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,7 +23,7 @@ class PromptedCall:
 
     position: int
     index: int
-    call: Call  # SHIM
+    call: Any  # SHIM
     generation: Generation
     prompt: Prompt  # as it was sent, with what the server holds put in
     parent: PromptedCall | None = None  # the call whose prompt this one should have extended

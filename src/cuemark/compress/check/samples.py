@@ -22,6 +22,8 @@ from cuemark.prompt_cache.token_estimate import BYTES_PER_TOKEN
 
 RawMessage = dict[str, Any]
 
+SAMPLED = {api.name: (api, api.sample) for api in reversed(APIS) if api.sample}
+
 _WORDS = (  # noqa: SIM905
     "account batch cache client config deploy entry field group index invoice job ledger module order "
     "queue record region report request schema server session shard table token update user worker café"
@@ -92,10 +94,9 @@ def text(kind: str, chars: int, seed: int = 0) -> str:
 
 
 def sampled(name: str) -> tuple[Api, Sample]:
-    for api in APIS:
-        if api.name == name and api.sample:
-            return api, api.sample
-    raise ValueError(f"api must be one of {sampled_names()}, not {name!r}.")
+    if name not in SAMPLED:
+        raise ValueError(f"api must be one of {sampled_names()}, not {name!r}.")
+    return SAMPLED[name]
 
 
 def _turn(number: int, outputs: Sequence[tuple[str, int]]) -> list[Message]:

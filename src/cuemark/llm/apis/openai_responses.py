@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
 import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from cuemark.llm.apis.common.base import (
     Api,
