@@ -2,7 +2,6 @@
 
 import json
 
-import provider_shapes
 import pytest
 from cache_calls import BRIEF, call
 
@@ -91,7 +90,12 @@ REQUESTS = {
         "tools": [{"type": "namespace", "name": "outside", "tools": [FUNCTION | {"defer_loading": True}]}],
         "input": in_items(
             lambda role, text: {"role": role, "content": text},
-            lambda id, city: {"type": "function_call", "call_id": id, "name": "weather", "arguments": json.dumps(city)},
+            lambda id, city: {
+                "type": "function_call",
+                "call_id": id,
+                "name": "weather",
+                "arguments": json.dumps(city),
+            },
             lambda id: {"type": "function_call_output", "call_id": id, "output": RESULT},
         ),
     },
@@ -118,7 +122,10 @@ REQUESTS = {
     "/model/claude/converse": {
         "system": [{"text": SYSTEM}, {"cachePoint": {"type": "default"}}],
         "toolConfig": {
-            "tools": [{"toolSpec": NAMED | {"inputSchema": {"json": SCHEMA}}}, {"cachePoint": {"type": "default"}}]
+            "tools": [
+                {"toolSpec": NAMED | {"inputSchema": {"json": SCHEMA}}},
+                {"cachePoint": {"type": "default"}},
+            ]
         },
         "messages": in_blocks(
             lambda text: {"text": text},
@@ -164,24 +171,15 @@ def test_each_result_in_the_corpus_answers_a_call_of_an_offered_tool(corpus):
     assert paired > 50
 
 
-@pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize(
-    ("shape", "route"),
-    [
-        ("openai_chat", "v1/chat/completions"),
-        ("openai_responses", "v1/responses"),
-        ("anthropic", "v1/messages"),
-        ("gemini", "v1beta/models/m:generateContent"),
-        ("converse", "model/m/converse"),
-        ("cohere", "v2/chat"),
-        ("ollama", "api/chat"),
-    ],
-)
-def test_an_answer_that_calls_a_tool_has_one_stop_in_each_api(server, record, send, shape, route, stream):
-    server.reply(getattr(provider_shapes, shape)(stream))
-    with record() as cassette:
-        send(f"{server.url}/{route}", {"model": "m", "stream": stream})
-    assert answer_of(cassette.calls[0]).stop is Stop.TOOL_CALLS
+@pytest.mark.parametrize("route", REQUESTS)
+def test_an_answer_has_the_same_stop_in_each_api(server, replay, send, route):
+    with replay() as cassette:
+        cassette.reply(SAID)
+        cassette.reply(SAID, finish="length")
+        cassette.reply(tool_calls=MESSAGES[1].tool_calls)
+        for _ in range(3):
+            send(f"{server.url}{route}", {"model": "m", **REQUESTS[route]})
+    assert [answer_of(one).stop for one in cassette.calls] == [Stop.END, Stop.LENGTH, Stop.TOOL_CALLS]
 
 
 def test_generations_are_judged_with_no_request_or_response():
@@ -191,7 +189,10 @@ def test_generations_are_judged_with_no_request_or_response():
         prompt = reader.read(plain_layout(f"It is {time}. {BRIEF}", tools, messages, CacheRules()), "m")
         return Generation(provider="p", prompt=prompt, answer=Answer([Part("text", SAID)], usage=usage))
 
-    log = [logged("10:00:00", MESSAGES[:1], Usage(2000, 5, 0)), logged("10:00:07", MESSAGES, Usage(2100, 5, 0))]
+    log = [
+        logged("10:00:00", MESSAGES[:1], Usage(2000, 5, 0)),
+        logged("10:00:07", MESSAGES, Usage(2100, 5, 0)),
+    ]
     assert log[1].prompt.messages == MESSAGES
     [finding] = Audit(log, str).findings()
     assert (finding.kind, finding.call, finding.path) == ("clock", 1, "system")

@@ -7,7 +7,7 @@ import sys
 
 import needles
 import pytest
-from cache_calls import using_tools, log, tool_turn, user
+from cache_calls import log, tool_turn, user, using_tools
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 

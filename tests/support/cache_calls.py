@@ -3,8 +3,7 @@
 import copy
 import json
 
-from cuemark import Call, PromptCache, Recording, Request, Response
-from cuemark import Message, ToolCall, ToolResult
+from cuemark import Call, Message, PromptCache, Recording, Request, Response, ToolCall, ToolResult
 from cuemark.compress.check import samples
 from cuemark.strategies import count_tokens
 

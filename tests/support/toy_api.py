@@ -53,5 +53,9 @@ class Toy(Api):
         return {
             "utterances": [{"words": answer.said}, *({"errand": errand} for errand in errands)],
             "closing": "breathless" if answer.finish == "length" else "amen",
-            "toll": {"heard": answer.input_tokens, "spoken": answer.output_tokens, "recalled": answer.cache_read},
+            "toll": {
+                "heard": answer.input_tokens,
+                "spoken": answer.output_tokens,
+                "recalled": answer.cache_read,
+            },
         }

@@ -9,12 +9,12 @@ independent. Then the calls from that one on are judged again.
 
 from __future__ import annotations
 
-from cuemark.llm.conversation.prompts import Generation
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from cuemark.llm.calls import Call
+from cuemark.llm.conversation.prompts import Generation
 from cuemark.llm.generations import generation_of
 from cuemark.llm.reading.prompts import PromptReader
 from cuemark.prompt_cache.causes import HAND_OFF, explain, is_hand_off

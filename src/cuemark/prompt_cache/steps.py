@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
 from bisect import bisect_right
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
-from cuemark.llm.calls import Call
 from cuemark.llm.conversation.messages import Answer
 from cuemark.llm.conversation.prompts import Block, Generation, Prompt, shared
 from cuemark.llm.conversation.values import Usage
