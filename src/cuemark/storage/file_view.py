@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from cuemark import real_clock
-from cuemark.errors import CassetteError, MergeConflict
+from cuemark.errors import MergeConflict
 from cuemark.secrets import parameter_ids
-from cuemark.storage import disk, parsed
+from cuemark.storage import unwritten
 from cuemark.storage.base import Kept, Stats, parse_slot
 from cuemark.storage.fileformat import document
 from cuemark.storage.fileformat.contents import Groups, Row, StoredCalls, salvage
@@ -73,6 +73,7 @@ class FileView:
 
     kind = "file"
     can_list = True
+    is_batched = False  # whether its new calls may wait for those of later tests; see `unwritten`
 
     def __init__(self, path: Path, *, test: str = "", resolves: bool = False, is_store: bool = False) -> None:
         self.path = path
@@ -103,7 +104,7 @@ class FileView:
     def _read(self) -> StoredCalls:
         self.disputed = None
         try:
-            return parsed.read(self.path)
+            return unwritten.read(self.path)
         except MergeConflict:
             if not self._resolves:
                 raise
@@ -112,7 +113,7 @@ class FileView:
 
     def borrow(self, other: Path) -> None:
         """Answer from another file until the next change, which is made to this one."""
-        self._use(parsed.read(other))
+        self._use(unwritten.read(other))
 
     def _use(self, calls: StoredCalls) -> None:
         self._calls = calls
@@ -131,7 +132,7 @@ class FileView:
     @property
     def exists(self) -> bool:
         """Whether the file was there when it was last read or written."""
-        return self._calls.data is not None
+        return self._calls.exists
 
     @property
     def stats(self) -> Stats:
@@ -207,7 +208,7 @@ class FileView:
         return list(self.derived("recording", lambda recording: recording))
 
     def keys_by_exact(self) -> Mapping[str, str]:
-        return self._calls.keys_by_exact
+        return self._calls.keys_by_exact()
 
     def answers(self, key: str) -> list[Recording]:
         """This test's answers to `key`, in order."""
@@ -350,20 +351,18 @@ class FileView:
         return edit
 
     def _change(self, plan: Callable[[], _FileChange]) -> None:
+        from cuemark.storage import disk
+
         try:
             with disk.locked(self.path):
-                self._use(self._read())
+                self._use(calls := self._read())
                 if (edit := plan()) == _FileChange() and self.disputed is None:
                     return
-                if rows := edit.applied(self._calls.rows):
-                    changed = self._calls.with_rows(rows)
-                    disk.replace(self.path, changed.data or b"")
-                else:
-                    changed = StoredCalls(self.path, None)
-                    disk.remove(self.path)
-                self._use(parsed.keep(changed))
+                changed = calls.with_rows(edit.applied(calls.rows))
+                only_adds = not edit.replaced and edit.inserted.keys() == {len(calls.rows)}
+                may_wait = self.is_batched and only_adds and self.disputed is None
+                self._use(
+                    changed if may_wait and unwritten.put_off(calls, changed) else unwritten.write(changed)
+                )
         except OSError as error:
-            raise CassetteError(
-                f"Cannot save the cassette {self.path}: {error.strerror or error}. The file is as it was.",
-                path=self.path,
-            ) from error
+            raise unwritten.cannot_save(self.path, error) from error

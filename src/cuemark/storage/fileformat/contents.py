@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -37,6 +38,7 @@ _MAX_CHANGES = 64  # an item that comes or goes in the middle moves all after it
 # orjson reserves twelve times the size of its input, so a larger file is parsed call by call.
 _MAX_PARSED_AT_ONCE = 1 << 20
 _MAX_MEMOS = 16
+_REQUEST = attrgetter("request")
 
 _HUNK = re.compile(rb"^<{7} .*?\n(.*?)(?:^\|{7}.*?)?^={7}\r?\n(.*?)^>{7} [^\n]*\n?", re.M | re.S)
 _TESTS = re.compile(rb'"tests":\s*\[\r?\n(.*?)^\s*\]', re.M | re.S)
@@ -67,10 +69,15 @@ class Grouping:
         if len(items) < len(old):
             return self.of(items, labels_at)
         changed = [] if items[: len(old)] == old else [i for i, one in enumerate(old) if one is not items[i]]
-        changed += range(len(old), len(items))
         if len(changed) > _MAX_CHANGES:
             return self.of(items, labels_at)
-        labels, groups = self.labels + [()] * (len(items) - len(old)), self.groups.copy()
+        labels, groups = self.labels + list(map(labels_at, range(len(old), len(items)))), self.groups.copy()
+        added: dict[Hashable, list[int]] = {}
+        for position in range(len(old), len(items)):
+            for label in labels[position]:
+                added.setdefault(label, []).append(position)
+        for label, positions in added.items():
+            groups[label] = groups.get(label, []) + positions
         for position in changed:
             before, labels[position] = labels[position], labels_at(position)
             for label in {*before} ^ {*labels[position]}:
@@ -137,7 +144,7 @@ def _parse(data: bytes, path: Path) -> list[Row]:
 
 
 class StoredCalls:
-    """`data` is the file's content, or None if there is no file. Threads can share one."""
+    """Made from a file's `data`, which is None if there is no file, or from `rows`. Threads can share one."""
 
     def __init__(
         self,
@@ -146,23 +153,37 @@ class StoredCalls:
         rows: list[Row] | None = None,
         earlier: StoredCalls | None = None,
     ) -> None:
-        self.path, self.data = path, data
+        self.path, self._data = path, data
         self.rows = rows if rows is not None else [] if data is None else _parse(data, path)
+        self.exists = data is not None or bool(rows)
         self._requests: Requests = (
             earlier._requests if earlier else Requests(path, [row.request for row in self.rows])
         )
+        self._is_rendered = False  # whether each row has its text
         self._derived: dict[Hashable, list[Any]] = {}
         self._groupings: dict[Hashable, Grouping] = earlier._groupings.copy() if earlier else {}
+        self._exact: tuple[int, dict[str, str]] = 0, {}  # of that many rows
         if earlier and self.rows[: len(earlier.rows)] == earlier.rows:
-            self._derived = earlier._derived.copy()
+            self._derived, self._exact = earlier._derived.copy(), earlier._exact
+
+    @property
+    def data(self) -> bytes | None:
+        """The file's content."""
+        if self._data is None and self.exists:
+            self._data = document.join([row.text for row in self.rows if row.text])
+        return self._data
 
     @cached_property
     def entries(self) -> list[Entry]:
         return [row.entry for row in self.rows]
 
-    @cached_property
-    def keys_by_exact(self) -> dict[str, str]:
-        return {str(row.entry["exact"]): row.entry["key"] for row in self.rows if "exact" in row.entry}
+    def keys_by_exact(self) -> Mapping[str, str]:
+        count, known = self._exact
+        if count < len(self.rows):
+            new = (row.entry for row in self.rows[count:])
+            known = known | {str(entry["exact"]): entry["key"] for entry in new if "exact" in entry}
+            self._exact = len(self.rows), known
+        return known
 
     def _malformed(self, index: int, error: Exception) -> CassetteError:
         return document.bad_field(self.path, f"call {index}", error)
@@ -223,15 +244,18 @@ class StoredCalls:
 
     def with_rows(self, rows: Sequence[Row]) -> StoredCalls:
         """The file that has these calls. Only the new and the changed ones are rendered."""
-        with self._requests.lock:
-            rewritten = self._requests.rewrite([row.request for row in rows])
         rows = list(rows)
-        for index in [at for at, row in enumerate(rows) if not row.text or at in rewritten]:
+        start = len(self.rows) if self._is_rendered and rows[: len(self.rows)] == self.rows else 0
+        with self._requests.lock:
+            rewritten = self._requests.rewrite(list(map(_REQUEST, rows)))
+        for index in sorted({*rewritten, *(at for at in range(start, len(rows)) if not rows[at].text)}):
             try:
                 rows[index] = rows[index].written(rewritten.get(index, rows[index].request))
             except MALFORMED as error:
                 raise self._malformed(index, error) from None
-        return StoredCalls(self.path, document.join([row.text for row in rows if row.text]), rows, self)
+        changed = StoredCalls(self.path, None, rows, self)
+        changed._is_rendered = True
+        return changed
 
     @property
     def bytes(self) -> int:
@@ -240,7 +264,7 @@ class StoredCalls:
 
 def render(rows: Iterable[Row]) -> bytes:
     """The text of a cassette with these calls."""
-    return StoredCalls(Path(), None).with_rows(list(rows)).data or b""
+    return StoredCalls(Path(), None).with_rows(list(rows)).data or document.join([])
 
 
 def _side(data: bytes, path: Path, group: int) -> dict[bytes, tuple[Recording, list[str]]]:

@@ -9,6 +9,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,8 @@ _END = b"\n]}\n"
 # Only a call's own braces stand at the start of a line.
 _BETWEEN_CALLS = b"\n},\n{\n"
 _SHORT_LINE, _LONG_LINE = 120, 16 << 10
-_INDENT = re.compile(rb"(\n)( +)\2")  # orjson only indents by two, and one is enough
+_INDENT = re.compile(rb"(\n( +))\2")  # orjson only indents by two, and one is enough
+_FIRST_HALF = itemgetter(1)
 # JSON allows these as they are. Terminals act on some, and a YAML parser refuses the file.
 _UNPRINTABLE = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xef\xbf[\xbe\xbf]")
 _CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.M)
@@ -244,7 +246,7 @@ def render_call(entry: Entry) -> bytes:
             name: list(map(_inline, value)) if name == "frames" else _laid_out(value)
             for name, value in shown[side].items()
         }
-    text = _INDENT.sub(rb"\1\2", orjson.dumps(shown, option=orjson.OPT_INDENT_2))
+    text = _INDENT.sub(_FIRST_HALF, orjson.dumps(shown, option=orjson.OPT_INDENT_2))
     return _UNPRINTABLE.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), text)
 
 
