@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from cuemark.errors import CassetteError
 from cuemark.llm.calls import Call
@@ -32,8 +32,7 @@ class Found:
     replaces: Recording | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Counterpart:
+class Counterpart(NamedTuple):
     """The recording that a changed request replaces, if one does."""
 
     candidate: Candidate | None

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from cuemark import real_clock
 from cuemark.llm.keys.keys import STREAM
@@ -35,8 +35,7 @@ _MAX_SAMPLE = 500
 FormerFileSearch = Callable[[Callable[[Any], bool]], Path | None]
 
 
-@dataclass(frozen=True, slots=True)
-class Candidate:
+class Candidate(NamedTuple):
     """A stored recording, with its request keyed by today's options."""
 
     recording: Recording

@@ -21,7 +21,6 @@ from cuemark.session.routes.from_vcrpy import Refusal, held_hosts, was_refused
 from cuemark.session.state import Deciding, SessionState
 from cuemark.wire import codings
 from cuemark.wire.messages import Context, Request, is_transient
-from cuemark.wire.protocols import grpc
 
 if TYPE_CHECKING:
     from cuemark.session.token_exchanges import TokenExchanges
@@ -117,6 +116,8 @@ class Session(SessionState):
         return decision
 
     def _exchange(self, request: Request, caller: Caller) -> Play | Record | None:
+        from cuemark.wire.protocols import grpc
+
         is_plain_http = "upgrade" not in request.headers and not grpc.is_call(request)
         if not is_plain_http or self._verifier or self.takes_only_models:
             return None

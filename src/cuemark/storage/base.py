@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from cuemark.wire.messages import Excuse, Frame, Recording
 
@@ -28,8 +28,7 @@ class Stats:
         return self.hits / (self.hits + self.misses) if self.hits else 0.0
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Kept:
+class Kept(NamedTuple):
     """A recording that a run used, and its place in the store."""
 
     slot: str

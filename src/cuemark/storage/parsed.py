@@ -10,6 +10,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from cuemark import real_clock
 from cuemark.storage.fileformat import document
@@ -22,8 +23,7 @@ _ALWAYS_COMPARED_BYTES = 256 << 10
 _FINE_TICK_NS, _COARSE_TICK_NS = 100_000_000, 3_000_000_000  # with room to spare; FAT counts in 2 s
 
 
-@dataclass(frozen=True, slots=True)
-class _Stamp:
+class _Stamp(NamedTuple):
     device: int
     inode: int
     size: int
@@ -31,8 +31,7 @@ class _Stamp:
     changed_ns: int
 
 
-@dataclass(frozen=True, slots=True)
-class _ParsedFile:
+class _ParsedFile(NamedTuple):
     calls: StoredCalls
     stamp: _Stamp | None
 

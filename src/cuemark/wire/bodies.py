@@ -19,15 +19,16 @@ _MIN_WHOLE = 2  # the call in progress, as sent and as scrubbed
 _MIN_PIECE_BYTES, _MAX_PIECE_BYTES = 16 << 10, 1 << 20
 
 
-@dataclass(frozen=True, slots=True, weakref_slot=True)
 class _SharedBytes:
-    data: bytes
+    __slots__ = ("__weakref__", "data")
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
 
 
-@dataclass(frozen=True, slots=True, eq=False)
 class _Whole:
-    request: weakref.ref[object]
-    size: int
+    def __init__(self, request: object, size: int) -> None:
+        self.request, self.size = weakref.ref(request), size
 
 
 # By length and two samples, which is quicker than a hash of all its bytes.
@@ -60,7 +61,7 @@ def _put_away(request: object) -> None:
 
 def note_whole(request: object, size: int) -> None:
     """`request` now holds a large body. Each step on the queue is atomic, so it needs no lock."""
-    _whole.append(_Whole(weakref.ref(request), size))
+    _whole.append(_Whole(request, size))
     total = count = 0
     for entry in reversed(_whole.copy()):
         if (holder := entry.request()) is not None:

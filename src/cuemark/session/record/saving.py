@@ -263,7 +263,7 @@ class Saver:
         def writer(stays: Mapping[Recording, Recording]) -> Callable[[], None]:
             kept, dropped = self._change(stays)
             plain = {one: storable(one.key, one) for one in (*(one.recording for one in kept), *dropped)}
-            kept = [replace(one, recording=plain[one.recording]) for one in kept]
+            kept = [one._replace(recording=plain[one.recording]) for one in kept]
             return partial(
                 _commit_to_file, recordings.path, recordings.test, kept, [plain[one] for one in dropped]
             )
@@ -343,7 +343,7 @@ class Saver:
 
     def _change(self, stays: Mapping[Recording, Recording]) -> tuple[list[Kept], list[Recording]]:
         """What to hold and what to give up, if these stored calls stay in place of new ones."""
-        kept = [replace(one, recording=stays.get(one.recording, one.recording)) for one in self._kept()]
+        kept = [one._replace(recording=stays.get(one.recording, one.recording)) for one in self._kept()]
         staying = set(stays.values())
         return kept, [old for old in self._dropped if old not in staying]
 

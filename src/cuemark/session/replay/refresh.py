@@ -10,7 +10,7 @@ from functools import partial
 from cuemark import real_clock
 from cuemark.llm.answers.response_headers import ECHO
 from cuemark.matching.query import Found
-from cuemark.wire import checksums, codings
+from cuemark.wire import codings
 from cuemark.wire.messages import Headers, Request, Response
 
 _ECHOED = re.compile(re.escape(ECHO) + r"([^}]+)}}")
@@ -62,6 +62,8 @@ def refreshed(found: Found, request: Request) -> Response:
     """The answer that was found, with headers that suit this request, this moment and its own body."""
     response, recorded, sent = found.response, found.recording.response, request.headers
     if response.chunks is not recorded.chunks:  # volatile values were replaced in it
+        from cuemark.wire import checksums
+
         response = replace(
             response, headers=checksums.refitted(response.headers, recorded.body, response.body)
         )
@@ -94,6 +96,8 @@ def encoded(response: Response) -> Response:
             break
     else:
         return response
+    from cuemark.wire import checksums
+
     try:
         chunks = codings.encoded(response)
     except ValueError:

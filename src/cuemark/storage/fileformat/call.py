@@ -6,7 +6,7 @@ import base64
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, get_args
 
 import orjson
@@ -25,7 +25,6 @@ from cuemark.wire.messages import (
     Turn,
     grouped,
 )
-from cuemark.wire.protocols import eventstream
 from cuemark.wire.text import as_utf8, common_ends
 
 Entry = dict[str, Any]
@@ -36,7 +35,7 @@ _FRAMINGS = frozenset(get_args(Framing))
 _ENDINGS = frozenset(get_args(Ending))
 _LAYOUTS: dict[str, Callable[[Any], bytes]] = {
     "compact": orjson.dumps,
-    "indented": lambda value: orjson.dumps(value, option=orjson.OPT_INDENT_2),
+    "indented": partial(orjson.dumps, option=orjson.OPT_INDENT_2),
     "spaced": lambda value: json.dumps(value, ensure_ascii=False).encode(),
     "compact-ascii": lambda value: json.dumps(value, separators=(",", ":")).encode(),
     "indented-ascii": lambda value: json.dumps(value, indent=2).encode(),
@@ -108,6 +107,8 @@ def _indented(chunk: bytes) -> tuple[str, Any] | None:
 
 
 def _frames(response: Response) -> Entry:
+    from cuemark.wire.protocols import eventstream
+
     readable = eventstream.to_text if response.framing == "eventstream" else bytes
     texts = [None if (data := readable(chunk)) is None else as_utf8(data) for chunk in response.chunks]
     items = [_indented(chunk) if response.framing == "array" else None for chunk in response.chunks]
@@ -129,6 +130,8 @@ def _frames(response: Response) -> Entry:
 
 
 def _aws_message(text: str) -> bytes:
+    from cuemark.wire.protocols import eventstream
+
     return eventstream.from_text(str.encode(text))
 
 
@@ -263,10 +266,6 @@ def decode_request(part: Entry) -> Request:
     return Request(str.upper(part["method"]), str.strip(part["url"]), headers, _body(part))
 
 
-def _ms(value: Any) -> float | None:
-    return None if value is None else float(value)
-
-
 def decode_response(part: Entry) -> Response:
     framing, ending = part.get("framing", "whole"), part.get("ending", "complete")
     if framing not in _FRAMINGS or ending not in _ENDINGS:
@@ -290,14 +289,17 @@ def decode_response(part: Entry) -> Response:
         framing,
         ending,
         offsets if offsets and len(offsets) == len(chunks) else None,
-        _ms(part.get("head_ms")),
-        _ms(part.get("end_ms")),
+        None if (head_ms := part.get("head_ms")) is None else float(head_ms),
+        None if (end_ms := part.get("end_ms")) is None else float(end_ms),
         _decode_turn(part["turn"]) if "turn" in part else None,
     )
 
 
-def decode(entry: Entry, request: Callable[[], Request] | None = None) -> Recording:
-    """The recording in `entry`. `request` rebuilds a request that the entry does not hold whole."""
+def decode(entry: Entry, request: Callable[[], Request] | None = None, context: Context | None = None) -> Recording:
+    """The recording in `entry`. `request` rebuilds a request that the entry does not hold whole.
+
+    `context` is its `context_of`, if the caller has that already.
+    """
     source = (request or decode_request(entry["request"])) if "request" in entry else None
     recorded_at = entry.get("recorded_at")
     return Recording(
@@ -307,7 +309,7 @@ def decode(entry: Entry, request: Callable[[], Request] | None = None) -> Record
         str(entry.get("provider", "")),
         str(entry.get("tenant", "")),
         recorded_at and str(recorded_at),
-        context_of(entry),
+        context or context_of(entry),
         str(entry.get("exact", "")),
         excuses_of(entry),
     )

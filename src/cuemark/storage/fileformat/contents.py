@@ -96,6 +96,7 @@ class Row:
     text: bytes | None = None
     recording: Recording | None = None
     memo: dict[Hashable, Any] = field(default_factory=dict)
+    context: Context | None = None
 
     @classmethod
     def of(cls, recording: Recording, tests: Sequence[str] = (), **more: Any) -> Row:
@@ -180,8 +181,8 @@ class StoredCalls:
     def keys_by_exact(self) -> Mapping[str, str]:
         count, known = self._exact
         if count < len(self.rows):
-            new = (row.entry for row in self.rows[count:])
-            known = known | {str(entry["exact"]): entry["key"] for entry in new if "exact" in entry}
+            new = self.rows[count:]
+            known = known | {str(row.entry["exact"]): row.entry["key"] for row in new if "exact" in row.entry}
             self._exact = len(self.rows), known
         return known
 
@@ -192,17 +193,19 @@ class StoredCalls:
         row = self.rows[index]
         if row.recording is None:
             try:
-                decoded = decode(row.entry, partial(self._requests.decoded, row.request, index))
+                decoded = decode(row.entry, partial(self._requests.decoded, row.request, index), row.context)
             except MALFORMED as error:
                 raise self._malformed(index, error) from None
             row.recording = decoded if row.recording is None else row.recording  # another thread's
         return row.recording
 
     def context(self, index: int) -> Context:
+        row = self.rows[index]
         try:
-            return context_of(self.rows[index].entry)
+            row.context = row.context or context_of(row.entry)
         except MALFORMED as error:
             raise self._malformed(index, error) from None
+        return row.context
 
     def derived(self, name: Hashable, derive: Callable[[Recording], T]) -> Sequence[T]:
         """`derive` of each call. `name` identifies the function and all that its result depends on."""

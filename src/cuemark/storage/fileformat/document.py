@@ -16,7 +16,6 @@ from typing import Any
 import orjson
 
 from cuemark.errors import CassetteError, MergeConflict
-from cuemark.storage.fileformat import key_order
 from cuemark.storage.fileformat.call import MALFORMED, Entry
 from cuemark.wire import jsonio
 
@@ -65,6 +64,18 @@ def bad_field(path: Path, part: str, error: Exception) -> CassetteError:
     return malformed(path, f"{part} is malformed ({why})", error)
 
 
+def _contents(path: Path, size: int) -> bytes:
+    """`open` would make twice the system calls, which is much of a short replay."""
+    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        blocks = [os.read(descriptor, size + 1)]
+        while block := os.read(descriptor, 1 << 16):  # it was replaced by a longer one, or came in parts
+            blocks.append(block)
+        return b"".join(blocks)
+    finally:
+        os.close(descriptor)
+
+
 def read(path: Path) -> bytes | None:
     """The bytes of a cassette of any format, or None if there is no such file."""
     try:
@@ -73,8 +84,7 @@ def read(path: Path) -> bytes | None:
             raise unreadable(path, "it is not a regular file")
         if found.st_size > MAX_FILE_BYTES:
             raise unreadable(path, "it is over the limit of 1 GiB")
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
+        return _contents(path, found.st_size)
     except FileNotFoundError:
         return None
     except OSError as error:
@@ -194,6 +204,8 @@ def parse(data: bytes, path: Path) -> list[Entry]:
         if document["cuemark"] == 1:
             entry["format"] = 1
         if reformatted and "order" in entry:
+            from cuemark.storage.fileformat import key_order
+
             try:
                 bodies = key_order.restore(_bodies(entry), entry["order"])
             except MALFORMED as error:
@@ -238,6 +250,8 @@ def _laid_out(value: Any) -> Any:
 
 
 def render_call(entry: Entry) -> bytes:
+    from cuemark.storage.fileformat import key_order
+
     shown = {name: value for name, value in entry.items() if name != "order"}
     if any(bodies := _bodies(entry)):
         shown["order"] = key_order.note(bodies)
