@@ -58,7 +58,9 @@ class Query:
 
     def __init__(self, recordings: Recordings, call: Call, steady: Request) -> None:
         self.recordings, self.call = recordings, call
-        self.steady = bad_logins.labelled(aws_tokens.steady(steady))
+        if aws_tokens.CALL_ID in steady.headers:
+            steady = aws_tokens.steady(steady)
+        self.steady = bad_logins.labelled(steady)
         self.found: Found | None = None
         self.was_retried = False  # when recording, the app got a failure and sent it again
         self.expired: Recording | None = None

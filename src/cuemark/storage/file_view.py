@@ -20,7 +20,8 @@ from cuemark.secrets import parameter_ids
 from cuemark.storage import unwritten
 from cuemark.storage.base import Kept, Stats, parse_slot
 from cuemark.storage.fileformat import document
-from cuemark.storage.fileformat.contents import Groups, Row, StoredCalls, salvage
+from cuemark.storage.fileformat.contents import Row, StoredCalls, salvage
+from cuemark.storage.fileformat.grouping import Groups
 from cuemark.wire.messages import Context, Excuse, Recording
 
 T = TypeVar("T")
@@ -44,6 +45,8 @@ class _FileChange:
                 row.request = old
 
     def applied(self, rows: list[Row]) -> list[Row]:
+        if not self.replaced and self.inserted.keys() == {len(rows)}:
+            return rows + self.inserted[len(rows)]
         result, start = [], 0
         for at in sorted({*self.replaced, *self.inserted}):
             result += rows[start:at] + self.inserted.get(at, [])

@@ -11,7 +11,6 @@ import weakref
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 
 LARGE_BYTES = 64 << 10
 MAX_WHOLE_BYTES = 8 << 20

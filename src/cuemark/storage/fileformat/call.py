@@ -136,7 +136,7 @@ def _aws_message(text: str) -> bytes:
 
 
 def _chunks(part: Entry, framing: str) -> list[bytes]:
-    start, end = part.get("frame_start", ""), part.get("frame_end", "")
+    ends = part.get("frame_start", ""), part.get("frame_end", "")
     build: Callable[[str], bytes] = _aws_message if framing == "eventstream" else str.encode
 
     def spelled_out(content: Any, item: Any = None) -> bytes:
@@ -145,7 +145,7 @@ def _chunks(part: Entry, framing: str) -> list[bytes]:
         return base64.b64decode(content["base64"], validate=True) if type(content) is dict else build(content)
 
     return [
-        build(start + content[0] + end) if type(content := frame[1]) is list else spelled_out(*frame[1:])
+        build(content[0].join(ends)) if type(content := frame[1]) is list else spelled_out(*frame[1:])
         for frame in part["frames"]
     ]
 
@@ -295,7 +295,9 @@ def decode_response(part: Entry) -> Response:
     )
 
 
-def decode(entry: Entry, request: Callable[[], Request] | None = None, context: Context | None = None) -> Recording:
+def decode(
+    entry: Entry, request: Callable[[], Request] | None = None, context: Context | None = None
+) -> Recording:
     """The recording in `entry`. `request` rebuilds a request that the entry does not hold whole.
 
     `context` is its `context_of`, if the caller has that already.

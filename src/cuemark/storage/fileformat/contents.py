@@ -26,15 +26,13 @@ from cuemark.storage.fileformat.call import (
     encode_excuses,
     excuses_of,
 )
+from cuemark.storage.fileformat.grouping import Grouping, Groups, Labels
 from cuemark.storage.fileformat.requests import Requests, StoredRequest
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Context, Excuse, Recording
 
 T = TypeVar("T")
-Groups = Mapping[Hashable, Sequence[int]]  # for each label, the positions that have it, in order
-Labels = Callable[[int], Collection[Hashable]]
 
-_MAX_CHANGES = 64  # an item that comes or goes in the middle moves all after it
 # orjson reserves twelve times the size of its input, so a larger file is parsed call by call.
 _MAX_PARSED_AT_ONCE = 1 << 20
 _MAX_MEMOS = 16
@@ -43,48 +41,6 @@ _REQUEST = attrgetter("request")
 _HUNK = re.compile(rb"^<{7} .*?\n(.*?)(?:^\|{7}.*?)?^={7}\r?\n(.*?)^>{7} [^\n]*\n?", re.M | re.S)
 _TESTS = re.compile(rb'"tests":\s*\[\r?\n(.*?)^\s*\]', re.M | re.S)
 _NAME = re.compile(rb'"(?:[^"\\\n]|\\.)*"')
-
-
-@dataclass(slots=True)
-class Grouping:
-    """An index of a list by labels, which follows a small change without labelling every item again.
-
-    It never changes once it is made, so threads and later versions of the list can share it.
-    """
-
-    items: Sequence[object]
-    labels: list[Collection[Hashable]]
-    groups: dict[Hashable, list[int]]
-
-    @classmethod
-    def of(cls, items: Sequence[object], labels_at: Labels) -> Grouping:
-        made = cls(items, list(map(labels_at, range(len(items)))), {})
-        for position, labels in enumerate(made.labels):
-            for label in labels:
-                made.groups.setdefault(label, []).append(position)
-        return made
-
-    def updated(self, items: Sequence[object], labels_at: Labels) -> Grouping:
-        old = self.items
-        if len(items) < len(old):
-            return self.of(items, labels_at)
-        changed = [] if items[: len(old)] == old else [i for i, one in enumerate(old) if one is not items[i]]
-        if len(changed) > _MAX_CHANGES:
-            return self.of(items, labels_at)
-        labels, groups = self.labels + list(map(labels_at, range(len(old), len(items)))), self.groups.copy()
-        added: dict[Hashable, list[int]] = {}
-        for position in range(len(old), len(items)):
-            for label in labels[position]:
-                added.setdefault(label, []).append(position)
-        for label, positions in added.items():
-            groups[label] = groups.get(label, []) + positions
-        for position in changed:
-            before, labels[position] = labels[position], labels_at(position)
-            for label in {*before} ^ {*labels[position]}:
-                groups[label] = sorted({*groups.get(label, ())} ^ {position})
-                if not groups[label]:
-                    del groups[label]
-        return Grouping(items, labels, groups)
 
 
 @dataclass(slots=True, eq=False)
@@ -162,10 +118,14 @@ class StoredCalls:
         )
         self._is_rendered = False  # whether each row has its text
         self._derived: dict[Hashable, list[Any]] = {}
-        self._groupings: dict[Hashable, Grouping] = earlier._groupings.copy() if earlier else {}
         self._exact: tuple[int, dict[str, str]] = 0, {}  # of that many rows
+        self._groupings: dict[Hashable, Grouping] = {}  # each is of these rows, or of their start
+        self._outdated: dict[Hashable, Grouping] = {}  # of rows that have changed since
         if earlier and self.rows[: len(earlier.rows)] == earlier.rows:
             self._derived, self._exact = earlier._derived.copy(), earlier._exact
+            self._groupings, self._outdated = earlier._outdated | earlier._groupings, earlier._outdated.copy()
+        elif earlier:
+            self._outdated = earlier._outdated | earlier._groupings
 
     @property
     def data(self) -> bytes | None:
@@ -223,11 +183,14 @@ class StoredCalls:
 
     def groups(self, name: Hashable, labels: Labels) -> Groups:
         """The positions of the calls that have each label, in order."""
-        grouping = self._groupings.get(name)
-        if grouping is None or grouping.items is not self.rows:
-            made = grouping.updated(self.rows, labels) if grouping else Grouping.of(self.rows, labels)
-            grouping = _remember(self._groupings, name, made)
-        return grouping.groups
+        if (grouping := self._groupings.get(name)) is None:
+            old = self._outdated.pop(name, None)
+            grouping = old.updated(self.rows, labels) if old else Grouping.of(self.rows, labels)
+        elif grouping.items is not self.rows:
+            grouping = grouping.extended(self.rows, labels)
+        else:
+            return grouping.groups
+        return _remember(self._groupings, name, grouping).groups
 
     def changed_to(self, data: bytes | None) -> StoredCalls:
         """The calls after somebody else has changed the file. Only the new ones are parsed."""
@@ -245,9 +208,8 @@ class StoredCalls:
             rows.append(known.pop(text) if text in known else Row.read(document.parse_call(text), text))
         return rows
 
-    def with_rows(self, rows: Sequence[Row]) -> StoredCalls:
-        """The file that has these calls. Only the new and the changed ones are rendered."""
-        rows = list(rows)
+    def with_rows(self, rows: list[Row]) -> StoredCalls:
+        """The file that has these calls. It takes the list, and renders only new and changed calls."""
         start = len(self.rows) if self._is_rendered and rows[: len(self.rows)] == self.rows else 0
         with self._requests.lock:
             rewritten = self._requests.rewrite(list(map(_REQUEST, rows)))
