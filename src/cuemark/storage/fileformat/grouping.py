@@ -28,7 +28,8 @@ def _positions(labels: Sequence[Collection[Hashable]], start: int) -> dict[Hasha
 class Grouping:
     def __init__(self, items: Sequence[object], settled: _Layer, recent: _Layer | None = None) -> None:
         self.items, self._settled, self._recent = items, settled, recent or ([], {})
-        self.groups: Groups = ChainMap(recent[1], settled[1]) if recent else settled[1]
+        groups: Mapping[Hashable, list[int]] = ChainMap(recent[1], settled[1]) if recent else settled[1]
+        self.groups: Groups = groups
 
     @classmethod
     def of(cls, items: Sequence[object], labels_at: Labels) -> Grouping:
