@@ -29,7 +29,9 @@ def test_a_replayed_call_runs_code_in_at_most_20_files(server, record, path, num
     server.respond = lambda request: json_reply(completion("Paris"))
 
     def ask(client, at):
-        return client.post(server.chat_url, json=chat(str(at)), headers={"authorization": "Bearer sk-test-0123456789"})
+        return client.post(
+            server.chat_url, json=chat(str(at)), headers={"authorization": "Bearer sk-test-0123456789"}
+        )
 
     with httpx.Client() as client:
         with record():
