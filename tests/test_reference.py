@@ -23,8 +23,6 @@ PROTOCOLS = (cuemark.Cache, cuemark.StreamCache, cuemark.SemanticMatcher)
 NOT_BUILT = (cuemark.Call, cuemark.Cassette, cuemark.Finding, cuemark.Recording, faults.Fault, *PROTOCOLS)
 # Settings that only cuemark itself gives.
 INTERNAL = {
-    "Call": "api",
-    "Cassette": "options",
     "CassetteMiss": "cause",
     "PromptCache": "verify_suite_setting",
     "options": "vcr_hooks",

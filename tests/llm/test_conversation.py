@@ -8,8 +8,7 @@ from cache_calls import BRIEF, call
 import cuemark
 from cuemark import Message, Tool, ToolCall, ToolResult, Usage
 from cuemark.llm.conversation.layout import CacheRules
-from cuemark.llm.conversation.messages import Answer
-from cuemark.llm.conversation.prompts import Generation
+from cuemark.llm.conversation.messages import Answer, Generation, messages_of
 from cuemark.llm.conversation.values import Part, Stop
 from cuemark.llm.generations import answer_of
 from cuemark.llm.reading.prompts import PromptReader, plain_layout
@@ -193,6 +192,6 @@ def test_generations_are_judged_with_no_request_or_response():
         logged("10:00:00", MESSAGES[:1], Usage(2000, 5, 0)),
         logged("10:00:07", MESSAGES, Usage(2100, 5, 0)),
     ]
-    assert log[1].prompt.messages == MESSAGES
+    assert messages_of(log[1].prompt) == MESSAGES
     [finding] = Audit(log, str).findings()
     assert (finding.kind, finding.call, finding.path) == ("clock", 1, "system")

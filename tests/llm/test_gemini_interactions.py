@@ -84,7 +84,7 @@ def test_a_version_1_recording_still_replays(replay, path):
 
 def test_another_services_interactions_are_not_geminis():
     body = {"customer": 7, "input": "a phone call"}
-    assert call("/v1/interactions", body, {"id": 1}, base="https://crm.example").api.name == "other"
+    assert call("/v1/interactions", body, {"id": 1}, base="https://crm.example").endpoint.api.name == "other"
 
 
 def test_injected_errors_are_what_the_sdk_expects(replay):

@@ -18,8 +18,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cuemark.compress.prefix_hashes import PrefixHashes
+from cuemark.llm.conversation.tokens import TokenEstimate
 from cuemark.llm.conversation.values import Usage
-from cuemark.prompt_cache.token_estimate import TokenEstimate
 
 TABLES = (
     """CREATE TABLE IF NOT EXISTS provider_cache_mark (
@@ -81,7 +81,7 @@ class _AnsweredRequest(NamedTuple):
 
 
 class Account:
-    """It lasts for one transaction."""
+    """The ledger's rows for one provider, within one transaction."""
 
     def __init__(self, db: sqlite3.Connection, provider_id: str, now_ms: int, max_idle_ms: float) -> None:
         self._db = db
@@ -126,7 +126,10 @@ class Account:
         return found
 
     def use(self, prefixes: PrefixHashes, answered: int = 0) -> Protection:
-        """What protects a request, and so is not idle. The model has answered its first `answered` bytes."""
+        """How much of a request is cached. Asking counts as a use, so that those tokens do not go stale.
+
+        The model has answered the request's first `answered` bytes.
+        """
         counted, mark = self._counted(prefixes), self.mark()
         # Conversations share a provider's one mark, so each also keeps what is cached of its own.
         tokens, at = max(((one.cached_tokens, one.prefix_hash) for one in counted), default=(0, _UNBOUND))
@@ -143,7 +146,10 @@ class Account:
         return Protection(tokens, estimate, seen_bytes)
 
     def bind(self, prefix_hash: str) -> None:
-        """Give what is unbound to the conversation that has this prefix."""
+        """Move the cached tokens of usage that answered no known request to this prefix.
+
+        From then on they protect this conversation, and no other.
+        """
         self._note(prefix_hash, None, self.cached_tokens(_UNBOUND))
         query = "DELETE FROM provider_cache_prefix WHERE provider_id = ? AND prefix_hash = ?"
         self._db.execute(query, (self._id, _UNBOUND))

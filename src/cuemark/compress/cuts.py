@@ -17,7 +17,7 @@ from typing import Any
 
 from cuemark.compress import rarity
 from cuemark.compress.handles import Cut
-from cuemark.compress.selection import MAX_CHARS, Selection
+from cuemark.compress.rarity import MAX_CHARS, Selection
 
 _LONG_VALUE = 800  # a shorter one is kept whole or not at all
 _MAX_DEPTH = 24  # each level reads its text again

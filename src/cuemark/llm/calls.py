@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -28,6 +27,7 @@ from cuemark.wire.messages import (
     Request,
     Response,
 )
+from cuemark.wire.patterns import lazy
 
 if TYPE_CHECKING:
     from cuemark.llm.conversation.messages import Message, Tool
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 PENDING = Response(status=0, ending="cancelled")
 # A scripted answer's header. It has all four counts, also where the API's own shape leaves some out.
 SIMULATED_USAGE = "cuemark-simulated-usage"
-_FETCH = re.compile(r"/(?:responses|interactions)/([^/]+)$")
+_FETCH = lazy(r"/(?:responses|interactions)/([^/]+)$")
 
 
 @dataclass(eq=False, repr=False)
@@ -80,10 +80,6 @@ class Call:
         )
 
     @property
-    def api(self) -> Api:
-        return api_of(self)
-
-    @property
     def provider(self) -> str:
         """A name such as "openai", or the host if it is not a known provider's."""
         return self.endpoint.provider
@@ -105,7 +101,9 @@ class Call:
     @property
     def messages(self) -> list[Message]:
         """The rest of the history that the request sends."""
-        return prompt.messages if (prompt := self._prompt()) else []
+        from cuemark.llm.conversation.messages import messages_of
+
+        return messages_of(prompt) if (prompt := self._prompt()) else []
 
     @property
     def tools(self) -> list[Tool]:
@@ -165,7 +163,7 @@ class Call:
         """US dollars at the list price on the day of recording. None if the price or the usage is unknown."""
         from cuemark.llm import prices
 
-        return prices.cost(self, self.usage)
+        return prices.list_price(self, self.usage, api_of(self).hour_writes(self.events))
 
     @property
     def first_token_ms(self) -> float | None:
@@ -225,9 +223,6 @@ def content_of(call: Call) -> Content:
     if call._content is None or call._content[0] is not response:
         call._content = response, api_of(call).read(call.events)
     return call._content[1]
-
-
-answer_in = content_of  # SHIM
 
 
 def _first_frame(response: Response, is_wanted: Callable[[Event], bool]) -> int | None:

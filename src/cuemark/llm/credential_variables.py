@@ -13,6 +13,7 @@ from cuemark.secrets.find import cookies
 from cuemark.secrets.names import is_secret_header
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Request
+from cuemark.wire.patterns import lazy
 from cuemark.wire.protocols import grpc
 
 # A stored request's note of who sent it. It holds no secret, and is not in the key.
@@ -55,8 +56,8 @@ _BY_PREFIX = {
     "gsk_": "groq",
 }
 _OTHER_KEYS = frozenset({*AWS, "AWS_BEARER_TOKEN_BEDROCK"})
-_CREDENTIAL = re.compile(r"(key|token|secret|password|credentials?|auth|authorization|(?<![a-z])pat)$", re.I)
-_SIGNED = re.compile(r"AWS4-\S+ Credential=")
+_CREDENTIAL = lazy(r"(key|token|secret|password|credentials?|auth|authorization|(?<![a-z])pat)$", re.I)
+_SIGNED = lazy(r"AWS4-\S+ Credential=")
 _MIN_DISTINCT = 16  # a shorter value can equal an unrelated variable by chance
 _MAX_FORM_BYTES = 65536
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ipaddress
-import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
@@ -12,6 +11,7 @@ from cuemark.llm.apis.common.base import Api
 from cuemark.llm.apis.registry import APIS
 from cuemark.llm.apis.sockets import SOCKET_APIS
 from cuemark.secrets import markers, roles
+from cuemark.wire.patterns import lazy
 
 OTHER = Api()
 
@@ -33,14 +33,14 @@ HOSTS = {
 }
 # Providers with a host for each region or resource, which counts beside the name.
 _HOST_FAMILIES = {
-    "azure": re.compile(r".+\.(openai|cognitiveservices|services\.ai|models\.ai)\.azure\.com"),
-    "bedrock": re.compile(r"bedrock[\w-]*\.[\w-]+\.(amazonaws\.com|api\.aws)"),
-    "vertex": re.compile(r"([\w-]+-)?aiplatform(\.[\w.]+)?\.googleapis\.com"),
-    "openai": re.compile(r"[\w-]+\.api\.openai\.com"),
-    "anthropic": re.compile(r"aws-external-anthropic\.[\w-]+\.api\.aws|([\w-]+[.-])?claude\.googleapis\.com"),
-    "mistral": re.compile(r"api\.\w+\.mistral\.ai"),
-    "cohere": re.compile(r"api\.cohere\.ai"),
-    "together": re.compile(r"api\.together\.(xyz|ai)"),
+    "azure": lazy(r".+\.(openai|cognitiveservices|services\.ai|models\.ai)\.azure\.com"),
+    "bedrock": lazy(r"bedrock[\w-]*\.[\w-]+\.(amazonaws\.com|api\.aws)"),
+    "vertex": lazy(r"([\w-]+-)?aiplatform(\.[\w.]+)?\.googleapis\.com"),
+    "openai": lazy(r"[\w-]+\.api\.openai\.com"),
+    "anthropic": lazy(r"aws-external-anthropic\.[\w-]+\.api\.aws|([\w-]+[.-])?claude\.googleapis\.com"),
+    "mistral": lazy(r"api\.\w+\.mistral\.ai"),
+    "cohere": lazy(r"api\.cohere\.ai"),
+    "together": lazy(r"api\.together\.(xyz|ai)"),
 }
 PROVIDERS = frozenset({*HOSTS.values(), *_HOST_FAMILIES})
 # Where Codex finds OpenAI's API under a ChatGPT login. A replay without the login has the same keys.

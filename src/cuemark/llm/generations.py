@@ -6,8 +6,8 @@ from typing import Any
 
 from cuemark.llm.apis.registry import stop_of
 from cuemark.llm.calls import PENDING, Call, api_of, content_of, layout_of
-from cuemark.llm.conversation.messages import Answer
-from cuemark.llm.conversation.prompts import Generation, Prompt
+from cuemark.llm.conversation.messages import Answer, Generation
+from cuemark.llm.conversation.prompts import Prompt
 from cuemark.llm.conversation.values import Part, Stop, ToolCall, Usage
 from cuemark.llm.endpoints import OTHER
 from cuemark.llm.reading.parts import answer_parts

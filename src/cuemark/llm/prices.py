@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC
 from functools import cache
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from cuemark.llm.conversation.values import Usage
 from cuemark.llm.endpoints import Endpoint
@@ -67,7 +67,3 @@ def list_price(call: PricedCall, usage: Usage, hour_writes: int | None) -> float
                 _bundled().calc(counts, model, provider, url, sent and sent.astimezone(UTC)).total_price
             )
     return None
-
-
-def cost(call: Any, usage: Usage) -> float | None:  # SHIM: `Call.cost` is to call `list_price`
-    return list_price(call, usage, call.api.hour_writes(call.events))

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import binascii
 import hashlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -19,6 +18,7 @@ from cuemark.llm.apis.common.base import Api
 from cuemark.llm.apis.sockets import SocketApi
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Request
+from cuemark.wire.patterns import lazy
 from cuemark.wire.protocols.websocket import BINARY, SocketMessage
 
 AUDIO = "$audio"
@@ -28,7 +28,7 @@ _AUDIO_FIELDS = ("audio", "user_audio_chunk", "audio_base_64")
 _SETTINGS = {"model": "model", "tools": "tools"} | dict.fromkeys(
     ("instructions", "systemInstruction", "system_instruction"), "instructions"
 )
-_PLAIN_AUDIO = re.compile(rb'"audio": ?"')
+_PLAIN_AUDIO = lazy(rb'"audio": ?"')
 _MIN_AUDIO_BYTES = 512
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 

@@ -9,9 +9,6 @@ from typing import Any, NamedTuple
 
 from cuemark.llm.conversation.prompts import Block, Prompt, shared
 from cuemark.prompt_cache.comparing import (
-    DATE,
-    ID,
-    TIME,
     common_prefix_bytes,
     has_same_examples,
     sentences,
@@ -22,6 +19,7 @@ from cuemark.prompt_cache.evidence import Tracer, inputs, last_answer
 from cuemark.prompt_cache.findings import Finding, FindingKind
 from cuemark.wire import jsonio
 from cuemark.wire.jsonio import as_text
+from cuemark.wire.patterns import DATE, ID, TIME
 from cuemark.wire.text import common_ends, excerpts, one_line
 
 _NEARBY = 64
@@ -233,7 +231,10 @@ def explain(
     answer: Iterable[str] = (),
     is_separate: bool = False,
 ) -> Finding:
-    """The break at block `at`, still without its calls and counts. The other arguments are as in `Turn`."""
+    """The break at block `at`, still without its calls and counts.
+
+    `answer` has the clues to what the model said to `old`. `is_separate` is as in `PromptedCall`.
+    """
     end = None if is_separate or at < old.head else _end_in(new, old, answer)
     cause, path, before, after = _change(old, new, at, end)
     if is_separate and at >= old.head:

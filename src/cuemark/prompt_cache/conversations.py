@@ -18,9 +18,8 @@ from itertools import chain, groupby, islice
 from typing import NamedTuple
 
 from cuemark.llm.conversation.prompts import Block, Prompt, shared
+from cuemark.llm.conversation.tokens import BYTES_PER_TOKEN
 from cuemark.prompt_cache.comparing import (
-    ID,
-    TIME,
     common_chars,
     common_prefix_bytes,
     has_same_examples,
@@ -29,7 +28,7 @@ from cuemark.prompt_cache.comparing import (
 )
 from cuemark.prompt_cache.evidence import Tracer, Weight, clues_of, clues_of_answer, inputs, last_answer
 from cuemark.prompt_cache.steps import PromptedCall
-from cuemark.prompt_cache.token_estimate import BYTES_PER_TOKEN
+from cuemark.wire.patterns import ID, TIME
 
 _RIVALS = 64  # how many earlier calls are weighed against each other
 _RECENT = 8

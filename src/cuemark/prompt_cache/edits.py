@@ -11,12 +11,10 @@ from cuemark.llm.conversation.prompts import Prompt
 from cuemark.llm.generations import prompt_of
 from cuemark.llm.reading.prompts import PromptReader
 from cuemark.prompt_cache.assertions import PromptCache
-from cuemark.prompt_cache.comparing import DATE, ID
 from cuemark.prompt_cache.findings import Finding
+from cuemark.wire.patterns import CLOCK_READING, DATE, HOUR_AND_MINUTE, ID
 from cuemark.wire.text import one_line
 
-_CLOCK = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d|\d\d?:\d\d:\d\d|\b1\d{9}(?:\d{3})?\b")
-_MINUTE = re.compile(r"\b\d\d?:\d\d\b")
 _BREAKS = "This breaks the prompt cache:"
 
 
@@ -34,8 +32,8 @@ def _changing(prompt: Prompt) -> Iterator[tuple[int, str, str]]:
     days = _now("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%B %d, %Y", "%d %B %Y", "%b %d, %Y")
     for at, block in enumerate(prompt.blocks[:end]):
         text = block.text
-        yield from ((at, "the time", value) for value in _CLOCK.findall(text))
-        yield from ((at, "the time", value) for value in _MINUTE.findall(text) if value in minutes)
+        yield from ((at, "the time", value) for value in CLOCK_READING.findall(text))
+        yield from ((at, "the time", value) for value in HOUR_AND_MINUTE.findall(text) if value in minutes)
         yield from ((at, "a random id", value) for value in ID.findall(text))
         yield from ((at, "the date", value) for value in DATE.findall(text) if value in days)
 

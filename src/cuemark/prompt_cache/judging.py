@@ -14,7 +14,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from cuemark.llm.calls import Call
-from cuemark.llm.conversation.prompts import Generation
+from cuemark.llm.conversation.messages import Generation
 from cuemark.llm.generations import generation_of
 from cuemark.llm.reading.prompts import PromptReader
 from cuemark.prompt_cache.causes import HAND_OFF, explain, is_hand_off
@@ -67,7 +67,7 @@ class Audit:
     def _read(self) -> Iterator[PromptedCall]:
         for call in self._calls[self._seen :]:
             if generation := call if isinstance(call, Generation) else generation_of(call, self._reader):
-                turn = PromptedCall(len(self._turns), self._seen, call, generation, generation.prompt)
+                turn = PromptedCall(len(self._turns), self._seen, generation, generation.prompt)
                 self._scopes[generation.scope].add(turn)
                 self._turns.append(turn)
                 if not turn.answer.has_ended:
@@ -76,6 +76,7 @@ class Audit:
             self._seen += 1
 
     def _is_withdrawn(self, turn: PromptedCall) -> bool:
+        """Whether `turn` was judged against a call of which it has since proved independent."""
         is_judged = turn.position < len(self._steps)
         return is_judged and not turn.previous and self._steps[turn.position].previous is not None
 
@@ -85,6 +86,7 @@ class Audit:
         self._told = {said: at for said, at in self._told.items() if at < turn.position}
 
     def _is_news(self, said: Hashable, turn: PromptedCall) -> bool:
+        """Whether `turn` is the first call of which this is said."""
         return self._told.setdefault(said, turn.position) == turn.position
 
     def _judge(self, turn: PromptedCall) -> None:

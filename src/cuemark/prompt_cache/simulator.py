@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from cuemark.llm.calls import Call
-from cuemark.llm.conversation.messages import Answer
-from cuemark.llm.conversation.prompts import Block, Generation, Prompt, common_bytes, shared
+from cuemark.llm.conversation.messages import Answer, Generation, usage_of
+from cuemark.llm.conversation.prompts import Block, Prompt, common_bytes, shared
+from cuemark.llm.conversation.tokens import BYTES_PER_TOKEN, TokenEstimate
 from cuemark.llm.conversation.values import Usage
 from cuemark.llm.generations import generation_of
 from cuemark.llm.reading.prompts import PromptReader
-from cuemark.prompt_cache.token_estimate import BYTES_PER_TOKEN, TokenEstimate
 
 _SIBLINGS = 16  # how many recent alternatives to a block are searched for a common beginning
 
@@ -132,7 +132,7 @@ class _Provider:
         if prompt.follows or prompt.thread:
             prompt = self._with_held_history(prompt)
         self._answered.append((answer, prompt))
-        if not answer.is_scripted and (counted := prompt.usage_of(answer).input_tokens):  # for its scale
+        if not answer.is_scripted and (counted := usage_of(prompt, answer).input_tokens):  # for its scale
             self._estimate = TokenEstimate([(prompt.offsets[-1], counted)])
         return self._cache.send(prompt, self._estimate)
 

@@ -5,15 +5,14 @@ from __future__ import annotations
 from bisect import bisect_right
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
-from cuemark.llm.conversation.messages import Answer
-from cuemark.llm.conversation.prompts import Block, Generation, Prompt, shared
+from cuemark.llm.conversation.messages import Answer, Generation, usage_of
+from cuemark.llm.conversation.prompts import Block, Prompt, shared
+from cuemark.llm.conversation.tokens import TokenEstimate
 from cuemark.llm.conversation.values import Usage
 from cuemark.prompt_cache.comparing import common_prefix_bytes, first_change, resent_bytes
 from cuemark.prompt_cache.findings import CacheRow, Finding
 from cuemark.prompt_cache.simulator import within_lookback
-from cuemark.prompt_cache.token_estimate import TokenEstimate
 
 
 @dataclass(eq=False, repr=False)
@@ -22,7 +21,6 @@ class PromptedCall:
 
     position: int
     index: int
-    call: Any  # SHIM
     generation: Generation
     prompt: Prompt  # as it was sent, with what the server holds put in
     parent: PromptedCall | None = None  # the call whose prompt this one should have extended
@@ -76,7 +74,7 @@ class Step:
         self.conversation, self.conversations = conversation, conversations
         self.has_ended = turn.answer.has_ended
         # Of the prompt alone. `row` has all that was billed.
-        self.usage = turn.prompt.usage_of(turn.answer) if self.has_ended else Usage()
+        self.usage = usage_of(turn.prompt, turn.answer) if self.has_ended else Usage()
         self.findings: list[Finding] = []
         self.counts: list[tuple[int, int]] = []  # bytes and tokens of this prompt's prefixes
         self.mark = 0  # never falls

@@ -10,7 +10,6 @@ from cuemark.errors import Drift
 from cuemark.llm.answers import drift
 from cuemark.llm.answers.drift import Check
 from cuemark.llm.calls import Call
-from cuemark.matching.misses.explain import shown_path
 from cuemark.prompt_cache.assertions import PromptCache, steps_of
 from cuemark.prompt_cache.misses import simulate
 from cuemark.session.call_log import CallLog
@@ -19,7 +18,7 @@ from cuemark.session.decisions import Play, RecordThenPlay
 from cuemark.session.record.answered import Checked, Outcome
 from cuemark.session.record.recorder import Recorder
 from cuemark.wire.messages import Response
-from cuemark.wire.text import one_line
+from cuemark.wire.text import one_line, shown_path
 
 _SHOWN = 6
 _WIDTH = 240

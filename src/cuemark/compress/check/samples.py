@@ -17,8 +17,8 @@ from cuemark.compress.prefix_hashes import HashedMessage
 from cuemark.llm.apis.common.base import Api, Sample
 from cuemark.llm.apis.registry import APIS, sampled_names
 from cuemark.llm.conversation.messages import Message, ToolResult
+from cuemark.llm.conversation.tokens import BYTES_PER_TOKEN
 from cuemark.llm.conversation.values import ToolCall
-from cuemark.prompt_cache.token_estimate import BYTES_PER_TOKEN
 
 RawMessage = dict[str, Any]
 

@@ -19,6 +19,7 @@ from cuemark.compress.check.samples import RawMessage
 from cuemark.compress.ledger import CacheMarkLedger
 from cuemark.compress.prefix_hashes import as_data
 from cuemark.llm.conversation.prompts import Prompt
+from cuemark.llm.conversation.tokens import TokenEstimate
 from cuemark.llm.conversation.values import Usage
 from cuemark.llm.reading.blocks import message_blocks
 from cuemark.llm.reading.prompts import PromptReader
@@ -26,7 +27,6 @@ from cuemark.prompt_cache.causes import explain
 from cuemark.prompt_cache.comparing import common_prefix_bytes, first_change
 from cuemark.prompt_cache.findings import Finding
 from cuemark.prompt_cache.simulator import SimulatedCache
-from cuemark.prompt_cache.token_estimate import TokenEstimate
 from cuemark.wire import jsonio
 from cuemark.wire.jsonio import as_text
 from cuemark.wire.text import one_line

@@ -5,10 +5,15 @@ from __future__ import annotations
 import re
 from typing import Any
 
-_IDS = (
-    "id|call_id|tool_call_id|tool_use_id|toolUseId|previous_response_id|request_id|item_id|event_id"
-    "|response_id|responseId|generation_id|system_fingerprint"
-    "|signature|thoughtSignature|thought_signature|encrypted_content|obfuscation|p"
+from cuemark.llm.apis.registry import DIALECT
+
+_IDS = "|".join(
+    [
+        *DIALECT.call_id,
+        *DIALECT.signatures,
+        "previous_response_id|request_id|item_id|event_id|response_id|responseId|generation_id",
+        "system_fingerprint|signature|encrypted_content|obfuscation|p",
+    ]
 )
 _TIMES = (
     "created|created_at|completed_at|createTime|latencyMs|invocationLatency|firstByteLatency"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ from cuemark.llm import llm_calls
 from cuemark.llm.calls import Call
 from cuemark.wire import checksums, codings
 from cuemark.wire.messages import Request, Response
+from cuemark.wire.patterns import lazy
 
 ECHO = "{{request:"  # then the name of a request header, and "}}"
 
@@ -26,12 +26,12 @@ _FOR_A_BROWSER = (
     r"|x-(content-type-options|frame-options|xss-protection|robots-tag)"
 )
 _OF_THE_ACCOUNT = r"(.*-)?(organi[sz]ation|org|project|workspace|account)(-id)?|x-codex-(plan|credits)-.*"
-_NOISE = re.compile(f"{_FOR_THE_NETWORK}|{_FOR_A_BROWSER}|{_OF_THE_ACCOUNT}")
+_NOISE = lazy(f"{_FOR_THE_NETWORK}|{_FOR_A_BROWSER}|{_OF_THE_ACCOUNT}")
 # No HTTP cache keeps a model's answer.
 _FOR_A_CACHE = frozenset({"date", "age", "expires", "pragma", "cache-control"})
 _CDN_COOKIES = ("__cf_bm=", "_cfuvid=", "__cflb=")
 # Both sides send these, each with a meaning of its own.
-_NEVER_ECHOED = re.compile(
+_NEVER_ECHOED = lazy(
     r"(accept|content|if)(-.*)?|host|date|range|(set-)?cookie|cache-control|pragma|connection|user-agent"
     r"|origin|referer|x-amz-checksum-.*"
 )

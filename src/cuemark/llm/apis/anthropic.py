@@ -48,6 +48,7 @@ from cuemark.llm.conversation.layout import (
 )
 from cuemark.llm.conversation.values import ToolCall, Usage
 from cuemark.wire.jsonio import dig, objects
+from cuemark.wire.patterns import lazy
 
 if TYPE_CHECKING:
     from cuemark.llm.conversation.messages import Message
@@ -58,8 +59,8 @@ _MINIMUM_TOKENS = (
     (r"opus-4[-.][56]\b|haiku-4", 4096),
     (r"opus-4[-.]7\b|haiku|mythos-preview", 2048),
 )
-_STRIPS_THINKING = re.compile(r"claude-3|(haiku|sonnet)-4(?![-.][6-9]\b)|opus-4(?![-.][5-9]\b)")
-_MEDIUM_EFFORT = re.compile(r"(opus|haiku)-5[-.]5\b")
+_STRIPS_THINKING = lazy(r"claude-3|(haiku|sonnet)-4(?![-.][6-9]\b)|opus-4(?![-.][5-9]\b)")
+_MEDIUM_EFFORT = lazy(r"(opus|haiku)-5[-.]5\b")
 _MISS_REASONS = {
     "model_changed": "the model or its speed changed",
     "system_changed": "the system prompt changed",
@@ -174,7 +175,7 @@ def _streamed_blocks(answer: Scripted) -> Iterator[tuple[Body, list[Body]]]:
 
 class Anthropic(Api):
     name = "anthropic"
-    path = re.compile(
+    path = lazy(
         r"/v1/messages$|/publishers/anthropic/models/(?P<model>[^/:]+):(?:(?P<stream>streamR)|r)awPredict$"
     )
     tags = frozenset({"metadata"})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -43,6 +42,7 @@ from cuemark.llm.conversation.layout import (
 )
 from cuemark.llm.conversation.values import ToolCall, Usage
 from cuemark.wire.jsonio import dig, objects
+from cuemark.wire.patterns import lazy
 
 if TYPE_CHECKING:
     from cuemark.llm.conversation.messages import Message
@@ -122,7 +122,7 @@ class Bedrock(Api):
 
 class BedrockConverse(Bedrock):
     name = "bedrock-converse"
-    path = re.compile(r"/model/(?P<model>.+)/converse(?P<stream>-stream)?$")
+    path = lazy(r"/model/(?P<model>.+)/converse(?P<stream>-stream)?$")
     tags = frozenset({"requestMetadata"})
     stream_suffix = "-stream"
     aliases = ("bedrock", "converse")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -24,9 +23,10 @@ from cuemark.llm.conversation.layout import Layout
 from cuemark.llm.conversation.values import Usage
 from cuemark.wire import jsonio
 from cuemark.wire.jsonio import dig, objects
+from cuemark.wire.patterns import lazy
 
 METRICS = "amazon-bedrock-invocationMetrics"
-_NO_TEXT = re.compile(r"embed|rerank|image|canvas|reel|stability")
+_NO_TEXT = lazy(r"embed|rerank|image|canvas|reel|stability")
 
 
 def _native(events: Sequence[Event]) -> tuple[Api, list[Event]]:
@@ -74,7 +74,7 @@ def _continuation(answer: Scripted, text: str, *, is_last: bool) -> Body:
 
 class BedrockInvoke(Bedrock):
     name = "bedrock-invoke"
-    path = re.compile(r"/model/(?P<model>.+)/invoke(?P<stream>-with-response-stream)?$")
+    path = lazy(r"/model/(?P<model>.+)/invoke(?P<stream>-with-response-stream)?$")
     stream_suffix = "-with-response-stream"
     also_embeds = True
     dialect = Dialect(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 
 from cuemark.llm.apis.common.base import (
@@ -22,6 +21,7 @@ from cuemark.llm.apis.common.writing import as_function, as_object, as_text, giv
 from cuemark.llm.conversation.layout import Layout, Section, sections
 from cuemark.llm.conversation.values import Part, Usage
 from cuemark.wire.jsonio import dig, objects
+from cuemark.wire.patterns import lazy
 
 
 def _read_part(block: Body) -> Part | None:
@@ -84,7 +84,7 @@ def _events_2(answer: Scripted) -> Iterator[Event]:
 
 class Cohere(Api):
     name = "cohere"
-    path = re.compile(r"/v[12]/chat$")
+    path = lazy(r"/v[12]/chat$")
     has_ambiguous_path = True
     answer_fields = ("finish_reason", "text", "id")
     dialect = Dialect(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -40,6 +39,7 @@ from cuemark.llm.conversation.layout import (
 )
 from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
+from cuemark.wire.patterns import lazy
 
 _ROLES = {"user_input": "user", "model_output": "assistant", "system_input": "system"}
 _CONTENT_TYPES = ("text", "image", "audio", "video", "document")
@@ -131,7 +131,7 @@ def _ended(answer: Scripted) -> Body:
 
 class GeminiInteractions(Api):
     name = "gemini-interactions"
-    path = re.compile(r"/(v1\w*|locations/[\w-]+)/interactions$")
+    path = lazy(r"/(v1\w*|locations/[\w-]+)/interactions$")
     has_common_path = True
     answer_fields = ("id", "status")
     dialect = Dialect(

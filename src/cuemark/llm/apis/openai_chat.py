@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -48,14 +47,15 @@ from cuemark.llm.conversation.layout import (
 )
 from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
+from cuemark.wire.patterns import lazy
 
 if TYPE_CHECKING:
     from cuemark.llm.conversation.messages import Message
 
-_OPENAI_MODEL = re.compile(r"\bgpt-(\d)(?:\.(\d+))?|\bo\d\b")
+_OPENAI_MODEL = lazy(r"\bgpt-(\d)(?:\.(\d+))?|\bo\d\b")
 _CONTENT = ("content", "reasoning", "reasoning_content", "refusal", "audio", "tool_calls", "function_call")
 _CACHE_READS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")
-_CACHED_AT_GROQ = re.compile("gpt-oss|kimi")
+_CACHED_AT_GROQ = lazy("gpt-oss|kimi")
 # Hosted servers cache whole blocks of tokens. Those of a host that is not listed are taken to have 64.
 _STEP_TOKENS = {"cerebras": 128, "deepseek": 128, "mistral": 16, "localhost": 1}
 _ALWAYS_COUNT = ("deepseek", "groq", "mistral", "openrouter")  # in a stream's finishing chunk
@@ -80,6 +80,10 @@ def openai_settings(body: Body) -> list[Section]:
         setting(body, "service_tier", "auto"),
         setting(body, "parallel_tool_calls", True),
     ]
+
+
+def only_warms_the_cache(request: Body) -> bool:
+    return bool(dig(request, "prompt_cache_options", "prewarm"))
 
 
 def openai_rules(body: Body, provider: str, model: str) -> CacheRules:
@@ -212,7 +216,7 @@ def _deltas(answer: Scripted) -> list[Body]:
 
 class OpenAIChat(Api):
     name = "openai-chat"
-    path = re.compile(r"/completions$")
+    path = lazy(r"/completions$")
     tags = frozenset({"metadata", "safety_identifier"})
     usage_advice = 'Send stream_options={"include_usage": True} and record again'
     aliases = ("openai", "azure", "deepseek", "groq", "litellm", "mistral", "openrouter")
@@ -310,6 +314,9 @@ class OpenAIChat(Api):
     def tool_outputs(self, message: Body) -> list[Steps]:
         is_output = message.get("role", message.get("type")) in ("tool", "function")  # LangChain says `type`
         return text_paths(message.get("content"), "content") if is_output else []
+
+    def generates(self, path: str, model: str, request: Body) -> bool:
+        return not only_warms_the_cache(request)
 
     def can_call_tools(self, request: Body) -> bool:
         return "messages" in request

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -22,7 +21,13 @@ from cuemark.llm.apis.common.base import (
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, has_any, joined, last, last_text
 from cuemark.llm.apis.common.writing import CREATED_S, as_text, words
-from cuemark.llm.apis.openai_chat import openai_effort, openai_rules, openai_settings, output_tokens
+from cuemark.llm.apis.openai_chat import (
+    only_warms_the_cache,
+    openai_effort,
+    openai_rules,
+    openai_settings,
+    output_tokens,
+)
 from cuemark.llm.conversation.layout import (
     Layout,
     Section,
@@ -34,6 +39,7 @@ from cuemark.llm.conversation.layout import (
 )
 from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
+from cuemark.wire.patterns import lazy
 
 if TYPE_CHECKING:
     from cuemark.llm.conversation.messages import Message
@@ -154,7 +160,7 @@ def _item_events(item: Body, index: int) -> Iterator[Event]:
 
 class OpenAIResponses(Api):
     name = "openai-responses"
-    path = re.compile(r"/responses(/compact)?$")
+    path = lazy(r"/responses(/compact)?$")
     tags = frozenset({"metadata", "safety_identifier"})
     aliases = ("responses",)
     answer_fields: ClassVar[tuple[str, ...]] = ("output",)
@@ -264,7 +270,7 @@ class OpenAIResponses(Api):
         return text_paths(message.get("output"), "output") if is_output else []
 
     def generates(self, path: str, model: str, request: Body) -> bool:
-        return not path.endswith("/compact") and super().generates(path, model, request)
+        return not path.endswith("/compact") and not only_warms_the_cache(request)
 
     def write(self, answer: Scripted) -> Body:
         reason = _INCOMPLETE.get(answer.finish)

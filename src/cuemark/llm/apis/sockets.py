@@ -15,6 +15,7 @@ from cuemark.llm.apis.openai_responses import OpenAIResponses
 from cuemark.llm.conversation.layout import CacheRules, Layout, Section, sections
 from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
+from cuemark.wire.patterns import lazy
 
 
 def _asked(body: Body) -> Body:
@@ -52,7 +53,7 @@ def _held_by_the_server(body: Body, added: list[Any], rules: CacheRules) -> Layo
 
 
 class ResponsesSocket(SocketApi, OpenAIResponses):
-    path = re.compile(r"/responses$")
+    path = lazy(r"/responses$")
     echoed = ("event_id", "stream_id")
     lane = "stream_id"
 
@@ -66,7 +67,7 @@ class ResponsesSocket(SocketApi, OpenAIResponses):
 
 class Realtime(SocketApi, OpenAIResponses):
     name = "openai-realtime"
-    path = re.compile(r"/realtime$")
+    path = lazy(r"/realtime$")
     tags = frozenset()
     answer_fields = ()
     echoed = ("event_id",)
@@ -95,7 +96,7 @@ class Realtime(SocketApi, OpenAIResponses):
 
 class GeminiLive(SocketApi):
     name = "gemini-live"
-    path = re.compile(r"[./]BidiGenerateContent(Constrained)?$")
+    path = lazy(r"[./]BidiGenerateContent(Constrained)?$")
     has_error_events = False
     dialect = Dialect(stops=stops(end="turnComplete"))
 

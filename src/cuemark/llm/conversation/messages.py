@@ -1,11 +1,14 @@
-"""Tools, messages and answers, alike for each API."""
+"""Tools, messages and answers, alike for each API, and a generation: a prompt with its answer."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from itertools import chain
 from typing import Any
 
+from cuemark.llm.conversation.prompts import Block, Prompt
 from cuemark.llm.conversation.values import SAID, Part, Stop, ToolCall, Usage, tool_calls_in
 
 
@@ -67,3 +70,69 @@ class Answer:
     @property
     def tool_calls(self) -> list[ToolCall]:
         return tool_calls_in(self.parts)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Generation:
+    """One prompt and its answer, from a call or from any other record of one."""
+
+    provider: str
+    site: str = ""  # the host, where the provider has a cache for each
+    api: str = ""
+    tenant: str = ""
+    sent_at: datetime | None = None
+    prompt: Prompt
+    answer: Answer
+
+    @property
+    def scope(self) -> tuple[str, ...]:
+        """Generations can share a prompt cache only within one scope."""
+        return self.provider, self.site, self.api, self.tenant
+
+
+def usage_of(prompt: Prompt, answer: Answer) -> Usage:
+    """The counts of `answer` that measure `prompt`, with None for each that has more in it."""
+    usage = answer.prompt_usage
+    rules = prompt.rules
+    is_inflated = rules.hidden_input or (rules.media_uncached and any(run.has_media for run in prompt.runs))
+    return replace(usage, input_tokens=None) if is_inflated and not answer.is_scripted else usage
+
+
+def messages_of(prompt: Prompt) -> list[Message]:
+    """The history as it was sent, without what the server holds."""
+    names: dict[str, str] = {}  # of tools, by the id of a call
+    found = []
+    for role, parts in _turns(prompt):
+        names |= {part.id: part.name for part in parts if part.kind == "tool call" and part.id}
+        results = [
+            ToolResult(part.name or names.get(part.id, ""), part.text, part.id or None)
+            for part in parts
+            if part.kind == "tool result"
+        ]
+        # A model's text is cut wherever a citation ends, and the parts of the app's are paragraphs.
+        text = ("" if role == "assistant" else "\n").join(p.text for p in parts if p.kind in SAID)
+        found.append(Message(role, text, tool_calls_in(parts), results))
+    return found
+
+
+def _turns(prompt: Prompt) -> list[tuple[str, list[Part]]]:
+    """The role and parts of each message. Some APIs have an item for each tool call and each result."""
+    turns: list[tuple[str, list[Part]]] = []
+    for is_first, block in _history_by_item(prompt):
+        role, parts = turns[-1] if turns else ("", [])
+        says_more = all(any(part.kind in SAID for part in one) for one in (parts, block.parts))
+        goes_on = not is_first or role == "tool" or (role == "assistant" and not says_more)
+        if block.role == role and goes_on:
+            parts += block.parts
+        else:
+            turns.append((block.role, [*block.parts]))
+    return turns
+
+
+def _history_by_item(prompt: Prompt) -> Iterator[tuple[bool, Block]]:
+    """Each block of the history, and whether it begins an item of the request's list."""
+    position = 0
+    for item in chain.from_iterable(run.items for run in prompt.runs):
+        for at, block in enumerate(piece.block for piece in item if piece.block):
+            if (position := position + 1) > prompt.head:
+                yield at == 0, block

@@ -1,21 +1,19 @@
-"""A prompt as the sequence of blocks that its provider caches, and a generation: a prompt with its answer.
+"""A prompt as the sequence of blocks that its provider caches.
 
 Equal blocks from one reader are one object, so comparing two prompts compares no text.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import datetime
 from functools import cached_property
 from itertools import accumulate, chain, compress, count
 from operator import is_not
 from typing import Any, NamedTuple
 
 from cuemark.llm.conversation.layout import CacheRules
-from cuemark.llm.conversation.messages import Answer, Message, ToolResult
-from cuemark.llm.conversation.values import SAID, Part, Usage, tool_calls_in
+from cuemark.llm.conversation.values import Part
 from cuemark.wire.jsonio import as_text
 from cuemark.wire.text import common_ends
 
@@ -112,44 +110,6 @@ class Prompt:
         parts = (part for block in self.blocks[: self.head] for part in block.parts)
         return "\n".join(part.text for part in parts if part.kind == "text")
 
-    @property
-    def messages(self) -> list[Message]:
-        """The history as it was sent, without what the server holds."""
-        names: dict[str, str] = {}  # of tools, by the id of a call
-        found = []
-        for role, parts in self._turns():
-            names |= {part.id: part.name for part in parts if part.kind == "tool call" and part.id}
-            results = [
-                ToolResult(part.name or names.get(part.id, ""), part.text, part.id or None)
-                for part in parts
-                if part.kind == "tool result"
-            ]
-            # A model's text is cut wherever a citation ends, and the parts of the app's are paragraphs.
-            text = ("" if role == "assistant" else "\n").join(p.text for p in parts if p.kind in SAID)
-            found.append(Message(role, text, tool_calls_in(parts), results))
-        return found
-
-    def _turns(self) -> list[tuple[str, list[Part]]]:
-        """The role and parts of each message. Some APIs have an item for each tool call and each result."""
-        turns: list[tuple[str, list[Part]]] = []
-        for is_first, block in self._history_by_item():
-            role, parts = turns[-1] if turns else ("", [])
-            says_more = all(any(part.kind in SAID for part in one) for one in (parts, block.parts))
-            goes_on = not is_first or role == "tool" or (role == "assistant" and not says_more)
-            if block.role == role and goes_on:
-                parts += block.parts
-            else:
-                turns.append((block.role, [*block.parts]))
-        return turns
-
-    def _history_by_item(self) -> Iterator[tuple[bool, Block]]:
-        """Each block of the history, and whether it begins an item of the request's list."""
-        position = 0
-        for item in chain.from_iterable(run.items for run in self.runs):
-            for at, block in enumerate(piece.block for piece in item if piece.block):
-                if (position := position + 1) > self.head:
-                    yield at == 0, block
-
     @cached_property
     def offsets(self) -> list[int]:
         """The bytes before each position."""
@@ -231,31 +191,6 @@ class Prompt:
             for end, ttl_s in self.markers.items()
         }
         return replace(self, blocks=old.blocks + self.blocks[at:], markers=markers)
-
-    def usage_of(self, answer: Answer) -> Usage:
-        """The counts of `answer` that measure this prompt, with None for each that has more in it."""
-        usage = answer.prompt_usage
-        rules = self.rules
-        is_inflated = rules.hidden_input or (rules.media_uncached and any(run.has_media for run in self.runs))
-        return replace(usage, input_tokens=None) if is_inflated and not answer.is_scripted else usage
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Generation:
-    """One prompt and its answer, from a call or from any other record of one."""
-
-    provider: str
-    site: str = ""  # the host, where the provider has a cache for each
-    api: str = ""
-    tenant: str = ""
-    sent_at: datetime | None = None
-    prompt: Prompt
-    answer: Answer
-
-    @property
-    def scope(self) -> tuple[str, ...]:
-        """Generations can share a prompt cache only within one scope."""
-        return self.provider, self.site, self.api, self.tenant
 
 
 def shared(old: list[Block], new: list[Block]) -> int:

@@ -112,18 +112,21 @@ def tool_pieces(tool: Any) -> list[Piece]:
     return [piece("", "tools", tool)]
 
 
+def _role_of(message: Any) -> str:
+    given = str(next(filter(None, (dig(message, name) for name in DIALECT.role)), "user")).lower()
+    return _ROLES.get(given, given)
+
+
 def message_pieces(message: Any, role: str | None = None) -> list[Piece]:
     """The blocks of a message, or of one item of a Responses input."""
     if not isinstance(message, dict):
         return [piece("", role or "user", message)]
     field = next((name for name in DIALECT.parts if name in message), "content")
-    role_field = next((name for name in DIALECT.role if name in message), "")
-    if not role_field and field == "content":
+    if field == "content" and message.keys().isdisjoint(DIALECT.role):
         kind = str(message.get("type"))
         made_by = "tool" if kind.endswith("_output") else _LANGCHAIN_ROLES.get(kind, "assistant")
         return [piece("", role or made_by, message)]
-    given = str(message.get(role_field) or "user").lower()
-    role = role or _ROLES.get(given, given)
+    role = role or _role_of(message)
     rest = {name: item for name, item in message.items() if name not in _ENVELOPE}
     if role == "tool" and field == "content":
         return [piece("", role, rest)]
@@ -148,3 +151,14 @@ def message_blocks(message: Any) -> list[Block]:
 
 def has_image(block: Block) -> bool:
     return any(sign in block.data for sign in DIALECT.image_json)
+
+
+def history(body: Any) -> list[Any]:
+    """A request's messages, as they were sent."""
+    found = (dig(body, name) for name in DIALECT.history)
+    return next((items if isinstance(items, list) else [items] for items in found if items), [])
+
+
+def dialogue(body: Any) -> list[Any]:
+    """Those without the instructions, which many conversations share."""
+    return [item for item in history(body) if _role_of(item) != "system"]

@@ -16,9 +16,8 @@ from cuemark.llm.apis.registry import DIALECT
 from cuemark.llm.endpoints import Endpoint, resolve
 from cuemark.llm.keys import keys
 from cuemark.matching.config import stores
-from cuemark.storage.adapters import adapt, set_plain
 from cuemark.storage.base import Cache, Stats, Store, StreamCache, Wrapping, parse_slot, stats_of
-from cuemark.storage.values import Storable, storable
+from cuemark.storage.caches import Storable, adapt, set_plain, storable
 from cuemark.wire.messages import Frame, Recording, Request, Response
 
 # What a tool was asked and what it gave are data, as are images and signed thinking. None of that is text.

@@ -12,7 +12,7 @@ from typing import Any
 
 from cuemark.llm.answers import accept_check
 from cuemark.llm.calls import Call
-from cuemark.llm.conversation import dialogue, history
+from cuemark.llm.reading.blocks import dialogue, history
 from cuemark.matching.comparing import described, differences_of
 from cuemark.matching.keying import Keyed
 from cuemark.matching.query import Counterpart, Found, Query

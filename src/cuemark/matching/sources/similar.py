@@ -20,7 +20,6 @@ from cuemark.llm.keys.keys import STREAM
 from cuemark.matching.comparing import changes
 from cuemark.matching.config.options import Options
 from cuemark.matching.keying import Keyed, Keying
-from cuemark.matching.misses.explain import scrubbed, shown_path
 from cuemark.matching.query import Found, Query
 from cuemark.matching.recordings import Recordings
 from cuemark.matching.semantic.index import (
@@ -183,8 +182,9 @@ class Similar:
         recordings = self._recordings
         stored = recordings.keying.stored(recording)
         found = list(islice(changes(stored, sent, self._options), _SHOWN + 1)) if stored else []
-        lines = [f"Similar match, score {_shown(score)}, in {recordings.test or shown_path(recordings.path)}"]
+        lines = [
+            f"Similar match, score {_shown(score)}, in {recordings.test or text.shown_path(recordings.path)}"
+        ]
         for difference in found[:_SHOWN]:
-            before, after = scrubbed(difference, recordings.keying.secrets.redactor().text).lines()
-            lines += [f"  {text.one_line(difference.path)}:", f"    - {before}", f"    + {after}"]
+            lines += difference.scrubbed(recordings.keying.secrets.redactor().text).printed(indent="  ")
         return "\n".join(lines + ["  and in more places."] * (len(found) > _SHOWN))

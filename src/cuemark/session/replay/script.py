@@ -16,11 +16,11 @@ from cuemark.llm.answers.rendering import render
 from cuemark.llm.apis.common.base import Body, Finish, Scripted
 from cuemark.llm.apis.common.writing import as_text
 from cuemark.llm.calls import Call
+from cuemark.llm.conversation.tokens import BYTES_PER_TOKEN
 from cuemark.llm.conversation.values import ToolCall, Usage
 from cuemark.llm.endpoints import OTHER
 from cuemark.matching.lock import CassetteLock
 from cuemark.prompt_cache.simulator import SimulatedUsage
-from cuemark.prompt_cache.token_estimate import BYTES_PER_TOKEN
 from cuemark.secrets.roles import PLACEHOLDER
 
 _T = TypeVar("_T")

@@ -257,7 +257,7 @@ class Api:
 
     def generates(self, path: str, model: str, request: Body) -> bool:
         """Whether a request asks a model for an answer, which can then be scripted."""
-        return not jsonio.dig(request, "prompt_cache_options", "prewarm")
+        return True
 
     def can_call_tools(self, request: Body) -> bool:
         """False for a request that only has a text completed."""

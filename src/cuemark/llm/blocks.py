@@ -1,5 +1,0 @@
-"""SHIM"""
-
-from cuemark.llm.conversation.prompts import Block
-
-__all__ = ["Block"]
