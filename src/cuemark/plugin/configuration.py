@@ -44,5 +44,6 @@ def from_markers(markers: Iterable[pytest.Mark]) -> tuple[str | None, Mapping[st
                 "@pytest.mark.cassette takes the name of a shared cassette, then options by keyword."
             )
         name = name or next(map(os.fspath, marker.args), None)
-        layers.append(options.check(marker.kwargs, "@pytest.mark.cassette"))
+        if marker.kwargs:
+            layers.append(options.check(marker.kwargs, "@pytest.mark.cassette"))
     return name, options.combine(*reversed(layers))

@@ -16,7 +16,7 @@ import pytest
 from cuemark import portable
 from cuemark.errors import CassetteMiss, Drift
 from cuemark.session import app_frames
-from cuemark.wire.text import printable
+from cuemark.wire.text import printable, shown_path
 
 CAUSE = "cuemark_cause"
 _OURS = "is_from_cuemark"  # a subclass would change the name that pytest prints
@@ -71,7 +71,6 @@ def _showing(stats: dict[str, list[Any]], reports: dict[str, list[Any]]) -> Iter
 
 def _message(reports: list[Any], config: pytest.Config) -> Iterator[str]:
     from cuemark.matching.misses.causes import bill
-    from cuemark.matching.misses.explain import shown_path
 
     causes = [getattr(report, CAUSE) for report in reports]
     tests = list(dict.fromkeys(str(config.cwd_relative_nodeid(report.nodeid)) for report in reports))

@@ -11,13 +11,12 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from cuemark.errors import CassetteError, OptionError
-from cuemark.matching.misses.explain import shown_path
 from cuemark.plugin.vcr import beside
 from cuemark.review.page import html
 from cuemark.review.page.entry import Clean, PageEntry, entry_of
 from cuemark.secrets import parameter_ids
 from cuemark.session.call_log import CallLog
-from cuemark.wire.text import one_line
+from cuemark.wire.text import one_line, shown_path
 
 if TYPE_CHECKING:
     from cuemark.plugin.suite import Suite

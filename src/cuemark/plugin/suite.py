@@ -59,6 +59,7 @@ class Suite:
         self._names = cache(lambda root: naming.CassetteNames(root, self.collected))
         self._renames = cache(self._find_renames)
         self._projects: dict[pytest.Item, Project] = {}
+        self._project_of_file = cache(self._find_project_of_file)
         self._of_fixture: Project | None = None
         self._blocks: dict[tuple[Path, str], _BlockOutcomes] = {}
         self._started_in = config.invocation_params.dir
@@ -98,8 +99,20 @@ class Suite:
 
     def project_of(self, item: pytest.Item) -> Project:
         if item not in self._projects:
-            self._projects[item] = self.holding(item.path.parent, partial(self._is_recorded_under, item))
+            has_shared = any(marker.args for marker in item.iter_markers("cassette"))
+            known = None if has_shared else self._project_of_file(item.path)
+            self._projects[item] = known or self.holding(
+                item.path.parent, partial(self._is_recorded_under, item)
+            )
         return self._projects[item]
+
+    def _find_project_of_file(self, source: Path) -> Project | None:
+        """The usual project, if no other root has a folder for this file. Otherwise each test must look."""
+        usual = self.projects.of_folder(source.parent)
+        others = (root for root in self.projects.others(source.parent) if root != usual.root)
+        if source.suffix != ".py" or any(os.path.isdir(naming.folder_of(root, source)) for root in others):
+            return None
+        return usual
 
     def _is_recorded_under(self, item: pytest.Item, root: Path) -> bool:
         with suppress(CassetteError, OptionError, OSError):  # its own run reports those

@@ -10,7 +10,7 @@ import pytest
 
 from cuemark.session import verified
 from cuemark.session.record.answered import Checked, Outcome, accepted_note
-from cuemark.wire.text import printable
+from cuemark.wire.text import printable, shown_path
 
 _MAX_UNUSED = 10
 
@@ -21,6 +21,7 @@ class Summary:
         self.unused: list[str] = []
         self.notes: list[str] = []
         self.checked: list[Checked] = []
+        self.errors: list[str] = []  # these fail the run, though no test has failed
         self._not_saved: dict[tuple[Path, str], str] = {}  # the note, by cassette and its test or fixture
 
     def add(self, path: Path, outcome: Outcome, owner: str = "") -> None:
@@ -39,17 +40,13 @@ class Summary:
         )
         self.notes += outcome.notes
         self.checked += outcome.checked
-        if outcome.unused or outcome.not_saved:
-            from cuemark.matching.misses.explain import shown_path
-
-            if outcome.unused:
-                self.unused.append(f"{outcome.unused} unused in {shown_path(path)}")
-            if outcome.not_saved:
-                self.notes.append(f"Not saved: {shown_path(path)}: {outcome.not_saved}")
-                self._not_saved[path, owner] = self.notes[-1]
+        if outcome.unused:
+            self.unused.append(f"{outcome.unused} unused in {shown_path(path)}")
+        if outcome.not_saved:
+            self.notes.append(f"Not saved: {shown_path(path)}: {outcome.not_saved}")
+            self._not_saved[path, owner] = self.notes[-1]
 
     def withdraw_unused(self, path: Path, count: int) -> None:
-        from cuemark.matching.misses.explain import shown_path
 
         self.counts["unused"] -= count
         with suppress(ValueError):  # the test has changed folder since
@@ -61,6 +58,7 @@ class Summary:
         self.unused += other.unused
         self.notes += other.notes
         self.checked += other.checked
+        self.errors += other.errors
 
     def write(self, terminal: pytest.TerminalReporter) -> None:
         counts = self.counts
@@ -91,3 +89,5 @@ class Summary:
             say(line)
         for note in dict.fromkeys(self.notes):  # each xdist worker may have made it
             say(note, yellow=True)
+        for error in dict.fromkeys(self.errors):
+            say(error, red=True)

@@ -23,6 +23,7 @@ from cuemark.secrets.rules import Rules
 FOLDER = "cassettes"
 FIXTURE_PREFIX = "fixture."
 ROOT = pytest.StashKey[Path]()  # of the project of a test that has begun
+_ID = pytest.StashKey[str]()
 _MAX_LENGTH = 100
 _UNPORTABLE = re.compile(r"[^A-Za-z0-9_.,=+\[\]-]+")
 _HASH = re.compile(r"-[0-9a-f]{8}$")
@@ -124,7 +125,9 @@ def _name_under(root: Path, item: pytest.Item) -> str:
 
 def id_of(item: pytest.Item) -> str:
     """What tells a test from all others of this run."""
-    return _name_under(item.config.rootpath, item)
+    if _ID not in item.stash:
+        item.stash[_ID] = _name_under(item.config.rootpath, item)
+    return item.stash[_ID]
 
 
 def user_of(item: pytest.Item, root: Path | None = None) -> str:
