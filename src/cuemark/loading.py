@@ -1,4 +1,7 @@
-"""A cassette file opened to be looked at. Another recorder's calls are scrubbed and keyed as ours are."""
+"""A cassette file opened to be looked at, or to be converted from or to another recorder's format.
+
+Another recorder's calls are scrubbed and keyed as ours are.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,8 @@ from cuemark.matching.config.options import Options
 from cuemark.matching.config.run import current
 from cuemark.matching.keying import Keying
 from cuemark.matching.sources import imported
-from cuemark.secrets import looks
+from cuemark.secrets import looks, parameter_ids
+from cuemark.secrets.markers import REDACTED
 from cuemark.secrets.redaction import Redactor
 from cuemark.session.call_log import CallLog
 from cuemark.session.cassette import Cassette
@@ -27,7 +31,8 @@ from cuemark.storage.fileformat.contents import StoredCalls
 from cuemark.storage.importers import reading
 from cuemark.storage.importers.dialects import ImportedCall
 from cuemark.wire import jsonio
-from cuemark.wire.messages import Context, Recording
+from cuemark.wire.messages import Context, Recording, Request, Response
+from cuemark.wire.protocols import grpc
 
 _NOT_REPLAYED = {"pass": "a loopback server", "tracing": "a tracing service", "download": "a download site"}
 
@@ -134,6 +139,40 @@ def convert(file: reading.Foreign, path: Path, options: Options) -> Converted:
             headers = {**request.headers, imported.UNKNOWN: ", ".join(unknown)}
             recordings[index] = replace(recording, source=replace(request, headers=headers))
     return Converted(recordings, list(dict.fromkeys(notes)))
+
+
+def for_vcrpy(file: StoredCalls, user: str) -> tuple[list[tuple[Request, Response]], list[str]]:
+    """The calls that vcrpy can replay, and notes on what it cannot.
+
+    Of a shared cassette, only the calls of `user`: vcrpy would give it another test's answers.
+    """
+    calls, notes = [], []
+    names = {user, parameter_ids.hidden(user)}
+    own = [index for index, row in enumerate(file.rows) if names.intersection(row.tests)]
+    for index in own or range(len(file.entries)):
+        recording = file.recording(index)
+        request, response = recording.request, recording.response
+        if request is None or not response.status:
+            notes.append(f"Call {index} is left out: vcrpy cannot replay a call that got no answer.")
+            continue
+        if response.turn or grpc.is_call(request):
+            kind = "a WebSocket" if response.turn else "gRPC"
+            notes.append(f"Call {index} is left out: vcrpy cannot replay {kind}.")
+            continue
+        if response.ending != "complete":
+            notes.append(
+                f"Call {index} ended early ({response.ending}); vcrpy serves what there is as complete."
+            )
+        if REDACTED in request.url.partition("?")[0]:
+            notes.append(
+                f"Call {index} has a scrubbed URL. vcrpy needs filter_sensitive_data for {REDACTED}."
+            )
+        if recording.context.accepted:
+            notes.append(f"Call {index} was answered for an earlier request, and vcrpy will not say so.")
+            unknown = f"{request.headers.get(imported.UNKNOWN, '')} {imported.ANSWER}".strip()
+            request = replace(request, headers={**request.headers, imported.UNKNOWN: unknown})
+        calls.append((request, response))
+    return calls, notes
 
 
 def recordings_of(file: StoredCalls) -> list[Recording]:

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from cuemark import loading
-from cuemark.cli import converting, suite
-from cuemark.cli.batch import Batch, InputFile
+from cuemark.cli import converting, destinations
+from cuemark.cli.batch import Batch
 from cuemark.matching.config.run import current
 from cuemark.storage.fileformat.contents import Row, render
 from cuemark.storage.importers import reading
@@ -28,27 +28,17 @@ def _convert(path: Path, tenant: str | None) -> converting.Output:
     return converting.Output(render(rows), len(rows), converted.notes)
 
 
-def _by_path(source: InputFile, root: Path) -> Path:
-    """The name of a converted file, from the folder of our cassettes."""
-    path, name = suite.absolute(source.path), reading.stem(source.path)
-    if path.parent.parent.name == suite.FOLDER:  # pytest-recording's layout
-        module = path.parent.parent.with_name(f"{path.parent.name}.py")
-        if module.is_file() and module.is_relative_to(root):
-            from cuemark.plugin.files import naming
-
-            return module.relative_to(root).with_suffix("") / naming.file_name(name)
-    return Path(*(part for part in source.relative.parent.parts if part != suite.FOLDER), f"{name}.json")
-
-
 def run(arguments: argparse.Namespace) -> int:
     current().resolve({})  # a bad option is one error, not one for each file
     batch, convert = Batch(arguments.paths), partial(_convert, tenant=arguments.tenant)
     done = list(batch.map(convert, "Converting"))
-    is_ours = arguments.to and suite.absolute(arguments.to).name == suite.FOLDER
-    project = suite.absolute(arguments.to).parent if is_ours else Path.cwd()
+    is_ours = arguments.to and destinations.absolute(arguments.to).name == destinations.FOLDER
+    project = destinations.absolute(arguments.to).parent if is_ours else Path.cwd()
     writer = converting.OutputWriter(batch, arguments, (source.path for source, _ in done))
     for source, cassette in done:
         writer.write(
-            source.path, (arguments.to or project / suite.FOLDER) / _by_path(source, project), cassette
+            source.path,
+            (arguments.to or project / destinations.FOLDER) / destinations.of_import(source, project),
+            cassette,
         )
     return writer.finish()
