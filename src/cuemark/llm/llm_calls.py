@@ -18,16 +18,17 @@ from cuemark.llm.calls import Call, fetched_id
 from cuemark.llm.endpoints import OTHER, Endpoint
 from cuemark.wire import codings
 from cuemark.wire.messages import Request
+from cuemark.wire.patterns import lazy
 
 _LLM_PATH = re.compile(r"/(chat/completions|v1/(completions|responses|embeddings|audio/(speech|trans\w+)))$")
 _GRPC_SERVICES = ("/xai_api.", "/google.ai.generativelanguage.", "/google.cloud.aiplatform.")
-_API_PATH = re.compile(r"/(embed|embeddings|rerank|count_tokens|v1/(files|moderations|images/\w+))$")
-_MODEL_PATH = re.compile(
+_API_PATH = lazy(r"/(embed|embeddings|rerank|count_tokens|v1/(files|moderations|images/\w+))$")
+_MODEL_PATH = lazy(
     r"/(embed|embeddings|rerank|audio/(speech|trans\w+)|images/(generations|edits))$"
     r"|[:/](batch)?embedContents?$",
     re.I,
 )
-_COUNTING_PATH = re.compile(r"/(count_tokens|(de)?tokenize)$")
+_COUNTING_PATH = lazy(r"/(count_tokens|(de)?tokenize)$")
 _LLM_SDK = re.compile(
     r"(openai|anthropic|groq|ollama|mistral(ai)?|cohere|google-genai|litellm)(?![a-z])"
     r"|anthropic(bedrock|vertex|foundry)",

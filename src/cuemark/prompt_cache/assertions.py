@@ -125,9 +125,6 @@ class PromptCache:
             found = f"{rate.share:.1%} ({rate.read_tokens:,} of {rate.rated_tokens:,} input tokens)"
             _fail(f"The prompt cache's hit rate is {found}, under {at_least:.1%}.", self.findings)
 
-    def verify_suite_setting(self) -> None:  # SHIM: callers use the function of this name
-        verify_suite_setting(self)
-
     def _steps(self) -> list[Step]:
         with self._lock:
             return self._audit.steps()

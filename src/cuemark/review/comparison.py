@@ -15,10 +15,10 @@ from cuemark import loading
 from cuemark.errors import CassetteError
 from cuemark.llm.answers import generated_ids
 from cuemark.llm.calls import Call
-from cuemark.llm.conversation import dialogue
 from cuemark.llm.endpoints import OTHER
 from cuemark.llm.generations import answer_of
 from cuemark.llm.keys import keys
+from cuemark.llm.reading.blocks import dialogue
 from cuemark.matching.comparing import describe
 from cuemark.matching.config.run import current
 from cuemark.matching.keying import Keying

@@ -7,10 +7,12 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_UNUSUAL = re.compile(r"[^ -~\n\t]")
-_BLANK = re.compile("[\u034f\u115f\u1160\u2800\u3164\ufe00-\ufe0f\uffa0]")  # yet "printable"
-_BREAK = re.compile(r"[\s,;:]")
+from cuemark.wire.patterns import lazy
+
+_CONTROL = lazy("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNUSUAL = lazy(r"[^ -~\n\t]")
+_BLANK = lazy("[\u034f\u115f\u1160\u2800\u3164\ufe00-\ufe0f\uffa0]")  # yet "printable"
+_BREAK = lazy(r"[\s,;:]")
 CONTEXT = 40
 WIDTH = 140
 
