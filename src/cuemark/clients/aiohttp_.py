@@ -22,7 +22,7 @@ from aiohttp.base_protocol import BaseProtocol
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 
-from cuemark.clients import flow, http_client
+from cuemark.clients import flow, http_responses
 from cuemark.clients.ownership import ownership
 from cuemark.clients.ownership.ownership import Owner
 from cuemark.patching import Patches
@@ -121,7 +121,7 @@ class _ReplayHandler(ResponseHandler):
                 raise _ReadTimeout("Timeout on reading data from socket") from None
             # Not ServerDisconnectedError, on which aiohttp would send the request again by itself.
             raise aiohttp.ClientConnectionError(str(broken)) from None
-        self.data_received(http_client.head_bytes(player.response.status, player.headers(self._method)))
+        self.data_received(http_responses.head_bytes(player.response.status, player.headers(self._method)))
         message, _ = await super().read()
         return message, _PulledBody(player.achunks(self._timeout), self._body_timer)
 

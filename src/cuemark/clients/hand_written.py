@@ -96,9 +96,9 @@ def _judge(request: Request) -> None:
     endpoint = resolve(request.url, session.options.providers)
     if session.own_servers.has(endpoint) or routing.role(request, endpoint, session.options) == "pass":
         return
-    place = text.one_line(host_and_port(endpoint.host, endpoint.port))
-    what = f"HTTP to {place} is written by hand{_apps_line()}, so it cannot be recorded or replayed."
-    ways_out = f"Use a supported client, or let it through with exclude_hosts=[{place!r}]."
+    netloc = text.one_line(host_and_port(endpoint.host, endpoint.port))
+    what = f"HTTP to {netloc} is written by hand{_apps_line()}, so it cannot be recorded or replayed."
+    ways_out = f"Use a supported client, or let it through with exclude_hosts=[{netloc!r}]."
     if session.is_offline:
         raise session.miss(f"{what} It was not sent.\n{ways_out}")
     note = f"{what} It went live, and a replay will refuse it. {ways_out}"

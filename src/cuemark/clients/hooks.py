@@ -23,6 +23,7 @@ class _Library(NamedTuple):
     oldest: tuple[int, ...] = ()
 
 
+# Installers are named, not imported, so that an adapter is loaded only with its library.
 _TARGETS = (
     _Library("threading", "ownership.workers.install_threads"),
     _Library("concurrent.futures.thread", "ownership.workers.install_executor"),
@@ -51,9 +52,9 @@ _TARGETS = (
     _Library("httpx_curl_cffi", "httpx_.install_native"),
     _Library("pyreqwest.compatibility.httpx", "httpx_.install_native"),
     _Library("urllib3", "urllib3_.install", (1, 26)),
-    _Library("urllib.request", "http_connection.install_urllib"),
-    _Library("http.client", "http_connection.install"),
-    _Library("httplib2", "http_connection.install_httplib2"),
+    _Library("urllib.request", "http_client.install_urllib"),
+    _Library("http.client", "http_client.install"),
+    _Library("httplib2", "http_client.install_httplib2"),
     _Library("dspy._vendor.lm15.transports", "dspy_.install_transports"),
     _Library("dspy.clients.cache", "dspy_.install_cache"),
     _Library("aiohttp", "aiohttp_.install", (3, 9)),

@@ -129,6 +129,8 @@ class _Httpx:
 
 
 class _Httpcore(_Httpx):
+    """The types of httpcore or httpcore2."""
+
     def __init__(self, library: ModuleType) -> None:
         self.library = library
         self.body = partial(_HttpxBody, library)
@@ -136,8 +138,8 @@ class _Httpcore(_Httpx):
 
     def request(self, native: Any, body: bytes) -> Request:
         url = native.url
-        place = host_and_port(url.host.decode(), url.port)
-        address = f"{url.scheme.decode()}://{place}{url.target.decode('latin-1')}"
+        netloc = host_and_port(url.host.decode(), url.port)
+        address = f"{url.scheme.decode()}://{netloc}{url.target.decode('latin-1')}"
         return Request(native.method.decode(), address, _headers(native.headers), body)
 
     def response(self, status: int, headers: list[tuple[bytes, bytes]], body: object) -> Any:

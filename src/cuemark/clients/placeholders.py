@@ -60,7 +60,7 @@ scripted: WeakSet[Session] = WeakSet()  # those that got all the usual placehold
 
 
 def _get(name: str) -> str | None:
-    """Read a variable by the name object in `_listed`, so that it does not count as read by the app."""
+    """Read a variable without counting it as read by the app: see `_list_names`."""
     return os.environ.get(_listed.setdefault(name, "".join([*name])))
 
 
@@ -100,7 +100,7 @@ def release(names: Collection[str]) -> None:
 
 
 def _setdefault(original: Any, environ: Any, args: Any, kwargs: Any) -> Any:
-    """The app would have found the variable unset."""
+    """The app's default replaces a placeholder, since without us the variable would be unset."""
     name = args[0] if args else kwargs.get("key")
     if _replaced.get(name, "") is None and environ.get(name) == PLACEHOLDER:
         del environ[name]
@@ -211,7 +211,7 @@ def for_the_run(run: Run, root: Path) -> Callable[[], None]:
 
 
 class Credentials:
-    """The environment of one cassette. A fixture's is opened again for its teardown."""
+    """The placeholders of one cassette. A fixture's is opened again for its teardown."""
 
     def __init__(self, session: Session, scripting: Callable[[], Scripting] | None = None) -> None:
         self._session, self._scripting = session, scripting

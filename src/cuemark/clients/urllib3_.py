@@ -15,7 +15,7 @@ from typing import Any
 import urllib3
 from urllib3 import exceptions as errors
 
-from cuemark.clients import flow, http_client
+from cuemark.clients import flow, http_responses
 from cuemark.clients.ownership import ownership
 from cuemark.patching import Patches
 from cuemark.session.record.recorder import Recorder, noting_connect_timeout
@@ -38,9 +38,9 @@ class _Urllib3Exchange(flow.Exchange[Any]):
     ) -> None:
         self._send, self._given = partial(send, conn, method, url), given
         self._pool, self._conn, self._target = pool, conn, url
-        self.is_unread = http_client.is_streamed(given.get("body"))
+        self.is_unread = http_responses.is_streamed(given.get("body"))
         self.is_retry = bool(getattr(given.get("retries"), "history", ()))
-        body = b"" if self.is_unread else http_client.body_bytes(given.get("body"), "utf-8")
+        body = b"" if self.is_unread else http_responses.body_bytes(given.get("body"), "utf-8")
         self.request = Request(
             method, _url(pool, url), fold_headers((given.get("headers") or {}).items()), body
         )
@@ -48,10 +48,10 @@ class _Urllib3Exchange(flow.Exchange[Any]):
     def ending(self, error: BaseException) -> Ending:
         if isinstance(error, errors.ConnectTimeoutError | errors.ProxyError | errors.SSLError):
             return "unreachable"
-        return "timeout" if isinstance(error, errors.ReadTimeoutError) else http_client.classify(error)
+        return "timeout" if isinstance(error, errors.ReadTimeoutError) else http_responses.classify(error)
 
     def read(self) -> bytes:
-        body = http_client.body_bytes(self._given["body"], "utf-8")
+        body = http_responses.body_bytes(self._given["body"], "utf-8")
         self._given["body"] = [body]  # without a length, urllib3 sends a file chunked, and a list keeps it so
         return body
 
@@ -67,7 +67,7 @@ class _Urllib3Exchange(flow.Exchange[Any]):
             # The unread wrapper would close the response under the recorder when it is collected.
             wrapper = live
             live, wrapper._fp = wrapper._fp, None
-        return self._wrapped(http_client.recorded(live, recorder, self.request.method))
+        return self._wrapped(http_responses.recorded(live, recorder, self.request.method))
 
     def drain(self, response: Any) -> None:
         if not _IS_VERSION_1:
@@ -78,9 +78,9 @@ class _Urllib3Exchange(flow.Exchange[Any]):
         __tracebackhide__ = True
         timeout = self._pool._get_timeout(self._given.get("timeout", self._pool.timeout))
         timeout.start_connect()
-        seconds = http_client.timeout_s(timeout.read_timeout)
+        seconds = http_responses.timeout_s(timeout.read_timeout)
         try:
-            return self._wrapped(http_client.replayed(player, self.request.method, seconds))
+            return self._wrapped(http_responses.replayed(player, self.request.method, seconds))
         except Broken as broken:
             if broken.ending == "timeout":
                 message = f"Read timed out. (read timeout={seconds})"
@@ -89,7 +89,7 @@ class _Urllib3Exchange(flow.Exchange[Any]):
                 raise errors.ConnectTimeoutError(self._conn, str(broken)) from None
             if broken.ending == "unreachable":
                 raise errors.NewConnectionError(self._conn, str(broken)) from None
-            raise http_client.os_error(broken) from None
+            raise http_responses.os_error(broken) from None
 
     def _wrapped(self, inner: http.client.HTTPResponse) -> Any:
         if _IS_VERSION_1:

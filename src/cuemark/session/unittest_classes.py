@@ -24,7 +24,7 @@ Within = Callable[[str, CassetteKind, Callable[[], Verdict]], None]
 
 _FAILURES = ("addFailure", "addError", "addUnexpectedSuccess")
 _OF_THE_CLASS = ("setUpClass", "tearDownClass")
-_running: set[int] = set()  # tests and classes. A subclass's cassette takes the place of its base's
+_running: set[int] = set()  # ids of tests and classes that are in a cassette, so a base class opens none
 
 
 class _HeldResult:

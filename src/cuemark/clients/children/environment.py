@@ -23,7 +23,7 @@ _EXEMPTIONS = ("NO_PROXY", *(() if os.name == "nt" else ("no_proxy",)))
 
 
 def _as_the_user_had_it(given: Mapping[str, str]) -> dict[str, str]:
-    """An environment that has had our changes before still has the user's own settings."""
+    """Undo our changes to the proxy variables, which an environment from a child of ours still has."""
     try:
         restored = {**given, **json.loads(given[VARIABLE])["before"]}
     except (LookupError, TypeError, ValueError):  # the variable is not there, or is not ours
@@ -40,7 +40,7 @@ def _python_path(own: str) -> str:
 def changes_for(
     given: Mapping[str, str],
     client: tokens.ProxyClient,
-    admit: Callable[[tokens.ProxyClient], Ticket],
+    ticket_for: Callable[[tokens.ProxyClient], Ticket],
     roots: Sequence[str],
 ) -> dict[str, str | None]:
     """None removes a variable. `roots` are files that the child's arguments tell it to trust."""
@@ -48,7 +48,7 @@ def changes_for(
     client = replace(client, network=Network.of(own, *roots), variables=with_credentials(own))
     if client.session:
         client.session.learn_variables(client.variables)
-    ticket = admit(client)
+    ticket = ticket_for(client)
     changes: dict[str, str | None] = dict.fromkeys(_PROXIES, ticket.proxy)
     changes["GIT_HTTP_PROXY_AUTHMETHOD"] = "basic"  # or git sends its token only after a 407
     changes[link.REPORT_VARIABLE] = ticket.report

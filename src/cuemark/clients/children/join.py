@@ -81,7 +81,7 @@ class Job:
 
 @dataclass(frozen=True)
 class OnArrival:
-    """Goes with a `Process` to the new interpreter."""
+    """Pickled with a `Process`. Unpickling it in the new interpreter joins the cassette."""
 
     ticket: Ticket
 

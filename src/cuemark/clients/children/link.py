@@ -30,6 +30,8 @@ REPORT_VARIABLE = "CUEMARK_REPORT"
 
 @dataclass(frozen=True, repr=False)
 class Ticket:
+    """What a Python child needs to join its parent's cassette."""
+
     port: int  # of the parent's link
     password: str
     token: str = ""  # with none, it is for a job that comes from outside any cassette
@@ -40,7 +42,7 @@ class Ticket:
     keys: Mapping[str, str] | None = None  # the providers' keys, as it is to see them
 
     def below(self, sender: str) -> Ticket:
-        """For a part of this work."""
+        """The ticket for a job or a process that the holder of this one starts."""
         return replace(self, token=self.token and self.token + sender)
 
 
@@ -157,7 +159,7 @@ class Parent(Owner):
         self._link.ticket = ticket
 
     def stop(self, problem: str) -> None:
-        """For a library whose calls would go live. The app cannot take this error for a missing import."""
+        """A library could not be patched. A miss is raised, which the app cannot take for a failed import."""
         if self.ticket.token:
             report_miss(self.ticket.report, f"A Python child was stopped: {problem}")
             missed[:] = [CassetteMiss(problem)]

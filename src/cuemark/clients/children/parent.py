@@ -54,7 +54,7 @@ def _has_state(value: object) -> bool:
 
 
 class _ParentApi:
-    """What a child can call to begin with."""
+    """The first object that a child can call. It has the number 0."""
 
     def needs_body(self, token: str, request: Request) -> bool:
         return (tokens.named(token) or tokens.in_this_process()).owner().needs_body(request)
@@ -85,7 +85,7 @@ class _ParentApi:
 
 
 class _ChildHandles:
-    """The objects that one process has the numbers of."""
+    """The objects that stay here for one child, by the numbers that it knows them by."""
 
     def __init__(self) -> None:
         self.objects: dict[int, Any] = {0: _ParentApi()}
@@ -165,7 +165,7 @@ def ticket_for(client: tokens.ProxyClient | None) -> Ticket:
     server = _by_process.get(process) or _by_process.setdefault(process, _ParentServer())
     if client is None:
         return Ticket(server.port, server.password)
-    token = tokens.admit(client)
+    token = tokens.register(client)
     report = os.path.join(authority.folder(), f"{token.partition('-')[0]}.txt")
     if client.session:
         client.session.on_close[report] = partial(link.read_report, report)
@@ -216,7 +216,7 @@ def forking_with(given: Ticket) -> Iterator[None]:
 def changes_for(
     given: Mapping[str, str], work: ownership.Work | None, roots: Sequence[str], is_worker: bool
 ) -> dict[str, str | None]:
-    """To the environment `given`, for a process that is to be `work`."""
+    """The changes to the environment `given`, for the process that will do `work`."""
     if parent := _own_parent():
         return dict(parent.changes_for(given, list(roots)))
     return environment.changes_for(given, _proxy_client(work, is_worker), ticket_for, roots)

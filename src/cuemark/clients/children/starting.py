@@ -193,11 +193,12 @@ def install_uvloop(module: ModuleType, patches: Patches) -> None:
 
 
 def _is_followed() -> bool:
+    """Whether a process that is started now belongs to a cassette."""
     return ownership.owner().is_cassette
 
 
 def _has_threads_of_the_app() -> bool:
-    """One of ours gets a dummy's name once it has asked `threading` who it is."""
+    """A bare thread of ours is listed as "Dummy-" once it has called `threading.current_thread`."""
     return not all(thread.name.startswith(("cuemark-", "Dummy-")) for thread in threading.enumerate()[1:])
 
 
@@ -248,7 +249,7 @@ def _start_process(start: Any, process: Any, args: Any, kwargs: Any) -> None:
 
 
 def _workers(pool: object) -> Iterator[object]:
-    """The processes in its attributes. No pool has a public name for them."""
+    """The processes in a pool's attributes. No pool has a public name for them."""
     if not (module := sys.modules.get("multiprocessing.process")):
         return
     for held in tuple(vars(pool).values()):
@@ -285,7 +286,7 @@ def _submit(submit: Any, pool: object, args: Any, kwargs: Any) -> Any:
 
 
 def _submit_to_executor(submit: Any, executor: object, args: Any, kwargs: Any) -> Any:
-    """One that holds processes, or queues to them, sends its jobs there."""
+    """An executor that holds processes, or queues to them, runs its jobs in other processes."""
     has_processes = any(map(_brings_jobs, tuple(vars(executor).values()))) or any(_workers(executor))
     if not (args and has_processes and _needs_a_ticket(executor)):
         return submit(*args, **kwargs)

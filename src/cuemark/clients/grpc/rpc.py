@@ -187,7 +187,7 @@ class Rpc(ABC):
     # Replaying.
 
     def will_play(self, request: Request, player: Player) -> bool:
-        """Returns whether all of it is in `unread` already, and there is nothing to wait for."""
+        """Returns whether the whole answer is in `unread` already, and there is nothing to wait for."""
         response = player.response
         self.is_cut_short = response.ending in ("closed", "cancelled")
         if self.is_two_way:
@@ -237,7 +237,7 @@ class Rpc(ABC):
         return self.outcome is not None
 
     def only_message(self) -> Any:
-        """An imported file cannot tell an empty message from none."""
+        """With none, it is an empty one, since an imported file cannot tell the two apart."""
         return self.unread.popleft() if self.unread else self.deserialized(b"")
 
     # Ending.

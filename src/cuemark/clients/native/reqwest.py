@@ -6,7 +6,6 @@ So it gets the CA then, and its proxy with each request.
 from __future__ import annotations
 
 import ssl
-from base64 import b64encode
 from dataclasses import dataclass
 from importlib import import_module
 from types import ModuleType
@@ -16,7 +15,7 @@ from urllib.parse import urlsplit
 from cuemark.clients.native import variables
 from cuemark.clients.ownership import ownership
 from cuemark.clients.proxy import authority, tokens
-from cuemark.clients.proxy.network import unverified
+from cuemark.clients.proxy.network import login_for, unverified
 from cuemark.patching import Patches
 
 _VERBS = ("request", "get", "post", "put", "patch", "delete", "head", "options")
@@ -65,7 +64,7 @@ def install_primp(module: ModuleType, patches: Patches) -> None:
 
 @dataclass
 class _ProxyChoice:
-    """A pyreqwest client's way out. Rust asks for it on a thread of its own."""
+    """Gives a pyreqwest client the proxy for a URL. Rust calls it on a thread of its own."""
 
     context: ssl.SSLContext | None = None
     proxy: str | None = None
@@ -141,8 +140,7 @@ def _request(start: Any, client: object, args: Any, kwargs: Any) -> Any:
     # Threads share the choice, so each request that the proxy will read carries its own token.
     url = str(kwargs.get("url") or args[-1])
     if url.startswith(("http://", "https://")) and (proxy := variables.proxy_url(network, url)):
-        login = b64encode(f"{urlsplit(proxy).username}:x".encode()).decode()
-        return request.header("proxy-authorization", f"Basic {login}")
+        return request.header("proxy-authorization", login_for(urlsplit(proxy)))
     return request
 
 

@@ -108,7 +108,7 @@ class Work:
 
     session: Session | None
     caller: Caller = THE_TEST
-    inherited: Work | None = None  # what its starter's context held
+    inherited: Work | None = None  # what `_work` held where it was started
     is_background: bool = False  # a job from a queue, or started by work in the background
     is_free: bool = False  # a worker between two jobs, which leaves its cassette when that closes
     _started: dict[str, int] = field(default_factory=dict)
@@ -120,7 +120,7 @@ class Work:
         return None if self.is_free and session and not session.is_open else session
 
     def child(self, function: object) -> Work:
-        """Its name is the same on every run. Counting by function keeps unrelated work from shifting it."""
+        """Work that this starts. It is named by its function and a count, so unrelated work cannot shift it."""
         name = getattr(getattr(function, "func", function), "__qualname__", type(function).__qualname__)
         self._started[name] = count = self._started.get(name, 0) + 1
         sender = zlib.crc32(f"{self.caller.sender} {name} {count}".encode(errors="replace"))

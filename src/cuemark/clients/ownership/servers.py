@@ -27,8 +27,8 @@ def _bind(bind: Any, listener: socket.socket, args: Any, kwargs: Any) -> None:
 
 def _accept(accept: Any, listener: socket.socket, args: Any, kwargs: Any) -> Any:
     accepted, own = accept(*args, **kwargs), ownership.work()
-    is_servers = own is None or (own.caller is not THE_TEST and own.caller.serves is None)
-    if is_servers and (port := _port(listener)):
+    is_a_servers_work = own is None or (own.caller is not THE_TEST and own.caller.serves is None)
+    if is_a_servers_work and (port := _port(listener)):
         ownership.become(Work(None, Caller(serves=port)))  # it serves whichever test is running
     return accepted
 

@@ -77,7 +77,7 @@ def _add_done_callback(add: Any, future: object, args: Any, kwargs: Any) -> Any:
 
 
 def _as_completed(original: Any, module: object, args: Any, kwargs: Any) -> Any:
-    """asyncio starts them in the order of a set, which differs from run to run."""
+    """asyncio would start the tasks in the order of a set, which differs from run to run."""
     import asyncio
 
     if (
@@ -150,7 +150,7 @@ def _is_for_jobs(queue: object) -> bool:
 
 
 def _note_job(queue: object, item: object) -> bool:
-    """Returns whether it had to. One from outside any cassette is noted only to keep equal items in line."""
+    """Returns whether `item` was noted. From outside any cassette, it is only if the same item is waiting."""
     job = ownership.child(queue) if item is not None and _is_for_jobs(queue) else None
     if job and job.session:
         job.is_background = True

@@ -18,9 +18,9 @@ from urllib.parse import urlsplit
 
 from cuemark import realtime
 from cuemark.clients.proxy import authority, passthrough, tokens
-from cuemark.clients.proxy.client import ConnectionPool
 from cuemark.clients.proxy.connection import Connection, accept, open_connection
 from cuemark.clients.proxy.network import Network, unverified
+from cuemark.clients.proxy.outgoing import ConnectionPool
 from cuemark.clients.proxy.relay import Relay
 from cuemark.errors import CassetteMiss
 from cuemark.llm.endpoints import Endpoint, resolve
@@ -43,30 +43,30 @@ _SILENCE_S = 2  # after which a client is taken to wait for its server to speak 
 
 @dataclass
 class _ProxyConnection:
-    """One connection. `place` is the host and port that its CONNECT named."""
+    """One connection. `netloc` is the host and port that its CONNECT named."""
 
     sock: socket.socket
     pool: ConnectionPool
     client: tokens.ProxyClient
-    place: str = ""
+    netloc: str = ""
     scheme: str = "http"
     is_browser: bool = False
     is_git: bool = False
     greeting: bytes = b""  # the answer to its CONNECT, until that is sent
-    sends_first: bool = False  # it does not wait for that answer
+    sends_first: bool = False  # the client writes without waiting for that answer
 
     def session(self) -> Session | None:
         return self.client.owner().session
 
     def endpoint(self) -> Endpoint:
         session = self.session()
-        return resolve(f"{self.scheme}://{self.place}/", session.options.providers if session else ())
+        return resolve(f"{self.scheme}://{self.netloc}/", session.options.providers if session else ())
 
     def is_let_through(self) -> bool:
         if not (session := self.session()):
-            is_wanted = self.client.owner().needs_body(Request("POST", f"https://{self.place}/", _JSON))
+            is_wanted = self.client.owner().needs_body(Request("POST", f"https://{self.netloc}/", _JSON))
             return not is_wanted and not self.client.is_child  # which may use this tunnel in the next test
-        endpoint, port = self.endpoint(), urlsplit(f"//{self.place}").port
+        endpoint, port = self.endpoint(), urlsplit(f"//{self.netloc}").port
         if choice := routing.chosen(endpoint.host, port, session.options):
             return choice == "pass"
         if self.is_git and endpoint.loopback:  # it calls no model, and its CA may be in its own settings
@@ -78,7 +78,7 @@ class _ProxyConnection:
         # A library's telemetry comes from a thread of its own at any moment, and nobody waits for it.
         if (session := self.session()) and not side_calls.is_tracing_host(host := self.endpoint().host):
             session.miss(
-                f"A call to {one_line(self.place)} cannot be recorded or replayed: {problem}\n"
+                f"A call to {one_line(self.netloc)} cannot be recorded or replayed: {problem}\n"
                 f"To let it through, set exclude_hosts=[{host!r}]."
             )
 
@@ -88,7 +88,7 @@ class _ProxyConnection:
             await asyncio.get_running_loop().sock_sendall(self.sock, greeting)
 
     async def pass_on(self) -> None:
-        await passthrough.tunnel(self.sock, self.client.network, self.place, self.greeting)
+        await passthrough.tunnel(self.sock, self.client.network, self.netloc, self.greeting)
 
     def session_to_pass(self, request: Request) -> Session | None:
         """Raises `LookupError` if only the relay can deal with this request to loopback."""
@@ -101,19 +101,19 @@ class _ProxyConnection:
                     return owner.session
         raise LookupError
 
-    async def connect_to(self, place: str) -> passthrough.Streams:
-        parts = urlsplit(f"//{place}")
+    async def connect_to(self, netloc: str) -> passthrough.Streams:
+        parts = urlsplit(f"//{netloc}")
         streams = await Network().connect(parts.hostname or "", parts.port or 80, tls=False)
         await self.greet()
         return streams
 
     async def answer(self, incoming: Request, child: Connection) -> None:
         client = _client_in(incoming.headers) or self.client
-        url, host = incoming.url, self.place or incoming.headers.get("host", "")
+        url, host = incoming.url, self.netloc or incoming.headers.get("host", "")
         if url.startswith("/"):
             url = f"{self.scheme}://{host.removesuffix(':443' if self.scheme == 'https' else ':80')}{url}"
         # A web page can reach loopback too, but only by this port's own address.
-        if not self.place and (urlsplit(url).port or 80) == self.sock.getsockname()[1]:
+        if not self.netloc and (urlsplit(url).port or 80) == self.sock.getsockname()[1]:
             return child.error(403, "refused", "This is a proxy. Name it in HTTP_PROXY.")
         try:
             owner = client.owner()
@@ -135,7 +135,7 @@ class _ProxyConnection:
             return False
         headers = from_lines(head[line.end() :])
         client = _client_in(headers)
-        self.place, self.client = f"{line[1].decode()}:{int(line[2])}", client or self.client
+        self.netloc, self.client = f"{line[1].decode()}:{int(line[2])}", client or self.client
         self.greeting = b"HTTP/1.1 200 Connection established\r\n\r\n"
         self.is_git = headers.get("user-agent", "").startswith("git/")
         self.sends_first = "cuemark-sends-first" in headers
@@ -144,9 +144,9 @@ class _ProxyConnection:
         return True
 
     async def first_bytes(self) -> bytes:
-        """Of what a tunnel carries. A client may open one for HTTP long before it needs it."""
+        """Peek at what a tunnel carries. On the web's ports and loopback, a client may be silent for long."""
         peeking = asyncio.ensure_future(passthrough.peek(self.sock))
-        if self.place.endswith((":80", ":443")) or self.endpoint().loopback:
+        if self.netloc.endswith((":80", ":443")) or self.endpoint().loopback:
             return await peeking
         waiting = asyncio.ensure_future(realtime.sleep(_SILENCE_S))
         await asyncio.wait([peeking, waiting], return_when=asyncio.FIRST_COMPLETED)
@@ -158,10 +158,10 @@ class _ProxyConnection:
 
     async def tls_context(self) -> ssl.SSLContext:
         self.scheme = "https"
-        if self.place:
+        if self.netloc:
             endpoint, network = self.endpoint(), self.client.network
-            # A local server is often self-signed. A client that takes a bad certificate from us would have
-            # taken that one, and any other refuses ours too.
+            # A local server is often self-signed, and then we show an untrusted certificate too. A client
+            # that does not verify takes both, and one that does refuses both.
             may_differ = endpoint.loopback and (self.client.is_child or not self.client.session)
             is_bad = may_differ and await network.distrusts(endpoint.host, endpoint.port or 443)
             if is_bad:
@@ -182,14 +182,14 @@ class _ProxyConnection:
                 return
             if self.is_let_through():
                 return await self.pass_on()
-            if not (self.sends_first and self.endpoint().loopback):  # it can still learn of a closed port
+            if not (self.sends_first and self.endpoint().loopback):  # it can still be told of a closed port
                 await self.greet()
             first = await self.first_bytes()
             if first.startswith(_HTTP_2) and not self.endpoint().loopback:
                 return self.refuse(_ONLY_HTTP_2)
             if first and not first.startswith(_TLS) and not _HTTP.match(first):
                 return await self.pass_on()
-        plain = passthrough.LoopbackPassthrough(self.sock, self.place, self.session_to_pass)
+        plain = passthrough.LoopbackPassthrough(self.sock, self.netloc, self.session_to_pass)
         if not first.startswith(_TLS):
             await plain.run(self.connect_to)
             if not plain.unsent:
@@ -200,7 +200,7 @@ class _ProxyConnection:
         try:
             connection = await open_connection(self.sock, self.answer, plain.unsent, context)
         except ssl.SSLError as error:
-            if self.place and "ALERT" in (error.reason or ""):
+            if self.netloc and "ALERT" in (error.reason or ""):
                 self.refuse(_DISTRUST if is_ours else _DISTRUST_BOTH)
             return
         if connection.is_http_2:

@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from cuemark.clients.proxy import authority
 from cuemark.wire.messages import host_and_port
@@ -49,6 +49,12 @@ def unverified() -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context
+
+
+def login_for(proxy: SplitResult) -> str:
+    """The value of `Proxy-Authorization`."""
+    login = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
+    return f"Basic {base64.b64encode(login).decode()}"
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -116,16 +122,15 @@ class Network:
             proxy.port or (443 if is_secure else 80),
             ssl=self.tls_context if is_secure else None,
         )
-        place = host_and_port(host, port)
-        head = f"CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n"
+        netloc = host_and_port(host, port)
+        head = f"CONNECT {netloc} HTTP/1.1\r\nHost: {netloc}\r\n"
         if proxy.username:
-            login = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
-            head += f"Proxy-Authorization: Basic {base64.b64encode(login).decode()}\r\n"
+            head += f"Proxy-Authorization: {login_for(proxy)}\r\n"
         writer.write(f"{head}\r\n".encode())
         status = (await reader.readline())[9:12].decode("latin-1")
         while (await reader.readline()).strip():
             pass
         if not status.startswith("2"):
             writer.close()
-            raise OSError(f"The proxy at {proxy.hostname} answered {status!r} to CONNECT {place}.")
+            raise OSError(f"The proxy at {proxy.hostname} answered {status!r} to CONNECT {netloc}.")
         return reader, writer

@@ -46,9 +46,9 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
     writer.close()
 
 
-async def tunnel(client: socket.socket, network: Network, place: str, greeting: bytes) -> None:
-    """Connect `client` to the host and port in `place`, and then send it `greeting`."""
-    parts = urlsplit(f"//{place}")
+async def tunnel(client: socket.socket, network: Network, netloc: str, greeting: bytes) -> None:
+    """Connect `client` to the host and port in `netloc`, and then send it `greeting`."""
+    parts = urlsplit(f"//{netloc}")
     from_server, to_server = await network.connect(parts.hostname or "", parts.port or 443, tls=True)
     with closing(to_server):
         from_client, to_client = await asyncio.open_connection(sock=client)
@@ -73,12 +73,12 @@ def _is_none_of_ours(session: Session, request: Request) -> bool:
 
 
 class LoopbackPassthrough:
-    """`place` is what a CONNECT named. `session_for` raises `LookupError` if a request must not pass."""
+    """`netloc` is what a CONNECT named. `session_for` raises `LookupError` if a request must not pass."""
 
     def __init__(
-        self, client: socket.socket, place: str, session_for: Callable[[Request], Session | None]
+        self, client: socket.socket, netloc: str, session_for: Callable[[Request], Session | None]
     ) -> None:
-        self._client, self._place, self._session_for = client, place, session_for
+        self._client, self._netloc, self._session_for = client, netloc, session_for
         self._loop = asyncio.get_running_loop()
         self._http = h11.Connection(h11.SERVER)
         self._has_ended = False  # whether the request has
@@ -99,7 +99,7 @@ class LoopbackPassthrough:
         if not isinstance(head := await self._event(), h11.Request):
             return None
         target, headers = head.target.decode("latin-1"), fold_headers(head.headers)
-        url = f"http://{self._place}{target}" if self._place else target
+        url = f"http://{self._netloc}{target}" if self._netloc else target
         if "upgrade" in headers or not url.startswith("http://") or not resolve(url).loopback:
             return None
         request = Request(head.method.decode(), url, headers)
@@ -135,14 +135,14 @@ class LoopbackPassthrough:
 
     async def run(self, connect: Callable[[str], Awaitable[Streams]]) -> None:
         """Returns at the first request that does not pass, or when the client has no more."""
-        place = await self._next_or_none()
-        while place:
-            reader, writer = await connect(place)
-            answering, connected = asyncio.ensure_future(self._answer(reader)), place
+        netloc = await self._next_or_none()
+        while netloc:
+            reader, writer = await connect(netloc)
+            answering, connected = asyncio.ensure_future(self._answer(reader)), netloc
             try:
-                while place == connected:
+                while netloc == connected:
                     await self._send(writer)
-                    place = await self._next_or_none()
+                    netloc = await self._next_or_none()
                 if not self.unsent:  # a client may close its half, and still wait for the answer
                     writer.write_eof()
                     await answering

@@ -16,9 +16,9 @@ from urllib.parse import urlsplit
 from cuemark import realtime
 from cuemark.clients import flow
 from cuemark.clients.ownership.ownership import Owner
-from cuemark.clients.proxy.client import ConnectionPool, Route, UpstreamConnection
 from cuemark.clients.proxy.connection import Connection
 from cuemark.clients.proxy.network import Network
+from cuemark.clients.proxy.outgoing import ConnectionPool, Route, UpstreamConnection
 from cuemark.errors import CassetteMiss
 from cuemark.session.decisions import Caller, Decision, settled
 from cuemark.session.record.read_ahead import AsyncReadAhead

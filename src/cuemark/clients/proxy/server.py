@@ -16,9 +16,9 @@ from urllib.parse import urljoin
 from cuemark.clients import placeholders
 from cuemark.clients.ownership import ownership
 from cuemark.clients.ownership.ownership import CassetteOwner, Owner
-from cuemark.clients.proxy.client import ConnectionPool
 from cuemark.clients.proxy.connection import Connection, accept, open_connection
 from cuemark.clients.proxy.network import Network
+from cuemark.clients.proxy.outgoing import ConnectionPool
 from cuemark.clients.proxy.relay import Relay
 from cuemark.clients.proxy.upstreams import Upstreams
 from cuemark.errors import CassetteError, OptionError

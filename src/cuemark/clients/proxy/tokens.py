@@ -19,7 +19,7 @@ from cuemark.wire.messages import Request
 
 @dataclass(frozen=True, slots=True, repr=False)
 class ProxyClient:
-    """Without `session`, it serves whichever cassette is open. So does a worker once its own has closed."""
+    """Without `session`, its calls go to whichever cassette is open. So do a worker's once its own closes."""
 
     session: Session | None
     network: Network
@@ -48,8 +48,8 @@ _names: dict[_Registration, str] = {}
 _entries: dict[str, _Registration] = {}
 
 
-def admit(client: ProxyClient) -> str:
-    """Its token. Those who differ only in `sender` share an entry."""
+def register(client: ProxyClient) -> str:
+    """Returns its token. Clients that differ only in `sender` share an entry."""
     session = client.session
     is_worker = client.is_worker or bool(session and session.kind == "fixture")
     entry = replace(client, session=None, sender="", is_worker=is_worker), ref(session) if session else None
@@ -94,4 +94,4 @@ def for_native_call(network: Network, url: str = "") -> str | None:
         return None
     if url and not owner.needs_body(Request("POST", url, {"content-type": "application/json"})):
         return None
-    return admit(ProxyClient(owner.session, network, sender=ownership.caller().sender))
+    return register(ProxyClient(owner.session, network, sender=ownership.caller().sender))

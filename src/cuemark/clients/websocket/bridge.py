@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from cuemark import realtime
-from cuemark.clients import http_client
+from cuemark.clients import http_responses
 from cuemark.clients.ownership import ownership
 from cuemark.clients.ownership.ownership import Owner
 from cuemark.errors import CassetteMiss
@@ -205,10 +205,10 @@ class Bridge(ABC):
         if head.status == 101 and (key := _KEY.search(self._handshake)):
             accept = websocket.accept(key[1].decode("latin-1"))
             headers += [("upgrade", "websocket"), ("connection", "Upgrade"), ("sec-websocket-accept", accept)]
-            return self._now(http_client.head_bytes(101, headers))
+            return self._now(http_responses.head_bytes(101, headers))
         if head.status:
             headers.append(("content-length", str(len(head.body))))
-            self._now(http_client.head_bytes(head.status, headers) + head.body)
+            self._now(http_responses.head_bytes(head.status, headers) + head.body)
         self._end()
 
     def _play(self, batch: MessageBatch, is_virtual: bool) -> None:

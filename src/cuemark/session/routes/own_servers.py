@@ -50,11 +50,12 @@ class OwnServers:
         self._stored: list[Recording] | None = None  # empty if none was made through a server
 
     def _is_provider(self, endpoint: Endpoint) -> bool:
-        """Whether the user says so."""
+        """Whether the user has named it as one, in `providers` or `include_hosts`."""
         options = self._recordings.options
         return endpoint.known or routing.chosen(endpoint.host, endpoint.port, options) == "capture"
 
     def has(self, endpoint: Endpoint) -> bool:
+        """Whether it is a server of the app's, or our proxy."""
         if not endpoint.loopback or endpoint.port in self.ports:
             return endpoint.loopback
         port = endpoint.port or 80

@@ -7,18 +7,17 @@ for an answer are the child's choices. Every failure of a connection is raised a
 from __future__ import annotations
 
 import asyncio
-import base64
 import re
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import h11
 
 from cuemark.clients.proxy.connection import MAX_HEAD_BYTES
-from cuemark.clients.proxy.network import Network
+from cuemark.clients.proxy.network import Network, login_for
 from cuemark.session.replay.player import Broken
 from cuemark.wire.messages import Request, from_wire, host_and_port, to_wire
 
@@ -66,15 +65,14 @@ class Route:
         return reader, writer
 
     def head(self, request: Request) -> h11.Request:
-        place = host_and_port(self.host, self.port, self.scheme)
-        target, headers = _ORIGIN.sub("/", request.url, count=1), {"host": place, **request.headers}
+        netloc = host_and_port(self.host, self.port, self.scheme)
+        target, headers = _ORIGIN.sub("/", request.url, count=1), {"host": netloc, **request.headers}
         if request.body or request.method in ("POST", "PUT", "PATCH"):
             headers["content-length"] = str(len(request.body))
         if proxy := self.plain_proxy:
-            target = f"http://{place}{target}"
+            target = f"http://{netloc}{target}"
             if proxy.username:
-                login = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
-                headers["proxy-authorization"] = f"Basic {base64.b64encode(login).decode()}"
+                headers["proxy-authorization"] = login_for(proxy)
         return h11.Request(method=request.method, target=target, headers=to_wire(list(headers.items())))
 
 
