@@ -26,8 +26,7 @@ from cuemark.clients import flow, http_responses
 from cuemark.clients.ownership import ownership
 from cuemark.clients.ownership.ownership import Owner
 from cuemark.patching import Patches
-from cuemark.session.record.read_ahead import AsyncReadAhead
-from cuemark.session.record.recorder import Recorder, noting_connect_timeout
+from cuemark.session.record.recorder import AsyncReadAhead, Recorder, noting_connect_timeout
 from cuemark.session.replay.player import Broken, Player
 from cuemark.wire import codings
 from cuemark.wire.messages import Ending, Request, fold_headers, from_wire

@@ -15,8 +15,7 @@ from weakref import WeakKeyDictionary
 from cuemark.clients import flow
 from cuemark.clients.ownership import ownership
 from cuemark.patching import Patches
-from cuemark.session.record.read_ahead import AsyncReadAhead, ReadAhead
-from cuemark.session.record.recorder import Recorder, noting_connect_timeout
+from cuemark.session.record.recorder import AsyncReadAhead, ReadAhead, Recorder, noting_connect_timeout
 from cuemark.session.replay.player import Broken, Player
 from cuemark.session.session import Session
 from cuemark.wire import codings

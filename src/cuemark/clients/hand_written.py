@@ -27,10 +27,11 @@ from cuemark.session.decisions import THE_TEST
 from cuemark.session.routes import routing
 from cuemark.wire import text
 from cuemark.wire.messages import Request, from_lines, host_and_port
+from cuemark.wire.patterns import lazy
 
 # The request line, and the whole header lines that were written with it.
-HEAD = re.compile(rb"(?!CONNECT)([A-Z]+) (\S+) HTTP/[12]\.[01]\r?\n((?:[^\r\n]+\r?\n)*)(\r?\n)?")
-_TUNNEL = re.compile(rb"CONNECT \S+ HTTP/1")  # it may carry any protocol, so only TLS inside it is judged
+HEAD = lazy(rb"(?!CONNECT)([A-Z]+) (\S+) HTTP/[12]\.[01]\r?\n((?:[^\r\n]+\r?\n)*)(\r?\n)?")
+_TUNNEL = lazy(rb"CONNECT \S+ HTTP/1")  # it may carry any protocol, so only TLS inside it is judged
 _PYTHONS, _OURS = os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(__file__))
 _CARRIERS = ("anyio", "trio", "gevent")  # they only pass on the app's bytes
 

@@ -8,7 +8,6 @@ is opened only for one that goes live. Any other connection is left as it is.
 from __future__ import annotations
 
 import http.client
-import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
@@ -26,8 +25,9 @@ from cuemark.patching import Patches
 from cuemark.session.record.recorder import Recorder, noting_connect_timeout
 from cuemark.session.replay.player import Broken, Player
 from cuemark.wire.messages import Ending, Request, fold_headers, host_and_port
+from cuemark.wire.patterns import lazy
 
-_CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]+)[^\r\n]*\r\n")
+_CHUNK_SIZE = lazy(rb"([0-9a-fA-F]+)[^\r\n]*\r\n")
 
 
 def _origin(connection: Any) -> str:

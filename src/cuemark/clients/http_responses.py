@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from cuemark import portable
-from cuemark.session.record.recorder import Recorder
+from cuemark.session.record.recorder import ReadAhead, Recorder
 from cuemark.session.replay.player import Broken, Player
 from cuemark.wire.messages import Ending
 
@@ -125,8 +125,6 @@ def _arrivals(live: http.client.HTTPResponse) -> Iterator[bytes]:
 
 def recording(live: http.client.HTTPResponse, recorder: Recorder) -> FakeSocket:
     """The bytes of `live`, which is read ahead for the recorder."""
-    from cuemark.session.record.read_ahead import ReadAhead
-
     # `http.client` has no public way to the socket of a response.
     connection = getattr(getattr(live.fp, "raw", None), "_sock", None)
 

@@ -19,7 +19,7 @@ from cuemark import portable
 from cuemark.clients import flow
 from cuemark.clients.ownership import ownership
 from cuemark.patching import Patches
-from cuemark.session.record.recorder import Recorder, noting_connect_timeout
+from cuemark.session.record.recorder import AsyncReadAhead, ReadAhead, Recorder, noting_connect_timeout
 from cuemark.session.replay.player import Broken, Player
 from cuemark.wire.messages import Ending, Request, fold_headers, from_wire, host_and_port, to_wire
 
@@ -180,8 +180,6 @@ class _HttpxExchange(_HttpxCall, flow.Exchange[Any]):
         return self._handle(self._native)
 
     def record(self, recorder: Recorder) -> Any:
-        from cuemark.session.record.read_ahead import ReadAhead
-
         with noting_connect_timeout(recorder, self._is_connect_timeout):
             response = self.send()
         self._types.note_head(response, recorder)
@@ -213,8 +211,6 @@ class _AsyncHttpxExchange(_HttpxCall, flow.AsyncExchange[Any]):
         return await self._handle(self._native)
 
     async def record(self, recorder: Recorder) -> Any:
-        from cuemark.session.record.read_ahead import AsyncReadAhead
-
         with noting_connect_timeout(recorder, self._is_connect_timeout):
             response = await self.send()
         self._types.note_head(response, recorder)

@@ -28,6 +28,7 @@ from cuemark.secrets.roles import PLACEHOLDER
 from cuemark.session.session import Session
 from cuemark.storage.file_view import FileView
 from cuemark.wire.messages import Context
+from cuemark.wire.patterns import lazy
 
 _lock = threading.Lock()
 _held: list[Collection[str]] = []
@@ -51,8 +52,8 @@ _GROUPS = (
     credential_variables.AWS,
 )
 _MORE_FOR_SCRIPTS = ("XAI_API_KEY", "CEREBRAS_API_KEY", "FIREWORKS_API_KEY", "TOGETHER_API_KEY")
-_NAME = re.compile(r"[^=\0]+")
-_ABOUT_CREDENTIALS = re.compile(r"api.?key|credential|authenticat|_TOKEN\b", re.I)
+_NAME = lazy(r"[^=\0]+")
+_ABOUT_CREDENTIALS = lazy(r"api.?key|credential|authenticat|_TOKEN\b", re.I)
 
 Scripting = Literal["none", "some", "all"]  # which of a cassette's tests have `cassette` and no recording
 _Used = set[tuple[str, ...] | None]  # each distinct `Context.credentials`

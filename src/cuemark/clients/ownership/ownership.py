@@ -120,7 +120,7 @@ class Work:
         return None if self.is_free and session and not session.is_open else session
 
     def child(self, function: object) -> Work:
-        """Work that this starts. It is named by its function and a count, so unrelated work cannot shift it."""
+        """Work that this starts. Its name counts by function, so that unrelated work cannot shift it."""
         name = getattr(getattr(function, "func", function), "__qualname__", type(function).__qualname__)
         self._started[name] = count = self._started.get(name, 0) + 1
         sender = zlib.crc32(f"{self.caller.sender} {name} {count}".encode(errors="replace"))

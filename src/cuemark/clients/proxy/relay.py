@@ -21,8 +21,7 @@ from cuemark.clients.proxy.network import Network
 from cuemark.clients.proxy.outgoing import ConnectionPool, Route, UpstreamConnection
 from cuemark.errors import CassetteMiss
 from cuemark.session.decisions import Caller, Decision, settled
-from cuemark.session.record.read_ahead import AsyncReadAhead
-from cuemark.session.record.recorder import Recorder
+from cuemark.session.record.recorder import AsyncReadAhead, Recorder
 from cuemark.session.replay.player import Broken, Player
 from cuemark.session.routes.side_calls import is_codex_socket
 from cuemark.wire.messages import Ending, Headers, Request

@@ -11,16 +11,15 @@ from cuemark.llm.llm_calls import is_llm_call, may_be_llm_call
 from cuemark.matching.config.options import Options
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Request
+from cuemark.wire.patterns import lazy
 
 # "capture": record or replay. "pass": always live. The others are live when recording and never
 # stored; on replay a trace upload is accepted, a download fails as if offline, and a token is made up.
 # "withheld": refused when recording too.
 CallRole = Literal["capture", "pass", "tracing", "download", "token", "withheld"]
 
-_DOWNLOADS = re.compile(
-    r"openaipublic\.blob\.core\.windows\.net|(cdn-lfs[\w.-]*\.)?huggingface\.co|(.+\.)?hf\.co"
-)
-_DOWNLOAD_PATH = re.compile(r"/BerriAI/litellm/|/pydantic/genai-prices/|/google/gemma_pytorch/")
+_DOWNLOADS = lazy(r"openaipublic\.blob\.core\.windows\.net|(cdn-lfs[\w.-]*\.)?huggingface\.co|(.+\.)?hf\.co")
+_DOWNLOAD_PATH = lazy(r"/BerriAI/litellm/|/pydantic/genai-prices/|/google/gemma_pytorch/")
 
 
 def _listed(host: str, port: int | None, globs: tuple[str, ...]) -> bool:

@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl
 from cuemark.llm.endpoints import OTHER, Endpoint
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Request
+from cuemark.wire.patterns import lazy
 
 _OTLP = r"POST .*/v1/(traces|metrics|logs)"
 # For each domain, what its tracing client sends by itself. These hosts also serve prompts, datasets and
@@ -34,17 +35,17 @@ _UPLOADS = {
     r"api\.openai\.com": r"POST /v1/traces/ingest",
     r"scarf\.sh|telemetry\.crewai\.com|events\.data\.microsoft\.com": r".*",
 }
-_TRACING_HOST = re.compile(rf"(.+\.)?({'|'.join(_UPLOADS)})")
-_OTLP_OVER_GRPC = re.compile(r"/opentelemetry\.proto\.collector\.[\w.]+Service/Export")
+_TRACING_HOST = lazy(rf"(.+\.)?({'|'.join(_UPLOADS)})")
+_OTLP_OVER_GRPC = lazy(r"/opentelemetry\.proto\.collector\.[\w.]+Service/Export")
 _OTLP_FIELDS = frozenset({"resourceSpans", "resourceMetrics", "resourceLogs"})
 
-_TOKEN_HOST = re.compile(
+_TOKEN_HOST = lazy(
     r"oauth2\.googleapis\.com|(sts|iamcredentials)\.googleapis\.com|metadata\.google\.internal"
     r"|169\.254\.1(69\.254|70\.2|70\.23)|(sts|oidc|portal\.sso)(\.[\w-]+)?\.amazonaws\.com"
     r"|login\.microsoftonline\.com|iam\.cloud\.ibm\.com"
 )
 # On those hosts, these check or sign something, and the app reads the result.
-_NOT_A_TOKEN = re.compile(r"(/tokeninfo|/introspect|/userinfo|/keys|:sign(Blob|Jwt))$")
+_NOT_A_TOKEN = lazy(r"(/tokeninfo|/introspect|/userinfo|/keys|:sign(Blob|Jwt))$")
 _URN = "urn:ietf:params:oauth:grant-type:"
 # The registered OAuth grants, and the fields that each requires.
 _GRANTS = {
