@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections import UserList
 from textwrap import dedent
 
 import pytest
@@ -85,6 +86,24 @@ def test_undoing_leaves_a_later_patch_in_place():
     assert Client().send() == "theirs ours real"
     patches.undo()
     assert Client().send() == "theirs real"
+
+
+@pytest.mark.parametrize("way", ["on the object", "on the class", "from the class's dict"])
+@pytest.mark.parametrize("base", [UserList, list], ids=["python", "c"])
+def test_a_wrapper_gets_the_object_however_its_method_is_called(way, base):
+    kind, seen = type("Items", (base,), {}), []
+
+    def note(original, instance, args, kwargs):
+        seen.append((instance, args))
+        return original(*args)
+
+    Patches().wrap(kind, "append", note)
+    items = kind()
+    if way == "on the object":
+        items.append(1)
+    else:
+        (kind.append if way == "on the class" else vars(kind)["append"])(items, 1)
+    assert seen == [([1], (1,))]
 
 
 def test_a_pytest_run_leaves_every_library_as_it_was(tmp_path):
