@@ -23,7 +23,6 @@ PROTOCOLS = (cuemark.Cache, cuemark.StreamCache, cuemark.SemanticMatcher)
 NOT_BUILT = (cuemark.Call, cuemark.Cassette, cuemark.Finding, cuemark.Recording, faults.Fault, *PROTOCOLS)
 # Settings that only cuemark itself gives.
 INTERNAL = {
-    "CassetteMiss": "cause",
     "PromptCache": "verify_suite_setting",
     "options": "vcr_hooks",
     "variables": """CUEMARK_MIGRATE_NOTES CUEMARK_OFFLINE_PROJECT CUEMARK_OFFLINE_PROXY CUEMARK_OFFLINE_SINCE

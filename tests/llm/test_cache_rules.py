@@ -6,6 +6,7 @@ import pytest
 from cache_calls import BRIEF, MARKER, assistant, call, chat, claude, kinds, system, user
 
 from cuemark import Call, PromptCache, Recording, Request, Response, ToolCall, Usage
+from cuemark.llm.generations import answer_of
 from cuemark.llm.reading.blocks import message_blocks
 from cuemark.prompt_cache.judging import Audit
 from cuemark.prompt_cache.misses import simulate
@@ -236,7 +237,7 @@ def test_anthropics_own_diagnostics_are_put_in_words(reason, words):
     message = {"type": "message", "diagnostics": {"cache_miss_reason": reason}}
     stream = streamed("/v1/messages", {"type": "message_start", "message": message}, {"type": "message_stop"})
     for found in (call("/v1/messages", {}, message), stream):
-        assert found.api.cache_diagnostics(found.events) == words
+        assert answer_of(found).cache_diagnostics == words
 
 
 def predicted(*calls):

@@ -18,6 +18,8 @@ from cuemark.wire.jsonio import dig, objects
 from cuemark.wire.protocols import grpc
 from cuemark.wire.protocols.websocket import Close
 
+# A body that reports an error has one of these, once it is in lower case.
+_ERROR_SIGNS = (b'"error', b'failed"', b'exception"', b"event: error", b"event:error")
 _GOOD_CLOSES = (1000, 1001, 1005)
 _NOT_THE_REQUESTS_FAULT = (401, 402, 403, 407, 408, 429)
 
@@ -39,7 +41,7 @@ def _reports_error(event: Event) -> bool:
 def _has_error_event(call: Call) -> bool:
     if call.response.framing != "eventstream":  # most answers need not be parsed
         body = call.response.body.lower()
-        if not any(word in body for word in (b"error", b"failed", b"exception")):
+        if not any(word in body for word in _ERROR_SIGNS):
             return False
     inner = objects([dig(event, "chunk", "bytes") for event in call.events])  # InvokeModel wraps the model's
     return any(map(_reports_error, (*call.events, *inner))) or any(
