@@ -13,7 +13,6 @@ from typing import Literal, NamedTuple
 from cuemark.errors import CassetteError
 from cuemark.llm.calls import Call
 from cuemark.llm.keys import aws_tokens, bad_logins, folders, keys, volatile
-from cuemark.matching import logins
 from cuemark.matching.keying import Keyed
 from cuemark.matching.recordings import Candidate, Recordings
 from cuemark.secrets import markers
@@ -129,18 +128,24 @@ class Query:
             self.expired = recording if origin == "store" else self.expired
             return None
         if origin == "store":
-            if recordings.options.record in ("missing", "all") and not logins.may_serve(
-                recordings, self.call, recording
-            ):
-                return None
-            if self._keyed and (reason := logins.other_variable(recordings, self._keyed, recording)):
-                self.remarks += [] if reason in self.remarks else [reason]
+            if (recordings.options.record != "none" or self._keyed) and self._is_of_another_login(recording):
                 return None
             if recording.context.format == 1:
                 recordings.keying.continue_from(keyed.key if keyed else key, recording)
         if self._calls_before is not None and key in recordings.counted[self._calls_before :]:
             raise Overtaken
         return Found(key, recording, self._with_own_values(recording, keyed), origin)
+
+    def _is_of_another_login(self, recording: Recording) -> bool:
+        from cuemark.matching import logins
+
+        recordings = self.recordings
+        if recordings.options.record in ("missing", "all") and not logins.may_serve(recordings, self.call, recording):
+            return True
+        reason = self._keyed and logins.other_variable(recordings, self._keyed, recording)
+        if reason and reason not in self.remarks:
+            self.remarks.append(reason)
+        return bool(reason)
 
     def _with_own_values(self, recording: Recording, keyed: Keyed | None) -> Response:
         """The response, with this run's folders, volatile values and hidden values for the recorded ones."""

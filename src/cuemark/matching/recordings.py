@@ -31,7 +31,7 @@ T = TypeVar("T")
 _MAX_SAMPLE = 500
 
 # Gives the likeliest of the orphaned cassettes that the function accepts. A renamed test has left one.
-FormerFileSearch = Callable[[Callable[[Any], bool]], Path | None]
+FormerFileSearch = Callable[[Callable[[FileView], bool]], Path | None]
 
 
 class Candidate(NamedTuple):

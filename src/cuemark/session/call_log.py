@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class MissedCall(NamedTuple):
-    """Apart from the miss, which travels between processes and must not carry credentials."""
+    """The call is not on the miss itself, which travels between processes and must carry no credentials."""
 
     call: Call
     place: int  # how many calls came before it

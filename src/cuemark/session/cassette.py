@@ -14,7 +14,8 @@ from cuemark.session.call_log import CallLog
 from cuemark.storage.base import Stats
 
 if TYPE_CHECKING:
-    from cuemark.llm.apis.base import Finish, ToolCall, Usage
+    from cuemark.llm.apis.common.base import Finish
+    from cuemark.llm.conversation.values import ToolCall, Usage
     from cuemark.prompt_cache.assertions import PromptCache
     from cuemark.session.replay.faults import Fault
 

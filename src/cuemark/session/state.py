@@ -89,7 +89,7 @@ class SessionState(CallLog):
         except MergeConflict as error:
             advice = f"Take one side of the merge, or replace the file: {command('all')}"
             raise CassetteError(f"{error} {advice}", path=path, line=error.line) from None
-        self.file: FileView | None = self.recordings.file
+        self.file = self.recordings.file
         if former and self.file and not self.file.exists and options.record != "all":
             self.recordings.may_be_renamed(former)
         self.lookup = Lookup(self.recordings, self.outcome.notes)

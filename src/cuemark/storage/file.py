@@ -26,9 +26,6 @@ class CassetteFile(BuiltInCache):
         self.path = Path(path)
         self._view = FileView(self.path, test=test, resolves=resolves, is_store=True)
 
-    def __getattr__(self, name: str) -> Any:  # SHIM
-        return getattr(self._view, name)  # SHIM
-
     def _store_for(self, user: Callable[[], str]) -> Store:
         return self._view
 

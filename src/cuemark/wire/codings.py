@@ -16,6 +16,7 @@ from typing import Any
 
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Request, Response
+from cuemark.wire.patterns import lazy
 
 Decode = Callable[[bytes], bytes]
 
@@ -24,9 +25,9 @@ _MODULES = {"br": ("brotli", "brotlicffi"), "zstd": ("compression.zstd", "backpo
 
 # A header of our own, in recordings only: the start of a gzip file, which has its date, name and level.
 GZIP_HEADER = "cuemark-gzip-header"
-_GZIP_START = re.compile(rb"\x1f\x8b\x08(\x00.{6}|\x08.{6}[^\x00]{0,255}\x00)", re.S)
+_GZIP_START = lazy(rb"\x1f\x8b\x08(\x00.{6}|\x08.{6}[^\x00]{0,255}\x00)", re.S)
 _GZIP_LEVELS = {b"\x02": 9, b"\x04": 1}
-_RANGE = re.compile(r"bytes 0-(\d+)/(\d+)")
+_RANGE = lazy(r"bytes 0-(\d+)/(\d+)")
 
 _MAX_TEXT_BYTES = 256 * 1024
 

@@ -13,13 +13,14 @@ from typing import Any
 from cuemark.wire import framing, jsonio
 from cuemark.wire.messages import Framing, Response
 from cuemark.wire.protocols import eventstream
+from cuemark.wire.patterns import lazy
 
 Spans = Sequence[tuple[int, int, str]]  # start, end and replacement; in order, not overlapping
 FindSpans = Callable[[str], Spans]
 
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
-_MEMBER = re.compile(rb"(%s)(?:(\s*+:\s*+)(%s|\d++(?![.eE])))?" % (_STRING, _STRING), re.S)
-_ITEM = re.compile(rb"(:\s*+)?(%s)(?=(\s*+[,\]])?)" % _STRING, re.S)
+_MEMBER = lazy(rb"(%s)(?:(\s*+:\s*+)(%s|\d++(?![.eE])))?" % (_STRING, _STRING), re.S)
+_ITEM = lazy(rb"(:\s*+)?(%s)(?=(\s*+[,\]])?)" % _STRING, re.S)
 
 
 def splice(pieces: Sequence[str], find: FindSpans) -> list[str]:

@@ -15,6 +15,7 @@ from typing import Any
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Frame, Framing, Recording, Response
 from cuemark.wire.protocols import eventstream
+from cuemark.wire.patterns import lazy
 
 MEDIA_TYPES: dict[Framing, str] = {
     "sse": "text/event-stream",
@@ -26,10 +27,10 @@ _BY_TYPE: dict[str, Framing] = {
     "application/jsonl": "ndjson",
     "application/stream+json": "ndjson",
 }
-_SSE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:data|event|id|retry|):")
-_SSE_END = re.compile(rb"\n(?:\r\n?|\n)|\r(?:\n(?:\r\n?|\n)|\r\n?)")  # two line ends of any kind
-_SSE_DATA = re.compile(rb"(?:^(?:\xef\xbb\xbf)?|[\r\n])data: ?([^\r\n]*)")
-_LINE_END = re.compile(rb"\n")
+_SSE_START = lazy(rb"(?:\xef\xbb\xbf)?\s*(?:data|event|id|retry|):")
+_SSE_END = lazy(rb"\n(?:\r\n?|\n)|\r(?:\n(?:\r\n?|\n)|\r\n?)")  # two line ends of any kind
+_SSE_DATA = lazy(rb"(?:^(?:\xef\xbb\xbf)?|[\r\n])data: ?([^\r\n]*)")
+_LINE_END = lazy(rb"\n")
 
 
 def detect(content_type: str, body: bytes, *, streamed: bool) -> Framing:

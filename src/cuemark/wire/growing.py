@@ -8,10 +8,11 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from cuemark.wire import jsonio
+from cuemark.wire.patterns import lazy
 
 _LONG_BYTES = 16 << 10
-_HISTORY = re.compile(rb'"(messages|input|contents)":\s*\[\s*')
-_COMMA = re.compile(r"\s*,\s*")
+_HISTORY = lazy(rb'"(messages|input|contents)":\s*\[\s*')
+_COMMA = lazy(r"\s*,\s*")
 _UNSETTLED = 3  # the last messages, from which the next request may remove a cache marker
 _FIRST = 16
 _DECODER = json.JSONDecoder()

@@ -19,6 +19,7 @@ from typing import Any
 import orjson
 
 from cuemark.errors import CassetteError
+from cuemark.wire.patterns import lazy
 
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * 19
@@ -27,7 +28,7 @@ MAX_DEPTH = 250  # orjson writes a few levels more
 PAST_THE_LIMIT = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _CUT_DEPTH = 300
 _SAFE_RECURSION_LIMIT = 5000  # an app may raise it so far that the standard parser overflows the stack
-TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.S)  # a string or a bracket
+TOKEN = lazy(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.S)  # a string or a bracket
 
 
 class _NonFinite(float):

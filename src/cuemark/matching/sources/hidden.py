@@ -25,14 +25,15 @@ from cuemark.secrets.redaction import Redactor
 from cuemark.secrets.roles import PLACEHOLDER
 from cuemark.secrets.template import Hole, Template, parts_of
 from cuemark.wire.messages import Recording
+from cuemark.wire.patterns import lazy
 
 # Version 1 hid whatever stood in these places.
-_HIDDEN_BY_VERSION_1 = re.compile(
+_HIDDEN_BY_VERSION_1 = lazy(
     r"(?i)(key|token|secret|password|authorization|sig|signature|credential|id|type|accept|agent|string)=$"
     r"|/projects/$|arn(:|%3A)\S+$"
 )
 # It dropped the user and password of a URL in a field, and left no marker.
-_USER_IN_FIELD = re.compile(rb'(?i)((?:url|uri|endpoint)": ?"[\w+.-]++://)[^/?#"]*@')
+_USER_IN_FIELD = lazy(rb'(?i)((?:url|uri|endpoint)": ?"[\w+.-]++://)[^/?#"]*@')
 _ADVICE = (
     f"A value shown as {COUNTED}… is hidden in the cassette, but must still match. "
     "If it is a credential that differs between runs, "

@@ -210,9 +210,8 @@ class Saver:
 
     def _conflict_notes(self) -> list[str]:
         recordings = self._recordings
-        if not recordings.file or not (
-            others := sorted((recordings.file.disputed or set()) - {recordings.test})
-        ):
+        disputed = recordings.file and recordings.file.disputed
+        if not disputed or not (others := sorted(disputed - {recordings.test})):
             return []
         return [
             f"{recordings.path.name} had merge conflicts in other tests' calls, which are now gone. "

@@ -1,13 +1,19 @@
-"""Ending concurrent calls in the order in which they ended when recording.
+"""Giving the answers to concurrent calls in the order in which they came when recording.
 
-A plain response is one turn, and a stream is two: its first frame and its last. Each turn waits for the
-one before it, and then a little for the app to act on that one. Since the app may have changed, a turn
-that does not come in time ends all waiting.
+`Order` ends calls in their recorded order. A plain response has one slot in it, and a stream two: its first
+frame and its last. Each slot waits for the one before it, and then a little for the app to act on that one.
+
+`LongStreams` holds a frame back until the app has made the calls that it had made when that frame came.
+A stream that stays open may carry the answers to other calls, as MCP's does, and an app drops an answer
+that it has not asked for yet.
+
+The app may have changed since, so a call that does not come in time ends all waiting.
 """
 
 from __future__ import annotations
 
 import threading
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,15 +21,23 @@ from functools import partial
 from itertools import pairwise
 
 from cuemark import real_clock, realtime
+from cuemark.matching.recordings import Recordings
 from cuemark.wire.messages import Recording
 
-_SAME_RUN_S = 0.25  # a call that ended longer than this before another was sent is no rival of it
+_SAME_RUN_S = 0.25  # calls that are further apart than this were not concurrent
 _PATIENCE_S = 1  # beyond the time that the earlier call took to be sent when recording
 _MAX_PATIENCE_S = 10
 _THREAD_GRACE_S = 0.1
 _FIRST_FRAME_GRACE_S = 0.005
 _START_S = 0.025
 _LOOP_ROUNDS = 10
+_STREAM_PATIENCE_S = 3  # beyond the time for which the stream was silent when recording
+
+
+def _sent_s(recording: Recording) -> float:
+    """When it was sent, since the epoch. 0 if it does not say."""
+    moment = real_clock.moment(recording.recorded_at)
+    return moment.timestamp() + recording.context.delay_ms / 1000 if moment else 0
 
 
 @dataclass(eq=False)
@@ -38,7 +52,7 @@ class OrderSlot:
     taken_at: float | None = None
     thread: int | None = None  # on which it was taken, if by a task
     is_settled: bool = False
-    wake: Callable[[], object] = field(default=bool)  # for the turn after it
+    wake: Callable[[], object] = field(default=bool)  # for the slot after it
 
     def _wait_s(self, since: float) -> float:
         order, before = self.order, self.before
@@ -62,7 +76,8 @@ class OrderSlot:
             yield left_s
 
     def take(self) -> None:
-        # Its starter was waiting for this call by the time it ended, so let the starter get there.
+        # A live call took long enough for the code that started its thread to go on and wait for it.
+        # A replayed one must too, or that code would see results in another order.
         real_clock.pause(
             max(0, self.order.handed_out_at() + min(self.at_s - self.sent_s, _START_S) - real_clock.now())
         )
@@ -126,13 +141,10 @@ class Order:
 
     def _turns_of(self, recording: Recording) -> list[OrderSlot]:
         response, context = recording.response, recording.context
-        moment = real_clock.moment(recording.recorded_at)
-        if context.format == 1 or not moment or response.end_ms is None or response.ending == "cancelled":
+        sent_s = _sent_s(recording)
+        if context.format == 1 or not sent_s or response.end_ms is None or response.ending == "cancelled":
             return []
-        sent_s, offsets = (
-            moment.timestamp() + context.delay_ms / 1000,
-            response.offsets_ms or [response.end_ms],
-        )
+        offsets = response.offsets_ms or [response.end_ms]
         last = OrderSlot(self, context.sender, sent_s, sent_s + (context.done_ms or offsets[-1]) / 1000)
         last.ends_sender = bool(context.done_ms)
         if len(offsets) == 1:
@@ -156,3 +168,47 @@ class Order:
         for turns in self._turns.values():
             for turn in turns:
                 turn.notify()
+
+
+@dataclass(eq=False)
+class Hold:
+    streams: LongStreams
+    calls: list[Recording]  # those that were sent since the frame before
+    silence_s: float
+
+    def take_if_due(self, since: float) -> bool:
+        streams = self.streams
+        if streams.has_ended or streams.were_made(self.calls):
+            return True
+        if real_clock.now() > max(since, streams.moved_at) + self.silence_s + _STREAM_PATIENCE_S:
+            streams.has_ended = True
+        return streams.has_ended
+
+
+class LongStreams:
+    def __init__(self, recordings: Recordings) -> None:
+        self.has_ended = False
+        self.moved_at = 0.0  # when the app was last seen to have made a call
+        self._served, self._seen = recordings.served, 0
+        self._made: set[Recording | None] = set()
+        self._line = sorted((one for one in recordings.own() if not one.response.turn), key=_sent_s)
+        self._sent_s = list(map(_sent_s, self._line))
+
+    def were_made(self, calls: list[Recording]) -> bool:
+        if (count := len(self._served)) > self._seen:
+            self._made.update(self._served[self._seen : count])
+            self._seen, self.moved_at = count, real_clock.now()
+        return self._made.issuperset(calls)
+
+    def holds(self, stream: Recording) -> dict[int, Hold]:
+        """By the number of the frame. The ending counts as one more."""
+        response, sent_s, holds = stream.response, _sent_s(stream), {}
+        if not sent_s or stream.context.format == 1:
+            return {}
+        start, before_ms = bisect_right(self._sent_s, sent_s), 0.0
+        for number, offset_ms in enumerate([*(response.offsets_ms or ()), response.end_ms or 0]):
+            if (end := bisect_right(self._sent_s, sent_s + offset_ms / 1000)) > start:
+                holds[number] = Hold(self, self._line[start:end], (offset_ms - before_ms) / 1000)
+                start = end
+            before_ms = offset_ms
+        return holds

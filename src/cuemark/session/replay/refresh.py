@@ -12,9 +12,10 @@ from cuemark.llm.answers.response_headers import ECHO
 from cuemark.matching.query import Found
 from cuemark.wire import codings
 from cuemark.wire.messages import Headers, Request, Response
+from cuemark.wire.patterns import lazy
 
-_ECHOED = re.compile(re.escape(ECHO) + r"([^}]+)}}")
-_EXPIRES = re.compile(r"(;\s*expires=)([^;]+)", re.I)
+_ECHOED = lazy(re.escape(ECHO) + r"([^}]+)}}")
+_EXPIRES = lazy(r"(;\s*expires=)([^;]+)", re.I)
 _AFFECTED = frozenset({"set-cookie", "date", "content-encoding"})
 _OPTIONAL_CODINGS = ("br", "zstd")
 

@@ -10,7 +10,7 @@ from cuemark.session.record.recorder import Recorder
 from cuemark.wire.messages import Recording
 
 if TYPE_CHECKING:
-    from cuemark.session.replay.long_streams import Hold, LongStreams
+    from cuemark.session.replay.order import Hold, LongStreams
     from cuemark.session.replay.order import Order, OrderSlot
 
 
@@ -36,7 +36,7 @@ class Senders:
     def holds(self, stream: Recording) -> dict[int, Hold]:
         """What its frames must wait for, so that none comes before a call that it may answer."""
         if self._streams is None:
-            from cuemark.session.replay.long_streams import LongStreams
+            from cuemark.session.replay.order import LongStreams
 
             self._streams = LongStreams(self._recordings)
         return self._streams.holds(stream)

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from cuemark import realtime
+from cuemark import real_clock, realtime
+from cuemark.errors import CassetteError
 from cuemark.llm.answers import response_headers
 from cuemark.llm.calls import Call
 from cuemark.matching.recordings import Recordings
 from cuemark.session.clock import backoff, patch, virtual
-from cuemark.session.replay import faults, recorded_clock, refresh
+from cuemark.session.replay import faults, refresh
 from cuemark.session.replay.faults import Fault
 from cuemark.session.replay.injection import Injection, Overrun, Pending
 from cuemark.session.replay.player import Player, Time
-from cuemark.wire.messages import Delivery, Response
+from cuemark.wire.messages import Delivery, Recording, Response
 
 if TYPE_CHECKING:
     from cuemark.session.replay.player import Step
@@ -29,6 +31,40 @@ def _as_recorded(call: Call, good: Response, stall: Fault, at: int | None) -> Re
     """A stalled answer with the recording's own times, whatever the pace of the replay."""
     stalled = stall.applied(call.endpoint, good, at)
     return stalled if good.offsets_ms else replace(stalled, offsets_ms=None)
+
+
+def _clock_sources(recordings: Recordings) -> Iterator[Sequence[Recording]]:
+    """The recordings that may set the clock, the best first."""
+
+    def fresh(held: Sequence[Recording]) -> list[Recording]:
+        return list(filter(recordings.is_fresh, held))
+
+    if (file := recordings.file) is None:
+        raise CassetteError(
+            'clock="recorded" reads its moment from the cassette file, and `store` replaces that file. '
+            'With a store, use volatile="datetime".'
+        )
+    mode = recordings.options.record
+    if mode != "all":
+        yield fresh(file.own_alone())  # a call that another test recorded has that test's moment
+        yield fresh(file.own())
+        yield fresh(file.recordings())
+        # In replay, the moment of an expired recording lets the miss say that it has expired.
+        yield fresh(recordings.unsaved.recordings()) if mode == "missing" else file.recordings()
+    elif recordings.since is not None:  # another worker may have set up this fixture already
+        yield list(filter(recordings.is_of_this_run, [*file.own(), *recordings.unsaved.recordings()]))
+
+
+def _recorded_moment(recordings: Recordings) -> datetime:
+    """What `clock="recorded"` shows: the earliest `recorded_at` that the test can replay, or else now.
+
+    Every call that the test records is stamped with it, so a later run is shown the same moment
+    whichever of them it finds.
+    """
+    for held in _clock_sources(recordings):
+        if moments := [moment for recording in held if (moment := real_clock.moment(recording.recorded_at))]:
+            return min(moments)
+    return datetime.fromisoformat(realtime.timestamp(realtime.wall()))
 
 
 class _CountingPlayer(Player):
@@ -62,7 +98,7 @@ class TimeAndFaults:
         self._is_showing = False
         self.moment = None
         if options.clock == "recorded":
-            moment = recorded_clock.choose(recordings)
+            moment = _recorded_moment(recordings)
             self.moment = moment.isoformat(timespec="microseconds")
             self._showing.moment_us = round(moment.timestamp() * 10**6)
             self._showing.utc_offset_s = int(offset.total_seconds()) if (offset := moment.utcoffset()) else 0

@@ -30,6 +30,7 @@ from cuemark.storage.fileformat.grouping import Grouping, Groups, Labels
 from cuemark.storage.fileformat.requests import Requests, StoredRequest
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Context, Excuse, Recording
+from cuemark.wire.patterns import lazy
 
 T = TypeVar("T")
 
@@ -38,9 +39,9 @@ _MAX_PARSED_AT_ONCE = 1 << 20
 _MAX_MEMOS = 16
 _REQUEST = attrgetter("request")
 
-_HUNK = re.compile(rb"^<{7} .*?\n(.*?)(?:^\|{7}.*?)?^={7}\r?\n(.*?)^>{7} [^\n]*\n?", re.M | re.S)
-_TESTS = re.compile(rb'"tests":\s*\[\r?\n(.*?)^\s*\]', re.M | re.S)
-_NAME = re.compile(rb'"(?:[^"\\\n]|\\.)*"')
+_HUNK = lazy(rb"^<{7} .*?\n(.*?)(?:^\|{7}.*?)?^={7}\r?\n(.*?)^>{7} [^\n]*\n?", re.M | re.S)
+_TESTS = lazy(rb'"tests":\s*\[\r?\n(.*?)^\s*\]', re.M | re.S)
+_NAME = lazy(rb'"(?:[^"\\\n]|\\.)*"')
 
 
 @dataclass(slots=True, eq=False)

@@ -18,6 +18,7 @@ import orjson
 from cuemark.errors import CassetteError, MergeConflict
 from cuemark.storage.fileformat.call import MALFORMED, Entry
 from cuemark.wire import jsonio
+from cuemark.wire.patterns import lazy
 
 VERSION = 2
 MAX_FILE_BYTES = 1 << 30
@@ -27,13 +28,13 @@ _END = b"\n]}\n"
 # Only a call's own braces stand at the start of a line.
 _BETWEEN_CALLS = b"\n},\n{\n"
 _SHORT_LINE, _LONG_LINE = 120, 16 << 10
-_INDENT = re.compile(rb"(\n( +))\2")  # orjson only indents by two, and one is enough
+_INDENT = lazy(rb"(\n( +))\2")  # orjson only indents by two, and one is enough
 _FIRST_HALF = itemgetter(1)
 # JSON allows these as they are. Terminals act on some, and a YAML parser refuses the file.
-_UNPRINTABLE = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xef\xbf[\xbe\xbf]")
-_CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.M)
-_OURS = re.compile(rb'"cuemark"\s*:\s*\d+\s*[,}]')
-_TOO_DEEP = re.compile("Recursion limit|depth (limit )?exceeded")  # orjson has no types for these errors
+_UNPRINTABLE = lazy(rb"\x7f|\xc2[\x80-\x9f]|\xef\xbf[\xbe\xbf]")
+_CONFLICT = lazy(rb"^(<{7}|>{7}) ", re.M)
+_OURS = lazy(rb'"cuemark"\s*:\s*\d+\s*[,}]')
+_TOO_DEEP = lazy("Recursion limit|depth (limit )?exceeded")  # orjson has no types for these errors
 _REMEDY = " Restore it from version control, or delete it and record again."
 
 

@@ -13,11 +13,12 @@ import struct
 import zlib
 from collections.abc import Mapping
 from typing import Literal
+from cuemark.wire.patterns import lazy
 
 PRELUDE = 12
 _STRING = 7
-_WRAPPED = re.compile(rb'(\{"bytes": ?)"([A-Za-z0-9+/=]+)"(.*)', re.S)
-_UNWRAPPED = re.compile(rb'(\{"bytes": ?)(\{.*\}\s*)((?:, ?"p": ?"\w*")?\})', re.S)
+_WRAPPED = lazy(rb'(\{"bytes": ?)"([A-Za-z0-9+/=]+)"(.*)', re.S)
+_UNWRAPPED = lazy(rb'(\{"bytes": ?)(\{.*\}\s*)((?:, ?"p": ?"\w*")?\})', re.S)
 
 
 def length_at(data: bytes, start: int = 0) -> int | None:

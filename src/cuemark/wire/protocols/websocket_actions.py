@@ -1,4 +1,4 @@
-"""The interface between a WebSocket adapter and the engine, which tells it what to do in plain values."""
+"""The interface between a WebSocket adapter and the session, which tells it what to do in plain values."""
 
 from __future__ import annotations
 

@@ -1,5 +1,0 @@
-"""SHIM"""
-
-from cuemark.storage.redis_ import SCHEMES
-
-__all__ = ["SCHEMES"]
