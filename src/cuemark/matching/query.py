@@ -140,7 +140,9 @@ class Query:
         from cuemark.matching import logins
 
         recordings = self.recordings
-        if recordings.options.record in ("missing", "all") and not logins.may_serve(recordings, self.call, recording):
+        if recordings.options.record in ("missing", "all") and not logins.may_serve(
+            recordings, self.call, recording
+        ):
             return True
         reason = self._keyed and logins.other_variable(recordings, self._keyed, recording)
         if reason and reason not in self.remarks:

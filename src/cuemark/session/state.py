@@ -27,7 +27,6 @@ from cuemark.session.record.recorder import Recorder
 from cuemark.session.replay.senders import Senders
 from cuemark.session.routes.own_servers import OwnServers
 from cuemark.storage.base import Stats, stats_of
-from cuemark.storage.file_view import FileView
 from cuemark.wire import jsonio
 
 if TYPE_CHECKING:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from cuemark.storage.base import Stats, Store, parse_slot
 from cuemark.storage.caches import BuiltInCache, Storable, limit, storable

@@ -12,8 +12,8 @@ from typing import Any
 
 from cuemark.wire import framing, jsonio
 from cuemark.wire.messages import Framing, Response
-from cuemark.wire.protocols import eventstream
 from cuemark.wire.patterns import lazy
+from cuemark.wire.protocols import eventstream
 
 Spans = Sequence[tuple[int, int, str]]  # start, end and replacement; in order, not overlapping
 FindSpans = Callable[[str], Spans]

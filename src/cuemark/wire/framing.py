@@ -14,8 +14,8 @@ from typing import Any
 
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Frame, Framing, Recording, Response
-from cuemark.wire.protocols import eventstream
 from cuemark.wire.patterns import lazy
+from cuemark.wire.protocols import eventstream
 
 MEDIA_TYPES: dict[Framing, str] = {
     "sse": "text/event-stream",

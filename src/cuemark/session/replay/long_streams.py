@@ -2,4 +2,4 @@
 
 from cuemark.session.replay.order import Hold
 
-__all__ = ['Hold']
+__all__ = ["Hold"]

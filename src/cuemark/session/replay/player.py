@@ -16,8 +16,7 @@ from cuemark import real_clock, realtime
 from cuemark.wire.messages import CONNECT_TIMEOUT, Delivery, Ending, Response
 
 if TYPE_CHECKING:
-    from cuemark.session.replay.order import Hold
-    from cuemark.session.replay.order import OrderSlot
+    from cuemark.session.replay.order import Hold, OrderSlot
 
     Step: TypeAlias = "bytes | float | OrderSlot | Polled"  # a chunk, seconds to wait, or a turn to wait for
 

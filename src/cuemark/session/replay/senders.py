@@ -10,8 +10,7 @@ from cuemark.session.record.recorder import Recorder
 from cuemark.wire.messages import Recording
 
 if TYPE_CHECKING:
-    from cuemark.session.replay.order import Hold, LongStreams
-    from cuemark.session.replay.order import Order, OrderSlot
+    from cuemark.session.replay.order import Hold, LongStreams, Order, OrderSlot
 
 
 class Senders:

@@ -13,6 +13,7 @@ import struct
 import zlib
 from collections.abc import Mapping
 from typing import Literal
+
 from cuemark.wire.patterns import lazy
 
 PRELUDE = 12
