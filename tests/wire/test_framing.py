@@ -108,8 +108,8 @@ def test_any_json_can_be_read_as_any_api(documents):
         Response(chunks=[json.dumps(item).encode() for item in documents], framing="ndjson")
     )
     for api in (*APIS, OTHER):
-        assert isinstance(api.text(events), str)
-        assert isinstance(api.tool_calls(events), list)
+        assert isinstance(api.read(events).text, str)
+        assert isinstance(api.read(events).tool_calls, list)
         assert isinstance(api.usage(events).input_tokens, int | None)
 
 

@@ -12,8 +12,9 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
@@ -53,10 +54,12 @@ def _read(path: Path) -> dict[str, Entry]:
     return lines
 
 
-def _append(path: Path, data: bytes) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with disk.locked(path), open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(data)
+def _private(name: str, flags: int) -> int:
+    try:
+        return os.open(name, flags, 0o600)
+    except FileNotFoundError:
+        Path(name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return os.open(name, flags, 0o600)
 
 
 def rewrite(path: Path, gone: Collection[str], changed: Mapping[str, JournalEntry] | None = None) -> None:
@@ -91,6 +94,8 @@ class Journal:
         self._served: dict[Recording, JournalEntry] = {}
         self._unwritten: deque[bytes] = deque()
         self._writing = threading.Lock()
+        path = self.path
+        self._file_lock = cache(lambda process: disk.locked(path))  # slow to make, and a fork needs its own
         import_module("filelock")  # now, since a thread beside a busy event loop imports slowly
         for id, line in _read(self.path).items():
             self.ids.add(id)
@@ -162,7 +167,8 @@ class Journal:
         with self._writing:
             if lines := [self._unwritten.popleft() for _ in range(len(self._unwritten))]:
                 try:
-                    _append(self.path, b"".join(lines))
+                    with self._file_lock(os.getpid()), open(self.path, "ab", opener=_private) as file:
+                        file.write(b"".join(lines))
                 except OSError as error:
                     self.error = error
         return self.error is None
