@@ -33,6 +33,10 @@ class ReadsEverything(Redactor):
         super().__init__(rules)
         self._seen = WholeTexts(self._searched)
 
+    def rescrubbed(self, request):
+        self._requests.clear()
+        return super().rescrubbed(request)
+
     def response(self, live, *, llm):
         self._responses.clear()
         self._bodies_without_names.clear()
@@ -111,7 +115,7 @@ def recorded(redactor, calls):
         redactor.learn_environment(variables)
         clean = redactor.request(request, llm=llm)
         redactor.learn_response(response, llm=llm)
-        journal.append((clean, redactor.response(response, llm=llm)))
+        journal.append((redactor.rescrubbed(clean), redactor.response(response, llm=llm)))
     saved = [
         (redactor.rescrubbed(clean), redactor.response(response, llm=request.url == CHAT))
         for (clean, _), (_, request, response) in zip(journal, calls, strict=True)

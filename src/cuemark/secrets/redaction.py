@@ -106,7 +106,9 @@ class Redactor(SecretFinder):
         self._searched = KnownValues()
         self._seen = SeenPieces(self._searched)
         self._learned = 0  # goes up whenever a text may come out otherwise than before
-        self._responses: dict[tuple[Response, bool], tuple[int, Response]] = {}  # with `_learned` at the time
+        # What has been scrubbed, with `_learned` at the time. A request is held so that its id stays its own.
+        self._requests: dict[int, tuple[Request, int]] = {}
+        self._responses: dict[tuple[Response, bool], tuple[int, Response]] = {}
         self._ids: set[str] = set()
         self.variables: dict[str, set[str]] = {}  # the environment's names, by credential fingerprint
         self._environ: Mapping[str, str] | None = None  # this process's, while `variables` is made from it
@@ -291,7 +293,12 @@ class Redactor(SecretFinder):
 
     def rescrubbed(self, request: Request) -> Request:
         """A scrubbed request, without the values that were found to be secret since."""
-        return _edited(request, partial(self.hidden, side="request"))
+        learned, (_, when) = self._learned, self._requests.get(id(request), (request, None))
+        if when == learned:
+            return request
+        if (clean := _edited(request, partial(self.hidden, side="request"))) is request:
+            self._requests[id(request)] = request, learned
+        return clean
 
     def uncounted(self, request: Request, volatile_values: Sequence[str]) -> Request:
         """A scrubbed request without the fingerprints of the hidden values that are also volatile."""

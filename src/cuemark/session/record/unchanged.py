@@ -77,7 +77,8 @@ def _request(recording: Recording, recordings: Recordings) -> str:
     request, volatile = Call.of(recording).request, recordings.options.volatile
     request = volatile.mask(request)[0] if volatile else request
     headers = [f"{name}: {value}" for name, value in sorted(request.headers.items())]
-    body = request.body if request.json is None else jsonio.dump(request.json)
+    document = jsonio.parse(request.body)  # `request.json` would keep a copy of each turn's history
+    body = request.body if document is None else jsonio.dump(document)
     return "\n".join([recording.tenant, request.method, request.url, *headers, body.decode("latin-1")])
 
 
