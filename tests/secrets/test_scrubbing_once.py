@@ -33,6 +33,9 @@ class ReadsEverything(Redactor):
         super().__init__(rules)
         self._seen = WholeTexts(self._searched)
 
+    def _with_model_content(self, data, document, body):
+        return self._json(data, document, body, "field")
+
     def rescrubbed(self, request):
         self._requests.clear()
         return super().rescrubbed(request)
@@ -73,7 +76,7 @@ def traffic(chance):
     """An agent's calls, each with the variables that are set before it. A secret may be quoted in any call,
     and something may give it away earlier, later or never.
     """
-    secrets, messages = [secret(chance) for _ in range(chance.randint(1, 6))], []
+    secrets, messages, fields = [secret(chance) for _ in range(chance.randint(1, 6))], [], {}
 
     def text():
         return spelled(chance, chance.choice(secrets)) if chance.random() < 0.5 else "Nothing to see."
@@ -98,7 +101,8 @@ def traffic(chance):
         else:
             messages.append({"role": "user", "content": [{"type": "text", "text": text()}]})
             said, is_streamed = text(), chance.random() < 0.5
-            sent = body({"messages": messages, "stream": is_streamed, **sometimes("api_key", "ssn")})
+            fields = sometimes("api_key", "ssn", "user_token") or fields
+            sent = body({"messages": messages, "stream": is_streamed, **fields})
             frames = [*(delta(said[at : at + 7]) for at in range(0, len(said), 7)), DONE]
             whole = Response(200, [JSON, *answered], [body(completion(said))])
             stream = Response(200, [SSE, *answered], frames, "sse")

@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+import orjson
+
 from cuemark.secrets import looks, names, roles
 from cuemark.secrets.roles import Secret, SecretRole
 from cuemark.wire.patterns import UUID
@@ -81,6 +83,16 @@ class String(NamedTuple):
     value: str
     role: SecretRole | None
     is_item: bool = False
+
+
+def without_model_content(document: Any) -> bytes | None:
+    """The part of a model's request or event that `BodyScanner.strings` reads, as JSON."""
+    if type(document) is not dict:
+        return None
+    try:
+        return orjson.dumps({name: item for name, item in document.items() if name not in _MODEL_CONTENT})
+    except orjson.JSONEncodeError:
+        return None
 
 
 def _is_pin(name: str, number: int) -> bool:

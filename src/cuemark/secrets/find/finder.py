@@ -14,7 +14,7 @@ from typing import Literal
 
 from cuemark.secrets import looks, names, roles
 from cuemark.secrets.find import cookies, key_shapes, subprotocols
-from cuemark.secrets.find.bodies import BodyScanner, without_fields
+from cuemark.secrets.find.bodies import BodyScanner, without_fields, without_model_content
 from cuemark.secrets.markers import REDACTED
 from cuemark.secrets.roles import Secret, SecretRole
 from cuemark.wire import edits, framing, jsonio
@@ -42,6 +42,7 @@ class SecretFinder(ABC):
         self._headers = headers
         self._fields = fields
         self._reported = 0  # calls of `found`
+        self._harmless: dict[bool, bytes | None] = {}  # by `is_sent`; see `_with_model_content`
         self._bodies_without_names: set[tuple[tuple[bytes, ...], Framing, bool]] = set()
 
     @abstractmethod
@@ -214,6 +215,16 @@ class SecretFinder(ABC):
             data = edits.set_items(edits.set_members(data, members), items)
         return self._without_fields(data, body, part) if self._fields else data
 
+    def _with_model_content(self, data: bytes, document: object, body: BodyScanner) -> bytes:
+        """Each turn repeats the tools, and each frame the answer's id. They are read only if they differ."""
+        rest, reported = without_model_content(document), self._reported
+        if rest and rest == self._harmless.get(body.is_sent):
+            return data
+        clean = self._json(data, document, body, "field")
+        if self._reported == reported and clean is data:
+            self._harmless[body.is_sent] = rest
+        return clean
+
     def _form(self, text: str, body: BodyScanner, part: SecretPlace) -> str:
         hide = partial(self._hide, part, is_sent=body.is_sent)
         return roles.scrub_query(
@@ -222,6 +233,8 @@ class SecretFinder(ABC):
 
     def _body(self, data: bytes, body: BodyScanner, kind: Framing = "whole") -> bytes:
         if (document := framing.event(data, kind)) is not None:
+            if body.llm and not self._fields:
+                return self._with_model_content(data, document, body)
             return self._json(data, document, body, "field")
         if _FORM.fullmatch(form := data.rstrip()):
             return self._form(form.decode("latin-1"), body, "form").encode("latin-1") + data[len(form) :]

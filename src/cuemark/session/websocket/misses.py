@@ -11,7 +11,14 @@ from cuemark.llm import socket_messages
 from cuemark.llm.calls import Call
 from cuemark.llm.socket_messages import Sent
 from cuemark.matching.config.run import current
-from cuemark.matching.misses.explain import NO_CASSETTE, how_to_exclude, may_have_expired, nearest, shown_path
+from cuemark.matching.misses.explain import (
+    NO_CASSETTE,
+    how_to_exclude,
+    may_have_expired,
+    miss_message,
+    nearest,
+    no_match,
+)
 from cuemark.session.websocket.player import SocketPlayer
 from cuemark.wire import text
 from cuemark.wire.messages import Recording
@@ -39,13 +46,13 @@ def _command(player: SocketPlayer, mode: str) -> str:
 
 
 def _message(player: SocketPlayer, lines: list[str], mode: str) -> str:
-    return "\n".join([*lines, f"If that is intended: {_command(player, mode)}"])
+    return miss_message(lines[0], lines[1:], record=_command(player, mode))
 
 
 def at_handshake(player: SocketPlayer) -> str:
     session, endpoint = player.session, player.handshake.endpoint
     firsts = (player.recorded.following or {}).get("", [])
-    lines = [f"No recording matches a {_socket(player)} in {shown_path(session.path)}."]
+    lines = [no_match(f"a {_socket(player)}", text.shown_path(session.path))]
     if count := sum(map(player.matcher.opens, firsts)):
         lines.append(f"It was opened {count} time(s) when recording, and now once more.")
     else:
@@ -61,7 +68,7 @@ def at_handshake(player: SocketPlayer) -> str:
 
 def at_message(player: SocketPlayer, sent: Sent | None, *, has_left: bool = False) -> str:
     """With no message, the app has gone quiet where the recording goes on."""
-    where, path = f"the {_socket(player)}", shown_path(player.session.path)
+    where, path = f"the {_socket(player)}", text.shown_path(player.session.path)
     options = list(player.options())
     if player.audio and player.audio_fields:
         sent = socket_messages.audio_run(player.audio_fields.value, player.audio)
@@ -72,7 +79,7 @@ def at_message(player: SocketPlayer, sent: Sent | None, *, has_left: bool = Fals
     if sent is None:
         lines = [f"The app has not sent message {number} on {where}, which {path} waits for."]
     else:
-        lines = [f"No recording matches message {number} on {where} in {path}."]
+        lines = [no_match(f"message {number} on {where}", path)]
         lines += [] if options else ["The recorded connection has no message at that point."]
     if player.state.link and not player.turns and not options:
         lines.append("If its earlier turns were in other tests, run and record those tests together.")
@@ -96,6 +103,6 @@ def missed_call(player: SocketPlayer, sent: Sent | None) -> Call:
 def cannot_go_live(player: SocketPlayer, reason: str) -> str:
     return (
         f"A message on the {_socket(player)} has changed and cannot be recorded alone: {reason}.\n"
-        f"{shown_path(player.session.path)} is as it was. "
+        f"{text.shown_path(player.session.path)} is as it was. "
         f"Record the whole connection: {_command(player, 'all')}"
     )

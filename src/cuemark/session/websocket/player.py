@@ -15,7 +15,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from cuemark.llm import socket_messages
-from cuemark.llm.apis.base import Api
+from cuemark.llm.apis.common.base import Api
 from cuemark.llm.apis.sockets import SocketApi
 from cuemark.llm.calls import Call
 from cuemark.llm.socket_messages import Sent, audio_size, turn_request, without
@@ -87,12 +87,12 @@ class PendingFault:
         return cls(fault, call, at - served)
 
     def _ending(self, batch: MessageBatch) -> MessageBatch:
-        from cuemark.llm.answers import errors
+        from cuemark.llm.answers.rendering import error_response
 
         fault, endpoint = self.fault, self.call.endpoint
         if fault.kind != "stream_error":
             return batch._replace(messages=(), close=Close(DROPPED if fault.kind == "disconnect" else NORMAL))
-        body = jsonio.parse(errors.response(endpoint, fault.trouble, message=fault.message).body)
+        body = jsonio.parse(error_response(endpoint, fault.trouble, message=fault.message).body)
         is_silent = isinstance(endpoint.api, SocketApi) and not endpoint.api.has_error_events
         events = [] if is_silent else [jsonio.dump({"type": "error", **body})]
         return MessageBatch(
