@@ -23,7 +23,6 @@ PROTOCOLS = (cuemark.Cache, cuemark.StreamCache, cuemark.SemanticMatcher)
 NOT_BUILT = (cuemark.Call, cuemark.Cassette, cuemark.Finding, cuemark.Recording, faults.Fault, *PROTOCOLS)
 # Settings that only cuemark itself gives.
 INTERNAL = {
-    "PromptCache": "verify_suite_setting",
     "options": "vcr_hooks",
     "variables": """CUEMARK_MIGRATE_NOTES CUEMARK_OFFLINE_PROJECT CUEMARK_OFFLINE_PROXY CUEMARK_OFFLINE_SINCE
         CUEMARK_OFFLINE_LOG CUEMARK_ON_VCRPY CUEMARK_PARENT CUEMARK_REPORT""",
@@ -101,7 +100,7 @@ def python_names():
             if inspect.isclass(value) and value is not faults.Fault:
                 found = members(value)
                 for member in found:
-                    if public(name, [member]) and not is_told_elsewhere(value, member):
+                    if member[0] != "_" and not is_told_elsewhere(value, member):
                         yield f"{name}.{member}{found[member]}"
 
 

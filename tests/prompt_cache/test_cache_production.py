@@ -22,5 +22,9 @@ def test_they_load_no_library_but_orjson(loaded):
 def test_they_load_nothing_that_records_hides_or_replays(loaded):
     ours = {name.removeprefix("cuemark.") for name in loaded if name.startswith("cuemark.")}
     assert {name.partition(".")[0] for name in ours} == {"errors", "compress", "llm", "wire"}
-    assert {name for name in ours if name.startswith("wire.")} == {"wire.jsonio", "wire.text"}
+    assert {name for name in ours if name.startswith("wire.")} == {
+        "wire.jsonio",
+        "wire.patterns",
+        "wire.text",
+    }
     assert not ours & {"llm.calls", "llm.endpoints", "prompt_cache.judging", "compress.check"}

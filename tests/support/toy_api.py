@@ -1,7 +1,5 @@
 """An API whose field names are like no other's. A test copies this file into `llm/apis`."""
 
-import re
-
 from cuemark.llm.apis.common.base import Api, Content
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, joined, last, last_text
@@ -13,7 +11,7 @@ from cuemark.wire.jsonio import objects
 
 class Toy(Api):
     name = "toy"
-    path = re.compile(r"/oracle/(?P<model>\w+)/consult$")
+    path = r"/oracle/(?P<model>\w+)/consult$"
     answer_fields = ("utterances",)
     dialect = Dialect(
         role=("speaker",),

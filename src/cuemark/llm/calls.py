@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -199,7 +200,7 @@ def api_of(call: Call) -> Api:
     by_path = call.endpoint.api
     if fetched_id(call):
         parent = call.endpoint.path.rpartition("/")[0]
-        return next((api for api in APIS if api.path.search(parent)), by_path)
+        return next((api for api in APIS if re.search(api.path, parent)), by_path)
     if not (by_path is OTHER or by_path.has_ambiguous_path) or call.request.method != "POST":
         return by_path
     if call.endpoint.path.endswith("/v1/chat") and dig(call.request.json, "messages"):

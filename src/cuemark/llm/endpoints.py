@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
+import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
@@ -114,14 +115,14 @@ def resolve(url: str, names: ProviderNames = ()) -> Endpoint:
 
     is_socket = parts.scheme in ("ws", "wss")
     apis = SOCKET_APIS if is_socket else APIS
-    api, route = next(((a, m) for a in apis if (m := a.path.search(unquote(parts.path)))), (OTHER, None))
+    api, route = next(((a, m) for a in apis if (m := re.search(a.path, unquote(parts.path)))), (OTHER, None))
     if api.has_common_path and not (provider or loopback):
         api, route = OTHER, None
     scrubbed = roles.scrub_url(url, llm=bool(provider or route))[0]
     clean = urlsplit(markers.ANY_CREDENTIAL.sub(markers.REDACTED, scrubbed))
     # botocore escapes the colon of a model id and other SDKs do not.
     path = (unquote(clean.path) if route else clean.path) or "/"
-    found = match.groupdict() if (match := api.path.search(path)) else {}
+    found = match.groupdict() if (match := re.search(api.path, path)) else {}
     pairs = parse_qsl(clean.query, keep_blank_values=True, encoding="latin-1")
     plain, query = api.plain_endpoint(path, [pair for pair in pairs if pair[1] != markers.REDACTED])
     if query:

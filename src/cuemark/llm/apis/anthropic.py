@@ -48,7 +48,6 @@ from cuemark.llm.conversation.layout import (
 )
 from cuemark.llm.conversation.values import ToolCall, Usage
 from cuemark.wire.jsonio import dig, objects
-from cuemark.wire.patterns import lazy
 
 if TYPE_CHECKING:
     from cuemark.llm.conversation.messages import Message
@@ -59,8 +58,8 @@ _MINIMUM_TOKENS = (
     (r"opus-4[-.][56]\b|haiku-4", 4096),
     (r"opus-4[-.]7\b|haiku|mythos-preview", 2048),
 )
-_STRIPS_THINKING = lazy(r"claude-3|(haiku|sonnet)-4(?![-.][6-9]\b)|opus-4(?![-.][5-9]\b)")
-_MEDIUM_EFFORT = lazy(r"(opus|haiku)-5[-.]5\b")
+_STRIPS_THINKING = r"claude-3|(haiku|sonnet)-4(?![-.][6-9]\b)|opus-4(?![-.][5-9]\b)"
+_MEDIUM_EFFORT = r"(opus|haiku)-5[-.]5\b"
 _MISS_REASONS = {
     "model_changed": "the model or its speed changed",
     "system_changed": "the system prompt changed",
@@ -73,7 +72,7 @@ _ERRORS = {429: "rate_limit_error", 504: "timeout_error", 529: "overloaded_error
 
 
 def claude_effort(body: Body, path: str, model: str) -> Section:
-    return setting(body, path, "medium" if _MEDIUM_EFFORT.search(model) else "high")
+    return setting(body, path, "medium" if re.search(_MEDIUM_EFFORT, model) else "high")
 
 
 def claude_thinking(body: Body, path: str) -> Section:
@@ -91,7 +90,7 @@ def claude_rules(body: Body, model: str) -> CacheRules:
         lookback=20,
         server_edits=bool(body.get("context_management")),
         images_reset=True,
-        strips_reasoning=bool(_STRIPS_THINKING.search(model)) and not is_chosen,
+        strips_reasoning=bool(re.search(_STRIPS_THINKING, model)) and not is_chosen,
         minimum_tokens=next((n for pattern, n in _MINIMUM_TOKENS if re.search(pattern, model)), 1024),
         ttl_s=HOUR_S if dig(body, "cache_control", "ttl") == "1h" else 5 * MINUTE_S,
     )
@@ -175,9 +174,7 @@ def _streamed_blocks(answer: Scripted) -> Iterator[tuple[Body, list[Body]]]:
 
 class Anthropic(Api):
     name = "anthropic"
-    path = lazy(
-        r"/v1/messages$|/publishers/anthropic/models/(?P<model>[^/:]+):(?:(?P<stream>streamR)|r)awPredict$"
-    )
+    path = r"/v1/messages$|/publishers/anthropic/models/(?P<model>[^/:]+):(?:(?P<stream>streamR)|r)awPredict$"
     tags = frozenset({"metadata"})
     aliases = ("claude", "anthropic-messages")
     answer_fields = ("content",)

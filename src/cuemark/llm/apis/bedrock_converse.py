@@ -42,7 +42,6 @@ from cuemark.llm.conversation.layout import (
 )
 from cuemark.llm.conversation.values import ToolCall, Usage
 from cuemark.wire.jsonio import dig, objects
-from cuemark.wire.patterns import lazy
 
 if TYPE_CHECKING:
     from cuemark.llm.conversation.messages import Message
@@ -122,7 +121,7 @@ class Bedrock(Api):
 
 class BedrockConverse(Bedrock):
     name = "bedrock-converse"
-    path = lazy(r"/model/(?P<model>.+)/converse(?P<stream>-stream)?$")
+    path = r"/model/(?P<model>.+)/converse(?P<stream>-stream)?$"
     tags = frozenset({"requestMetadata"})
     stream_suffix = "-stream"
     aliases = ("bedrock", "converse")

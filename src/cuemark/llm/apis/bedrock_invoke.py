@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -23,10 +24,9 @@ from cuemark.llm.conversation.layout import Layout
 from cuemark.llm.conversation.values import Usage
 from cuemark.wire import jsonio
 from cuemark.wire.jsonio import dig, objects
-from cuemark.wire.patterns import lazy
 
 METRICS = "amazon-bedrock-invocationMetrics"
-_NO_TEXT = lazy(r"embed|rerank|image|canvas|reel|stability")
+_NO_TEXT = r"embed|rerank|image|canvas|reel|stability"
 
 
 def _native(events: Sequence[Event]) -> tuple[Api, list[Event]]:
@@ -74,7 +74,7 @@ def _continuation(answer: Scripted, text: str, *, is_last: bool) -> Body:
 
 class BedrockInvoke(Bedrock):
     name = "bedrock-invoke"
-    path = lazy(r"/model/(?P<model>.+)/invoke(?P<stream>-with-response-stream)?$")
+    path = r"/model/(?P<model>.+)/invoke(?P<stream>-with-response-stream)?$"
     stream_suffix = "-with-response-stream"
     also_embeds = True
     dialect = Dialect(
@@ -142,7 +142,7 @@ class BedrockInvoke(Bedrock):
     def generates(self, path: str, model: str, request: Body) -> bool:
         """The id of a custom model or an inference profile does not say, and then only the fields do."""
         is_titan = "titan-t" in model or "textGenerationConfig" in request
-        return not _NO_TEXT.search(model) and (
+        return not re.search(_NO_TEXT, model) and (
             is_titan or bool(request.keys() & {"messages", "message", "prompt"})
         )
 

@@ -21,7 +21,6 @@ from cuemark.llm.apis.common.writing import as_function, as_object, as_text, giv
 from cuemark.llm.conversation.layout import Layout, Section, sections
 from cuemark.llm.conversation.values import Part, Usage
 from cuemark.wire.jsonio import dig, objects
-from cuemark.wire.patterns import lazy
 
 
 def _read_part(block: Body) -> Part | None:
@@ -84,7 +83,7 @@ def _events_2(answer: Scripted) -> Iterator[Event]:
 
 class Cohere(Api):
     name = "cohere"
-    path = lazy(r"/v[12]/chat$")
+    path = r"/v[12]/chat$"
     has_ambiguous_path = True
     answer_fields = ("finish_reason", "text", "id")
     dialect = Dialect(

@@ -27,7 +27,6 @@ from cuemark.llm.conversation.layout import (
 )
 from cuemark.llm.conversation.values import Part, Usage
 from cuemark.wire.jsonio import as_text, dig, objects
-from cuemark.wire.patterns import lazy
 
 if TYPE_CHECKING:
     from cuemark.llm.conversation.messages import Message
@@ -119,7 +118,7 @@ def _chunk(answer: Scripted, parts: list[Body], *, is_last: bool) -> Body:
 
 class Gemini(Api):
     name = "gemini"
-    path = lazy(r"/(?P<model>[^/:]+):(?:(?P<stream>streamG)|g)enerateContent$")
+    path = r"/(?P<model>[^/:]+):(?:(?P<stream>streamG)|g)enerateContent$"
     tags = frozenset({"labels"})
     aliases = ("google", "vertex")
     answer_fields = ("candidates", "promptFeedback")
@@ -279,7 +278,7 @@ class Gemini(Api):
 
 
 class GeminiOverGrpc(Gemini):
-    path = lazy(r"^/google\.[\w.]+\.(Generative|Prediction)Service/(?P<stream>Stream)?GenerateContent$")
+    path = r"^/google\.[\w.]+\.(Generative|Prediction)Service/(?P<stream>Stream)?GenerateContent$"
 
     def plain_endpoint(self, path: str, query: list[tuple[str, str]]) -> tuple[str, list[tuple[str, str]]]:
         return path.replace("/StreamGenerateContent", "/GenerateContent"), query

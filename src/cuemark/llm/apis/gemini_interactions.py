@@ -39,7 +39,6 @@ from cuemark.llm.conversation.layout import (
 )
 from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
-from cuemark.wire.patterns import lazy
 
 _ROLES = {"user_input": "user", "model_output": "assistant", "system_input": "system"}
 _CONTENT_TYPES = ("text", "image", "audio", "video", "document")
@@ -131,7 +130,7 @@ def _ended(answer: Scripted) -> Body:
 
 class GeminiInteractions(Api):
     name = "gemini-interactions"
-    path = lazy(r"/(v1\w*|locations/[\w-]+)/interactions$")
+    path = r"/(v1\w*|locations/[\w-]+)/interactions$"
     has_common_path = True
     answer_fields = ("id", "status")
     dialect = Dialect(

@@ -19,7 +19,6 @@ from cuemark.llm.apis.common.writing import CREATED, as_object, given, words
 from cuemark.llm.conversation.layout import Layout, sections
 from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
-from cuemark.wire.patterns import lazy
 
 
 def _line(answer: Scripted, text: str = "", **more: object) -> Body:
@@ -49,7 +48,7 @@ def _ending(answer: Scripted) -> Body:
 
 class Ollama(Api):
     name = "ollama"
-    path = lazy(r"/api/(chat|generate)$")
+    path = r"/api/(chat|generate)$"
     streams_by_default = True
     has_ambiguous_path = True
     answer_fields = ("done", "response")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -47,15 +48,14 @@ from cuemark.llm.conversation.layout import (
 )
 from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
-from cuemark.wire.patterns import lazy
 
 if TYPE_CHECKING:
     from cuemark.llm.conversation.messages import Message
 
-_OPENAI_MODEL = lazy(r"\bgpt-(\d)(?:\.(\d+))?|\bo\d\b")
+_OPENAI_MODEL = r"\bgpt-(\d)(?:\.(\d+))?|\bo\d\b"
 _CONTENT = ("content", "reasoning", "reasoning_content", "refusal", "audio", "tool_calls", "function_call")
 _CACHE_READS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")
-_CACHED_AT_GROQ = lazy("gpt-oss|kimi")
+_CACHED_AT_GROQ = "gpt-oss|kimi"
 # Hosted servers cache whole blocks of tokens. Those of a host that is not listed are taken to have 64.
 _STEP_TOKENS = {"cerebras": 128, "deepseek": 128, "mistral": 16, "localhost": 1}
 _ALWAYS_COUNT = ("deepseek", "groq", "mistral", "openrouter")  # in a stream's finishing chunk
@@ -64,7 +64,7 @@ _DONE = ("", b"[DONE]")
 
 def _generation(model: str) -> tuple[int, int] | None:
     """Such as (5, 1) for gpt-5.1, and (0, 0) for the o series."""
-    found = _OPENAI_MODEL.search(model)
+    found = re.search(_OPENAI_MODEL, model)
     return (int(found[1] or 0), int(found[2] or 0)) if found else None
 
 
@@ -93,7 +93,7 @@ def openai_rules(body: Body, provider: str, model: str) -> CacheRules:
     if "gemini-" in model:
         return gemini_rules(model, dig(body, "extra_body", "google", "cached_content"), enabled=True)
     if provider == "groq":
-        return CacheRules(step_tokens=256, ttl_s=2 * HOUR_S, enabled=bool(_CACHED_AT_GROQ.search(model)))
+        return CacheRules(step_tokens=256, ttl_s=2 * HOUR_S, enabled=bool(re.search(_CACHED_AT_GROQ, model)))
     generation = _generation(model)
     if not generation and provider not in ("openai", "azure"):
         return CacheRules(step_tokens=_STEP_TOKENS.get(provider, 64 if provider else 1))
@@ -216,7 +216,7 @@ def _deltas(answer: Scripted) -> list[Body]:
 
 class OpenAIChat(Api):
     name = "openai-chat"
-    path = lazy(r"/completions$")
+    path = r"/completions$"
     tags = frozenset({"metadata", "safety_identifier"})
     usage_advice = 'Send stream_options={"include_usage": True} and record again'
     aliases = ("openai", "azure", "deepseek", "groq", "litellm", "mistral", "openrouter")

@@ -39,7 +39,6 @@ from cuemark.llm.conversation.layout import (
 )
 from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
-from cuemark.wire.patterns import lazy
 
 if TYPE_CHECKING:
     from cuemark.llm.conversation.messages import Message
@@ -160,7 +159,7 @@ def _item_events(item: Body, index: int) -> Iterator[Event]:
 
 class OpenAIResponses(Api):
     name = "openai-responses"
-    path = lazy(r"/responses(/compact)?$")
+    path = r"/responses(/compact)?$"
     tags = frozenset({"metadata", "safety_identifier"})
     aliases = ("responses",)
     answer_fields: ClassVar[tuple[str, ...]] = ("output",)

@@ -15,7 +15,6 @@ from cuemark.llm.apis.openai_responses import OpenAIResponses
 from cuemark.llm.conversation.layout import CacheRules, Layout, Section, sections
 from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
-from cuemark.wire.patterns import lazy
 
 
 def _asked(body: Body) -> Body:
@@ -53,7 +52,7 @@ def _held_by_the_server(body: Body, added: list[Any], rules: CacheRules) -> Layo
 
 
 class ResponsesSocket(SocketApi, OpenAIResponses):
-    path = lazy(r"/responses$")
+    path = r"/responses$"
     echoed = ("event_id", "stream_id")
     lane = "stream_id"
 
@@ -67,7 +66,7 @@ class ResponsesSocket(SocketApi, OpenAIResponses):
 
 class Realtime(SocketApi, OpenAIResponses):
     name = "openai-realtime"
-    path = lazy(r"/realtime$")
+    path = r"/realtime$"
     tags = frozenset()
     answer_fields = ()
     echoed = ("event_id",)
@@ -96,7 +95,7 @@ class Realtime(SocketApi, OpenAIResponses):
 
 class GeminiLive(SocketApi):
     name = "gemini-live"
-    path = lazy(r"[./]BidiGenerateContent(Constrained)?$")
+    path = r"[./]BidiGenerateContent(Constrained)?$"
     has_error_events = False
     dialect = Dialect(stops=stops(end="turnComplete"))
 

@@ -18,7 +18,6 @@ from cuemark.llm.apis.common.writing import as_function, words
 from cuemark.llm.conversation.layout import Layout, Steps, sections, setting, text_paths
 from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
-from cuemark.wire.patterns import lazy
 
 _ROLES = (
     *((f"role_{role}", role) for role in ("user", "assistant", "system", "tool")),
@@ -64,7 +63,7 @@ def _calls(answer: Scripted) -> list[Body]:
 
 class XaiChat(Api):
     name = "xai-chat"
-    path = lazy(r"^/xai_api\.Chat/GetCompletion(?P<stream>Chunk)?$")
+    path = r"^/xai_api\.Chat/GetCompletion(?P<stream>Chunk)?$"
     tags = frozenset({"safety_identifier"})
     stream_suffix = "Chunk"
     aliases = ("xai",)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
@@ -129,8 +128,8 @@ class Api:
     name: ClassVar[str] = "other"
     # Other names that a user may know it by. A provider's name also chooses the errors of its other paths.
     aliases: ClassVar[tuple[str, ...]] = ()
-    # Searched for in the URL's path. The group `model` names the model; `stream` asks for a stream.
-    path: ClassVar[re.Pattern[str]] = re.compile("")
+    # A pattern to find in the URL's path. Its group `model` names the model; `stream` asks for a stream.
+    path: ClassVar[str] = ""
     dialect: ClassVar[Dialect] = Dialect()
     # Top-level fields for the provider's logs. Only whether one is there can change the answer.
     tags: ClassVar[frozenset[str]] = frozenset()

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import re
+
 from cuemark.errors import CassetteError
 from cuemark.llm.apis.common.base import Body
 from cuemark.llm.conversation.values import ToolCall
 from cuemark.wire import jsonio
-from cuemark.wire.patterns import lazy
 
 CREATED_S = 1_767_225_600
 CREATED = "2026-01-01T00:00:00Z"
 SIGNATURE = "c2NyaXB0ZWQ="  # of reasoning
 
-_WORD = lazy(r"\s*\S{1,24}|\s+")
+_WORD = r"\s*\S{1,24}|\s+"
 
 
 def words(text: str) -> list[str]:
     """`text` in the pieces that a stream delivers."""
-    return _WORD.findall(text)
+    return re.findall(_WORD, text)
 
 
 def as_text(call: ToolCall) -> str:
