@@ -19,7 +19,7 @@ from cuemark.plugin.detection import FIXTURES, FOUND, GUARD, RUNNER, VCR_PLUGIN,
 from cuemark.plugin.projects import Project, projects_of, settings_of
 
 if TYPE_CHECKING:
-    from cuemark.clients.proxy.base_urls.server import CassetteServer
+    from cuemark.clients.proxy.server import CassetteServer
     from cuemark.compress.ledger import CacheMarkLedger
     from cuemark.plugin.runner import Runner
     from cuemark.prompt_cache.assertions import PromptCache

@@ -6,7 +6,6 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from cuemark import portable
-from cuemark.clients.credentials.placeholders import Scripting
+from cuemark.clients.placeholders import Scripting
 from cuemark.errors import CassetteError, CassetteMiss, OptionError
 from cuemark.matching.config.options import DEFAULTS, Options
 from cuemark.matching.config.run import Run
@@ -35,12 +34,12 @@ def _test_id() -> str:
     return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
 
 
-@dataclass(slots=True)
 class _BlockOutcomes:
     """The use that one test's `use_cassette` blocks have made of one file so far."""
 
-    used_keys: list[str]
-    unused: int = 0
+    def __init__(self) -> None:
+        self.used_keys: list[str] = []
+        self.unused = 0
 
 
 class Suite:
@@ -200,10 +199,8 @@ class Suite:
 
     def _report_block(self, session: Session) -> None:
         """A test may open a file several times. A call is unused only if none of those blocks used it."""
-        so_far, outcome = (
-            self._blocks.setdefault((session.path, _test_id()), _BlockOutcomes([])),
-            session.outcome,
-        )
+        so_far = self._blocks.setdefault((session.path, _test_id()), _BlockOutcomes())
+        outcome = session.outcome
         so_far.used_keys += [use.recording.key for use in session.uses if use.recording]
         if outcome.unused and session.file:
             left = Counter(session.file.stored_keys()) - Counter(so_far.used_keys)

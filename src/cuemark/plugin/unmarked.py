@@ -10,8 +10,7 @@ from typing import Any
 
 import pytest
 
-from cuemark.clients import ca_store, hooks
-from cuemark.clients.credentials import placeholders
+from cuemark.clients import ca_store, hooks, placeholders
 from cuemark.clients.ownership import ownership
 from cuemark.clients.ownership.outside import Outside
 from cuemark.errors import OptionError

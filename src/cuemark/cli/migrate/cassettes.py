@@ -16,7 +16,7 @@ from cuemark.errors import CassetteError
 from cuemark.loading import recordings_of
 from cuemark.plugin.files import naming
 from cuemark.secrets import parameter_ids
-from cuemark.secrets.rules import Rules
+from cuemark.secrets.roles import Rules
 from cuemark.storage import disk
 from cuemark.storage.fileformat.contents import Row, StoredCalls, render
 from cuemark.wire.messages import Context

@@ -21,7 +21,7 @@ from cuemark.matching import config
 from cuemark.matching.config.run import Run
 from cuemark.secrets import parameter_ids
 from cuemark.secrets.redaction import Redactor
-from cuemark.secrets.rules import Rules
+from cuemark.secrets.roles import Rules
 from cuemark.wire.text import counted, one_line
 
 _MAX_TRIES = 4  # an app stops at the first key that it lacks, so each run may show one more

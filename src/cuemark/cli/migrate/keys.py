@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from cuemark.cli.migrate.runs import COLLECTION, MovedTest, RunNotes
-from cuemark.clients.credentials import environment
+from cuemark.clients import placeholders
 from cuemark.llm import credential_variables
 from cuemark.llm.calls import Call
 from cuemark.llm.credential_variables import is_api_key
@@ -57,7 +57,7 @@ class KeyWatch:
         self._outside = dict(os.environ)
         self._listed: dict[str, str] = {}
         self._is_ours = False
-        environment.hold(given.get(COLLECTION, ()))
+        placeholders.hold(given.get(COLLECTION, ()))
         patches = Patches()
         patches.wrap(os._Environ, "__iter__", self._names)
         patches.wrap(os._Environ, "__getitem__", self._value)
@@ -103,9 +103,9 @@ class KeyWatch:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         with self._unwatched():
-            environment.hold(names := self._given.get(naming.user_of(item), ()))
+            placeholders.hold(names := self._given.get(naming.user_of(item), ()))
         try:
             return (yield)
         finally:
             with self._unwatched():
-                environment.release(names)
+                placeholders.release(names)

@@ -12,7 +12,7 @@ from cuemark.errors import CassetteError, OptionError
 from cuemark.llm.endpoints import ProviderNames
 from cuemark.llm.keys.volatile import Volatile
 from cuemark.secrets.names import squash
-from cuemark.secrets.rules import Rules
+from cuemark.secrets.roles import Rules
 from cuemark.storage.base import Cache, StreamCache, Wrapping
 from cuemark.wire.messages import Request, Response
 from cuemark.wire.text import did_you_mean

@@ -18,7 +18,7 @@ import pytest
 from cuemark import portable
 from cuemark.errors import CassetteError
 from cuemark.secrets import parameter_ids
-from cuemark.secrets.rules import Rules
+from cuemark.secrets.roles import Rules
 
 FOLDER = "cassettes"
 FIXTURE_PREFIX = "fixture."
