@@ -45,7 +45,7 @@ class Scored:
 def scored(calls):
     steps, longest = list(Audit(calls, str).steps()), {}
     for step, predicted in zip(steps, simulate(steps), strict=True):
-        call, model = step.turn.call, step.turn.prompt.model
+        call, model = calls[step.turn.index], step.turn.prompt.model
         usage, key = call.usage, (call.provider, model)
         if call.response.is_ok and usage.input_tokens is not None:
             yield Scored(call.provider, model, usage.cache_read, bool(predicted.cache_read), longest.get(key))
