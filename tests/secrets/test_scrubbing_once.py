@@ -36,13 +36,16 @@ class ReadsEverything(Redactor):
     def _with_model_content(self, data, document, body):
         return self._json(data, document, body, "field")
 
+    def _request_header(self, name, value, *, llm):
+        return self._read_request_header(name, value, llm=llm)
+
     def rescrubbed(self, request):
         self._requests.clear()
         return super().rescrubbed(request)
 
     def response(self, live, *, llm):
         self._responses.clear()
-        self._bodies_without_names.clear()
+        self._harmless_bodies.clear()
         return super().response(live, llm=llm)
 
 

@@ -42,8 +42,10 @@ class SecretFinder(ABC):
         self._headers = headers
         self._fields = fields
         self._reported = 0  # calls of `found`
-        self._harmless: dict[bool, bytes | None] = {}  # by `is_sent`; see `_with_model_content`
-        self._bodies_without_names: set[tuple[tuple[bytes, ...], Framing, bool]] = set()
+        # What held nothing to report. That does not depend on which secrets are known.
+        self._harmless_headers: set[tuple[str, str, bool]] = set()
+        self._harmless_fields: dict[bool, bytes | None] = {}  # by `is_sent`; see `_with_model_content`
+        self._harmless_bodies: set[tuple[tuple[bytes, ...], Framing, bool]] = set()
 
     @abstractmethod
     def found(self, part: SecretPlace, secret: Secret, *, is_sent: bool) -> str:
@@ -90,6 +92,14 @@ class SecretFinder(ABC):
         return kept
 
     def _request_header(self, name: str, value: str, *, llm: bool) -> str:
+        if (name, value, llm) in self._harmless_headers:
+            return value
+        reported, clean = self._reported, self._read_request_header(name, value, llm=llm)
+        if self._reported == reported and clean == value:
+            self._harmless_headers.add((name, value, llm))
+        return clean
+
+    def _read_request_header(self, name: str, value: str, *, llm: bool) -> str:
         token = looks.without_scheme(value)
         if name == "cookie":
             return value
@@ -218,11 +228,11 @@ class SecretFinder(ABC):
     def _with_model_content(self, data: bytes, document: object, body: BodyScanner) -> bytes:
         """Each turn repeats the tools, and each frame the answer's id. They are read only if they differ."""
         rest, reported = without_model_content(document), self._reported
-        if rest and rest == self._harmless.get(body.is_sent):
+        if rest and rest == self._harmless_fields.get(body.is_sent):
             return data
         clean = self._json(data, document, body, "field")
         if self._reported == reported and clean is data:
-            self._harmless[body.is_sent] = rest
+            self._harmless_fields[body.is_sent] = rest
         return clean
 
     def _form(self, text: str, body: BodyScanner, part: SecretPlace) -> str:
@@ -255,11 +265,11 @@ class SecretFinder(ABC):
     def learn_response(self, response: Response, *, llm: bool) -> Response:
         response = replace(response, headers=self.response_headers(response.headers))
         key, reported = (tuple(response.chunks), response.framing, llm), self._reported
-        if key in self._bodies_without_names:  # that does not depend on which secrets are known
+        if key in self._harmless_bodies:
             return response
         clean = self._response_body(response, llm=llm)
         if self._reported == reported and clean.chunks == response.chunks:
-            self._bodies_without_names.add(key)
+            self._harmless_bodies.add(key)
         return clean
 
     def _response_body(self, response: Response, *, llm: bool) -> Response:

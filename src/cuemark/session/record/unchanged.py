@@ -26,6 +26,7 @@ from cuemark.wire.patterns import MONTH, WEEKDAY
 _WORD = re.compile(r"[A-Za-z0-9]+")
 _PLAIN = re.compile(r"[A-Z]?[a-z]*")
 _OF_A_DATE = re.compile(f"{WEEKDAY}|{MONTH}")  # plain words that an app may make from an answer's time
+_OBJECT = '{"'
 _MIN_ID_LENGTH = 4
 
 
@@ -94,7 +95,7 @@ class _WordCounter:
 
     def count(self, text: str) -> Counter[str]:
         """The result holds until the next call."""
-        before, self._pieces = self._pieces, Counter(text.split('{"'))
+        before, self._pieces = self._pieces, Counter(text.split(_OBJECT))
         changed = {piece for piece, _ in before.items() ^ self._pieces.items()}
         gained = " ".join(piece for piece in changed for _ in range(self._pieces[piece] - before[piece]))
         lost = " ".join(piece for piece in changed for _ in range(before[piece] - self._pieces[piece]))
@@ -112,6 +113,9 @@ def _with_old_ids(text: str, old_ids: dict[str, str]) -> str:
 
 def compare(new: Sequence[Recording], old: Sequence[Recording], recordings: Recordings) -> Comparison:
     """`new` is what the run got, in order, and `old` is what it would replace."""
+    if not old:  # each word is new, so each object of a history is read once
+        pieces = {piece for one in new for piece in _request(one, recordings).split(_OBJECT)}
+        return Comparison(new_words=set(_words(" ".join(pieces))))
     found, options, file = Comparison(), recordings.options, recordings.file
     texts = [_request(one, recordings) for one in old]
     waiting: dict[str, list[Recording]] = {}
@@ -128,7 +132,7 @@ def compare(new: Sequence[Recording], old: Sequence[Recording], recordings: Reco
         text = _request(one, recordings)
         quoted = {} if waiting.get(text) else {now: then for now, then in old_ids.items() if now in text}
         if not (same := waiting.get(_with_old_ids(text, quoted))):
-            words = new_words.count(text) - old_words.count(texts[min(at, len(texts) - 1)] if texts else "")
+            words = new_words.count(text) - old_words.count(texts[min(at, len(texts) - 1)])
             found.new_words.update(words)
             for earlier in [earlier for earlier in found.stays if may_quote(words, id_words[earlier])]:
                 del found.stays[earlier]
