@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cuemark.clients.proxy.base_urls.server import CassetteServer
+    from cuemark.clients.proxy.server import CassetteServer
     from cuemark.compress.account import Mark
     from cuemark.compress.check.search import check_compressor
     from cuemark.compress.compression import expand, expand_tool
@@ -101,7 +101,7 @@ _HOMES = {
     "llm.conversation.messages": ("Message", "Tool", "ToolResult"),
     "llm.calls": ("Call",),
     "llm.keys.keys": ("key", "stream_key"),
-    "clients.proxy.base_urls.server": ("CassetteServer",),
+    "clients.proxy.server": ("CassetteServer",),
     "wire.messages": ("Frame", "Recording", "Request", "Response"),
 }
 

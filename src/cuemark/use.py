@@ -11,7 +11,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
-from cuemark import realtime
+from cuemark import waiting
 from cuemark.clients import hooks
 from cuemark.clients.native import variables
 from cuemark.clients.ownership import ownership
@@ -146,7 +146,7 @@ class CassetteContext:
         self._report(session, None)
 
     async def __aenter__(self) -> Cassette:
-        return self._begin(await realtime.in_thread(self._prepared))
+        return self._begin(await waiting.in_thread(self._prepared))
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -155,7 +155,7 @@ class CassetteContext:
         if isinstance(error, GeneratorExit) or not self._ending().session.saver:
             return self.__exit__(kind, error, traceback)
         session = self._end(error)
-        await realtime.in_thread(functools.partial(session.finish, _verdict(error)))
+        await waiting.in_thread(functools.partial(session.finish, _verdict(error)))
         self._report(session, error)
 
     def __call__(self, function: Function) -> Function:

@@ -51,7 +51,15 @@ def _collect(files: Collection[Path], project: Path) -> CollectedSuite:
         # argparse reads the list in the file system's encoding, and before 3.12 in the locale's.
         encoding = sys.getfilesystemencoding() if sys.version_info >= (3, 12) else None
         listed.write_text("\n".join(map(str, files)), encoding, errors="surrogateescape")
-        command = [sys.executable, "-m", "pytest", "--collect-only", "-qqq", "-p", "cuemark.plugin.owners"]
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "--collect-only",
+            "-qqq",
+            "-p",
+            "cuemark.plugin.vcr.export",
+        ]
         command += [f"--cassette-owners={answer}", "-o", f"cache_dir={scratch}", f"@{listed}"]
         done = subprocess.run(
             command, cwd=project, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"

@@ -16,9 +16,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import get_args
 
-from cuemark import portable, realtime
+from cuemark import portable, waiting
 from cuemark.cli import FOUND, OK, complain
-from cuemark.clients.proxy.base_urls.server import CassetteServer
+from cuemark.clients.proxy.server import CassetteServer
 from cuemark.errors import OptionError
 from cuemark.matching.config import options
 from cuemark.matching.config import run as settings
@@ -145,10 +145,10 @@ def _running(
 
 def _let_recordings_end(session: Session, stops: Stops) -> set[Recorder]:
     """Returns the calls that stopping may have cut short."""
-    deadline, under_way = realtime.now() + _GRACE_S, session.under_way
+    deadline, under_way = waiting.now() + _GRACE_S, session.under_way
     if under_way:
         _say(f"Waiting up to {_GRACE_S} s for {len(under_way)} live call(s). Ctrl-C stops waiting.")
-    while session.under_way and realtime.now() < deadline:
+    while session.under_way and waiting.now() < deadline:
         with suppress(queue.Empty):
             if stops.get(timeout=_POLL_S):
                 break

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Generic, TypeVar
 
-from cuemark import realtime
+from cuemark import waiting
 from cuemark.clients.ownership.outside import WAYS_OUT
 from cuemark.clients.ownership.ownership import Owner, caller, is_in_background, passing
 from cuemark.errors import CassetteMiss, CassetteMissInWorker
@@ -81,7 +81,7 @@ class AsyncExchange(_BaseExchange, Generic[Native]):
     async def decide(self, owner: Owner, request: Request, by: Caller) -> Decision:
         __tracebackhide__ = True
         if isinstance(decision := owner.decide(request, by), Later):
-            await realtime.in_thread(decision.search)
+            await waiting.in_thread(decision.search)
             return decision.decide()
         return decision
 

@@ -13,9 +13,8 @@ from cuemark.secrets import looks, parameter_ids, value_search
 from cuemark.secrets.find import cookies
 from cuemark.secrets.find.finder import SecretFinder, SecretPlace
 from cuemark.secrets.redaction import Redactor
-from cuemark.secrets.roles import Secret
-from cuemark.secrets.rules import Rules
-from cuemark.wire import jsonio
+from cuemark.secrets.roles import Rules, Secret
+from cuemark.wire import jsonio, patterns
 
 _PLACES: dict[SecretPlace, str] = {
     "header": "the {side} header {name}",
@@ -58,7 +57,7 @@ class _NamedSecrets(SecretFinder):
         name, value = secret.name, looks.credential_in(secret.value)
         grants_nothing = cookies.OF_THE_NETWORK.fullmatch(name) or name.startswith("access-control-")
         is_harmless = part in ("header", "cookie") and name not in self._headers and grants_nothing
-        is_id = secret.role == "doubtful" and (value in self._ids or looks.UUID.fullmatch(value))
+        is_id = secret.role == "doubtful" and (value in self._ids or patterns.UUID.fullmatch(value))
         is_secret = looks.is_distinctive(value) and not looks.is_placeholder(value)
         if part in _PLACES and is_secret and not is_harmless and not is_id:
             place = _PLACES[part].format(side="request" if is_sent else "response", name=name)

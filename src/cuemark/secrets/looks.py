@@ -8,7 +8,6 @@ from contextlib import suppress
 
 from cuemark.wire import patterns
 
-UUID = patterns.UUID  # SHIM
 _ENOUGH = 400  # characters to judge by
 _RUN = patterns.lazy(r"[A-Za-z0-9]+")
 _PIECE = patterns.lazy(r"[A-Z]?[a-z]+|[A-Z]+|\d+")

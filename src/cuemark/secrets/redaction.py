@@ -137,18 +137,16 @@ class Redactor(SecretFinder):
                 self._learn_credential(password or user)
 
     def learn_environment(self, environ: Mapping[str, str]) -> None:
-        variables: dict[str, set[str]] = {}
         for name, value in environ.items():
             for secret in environment.credentials(name, value):
                 self._learn_credential(secret.value, may_be_id=secret.role == "doubtful")
                 if secret.value == value.strip():
-                    variables.setdefault(_fingerprint(secret.value), set()).add(name)
-        self.variables, self._environ = variables, None
+                    self.variables.setdefault(_fingerprint(secret.value), set()).add(name)
 
     def learn_own_environment(self) -> None:
         if (environ := environment.variables()) is not self._environ:
+            self.variables, self._environ = {}, environ
             self.learn_environment(environ)
-            self._environ = environ
 
     def learn_marker(self, value: str, marker: str) -> None:
         """A recording has `marker` where this run sends `value`."""

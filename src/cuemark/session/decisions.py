@@ -6,7 +6,7 @@ from collections.abc import Callable
 from threading import Thread
 from typing import NamedTuple
 
-from cuemark import realtime
+from cuemark import waiting
 from cuemark.errors import CassetteMiss, CassetteMissInWorker
 from cuemark.session.record.recorder import Recorder
 from cuemark.session.replay.player import Player
@@ -62,4 +62,4 @@ ANY_PORT = 0  # for a child process, whose server we cannot see
 
 def miss_class(opener: Thread | None) -> type[CassetteMiss]:
     """Only the thread that opened a cassette is stopped by its miss. Other tests may need any other."""
-    return CassetteMiss if realtime.served_thread() is opener else CassetteMissInWorker
+    return CassetteMiss if waiting.served_thread() is opener else CassetteMissInWorker

@@ -24,7 +24,7 @@ from cuemark.wire.messages import Context, Request, is_transient
 
 if TYPE_CHECKING:
     from cuemark.session.token_exchanges import TokenExchanges
-    from cuemark.session.websocket.playing import RecordedTurns
+    from cuemark.session.websocket.player import RecordedTurns
     from cuemark.wire.protocols.websocket_actions import ConnectionState, Conversation
 
 
@@ -129,7 +129,7 @@ class Session(SessionState):
     ) -> Conversation | None:
         __tracebackhide__ = True
         from cuemark.session.websocket.conversation import SocketConversation
-        from cuemark.session.websocket.playing import RecordedTurns
+        from cuemark.session.websocket.player import RecordedTurns
 
         endpoint = resolve(request.url, self.options.providers)
         if self.own_servers.has(endpoint) or self._role(request, endpoint) == "pass":

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from cuemark import real_clock, realtime
+from cuemark import real_clock
 from cuemark.errors import CassetteError, CassetteMiss, MergeConflict
 from cuemark.llm import credential_variables
 from cuemark.llm.calls import Call
@@ -236,7 +236,7 @@ class SessionState(CallLog):
             call.context = replace(
                 call.context, delay_ms=round((real_clock.wall() - moment.timestamp()) * 1000, 1)
             )
-        call.recorded_at = shown or realtime.timestamp(realtime.wall())
+        call.recorded_at = shown or real_clock.timestamp(real_clock.wall())
 
     def arrived(self, use: AnsweredCall, call: Call) -> None:
         """The answer to a live call has ended."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from cuemark import realtime
+from cuemark import real_clock
 from cuemark.errors import Drift
 from cuemark.llm.answers import drift
 from cuemark.llm.answers.drift import Check
@@ -77,7 +77,7 @@ class Verifier:
             self._skipped.append((index, skipped))
             return play
         live = Call(recorded.key, recorded.endpoint, recorded.request, tenant=recorded.tenant)
-        live.recorded_at = realtime.timestamp(realtime.wall())
+        live.recorded_at = real_clock.timestamp(real_clock.wall())
         recorder = Recorder(live, self._log.options, lambda call: None)
         virtual.hold_until(lambda: recorder.has_ended)
         is_alone = all(one.recorder.has_ended for one in self._asked)

@@ -20,7 +20,7 @@ from pathlib import Path
 
 import orjson
 
-from cuemark import realtime
+from cuemark import waiting
 from cuemark.errors import CassetteError
 from cuemark.storage import disk
 from cuemark.storage.file_view import FileView
@@ -160,7 +160,7 @@ class Journal:
 
     def write(self) -> None:
         """Write what was added and removed: at once, unless that would block an event loop."""
-        realtime.run_in_background(self.flush)
+        waiting.run_in_background(self.flush)
 
     def flush(self) -> bool:
         """Whether all is written. A cache folder that cannot be written to does not stop a recording."""

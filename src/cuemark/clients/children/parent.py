@@ -28,8 +28,7 @@ from cuemark.clients.ownership import ownership
 from cuemark.clients.proxy import authority, forward, tokens
 from cuemark.session.decisions import Caller, settled
 from cuemark.session.record.recorder import Recorder
-from cuemark.session.replay.long_streams import Hold
-from cuemark.session.replay.order import OrderSlot
+from cuemark.session.replay.order import Hold, OrderSlot
 from cuemark.wire.messages import Request
 
 _for_the_fork: ContextVar[Ticket | None] = ContextVar("cuemark.fork", default=None)

@@ -19,7 +19,7 @@ from itertools import takewhile
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from cuemark import realtime
+from cuemark import waiting
 from cuemark.clients.ownership import ownership
 from cuemark.clients.proxy import c_environment, forward
 from cuemark.patching import Patches
@@ -141,7 +141,7 @@ async def _start_on_a_loop(start: Any, loop: Any, args: Any, kwargs: Any) -> Any
     uses_popen = isinstance(loop, sys.modules["asyncio"].BaseEventLoop)
     is_worker = kwargs.get("stdin", _PIPE) == _PIPE
     launch = _Launch(_POPEN if uses_popen else loop, kwargs.get("env"), is_worker=is_worker)
-    command, kwargs = await realtime.in_thread(partial(launch.arguments, args[1:], kwargs))
+    command, kwargs = await waiting.in_thread(partial(launch.arguments, args[1:], kwargs))
     if not uses_popen and kwargs.get("env"):
         kwargs["env"] = dict(kwargs["env"])  # uvloop takes no subclass
     return await start(*args[:1], *command, **kwargs)

@@ -19,7 +19,7 @@ from typing import Any
 
 import grpc
 
-from cuemark import realtime
+from cuemark import waiting
 from cuemark.clients import flow
 from cuemark.clients.grpc.rpc import EXPIRED, Codec, Rpc, RpcKind, claim, is_captured
 from cuemark.clients.ownership.ownership import Owner
@@ -260,7 +260,7 @@ class _RpcMethods:
 
 
 def _in_background(work: Callable[..., None], *arguments: Any) -> None:
-    target = realtime.serving_this_thread(partial(work, *arguments))
+    target = waiting.serving_this_thread(partial(work, *arguments))
     threading.Thread(target=target, daemon=True, name="cuemark-grpc").start()
 
 

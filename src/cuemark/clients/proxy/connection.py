@@ -16,7 +16,7 @@ from typing import Any, cast
 
 import h11
 
-from cuemark import realtime
+from cuemark import waiting
 from cuemark.wire import own_errors
 from cuemark.wire.messages import Headers, Request, fold_headers, to_wire
 
@@ -201,7 +201,7 @@ async def accept(
             try:
                 client, _ = listener.accept()
             except OSError:  # out of file descriptors, or the client has left
-                await realtime.sleep(_ACCEPT_AGAIN_S)
+                await waiting.sleep(_ACCEPT_AGAIN_S)
                 continue
             client.setblocking(False)
             clients[task := asyncio.create_task(serve(client))] = client

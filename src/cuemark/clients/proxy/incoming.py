@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
-from cuemark import realtime
+from cuemark import waiting
 from cuemark.clients.proxy import authority, passthrough, tokens
 from cuemark.clients.proxy.connection import Connection, accept, open_connection
 from cuemark.clients.proxy.network import Network, unverified
@@ -148,10 +148,10 @@ class _ProxyConnection:
         peeking = asyncio.ensure_future(passthrough.peek(self.sock))
         if self.netloc.endswith((":80", ":443")) or self.endpoint().loopback:
             return await peeking
-        waiting = asyncio.ensure_future(realtime.sleep(_SILENCE_S))
-        await asyncio.wait([peeking, waiting], return_when=asyncio.FIRST_COMPLETED)
+        silence = asyncio.ensure_future(waiting.sleep(_SILENCE_S))
+        await asyncio.wait([peeking, silence], return_when=asyncio.FIRST_COMPLETED)
         first = peeking.result() if peeking.done() else b"\0"
-        waiting.cancel()
+        silence.cancel()
         peeking.cancel()
         await asyncio.wait([peeking])
         return first

@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
 from urllib.parse import urlsplit
 
-from cuemark import realtime
+from cuemark import waiting
 from cuemark.clients import flow
 from cuemark.clients.ownership.ownership import Owner
 from cuemark.clients.proxy.connection import Connection
@@ -145,7 +145,7 @@ class Relay(flow.AsyncExchange[_LiveResponse | None]):
 
     async def decide(self, owner: Owner, request: Request, by: Caller) -> Decision:
         if self._session and self._session.scripts():  # a reply's function must not stop other clients
-            return await realtime.in_thread(lambda: settled(owner.decide(request, by)), in_turn=False)
+            return await waiting.in_thread(lambda: settled(owner.decide(request, by)), in_turn=False)
         return await super().decide(owner, request, by)
 
     async def send(self) -> _LiveResponse:
@@ -175,7 +175,7 @@ class Relay(flow.AsyncExchange[_LiveResponse | None]):
         was_left = response.ending in ("closed", "cancelled")
         if was_left:
             player.response = replace(response, ending="closed")  # so reading on is a miss at once
-        leaves_at = realtime.now() + (response.end_ms or 0) / 1000 + _HANG_UP_GRACE_S
+        leaves_at = waiting.now() + (response.end_ms or 0) / 1000 + _HANG_UP_GRACE_S
         chunks = player.achunks(None)
         if response.status or not was_left:
             await player.await_head(None)
@@ -185,7 +185,7 @@ class Relay(flow.AsyncExchange[_LiveResponse | None]):
         if was_left:
             # How far a child reads cannot be seen from here, only whether it hangs up in time. Its
             # clock is real, whatever the pace of the replay.
-            await realtime.sleep(max(0, leaves_at - realtime.now()))
+            await waiting.sleep(max(0, leaves_at - waiting.now()))
         await anext(chunks, b"")  # the ending, which raises unless it is complete
         child.end()
 

@@ -192,7 +192,7 @@ class CassetteServer:
             raise CassetteError("A cassette from `load` answers no request. Open it with `use_cassette`.")
         self._listen(port)
         try:
-            self._only_routes = self._new_site(session, log, logs_answers=log is not _no_log)
+            self._only_routes = self._new_routes(session, log, logs_answers=log is not _no_log)
         except OptionError:
             self._socket.close()
             raise
@@ -201,14 +201,14 @@ class CassetteServer:
         self._socket = _listener(port)
         self.port: int = self._socket.getsockname()[1]
 
-    def _new_site(
+    def _new_routes(
         self, session: Session, log: Callable[[str, str], None], *, logs_answers: bool
     ) -> BaseUrlRoutes:
         session.own_servers.ports.add(self.port)
         upstreams = Upstreams(self.port, os.environ, session.options.providers)
         return BaseUrlRoutes(session, upstreams, Access(), log, logs_answers)
 
-    def _site(self) -> BaseUrlRoutes:
+    def _routes(self) -> BaseUrlRoutes:
         return self._only_routes
 
     def __repr__(self) -> str:
@@ -217,39 +217,39 @@ class CassetteServer:
     @property
     def cassette(self) -> Cassette:
         """The cassette that answers requests now."""
-        return Cassette(self._site().session)
+        return Cassette(self._routes().session)
 
     @property
     def url(self) -> str:
         """`http://127.0.0.1:PORT`. Each upstream is served under `/NAME`."""
-        return self._site().upstreams.url
+        return self._routes().upstreams.url
 
     @property
     def upstreams(self) -> dict[str, str]:
         """The base URL that each name stands for."""
-        return dict(self._site().upstreams.bases)
+        return dict(self._routes().upstreams.bases)
 
     @property
     def variables(self) -> dict[str, str]:
         """The base-URL variables that send each SDK here."""
-        return self._site().upstreams.variables
+        return self._routes().upstreams.variables
 
     @property
     def env(self) -> dict[str, str]:
         """A child's whole environment: this process's, with `variables`, and no HTTP proxy for loopback."""
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
         direct = direct if direct == "*" else f"{direct},127.0.0.1".lstrip(",")
-        keys = placeholders.for_a_child(self._site().session)
+        keys = placeholders.for_a_child(self._routes().session)
         return {**os.environ, **keys, **self.variables, "NO_PROXY": direct, "no_proxy": direct}
 
     def forward(self, name: str, base_url: str) -> str:
         """Add or replace an upstream. Returns the base URL that a child uses in its place."""
-        self._site().upstreams.add(name, base_url)
+        self._routes().upstreams.add(name, base_url)
         return f"{self.url}/{name}"
 
     def allow_origin(self, origin: str) -> None:
         """Let the pages of one origin, such as `http://localhost:5173`, call the proxy."""
-        self._site().access.allow(origin)
+        self._routes().access.allow(origin)
 
     def __enter__(self) -> Self:
         self._loop, self._stopping, self._pool = (
@@ -272,7 +272,7 @@ class CassetteServer:
 
     async def _answer(self, incoming: Request, child: Connection) -> None:
         try:
-            routes = self._site()
+            routes = self._routes()
         except (CassetteError, OptionError) as error:
             return child.error(400, "refused", str(error))
         await routes.answer(incoming, child, self._pool)

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from cuemark import realtime
+from cuemark import waiting
 from cuemark.clients import http_responses
 from cuemark.clients.ownership import ownership
 from cuemark.clients.ownership.ownership import Owner
@@ -115,14 +115,14 @@ class Due(NamedTuple):
     """What is to be written to the app when `time` shows `at`. If that is 0, at once."""
 
     data: bytes
-    time: Time = realtime
+    time: Time = waiting
     at: float = 0
 
     @classmethod
     def after(cls, delay_s: float, data: bytes, *, is_virtual: bool) -> Due:
         if delay_s <= 0:
             return cls(data)
-        time: Time = realtime
+        time: Time = waiting
         if is_virtual:
             from cuemark.session.clock import virtual
 

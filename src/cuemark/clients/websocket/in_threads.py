@@ -12,7 +12,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
-from cuemark import real_clock, realtime
+from cuemark import real_clock, waiting
 from cuemark.clients.ownership import ownership
 from cuemark.clients.websocket.bridge import Bridge, Due, Opening
 from cuemark.wire.protocols.websocket_actions import Actions
@@ -105,7 +105,7 @@ class ThreadBridge(Bridge):
             while True:
                 if self._due:
                     _, time, at = self._due[0]
-                    if time is not realtime or (left_s := at - real_clock.now()) <= 0:
+                    if time is not waiting or (left_s := at - real_clock.now()) <= 0:
                         return self._due.popleft()
                     self.lock.wait(left_s)
                 elif self._wake_at is None or real_clock.now() < self._wake_at:
@@ -118,7 +118,7 @@ class ThreadBridge(Bridge):
         with self._ours, suppress(OSError):
             while True:
                 data, time, at = self._next()
-                if time is not realtime:
+                if time is not waiting:
                     time.pause(at - time.now())
                 if not data:
                     return

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from cuemark import real_clock, realtime
+from cuemark import real_clock, waiting
 from cuemark.clients.ownership.ownership import own_context, passing
 from cuemark.clients.websocket.bridge import Bridge, Due, Opening, handshake
 from cuemark.session.replay.player import Time
@@ -77,7 +77,7 @@ class LoopBridge(Bridge, asyncio.Transport):
         """Raises the miss, or the error of a server that cannot be reached."""
         __tracebackhide__ = True
         while (first := opening.conversation.open()) is None:
-            await realtime.in_thread(opening.conversation.search)
+            await waiting.in_thread(opening.conversation.search)
         with opening.connecting(first):
             server = await dial() if first.dial else None
         return cls(opening, first, dial, server)

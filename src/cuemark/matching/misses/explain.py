@@ -34,8 +34,6 @@ _ID = re.compile(r"(?<![0-9a-zA-Z])(?=[a-f]*\d)[0-9a-f]{8,64}(?![0-9a-zA-Z])")
 
 NO_CASSETTE = "That cassette does not exist."
 
-shown_path = text.shown_path  # SHIM
-
 
 @dataclass(frozen=True, slots=True)
 class Details:

@@ -15,7 +15,7 @@ from cuemark.errors import CassetteError
 from cuemark.llm.apis.registry import DIALECT
 from cuemark.llm.endpoints import Endpoint, resolve
 from cuemark.llm.keys import keys
-from cuemark.matching.config import stores
+from cuemark.matching.config import options
 from cuemark.storage.base import Cache, Stats, Store, StreamCache, Wrapping, parse_slot, stats_of
 from cuemark.storage.caches import Storable, adapt, set_plain, storable
 from cuemark.wire.messages import Frame, Recording, Request, Response
@@ -208,7 +208,7 @@ class SemanticCache(Wrapping):
         if type(threshold) not in (int, float) or not 0 <= threshold <= 1:
             raise ValueError(f"The threshold must be a number from 0 to 1, not {threshold!r}.")
         try:
-            stores.matcher(matcher)
+            options.checked_matcher(matcher)
         except ValueError as error:
             raise ValueError(f"Bad matcher: {error}") from None
         self.cache = cache

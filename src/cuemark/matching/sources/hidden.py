@@ -14,8 +14,7 @@ from functools import partial
 from weakref import WeakKeyDictionary
 
 from cuemark.llm import llm_calls
-from cuemark.matching.call_secrets import hidden_tenant, tenant_digest
-from cuemark.matching.keying import Keyed
+from cuemark.matching.keying import Keyed, hidden_tenant, tenant_digest
 from cuemark.matching.query import Lead, Query
 from cuemark.matching.recordings import Candidate
 from cuemark.matching.sources.version_1 import for_version_1

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import lru_cache, wraps
 from typing import Any
 
-from cuemark import real_clock, realtime
+from cuemark import real_clock, waiting
 from cuemark.session.clock import functions, virtual
 from cuemark.session.clock.functions import Rebinding
 
@@ -33,7 +33,7 @@ _switched: list[Rebinding] = []
 
 
 def _task() -> Any:
-    if trio := realtime.running_trio():
+    if trio := waiting.running_trio():
         return trio.lowlevel.current_task()
     with suppress(KeyError, AttributeError, RuntimeError):  # not imported, half imported, or not running
         return sys.modules["asyncio"].current_task()

@@ -21,7 +21,7 @@ from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
-from cuemark import real_clock, realtime
+from cuemark import real_clock, waiting
 from cuemark.session.clock import patch, threads
 
 _POLL_S = 0.002
@@ -81,7 +81,7 @@ class _Asyncio(_EventLoop):
 
     async def idle(self) -> None:
         for _ in range(_MAX_ROUNDS):
-            await realtime.checkpoint()
+            await waiting.checkpoint()
             if not self._loop._ready:
                 return
 
@@ -104,7 +104,7 @@ class _Opaque(_Asyncio):
 
     async def idle(self) -> None:
         for _ in range(_MAX_ROUNDS):
-            await realtime.checkpoint()
+            await waiting.checkpoint()
 
     def skip(self, at_most_us: int, skip: Callable[[int], None]) -> None:
         skip(at_most_us)
@@ -133,7 +133,7 @@ class _Trio(_EventLoop):
 
 
 def _running_loop() -> _EventLoop:
-    if trio := realtime.running_trio():
+    if trio := waiting.running_trio():
         return _Trio(trio)
     asyncio = sys.modules["asyncio"]
     loop = asyncio.get_running_loop()
@@ -232,7 +232,7 @@ def pause(seconds: float, is_gap: bool = True) -> None:
 
 async def sleep(seconds: float, is_gap: bool = True) -> None:
     """Only the first of a loop's waiters bids, and the rest wait for their turn."""
-    loop, turn = _running_loop(), realtime.event()
+    loop, turn = _running_loop(), waiting.event()
     queue = _queues.setdefault(loop.identity, [])
     with _waiting(seconds, lambda: None) as waiter:
         heapq.heappush(queue, (waiter, lambda: turn.set()))
@@ -240,13 +240,13 @@ async def sleep(seconds: float, is_gap: bool = True) -> None:
             while waiter.deadline_us > _now_us():
                 if queue[0][0] is not waiter:
                     await turn.wait()
-                    turn = realtime.event()
+                    turn = waiting.event()
                     continue
                 await loop.idle()
                 if queue[0][0] is not waiter:
                     continue
                 if not _may_skip(waiter):
-                    await realtime.sleep(_POLL_S)
+                    await waiting.sleep(_POLL_S)
                 elif (left_us := waiter.deadline_us - _now_us()) > 0:
                     loop.skip(left_us, partial(_skip, is_gap))
         finally:

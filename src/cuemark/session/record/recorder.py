@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from cuemark import real_clock, realtime
+from cuemark import real_clock, waiting
 from cuemark.llm.calls import Call
 from cuemark.llm.keys.keys import STREAM
 from cuemark.matching.config.options import Options
@@ -46,7 +46,7 @@ class Recorder:
         self._options = options
         self._on_end = on_end
         self._lock = threading.RLock()
-        self._start = realtime.now()
+        self._start = waiting.now()
         self.has_ended = False
         self._status = 0
         self._headers: list[tuple[str, str]] = []
@@ -60,7 +60,7 @@ class Recorder:
         self._count_frames_at = options.max_frames
 
     def _elapsed_ms(self) -> float:
-        return round((realtime.now() - self._start) * 1000, 1)
+        return round((waiting.now() - self._start) * 1000, 1)
 
     def head(self, status: int, headers: Iterable[tuple[str, str]], *, decoded: bool = False) -> None:
         """`decoded` says that the library has already undone the content encoding."""
@@ -242,10 +242,10 @@ class AsyncReadAhead:
     def __init__(self, source: AsyncIterator[bytes], recorder: Recorder, classify: Classify) -> None:
         self._source, self._recorder, self._classify = source, recorder, classify
         self._items: deque[object] = deque()
-        self._arrived = realtime.event()
-        self._stopped = realtime.event()
+        self._arrived = waiting.event()
+        self._stopped = waiting.event()
         self._started = self._waiting = False
-        self._cancel = realtime.spawn(self._read)
+        self._cancel = waiting.spawn(self._read)
 
     def _put(self, item: object) -> None:
         self._items.append(item)
@@ -260,7 +260,7 @@ class AsyncReadAhead:
                 if self._recorder.abandoned:
                     return self._put(_HANDED_OVER)
             self._recorder.end("complete")
-            await realtime.background_finished()  # the journal has the answer before the app does
+            await waiting.background_finished()  # the journal has the answer before the app does
         except Exception as error:
             self._recorder.end(self._classify(error))
             self._put(error)
@@ -273,7 +273,7 @@ class AsyncReadAhead:
 
     async def __anext__(self) -> bytes:
         while not self._items:
-            self._arrived, self._waiting = realtime.event(), True
+            self._arrived, self._waiting = waiting.event(), True
             await self._arrived.wait()
             self._waiting = False  # not reached if the app is cancelled while it waits
         if self._items[0] is _HANDED_OVER:
@@ -295,4 +295,4 @@ class AsyncReadAhead:
         if self._started:
             await self._stopped.wait()
         if self._recorder.call.ending == "complete":
-            await realtime.background_finished()
+            await waiting.background_finished()

@@ -20,7 +20,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 
-from cuemark import real_clock, realtime
+from cuemark import real_clock, waiting
 from cuemark.matching.recordings import Recordings
 from cuemark.wire.messages import Recording
 
@@ -94,24 +94,24 @@ class OrderSlot:
         return is_due
 
     async def take_async(self) -> None:
-        woken = realtime.event()
+        woken = waiting.event()
 
         def wake() -> None:
             woken.set()
 
         async def alarm(seconds: float) -> None:
-            await realtime.sleep(seconds)
+            await waiting.sleep(seconds)
             wake()
 
-        for seconds in self._waits(realtime.from_any_thread(wake)):
-            cancel = realtime.spawn(partial(alarm, seconds))
+        for seconds in self._waits(waiting.from_any_thread(wake)):
+            cancel = waiting.spawn(partial(alarm, seconds))
             try:
                 await woken.wait()
             finally:
                 cancel()
-            woken = realtime.event()
+            woken = waiting.event()
         for _ in range(_LOOP_ROUNDS if self.before and not self.before.is_settled else 0):
-            await realtime.checkpoint()
+            await waiting.checkpoint()
         self.thread = threading.get_ident()
         self._taken()
 

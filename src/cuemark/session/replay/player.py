@@ -12,7 +12,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
 
-from cuemark import real_clock, realtime
+from cuemark import real_clock, waiting
 from cuemark.wire.messages import CONNECT_TIMEOUT, Delivery, Ending, Response
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ _MESSAGES = {
 
 
 class Time(Protocol):
-    """What a player waits on: the module `realtime`, or `virtual`."""
+    """What a player waits on: the module `waiting`, or `virtual`."""
 
     def now(self) -> float: ...
     def pause(self, seconds: float, /) -> None: ...
@@ -64,13 +64,13 @@ class Polled:
     async def take_async(self) -> None:
         since = real_clock.now()
         while not self._turn.take_if_due(since):
-            await realtime.sleep(_POLL_S)
+            await waiting.sleep(_POLL_S)
 
 
 class Player:
     """`scale` is real seconds for each recorded second: 0 is a burst. `overrun` raises the miss."""
 
-    _time: Time = realtime
+    _time: Time = waiting
     stalls = False
     turns: Sequence[OrderSlot] = ()  # to take before the head, and if there are two, before the last frame
     holds: Mapping[int, Hold] = MappingProxyType({})  # to wait for before the frame of that number
@@ -90,7 +90,7 @@ class Player:
 
     def __reduce__(self) -> tuple[object, ...]:
         """For a child process, which has no virtual time."""
-        scale = self._scale * 1000 if self._time is realtime or self.stalls else 0
+        scale = self._scale * 1000 if self._time is waiting or self.stalls else 0
         waits = {"turns": self.turns, "holds": dict(self.holds)}
         return Player, (self.response, scale, self._overrun, self._reason), waits
 
@@ -185,7 +185,7 @@ class Player:
             self._time.pause(seconds)
 
     async def await_head(self, timeout: float | None) -> None:
-        await realtime.checkpoint()
+        await waiting.checkpoint()
         if self.turns:
             await self.turns[0].take_async()
         for seconds in self._head(timeout, True):
@@ -222,7 +222,7 @@ class _AsyncChunks:
     async def __anext__(self) -> bytes:
         self._served += 1
         if not self._served % _FRAMES_PER_CHECKPOINT:
-            await realtime.checkpoint()
+            await waiting.checkpoint()
         for step in self._steps:
             if isinstance(step, bytes):
                 return step

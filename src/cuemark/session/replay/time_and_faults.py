@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from cuemark import real_clock, realtime
+from cuemark import real_clock, waiting
 from cuemark.errors import CassetteError
 from cuemark.llm.answers import response_headers
 from cuemark.llm.calls import Call
@@ -64,7 +64,7 @@ def _recorded_moment(recordings: Recordings) -> datetime:
     for held in _clock_sources(recordings):
         if moments := [moment for recording in held if (moment := real_clock.moment(recording.recorded_at))]:
             return min(moments)
-    return datetime.fromisoformat(realtime.timestamp(realtime.wall()))
+    return datetime.fromisoformat(real_clock.timestamp(real_clock.wall()))
 
 
 class _CountingPlayer(Player):
@@ -173,7 +173,7 @@ class TimeAndFaults:
             return _CountingPlayer(
                 response, 1, overrun, virtual.unrepeated if _is_failure(response) else virtual
             )
-        return _CountingPlayer(response, self._scale, overrun, realtime)
+        return _CountingPlayer(response, self._scale, overrun, waiting)
 
     def play(self, call: Call, overrun: Overrun) -> Player:
         with self._lock:

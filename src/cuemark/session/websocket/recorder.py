@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cuemark import realtime
+from cuemark import waiting
 from cuemark.llm import socket_messages
 from cuemark.llm.apis.sockets import SocketApi
 from cuemark.llm.calls import Call
@@ -130,7 +130,7 @@ class SocketRecorder:
         self.turn: LiveTurn | None = None  # it gets the client's messages
         self._audio = bytearray()
         self._audio_fields: dict[str, Any] = {}
-        self._sent_at = realtime.now()
+        self._sent_at = waiting.now()
         self._last: LiveTurn | None = None  # it got the server's last message
         self.order = 0
         self._keep_alive: dict[str, Any] | None = None  # the client's last
@@ -184,7 +184,7 @@ class SocketRecorder:
         turn = self.turn or self.begin()
         turn.is_refused = True
         turn.call.response = replace(
-            head, end_ms=turn.offset_ms(realtime.now()), turn=Turn(self.state.connection)
+            head, end_ms=turn.offset_ms(waiting.now()), turn=Turn(self.state.connection)
         )
         turn.end("closed")
 
@@ -197,7 +197,7 @@ class SocketRecorder:
         turn = self.turn
         if turn is None or turn.has_ended or self._is_over(turn, sent):
             turn = self.begin()
-        self._sent_at, self._last = realtime.now(), None
+        self._sent_at, self._last = waiting.now(), None
         if sent.audio is None or without(sent.value, self._echoed) != self._audio_fields:
             self._end_audio()
         if sent.audio is None:
@@ -244,7 +244,7 @@ class SocketRecorder:
         if turn.start is None and (is_last or (api and api.is_first(event))):
             turn.start = turn.frames
         turn.is_done = turn.is_done or is_last
-        turn.add(message.data, turn.offset_ms(realtime.now()))
+        turn.add(message.data, turn.offset_ms(waiting.now()))
         turn.publish(self.state.connection)
         return turn
 

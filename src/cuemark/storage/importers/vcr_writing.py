@@ -8,8 +8,7 @@ from typing import Any
 
 from cuemark.secrets import markers
 from cuemark.wire import codings
-from cuemark.wire.headers import grouped
-from cuemark.wire.messages import Request, Response
+from cuemark.wire.messages import Request, Response, grouped
 from cuemark.wire.text import as_utf8
 
 

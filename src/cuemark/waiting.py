@@ -18,8 +18,6 @@ _T = TypeVar("_T")
 
 # With `sleep`, these make this module a clock for a replay, as `session.clock.virtual` is.
 now, pause = real_clock.now, real_clock.pause
-wall = real_clock.wall  # SHIM
-timestamp = real_clock.timestamp  # SHIM
 
 _running_lock = threading.Lock()
 _running: dict[object, list[Callable[[], object]]] = {}  # each piece of work, with whom to wake

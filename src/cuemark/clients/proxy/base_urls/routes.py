@@ -1,5 +1,0 @@
-"""SHIM"""
-
-from cuemark.clients.proxy.server import BaseUrlRoutes as BaseUrlRoutes
-
-__all__ = ["BaseUrlRoutes"]

@@ -1,5 +1,0 @@
-"""SHIM"""
-
-from cuemark.clients.proxy.server import CassetteServer as CassetteServer
-
-__all__ = ["CassetteServer"]

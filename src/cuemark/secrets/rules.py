@@ -1,5 +1,0 @@
-"""SHIM"""
-
-from cuemark.secrets.roles import Rules
-
-__all__ = ["Rules"]

@@ -1,5 +1,0 @@
-"""SHIM"""
-
-from cuemark.session.replay.order import Hold
-
-__all__ = ["Hold"]

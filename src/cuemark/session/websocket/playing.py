@@ -1,5 +1,0 @@
-"""SHIM"""
-
-from cuemark.session.websocket.player import RecordedTurns
-
-__all__ = ["RecordedTurns"]
