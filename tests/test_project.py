@@ -1,6 +1,8 @@
 """The project's own rules: the docs show only what runs."""
 
+import ast
 import re
+from collections import Counter
 from pathlib import Path
 from textwrap import dedent
 
@@ -29,3 +31,13 @@ def test_a_page_shows_only_code_that_runs_and_links_only_to_what_exists(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
             ]
+
+
+SOURCE = ROOT / "src" / "cuemark"
+
+
+def test_no_two_classes_share_a_name():
+    trees = (ast.parse(path.read_text("utf-8")) for path in SOURCE.rglob("*.py"))
+    classes = (node for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    names = Counter(node.name.lstrip("_") for node in classes)
+    assert [name for name, count in names.items() if count > 1] == []

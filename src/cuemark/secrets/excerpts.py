@@ -27,7 +27,7 @@ _MAX_REMEMBERED = 64 << 20  # characters
 
 
 @dataclass(slots=True, eq=False)
-class _Piece:
+class _ExaminedText:
     text: str
     decoded: str  # all the base64 in it
     has_shape: bool
@@ -38,7 +38,7 @@ class _Piece:
 class Excerpt:
     """The `chosen` ones among `pieces`, in order, as one text."""
 
-    def __init__(self, pieces: Iterable[_Piece], chosen: Collection[_Piece]) -> None:
+    def __init__(self, pieces: Iterable[_ExaminedText], chosen: Collection[_ExaminedText]) -> None:
         self._starts: list[int] = []
         self._shifts: list[int] = []
         texts, size, left_out = [], 0, 0
@@ -59,29 +59,29 @@ class Excerpt:
             yield start + shift, end + shift, found
 
 
-class SeenPieces(dict[str, _Piece]):
+class SeenPieces(dict[str, _ExaminedText]):
     def __init__(self, known: KnownValues) -> None:
         self._known = known
         self._size = 0
 
-    def __missing__(self, text: str) -> _Piece:
+    def __missing__(self, text: str) -> _ExaminedText:
         if self._size > _MAX_REMEMBERED:
             self.clear()
             self._size = 0
         has_shape = any(key_shapes.find(text, keeps_examples=False))
-        self[text] = piece = _Piece(text, "\n".join(value_search.all_decoded(text)), has_shape)
+        self[text] = piece = _ExaminedText(text, "\n".join(value_search.all_decoded(text)), has_shape)
         self._size += len(text) + len(piece.decoded)
         return piece
 
-    def cut(self, text: str) -> list[_Piece]:
+    def cut(self, text: str) -> list[_ExaminedText]:
         return list(map(self.__getitem__, text.split(_CUT)))
 
-    def with_shapes(self, pieces: list[_Piece]) -> Excerpt | None:
+    def with_shapes(self, pieces: list[_ExaminedText]) -> Excerpt | None:
         """The pieces that hold something in the shape of a key."""
         chosen = {piece for piece in pieces if piece.has_shape}
         return Excerpt(pieces, chosen) if chosen else None
 
-    def with_known_values(self, pieces: list[_Piece]) -> Excerpt | None:
+    def with_known_values(self, pieces: list[_ExaminedText]) -> Excerpt | None:
         """The pieces that may hold one of the values that are known by now."""
         known, count = self._known, len(self._known)
         for piece in {piece for piece in pieces if piece.searched < count}:

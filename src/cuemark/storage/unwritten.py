@@ -28,7 +28,7 @@ def _identity(row: Row) -> tuple[str, ...]:
     return row.entry["key"], str(row.entry.get("recorded_at")), *row.tests
 
 
-class _Batch:
+class _WaitingCalls:
     """`calls` is `on_disk` with the waiting calls at its end."""
 
     def __init__(self, on_disk: StoredCalls) -> None:
@@ -43,7 +43,7 @@ class _Batch:
         self.on_disk = on_disk
 
 
-_batches: dict[Path, _Batch] = {}
+_batches: dict[Path, _WaitingCalls] = {}
 _next_write_at: dict[Path, float] = {}
 _lock = threading.RLock()
 
@@ -63,7 +63,7 @@ def put_off(before: StoredCalls, after: StoredCalls) -> bool:
     if real_clock.monotonic() >= _next_write_at.get(after.path, 0):
         return False
     with _lock:
-        batch = _batches.setdefault(after.path, _Batch(before))
+        batch = _batches.setdefault(after.path, _WaitingCalls(before))
         if batch.calls is not before:  # a reader has just seen a change that was made without the lock
             return False
         batch.calls = after
