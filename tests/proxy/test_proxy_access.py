@@ -42,6 +42,12 @@ def test_a_pages_cookies_stay_here_and_the_upstreams_cors_headers_are_replaced(p
     assert not {"origin", "cookie", "referer"} & set(server.requests[0].headers)
 
 
+def test_a_browsers_cookies_stay_here_when_it_names_no_origin(proxy, server):
+    server.reply(json_reply(completion("a")))
+    ask(proxy.port, headers={"sec-fetch-site": "none", "cookie": "session=1", "referer": PAGE})
+    assert not {"cookie", "referer"} & set(server.requests[0].headers)
+
+
 @pytest.mark.parametrize("target", ["/", "/other/chat", "/openai/../admin", "/openai/%2e%2e/admin", "{url}"])
 def test_only_what_lies_under_an_upstream_is_forwarded(proxy, server, target):
     with Server() as other:

@@ -114,7 +114,7 @@ class BaseUrlRoutes:
             names = ", ".join(f"/{name}" for name in self.upstreams.bases)
             path = one_line(incoming.url.partition("?")[0])
             return relay.refuse(incoming, 404, f"{path} is under no upstream. There are: {names}.")
-        dropped = _NOT_SENT_FOR_PAGES if "origin" in headers or "sec-fetch-routes" in headers else {"host"}
+        dropped = _NOT_SENT_FOR_PAGES if "origin" in headers or "sec-fetch-site" in headers else {"host"}
         sent = {name: value for name, value in headers.items() if name not in dropped}
         request = replace(incoming, url=url, headers=sent)
         await relay.answer(request, Caller(serves=ANY_PORT), lambda: owner)
