@@ -85,7 +85,7 @@ def _id(recording: Recording) -> bytes:
 
 
 class RedisConnection:
-    """`with link as client` gives the redis-py client, and turns its failures into `CassetteError`.
+    """`with connection as client` gives the redis-py client, and turns its failures into `CassetteError`.
 
     The URL may hold a password, so no message and no traceback shows it.
     """

@@ -19,7 +19,7 @@ from cuemark.wire.messages import host_and_port
 if TYPE_CHECKING:
     import asyncio
 
-# Each names a file of certificates to trust. ConnectionPool differ in which they read.
+# Each names a file of certificates to trust. Clients differ in which they read.
 ROOT_VARIABLES = (
     "SSL_CERT_FILE",
     "REQUESTS_CA_BUNDLE",

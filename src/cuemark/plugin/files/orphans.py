@@ -37,7 +37,7 @@ Exported = dict[str, list[str] | dict[str, str]]
 class RunFacts:
     """What a run saw. Paths are relative to pytest's root, and a test is `file::Class.name[id]`."""
 
-    collected: set[str] = field(default_factory=set)  # folders, and files to tsuccessor last test
+    collected: set[str] = field(default_factory=set)  # folders, and files that were collected whole
     tests: dict[str, str] = field(default_factory=dict)  # with the cassette that each would use
     marked: set[str] = field(default_factory=set)  # the tests with a marker or a fixture of a recorder
     open_ended: set[str] = field(default_factory=set)  # the functions that may have other cases elsewhere

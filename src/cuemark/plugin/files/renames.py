@@ -1,7 +1,7 @@
 """The cassettes that renamed tests have left behind, and which test each belongs to now.
 
 A test with no cassette copies the answers of the orphan that holds its calls. The orphan stays until it is
-pruned, so a wrong guess loses nothing. A run of one test collects no others, so it reads tnew source.
+pruned, so a wrong guess loses nothing. A run of one test collects no others, so it reads their source.
 """
 
 from __future__ import annotations
