@@ -17,9 +17,8 @@ from typing import Any
 
 from wrapt import register_post_import_hook
 
-from cuemark.patching import Patches
+from cuemark.patching import Patches, Wrapper
 
-Wrapper = Callable[[Any, Any, Any, Any], Any]  # as `Patches.wrap` takes it
 _GIVEN = "cuemark_given"
 
 

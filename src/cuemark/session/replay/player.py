@@ -18,7 +18,8 @@ from cuemark.wire.messages import CONNECT_TIMEOUT, Delivery, Ending, Response
 if TYPE_CHECKING:
     from cuemark.session.replay.order import Hold, OrderSlot
 
-    Step: TypeAlias = "bytes | float | OrderSlot | Polled"  # a chunk, seconds to wait, or a turn to wait for
+    # A chunk, seconds to wait, or a turn to wait for.
+    BodyStep: TypeAlias = "bytes | float | OrderSlot | Polled"
 
 _CANCEL_GRACE_S = 1.0
 _POLL_S = 0.002
@@ -147,13 +148,13 @@ class Player:
             return self._end(timeout, can_cancel)
         return self._until(self.response.head_ms, timeout) if self._scale else iter(())
 
-    def _body(self, timeout: float | None, can_cancel: bool) -> Iterator[Step]:
+    def _body(self, timeout: float | None, can_cancel: bool) -> Iterator[BodyStep]:
         """The chunks, with what to wait for between them."""
         yield from self._held(self._frames(timeout)) if self.holds else self._frames(timeout)
         self.delivery.frames = len(self.response.chunks)
         yield from self._end(timeout, can_cancel)
 
-    def _held(self, steps: Iterator[Step]) -> Iterator[Step]:
+    def _held(self, steps: Iterator[BodyStep]) -> Iterator[BodyStep]:
         """Each hold comes before the other waits for its frame."""
         number = 0
         if hold := self.holds.get(number):
@@ -163,7 +164,7 @@ class Player:
             if isinstance(step, bytes) and (hold := self.holds.get(number := number + 1)):
                 yield Polled(hold)
 
-    def _frames(self, timeout: float | None) -> Iterator[Step]:
+    def _frames(self, timeout: float | None) -> Iterator[BodyStep]:
         response, delivery = self.response, self.delivery
         if self._scale and response.offsets_ms:
             delivery.frames = 0
@@ -212,7 +213,7 @@ class Player:
 class _AsyncChunks:
     """Not a generator: a reader may leave at any frame, and trio warns of generators left open."""
 
-    def __init__(self, steps: Iterator[Step], sleep: Callable[[float], Awaitable[None]]) -> None:
+    def __init__(self, steps: Iterator[BodyStep], sleep: Callable[[float], Awaitable[None]]) -> None:
         self._steps, self._sleep = steps, sleep
         self._served = 0
 

@@ -20,7 +20,7 @@ from cuemark.session.replay.player import Player, Time
 from cuemark.wire.messages import Delivery, Recording, Response
 
 if TYPE_CHECKING:
-    from cuemark.session.replay.player import Step
+    from cuemark.session.replay.player import BodyStep
 
 
 def _is_failure(response: Response) -> bool:
@@ -78,7 +78,7 @@ class _CountingPlayer(Player):
     def is_instant(self) -> bool:
         return False
 
-    def _body(self, timeout: float | None, can_cancel: bool) -> Iterator[Step]:
+    def _body(self, timeout: float | None, can_cancel: bool) -> Iterator[BodyStep]:
         for step in super()._body(timeout, can_cancel):
             self.served += isinstance(step, bytes)
             yield step
