@@ -195,3 +195,26 @@ def test_generations_are_judged_with_no_request_or_response():
     assert messages_of(log[1].prompt) == MESSAGES
     [finding] = Audit(log, str).findings()
     assert (finding.kind, finding.call, finding.path) == ("clock", 1, "system")
+
+
+def test_version_1_of_cohere_has_tool_calls_and_results_too():
+    asked = {"name": "weather", "parameters": CITIES["a"]}
+    results = [{"call": asked, "outputs": [{"sky": "clear"}]}]
+    turn = [{"role": "CHATBOT", "message": SAID, "tool_calls": [asked]}]
+    body = {
+        "chat_history": [*turn, {"role": "TOOL", "tool_results": results}, *turn],
+        "message": "",
+        "tool_results": results,
+        "tools": [NAMED | {"parameter_definitions": {"city": {"type": "str"}}}],
+    }
+    sent = call("/v1/chat", {"model": "m", **body}, {})
+    assert sent.messages == 2 * [
+        Message("assistant", SAID, [ToolCall("weather", CITIES["a"])]),
+        Message("tool", tool_results=[ToolResult("weather", f"[{RESULT}]")]),
+    ]
+    assert sent.tools == [Tool("weather", ABOUT, {"city": {"type": "str"}})]
+
+
+def test_ollamas_images_are_no_part_of_the_text():
+    body = {"model": "m", "messages": [{"role": "user", "content": ASKED, "images": ["iVBORw0KGgo="]}]}
+    assert call("/api/chat", body, {}).messages == [Message("user", ASKED)]

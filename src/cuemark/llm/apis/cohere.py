@@ -20,6 +20,7 @@ from cuemark.llm.apis.common.reading import assembled_calls, count, has_any, joi
 from cuemark.llm.apis.common.writing import as_function, as_object, as_text, given, words
 from cuemark.llm.conversation.layout import Layout, Section, sections
 from cuemark.llm.conversation.values import Part, Usage
+from cuemark.wire import jsonio
 from cuemark.wire.jsonio import dig, objects
 
 
@@ -27,9 +28,28 @@ def _read_part(block: Body) -> Part | None:
     return Part("thinking", joined([block["tool_plan"]])) if block.get("tool_plan") else None
 
 
+def _with_results(results: object) -> list[Body]:
+    """Version 1's results of tools as a message, if there are any."""
+    blocks = [
+        {
+            "type": "tool_result",
+            "name": dig(one, "call", "name"),
+            "content": jsonio.as_text(one.get("outputs")),
+        }
+        for one in objects(results)
+    ]
+    return [{"role": "user", "content": blocks}] if blocks else []
+
+
 def _as_version_2(message: Body) -> Body:
+    if results := _with_results(message.get("tool_results")):
+        return results[0]
     rest = {name: value for name, value in message.items() if name != "message"}
-    return rest | {"content": message.get("message")}
+    calls = [
+        {"function": {"name": call.get("name"), "arguments": call.get("parameters")}}
+        for call in objects(message.get("tool_calls"))
+    ]
+    return rest | {"content": message.get("message"), **given(tool_calls=calls)}
 
 
 def _is_version_1(path: str) -> bool:
@@ -89,6 +109,7 @@ class Cohere(Api):
     dialect = Dialect(
         roles=(("chatbot", "assistant"),),
         read_part=(_read_part,),
+        schema=("parameter_definitions",),
         stops=stops(
             end="COMPLETE STOP_SEQUENCE", tool_calls="TOOL_CALL", length="MAX_TOKENS", filtered="ERROR_TOXIC"
         ),
@@ -143,6 +164,7 @@ class Cohere(Api):
                     "history", "chat_history", list(map(_as_version_2, objects(body.get("chat_history"))))
                 ),
                 Section("history", "message", body.get("message") or None),
+                Section("history", "tool_results", _with_results(body.get("tool_results")) or None),
             ]
         )
 

@@ -17,8 +17,13 @@ from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, function_call, has_any, joined, last, last_text
 from cuemark.llm.apis.common.writing import CREATED, as_object, given, words
 from cuemark.llm.conversation.layout import Layout, sections
-from cuemark.llm.conversation.values import Usage
+from cuemark.llm.conversation.values import Part, Usage
 from cuemark.wire.jsonio import dig, objects
+
+
+def _read_part(block: Body) -> Part | None:
+    """A message has its images in a field beside its text."""
+    return Part("media", "image") if block.keys() == {"images"} else None
 
 
 def _line(answer: Scripted, text: str = "", **more: object) -> Body:
@@ -52,7 +57,9 @@ class Ollama(Api):
     streams_by_default = True
     has_ambiguous_path = True
     answer_fields = ("done", "response")
-    dialect = Dialect(output_schema=("format",), stops=stops(end="stop", length="length"))
+    dialect = Dialect(
+        read_part=(_read_part,), output_schema=("format",), stops=stops(end="stop", length="length")
+    )
 
     def usage(self, events: Sequence[Event]) -> Usage:
         found = last(events)
