@@ -26,7 +26,6 @@ from cuemark.secrets.redaction import Redactor
 from cuemark.session.call_log import CallLog
 from cuemark.session.cassette import Cassette
 from cuemark.session.routes import routing
-from cuemark.storage import unwritten
 from cuemark.storage.base import Stats
 from cuemark.storage.fileformat.contents import StoredCalls
 from cuemark.storage.importers import reading
@@ -223,7 +222,6 @@ def _scrubbed_calls(file: StoredCalls | reading.Foreign, path: Path) -> list[Cal
 def load(path: str | os.PathLike[str]) -> Cassette:
     """The calls in a cassette file of ours, vcrpy's or cassetter's, or in a HAR file, without secrets."""
     path = Path(path)
-    unwritten.write_all()  # earlier tests of this run may have recorded calls that are not in the file yet
     file = reading.read(path)
     return Cassette(_Loaded(path, _scrubbed_calls(file, path), file.bytes))
 

@@ -1,4 +1,4 @@
-"""Whole runs whose tests record into one large file, which is then written in batches."""
+"""Whole runs whose tests record into one large file."""
 
 import json
 
@@ -6,13 +6,10 @@ import pytest
 
 MISSING = "--cassette-record=missing"
 SUITE = """
-    from cuemark.storage import unwritten
-    unwritten.MIN_BYTES, unwritten.BYTES_PER_S = 0, 1
-
     @pytest.mark.parametrize('n', range(6))
     @pytest.mark.cassette('shared')
     def test_it(n):
-        ask(str(n))
+        ask(f'{n} ' + ' '.join(str(n * word) for word in range(30_000)))
         if n == 4:
             end('END')
 """
@@ -22,10 +19,10 @@ def stored(project):
     return len(json.loads(project.cassettes()["shared.json"])["calls"])
 
 
-def test_a_killed_run_leaves_a_valid_file_and_pays_for_nothing_twice(project, server):
+def test_a_killed_run_keeps_each_test_that_passed_and_pays_for_nothing_twice(project, server):
     project.write(SUITE)
     assert project.run(MISSING, END="kill").code not in (0, 1)
-    assert stored(project) == 1
+    assert stored(project) == 4
     project.passes(MISSING)
     project.passes()
     assert (stored(project), len(server.requests), list(project.cache.glob("journal/*"))) == (6, 6, [])

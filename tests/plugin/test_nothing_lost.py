@@ -379,27 +379,3 @@ def test_names_that_differ_in_case_get_their_files_however_they_are_selected(pro
 def test_the_calls_of_an_interrupted_worker_count_once(project):
     project.write("def test_a(cassette): ask('a')\ndef test_b(): end('END')")
     assert "0 replayed, 1 recorded" in project.run(MISSING, "-p", "xdist", "-n1", END="ctrl-c").output
-
-
-BATCHED = """
-import shutil
-from cuemark.storage import unwritten
-
-unwritten.BYTES_PER_S = 1  # so that the second save waits, however slow the machine is
-
-@pytest.mark.cassette("large/shared")
-@pytest.mark.parametrize("name", "ab")
-def test_it(name): ask(name + " ".join(map(str, range(60_000))))
-
-def test_that_puts_a_file_in_the_folders_place():
-    shutil.rmtree("cassettes/large")
-    open("cassettes/large", "w").close()
-"""
-
-
-@pytest.mark.parametrize("workers", [[], ["-p", "xdist", "-n", "1"]], ids=["alone", "xdist"])
-def test_calls_that_waited_for_a_large_file_fail_the_run_if_they_cannot_be_written(project, workers):
-    project.write(BATCHED)
-    ran = project.run(MISSING, *workers)
-    assert (ran.code, "3 passed" in ran.output) == (1, True), ran.output
-    assert "shared.json" in ran.output.partition("= cuemark =")[2]

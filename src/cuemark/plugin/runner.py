@@ -23,7 +23,6 @@ from cuemark.plugin.summary import Summary
 from cuemark.session.call_log import CallLog
 from cuemark.session.cassette import Cassette, log_of
 from cuemark.session.session import Session
-from cuemark.storage import unwritten
 from cuemark.storage.file_view import FileView
 
 _FROM_FORK = "cuemark_from_fork"  # an attribute of a report
@@ -211,23 +210,14 @@ class Runner:
             self._config.pluginmanager.register(MissGrouper(self._config))
         if hasattr(self._config, "workeroutput"):
             self._config.workeroutput["cuemark"] = self._output()
-            return
-        is_saved = self._fixtures.save_waiting()
-        self._write_batches()
-        if (self.suite.summary.errors or not is_saved) and session.exitstatus == pytest.ExitCode.OK:
+        elif not self._fixtures.save_waiting() and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-
-    def _write_batches(self) -> None:
-        """Pruning and the parent process read the files next, and a fork runs no exit handlers."""
-        self.suite.summary.errors += map(str, unwritten.write_all())
 
     def _output(self) -> bytes:
         """What an xdist worker or a forked test tells its parent as it ends."""
         import pickle
 
-        fixture_results = self._fixtures.hand_over()
-        self._write_batches()
-        return pickle.dumps((self.suite.summary, fixture_results))
+        return pickle.dumps((self.suite.summary, self._fixtures.hand_over()))
 
     def merge(self, pickled: bytes) -> None:
         """Take over what an xdist worker or a forked test did."""

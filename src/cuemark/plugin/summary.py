@@ -21,7 +21,6 @@ class Summary:
         self.unused: list[str] = []
         self.notes: list[str] = []
         self.checked: list[Checked] = []
-        self.errors: list[str] = []  # these fail the run, though no test has failed
         self._not_saved: dict[tuple[Path, str], str] = {}  # the note, by cassette and its test or fixture
 
     def add(self, path: Path, outcome: Outcome, owner: str = "") -> None:
@@ -58,7 +57,6 @@ class Summary:
         self.unused += other.unused
         self.notes += other.notes
         self.checked += other.checked
-        self.errors += other.errors
 
     def write(self, terminal: pytest.TerminalReporter) -> None:
         counts = self.counts
@@ -89,5 +87,3 @@ class Summary:
             say(line)
         for note in dict.fromkeys(self.notes):  # each xdist worker may have made it
             say(note, yellow=True)
-        for error in dict.fromkeys(self.errors):
-            say(error, red=True)

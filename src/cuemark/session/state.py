@@ -14,7 +14,6 @@ from cuemark.errors import CassetteError, CassetteMiss, MergeConflict
 from cuemark.llm import credential_variables
 from cuemark.llm.calls import Call
 from cuemark.matching.config.options import Options
-from cuemark.matching.config.run import current
 from cuemark.matching.lookup import Lookup
 from cuemark.matching.query import Query
 from cuemark.matching.recordings import FormerFileSearch, Recordings
@@ -104,8 +103,6 @@ class SessionState(CallLog):
             from cuemark.session.record import saving
 
             self.saver = saving.Saver(self.recordings, self.outcome, is_block=kind == "block")
-            if self.file and kind == "test" and current().on_close:  # pytest tells us when its run ends
-                self.file.is_batched = True
         if options.record == "verify":
             from cuemark.session import verifying
 

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from cuemark import real_clock
-from cuemark.errors import MergeConflict
+from cuemark.errors import CassetteError, MergeConflict
 from cuemark.secrets import parameter_ids
-from cuemark.storage import unwritten
+from cuemark.storage import parsed
 from cuemark.storage.base import Kept, Stats, parse_slot
 from cuemark.storage.fileformat import document
 from cuemark.storage.fileformat.contents import Row, StoredCalls, salvage
@@ -76,7 +76,6 @@ class FileView:
 
     kind = "file"
     can_list = True
-    is_batched = False  # whether its new calls may wait for those of later tests; see `unwritten`
 
     def __init__(self, path: Path, *, test: str = "", resolves: bool = False, is_store: bool = False) -> None:
         self.path = path
@@ -107,7 +106,7 @@ class FileView:
     def _read(self) -> StoredCalls:
         self.disputed = None
         try:
-            return unwritten.read(self.path)
+            return parsed.read(self.path)
         except MergeConflict:
             if not self._resolves:
                 raise
@@ -116,7 +115,7 @@ class FileView:
 
     def borrow(self, other: Path) -> None:
         """Answer from another file until the next change, which is made to this one."""
-        self._use(unwritten.read(other))
+        self._use(parsed.read(other))
 
     def _use(self, calls: StoredCalls) -> None:
         self._calls = calls
@@ -361,11 +360,15 @@ class FileView:
                 self._use(calls := self._read())
                 if (edit := plan()) == _FileChange() and self.disputed is None:
                     return
-                changed = calls.with_rows(edit.applied(calls.rows))
-                only_adds = not edit.replaced and edit.inserted.keys() == {len(calls.rows)}
-                may_wait = self.is_batched and only_adds and self.disputed is None
-                self._use(
-                    changed if may_wait and unwritten.put_off(calls, changed) else unwritten.write(changed)
-                )
+                if rows := edit.applied(calls.rows):
+                    changed = calls.with_rows(rows)
+                    disk.replace(self.path, changed.data or b"")
+                else:
+                    changed = StoredCalls(self.path, None)
+                    disk.remove(self.path)
+                self._use(parsed.keep(changed))
         except OSError as error:
-            raise unwritten.cannot_save(self.path, error) from error
+            raise CassetteError(
+                f"Cannot save the cassette {self.path}: {error.strerror or error}. The file is as it was.",
+                path=self.path,
+            ) from error

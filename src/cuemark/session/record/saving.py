@@ -29,7 +29,7 @@ from cuemark.session.record.answered import AnsweredCall, Outcome, Verdict, with
 from cuemark.session.record.dropping import Dropped
 from cuemark.session.record.expected_breaks import excuses_for
 from cuemark.session.record.save_checks import objection, unwanted_failures
-from cuemark.storage import journal, unwritten
+from cuemark.storage import journal
 from cuemark.storage.base import Kept, kind_of, slot
 from cuemark.storage.caches import storable
 from cuemark.storage.file_view import FileView
@@ -75,7 +75,7 @@ class Save:
         if self.keep_dropped:
             self.keep_dropped()
         if self.spent:
-            unwritten.when_written(self.path, partial(journal.rewrite, self.journal, self.spent))
+            journal.rewrite(self.journal, self.spent)
 
     def give_up(self, reason: str) -> None:
         self.outcome.unsaved = self.live
