@@ -15,7 +15,7 @@ from pathlib import Path
 import traffic
 from peers import MATCH, PLUGINS, children_ms, pytest_ms, row
 
-RUNS = 9
+RUNS = 5
 TESTS = 3
 TOOLS = ("cuemark", "vcrpy")
 OTHER_CLIENTS = ("aiohttp", "botocore", "httpcore", "httplib2", "httpx", "requests", "tornado", "urllib3")
