@@ -133,7 +133,8 @@ def test_a_real_servers_first_token_is_its_first_text(local_provider, record, re
         with use() as cassette:
             send(f"{local_provider}/v1/{route}", {"model": "m", "stream": True, **fields}, timeout=60)
         (call,) = cassette.calls
-        first = next(at for at in range(len(call.events)) if call.endpoint.api.text(call.events[: at + 1]))
+        read = call.endpoint.api.read
+        first = next(at for at in range(len(call.events)) if read(call.events[: at + 1]).text)
         assert first > 0
         assert call.first_token_ms == call.frames[first].offset_ms
         assert call.finish_reason
