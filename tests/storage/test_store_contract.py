@@ -171,6 +171,7 @@ def test_the_ttl_option_gives_a_miss_that_says_so_and_records_again(store, strea
         ask(stream=stream)
     with record(store=store, ttl=0.05):
         assert ask(stream=stream) != old
+    time.sleep(0.1)  # or the next block replays that answer just before it expires
     with record(store=store, ttl=60):
         new = ask(stream=stream)
     with replay(store=store, ttl=60):
