@@ -1,4 +1,4 @@
-"""What Windows does in its own way: paths, shell words, and waking a socket's reader."""
+"""What Windows does in its own way: paths, shell words, busy files, and waking a socket's reader."""
 
 from __future__ import annotations
 
@@ -6,6 +6,13 @@ import os
 import re
 import shlex
 import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+_T = TypeVar("_T")
+_RETRY_WAITS_S = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
 
 _PLAIN_ON_WINDOWS = re.compile(r"[\w./:=+-]+", re.ASCII)
 
@@ -49,3 +56,12 @@ def wake_reader(connection: socket.socket) -> None:
 
 def _has_windows_shell() -> bool:
     return os.name == "nt" and "MSYSTEM" not in os.environ  # Git Bash sets it
+
+
+def patiently(action: Callable[[], _T]) -> _T:
+    """Windows refuses to change a file that is open elsewhere, and to open one that is being replaced."""
+    for wait_s in _RETRY_WAITS_S:
+        with suppress(PermissionError):
+            return action()
+        threading.Event().wait(wait_s)  # the test may have mocked `time.sleep`
+    return action()

@@ -6,13 +6,10 @@ import hashlib
 import os
 import shutil
 import tempfile
-import threading
-from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-# Windows refuses to replace or remove a file while an editor, a virus scanner or another worker has it open.
-_RETRY_WAITS_S = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
+from cuemark.portable import patiently
 
 
 def cache_folder() -> Path:
@@ -51,7 +48,7 @@ def replace(path: Path, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        _patiently(lambda: os.replace(partial, path))
+        patiently(lambda: os.replace(partial, path))
     except BaseException:
         with suppress(OSError):
             partial.unlink()
@@ -60,12 +57,4 @@ def replace(path: Path, data: bytes) -> None:
 
 def remove(path: Path) -> None:
     """The caller holds the lock."""
-    _patiently(path.unlink)
-
-
-def _patiently(change: Callable[[], None]) -> None:
-    for wait_s in _RETRY_WAITS_S:
-        with suppress(PermissionError):
-            return change()
-        threading.Event().wait(wait_s)  # the test may have mocked `time.sleep`
-    change()
+    patiently(path.unlink)

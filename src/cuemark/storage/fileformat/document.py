@@ -16,6 +16,7 @@ from typing import Any
 import orjson
 
 from cuemark.errors import CassetteError, MergeConflict
+from cuemark.portable import patiently
 from cuemark.storage.fileformat.call import MALFORMED, Entry
 from cuemark.wire import jsonio
 from cuemark.wire.patterns import lazy
@@ -85,7 +86,7 @@ def read(path: Path) -> bytes | None:
             raise unreadable(path, "it is not a regular file")
         if found.st_size > MAX_FILE_BYTES:
             raise unreadable(path, "it is over the limit of 1 GiB")
-        return _contents(path, found.st_size)
+        return patiently(lambda: _contents(path, found.st_size))
     except FileNotFoundError:
         return None
     except OSError as error:
