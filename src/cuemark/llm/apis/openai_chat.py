@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+from zlib import crc32
 
 from cuemark.llm.apis.anthropic import claude_rules
 from cuemark.llm.apis.common.base import (
@@ -335,6 +336,11 @@ class OpenAIChat(Api):
         field = "message" if _is_chat(answer) else None
         choices = [_choice(index, field, message, answer.finish) for index in _indexes(answer)]
         return _envelope(answer, "chat.completion") | {"choices": choices, "usage": _usage(answer)}
+
+    def write_tool_id(self, provider: str, unique: str) -> str:
+        if provider == "mistral":  # it takes back only nine letters and digits
+            return f"s{crc32(unique.encode()):08x}"
+        return super().write_tool_id(provider, unique)
 
     def write_stream(self, answer: Scripted) -> Iterator[Event]:
         envelope = _envelope(answer, "chat.completion.chunk")

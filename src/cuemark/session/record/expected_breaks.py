@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
+from cuemark.llm.apis.registry import DIALECT
 from cuemark.llm.calls import Call
 from cuemark.llm.endpoints import OTHER
 from cuemark.matching.config.run import current
@@ -31,7 +32,7 @@ def _after_a_script(calls: Sequence[Call]) -> set[int]:
     return {
         id(call.request)
         for before, call in pairwise(call for call in calls if call.endpoint.api is not OTHER)
-        if before.scripted and (b"cache_control" in call.request.body or b"cachePoint" in call.request.body)
+        if before.scripted and any(name.encode() in call.request.body for name in DIALECT.cache_markers)
     }
 
 

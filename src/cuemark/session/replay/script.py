@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from inspect import iscoroutinefunction
 from itertools import takewhile
 from typing import TypeVar, get_args
-from zlib import crc32
 
 from cuemark.errors import CassetteError
 from cuemark.llm.answers.rendering import render
@@ -115,9 +114,7 @@ def _check_usage(usage: object) -> None:
 
 
 def _tool_id(call: Call, answer_id: str, index: int) -> str:
-    if call.provider == "mistral":  # it takes back only nine letters and digits
-        return f"s{crc32(f'{answer_id}_{index}'.encode()):08x}"
-    return f"{call.endpoint.api.tool_id_prefix}_{answer_id}_{index}"
+    return call.endpoint.api.write_tool_id(call.provider, f"{answer_id}_{index}")
 
 
 def _either(given: int | None, simulated: int) -> int:

@@ -266,6 +266,9 @@ class Api:
         """A scripted answer as the body of a plain response."""
         raise NotImplementedError
 
+    def write_tool_id(self, provider: str, unique: str) -> str:
+        return f"{self.tool_id_prefix}_{unique}"
+
     def write_stream(self, answer: Scripted) -> Iterator[Event]:
         raise NotImplementedError
 
