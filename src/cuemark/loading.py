@@ -30,6 +30,7 @@ from cuemark.storage.base import Stats
 from cuemark.storage.fileformat.contents import StoredCalls
 from cuemark.storage.importers import reading
 from cuemark.storage.importers.dialects import ImportedCall
+from cuemark.storage.logs.reading import Log, format_of
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Context, Recording, Request, Response
 from cuemark.wire.protocols import grpc
@@ -219,10 +220,16 @@ def _scrubbed_calls(file: StoredCalls | reading.Foreign, path: Path) -> list[Cal
     return calls_of(recordings, path)
 
 
+def _read(path: Path) -> StoredCalls | reading.Foreign:
+    if path.is_file() and (kind := format_of(path)):
+        return reading.Foreign([call.imported() for call in Log({path: kind})], path.stat().st_size)
+    return reading.read(path)
+
+
 def load(path: str | os.PathLike[str]) -> Cassette:
     """The calls in a cassette file of ours, vcrpy's or cassetter's, or in a HAR file, without secrets."""
     path = Path(path)
-    file = reading.read(path)
+    file = _read(path)
     return Cassette(_Loaded(path, _scrubbed_calls(file, path), file.bytes))
 
 

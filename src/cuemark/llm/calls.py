@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 PENDING = Response(status=0, ending="cancelled")
 # A scripted answer's header. It has all four counts, also where the API's own shape leaves some out.
 SIMULATED_USAGE = "cuemark-simulated-usage"
+# The header of an answer that comes from a log. It lists each `Lack` of the call.
+LOGGED = "cuemark-logged"
 _FETCH = lazy(r"/(?:responses|interactions)/([^/]+)$")
 
 

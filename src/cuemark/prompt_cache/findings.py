@@ -29,7 +29,10 @@ FindingKind = Literal[
     "ttl-order",
     "below-minimum",
     "image",
+    "unread-write",
+    "cold-start",
     # Not the app's fault.
+    "long-lifetime",
     "provider-miss",
     "expired",
     "server-edit",
@@ -97,3 +100,15 @@ class CacheRow:
     cache_read: int | None
     cache_write: int | None
     wasted_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Cause:
+    """The findings of one kind. `wasted_tokens` and `usd` are what `fix` would save over all `calls`."""
+
+    kind: FindingKind
+    calls: int
+    wasted_tokens: int
+    usd: float | None  # None without a price
+    example: Finding  # the dearest
+    fix: str

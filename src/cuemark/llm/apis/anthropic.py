@@ -175,6 +175,7 @@ def _streamed_blocks(answer: Scripted) -> Iterator[tuple[Body, list[Body]]]:
 class Anthropic(Api):
     name = "anthropic"
     path = r"/v1/messages$|/publishers/anthropic/models/(?P<model>[^/:]+):(?:(?P<stream>streamR)|r)awPredict$"
+    usual_path = "/v1/messages"
     tags = frozenset({"metadata"})
     aliases = ("claude", "anthropic-messages")
     answer_fields = ("content",)

@@ -122,6 +122,7 @@ class Bedrock(Api):
 class BedrockConverse(Bedrock):
     name = "bedrock-converse"
     path = r"/model/(?P<model>.+)/converse(?P<stream>-stream)?$"
+    usual_path = "/model/{model}/converse"
     tags = frozenset({"requestMetadata"})
     stream_suffix = "-stream"
     aliases = ("bedrock", "converse")

@@ -119,6 +119,7 @@ def _chunk(answer: Scripted, parts: list[Body], *, is_last: bool) -> Body:
 class Gemini(Api):
     name = "gemini"
     path = r"/(?P<model>[^/:]+):(?:(?P<stream>streamG)|g)enerateContent$"
+    usual_path = "/v1beta/models/{model}:generateContent"
     tags = frozenset({"labels"})
     aliases = ("google", "vertex")
     answer_fields = ("candidates", "promptFeedback")

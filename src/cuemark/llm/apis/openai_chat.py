@@ -125,6 +125,11 @@ def output_tokens(usage: Body, sent: str, answered: str) -> int | None:
     return output + reasoning if is_beside else output
 
 
+def _reported(events: Sequence[Event]) -> Body:
+    given = (event.get("usage") or dig(event, "x_groq", "usage") for event in reversed(events))
+    return next((usage for usage in given if usage and isinstance(usage, dict)), {})
+
+
 def _messages(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
     """The message, or the deltas, of the first choice."""
     for event in events:
@@ -218,6 +223,7 @@ def _deltas(answer: Scripted) -> list[Body]:
 class OpenAIChat(Api):
     name = "openai-chat"
     path = r"/completions$"
+    usual_path = "/v1/chat/completions"
     tags = frozenset({"metadata", "safety_identifier"})
     usage_advice = 'Send stream_options={"include_usage": True} and record again'
     aliases = ("openai", "azure", "deepseek", "groq", "litellm", "mistral", "openrouter")
@@ -251,9 +257,12 @@ class OpenAIChat(Api):
     def legal_id(self, provider: str) -> str | None:
         return {"openai": r".{1,40}", "azure": r".{1,40}", "mistral": r"[a-zA-Z0-9]{9}"}.get(provider)
 
+    def hour_writes(self, events: Sequence[Event]) -> int | None:
+        details = dig(_reported(events), "prompt_tokens_details", "cache_creation_token_details")  # LiteLLM's
+        return count(details, "ephemeral_1h_input_tokens")
+
     def usage(self, events: Sequence[Event]) -> Usage:
-        given = (event.get("usage") or dig(event, "x_groq", "usage") for event in reversed(events))
-        found = next((usage for usage in given if usage and isinstance(usage, dict)), {})
+        found = _reported(events)
         elsewhere = next((count(found, name) for name in _CACHE_READS if name in found), None)
         return Usage(
             count(found, "prompt_tokens"),

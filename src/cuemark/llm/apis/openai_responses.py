@@ -160,6 +160,7 @@ def _item_events(item: Body, index: int) -> Iterator[Event]:
 class OpenAIResponses(Api):
     name = "openai-responses"
     path = r"/responses(/compact)?$"
+    usual_path = "/v1/responses"
     tags = frozenset({"metadata", "safety_identifier"})
     aliases = ("responses",)
     answer_fields: ClassVar[tuple[str, ...]] = ("output",)

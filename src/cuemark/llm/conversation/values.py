@@ -21,6 +21,8 @@ PartKind = Literal[
     "provider call",
     "provider result",
 ]
+# What a log may leave out of a call. "settings" are such as thinking, and "text" is cut from long strings.
+Lack = Literal["prompt", "system", "tools", "markers", "settings", "text"]
 SAID = ("text", "refusal")  # the kinds that make up the text of a message or an answer
 
 

@@ -113,10 +113,6 @@ def _check_usage(usage: object) -> None:
         raise ValueError(f"reply(): input_tokens includes the cached ones, so it cannot be fewer: {usage}.")
 
 
-def _tool_id(call: Call, answer_id: str, index: int) -> str:
-    return call.endpoint.api.write_tool_id(call.provider, f"{answer_id}_{index}")
-
-
 def _either(given: int | None, simulated: int) -> int:
     return simulated if given is None else given
 
@@ -188,7 +184,11 @@ class Script:
                 f"The `text` function of reply {reply.number} returned {text!r:.80}, not a string."
             )
         tool_calls = [
-            ToolCall(tool.name, tool.arguments, tool.id or _tool_id(call, answer_id, index))
+            ToolCall(
+                tool.name,
+                tool.arguments,
+                tool.id or call.endpoint.api.write_tool_id(call.provider, f"{answer_id}_{index}"),
+            )
             for index, tool in enumerate(reply.tool_calls)
         ]
         reasoning, refusal = reply.reasoning or "", reply.refusal or ""

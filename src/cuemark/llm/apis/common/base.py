@@ -130,6 +130,7 @@ class Api:
     aliases: ClassVar[tuple[str, ...]] = ()
     # A pattern to find in the URL's path. Its group `model` names the model; `stream` asks for a stream.
     path: ClassVar[str] = ""
+    usual_path: ClassVar[str] = ""  # for a logged call without a URL. It may have a {model}
     dialect: ClassVar[Dialect] = Dialect()
     # Top-level fields for the provider's logs. Only whether one is there can change the answer.
     tags: ClassVar[frozenset[str]] = frozenset()

@@ -1,0 +1,1 @@
+"""Reading the logs that teams keep of their LLM traffic."""

@@ -1,0 +1,106 @@
+"""Files of any known format as one log, whose calls come once each and in the order of time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+
+from cuemark.storage.importers.dialects import MALFORMED
+from cuemark.storage.logs.formats.plain import PlainLog
+from cuemark.storage.logs.logged import BadRow, LogFormat, LoggedCall
+from cuemark.storage.logs.ordering import by_time
+from cuemark.storage.logs.rows import JsonRow, RowFile
+
+# The first that has a row counts.
+FORMATS: tuple[type[LogFormat], ...] = (PlainLog,)
+
+_FIRST_ROWS = 200
+_NAMED_ROWS = 3
+_CASSETTE = re.compile(rb'\s*\{\s*"(?:cuemark"\s*:\s*\d|interactions"|log"\s*:\s*\{)')
+_JSON_ROW = re.compile(rb'(?m)^\s*[\[{]\s*["{]')
+
+
+def format_of(path: Path) -> type[LogFormat] | None:
+    """By its first rows. Raises `OSError`."""
+    with closing(RowFile(path)) as file:
+        if _CASSETTE.match(head := file.head()) or not _JSON_ROW.search(head):
+            return None
+        rows = (row.value for row in islice(file, _FIRST_ROWS) if isinstance(row.value, dict))
+        return next((kind for row in rows for kind in FORMATS if kind.has(row)), None)
+
+
+def _why(error: Exception) -> str:
+    """Other errors quote the value, which may be a secret."""
+    if isinstance(error, BadRow):
+        return str(error)
+    return f"it lacks {error}" if type(error) is KeyError else "it is malformed"
+
+
+class Log:
+    """`files` has the format of each. It can be read any number of times, and is never written to.
+
+    `on_read` is told how many of the files' bytes have been read.
+    """
+
+    def __init__(
+        self, files: Mapping[Path, type[LogFormat]], on_read: Callable[[int], object] = lambda _: None
+    ) -> None:
+        self.files, self._on_read = files, on_read
+        self.calls = 0  # found so far. All but those of transcripts are found before the first is given
+        self.bad_rows = 0
+        self._named: list[str] = []
+        self._bytes_read = 0
+
+    def __iter__(self) -> Iterator[LoggedCall]:
+        """Transcripts come last, one after the other."""
+        self.calls, self.bad_rows, self._named, self._bytes_read = 0, 0, [], 0
+        seen: set[str] = set()
+        yield from by_time(self._sized(seen, are_transcripts=False))
+        yield from (call for call, _ in self._sized(seen, are_transcripts=True))
+
+    @property
+    def problems(self) -> list[str]:
+        """The first bad rows, and how many more there are."""
+        more = self.bad_rows - len(self._named)
+        return [*self._named, *([f"{more:,} more bad rows are left out."] if more else [])]
+
+    def _sized(self, seen: set[str], *, are_transcripts: bool) -> Iterator[tuple[LoggedCall, int]]:
+        for path, kind in self.files.items():
+            if kind.is_transcript == are_transcripts:
+                for call, size_bytes in self._read(path, kind()):
+                    if not call.id or call.id not in seen:
+                        seen.add(call.id)
+                        self.calls += 1
+                        yield call, size_bytes
+
+    def _read(self, path: Path, importer: LogFormat) -> Iterator[tuple[LoggedCall, int]]:
+        with closing(RowFile(path)) as file:
+            for row in file:
+                calls = self._calls_in(row, importer, path)
+                yield from ((call, row.bytes // len(calls)) for call in calls)
+                self._on_read(self._bytes_read + file.bytes_read)
+            yield from ((call, 0) for call in importer.last_calls())
+            self._bytes_read += file.bytes_read
+
+    def _calls_in(self, row: JsonRow, importer: LogFormat, path: Path) -> list[LoggedCall]:
+        calls: list[LoggedCall] = []
+        try:
+            if not isinstance(row.value, dict):
+                raise BadRow(row.problem or "it is not a JSON object")
+            for number, record in enumerate(importer.records(row.value), 1):
+                try:
+                    calls += importer.calls(record)
+                except MALFORMED as error:
+                    self._leave_out(path, row, error, 0 if record is row.value else number)
+        except MALFORMED as error:
+            self._leave_out(path, row, error)
+        return calls
+
+    def _leave_out(self, path: Path, row: JsonRow, error: Exception, record: int = 0) -> None:
+        self.bad_rows += 1
+        if len(self._named) < _NAMED_ROWS:
+            what = f"record {record:,} of the row" if record else "the row"
+            self._named.append(f"In {path}, {what} at line {row.line:,} is left out: {_why(error)}.")
