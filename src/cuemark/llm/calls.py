@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from cuemark.llm.apis.common.base import Api, Content, Event
+from cuemark.llm.apis.common.billing import Billing
 from cuemark.llm.apis.common.reading import last_text
 from cuemark.llm.apis.openai_chat import OpenAIChat
 from cuemark.llm.apis.registry import APIS
@@ -63,6 +64,7 @@ class Call:
     # Each is kept with the response that it was read from.
     _parsed: tuple[Response, list[Event]] | None = None
     _usage: tuple[Response, Usage] | None = None
+    _billed: tuple[Response, Billing] | None = None
     _content: tuple[Response, Content] | None = None
 
     @classmethod
@@ -166,7 +168,16 @@ class Call:
         """US dollars at the list price on the day of recording. None if the price or the usage is unknown."""
         from cuemark.llm import prices
 
-        return prices.list_price(self, self.usage, api_of(self).hour_writes(self.events))
+        usage = self.usage
+        hour_writes = api_of(self).hour_writes(self.events) if usage.cache_write else None
+        return prices.list_price(self, usage, hour_writes)
+
+    def _billing(self) -> Billing:
+        response = self.response
+        if self._billed is None or self._billed[0] is not response:
+            body = codings.steady(self.request).json
+            self._billed = response, api_of(self).billing(self.events, body if isinstance(body, dict) else {})
+        return self._billed[1]
 
     @property
     def first_token_ms(self) -> float | None:

@@ -19,6 +19,7 @@ from cuemark.llm.apis.common.base import (
     ScriptedError,
     StreamFormat,
 )
+from cuemark.llm.apis.common.billing import Billing, tier_of
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import (
     RawCall,
@@ -93,6 +94,7 @@ def claude_rules(body: Body, model: str) -> CacheRules:
         strips_reasoning=bool(re.search(_STRIPS_THINKING, model)) and not is_chosen,
         minimum_tokens=next((n for pattern, n in _MINIMUM_TOKENS if re.search(pattern, model)), 1024),
         ttl_s=HOUR_S if dig(body, "cache_control", "ttl") == "1h" else 5 * MINUTE_S,
+        longer_ttl_s=HOUR_S,
     )
 
 
@@ -228,6 +230,11 @@ class Anthropic(Api):
             *(count(found, "cache_creation", "ephemeral_1h_input_tokens") for found in _billed(events))
         )
 
+    def billing(self, events: Sequence[Event], request: Body) -> Billing:
+        found = _reported(events)  # its priority tier is capacity that is paid for in advance
+        is_batch = found.get("service_tier") == "batch"
+        return Billing("batch" if is_batch else tier_of(found.get("speed"), request.get("speed")))
+
     def cache_diagnostics(self, events: Sequence[Event]) -> str | None:
         holders = (holder for event in events for holder in (event, event.get("message"), event.get("delta")))
         reason = last(dig(holder, "diagnostics", "cache_miss_reason") for holder in holders)
@@ -264,7 +271,7 @@ class Anthropic(Api):
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
         rules = claude_rules(body, model)
         if "claude" not in model and provider != "anthropic":  # servers that copy the API need no markers
-            rules = rules._replace(markers_only=False, minimum_tokens=0, ttl_s=None)
+            rules = rules._replace(markers_only=False, minimum_tokens=0, ttl_s=None, longer_ttl_s=None)
         is_copy = not rules.markers_only
         return Layout(
             [

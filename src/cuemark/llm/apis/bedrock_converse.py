@@ -18,6 +18,7 @@ from cuemark.llm.apis.common.base import (
     ScriptedError,
     StreamFormat,
 )
+from cuemark.llm.apis.common.billing import Billing, tier_of
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import (
     assembled,
@@ -169,6 +170,11 @@ class BedrockConverse(Bedrock):
         return Usage(
             total(count(found, "inputTokens"), read, write), count(found, "outputTokens"), read, write
         )
+
+    def billing(self, events: Sequence[Event], request: Body) -> Billing:
+        holders = (dig(events, -1, "metadata") or dig(events, -1), request)
+        latency = last_text(dig(holder, "performanceConfig", "latency") for holder in reversed(holders))
+        return Billing(tier_of(latency) or tier_of(*(dig(one, "serviceTier", "type") for one in holders)))
 
     def hour_writes(self, events: Sequence[Event]) -> int | None:
         hourly = (part for part in objects(_reported(events).get("cacheDetails")) if part.get("ttl") == "1h")

@@ -16,6 +16,7 @@ from cuemark.llm.apis.common.base import (
     Event,
     Scripted,
 )
+from cuemark.llm.apis.common.billing import Billing
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, joined, last, last_text
 from cuemark.llm.apis.common.writing import words
@@ -96,6 +97,10 @@ class BedrockInvoke(Bedrock):
     def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
         api, inner = _native(events)
         return api.prefix_usage(inner, billed)
+
+    def billing(self, events: Sequence[Event], request: Body) -> Billing:
+        api, inner = _native(events)
+        return api.billing(inner, request)
 
     def hour_writes(self, events: Sequence[Event]) -> int | None:
         api, inner = _native(events)

@@ -15,6 +15,7 @@ from cuemark.llm.apis.common.base import (
     ScriptedError,
     StreamFormat,
 )
+from cuemark.llm.apis.common.billing import Billing, by_modality, tier_of
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import RawCall, count, has_any, joined, last, last_text, total
 from cuemark.llm.apis.common.writing import as_object, given, words
@@ -175,6 +176,12 @@ class Gemini(Api):
         output = total(count(found, "candidatesTokenCount"), count(found, "thoughtsTokenCount"))
         sent = total(count(found, "promptTokenCount"), count(found, "toolUsePromptTokenCount"))
         return Usage(sent, output, count(found, "cachedContentTokenCount"))
+
+    def billing(self, events: Sequence[Event], request: Body) -> Billing:
+        found = last(event.get("usageMetadata") for event in events)
+        tier = tier_of(found.get("serviceTier"), found.get("trafficType"), request.get("serviceTier"))
+        lists = (found.get(f"{side}TokensDetails") for side in ("prompt", "cache", "candidates"))
+        return Billing(tier, *(by_modality(items, "tokenCount") for items in lists))
 
     def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
         found = last(event.get("usageMetadata") for event in events)

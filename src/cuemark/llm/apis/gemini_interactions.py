@@ -16,6 +16,7 @@ from cuemark.llm.apis.common.base import (
     ScriptedError,
     StreamFormat,
 )
+from cuemark.llm.apis.common.billing import Billing, by_modality, tier_of
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import (
     assembled,
@@ -148,6 +149,13 @@ class GeminiInteractions(Api):
             total(count(found, "total_output_tokens"), count(found, "total_thought_tokens")),
             count(found, "total_cached_tokens"),
         )
+
+    def billing(self, events: Sequence[Event], request: Body) -> Billing:
+        served = last_text(dig(state, "service_tier") for state in _states(events))
+        found = _reported(events)
+        lists = (found.get(f"{side}_tokens_by_modality") for side in ("input", "cached", "output"))
+        tier = tier_of(served, request.get("service_tier"))
+        return Billing(tier, *(by_modality(items, "tokens") for items in lists))
 
     def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
         sent = count(

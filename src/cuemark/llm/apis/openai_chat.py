@@ -22,6 +22,7 @@ from cuemark.llm.apis.common.base import (
     ScriptedError,
     StreamFormat,
 )
+from cuemark.llm.apis.common.billing import Billing, in_openai_usage, tier_of
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import (
     assembled,
@@ -260,6 +261,13 @@ class OpenAIChat(Api):
     def hour_writes(self, events: Sequence[Event]) -> int | None:
         details = dig(_reported(events), "prompt_tokens_details", "cache_creation_token_details")  # LiteLLM's
         return count(details, "ephemeral_1h_input_tokens")
+
+    def billing(self, events: Sequence[Event], request: Body) -> Billing:
+        found = _reported(events)
+        served = found.get("service_tier") or dig(events, -1, "service_tier")
+        tier = tier_of(served, request.get("service_tier"), request.get("speed"))
+        details = found.get("prompt_tokens_details"), found.get("completion_tokens_details")
+        return in_openai_usage(tier, *details)
 
     def usage(self, events: Sequence[Event]) -> Usage:
         found = _reported(events)

@@ -18,6 +18,7 @@ from cuemark.llm.apis.common.base import (
     ScriptedError,
     StreamFormat,
 )
+from cuemark.llm.apis.common.billing import Billing, in_openai_usage, tier_of
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, has_any, joined, last, last_text
 from cuemark.llm.apis.common.writing import CREATED_S, as_text, words
@@ -197,6 +198,11 @@ class OpenAIResponses(Api):
             count(found, "input_tokens_details", "cached_tokens"),
             count(found, "input_tokens_details", "cache_write_tokens"),
         )
+
+    def billing(self, events: Sequence[Event], request: Body) -> Billing:
+        answer = last(event.get("response", event) for event in events[-1:])
+        tier, found = tier_of(answer.get("service_tier"), request.get("service_tier")), answer.get("usage")
+        return in_openai_usage(tier, dig(found, "input_tokens_details"), dig(found, "output_tokens_details"))
 
     def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
         ran = (

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from cuemark.llm.apis.common.base import Api, Body, Content, Event
+from cuemark.llm.apis.common.billing import Billing, by_modality, in_openai_usage
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, has_any, joined, last, total
 from cuemark.llm.apis.gemini import Gemini, function_calls, said
@@ -77,6 +78,11 @@ class Realtime(SocketApi, OpenAIResponses):
         cached = count(found, "input_token_details", "cached_tokens")
         return Usage(count(found, "input_tokens"), count(found, "output_tokens"), cached)
 
+    def billing(self, events: Sequence[Event], request: Body) -> Billing:
+        done = last(event for event in events if event.get("type") == "response.done")
+        found = dig(done, "response", "usage") or done.get("usage")
+        return in_openai_usage("", dig(found, "input_token_details"), dig(found, "output_token_details"))
+
     def read(self, events: Sequence[Event]) -> Content:
         delta = re.compile(r"response\.(output_)?(text|audio_transcript)\.delta")
         output = objects(last(event.get("response") for event in events).get("output"))
@@ -104,6 +110,12 @@ class GeminiLive(SocketApi):
         answer = count(found, "responseTokenCount", otherwise=count(found, "candidatesTokenCount"))
         output = total(answer, count(found, "thoughtsTokenCount"))
         return Usage(count(found, "promptTokenCount"), output, count(found, "cachedContentTokenCount"))
+
+    def billing(self, events: Sequence[Event], request: Body) -> Billing:
+        found = last(event.get("usageMetadata") for event in events)
+        answered = found.get("responseTokensDetails") or found.get("candidatesTokensDetails")
+        lists = found.get("promptTokensDetails"), found.get("cacheTokensDetails"), answered
+        return Billing("", *(by_modality(items, "tokenCount") for items in lists))
 
     def read(self, events: Sequence[Event]) -> Content:
         contents = objects([event.get("serverContent") for event in events])

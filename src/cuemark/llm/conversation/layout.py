@@ -38,7 +38,8 @@ class CacheRules(NamedTuple):
     lookback: int | None = None  # how many blocks a marker searches for a write, itself included
     minimum_tokens: int = 0
     step_tokens: int = 1  # reads round down to a multiple of this
-    ttl_s: float | None = None
+    ttl_s: float | None = None  # how long an unused prefix usually lasts
+    longer_ttl_s: float | None = None  # the longer lifetime that a request can ask for, at a higher price
     enabled: bool = True
     server_edits: bool = False  # the request lets the server shorten the history
     images_reset: bool = False  # adding the first image or removing the last loses the cached messages

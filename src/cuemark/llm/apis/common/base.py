@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
+from cuemark.llm.apis.common.billing import Billing, in_openai_usage
 from cuemark.llm.apis.common.dialect import Dialect
 from cuemark.llm.apis.common.reading import RawCall, count, joined, last, last_text
 from cuemark.llm.conversation.layout import Layout, Steps
@@ -183,6 +184,11 @@ class Api:
     def hour_writes(self, events: Sequence[Event]) -> int | None:
         """How many of the written tokens are kept for an hour, which has a price of its own."""
         return None
+
+    def billing(self, events: Sequence[Event], request: Body) -> Billing:
+        found = last(event.get("usage") for event in events)
+        sent = found.get("input_tokens_details") or found.get("input_token_details")
+        return in_openai_usage("", sent, found.get("output_tokens_details"))
 
     def cache_diagnostics(self, events: Sequence[Event]) -> str | None:
         """The provider's own account of a cache miss, in plain words."""
