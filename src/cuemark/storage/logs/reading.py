@@ -9,13 +9,23 @@ from itertools import islice
 from pathlib import Path
 
 from cuemark.storage.importers.dialects import MALFORMED
+from cuemark.storage.logs.formats.bedrock import BedrockLog
+from cuemark.storage.logs.formats.claude_code import ClaudeCodeTranscript
+from cuemark.storage.logs.formats.codex import CodexSession
+from cuemark.storage.logs.formats.litellm import LiteLLMLog
 from cuemark.storage.logs.formats.plain import PlainLog
 from cuemark.storage.logs.logged import BadRow, LogFormat, LoggedCall
 from cuemark.storage.logs.ordering import by_time
 from cuemark.storage.logs.rows import JsonRow, RowFile
 
 # The first that has a row counts.
-FORMATS: tuple[type[LogFormat], ...] = (PlainLog,)
+FORMATS: tuple[type[LogFormat], ...] = (
+    PlainLog,
+    LiteLLMLog,
+    BedrockLog,
+    ClaudeCodeTranscript,
+    CodexSession,
+)
 
 _FIRST_ROWS = 200
 _NAMED_ROWS = 3
