@@ -240,6 +240,71 @@ def test_anthropics_own_diagnostics_are_put_in_words(reason, words):
         assert answer_of(found).cache_diagnostics == words
 
 
+@pytest.mark.parametrize(
+    ("said", "words"),
+    [
+        (
+            {"type": "cache_miss", "reason": "tools_changed", "cache_missed_tokens": 4100},
+            "OpenAI says that the tools changed, which lost about 4,100 cached tokens",
+        ),
+        ({"type": "cache_miss", "reason": "new_kind"}, "OpenAI says that the reason is 'new_kind'"),
+        ({"type": "unavailable"}, "OpenAI says that it cannot tell why"),
+        ({"type": "cache_hit"}, None),
+        (None, None),
+    ],
+)
+def test_openais_own_diagnostics_are_put_in_words(said, words):
+    answer = {"object": "response", "prompt_cache_diagnostics": said}
+    stream = streamed("/v1/responses", {"type": "response.completed", "response": answer})
+    for found in (call("/v1/responses", {}, answer), stream):
+        assert answer_of(found).cache_diagnostics == words
+
+
+@pytest.mark.parametrize(
+    ("model", "default", "other"),
+    [
+        ("gpt-5-mini", "medium", "low"),
+        ("gpt-5.2", "none", "medium"),
+        ("gpt-5.2-chat-latest", "medium", "none"),
+        ("gpt-5.4-mini", "none", "medium"),
+        ("gpt-5.5", "medium", "none"),
+        ("gpt-5.6-sol", "medium", "none"),
+        ("o3", "medium", "high"),
+    ],
+)
+def test_naming_openais_default_effort_is_no_change(model, default, other):
+    def after(effort):
+        return breaks(responses(ONE, model=model), responses(TWO, model=model, reasoning={"effort": effort}))
+
+    assert (after(default), after(other)) == ([], [("parameter", "reasoning.effort")])
+
+
+@pytest.mark.parametrize(
+    ("model", "field", "default", "other"),
+    [
+        ("claude-sonnet-4-6", "thinking", {"type": "disabled"}, {"type": "adaptive"}),
+        ("claude-3-5-haiku-latest", "thinking", {"type": "disabled"}, {"type": "adaptive"}),
+        ("claude-sonnet-5", "thinking", {"type": "adaptive"}, {"type": "disabled"}),
+        ("claude-haiku-5-5", "thinking", {"type": "adaptive"}, {"type": "disabled"}),
+        ("claude-sonnet-5-5", "output_config", {"effort": "high"}, {"effort": "medium"}),
+        ("claude-sonnet-5-6", "output_config", {"effort": "medium"}, {"effort": "high"}),
+    ],
+)
+def test_naming_claudes_default_is_no_change(model, field, default, other):
+    def after(value):
+        first = claude(ONE, 0, 2000, model=model, **MARKER)
+        return [kind for kind, _ in breaks(first, claude(TWO, model=model, **MARKER, **{field: value}))]
+
+    assert (after(default), after(other)) == ([], ["parameter"])
+
+
+@pytest.mark.parametrize(("minutes", "kind"), [(20, "provider-miss"), (50, "expired")])
+def test_a_day_of_retention_usually_lasts_half_an_hour(minutes, kind):
+    first = chat([system(), *ONE], 1536, at="2026-01-01T09:00:00Z")
+    second = chat([system(), *TWO], 0, at=f"2026-01-01T09:{minutes}:00Z")
+    assert kinds([first, second]) == [(1, kind)]
+
+
 def predicted(*calls):
     return [usage.cache_read for usage in simulate(list(Audit(calls, str).steps()))]
 

@@ -45,6 +45,19 @@ def test_an_inserted_message_is_one_difference(miss):
     assert 'at messages[2]:\n  - (nothing)\n  + {"role":"user","content":"new"}\nRecording again' in message
 
 
+def test_a_miss_prices_the_model_that_will_be_called(send, server, record, replay):
+    pytest.importorskip("genai_prices")
+    usage = {"prompt_tokens": 100_000, "completion_tokens": 0}
+    server.respond = lambda request: json_reply(completion("ok") | {"usage": usage})
+    options = {"providers": {server.url: "openai"}}
+    with record(**options):
+        for model in ("gpt-4.1", "gpt-4.1", "gpt-4o"):
+            send(server.chat_url, chat(f"Question {len(server.requests)}") | {"model": model})
+    for model, price in {"gpt-4.1-mini": r"for about \$0.33", "no-such-model": "at no known price"}.items():
+        with pytest.raises(CassetteMiss, match=f"300,000 tokens, {price}"), replay(**options):
+            send(server.chat_url, chat("Question 0") | {"model": model})
+
+
 def test_many_differences_stay_short(miss):
     assert "and in more places" in miss(
         [chat(x=list(range(99)))], [chat("a\nb\n" * 99, x=list(range(100, 199)))]

@@ -6,6 +6,7 @@ have is unknown, and never too low. A discount that it does not have is left out
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -25,6 +26,14 @@ if TYPE_CHECKING:
 _PERIOD_S = 900  # prices change with the day, and some with the time of day, but never within this
 _DISCOUNTS = ("batch", "flex", "offpeak")
 _PER = {"mtok": 1e6, "kcount": 1e3}
+# What genai-prices leaves out: a premium for staying in one region. Bedrock's is in the model's name.
+_REGIONAL_PREMIUM = 1.1
+_REGIONAL_MODELS = {  # by host
+    r"(eu|us)\.api\.openai\.com": r"gpt-(5\.[4-9]|[6-9])",
+    r".+-aiplatform\..+|aiplatform\..+\.rep\..+": r"claude-[a-z]+-(4-[5-9]|[5-9])\b|gemini-(3\.|[4-9])",
+    r"api\.(eu|us)\.mistral\.ai": "",
+}
+_LONGER_WRITE = 2  # times the input price, for OpenAI's 12 hours
 
 
 class PricedCall(Protocol):
@@ -41,12 +50,26 @@ class PricedCall(Protocol):
 
 
 class Rates(NamedTuple):
-    """Dollars for a token of a prompt: uncached, read from the cache, written, and written for an hour."""
+    """Dollars for a token of a prompt: uncached, read from the cache, written, and written for longer."""
 
     input: float
     read: float
     write: float
-    hour_write: float
+    hour_write: float  # for `CacheRules.longer_ttl_s`
+
+
+class _Terms(NamedTuple):
+    endpoint: Endpoint
+    model: str
+    tier: str
+    is_regional: bool
+    keeps_longer: bool
+
+    @property
+    def premium(self) -> float:
+        host, model = self.endpoint.host, self.model
+        by_url = any(re.fullmatch(at, host) and re.search(of, model) for at, of in _REGIONAL_MODELS.items())
+        return _REGIONAL_PREMIUM if self.is_regional or by_url else 1
 
 
 class _Prices(NamedTuple):
@@ -94,34 +117,37 @@ def _list_of(entry: ModelInfo, is_own: bool, tier: str, when: datetime) -> dict[
     return {name: price for name, price in prices.items() if price is not None}
 
 
-def _above(prices: dict[str, Any], start: int) -> _Prices:
+def _above(start: int, prices: dict[str, Any], terms: _Terms) -> _Prices:
     """The prices of a prompt with more tokens than `start`."""
-    listed = {}
+    listed, premium = {}, terms.premium
     for name, price in prices.items():
         unit, _, per = name.rpartition("_")
         reached = [tier.price for tier in getattr(price, "tiers", ()) if tier.start <= start]
         if per in _PER:
-            listed[unit] = float(reached[-1] if reached else getattr(price, "base", price)) / _PER[per]
+            dollars = float(reached[-1] if reached else getattr(price, "base", price))
+            listed[unit] = dollars * premium / _PER[per]
     fresh = listed.get("input", 0)
     write = listed.get("cache_write", fresh)
-    rates = Rates(fresh, listed.get("cache_read", fresh), write, listed.get("cache_write_1h", write))
+    is_openai = "gpt-" in terms.model and "cache_write" in listed
+    longer = listed.get("cache_write_1h", _LONGER_WRITE * fresh if is_openai else write)
+    rates = Rates(fresh, listed.get("cache_read", fresh), longer if terms.keeps_longer else write, longer)
     sells_media = any(listed.get(f"output_{medium}", 0) > listed.get("output", 0) for medium in MEDIA)
     return _Prices(rates, listed, sells_media)
 
 
 @lru_cache(maxsize=4096)
-def _by_size(endpoint: Endpoint, model: str, tier: str, period: int) -> tuple[list[int], list[_Prices]]:
+def _by_size(terms: _Terms, period: int) -> tuple[list[int], list[_Prices]]:
     """The prompt sizes above which the prices change, and the prices below, between and above them."""
     try:
         when = datetime.fromtimestamp(period * _PERIOD_S, UTC)
     except (ValueError, OverflowError, OSError):
         return [], []
-    found = _find(endpoint, model)
-    prices = _list_of(*found, tier, when) if found else None
+    found = _find(terms.endpoint, terms.model)
+    prices = _list_of(*found, terms.tier, when) if found else None
     if prices is None or (prices and "input_mtok" not in prices):  # it is sold by the page or the hour
         return [], []
     starts = sorted({tier.start for price in prices.values() for tier in getattr(price, "tiers", ())})
-    return starts, [_above(prices, start) for start in (-1, *starts)]
+    return starts, [_above(start, prices, terms) for start in (-1, *starts)]
 
 
 def _prices_of(call: PricedCall, usage: Usage, billing: Billing) -> _Prices | None:
@@ -129,7 +155,8 @@ def _prices_of(call: PricedCall, usage: Usage, billing: Billing) -> _Prices | No
         return None
     sent = moment(call.recorded_at)
     period = int((sent.timestamp() if sent else wall()) // _PERIOD_S)
-    starts, prices = _by_size(call.endpoint, model, billing.tier, period)
+    terms = _Terms(call.endpoint, model, billing.tier, billing.is_regional, billing.keeps_longer)
+    starts, prices = _by_size(terms, period)
     return prices[bisect_left(starts, usage.input_tokens)] if prices else None
 
 

@@ -55,12 +55,13 @@ if TYPE_CHECKING:
 
 # The shortest prefix that each model caches. The first match counts; other models take 1,024.
 _MINIMUM_TOKENS = (
-    (r"(opus|fable|mythos)-5|-5[-.]5\b", 512),
+    (r"(opus|fable|mythos)-5|-5[-.][5-9]\b", 512),
     (r"opus-4[-.][56]\b|haiku-4", 4096),
     (r"opus-4[-.]7\b|haiku|mythos-preview", 2048),
 )
 _STRIPS_THINKING = r"claude-3|(haiku|sonnet)-4(?![-.][6-9]\b)|opus-4(?![-.][5-9]\b)"
-_MEDIUM_EFFORT = r"(opus|haiku)-5[-.]5\b"
+_MEDIUM_EFFORT = r"(opus|haiku)-5[-.]5\b|-5[-.]6\b"
+_THINKS_BY_DEFAULT = r"(opus|sonnet|haiku)-[5-9]\b|fable|mythos"
 _MISS_REASONS = {
     "model_changed": "the model or its speed changed",
     "system_changed": "the system prompt changed",
@@ -76,8 +77,8 @@ def claude_effort(body: Body, path: str, model: str) -> Section:
     return setting(body, path, "medium" if re.search(_MEDIUM_EFFORT, model) else "high")
 
 
-def claude_thinking(body: Body, path: str) -> Section:
-    return setting(body, path, {"type": "disabled"})
+def claude_thinking(body: Body, path: str, model: str) -> Section:
+    return setting(body, path, {"type": "adaptive" if re.search(_THINKS_BY_DEFAULT, model) else "disabled"})
 
 
 def claude_rules(body: Body, model: str) -> CacheRules:
@@ -233,7 +234,8 @@ class Anthropic(Api):
     def billing(self, events: Sequence[Event], request: Body) -> Billing:
         found = _reported(events)  # its priority tier is capacity that is paid for in advance
         is_batch = found.get("service_tier") == "batch"
-        return Billing("batch" if is_batch else tier_of(found.get("speed"), request.get("speed")))
+        tier = "batch" if is_batch else tier_of(found.get("speed"), request.get("speed"))
+        return Billing(tier, is_regional=(found.get("inference_geo") or request.get("inference_geo")) == "us")
 
     def cache_diagnostics(self, events: Sequence[Event]) -> str | None:
         holders = (holder for event in events for holder in (event, event.get("message"), event.get("delta")))
@@ -279,7 +281,7 @@ class Anthropic(Api):
                 *sections(body, "tools", "tools"),
                 *sections(body, "setting", "speed", "output_config.format", "output_format", CITATIONS),
                 *sections(body, "system", "system"),
-                claude_thinking(body, "thinking"),
+                claude_thinking(body, "thinking", model),
                 claude_effort(body, "output_config.effort", model),
                 setting(body, "tool_choice", "auto", {"type": "auto"}),
                 *sections(body, "history", "messages"),

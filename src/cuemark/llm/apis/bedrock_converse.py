@@ -213,7 +213,7 @@ class BedrockConverse(Bedrock):
                 *sections(body, "setting", "outputConfig.textFormat", f"{extra}.output_config.format"),
                 *sections(body, "setting", CITATIONS),
                 *sections(body, "system", "system"),
-                claude_thinking(body, f"{extra}.thinking"),
+                claude_thinking(body, f"{extra}.thinking", model),
                 claude_effort(body, "outputConfig.effort", model),
                 claude_effort(body, f"{extra}.output_config.effort", model),
                 *sections(body, "setting", f"{extra}.reasoningConfig", f"{extra}.reasoning_effort"),

@@ -181,7 +181,8 @@ class Gemini(Api):
         found = last(event.get("usageMetadata") for event in events)
         tier = tier_of(found.get("serviceTier"), found.get("trafficType"), request.get("serviceTier"))
         lists = (found.get(f"{side}TokensDetails") for side in ("prompt", "cache", "candidates"))
-        return Billing(tier, *(by_modality(items, "tokenCount") for items in lists))
+        sent, cached, answered = (by_modality(items, "tokenCount") for items in lists)
+        return Billing(tier, sent, cached, answered)
 
     def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
         found = last(event.get("usageMetadata") for event in events)

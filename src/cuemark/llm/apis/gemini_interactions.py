@@ -155,7 +155,8 @@ class GeminiInteractions(Api):
         found = _reported(events)
         lists = (found.get(f"{side}_tokens_by_modality") for side in ("input", "cached", "output"))
         tier = tier_of(served, request.get("service_tier"))
-        return Billing(tier, *(by_modality(items, "tokens") for items in lists))
+        sent, cached, answered = (by_modality(items, "tokens") for items in lists)
+        return Billing(tier, sent, cached, answered)
 
     def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
         sent = count(

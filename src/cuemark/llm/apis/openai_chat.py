@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
@@ -55,6 +56,14 @@ if TYPE_CHECKING:
     from cuemark.llm.conversation.messages import Message
 
 _OPENAI_MODEL = r"\bgpt-(\d)(?:\.(\d+))?|\bo\d\b"
+# The effort of a request that names none, or None where that is unknown. The first match counts.
+_EFFORTS = (
+    (r"\bgpt-5-pro", "high"),
+    (r"\bgpt-5\.\d+-pro|\bgpt-5\.[12]-codex", None),
+    (r"\bgpt-5\.\d+-chat", "medium"),
+    (r"\bgpt-5\.[1-4]\b", "none"),
+    (r"\bgpt-5(\.[56]\b|(?![.\d]))|\bgpt-6-(sol|luna)|\bgpt-6\.1-terra|\bo\d\b", "medium"),
+)
 _CONTENT = ("content", "reasoning", "reasoning_content", "refusal", "audio", "tool_calls", "function_call")
 _CACHE_READS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")
 _CACHED_AT_GROQ = "gpt-oss|kimi"
@@ -70,10 +79,13 @@ def _generation(model: str) -> tuple[int, int] | None:
     return (int(found[1] or 0), int(found[2] or 0)) if found else None
 
 
+@lru_cache(maxsize=256)
+def _default_effort(model: str) -> str | None:
+    return next((effort for pattern, effort in _EFFORTS if re.search(pattern, model)), None)
+
+
 def openai_effort(body: Body, path: str, model: str) -> Section:
-    defaults = {(0, 0): "medium", (5, 0): "high" if "-pro" in model else "medium", (5, 1): "none"}
-    generation = _generation(model)
-    return setting(body, path, generation and defaults.get(generation))
+    return setting(body, path, _default_effort(model))
 
 
 def openai_settings(body: Body) -> list[Section]:
@@ -88,6 +100,10 @@ def only_warms_the_cache(request: Body) -> bool:
     return bool(dig(request, "prompt_cache_options", "prewarm"))
 
 
+def asks_for_12_hours(request: Body) -> bool:
+    return bool(dig(request, "prompt_cache_options", "ttl") == "12h")
+
+
 def openai_rules(body: Body, provider: str, model: str) -> CacheRules:
     """The rules of whichever model answers through one of OpenAI's APIs."""
     if "claude" in model:  # a gateway that forwards markers
@@ -100,11 +116,12 @@ def openai_rules(body: Body, provider: str, model: str) -> CacheRules:
     if not generation and provider not in ("openai", "azure"):
         return CacheRules(step_tokens=_STEP_TOKENS.get(provider, 64 if provider else 1))
     if not generation or generation < (5, 6):
-        # A day is the default where the model offers it, unless the account has zero data retention.
+        # "24h" is the default where the model offers it, unless the account has zero data retention.
+        # A day is only its upper limit.
         usual = "24h" if generation and generation >= (4, 1) else "in_memory"
         is_only_choice = generation == (5, 5)
         is_kept = is_only_choice or (body.get("prompt_cache_retention") or usual) == "24h"
-        ttl_s = 24 * HOUR_S if is_kept else 5 * MINUTE_S
+        ttl_s = 30 * MINUTE_S if is_kept else 5 * MINUTE_S
         return CacheRules(minimum_tokens=1024, step_tokens=128, ttl_s=ttl_s, media_uncached=True)
     explicit = dig(body, "prompt_cache_options", "mode") == "explicit"
     return CacheRules(
@@ -112,7 +129,8 @@ def openai_rules(body: Body, provider: str, model: str) -> CacheRules:
         auto_marker=not explicit,
         lookback=1 if explicit else None,
         minimum_tokens=1024,
-        ttl_s=12 * HOUR_S if dig(body, "prompt_cache_options", "ttl") == "12h" else 30 * MINUTE_S,
+        ttl_s=12 * HOUR_S if asks_for_12_hours(body) else 30 * MINUTE_S,
+        longer_ttl_s=None if "messages" in body else 12 * HOUR_S,  # Chat Completions refuses it
     )
 
 

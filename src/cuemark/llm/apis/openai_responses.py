@@ -23,6 +23,7 @@ from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, has_any, joined, last, last_text
 from cuemark.llm.apis.common.writing import CREATED_S, as_text, words
 from cuemark.llm.apis.openai_chat import (
+    asks_for_12_hours,
     only_warms_the_cache,
     openai_effort,
     openai_rules,
@@ -54,6 +55,19 @@ _SERVER_CALLS = (
     "mcp_call",
 )
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_MISS_REASONS = {
+    "model_changed": "the model changed",
+    "prompt_cache_key_changed": "the prompt_cache_key changed",
+    "tools_changed": "the tools changed",
+    "text_format_changed": "the output format changed",
+    "reasoning_effort_changed": "the reasoning effort changed",
+    "verbosity_changed": "the verbosity changed",
+    "context_compacted": "the history was compacted",
+    "input_changed": "earlier input changed",
+    "service_tier_changed": "the service tier changed",
+    "comparison_response_not_found": "it has no record of the call to compare with",
+    "unavailable": "it cannot tell why",
+}
 _ECHOED: Body = {
     "instructions": None,
     "max_output_tokens": None,
@@ -202,7 +216,17 @@ class OpenAIResponses(Api):
     def billing(self, events: Sequence[Event], request: Body) -> Billing:
         answer = last(event.get("response", event) for event in events[-1:])
         tier, found = tier_of(answer.get("service_tier"), request.get("service_tier")), answer.get("usage")
-        return in_openai_usage(tier, dig(found, "input_tokens_details"), dig(found, "output_tokens_details"))
+        details = dig(found, "input_tokens_details"), dig(found, "output_tokens_details")
+        billing = in_openai_usage(tier, *details)
+        return billing._replace(keeps_longer=True) if asks_for_12_hours(request) else billing
+
+    def cache_diagnostics(self, events: Sequence[Event]) -> str | None:
+        found = last(dig(event.get("response", event), "prompt_cache_diagnostics") for event in events)
+        if (kind := last_text([found.get("type"), found.get("reason")])) in (None, "cache_hit"):
+            return None
+        tokens = count(found, "cache_missed_tokens")
+        lost = f", which lost about {tokens:,} cached tokens" if tokens else ""
+        return f"OpenAI says that {_MISS_REASONS.get(str(kind), f'the reason is {kind!r}')}{lost}"
 
     def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
         ran = (

@@ -115,7 +115,8 @@ class GeminiLive(SocketApi):
         found = last(event.get("usageMetadata") for event in events)
         answered = found.get("responseTokensDetails") or found.get("candidatesTokensDetails")
         lists = found.get("promptTokensDetails"), found.get("cacheTokensDetails"), answered
-        return Billing("", *(by_modality(items, "tokenCount") for items in lists))
+        sent, cached, answered = (by_modality(items, "tokenCount") for items in lists)
+        return Billing("", sent, cached, answered)
 
     def read(self, events: Sequence[Event]) -> Content:
         contents = objects([event.get("serverContent") for event in events])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from cuemark.errors import MissCause
@@ -34,6 +35,21 @@ def _cost(calls: list[Call]) -> tuple[int, float | None]:
     return totals.input_tokens + totals.output_tokens, None if totals.unpriced_calls else totals.usd or 0
 
 
+def _moved(calls: list[Call], old: Call, new: Call) -> list[Call]:
+    """`calls` for pricing, if the app now asks `new`'s model wherever it asked `old`'s."""
+    was = old.provider, old.model
+    if not new.model or was == (new.provider, new.model):
+        return calls
+    # The answers keep the shape of the API that gave them.
+    endpoint = replace(new.endpoint, model=new.model, api=old.endpoint.api, path=old.endpoint.path)
+    return [
+        replace(call, endpoint=endpoint, recorded_at=None)
+        if (call.provider, call.model) == was and call.endpoint.api is old.endpoint.api
+        else call
+        for call in calls
+    ]
+
+
 def of(query: Query, counterpart: Counterpart, details: Details, earlier: Sequence[Call]) -> MissCause:
     """`earlier` are the calls before the miss."""
     recordings, remarks, name = query.recordings, details.remarks, details.lines
@@ -44,7 +60,7 @@ def of(query: Query, counterpart: Counterpart, details: Details, earlier: Sequen
         name = [_edits(query, replaced), *remarks]
     # A new answer may change each request after it.
     again = [Call.of(one.recording) for one in recordings.unused()] if replaced or query.expired else []
-    tokens, usd = _cost(again)
+    tokens, usd = _cost(_moved(again, Call.of(replaced.recording), query.call) if replaced else again)
     return MissCause(
         name=hashlib.sha256("\n".join(name).encode(errors="replace")).hexdigest() if name else "",
         lines=details.differences + remarks,

@@ -22,6 +22,8 @@ class Billing(NamedTuple):
     sent: Mapping[str, int] = {}
     cached: Mapping[str, int] = {}  # among those sent
     answered: Mapping[str, int] = {}
+    is_regional: bool = False  # it was kept within one region at a premium, which its URL does not show
+    keeps_longer: bool = False  # all that it writes to the cache has the longer lifetime
 
 
 def tier_of(*names: Any) -> str:
