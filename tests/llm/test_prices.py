@@ -6,7 +6,8 @@ import pytest
 from cache_calls import call
 
 from cuemark import Usage
-from cuemark.llm.prices import Rates, list_price, rates_of
+from cuemark.llm.conversation.values import Rates
+from cuemark.llm.prices import list_price, rates_of
 
 genai_prices = pytest.importorskip("genai_prices")
 

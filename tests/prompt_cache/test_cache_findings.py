@@ -312,7 +312,7 @@ def test_an_identical_prefix_that_the_provider_misses_is_not_the_apps_fault():
     ],
 )
 def test_a_miss_after_the_caches_lifetime_is_named_as_that(fields, kind):
-    times = ["2026-03-01T09:00:00+00:00", "2026-03-01T09:01:00+00:00", "2026-03-01T10:00:00+00:00"]
+    times = ["2026-03-01T09:00:00+00:00", "2026-03-01T09:01:00+00:00", "2026-03-01T09:20:00+00:00"]
     rows = zip(agent_requests(3), [0, 2816, 0], times, strict=True)
     assert kinds([chat(messages, read, at=at, **fields) for messages, read, at in rows]) == [(2, kind)]
 

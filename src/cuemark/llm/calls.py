@@ -40,6 +40,8 @@ PENDING = Response(status=0, ending="cancelled")
 SIMULATED_USAGE = "cuemark-simulated-usage"
 # The header of an answer that comes from a log. It lists each `Lack` of the call.
 LOGGED = "cuemark-logged"
+# The header of an answer that was one item of a batch. It names the batch.
+BATCHED = "cuemark-batched"
 _FETCH = lazy(r"/(?:responses|interactions)/([^/]+)$")
 
 
@@ -176,7 +178,8 @@ class Call:
         response = self.response
         if self._billed is None or self._billed[0] is not response:
             body = codings.steady(self.request).json
-            self._billed = response, api_of(self).billing(self.events, body if isinstance(body, dict) else {})
+            billing = api_of(self).billing(self.events, body if isinstance(body, dict) else {})
+            self._billed = response, billing._replace(tier="batch") if response.header(BATCHED) else billing
         return self._billed[1]
 
     @property

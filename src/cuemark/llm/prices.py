@@ -15,7 +15,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from cuemark.llm.apis.common.billing import MEDIA, Billing
-from cuemark.llm.conversation.values import Usage
+from cuemark.llm.conversation.values import Rates, Usage
 from cuemark.llm.endpoints import Endpoint
 from cuemark.real_clock import moment, wall
 
@@ -49,13 +49,10 @@ class PricedCall(Protocol):
     def _billing(self) -> Billing: ...
 
 
-class Rates(NamedTuple):
-    """Dollars for a token of a prompt: uncached, read from the cache, written, and written for longer."""
-
-    input: float
-    read: float
-    write: float
-    hour_write: float  # for `CacheRules.longer_ttl_s`
+class _Prices(NamedTuple):
+    rates: Rates
+    listed: dict[str, float]  # dollars for one of each unit, such as "output_audio"
+    sells_media: bool  # its images or sound cost more than its text
 
 
 class _Terms(NamedTuple):
@@ -70,12 +67,6 @@ class _Terms(NamedTuple):
         host, model = self.endpoint.host, self.model
         by_url = any(re.fullmatch(at, host) and re.search(of, model) for at, of in _REGIONAL_MODELS.items())
         return _REGIONAL_PREMIUM if self.is_regional or by_url else 1
-
-
-class _Prices(NamedTuple):
-    rates: Rates
-    listed: dict[str, float]  # dollars for one of each unit, such as "output_audio"
-    sells_media: bool  # its images or sound cost more than its text
 
 
 @cache

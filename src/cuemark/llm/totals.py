@@ -3,6 +3,7 @@
 - Each attempt to run a model is a call, also one that failed. One that was refused, or that never
   reached the server, used nothing.
 - An answer is paid for once, however often it is fetched.
+- Each item of a batch is a call, at the price for batches.
 - A cache count that an answer leaves out is 0. Gemini, for one, never writes a zero.
 """
 
@@ -14,7 +15,8 @@ from functools import cached_property
 
 from cuemark.llm import prices
 from cuemark.llm.answers.failures import failure_of
-from cuemark.llm.calls import Call, api_of, fetched_id
+from cuemark.llm.batches import items_of
+from cuemark.llm.calls import PENDING, Call, api_of, fetched_id
 from cuemark.llm.conversation.values import Stop, Usage
 from cuemark.llm.generations import answer_of
 from cuemark.llm.llm_calls import CallKind
@@ -25,12 +27,19 @@ class Charge:
     """One run of a model.
 
     `asked` is the index of the call that started it, or None if that is not among the calls. `call`, at
-    `index`, has the counts. In background mode that is a later call, which fetched the answer.
+    `index`, has the counts. In background mode that is a later call, which fetched the answer. The items
+    of a batch share the index of the call that fetched their results.
     """
 
     asked: int | None
     index: int
     call: Call
+    item: str | None = None  # its name in a batch
+
+    @property
+    def is_unfetched(self) -> bool:
+        """It is an item of a batch, and no call has fetched its result."""
+        return self.item is not None and self.call.response is PENDING
 
     @property
     def is_free(self) -> bool:
@@ -39,7 +48,7 @@ class Charge:
     @property
     def is_cut_short(self) -> bool:
         """It is paid for, but its counts may not be the last."""
-        return self.call.ending != "complete" or failure_of(self.call) is not None
+        return self.item is None and (self.call.ending != "complete" or failure_of(self.call) is not None)
 
     @property
     def is_pending(self) -> bool:
@@ -85,6 +94,8 @@ def charges_of(calls: Sequence[Call]) -> list[Charge]:
                 charges.append(by_answer[id])
             elif charge.is_pending or not charge.usage.input_tokens:
                 charge.index, charge.call = index, call
+    for index, name, call, is_asked in items_of(calls):
+        charges.append(Charge(index if is_asked else None, index, call, name))
     return charges
 
 

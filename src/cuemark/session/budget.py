@@ -25,10 +25,13 @@ Amount = float | Unknown | None  # None where the limit does not concern the cal
 _CUT_SHORT = Unknown("did not run to its end, where its usage is. Read the whole answer, or limit `calls`")
 _NO_CONTENT = Unknown("has no frame with content. Leave this limit out")
 _PENDING = Unknown("is still running at the provider. Fetch its answer first, or limit `calls`")
+_UNFETCHED = Unknown("started a batch whose results were not all fetched. Fetch them first, or limit `calls`")
 
 
 def _no_usage(charge: Charge) -> Unknown:
     call = charge.call
+    if charge.is_unfetched:
+        return _UNFETCHED
     if charge.is_cut_short:
         return _CUT_SHORT
     if call.response.framing == "sse" and (advice := call.endpoint.api.usage_advice):
@@ -81,6 +84,8 @@ def _usd(charge: Charge) -> Amount:
 
 def _first_token_ms(charge: Charge) -> Amount:
     call = charge.call
+    if charge.item is not None:  # nobody waits for a batch's first token
+        return None
     if charge.asked != charge.index:  # a fetch does not say how long the model took
         return None if charge.asked is None else _NO_CONTENT
     if (wait_ms := call.first_token_ms) is not None:
@@ -122,7 +127,8 @@ def _described(charge: Charge) -> str:
     amounts = {name: _MEASURES[name](charge) for name in units}
     facts = [_shown(name, n) + units[name] for name, n in amounts.items() if isinstance(n, int | float)]
     what = failure.what if (failure := failure_of(call)) and charge.is_free else ", ".join(facts)
-    return f"  call {charge.index}, {one_line(call.model or call.endpoint.path)}: {what or 'no usage'}"
+    where = f"call {charge.index}, item {one_line(charge.item)}" if charge.item else f"call {charge.index}"
+    return f"  {where}, {one_line(call.model or call.endpoint.path)}: {what or 'no usage'}"
 
 
 def _problems(name: str, limit: float, totals: Totals) -> Iterator[str]:

@@ -39,6 +39,15 @@ class Usage:
     cache_write: int | None = None
 
 
+class Rates(NamedTuple):
+    """Dollars for a token of a prompt: uncached, read, written, and written for the longer lifetime."""
+
+    input: float
+    read: float
+    write: float
+    hour_write: float
+
+
 @dataclass(frozen=True, slots=True)
 class ToolCall:
     """A tool that the model asked for. `arguments` is parsed JSON, or the text if it is not JSON."""

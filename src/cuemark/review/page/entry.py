@@ -206,8 +206,10 @@ def entry_of(cassette: CallLog, name: str, file: str = "") -> PageEntry:
     scrub = cassette.scrubber()
     clean = _cleaner(scrub)
     totals, waste = Totals(cassette.calls), Waste(cassette.prompt_cache)
-    # Nobody paid for a scripted answer.
-    costs = {one.index: one.usd for one in totals.charges if not one.call.scripted and one.usd is not None}
+    costs: dict[int, float] = {}  # the call that fetched a batch has the sum of its items
+    for charge in totals.charges:
+        if charge.usd is not None and not charge.call.scripted:  # nobody paid for a scripted answer
+            costs[charge.index] = costs.get(charge.index, 0) + charge.usd
     details, paid = _details(cassette, costs, waste, scrub, clean), _paid(cassette, costs)
     summary = EntrySummary(
         name=clean(name),
