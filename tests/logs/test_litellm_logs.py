@@ -55,6 +55,7 @@ def test_a_spend_row_is_a_call(path, stored):
     [
         (spend_row(CUT), {"text"}),
         (spend_row("The file was truncated: why?"), set()),
+        (spend_row(model="claude-sonnet-4-5"), {"markers"}),
         (spend_row(proxy_server_request={}), {"prompt"}),
         (
             payload([{"role": "user", "content": "data:image/png;base64,[base64_data truncated: 2KB]"}]),

@@ -1,6 +1,6 @@
 """LiteLLM's `StandardLoggingPayload`, and the rows of its proxy's spend log.
 
-Both have the request as the app gave it, before LiteLLM translated it and put in any markers of its own.
+Both have the request before LiteLLM translated it, so they may lack the markers that it puts in.
 """
 
 from __future__ import annotations
@@ -20,8 +20,9 @@ _CHAT = re.compile(r"a?(completion|responses|anthropic_messages)|")  # a failure
 # A call that is given no session gets a random id, or that of its trace.
 _RANDOM_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 _REDACTED = "redacted-by-litellm"
+# One fixed word first is much faster to search for than either of two.
 _CUT = re.compile(rb"truncated(?:(?<=\(litellm_truncated) skipped|(?<=\[base64_data truncated):)")
-_NOT_SENT = ("metadata", "litellm_metadata", "proxy_server_request", "secret_fields", "system", "input")
+_NOT_SETTINGS = ("system", "instructions", "input", "metadata", "litellm_metadata", "secret_fields")
 
 
 def _object(value: Any) -> Json:
@@ -41,15 +42,16 @@ def _request(row: Json, model: str) -> Json | None:
         return None
     if system and dig(messages, 0, "content") != system:
         messages = [{"role": "system", "content": system}, *messages]
-    settings = {name: value for name, value in given.items() if name not in _NOT_SENT}
+    settings = {name: value for name, value in given.items() if name not in _NOT_SETTINGS}
     return {**settings, "model": model, "messages": messages}
 
 
 def _lacks(request: Json, usage: Usage) -> frozenset[Lack]:
     sent = jsonio.dump(request)
     lacks: set[Lack] = {"text"} if _CUT.search(sent) else set()
-    if "claude" in request["model"] and (usage.cache_read or usage.cache_write):
-        lacks |= set() if b'"cache_control"' in sent else {"markers"}
+    was_marked = "claude" in request["model"] and (usage.cache_read or usage.cache_write)
+    if was_marked and b'"cache_control"' not in sent:
+        lacks.add("markers")
     return frozenset(lacks)
 
 
