@@ -48,6 +48,7 @@ def outline(call):
     ]
 
 
+DESCRIBED = {"type": "api-request", "timestamp": 1, "shapeHash": "s", "params": {"model": "claude"}}
 START = [{"type": "summary", "summary": "A talk"}, user(1, None, "Hi"), answer(2, 1, "Hello")]
 
 
@@ -111,18 +112,30 @@ def test_a_bad_row_is_named_and_the_history_before_it_is_kept(path):
 
 
 def test_a_message_that_no_row_gives_is_lacking_and_stays_the_same(path):
-    described = {"type": "api-request", "timestamp": 1, "shapeHash": "s", "params": {"model": "claude"}}
     rows = [
         {"type": "api-request-shape", "shapeHash": "s", "shape": {"system": [], "tools": []}},
-        {**described, "id": "r1", "keep": 0, "tail": ["a"]},
+        {**DESCRIBED, "id": "r1", "keep": 0, "tail": ["a"]},
         answer(1, None, "One", requestRef="r1"),
-        {**described, "id": "r2", "keep": 0, "tail": ["a", "b", "c"]},
+        {**DESCRIBED, "id": "r2", "keep": 0, "tail": ["a", "b", "c"]},
         answer(2, 1, "Two", requestRef="r2"),
     ]
     first, second = calls_in(written(path, rows))
     assert "text" in first.lacks & second.lacks
     assert first.request["messages"] == second.request["messages"][:1]
     assert [message["role"] for message in second.request["messages"]] == ["user", "assistant", "user"]
+
+
+def test_a_call_whose_request_is_a_bad_row_still_counts(path):
+    rows = [
+        {"type": "api-request-shape", "shapeHash": "s", "shape": {}},
+        {**DESCRIBED, "id": "r1", "keep": 0, "tail": []},
+        {**DESCRIBED, "id": "r2", "keep": 1, "base": "unknown", "tail": []},
+        user(1, None, "Hi"),
+        answer(2, 1, "Hello", requestRef="r2"),
+    ]
+    log = log_of(written(path, rows))
+    assert [(outline(call), "system" in call.lacks) for call in log] == [([["Hi"]], True)]
+    assert log.bad_rows == 1
 
 
 def codex(*rows):

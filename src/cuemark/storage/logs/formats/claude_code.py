@@ -43,7 +43,7 @@ class _Answered(NamedTuple):
     call: LoggedCall
     answer: Json
     messages: list[Json]
-    request_id: str | None
+    precedes_requests: bool  # it names a request, and the file has had none
 
 
 def _blocks(content: Any) -> list[Json]:
@@ -96,10 +96,10 @@ class ClaudeCodeTranscript(LogFormat):
         return ()
 
     def last_calls(self) -> Iterable[LoggedCall]:
-        for call, _, _, request_id in self._answered.values():
-            # A fork begins with a copy of another session's answers, without their requests.
-            if not (request_id and self._described and request_id not in self._described):
-                yield call
+        # A fork begins with a copy of another session's answers, without their requests.
+        return [
+            one.call for one in self._answered.values() if not (one.precedes_requests and self._described)
+        ]
 
     def _link(self, row: Json) -> None:
         time_s = seconds(row["timestamp"])
@@ -130,9 +130,8 @@ class ClaudeCodeTranscript(LogFormat):
             answer: Json = {"type": "message", "role": "assistant", "content": [], "stop_reason": None}
             messages = [*before.messages, {"role": "assistant", "content": answer["content"]}]
             self._unhashed.append(messages[-1])
-            self._answered[key] = _Answered(
-                self._call(key, row, before, answer), answer, messages, request_id
-            )
+            call = self._call(key, row, before, answer)
+            self._answered[key] = _Answered(call, answer, messages, bool(request_id and not self._described))
         call, answer, messages, _ = self._answered[key]
         answer["content"].extend(blocks)
         answer.update((name, message[name]) for name in _ANSWER_FIELDS if message.get(name))
