@@ -6,6 +6,7 @@ from pathlib import Path
 from uuid import uuid4
 
 import cuemark
+from cuemark.storage.logs.reading import Log, format_of
 
 _TOY = Path(__file__).parents[2] / "benchmarks" / "logs" / "toy_provider.py"
 ToyProvider = runpy.run_path(str(_TOY))["ToyProvider"]
@@ -43,3 +44,10 @@ def verdict(path):
         "usage": [(row.input_tokens, row.cache_read or 0, row.cache_write or 0) for row in cache.rows],
         "findings": [(finding.call, finding.kind) for finding in cache.findings],
     }
+
+
+def calls_in(path):
+    """As the importer gives them. The log must have no bad row."""
+    calls = list(log := Log({path: format_of(path)}))
+    assert log.problems == []
+    return calls

@@ -12,7 +12,10 @@ from cuemark.storage.importers.dialects import MALFORMED
 from cuemark.storage.logs.formats.bedrock import BedrockLog
 from cuemark.storage.logs.formats.claude_code import ClaudeCodeTranscript
 from cuemark.storage.logs.formats.codex import CodexSession
+from cuemark.storage.logs.formats.langfuse import Langfuse
+from cuemark.storage.logs.formats.langsmith import LangSmith
 from cuemark.storage.logs.formats.litellm import LiteLLMLog
+from cuemark.storage.logs.formats.otel import OtelSpans
 from cuemark.storage.logs.formats.plain import PlainLog
 from cuemark.storage.logs.logged import BadRow, LogFormat, LoggedCall
 from cuemark.storage.logs.ordering import by_time
@@ -25,6 +28,9 @@ FORMATS: tuple[type[LogFormat], ...] = (
     BedrockLog,
     ClaudeCodeTranscript,
     CodexSession,
+    OtelSpans,
+    Langfuse,
+    LangSmith,
 )
 
 _FIRST_ROWS = 200

@@ -1,0 +1,64 @@
+"""One call that two tracers logged, such as a framework's and an SDK's, counts once."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from cuemark.storage.logs.logged import LogFormat, LoggedCall
+from cuemark.storage.logs.tracing.calls import Traced
+from cuemark.storage.logs.tracing.counts import usage_of
+
+_HELD_CALLS = 64  # twins begin and end together, so they are near each other in a log
+
+
+@dataclass(slots=True)
+class _Held:
+    call: LoggedCall
+    tokens: tuple[int | None, int | None]
+    start_s: float
+    end_s: float
+    ids: set[str]
+    parents: set[str]
+    tracers: set[str]
+
+    @property
+    def gaps(self) -> tuple[bool, bool, int]:
+        return self.tokens[0] is None, "prompt" in self.call.lacks, len(self.call.lacks)
+
+    def is_twin(self, other: _Held) -> bool:
+        """One tracer's calls are never twins unless one is inside the other: an app may send many alike."""
+        is_nested = not (self.ids.isdisjoint(other.parents) and self.parents.isdisjoint(other.ids))
+        if self.tokens[0] is None or other.tokens[0] is None:
+            return is_nested
+        overlaps = self.start_s < other.end_s and other.start_s < self.end_s
+        return (
+            self.tokens == other.tokens and (is_nested or self.tracers.isdisjoint(other.tracers)) and overlaps
+        )
+
+
+class TracerLog(LogFormat):
+    def __init__(self) -> None:
+        self._held: deque[_Held] = deque()
+
+    def once(self, traced: Traced, *, parent: str, tracer: str, is_repeat: bool = False) -> list[LoggedCall]:
+        """Holds the call back, and gives an earlier one. Of twins, the one that lacks less is kept.
+
+        With `is_repeat`, the call is known to be counted already.
+        """
+        usage, end_s = usage_of(traced.counts), traced.end_s or traced.start_s
+        tokens = usage.input_tokens, usage.output_tokens
+        new = _Held(traced.logged(), tokens, traced.start_s, end_s, {traced.id}, {parent}, {tracer})
+        if twin := next(filter(new.is_twin, reversed(self._held)), None):
+            if new.gaps < twin.gaps:
+                twin.call, twin.tokens = new.call, new.tokens
+            twin.ids |= new.ids
+            twin.parents |= new.parents
+            twin.tracers |= new.tracers
+        elif not is_repeat:
+            self._held.append(new)
+        return [self._held.popleft().call] if len(self._held) > _HELD_CALLS else []
+
+    def last_calls(self) -> Iterable[LoggedCall]:
+        return [held.call for held in self._held]
