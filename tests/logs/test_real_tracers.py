@@ -112,7 +112,10 @@ def test_spans_say_what_they_lack_and_that_is_no_break(spans, setup, first, last
     skip_without_its_tracers(setup)
     calls = calls_in(log := spans / f"{setup}-sound.jsonl")
     assert (calls[0].lacks, calls[-1].lacks) == (first, last)
-    assert verdict(log) == verdict(log.with_suffix(".json"))
+    logged, recorded = verdict(log), verdict(log.with_suffix(".json"))
+    assert logged["findings"] == []
+    counted = 2 if "dropped" in setup else 4  # OpenInference drops the counts first
+    assert logged["usage"] == recorded["usage"][:counted] + [(None, 0, 0)] * (4 - counted)
 
 
 @pytest.mark.parametrize("fault", traced_app.FAULTS)

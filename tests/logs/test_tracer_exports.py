@@ -138,6 +138,13 @@ def test_logfires_raw_usage_gives_the_hours_writes(write):
     assert details["cache_creation_token_details"] == {"ephemeral_1h_input_tokens": 100}
 
 
+def test_a_stream_that_logfire_logs_at_its_start_and_its_end_counts_once(write):
+    request = {"request_data": "{}", "gen_ai.operation.name": "chat", "gen_ai.input.messages": PARTS}
+    ended = used(10, request | {"logfire.span_type": "log", "duration": 3})
+    [call] = calls_in(write(otlp(span("1", request), span("2", ended, start=4, end=4))))
+    assert (call.sent_s, call.duration_ms) == (START_S + 1, 3000)
+
+
 def test_agents_and_embeddings_are_no_calls_nor_are_spans_that_repeat_those_below(write):
     spans = [
         span("agent", used(30, {"gen_ai.operation.name": "invoke_agent"}), end=9),

@@ -27,7 +27,10 @@ SETUPS = {  # the instrumentations, and the SDK's limits on a span
     "genai-cut": (["genai"], {"max_attribute_length": 1500}),
     "openinference-cut": (["openinference"], {"max_attribute_length": 1500}),
     "openinference-dropped": (["openinference"], {"max_span_attributes": 45}),
-    "openinference-cut-dropped": (["openinference"], {"max_attribute_length": 1500, "max_span_attributes": 45}),
+    "openinference-cut-dropped": (
+        ["openinference"],
+        {"max_attribute_length": 1500, "max_span_attributes": 45},
+    ),
 }
 
 

@@ -105,7 +105,7 @@ class Langfuse(TracerLog):
             model=model,
             arguments=arguments,
             output=_parsed(record.get("output")),
-            counts=counts if counts.get("input") or cached(counts) else {},  # it writes 0 for no count
+            counts=counts,
             lacks=lacks,
             start_s=seconds(first(record, "startTime", "start_time")),
             end_s=seconds(end) if end else None,

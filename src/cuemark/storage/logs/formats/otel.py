@@ -60,6 +60,12 @@ def _traced(span: Json, attributes: Json, id: str) -> Traced | None:
     arguments, lacks = prompt_in(attributes, is_whole=not int(span.get("droppedAttributesCount") or 0))
     finishes = attributes.get("gen_ai.response.finish_reasons")
     has_failed = dig(span, "status", "code") in (2, "STATUS_CODE_ERROR") and not counts.get("input")
+    start_s, end_s = seconds(span["startTimeUnixNano"]), seconds(span["endTimeUnixNano"])
+    if "request_data" in attributes:  # Logfire logs a stream twice: bare at its start, and whole at its end
+        if attributes.get("logfire.span_type") == "log":
+            start_s -= attributes.get("duration", 0)
+        elif not (counts or has_failed):
+            return None
     return Traced(
         id=id,
         provider=HOSTS.get(attributes.get("server.address", "")) or str(first(attributes, *_PROVIDERS) or ""),
@@ -68,8 +74,8 @@ def _traced(span: Json, attributes: Json, id: str) -> Traced | None:
         output=answer_in(attributes),
         counts=counts,
         lacks=lacks,
-        start_s=seconds(span["startTimeUnixNano"]),
-        end_s=seconds(span["endTimeUnixNano"]) if "endTimeUnixNano" in span else None,
+        start_s=start_s,
+        end_s=end_s,
         session=str(first(attributes, *_SESSIONS) or ""),
         finish=dig(finishes, 0) if isinstance(finishes, list) else first(attributes, *_FINISHES),
         error=str(dig(span, "status", "message")) if has_failed else None,

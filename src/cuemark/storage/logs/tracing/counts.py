@@ -52,4 +52,6 @@ def usage_of(counts: Counts) -> Usage:
     sent = counts.get("input")
     if sent is not None and sent < cached(counts):
         sent += cached(counts)
+    if sent == 0:  # what some write for a count that they never got
+        return Usage(output_tokens=counts.get("output") or None)
     return Usage(sent, counts.get("output"), counts.get("read"), counts.get("write"))
