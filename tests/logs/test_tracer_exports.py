@@ -140,8 +140,10 @@ def test_logfires_raw_usage_gives_the_hours_writes(write):
 
 def test_a_stream_that_logfire_logs_at_its_start_and_its_end_counts_once(write):
     request = {"request_data": "{}", "gen_ai.operation.name": "chat", "gen_ai.input.messages": PARTS}
-    ended = used(10, request | {"logfire.span_type": "log", "duration": 3})
-    [call] = calls_in(write(otlp(span("1", request), span("2", ended, start=4, end=4))))
+    answered = used(10, {"gen_ai.response.id": "msg_1"})
+    ended = answered | request | {"logfire.span_type": "log", "duration": 3}
+    by_logfire = otlp(span("1", request), span("2", ended, start=4, end=4))
+    [call] = calls_in(write(otlp(span("3", answered), library="the SDK's own"), by_logfire))
     assert (call.sent_s, call.duration_ms) == (START_S + 1, 3000)
 
 

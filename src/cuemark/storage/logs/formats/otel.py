@@ -77,6 +77,7 @@ def _traced(span: Json, attributes: Json, id: str) -> Traced | None:
         start_s=start_s,
         end_s=end_s,
         session=str(first(attributes, *_SESSIONS) or ""),
+        answer_id=str(attributes.get("gen_ai.response.id", "")),
         finish=dig(finishes, 0) if isinstance(finishes, list) else first(attributes, *_FINISHES),
         error=str(dig(span, "status", "message")) if has_failed else None,
     )

@@ -84,6 +84,7 @@ class Traced:
     start_s: float
     end_s: float | None
     session: str = ""
+    answer_id: str = ""  # the provider's. Some give every answer the same
     finish: str | None = None
     error: str | None = None
 

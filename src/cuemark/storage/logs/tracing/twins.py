@@ -19,6 +19,7 @@ class _Held:
     tokens: tuple[int | None, int | None]
     start_s: float
     end_s: float
+    answer_id: str
     ids: set[str]
     parents: set[str]
     tracers: set[str]
@@ -29,13 +30,14 @@ class _Held:
 
     def is_twin(self, other: _Held) -> bool:
         """One tracer's calls are never twins unless one is inside the other: an app may send many alike."""
-        is_nested = not (self.ids.isdisjoint(other.parents) and self.parents.isdisjoint(other.ids))
-        if self.tokens[0] is None or other.tokens[0] is None:
-            return is_nested
+        is_counted = self.tokens[0] is not None and other.tokens[0] is not None
+        if is_counted and self.tokens != other.tokens:
+            return False
+        if not (self.ids.isdisjoint(other.parents) and self.parents.isdisjoint(other.ids)):
+            return True
         overlaps = self.start_s < other.end_s and other.start_s < self.end_s
-        return (
-            self.tokens == other.tokens and (is_nested or self.tracers.isdisjoint(other.tracers)) and overlaps
-        )
+        is_one_answer = bool(self.answer_id) and self.answer_id == other.answer_id
+        return is_counted and (overlaps or is_one_answer) and self.tracers.isdisjoint(other.tracers)
 
 
 class TracerLog(LogFormat):
@@ -49,7 +51,9 @@ class TracerLog(LogFormat):
         """
         usage, end_s = usage_of(traced.counts), traced.end_s or traced.start_s
         tokens = usage.input_tokens, usage.output_tokens
-        new = _Held(traced.logged(), tokens, traced.start_s, end_s, {traced.id}, {parent}, {tracer})
+        new = _Held(
+            traced.logged(), tokens, traced.start_s, end_s, traced.answer_id, {traced.id}, {parent}, {tracer}
+        )
         if twin := next(filter(new.is_twin, reversed(self._held)), None):
             if new.gaps < twin.gaps:
                 twin.call, twin.tokens = new.call, new.tokens
