@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from cuemark.matching.semantic.index import SemanticCache, SemanticMatcher
     from cuemark.matching.semantic.lexical import LexicalMatcher
     from cuemark.prompt_cache.assertions import PromptCache
-    from cuemark.prompt_cache.findings import Finding
+    from cuemark.prompt_cache.findings import Cause, Finding
     from cuemark.session.cassette import Cassette
     from cuemark.storage.base import Cache, Stats, StreamCache, kind_of
     from cuemark.storage.file import CassetteFile
@@ -46,6 +46,7 @@ __all__ = [
     "CassetteMiss",
     "CassetteServer",
     "CassetteWarning",
+    "Cause",
     "EmbeddingMatcher",
     "Finding",
     "Frame",
@@ -91,7 +92,7 @@ _HOMES = {
     "matching.semantic.index": ("SemanticCache", "SemanticMatcher"),
     "errors": ("CassetteError", "CassetteMiss", "CassetteWarning", "OptionError"),
     "prompt_cache.assertions": ("PromptCache",),
-    "prompt_cache.findings": ("Finding",),
+    "prompt_cache.findings": ("Cause", "Finding"),
     "compress.compression": ("expand", "expand_tool"),
     "compress.account": ("Mark",),
     "compress.ledger": ("CacheMarkLedger",),

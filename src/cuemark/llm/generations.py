@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, get_args
 
+from cuemark.llm import prices
 from cuemark.llm.apis.registry import stop_of
-from cuemark.llm.calls import PENDING, Call, api_of, content_of, layout_of
+from cuemark.llm.calls import LOGGED, PENDING, Call, api_of, content_of, layout_of
 from cuemark.llm.conversation.messages import Answer, Generation
 from cuemark.llm.conversation.prompts import Prompt
-from cuemark.llm.conversation.values import Part, Stop, ToolCall, Usage
+from cuemark.llm.conversation.values import Lack, Part, Rates, Stop, ToolCall, Usage
 from cuemark.llm.endpoints import OTHER
+from cuemark.llm.keys.keys import cache_headers
 from cuemark.llm.reading.parts import answer_parts
 from cuemark.llm.reading.prompts import PromptReader
 from cuemark.real_clock import moment
@@ -57,6 +61,19 @@ class _CallAnswer(Answer):
         return call.usage if call.scripted else api_of(call).prefix_usage(call.events, call.usage)
 
     @property
+    def hour_writes(self) -> int | None:
+        return api_of(self._call).hour_writes(self._call.events)
+
+    @property
+    def rates(self) -> Rates | None:
+        return prices.rates_of(self._call, self.usage)
+
+    @property
+    def began_ms(self) -> float | None:
+        response = self._call.response
+        return response.offsets_ms[0] if response.offsets_ms else response.end_ms
+
+    @property
     def id(self) -> str | None:
         found = api_of(self._call).response_id(self._call.events)
         return str(found) if found else None
@@ -98,9 +115,16 @@ def answer_of(call: Call) -> Answer:
     return _CallAnswer(call)
 
 
-def prompt_of(call: Call, reader: PromptReader) -> Prompt | None:
+@cache
+def _lacks(listed: str) -> frozenset[Lack]:
+    return frozenset(lack for lack in get_args(Lack) if lack in listed.split())
+
+
+def prompt_of(call: Call, reader: PromptReader, body: Any = None) -> Prompt | None:
+    """`body` is the request's, if the call does not hold it whole."""
     api = api_of(call)
-    body = None if api is OTHER else reader.bodies.parse(call.request.body)
+    if body is None and api is not OTHER:
+        body = reader.bodies.parse(call.request.body)
     if not isinstance(body, dict):
         return None
     model = str(call.endpoint.model or body.get("model") or "")
@@ -122,16 +146,33 @@ def settings_of(call: Call) -> dict[str, Any]:
     return {name: value for name, value in rest.items() if value != {}}
 
 
-def generation_of(call: Call, reader: PromptReader) -> Generation | None:
+def _with_markers_as_billed(prompt: Prompt, answer: Answer) -> Prompt:
+    """A log may lack the markers, or have the request before a gateway added them."""
+    usage = answer.prompt_usage
+    cached = (usage.cache_read or 0) + (usage.cache_write or 0)
+    if prompt.writes or not cached:
+        return prompt
+    after = prompt.offsets[-1] * (1 - cached / max(cached, usage.input_tokens or 0))
+    distances = [abs(prompt.offsets[-1] - offset - after) for offset in prompt.offsets]
+    last = len(distances) - 1 - distances[::-1].index(min(distances))
+    ttl_s = prompt.rules.longer_ttl_s if answer.hour_writes else None
+    markers = dict.fromkeys(filter(None, [min(prompt.head, last), last]), ttl_s or 0)
+    return replace(prompt, markers=markers, rules=prompt.rules._replace(lookback=None))
+
+
+def generation_of(call: Call, reader: PromptReader, body: Any = None) -> Generation | None:
     """None for a call that carries no prompt. Calls that are to be compared must share their `reader`."""
-    if (prompt := prompt_of(call, reader)) is None:
+    if (prompt := prompt_of(call, reader, body)) is None:
         return None
+    answer, logged, sent = answer_of(call), call.response.header(LOGGED), moment(call.recorded_at)
     return Generation(
         provider=call.provider,
         site=call.endpoint.site,
         api=call.endpoint.api.name,
         tenant=call.tenant,
-        sent_at=moment(call.recorded_at),
-        prompt=prompt,
-        answer=answer_of(call),
+        sent_s=sent.timestamp() + call.context.delay_ms / 1000 if sent else None,
+        headers=partial(cache_headers, call.endpoint, call.request.headers),
+        lacks=_lacks(logged) if logged else None,
+        prompt=_with_markers_as_billed(prompt, answer) if logged and prompt.rules.markers_only else prompt,
+        answer=answer,
     )

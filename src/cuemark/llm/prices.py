@@ -182,8 +182,6 @@ def list_price(call: PricedCall, usage: Usage, hour_writes: int | None) -> float
         return None
     if prices.sells_media and output and not (billing.answered or call.scripted):
         return None
-    rates, listed = prices.rates, prices.listed
-    prompt = fresh * rates.input + read * rates.read
-    writes = (written - hourly) * rates.write + hourly * rates.hour_write
+    prompt, listed = prices.rates.of(usage, hour_writes), prices.listed
     media = _media_premium(prices, billing, fresh) if billing.sent or billing.answered else 0
-    return prompt + writes + media + output * listed.get("output", 0) + listed.get("requests", 0)
+    return prompt + media + output * listed.get("output", 0) + listed.get("requests", 0)

@@ -10,13 +10,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
-from cuemark.llm import prices
 from cuemark.llm.answers.failures import failure_of
 from cuemark.llm.batches import items_of
-from cuemark.llm.calls import PENDING, Call, api_of, fetched_id
+from cuemark.llm.calls import PENDING, Call, fetched_id
 from cuemark.llm.conversation.values import Stop, Usage
 from cuemark.llm.generations import answer_of
 from cuemark.llm.llm_calls import CallKind
@@ -67,15 +66,6 @@ class Charge:
     def lacks_a_price(self) -> bool:
         """Whether a real and whole answer is missing from the sum of dollars."""
         return self.usd is None and not (self.is_free or self.call.scripted or self.is_cut_short)
-
-    def saving(self, tokens: int) -> float | None:
-        """How much less it would have cost, had it read that many more tokens from the cache."""
-        call, usage = self.call, self.usage
-        read, written = usage.cache_read or 0, usage.cache_write or 0
-        regained = max(0, min(tokens, (usage.input_tokens or 0) - read))
-        better = replace(usage, cache_read=read + regained, cache_write=max(0, written - regained))
-        due = prices.list_price(call, better, api_of(call).hour_writes(call.events))
-        return None if self.usd is None or due is None else max(0, self.usd - due)
 
 
 def charges_of(calls: Sequence[Call]) -> list[Charge]:

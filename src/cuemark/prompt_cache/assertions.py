@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from operator import attrgetter
 from typing import NoReturn
 
 from cuemark.llm.calls import Call
 from cuemark.llm.conversation.prompts import shared
-from cuemark.llm.totals import Charge, HitRate, Totals, charges_of, dollars
+from cuemark.llm.totals import HitRate, Totals
 from cuemark.prompt_cache.expected import Excused, Excuses, ExpectedBreak
-from cuemark.prompt_cache.findings import CacheRow, Finding
+from cuemark.prompt_cache.findings import CacheRow, Cause, Finding
 from cuemark.prompt_cache.judging import Audit
 from cuemark.prompt_cache.steps import Step
+from cuemark.prompt_cache.waste.savings import may_be_unread
+from cuemark.prompt_cache.waste.tally import AppSaving, InputBill, Waste, savings_of
+from cuemark.prompt_cache.waste.wording import heading, total
 from cuemark.wire.text import one_line
 
 __tracebackhide__ = True
 
 _SHOWN = 3
 _SHARED_BYTES = 8  # any two texts may begin with the same word
+_OF_AN_APP = ("unread-write", "long-lifetime")
+_BESIDE_THE_PREFIX = ("unread-write", "cold-start")  # waste that a step does not count itself
 _IF_DELIBERATE = "If that is deliberate: prompt_cache.expect_break(reason)"
 
 
@@ -49,7 +53,8 @@ class PromptCache:
     @property
     def rows(self) -> list[CacheRow]:
         """The conversation, mark and token counts of each call that carried a prompt."""
-        return [step.row for step in self._steps()]
+        unread = {one.call: one.tokens_lost for one in self.findings if one.kind in _BESIDE_THE_PREFIX}
+        return [step.row(step.wasted_tokens + unread.get(step.turn.index, 0)) for step in self._steps()]
 
     @property
     def findings(self) -> list[Finding]:
@@ -62,9 +67,14 @@ class PromptCache:
         return [finding for finding in self.findings if finding.is_break and finding.expected is None]
 
     @property
+    def causes(self) -> list[Cause]:
+        """The findings by cause, the dearest first, less the expected ones."""
+        return savings_in(self)[0]
+
+    @property
     def wasted_tokens(self) -> int:
-        """The tokens that were sent again, and that a stable prefix would have read from the cache."""
-        return Waste(self).wasted_tokens
+        """The tokens that the app sent again and could have had read from the cache, or wrote in vain."""
+        return sum(row.wasted_tokens for row in self.rows)
 
     def marks(self, provider: str | None = None) -> list[int]:
         """The mark of its conversation after each call."""
@@ -75,7 +85,7 @@ class PromptCache:
         return self._excuses.expect(reason, call)
 
     def assert_holds(self) -> None:
-        """Fail on any fault of the app's: a moved prefix, a wrong marker or a parameter that resets it."""
+        """Fail on any fault of the app's: a moved prefix, a wrong marker, or writes that are wasted."""
         self._check("The prompt cache does not hold.", lambda _: True)
         self._with_sequels()
 
@@ -143,18 +153,22 @@ class PromptCache:
 
     def _with_sequels(self) -> list[Step]:
         steps = self._with_prompts()
-        if not any(step.previous or step.resent >= _SHARED_BYTES for step in steps):
+        has_read = any(step.usage.cache_read for step in steps[1:])
+        if not has_read and not any(step.previous or step.resent >= _SHARED_BYTES for step in steps):
             _fail(f"Nothing to judge: {_why_unrelated(steps)}.")
         return steps
 
     def _excused(self) -> Excused:
         with self._lock:
-            return self._excuses.apply(self._audit.findings(), self._audit.steps())
+            steps = self._audit.steps()
+            return self._excuses.apply(_weighed(self._audit.findings(), steps), steps)
 
     def _check(self, headline: str, counts: Callable[[Finding], bool]) -> None:
         findings, unmet, _ = self._excused()
         if faults := [f for f in findings if is_fault(f) and counts(f)]:
-            _fail(headline, faults, _IF_DELIBERATE)
+            kinds = {fault.kind for fault in faults}
+            causes = [cause for cause in self.causes if cause.kind in kinds]
+            _fail(f"{headline} {total(causes, bill_of(self))}".strip(), faults, _IF_DELIBERATE, causes)
         if unmet and self._steps():
             _fail(f"A break was expected ({unmet[0].reason}), but the prefix held.")
 
@@ -164,26 +178,37 @@ def is_fault(finding: Finding) -> bool:
     return finding.app_fault and finding.expected is None
 
 
-class Waste:
-    """What a cassette's use of the prompt cache has cost beyond need."""
+def _weighed(findings: list[Finding], steps: list[Step]) -> list[Finding]:
+    """`findings`, with those that only an app's calls together can show, and less those that they refute."""
+    if not (steps and steps[0].is_logged) and not any(map(may_be_unread, steps[:-1])):
+        return findings
+    waste = Waste()
+    savings = [one for one in waste.add(savings_of(steps, in_dollars=False)) if one.saving.finding]
+    standing = {one.saving.finding for one in savings if waste.stands(one)}
+    refuted = {one.saving.finding for one in savings if one.saving.fix.kind == "missing-marker"} - standing
+    added = [one for one in standing if one and one.kind in _OF_AN_APP]
+    return sorted([*(one for one in findings if one not in refuted), *added], key=attrgetter("call", "kind"))
 
-    def __init__(self, cache: PromptCache) -> None:
-        self._calls = cache._calls
-        self.faults = list(filter(is_fault, cache.findings))
-        self.lost_tokens = sum(fault.tokens_lost for fault in self.faults)  # stored, and no longer read
-        self.wasted_tokens = sum(step.wasted_tokens for step in cache._steps())  # sent again, uncached
 
-    @cached_property
-    def _charges(self) -> dict[int | None, Charge]:
-        return {charge.asked: charge for charge in charges_of(self._calls)}
+def savings_in(cache: PromptCache) -> tuple[list[Cause], list[AppSaving]]:
+    """The causes, and the savings that they add up. Expected findings have no part in either."""
+    findings = cache.findings
+    kinds = {finding.kind for finding in findings if finding.expected is None}
+    excused = {(finding.call, finding.kind) for finding in findings if finding.expected is not None}
+    waste = Waste()
+    savings = waste.add(
+        one
+        for one in (savings_of(cache._steps()) if kinds else ())
+        if one.saving.fix.kind in kinds and (one.step.turn.index, one.saving.fix.kind) not in excused
+    )
+    return waste.causes, list(filter(waste.stands, savings))
 
-    def usd_of(self, finding: Finding) -> float | None:
-        charge = self._charges.get(finding.call)
-        return charge.saving(finding.tokens_lost) if charge else None
 
-    @property
-    def usd(self) -> float | None:
-        return dollars(map(self.usd_of, self.faults))
+def bill_of(cache: PromptCache) -> InputBill:
+    bill = InputBill()
+    for step in cache._steps():
+        bill.add(step.turn.answer)
+    return bill
 
 
 def hit_rate_of(cache: PromptCache) -> HitRate:
@@ -247,7 +272,15 @@ def _why_uncached(steps: list[Step]) -> str:
     return ""
 
 
-def _fail(headline: str, findings: Iterable[Finding] = (), advice: str = "") -> NoReturn:
+def _fail(
+    headline: str, findings: Iterable[Finding] = (), advice: str = "", causes: Sequence[Cause] = ()
+) -> NoReturn:
+    """Each of `causes` is told by the first of `findings` that has its kind."""
     listed = sorted(findings, key=attrgetter("app_fault"), reverse=True)
-    more = f"And {len(listed) - _SHOWN} more in prompt_cache.findings." if len(listed) > _SHOWN else ""
-    raise AssertionError("\n\n".join(filter(None, [headline, *map(str, listed[:_SHOWN]), more, advice])))
+    firsts = {finding.kind: finding for finding in reversed(listed)}
+    told = [f"{heading(cause)}\n{firsts[cause.kind]}\nFix: {cause.fix}" for cause in causes]
+    shown = (told or list(map(str, listed[:_SHOWN])))[:_SHOWN]
+    more = (
+        f"And {len(listed) - len(shown)} more in prompt_cache.findings." if len(listed) > len(shown) else ""
+    )
+    raise AssertionError("\n\n".join(filter(None, [headline, *shown, more, advice])))

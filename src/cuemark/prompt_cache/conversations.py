@@ -15,26 +15,19 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, groupby, islice
-from typing import NamedTuple
 
-from cuemark.llm.conversation.prompts import Block, Prompt, shared
-from cuemark.llm.conversation.tokens import BYTES_PER_TOKEN
+from cuemark.llm.conversation.prompts import Block, shared
+from cuemark.prompt_cache.breaks import is_hand_off
 from cuemark.prompt_cache.comparing import (
     common_chars,
-    common_prefix_bytes,
-    has_same_examples,
-    resent_bytes,
     system_text,
 )
-from cuemark.prompt_cache.evidence import Tracer, Weight, clues_of, clues_of_answer, inputs, last_answer
+from cuemark.prompt_cache.evidence import Tracer, Weight, clues_of, clues_of_answer, last_answer
+from cuemark.prompt_cache.openings import Openings
 from cuemark.prompt_cache.steps import PromptedCall
-from cuemark.wire.patterns import ID, TIME
 
 _RIVALS = 64  # how many earlier calls are weighed against each other
 _RECENT = 8
-_WORTHWHILE_BYTES = 256 * BYTES_PER_TOKEN
-_SENTENCE_BYTES = 40
-_WHICH_CACHE = ("model", "prompt_cache_key")  # these choose a cache, so conversations may differ in them
 
 
 @dataclass(eq=False, slots=True)
@@ -57,7 +50,7 @@ class Conversations:
         self._stock: set[str] = set()  # answers that the model gave to several different histories
         self._held: dict[str, PromptedCall] = {}
         self._unread: list[PromptedCall] = []
-        self._openings = _SharedPrefixes()
+        self._openings = Openings()
 
     def add(self, turn: PromptedCall) -> None:
         sent = turn.sent
@@ -69,19 +62,21 @@ class Conversations:
             if sent.thread and (not turn.answer.has_ended or turn.answer.is_ok):
                 self._held[str(sent.thread)] = turn
         else:
-            closest = self._walk(turn)
-            parent = self._find_parent(turn, closest)
+            turn.closest = self._walk(turn)
+            parent = self._find_parent(turn, turn.closest)
             turn.parent = None if parent and _is_another_job(parent, turn) else parent
             if turn.parent and turn.parent.head != turn.head:  # an agent may be taking the history back
                 earlier = islice(chain.from_iterable(map(reversed, self._extended())), _RIVALS)
                 turn.twin = next((other for other in earlier if other.head == turn.head), None)
+                if turn.twin and _goes_on_from(turn.twin, turn.parent, turn):
+                    turn.parent = turn.twin
             self._remember(turn)
         self._openings.add(turn)
         if parent := turn.parent:
             parent.children.append(turn)
-            # Another model may be asked on the side, for a title or a verdict. It has no cache to lose.
-            turn.is_tentative |= parent.prompt.model != turn.prompt.model
-            is_aside = turn.is_separate or turn.is_tentative
+            is_aside = turn.is_separate or parent.prompt.model != turn.prompt.model
+            # Under another head, it may be asked on the side for a plan, a title or a verdict.
+            turn.is_tentative |= not turn.is_separate and parent.head != turn.head
             adds = not is_aside and parent.prompt.history != turn.prompt.history
             parent.is_continued |= adds
             parent.goes_on |= adds and parent.head == turn.head
@@ -89,8 +84,9 @@ class Conversations:
 
     def _walk(self, turn: PromptedCall) -> PromptedCall | None:
         """Make the path that of `turn`, and return a call that went furthest along it."""
-        history, closest = turn.prompt.history, None
+        history = turn.prompt.history
         path, kept = self._path, shared(self._history, history)
+        closest = self._recent[-1] if kept else None
         del path[kept + 1 :]
         for block in history[kept:]:
             path.append(path[-1].next.get(block) or path[-1].next.setdefault(block, _HistoryNode()))
@@ -201,66 +197,9 @@ def _is_another_job(old: PromptedCall, new: PromptedCall) -> bool:
     return not is_alike and not last_answer(new.prompt.history)
 
 
-def _shape(turn: PromptedCall) -> Hashable:
-    """The head, less the order of the tools and any time or random id in the system prompt."""
-    tools = frozenset(block for block in turn.head if block.role == "tools")
-    rest = (block for block in turn.head if block.role != "tools")
-    return tools, *(TIME.sub("", ID.sub("", b.text)) if b.role == "system" else b for b in rest)
-
-
-class _LostBytes(NamedTuple):
-    """In bytes: what a stable prefix would have let a call read, and how much of that it cannot."""
-
-    lost: int
-    resent: int
-
-
-def _loss(old: Prompt, new: Prompt, readable: int) -> _LostBytes:
-    at = shared(old.blocks, new.blocks)
-    if at >= min(len(old.blocks), len(new.blocks)):
-        return _LostBytes(0, 0)
-    if new.blocks[at].role == "setting" and new.path(at) in _WHICH_CACHE:
-        return _LostBytes(0, 0)
-    kept = new.offsets[at] if new.rules.markers_only else common_prefix_bytes(old, new, at)
-    kept = max(kept, readable)
-    # Past its first answer a history is a conversation's own, unless it is examples in another order.
-    opening = new.head + max(len(inputs(new.history)), shared(old.history, new.history))
-    resent = resent_bytes(old, new, upto=None if has_same_examples(old, new) else opening)
-    # Retrieved passages overlap by chance, and no order of them could have been cached.
-    is_by_chance = at >= new.head and 3 * (resent - kept) < 2 * (new.offsets[-1] - kept)
-    return _LostBytes(0 if is_by_chance else resent - kept, resent)
-
-
-class _SharedPrefixes:
-    """Finds, for a call that continues no other, the one whose prefix it could have shared."""
-
-    def __init__(self) -> None:
-        self._by_head: dict[tuple[Block, ...], PromptedCall] = {}
-        self._by_shape: dict[Hashable, PromptedCall] = {}
-        self._recent: deque[PromptedCall] = deque(maxlen=_RECENT)
-
-    def add(self, turn: PromptedCall) -> None:
-        twin, self._by_head[turn.head] = self._by_head.get(turn.head), turn
-        turn.twin = turn.twin or twin
-        if turn.parent:
-            return
-        turn.parent = self._most_wasted(turn)
-        if not twin:
-            alike, self._by_shape[shape] = self._by_shape.get(shape := _shape(turn)), turn
-            if alike and not turn.parent and _loss(alike.prompt, turn.prompt, 0).lost >= _SENTENCE_BYTES:
-                # Too little is lost yet to count, unless the prompt changes for every call.
-                turn.parent, turn.is_tentative = alike, True
-        turn.is_separate = turn.parent is not None
-        self._recent.append(turn)
-
-    def _most_wasted(self, turn: PromptedCall) -> PromptedCall | None:
-        prompt, others = turn.prompt, [*reversed(self._recent), *filter(None, [turn.twin])]
-        cacheable = prompt.rules.minimum_tokens * BYTES_PER_TOKEN
-        readable = prompt.offsets[max((shared(o.prompt.blocks, prompt.blocks) for o in others), default=0)]
-        if prompt.offsets[-1] < max(cacheable, readable + _WORTHWHILE_BYTES):
-            return None
-        losses = {other: _loss(other.prompt, prompt, readable) for other in others}
-        wasted = [
-            o for o, loss in losses.items() if loss.resent >= cacheable and loss.lost >= _WORTHWHILE_BYTES
-        ]
-        return max(wasted, key=losses.__getitem__, default=None)
+def _goes_on_from(twin: PromptedCall, between: PromptedCall, new: PromptedCall) -> bool:
+    """Whether `new` carries on from `twin`, which has its head, as either is beside the main line."""
+    if twin.parent and not twin.previous:  # a side call, which is now made again
+        return True
+    is_unanswered = last_answer(new.prompt.history).start < len(between.prompt.history)
+    return between.parent is twin and (is_unanswered or is_hand_off(between.prompt, new.prompt))

@@ -1,8 +1,5 @@
 """From calls to marks and findings.
 
-A break is read from the requests alone. Usage only places the mark and prices the loss: on replay
-it is what was recorded, whatever the app now sends.
-
 A verdict changes only when the call's response ends, or when a later call shows that it was
 independent. Then the calls from that one on are judged again.
 """
@@ -17,27 +14,31 @@ from cuemark.llm.calls import Call
 from cuemark.llm.conversation.messages import Generation
 from cuemark.llm.generations import generation_of
 from cuemark.llm.reading.prompts import PromptReader
-from cuemark.prompt_cache.causes import HAND_OFF, explain, is_hand_off
+from cuemark.prompt_cache.breaks import HAND_OFF, explain, is_hand_off
 from cuemark.prompt_cache.conversations import Conversations
 from cuemark.prompt_cache.findings import Finding
-from cuemark.prompt_cache.misses import Predictions, marker_faults, miss
+from cuemark.prompt_cache.markers import marker_faults
+from cuemark.prompt_cache.misses import miss
 from cuemark.prompt_cache.steps import PromptedCall, Step
 
 _SIDE_CALLS = 16  # of one call's children, how many may turn out to be independent
+_OF_A_LOSS = ("missing-marker", "lookback")  # in a log, these count only where its counts show the loss
 
 
 class Audit:
     """Follows a growing list of calls. Each request and each response is read once.
 
-    A call that is known only from a log is given as a `Generation`.
+    A call that is known only from a log is given as a `Generation`. `indexes` has the number of each
+    call, where that is not its place in `calls`.
     """
 
-    def __init__(self, calls: Sequence[Call | Generation], scrub: Callable[[str], str]) -> None:
-        self._calls = calls
+    def __init__(
+        self, calls: Sequence[Call | Generation], scrub: Callable[[str], str], indexes: Sequence[int] = ()
+    ) -> None:
+        self._calls, self._indexes = calls, indexes
         self._scrub = scrub
         self._reader = PromptReader()
         self._scopes: dict[tuple[str, ...], Conversations] = defaultdict(Conversations)
-        self._predictions = Predictions()
         self._turns: list[PromptedCall] = []
         self._seen = 0
         self._in_flight: list[PromptedCall] = []
@@ -67,7 +68,8 @@ class Audit:
     def _read(self) -> Iterator[PromptedCall]:
         for call in self._calls[self._seen :]:
             if generation := call if isinstance(call, Generation) else generation_of(call, self._reader):
-                turn = PromptedCall(len(self._turns), self._seen, generation, generation.prompt)
+                index = self._indexes[self._seen] if self._indexes else self._seen
+                turn = PromptedCall(len(self._turns), index, generation, generation.prompt)
                 self._scopes[generation.scope].add(turn)
                 self._turns.append(turn)
                 if not turn.answer.has_ended:
@@ -90,47 +92,76 @@ class Audit:
         return self._told.setdefault(said, turn.position) == turn.position
 
     def _judge(self, turn: PromptedCall) -> None:
-        previous = self._steps[turn.previous.position] if turn.previous else None
-        twin = self._steps[turn.twin.position] if turn.twin else None
-        count = self._steps[-1].conversations if self._steps else 0
-        joins = previous and not turn.is_separate and self._is_news(previous.turn, turn)
-        number = previous.conversation if previous and joins else count
-        step = Step(turn, previous, twin, number, max(count, number + 1))
-        self._steps.append(step)
-        found = [self._break(step, previous)] if previous and step.change is not None else []
-        found += [
-            finding
-            for finding, about in marker_faults(step)
-            if about is None or self._is_news((finding.kind, about), turn)
-        ]
-        found = found or miss(step, lambda: self._predictions.of(turn.position, self._steps))
-        if found:
+        previous = turn.previous
+        joins = bool(previous and not turn.is_separate and self._is_news(previous, turn))
+        self._steps.append(step := Step(turn, self._steps, joins))
+        for other in step.sources:
+            if other.usage.cache_write and not other.is_reused:
+                other.is_reused = other is step.previous or step.stored_by(other) == other.stored_tokens
+        for finding, about in self._losses(step):
             said = turn.answer.cache_diagnostics if step.has_ended else None
-            diagnostics = self._scrub(said) if said else ""
-            step.findings = [replace(f, conversation=number, diagnostics=diagnostics) for f in found]
-            self._findings += step.findings
+            finding = replace(
+                finding, conversation=step.conversation, diagnostics=(said and self._scrub(said)) or ""
+            )
+            step.losses.append(finding)
+            if about is None or self._is_news((finding.kind, about), turn):
+                step.findings.append(finding)
+        self._findings += step.findings
 
-    def _break(self, step: Step, previous: Step) -> Finding:
-        assert step.change is not None
-        old, mark, estimate = previous.turn.prompt, previous.confirmed, previous.estimate
-        turn, answer = step.turn, previous.turn.clues
-        change = explain(
-            old, turn.prompt, step.change, self._scrub, answer=answer, is_separate=turn.is_separate
+    def _losses(self, step: Step) -> list[tuple[Finding, Hashable | None]]:
+        """Each with what it is about, so that it is told once. None if it is about this call alone."""
+        lacks = step.turn.generation.lacks or frozenset()
+        if "prompt" in lacks:
+            return [(found, None)] if (found := miss(step)) and found.kind == "expired" else []
+        if not step.is_measured and lacks & {"text", "markers"}:
+            return []
+        losses: list[tuple[Finding, Hashable | None]] = []
+        is_lost = step.wasted_tokens or not step.is_measured
+        if step.change is not None and is_lost and not _was_read_past(step):
+            losses.append((_break(step, self._scrub), None))
+        losses += [pair for pair in marker_faults(step) if is_lost or pair[0].kind not in _OF_A_LOSS]
+        return losses or [(found, None) for found in filter(None, [miss(step)])]
+
+
+def _was_read_past(step: Step) -> bool:
+    """Whether a log's counts show that the provider read on past the change, so the logger made that."""
+    if not step.is_measured or (step.turn.generation.lacks or frozenset()) & {"system", "tools"}:
+        return False
+    before = step.estimate.tokens(step.common)
+    return (step.usage.cache_read or 0) - before > step.dip + (step.tokens(-1) - before) // 4 + before // 4
+
+
+def rescrubbed(step: Step, finding: Finding, scrub: Callable[[str], str]) -> Finding:
+    """A finding of an audit that did not scrub. Its excerpts are cut anew, as a cut can halve a secret."""
+    if finding.is_break:
+        finding = replace(
+            _break(step, scrub), conversation=finding.conversation, diagnostics=finding.diagnostics
         )
-        if not turn.is_separate and step.change <= old.head and is_hand_off(old, turn.prompt):
-            change = replace(change, kind="hand-off", cause=HAND_OFF)
-        kept = step.readable if old.writes else step.common
-        end = old.writes[-1] if old.writes else len(old.blocks)
-        stored_bytes = step.resent if step.turn.is_separate else old.offsets[end]
-        stored = max(mark, estimate.tokens(stored_bytes) if old.writes else 0)
-        was_stored = stored >= old.rules.minimum_tokens or mark or previous.usage.cache_write
-        return replace(
-            change,
-            call=step.turn.index,
-            previous=previous.turn.index,
-            tokens_lost=max(0, min(stored, step.tokens(-1)) - estimate.tokens(kept)) if was_stored else 0,
-            share_lost=max(0, stored_bytes - kept) / old.offsets[-1],
-            mark_tokens=mark,
-            before_mark=step.is_before_mark,
-            estimated=estimate.is_estimate(step.common, mark),
-        )
+    return replace(
+        finding, **{name: scrub(getattr(finding, name)) for name in ("cause", "path", "diagnostics")}
+    )
+
+
+def _break(step: Step, scrub: Callable[[str], str]) -> Finding:
+    previous = step.previous
+    assert previous and step.change is not None
+    old, mark, estimate = previous.turn.prompt, previous.confirmed, previous.estimate
+    turn, answer = step.turn, previous.turn.clues
+    change = explain(old, turn.prompt, step.change, scrub, answer=answer, is_separate=turn.is_separate)
+    if not turn.is_separate and step.change <= old.head and is_hand_off(old, turn.prompt):
+        change = replace(change, kind="hand-off", cause=HAND_OFF)
+    kept = step.readable if old.writes else step.common
+    end = old.writes[-1] if old.writes else len(old.blocks)
+    stored_bytes = step.resent if step.turn.is_separate else old.offsets[end]
+    stored = max(mark, estimate.tokens(stored_bytes) if old.writes else 0)
+    was_stored = stored >= old.rules.minimum_tokens or mark or previous.usage.cache_write
+    return replace(
+        change,
+        call=step.turn.index,
+        previous=previous.turn.index,
+        tokens_lost=max(0, min(stored, step.tokens(-1)) - estimate.tokens(kept)) if was_stored else 0,
+        share_lost=max(0, stored_bytes - kept) / old.offsets[-1],
+        mark_tokens=mark,
+        before_mark=step.is_before_mark,
+        estimated=estimate.is_estimate(step.common, mark),
+    )

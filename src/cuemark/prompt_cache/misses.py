@@ -1,247 +1,128 @@
-"""Calls that read less than they could although their prefix held.
-
-Either the request breaks a rule for cache markers, or the provider read less than its rules predict.
-"""
+"""Calls that read less than the provider had stored for them, although their prefix and markers held."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import partial
-from itertools import pairwise
+from collections.abc import Sequence
 
-from cuemark.llm.conversation.layout import HOUR_S
 from cuemark.llm.conversation.values import Usage
 from cuemark.llm.reading.blocks import has_image
 from cuemark.prompt_cache.findings import Finding, FindingKind
-from cuemark.prompt_cache.simulator import SimulatedCache, within_lookback
-from cuemark.prompt_cache.steps import PromptedCall, Step
+from cuemark.prompt_cache.simulator import SimulatedCache
+from cuemark.prompt_cache.steps import USUAL_MINIMUM_TOKENS, PromptedCall, Step
 
-_USUAL_MINIMUM_TOKENS = 1024
-
-
-def marker_faults(step: Step) -> Iterator[tuple[Finding, Hashable | None]]:
-    """Each finding with what it is about, so that it is told once. None if it is about this call alone."""
-    for finding in _refused(step):
-        yield finding, step.conversation
-    if not step.turn.prompt.rules.markers_only:
-        return
-    if short := _below_minimum(step):
-        yield short, step.turn.head if short.app_fault else ()
-    if step.change is not None:
-        return
-    if step.previous and (lost := _left_behind(step.previous, step)):
-        yield lost, None
-    elif unstored := _unstored(step):
-        yield unstored, step.turn.head
-
-
-def _refused(step: Step) -> Iterator[Finding]:
-    """Markers for which the provider refuses the request."""
-    prompt, call = step.turn.prompt, step.turn.index
-    rules = prompt.rules
-    if not rules.max_markers:
-        return
-    count = prompt.marker_count + (rules.auto_marker and len(prompt.blocks) not in prompt.markers)
-    if count > rules.max_markers:
-        yield Finding(
-            call=call,
-            kind="too-many-markers",
-            path=prompt.path(max(prompt.markers) - 1),
-            cause=f"the request has {count} cache markers, and the limit is {rules.max_markers}",
-            share_lost=1,
-        )
-    lifetimes = {len(prompt.blocks): rules.ttl_s} if rules.auto_marker else {}
-    for (_, earlier), (at, later) in pairwise(sorted((lifetimes | prompt.markers).items())):
-        if later == HOUR_S != earlier:
-            yield Finding(
-                call=call,
-                kind="ttl-order",
-                path=prompt.path(at - 1),
-                cause="this one-hour cache marker follows a five-minute one, and the longer must come first",
-                share_lost=1,
-            )
-
-
-def _below_minimum(step: Step) -> Finding | None:
-    prompt, usage = step.turn.prompt, step.usage
-    rules = prompt.rules
-    is_asked = prompt.markers or (rules.auto_marker and rules.max_markers)
-    if not is_asked or usage.cache_read or usage.cache_write or step.mark:
-        return None
-    last = prompt.writes[-1]
-    if (marked := step.tokens(last)) >= rules.minimum_tokens:
-        return None
-    # A marker on the newest turn asks for whatever can be cached, and works once the history has grown.
-    is_fixed = last <= prompt.head or (last < len(prompt.blocks) and step.tokens(-1) >= rules.minimum_tokens)
-    return Finding(
-        call=step.turn.index,
-        kind="below-minimum",
-        path=prompt.path(last - 1),
-        cause=f"the marked prefix has about {marked:,} tokens, under the model's minimum of "
-        f"{rules.minimum_tokens:,}, so nothing will be cached",
-        app_fault=is_fixed,
-        share_lost=prompt.offsets[last] / prompt.offsets[-1],
-    )
-
-
-def _left_behind(previous: Step, step: Step) -> Finding | None:
-    """Why `step`, which extends `previous`, cannot read all that it stored, or stores no more."""
-    old, new, tokens = previous.turn.prompt, step.turn.prompt, previous.tokens
-    if not old.writes:
-        return None
-    finding = partial(Finding, call=step.turn.index, previous=previous.turn.index)
-    stored = old.writes[-1]
-    turn = "this tool-only turn" if new.blocks[-1].role == "tool" else "this turn"
-    if within_lookback(new, stored):
-        earlier = previous.previous.turn.prompt.writes if previous.previous else []
-        was_moving = earlier and old.head < earlier[-1] < stored
-        if not was_moving or new.writes[-1] > stored or len(new.blocks) <= len(old.blocks):
-            return None
-        return finding(
-            kind="missing-marker",
-            path=new.path(len(new.blocks) - 1),
-            cause=f"{turn} has no cache marker, so what it adds is not stored",
-            share_lost=1 - new.offsets[stored] / new.offsets[-1],
-        )
-    is_cached = tokens(stored) >= old.rules.minimum_tokens
-    finding = partial(
-        finding,
-        tokens_lost=max(0, tokens(stored) - previous.estimate.tokens(step.readable)) if is_cached else 0,
-        share_lost=max(0, old.offsets[stored] - step.readable) / old.offsets[-1],
-    )
-    later = [at for at in new.writes if at > stored]
-    if later and new.rules.lookback != 1:
-        distance = new.distances[later[0]] - new.distances[stored]
-        return finding(
-            kind="lookback",
-            path=new.path(later[0] - 1),
-            cause=f"this cache marker is {distance} blocks past the one before, and a marker searches only "
-            f"{new.rules.lookback} blocks, itself included. Add one in between",
-        )
-    return finding(
-        kind="missing-marker",
-        path=new.path(stored - 1 if later else len(new.blocks) - 1),
-        cause="the cache marker here was removed, and this model reads only at a request's own markers"
-        if later
-        else f"{turn} has no cache marker, so it cannot read all that the call before it stored",
-    )
-
-
-def _unstored(step: Step) -> Finding | None:
-    """Much that is sent again, and that no marker has ever covered."""
-    earlier, prompt = step.previous or step.twin, step.turn.prompt
-    if not earlier or step.resent <= step.readable or earlier.turn.prompt.blocks == prompt.blocks:
-        return None
-    last = prompt.writes[-1] if prompt.writes else 0
-    is_frozen = last > prompt.head and prompt.offsets[last] < step.resent and _once_ended_at(earlier, last)
-    if not is_frozen and step.wasted_tokens < min(prompt.rules.minimum_tokens or 1, _USUAL_MINIMUM_TOKENS):
-        return None
-    at = prompt.offsets.index(step.resent) - 1
-    if not prompt.writes:
-        cause = "the request has no cache marker, and this model caches nothing without one"
-    elif prompt.offsets[last] < step.resent:
-        cause = f"the last cache marker stays at {prompt.path(last - 1)} while the history grows behind it"
-    else:
-        cause = f"call {earlier.turn.index} began with the same up to here, but had no cache marker there"
-    return Finding(
-        call=step.turn.index,
-        previous=earlier.turn.index,
-        kind="missing-marker",
-        path=prompt.path(at),
-        cause=cause,
-        tokens_lost=step.wasted_tokens,
-        share_lost=(step.resent - step.readable) / prompt.offsets[-1],
-    )
-
-
-def _once_ended_at(step: Step, position: int) -> bool:
-    """Whether the prompt before that of `step` ended in a marker at `position`."""
-    prompt = step.previous.turn.prompt if step.previous else None
-    return bool(prompt and len(prompt.blocks) == position and position in prompt.writes)
-
-
-def _sent_s(turn: PromptedCall) -> float | None:
-    return sent.timestamp() if (sent := turn.generation.sent_at) else None
-
-
-class Predictions:
-    """The usage that each provider's rules predict, from an empty cache. Each call is simulated once."""
-
-    def __init__(self) -> None:
-        self._caches: dict[tuple[str, ...], SimulatedCache] = defaultdict(SimulatedCache)
-        self._now_s = 0.0
-        self._usages: list[Usage] = []
-
-    def of(self, position: int, steps: Sequence[Step]) -> Usage:
-        for step in steps[len(self._usages) : position + 1]:
-            answer, prompt, usage = step.turn.answer, step.turn.prompt, Usage()
-            cache = self._caches[step.turn.generation.scope]
-            self._now_s = _sent_s(step.turn) or self._now_s
-            if answer.is_ok or not step.has_ended:
-                usage = cache.send(prompt, step.estimate, self._now_s)
-            cache.correct(prompt, answer.usage.cache_read, self._now_s)
-            self._usages.append(usage)
-        return self._usages[position]
+_UNTIMED_S = 2  # how long an answer is taken to be on its way where a log does not say
+_UNSEEN = {"system": "system prompt", "tools": "tools", "settings": "settings", "text": "whole text"}
 
 
 def simulate(steps: Sequence[Step]) -> list[Usage]:
-    predictions = Predictions()
-    return [predictions.of(position, steps) for position in range(len(steps))]
+    """The usage that each provider's rules predict, from an empty cache."""
+    caches: dict[tuple[str, ...], SimulatedCache] = defaultdict(SimulatedCache)
+    now_s, usages = 0.0, []
+    for step in steps:
+        generation, prompt = step.turn.generation, step.turn.prompt
+        cache, now_s = caches[generation.scope], generation.sent_s or now_s
+        is_taken = generation.answer.is_ok or not step.has_ended
+        usages.append(cache.send(prompt, step.estimate, now_s) if is_taken else Usage())
+        cache.correct(prompt, generation.answer.usage.cache_read, now_s)
+    return usages
 
 
-def miss(step: Step, predict: Callable[[], Usage]) -> list[Finding]:
-    read, previous, rules = step.usage.cache_read, step.previous, step.turn.prompt.rules
-    if read is None:
-        return []
-    due = previous.confirmed if previous else 0
-    if read == 0 and rules.minimum_tokens and step.turn.position:
-        due = max(due, predict().cache_read or 0)
-    elif read == 0 and previous and rules.enabled and not rules.markers_only:  # its rules are unknown
-        sent = previous.usage.input_tokens or 0
-        due = max(due, sent if sent >= _USUAL_MINIMUM_TOKENS else 0)
+def _waited_s(step: Step) -> float:
+    began_ms = step.turn.answer.began_ms
+    return _UNTIMED_S * step.is_logged if began_ms is None else began_ms / 1000
+
+
+def _raced(step: Step, other: Step) -> bool:
+    """Whether each was sent before the other's answer began, which is when a write can first be read."""
+    is_timed = None not in (step.turn.generation.sent_s, other.turn.generation.sent_s)
+    is_real = not (step.turn.answer.is_scripted or other.turn.answer.is_scripted)
+    is_answered = other is step.previous and step.turn.prompt.history != other.turn.prompt.history
+    return (
+        is_timed and is_real and not is_answered and -_waited_s(step) < step.idle_s(other) < _waited_s(other)
+    )
+
+
+def _is_flat(step: Step, other: Step) -> bool:
+    """Whether the history has grown by much, and the reads have not."""
+    read = step.usage.cache_read or 0
+    is_behind = other.stored_tokens - read >= USUAL_MINIMUM_TOKENS
+    return other is step.previous and is_behind and 0 < read <= (other.usage.cache_read or 0)
+
+
+def _due(step: Step, other: Step) -> int:
+    """What it should have read of what `other` stored. An estimate counts only where it is far off."""
+    read, is_own = step.usage.cache_read or 0, other is step.previous
+    confirmed = other.confirmed if is_own and step.change is None else 0
+    if other.stored_tokens <= read + step.dip or not (is_own or step.turn.prompt.rules.minimum_tokens):
+        return confirmed
+    if step.has_outlived(other):  # a test's conversations may have been recorded on different days
+        return max(confirmed, step.stored_by(other)) if is_own or step.is_logged else 0
+    stored = step.stored_by(other)
+    return (
+        max(confirmed, stored)
+        if 2 * read < stored or _is_flat(step, other) or _raced(step, other)
+        else confirmed
+    )
+
+
+def miss(step: Step) -> Finding | None:
+    read = step.usage.cache_read
+    if read is None or not step.sources or step.turn.prompt.rules.reads_stored:
+        return None
+    dues = {other: _due(step, other) for other in step.sources}
+    source = max(dues, key=lambda other: (dues[other], other.turn.position))
+    due = dues[source]
     # A mark above the whole prompt comes from server-side tools, which add up several reads.
-    if read >= due or due > (total := step.usage.input_tokens or due):
-        return []
-    kind, cause = _why(step, f"{read:,} of its {due:,} tokens")
-    return [
-        Finding(
-            call=step.turn.index,
-            previous=previous.turn.index if previous else None,
-            kind=kind,
-            cause=cause,
-            tokens_lost=due - read,
-            share_lost=(due - read) / total,
-            app_fault=kind == "image",
-            mark_tokens=previous.confirmed if previous else 0,
+    if due - read <= step.dip or due > (total := step.usage.input_tokens or due):
+        return None
+    kind, cause = _why(step, source, due)
+    return Finding(
+        call=step.turn.index,
+        previous=source.turn.index,
+        kind=kind,
+        cause=cause,
+        tokens_lost=due - read,
+        share_lost=(due - read) / total,
+        app_fault=kind in ("image", "cold-start"),
+        mark_tokens=step.previous.confirmed if step.previous else 0,
+    )
+
+
+def _why(step: Step, source: Step, due: int) -> tuple[FindingKind, str]:
+    new, old, rules = step.turn, source.turn, step.turn.prompt.rules
+    share = f"{step.usage.cache_read:,} of its {due:,} tokens"
+    if step.has_outlived(source):
+        return "expired", f"the cache had expired: {step.idle_s(source):,.0f} s passed since call {old.index}"
+    if rules.minimum_tokens and (source.usage.cache_read or 0) < due - step.dip and _raced(step, source):
+        return (
+            "cold-start",
+            f"it was sent while call {old.index} was still writing the {due:,} tokens that they share, "
+            "so both paid for them",
         )
-    ]
-
-
-def _why(step: Step, share: str) -> tuple[FindingKind, str]:
-    new, old = step.turn, step.previous.turn if step.previous else None
-    rules = new.prompt.rules
-    if old and (idle_s := _idle_past_ttl(old, new)):
-        return "expired", f"the cache had expired: {idle_s:,.0f} s passed since call {old.index}"
-    if old and rules.images_reset and _has_image(new) and not _has_image(old):
+    if rules.images_reset and source is step.previous and _has_image(new) and not _has_image(old):
         return "image", f"the prompt gained its first image, which loses the cached messages: it read {share}"
     unchanged = f"the prefix is unchanged, yet the provider read {share}. "
     if new.prompt.stripped:
         return "server-edit", unchanged + "This model drops earlier thinking at each new user message"
     if rules.server_edits:
         return "server-edit", unchanged + "The request lets the server edit the history, and it probably did"
-    return (
-        "provider-miss",
-        unchanged
-        + "That is the provider's miss (routing, eviction or a call still in flight), not the app's fault",
-    )
+    if _is_flat(step, source):
+        unchanged = f"the reads stay flat while the history grows: the provider read {share}. "
+    return "provider-miss", unchanged + _what_else(new, old)
+
+
+def _what_else(new: PromptedCall, old: PromptedCall) -> str:
+    before, after = old.generation.headers(), new.generation.headers()
+    if names := sorted(name for name in {*before, *after} if before.get(name) != after.get(name)):
+        return (
+            f"These headers differ from those of call {old.index}, and another credential, project or route "
+            f"has another cache: {', '.join(names)}"
+        )
+    if unseen := [words for lack, words in _UNSEEN.items() if lack in (new.generation.lacks or ())]:
+        return f"The log lacks the {' and '.join(unseen)}, so the change may be there"
+    return "That is the provider's miss (routing, eviction or a call still in flight), not the app's fault"
 
 
 def _has_image(turn: PromptedCall) -> bool:
     return any(map(has_image, turn.prompt.history))
-
-
-def _idle_past_ttl(old: PromptedCall, new: PromptedCall) -> float | None:
-    before_s, after_s = _sent_s(old), _sent_s(new)
-    ttl_s = min((ttl_s for ttl_s in old.prompt.markers.values()), default=0) or old.prompt.rules.ttl_s
-    return after_s - before_s if before_s and after_s and ttl_s and after_s - before_s > ttl_s else None

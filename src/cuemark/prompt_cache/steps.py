@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from cuemark.llm.conversation.layout import HOUR_S
 from cuemark.llm.conversation.messages import Answer, Generation, usage_of
 from cuemark.llm.conversation.prompts import Block, Prompt, shared
 from cuemark.llm.conversation.tokens import TokenEstimate
@@ -13,6 +15,9 @@ from cuemark.llm.conversation.values import Usage
 from cuemark.prompt_cache.comparing import common_prefix_bytes, first_change, resent_bytes
 from cuemark.prompt_cache.findings import CacheRow, Finding
 from cuemark.prompt_cache.simulator import within_lookback
+
+USUAL_MINIMUM_TOKENS = 1024
+_DIP_TOKENS = 64
 
 
 @dataclass(eq=False, repr=False)
@@ -27,6 +32,7 @@ class PromptedCall:
     is_separate: bool = False  # `parent` is of another conversation, and only their beginnings are alike
     is_tentative: bool = False  # `parent` stops counting if the two calls prove to be independent
     twin: PromptedCall | None = None  # an earlier call with this head, whose stored prefix this one can read
+    closest: PromptedCall | None = None  # an earlier call whose history begins most like this one's
     clues: frozenset[str] = frozenset()  # to what the model said, once the response has ended
     children: list[PromptedCall] = field(default_factory=list)
     is_continued: bool = False  # a later call has added to this history
@@ -45,6 +51,12 @@ class PromptedCall:
         """The settings, tools and system prompt."""
         return tuple(self.prompt.blocks[: self.prompt.head])
 
+    @cached_property
+    def stored_head(self) -> tuple[Block, ...]:
+        """The head, less what follows its last marker where that is all that the prompt stores."""
+        writes = self.prompt.writes
+        return self.head[: writes[-1]] if writes else self.head
+
     @property
     def is_open(self) -> bool:
         """Whether the conversation still waits to be continued from here."""
@@ -60,21 +72,29 @@ class PromptedCall:
 
 
 class Step:
-    """What is known of a conversation after one of its calls. `conversations` counts those so far."""
+    """What is known of a conversation after one of its calls. `conversations` counts those so far.
 
-    def __init__(
-        self,
-        turn: PromptedCall,
-        previous: Step | None,
-        twin: Step | None,
-        conversation: int,
-        conversations: int,
-    ) -> None:
+    A log's usage is the truth, which its prompts only explain. On replay it is what was recorded, whatever
+    the app now sends, so there the requests decide.
+    """
+
+    def __init__(self, turn: PromptedCall, earlier: Sequence[Step], joins: bool) -> None:
+        """`joins` says that it carries on the conversation of its previous call, and starts none."""
+        links = turn.previous, turn.twin, turn.closest
+        previous, twin, closest = (earlier[other.position] if other else None for other in links)
         self.turn, self.previous, self.twin = turn, previous, twin
-        self.conversation, self.conversations = conversation, conversations
+        self.sources = list(dict.fromkeys(filter(None, [previous, twin, closest])))  # whose cache it may read
+        count = earlier[-1].conversations if earlier else 0
+        self.conversation: int = previous.conversation if previous and joins else count
+        self.conversations: int = max(count, self.conversation + 1)
+        self.opener: Step = previous.opener if previous and not turn.is_separate else self
         self.has_ended = turn.answer.has_ended
         # Of the prompt alone. `row` has all that was billed.
         self.usage = usage_of(turn.prompt, turn.answer) if self.has_ended else Usage()
+        self.is_logged = turn.generation.lacks is not None
+        self.is_measured = self.is_logged and self.usage.cache_read is not None
+        self.is_reused = False  # a later call sent all that it stored again, or should have
+        self.losses: list[Finding] = []  # its findings, and those that were told of an earlier call
         self.findings: list[Finding] = []
         self.counts: list[tuple[int, int]] = []  # bytes and tokens of this prompt's prefixes
         self.mark = 0  # never falls
@@ -101,11 +121,16 @@ class Step:
         if at == len(old.blocks):
             self.common, self.counts = old.offsets[at], previous.counts + self._after_answer(previous)
             return
-        self.change = first_change(old, new)
+        self.change = None if self._was_read(previous) else first_change(old, new)
         self.common = common_prefix_bytes(old, new, self.change or at)
         self.counts = [count for count in previous.counts if count[0] <= self.common]
         if self.change is not None and previous.estimate.is_before(self.common, previous.confirmed):
             self.is_before_mark, self.confirmed = True, 0
+
+    def _was_read(self, previous: Step) -> bool:
+        """Whether the provider read all that `previous` stored. Then it is the logger that changed it."""
+        stored = previous.stored_tokens
+        return self.is_measured and stored > self.dip and (self.usage.cache_read or 0) >= stored - self.dip
 
     def _after_answer(self, previous: Step) -> list[tuple[int, int]]:
         """The count up to the end of the previous answer, which a server may have cached as it wrote it."""
@@ -129,6 +154,49 @@ class Step:
         if prompt.rules.markers_only and prompt.writes and reached:
             counts.append((prompt.offsets[prompt.writes[-1]], read + (usage.cache_write or 0)))
         self.counts += [count for count in counts if count not in self.counts[-2:]]
+
+    @property
+    def dip(self) -> int:
+        """A read that falls short by no more tokens than this is no loss."""
+        return max(_DIP_TOKENS, self.turn.prompt.rules.step_tokens)
+
+    @cached_property
+    def stored_tokens(self) -> int:
+        """What the provider holds of this prompt now, by its own counts."""
+        usage, rules = self.usage, self.turn.prompt.rules
+        if rules.markers_only:
+            return (usage.cache_read or 0) + (usage.cache_write or 0)
+        sent = usage.input_tokens or 0
+        is_kept = rules.enabled and sent >= (rules.minimum_tokens or USUAL_MINIMUM_TOKENS)
+        return sent - sent % rules.step_tokens if is_kept else 0
+
+    @property
+    def ttl_s(self) -> float:
+        prompt = self.turn.prompt
+        usual = prompt.rules.ttl_s or HOUR_S
+        return (prompt.markers[max(prompt.markers)] if prompt.markers else 0) or usual
+
+    def idle_s(self, other: Step) -> float:
+        """Since `other` was sent, or 0 if that is unknown."""
+        now_s, then_s = self.turn.generation.sent_s, other.turn.generation.sent_s
+        return now_s - then_s if now_s is not None and then_s is not None else 0
+
+    def has_outlived(self, other: Step) -> bool:
+        return self.idle_s(other) > other.ttl_s
+
+    def stored_by(self, other: Step) -> int:
+        """The tokens of this prompt that `other` has left in the cache, where this one can read them."""
+        old, new = other.turn.prompt, self.turn.prompt
+        at = shared(old.blocks, new.blocks)
+        if old.rules.markers_only:
+            reached = (end for end in reversed(other.stored) if end <= at and within_lookback(new, end))
+            at = next(reached, 0)
+        if old.writes and at >= old.writes[-1]:
+            return other.stored_tokens
+        kept = old.offsets[at] if old.rules.markers_only else common_prefix_bytes(old, new, at)
+        tokens = min(other.estimate.tokens(kept), other.stored_tokens)
+        is_kept = tokens >= (old.rules.minimum_tokens or USUAL_MINIMUM_TOKENS)
+        return tokens - tokens % old.rules.step_tokens if is_kept else 0
 
     @cached_property
     def estimate(self) -> TokenEstimate:
@@ -156,6 +224,20 @@ class Step:
 
     @cached_property
     def wasted_tokens(self) -> int:
+        """What it sent again and, by its own doing, did not read."""
+        wasted = self._unreadable_tokens()
+        if not (wasted and self.is_measured):
+            return wasted
+        source = self.previous or self.twin
+        if source and self.has_outlived(source):
+            return 0
+        resent = min(self.estimate.tokens(self.resent), self.usage.input_tokens or 0)
+        if source and self.change is not None and source.stored_tokens:
+            resent = min(resent, source.stored_tokens)
+        lost = min(wasted, resent - (self.usage.cache_read or 0))
+        return lost if lost > self.dip else 0
+
+    def _unreadable_tokens(self) -> int:
         prompt = self.turn.prompt
         rules = prompt.rules
         may_have_no_cache = rules.markers_only and not rules.minimum_tokens and not self.stored
@@ -169,8 +251,7 @@ class Step:
         minimum = min(rules.minimum_tokens, self.mark or rules.minimum_tokens)
         return max(0, resent - (read if read >= minimum else 0)) if resent >= minimum else 0
 
-    @cached_property
-    def row(self) -> CacheRow:
+    def row(self, wasted_tokens: int) -> CacheRow:
         usage = self.turn.answer.usage
         return CacheRow(
             call=self.turn.index,
@@ -181,5 +262,5 @@ class Step:
             input_tokens=usage.input_tokens,
             cache_read=usage.cache_read,
             cache_write=usage.cache_write,
-            wasted_tokens=self.wasted_tokens,
+            wasted_tokens=wasted_tokens,
         )

@@ -95,6 +95,7 @@ def claude_rules(body: Body, model: str) -> CacheRules:
         strips_reasoning=bool(re.search(_STRIPS_THINKING, model)) and not is_chosen,
         minimum_tokens=next((n for pattern, n in _MINIMUM_TOKENS if re.search(pattern, model)), 1024),
         ttl_s=HOUR_S if dig(body, "cache_control", "ttl") == "1h" else 5 * MINUTE_S,
+        shorter_ttl_s=5 * MINUTE_S,
         longer_ttl_s=HOUR_S,
     )
 

@@ -39,6 +39,7 @@ class CacheRules(NamedTuple):
     minimum_tokens: int = 0
     step_tokens: int = 1  # reads round down to a multiple of this
     ttl_s: float | None = None  # how long an unused prefix usually lasts
+    shorter_ttl_s: float | None = None  # the lifetime if a request does not ask for the longer one
     longer_ttl_s: float | None = None  # the longer lifetime that a request can ask for, at a higher price
     enabled: bool = True
     server_edits: bool = False  # the request lets the server shorten the history

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from itertools import chain
 from typing import Any
 
 from cuemark.llm.conversation.prompts import Block, Prompt
-from cuemark.llm.conversation.values import SAID, Part, Stop, ToolCall, Usage, tool_calls_in
+from cuemark.llm.conversation.values import SAID, Lack, Part, Rates, Stop, ToolCall, Usage, tool_calls_in
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +48,9 @@ class Answer:
     raw_stop: str | None = None  # in the API's own word
     stop_message: str | None = None  # what the provider says of an early stop
     usage: Usage = field(default_factory=Usage)  # all that was billed
+    hour_writes: int | None = None  # of the written tokens, those with the longer lifetime
+    rates: Rates | None = None
+    began_ms: float | None = None  # from the request to the first sign of it, or else to its end
     id: str | None = None  # by which a later request can continue this answer
     model: str | None = None
     error: str | None = None
@@ -80,7 +82,9 @@ class Generation:
     site: str = ""  # the host, where the provider has a cache for each
     api: str = ""
     tenant: str = ""
-    sent_at: datetime | None = None
+    sent_s: float | None = None  # since 1970
+    headers: Callable[[], Mapping[str, str]] = dict  # those that may choose a cache, secrets included
+    lacks: frozenset[Lack] | None = None  # None unless it comes from a log
     prompt: Prompt
     answer: Answer
 

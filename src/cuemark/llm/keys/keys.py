@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections.abc import Collection, Mapping
 from functools import lru_cache, partial
 from typing import Any
@@ -53,6 +54,7 @@ _CREDENTIALS = frozenset(
     }
 )
 
+_PAYERS = r"openai-(organization|project)|anthropic-(organization|workspace)-id|x-goog-user-project"
 _NOISE = lazy(
     "|".join(
         (
@@ -80,7 +82,7 @@ _NOISE = lazy(
             r"elastic-apm-traceparent|x-instana-.*|x-dynatrace|x-honeycomb-trace|(request|correlation)-context",
             r"langsmith-(trace|metadata|tags|project)|x-bt-parent|helicone-(session|property)-.*",
             # Who pays. SDKs take these from the environment.
-            r"openai-(organization|project)|anthropic-(organization|workspace)-id|x-goog-user-project",
+            _PAYERS,
             r"x-hf-bill-to|x-allowed-locations",
             # Tags for the provider's logs.
             r"x-amzn-bedrock-request-metadata",
@@ -136,6 +138,12 @@ def keyed_headers(
     if "anthropic-beta" in found and (flags := _beta_flags(found.pop("anthropic-beta"))):
         found["anthropic-beta"] = flags
     return found
+
+
+def cache_headers(endpoint: Endpoint, headers: Mapping[str, str]) -> dict[str, str]:
+    """Those that may choose which prompt cache a call reaches. An AWS signature counts by its key's id."""
+    accounts = (name for name in headers if name in _CREDENTIALS - {"cookie"} or re.fullmatch(_PAYERS, name))
+    return keyed_headers(endpoint, headers) | {name: headers[name].partition("/")[0] for name in accounts}
 
 
 def is_streamed(endpoint: Endpoint, document: Any) -> bool:

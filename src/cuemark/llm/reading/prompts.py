@@ -18,6 +18,7 @@ from cuemark.wire import jsonio
 from cuemark.wire.growing import GrowingBodies
 
 _RUN_ITEMS = 16
+_RUNS = 1024
 _CITES = b'"citations":{"enabled":true}'
 
 
@@ -30,12 +31,20 @@ class PromptReader:
     def __init__(self) -> None:
         self._blocks: dict[tuple[str, str, bytes], Block] = {}
         self._pieces: dict[tuple[str, bytes], list[Piece]] = {}
-        self._runs: Recent[tuple[str, int | None, bytes], BlockRun] = Recent(1024)
+        self._runs: Recent[tuple[str, int | None, bytes], BlockRun] = Recent(_RUNS)
         self.bodies = GrowingBodies()
         # The items of each section, as last read.
         self._latest: dict[str, tuple[list[Any], list[BlockRun]]] = {}
         self._unset: dict[Section, list[BlockRun]] = {}
         self._latest_from: dict[tuple[Block, Block], Prompt] = {}  # by model and first message
+        self.held_bytes = 0  # of the distinct messages that it has read since it last forgot
+
+    def forget(self, but: Iterable[Prompt]) -> None:
+        """Keep only what later prompts need to be compared with those in `but`."""
+        kept = {block for prompt in but for block in prompt.blocks}
+        self._blocks = {key: block for key, block in self._blocks.items() if block in kept}
+        self._pieces, self._runs, self.held_bytes = {}, Recent(_RUNS), 0
+        self._latest, self._unset, self._latest_from = {}, {}, {}
 
     def read(self, layout: Layout | None, model: str) -> Prompt | None:
         """None if there is nothing for the model to read."""
@@ -117,6 +126,7 @@ class PromptReader:
                 if block := found.block:
                     found.block = self._blocks.setdefault((setting, block.role, block.data), block)
             self._pieces[key] = pieces
+            self.held_bytes += len(key[1])
         return pieces
 
 

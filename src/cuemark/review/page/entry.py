@@ -17,7 +17,7 @@ from typing import Any, TypedDict
 from cuemark.llm.calls import Call
 from cuemark.llm.llm_calls import CallKind
 from cuemark.llm.totals import HitRate, Totals, dollars
-from cuemark.prompt_cache.assertions import Waste, hit_rate_of, is_fault, steps_of
+from cuemark.prompt_cache.assertions import hit_rate_of, is_fault, savings_in, steps_of
 from cuemark.prompt_cache.findings import Finding
 from cuemark.prompt_cache.steps import Step
 from cuemark.review.edits import edits
@@ -140,7 +140,7 @@ def _call(shown: ShownCall, step: Step | None, cost: float | None, clean: Clean)
     return {
         **asdict(shown.usage),
         "index": shown.index,
-        "model": clean((step.row.model if step else call.model) or ""),
+        "model": clean((step.turn.prompt.model if step else call.model) or ""),
         "provider": clean(call.provider) if call.model or CallKind.of(call) is not CallKind.OTHER else "",
         "place": clean(f"{shown.transport or call.request.method} {call.provider} {call.endpoint.path}"),
         "has_failed": has_failed(call),
@@ -158,7 +158,7 @@ def _call(shown: ShownCall, step: Step | None, cost: float | None, clean: Clean)
     }
 
 
-def _finding(finding: Finding, step: Step, waste: Waste, scrub: Clean, clean: Clean) -> dict[str, Any]:
+def _finding(finding: Finding, step: Step, usd: float | None, scrub: Clean, clean: Clean) -> dict[str, Any]:
     previous = step.previous
     found = (
         edits(previous.turn.prompt, step.turn.prompt, scrub) if finding.is_break and previous else iter(())
@@ -169,7 +169,7 @@ def _finding(finding: Finding, step: Step, waste: Waste, scrub: Clean, clean: Cl
         "edits": list(map(asdict, islice(found, _MAX_EDITS))),
         "more_edits": sum(1 for _ in found),
         "is_fault": is_fault(finding),
-        "waste": waste.usd_of(finding),
+        "waste": usd,
         "percent_lost": round(100 * finding.share_lost),
     }
 
@@ -186,14 +186,15 @@ def _paid(cassette: CallLog, costs: dict[int, float]) -> dict[str, float]:
 
 
 def _details(
-    cassette: CallLog, costs: dict[int, float], waste: Waste, scrub: Clean, clean: Clean
+    cassette: CallLog, costs: dict[int, float], scrub: Clean, clean: Clean
 ) -> dict[str, Any]:
     audit, missed = cassette.prompt_cache, cassette.missed_calls
     steps, calls = steps_of(audit), []
     for shown in transcript(cassette.calls, audit, missed):
         step, cost = (None, None) if shown.index is None else (steps.get(shown.index), costs.get(shown.index))
         calls.append(_call(shown, step, cost, clean))
-    findings = [_finding(finding, steps[finding.call], waste, scrub, clean) for finding in audit.findings]
+    saved = {one.saving.finding: one.saving.amount for one in savings_in(audit)[1] if one.is_priced}
+    findings = [_finding(one, steps[one.call], saved.get(one), scrub, clean) for one in audit.findings]
     placed = {one.miss for one in missed}
     return {
         "calls": calls,
@@ -205,12 +206,13 @@ def _details(
 def entry_of(cassette: CallLog, name: str, file: str = "") -> PageEntry:
     scrub = cassette.scrubber()
     clean = _cleaner(scrub)
-    totals, waste = Totals(cassette.calls), Waste(cassette.prompt_cache)
+    totals, cache = Totals(cassette.calls), cassette.prompt_cache
+    faults = list(filter(is_fault, cache.findings))
     costs: dict[int, float] = {}  # the call that fetched a batch has the sum of its items
     for charge in totals.charges:
         if charge.usd is not None and not charge.call.scripted:  # nobody paid for a scripted answer
             costs[charge.index] = costs.get(charge.index, 0) + charge.usd
-    details, paid = _details(cassette, costs, waste, scrub, clean), _paid(cassette, costs)
+    details, paid = _details(cassette, costs, scrub, clean), _paid(cassette, costs)
     summary = EntrySummary(
         name=clean(name),
         file=clean(file),
@@ -218,19 +220,19 @@ def entry_of(cassette: CallLog, name: str, file: str = "") -> PageEntry:
         reason="",
         providers=sorted({call["provider"] for call in details["calls"]} - {""}),
         models=sorted({call["model"] for call in details["calls"]} - {""}),
-        kinds=list(dict.fromkeys(fault.kind for fault in waste.faults)),
+        kinds=list(dict.fromkeys(fault.kind for fault in faults)),
         calls=totals.calls,
         misses=len({*cassette.misses, *(one.miss for one in cassette.missed_calls)}),
         failed_calls=sum(call["has_failed"] for call in details["calls"] if call["index"] is not None),
         accepted_calls=totals.accepted_calls,
         scripted_calls=sum(call.scripted for call in cassette.calls),
-        faults=len(waste.faults),
+        faults=len(faults),
         **hit_figures(hit_rate_of(cassette.prompt_cache)),
-        lost_tokens=waste.lost_tokens,
-        wasted_tokens=waste.wasted_tokens,
+        lost_tokens=sum(fault.tokens_lost for fault in faults),
+        wasted_tokens=cache.wasted_tokens,
         unpriced_calls=totals.unpriced_calls,
         cost=dollars(paid.values()),
-        waste=waste.usd,
+        waste=dollars(cause.usd for cause in cache.causes if is_fault(cause.example)),
     )
     return PageEntry(
         summary=summary, details=base64.b64encode(zlib.compress(jsonio.dump(details))), paid=paid

@@ -93,5 +93,5 @@ def chat_answer(
 
 def no_prompt(model: str, session: str) -> Json:
     """The request of a call that lacks its prompt. Those of one session count as one conversation."""
-    text = f"(The log lacks the prompts of {session}.)" if session else "(The log lacks this prompt.)"
-    return {"model": model, "messages": [{"role": "user", "content": text}]}
+    said = {"role": "user", "content": f"(The log lacks the prompts of {session}.)"}
+    return {"model": model, "messages": [said] if session else []}

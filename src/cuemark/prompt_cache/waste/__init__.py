@@ -1,0 +1,1 @@
+"""What each cause costs, and what its fix would save."""

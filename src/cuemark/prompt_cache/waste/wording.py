@@ -1,0 +1,39 @@
+"""Causes as text, for a failed assertion and for `cuemark check`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from cuemark.llm.totals import dollars
+from cuemark.prompt_cache.findings import Cause
+from cuemark.prompt_cache.waste.tally import InputBill
+from cuemark.wire.text import counted
+
+
+def money(usd: float) -> str:
+    return f"${usd:,.2f}" if usd >= 1 or not usd else f"${usd:.4f}" if usd >= 0.0001 else "under $0.0001"
+
+
+def share_of(causes: Sequence[Cause], bill: InputBill) -> float | None:
+    """Of the input bill."""
+    usd = dollars(cause.usd for cause in causes)
+    return min(1, usd / bill.usd) if usd is not None and bill.usd else None
+
+
+def total(causes: Sequence[Cause], bill: InputBill) -> str:
+    """One sentence. Empty if nothing is wasted."""
+    tokens, usd = sum(cause.wasted_tokens for cause in causes), dollars(cause.usd for cause in causes)
+    if not tokens:
+        return ""
+    if usd and bill.usd:
+        share = f"{share_of(causes, bill):.0%} of the {money(bill.usd)} that the input cost"
+        return f"Wasted: about {money(usd)}, {share} ({counted(tokens, 'token')})."
+    sent = f", of the {bill.tokens:,} that were sent" if tokens <= bill.tokens else ""
+    return f"Wasted: about {counted(tokens, 'token')}{sent}."
+
+
+def heading(cause: Cause) -> str:
+    amounts = [money(cause.usd)] if cause.usd else []
+    amounts += [counted(cause.wasted_tokens, "token")] if cause.wasted_tokens else []
+    calls = counted(cause.calls, "call")
+    return f"[{cause.kind}] {', '.join(amounts)} in {calls}" if amounts else f"[{cause.kind}] {calls}"
