@@ -9,6 +9,7 @@ import os
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from cuemark.errors import CallSkipped, CassetteError
@@ -20,6 +21,7 @@ from cuemark.matching.config.options import Options
 from cuemark.matching.config.run import current
 from cuemark.matching.keying import Keying
 from cuemark.matching.sources import imported
+from cuemark.prompt_cache.waste.logs import LogAudit
 from cuemark.secrets import looks, parameter_ids
 from cuemark.secrets.markers import REDACTED
 from cuemark.secrets.redaction import Redactor
@@ -218,6 +220,18 @@ def _scrubbed_calls(file: StoredCalls | reading.Foreign, path: Path) -> list[Cal
     else:
         recordings = convert(file, path, current().resolve({})).recordings
     return calls_of(recordings, path)
+
+
+def audit_of(log: Log) -> LogAudit:
+    """Reads the whole log, and keeps little of it."""
+    options = current().resolve({})
+
+    def scrubber(calls: list[Call]) -> Callable[[str], str]:
+        return redactor_of(Keying(options, calls), calls).text
+
+    audit = LogAudit(partial(call_of, options=options), scrubber)
+    audit.read(log)
+    return audit
 
 
 def _read(path: Path) -> StoredCalls | reading.Foreign:

@@ -24,7 +24,7 @@ TROUBLE = 2  # a bad file, option or argument
 _COMMANDS = {
     "show": ("show", "print the conversations in cassettes"),
     "diff": ("diff", "say what changed in prompts, answers, tokens and cost"),
-    "check": ("check", "find prompt-cache faults and leaked secrets"),
+    "check": ("check", "find what the prompt cache costs, cause by cause, and leaked secrets"),
     "migrate": ("migrate.command", "move a suite from vcrpy by running it"),
     "import": ("import_", "convert vcrpy, cassetter and HAR files to cuemark cassettes"),
     "export": ("export", "convert cuemark cassettes to vcrpy's format"),

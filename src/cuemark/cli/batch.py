@@ -18,6 +18,9 @@ from typing import Any, TypeVar
 from cuemark.cli import OK, TROUBLE, complain
 from cuemark.errors import CallSkipped, CassetteError
 from cuemark.storage.importers.reading import SUFFIXES, NotACassette, OtherData
+from cuemark.storage.logs import reading as logs
+from cuemark.storage.logs.logged import LogFormat
+from cuemark.wire.text import counted
 
 T = TypeVar("T")
 
@@ -45,7 +48,8 @@ class InputFile:
 class _FileProblem:
     message: str
     is_other_kind: bool = False
-    is_other_yaml: bool = False
+    is_other_data: bool = False
+    is_yaml: bool = False
 
 
 def _attempt(work: Callable[[Path], T], path: Path) -> T | _FileProblem:
@@ -57,7 +61,7 @@ def _attempt(work: Callable[[Path], T], path: Path) -> T | _FileProblem:
     except CassetteError as error:
         is_yaml = path.name.lower().removesuffix(".gz").endswith((".yaml", ".yml"))
         return _FileProblem(
-            str(error), isinstance(error, NotACassette), is_yaml and isinstance(error, OtherData)
+            str(error), isinstance(error, NotACassette), isinstance(error, OtherData), is_yaml
         )
     except OSError as error:
         return _FileProblem(f"{path}: {error}")
@@ -101,10 +105,16 @@ class Batch:
     """The cassettes under some paths. A bad file or call is named on stderr, and the work goes on.
 
     YAML files that are no cassettes share one line. In a folder, such a JSON file is passed over.
+    `with_logs`, all the logs among them are one log, which `read_log` works on and `map` does not.
     """
 
-    def __init__(self, paths: Iterable[str | os.PathLike[str]], *, may_be_empty: bool = False) -> None:
+    def __init__(
+        self, paths: Iterable[str | os.PathLike[str]], *, may_be_empty: bool = False, with_logs: bool = False
+    ) -> None:
         self._may_be_empty = may_be_empty
+        self._suffixes = SUFFIXES + logs.SUFFIXES if with_logs else SUFFIXES
+        self._known = f" {logs.KNOWN}" if with_logs else ""
+        self.logs: dict[Path, type[LogFormat]] = {}
         self.errors: list[dict[str, str]] = []  # each with its "file" and "error"
         self.skipped: list[Path] = []
         self._paths = list(map(Path, paths))
@@ -112,7 +122,42 @@ class Batch:
         for path in self._paths:
             for source in self._expand(path):
                 found.setdefault(os.path.abspath(source.path), source)
-        self.sources = list(found.values())
+        self.sources = [one for one in found.values() if not (with_logs and self._takes_as_log(one))]
+
+    def _takes_as_log(self, source: InputFile) -> bool:
+        path = source.path
+        try:
+            kind = logs.format_of(path) if path.is_file() else None  # a pipe can be read only once
+        except OSError as error:
+            self._unreadable(error)
+            return True
+        if kind:
+            self.logs[path] = kind
+        elif not path.name.lower().endswith(logs.SUFFIXES):
+            return False
+        elif not source.folder:
+            self.fail(path, f"{path} is not a log of a known format.{self._known}")
+        return True
+
+    def read_log(self, work: Callable[[logs.Log], T]) -> T:
+        """`work` on the one log that all of `logs` make up. Its bad rows are named afterwards."""
+        total_mb = sum(path.stat().st_size for path in self.logs) >> 20
+        reading, judging = Progress("Reading", "MB"), Progress("Judging", "calls")
+        log = logs.Log(self.logs, lambda size_bytes: reading.show(size_bytes >> 20, total_mb), judging.show)
+        gc.disable()  # as for a cassette
+        try:
+            result = work(log)
+        finally:
+            gc.enable()
+            reading.clear()
+            judging.clear()
+        for problem in log.problems:
+            complain(problem)
+        if log.bad_rows > log.calls or not log.calls:
+            first = next(iter(self.logs))
+            found = f"{counted(log.calls, 'call')} to a model and {counted(log.bad_rows, 'bad row')}"
+            self.fail(first, f"The log in {first}{' and others' * (len(self.logs) > 1)} has {found}.")
+        return result
 
     @property
     def status(self) -> int:
@@ -139,7 +184,7 @@ class Batch:
         for parent, folders, names in os.walk(path, onerror=self._unreadable):
             folders[:] = sorted(f for f in folders if not f.startswith(".") and f not in _NEVER_CASSETTES)
             for name in sorted(names):
-                if name.lower().endswith(SUFFIXES) and not name.startswith("."):
+                if name.lower().endswith(self._suffixes) and not name.startswith("."):
                     yield from self._source(Path(parent, name), path)
 
     @contextmanager
@@ -179,12 +224,12 @@ class Batch:
                     if sys.stdout.isatty():
                         progress.clear()
                     yield source, result
-                elif result.is_other_yaml:
+                elif result.is_other_data and result.is_yaml:
                     worked = True
                     self.skipped.append(source.path)
                 elif not (result.is_other_kind and source.folder):
                     progress.clear()
-                    self.fail(source.path, result.message)
+                    self.fail(source.path, result.message + self._known * result.is_other_data)
                 progress.show(done, len(self.sources))
         progress.clear()
         if len(self.skipped) > 1:
@@ -193,6 +238,6 @@ class Batch:
             )
         elif self.skipped:
             complain(f"Skipped {self.skipped[0]}: it is not a cassette.")
-        if not (worked or self.errors or self._may_be_empty):
+        if not (worked or self.logs or self.errors or self._may_be_empty):
             places = ", ".join(f"'{path}'" for path in self._paths)
-            self.fail(self._paths[0], f"There is no cassette in {places}.")
+            self.fail(self._paths[0], f"There is no cassette in {places}.{self._known}")

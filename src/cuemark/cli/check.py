@@ -1,4 +1,4 @@
-"""`cuemark check`: prompt-cache faults and leaked secrets."""
+"""`cuemark check`: what the prompt cache costs in cassettes and logs, and the secrets in cassettes."""
 
 from __future__ import annotations
 
@@ -12,18 +12,32 @@ from typing import get_args
 
 from cuemark.cli import FOUND, add_json_option, print_json
 from cuemark.cli.batch import Batch
+from cuemark.cli.causes import CauseList, CausePlace
 from cuemark.matching.config.run import current
 from cuemark.prompt_cache.findings import Finding, FindingKind
+from cuemark.prompt_cache.waste import wording
 from cuemark.review import leaks
-from cuemark.review.checking import category, check
+from cuemark.review.checking import CheckedFile, CheckedLog, category, check, check_log
 from cuemark.secrets import parameter_ids
 from cuemark.wire.text import counted, one_line, printable
 
-_MAX_PLACES = 10
+_TOTALS = (
+    "cassettes",
+    "logs",
+    "calls",
+    "faults",
+    "expected",
+    "below_minimum",
+    "long_lifetime",
+    "provider_misses",
+    "secrets",
+    "accepted",
+    "bad_rows",
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="cassettes, or folders of them")
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="cassettes or logs, or folders of them")
     parser.add_argument("--only", choices=("cache", "secrets"), help="run one of the two checks")
     parser.add_argument(
         "--ignore",
@@ -36,6 +50,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--strict", action="store_true", help="also fail on accepted answers and the provider's cache misses"
     )
+    parser.add_argument("--each", action="store_true", help="also list each finding of each cassette")
     add_json_option(parser)
 
 
@@ -51,64 +66,87 @@ def _print(path: Path, findings: list[Finding], found: list[leaks.Leak], accepte
         print(f"  [{finding.kind}] {indent(printable(str(finding)), '    ').lstrip()}")
 
 
-def _print_short_prefixes(short: dict[Path, list[Finding]]) -> None:
-    """One short system prompt puts this fault in every cassette of a suite."""
-    faults = [finding for findings in short.values() for finding in findings]
-    print(f"[below-minimum] {counted(len(faults), 'fault')} in {counted(len(short), 'cassette')}:")
-    by_folder = len(short) > _MAX_PLACES
-    places = Counter(f"{path.parent}/" if by_folder else str(path) for path in short for _ in short[path])
-    for place, count in list(places.items())[:_MAX_PLACES]:
-        print(f"  {count:,} in {one_line(place, 4096)}")
-    if len(places) > _MAX_PLACES:
-        print(f"  and in {counted(len(places) - _MAX_PLACES, 'more folder')}")
-    print(f"  The first: {printable(str(faults[0]).splitlines()[0])}")
-    print("  Put the cache marker after a longer prefix, or use --ignore below-minimum. --json lists each.")
-
-
 def _print_totals(totals: Counter[str], only: str | None, errors: int) -> None:
     if short := totals["below_minimum"]:
         print(f"Still too short to cache, which is no fault: {counted(short, 'prompt')}.")
     parts = [counted(totals["faults"], "prompt-cache fault")] if only != "secrets" else []
-    parts += [counted(totals["secrets"], "secret")] if only != "cache" else []
+    parts += [counted(totals["secrets"], "secret")] if only != "cache" and totals["cassettes"] else []
     labels = {"expected": "expected", "provider_misses": "missed by the provider", "accepted": "accepted"}
     parts += [f"{totals[name]:,} {label}" for name, label in labels.items() if totals[name]]
+    parts += [counted(totals["bad_rows"], "bad row")] if totals["bad_rows"] else []
     parts += [counted(errors, "error")] if errors else []
-    checked = f"{counted(totals['calls'], 'call')} in {counted(totals['cassettes'], 'cassette')}"
-    print(f"Checked {checked}: {', '.join(parts)}.")
+    places = [counted(totals["cassettes"], "cassette")] if totals["cassettes"] or not totals["logs"] else []
+    places += [counted(totals["logs"], "log")] if totals["logs"] else []
+    print(f"Checked {counted(totals['calls'], 'call')} in {' and '.join(places)}: {', '.join(parts)}.")
+
+
+class _Check:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self._arguments = arguments
+        self._rules = current().resolve({}).redact  # a bad option is one error, not one for each file
+        self.totals = Counter(dict.fromkeys(_TOTALS, 0))
+        self.causes = CauseList()
+        self.files: list[tuple[Path, CheckedFile]] = []  # those with something to tell
+        self.lacks: Counter[str] = Counter()
+        self.unjudged = ""
+
+    def add_cassette(self, path: Path, result: CheckedFile) -> None:
+        arguments = self._arguments
+        path = path.with_name(parameter_ids.scrubbed(path.name, self._rules))
+        result.findings = [finding for finding in result.findings if finding.kind not in arguments.ignore]
+        self.totals.update(map(category, result.findings))
+        self.totals.update(
+            cassettes=1, calls=result.calls, secrets=len(result.leaks), accepted=len(result.accepted)
+        )
+        self.causes.bill += result.bill
+        for cause in result.causes:
+            if cause.kind not in arguments.ignore:
+                self.causes.add(cause, CausePlace(str(path), str(cause.example.conversation)))
+        if not arguments.json:
+            told = (one for one in result.findings if category(one) not in ("expected", "below_minimum"))
+            result.findings = list(told) if arguments.each else []
+            result.accepted = result.accepted if arguments.strict else []
+        if result.findings or result.leaks or result.accepted:
+            self.files.append((path, result))
+
+    def add_log(self, result: CheckedLog, files: int) -> None:
+        self.totals.update(logs=files, calls=result.calls, bad_rows=result.bad_rows)
+        self.causes.bill += result.bill
+        self.lacks, self.unjudged = result.lacks, wording.unjudged(result.lacks, result.calls)
+        for cause, conversation in result.causes.items():
+            if cause.kind not in self._arguments.ignore:
+                self.totals[category(cause.example)] += cause.calls
+                self.causes.add(cause, CausePlace(None, conversation))
+
+
+def _as_data(path: Path, result: CheckedFile) -> dict[str, object]:
+    return {
+        "file": str(path),
+        "findings": list(map(asdict, result.findings)),
+        "secrets": list(map(asdict, result.leaks)),
+        "accepted": result.accepted,
+    }
 
 
 def run(arguments: argparse.Namespace) -> int:
-    rules = current().resolve({}).redact  # a bad option is one error, not one for each file
-    batch, files, short = Batch(arguments.paths), [], dict[Path, list[Finding]]()
-    totals = Counter(
-        cassettes=0, calls=0, faults=0, expected=0, below_minimum=0, provider_misses=0, secrets=0, accepted=0
-    )
+    found, batch = _Check(arguments), Batch(arguments.paths, with_logs=True)
     for source, result in batch.map(partial(check, only=arguments.only), "Checking"):
-        path = source.path.with_name(parameter_ids.scrubbed(source.path.name, rules))
-        findings = [finding for finding in result.findings if finding.kind not in arguments.ignore]
-        totals.update(map(category, findings))
-        totals.update(
-            cassettes=1, calls=result.calls, secrets=len(result.leaks), accepted=len(result.accepted)
-        )
-        if not arguments.json:
-            findings = [one for one in findings if category(one) in ("faults", "provider_misses")]
-            if found_short := [one for one in findings if one.kind == "below-minimum"]:
-                short[path] = found_short
-                findings = [one for one in findings if one.kind != "below-minimum"]
-        accepted = result.accepted if arguments.strict or arguments.json else []
-        if not findings and not result.leaks and not accepted:
-            continue
-        if arguments.json:
-            found = {"findings": list(map(asdict, findings)), "secrets": list(map(asdict, result.leaks))}
-            files.append({"file": str(path), **found, "accepted": accepted})
-        else:
-            _print(path, findings, result.leaks, accepted)
+        found.add_cassette(source.path, result)
+    if batch.logs and arguments.only == "secrets":
+        batch.fail(next(iter(batch.logs)), "Only cassettes are searched for secrets, and not logs.")
+    elif batch.logs:
+        found.add_log(batch.read_log(check_log), len(batch.logs))
+    totals = found.totals
     if arguments.json:
-        print_json({"totals": totals, "files": files, "errors": batch.errors})
+        files = [_as_data(*pair) for pair in found.files]
+        data = {"totals": totals, **found.causes.as_data(), "lacks": found.lacks, "files": files}
+        print_json(data | {"errors": batch.errors})
     else:
-        if short:
-            _print_short_prefixes(short)
+        for line in filter(None, [*found.causes.lines(), found.unjudged]):
+            print(line)
+        for path, result in found.files:
+            _print(path, result.findings, result.leaks, result.accepted)
         _print_totals(totals, arguments.only, len(batch.errors))
-    is_doubtful = totals["provider_misses"] or totals["accepted"]
+    is_doubtful = totals["provider_misses"] or totals["long_lifetime"] or totals["accepted"]
     failed = totals["faults"] or totals["secrets"] or (arguments.strict and is_doubtful)
     return batch.status or (FOUND if failed else 0)

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 PENDING = Response(status=0, ending="cancelled")
 # A scripted answer's header. It has all four counts, also where the API's own shape leaves some out.
 SIMULATED_USAGE = "cuemark-simulated-usage"
-# The header of an answer that comes from a log. It lists each `Lack` of the call.
+# The header of a request that comes from a log, which an app never sends. It lists each `Lack` of the call.
 LOGGED = "cuemark-logged"
 # The header of an answer that was one item of a batch. It names the batch.
 BATCHED = "cuemark-batched"

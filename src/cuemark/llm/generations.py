@@ -164,7 +164,7 @@ def generation_of(call: Call, reader: PromptReader, body: Any = None) -> Generat
     """None for a call that carries no prompt. Calls that are to be compared must share their `reader`."""
     if (prompt := prompt_of(call, reader, body)) is None:
         return None
-    answer, logged, sent = answer_of(call), call.response.header(LOGGED), moment(call.recorded_at)
+    answer, logged, sent = answer_of(call), call.request.headers.get(LOGGED), moment(call.recorded_at)
     return Generation(
         provider=call.provider,
         site=call.endpoint.site,

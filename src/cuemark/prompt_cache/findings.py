@@ -62,14 +62,7 @@ class Finding:
     diagnostics: str = ""  # what the provider itself said about its cache
 
     def __str__(self) -> str:
-        place = f" at {self.path}" if self.path else ""
-        if self.is_break:
-            lines = [f"Call {self.call} changes the prompt of call {self.previous}{place}:"]
-            lines += [f"  - {self.before}", f"  + {self.after}", f"Likely cause: {self.cause}."]
-        else:
-            lines = [f"Call {self.call}{place}: {self.cause}."]
-        if self.diagnostics:
-            lines.append(f"The provider says: {self.diagnostics}.")
+        lines = what_happened(self)
         share = (
             f"{self.share_lost:.0%} of the prompt" if self.share_lost >= 0.01 else "under 1% of the prompt"
         )
@@ -85,6 +78,17 @@ class Finding:
         if self.expected is not None:
             lines.append(f"Expected: {self.expected}")
         return "\n".join(lines)
+
+
+def what_happened(finding: Finding) -> list[str]:
+    """Its lines, less those on its cost."""
+    place = f" at {finding.path}" if finding.path else ""
+    if finding.is_break:
+        lines = [f"Call {finding.call} changes the prompt of call {finding.previous}{place}:"]
+        lines += [f"  - {finding.before}", f"  + {finding.after}", f"Likely cause: {finding.cause}."]
+    else:
+        lines = [f"Call {finding.call}{place}: {finding.cause}."]
+    return [*lines, f"The provider says: {finding.diagnostics}."] if finding.diagnostics else lines
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

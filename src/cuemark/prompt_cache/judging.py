@@ -137,9 +137,8 @@ def rescrubbed(step: Step, finding: Finding, scrub: Callable[[str], str]) -> Fin
         finding = replace(
             _break(step, scrub), conversation=finding.conversation, diagnostics=finding.diagnostics
         )
-    return replace(
-        finding, **{name: scrub(getattr(finding, name)) for name in ("cause", "path", "diagnostics")}
-    )
+    cause, path, diagnostics = map(scrub, (finding.cause, finding.path, finding.diagnostics))
+    return replace(finding, cause=cause, path=path, diagnostics=diagnostics)
 
 
 def _break(step: Step, scrub: Callable[[str], str]) -> Finding:

@@ -11,7 +11,7 @@ from cuemark.prompt_cache.findings import Finding, FindingKind
 from cuemark.prompt_cache.simulator import SimulatedCache
 from cuemark.prompt_cache.steps import USUAL_MINIMUM_TOKENS, PromptedCall, Step
 
-_UNTIMED_S = 2  # how long an answer is taken to be on its way where a log does not say
+_UNTIMED_S = 10  # how long an answer is taken to be on its way where a log does not say
 _UNSEEN = {"system": "system prompt", "tools": "tools", "settings": "settings", "text": "whole text"}
 
 

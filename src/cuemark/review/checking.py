@@ -1,37 +1,46 @@
-"""The prompt-cache faults and the secrets in one file, for `cuemark check`."""
+"""The prompt-cache faults and the secrets in one cassette, and the causes in a log, for `cuemark check`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from cuemark import loading
-from cuemark.llm.calls import Call
 from cuemark.matching.config.run import current
 from cuemark.matching.keying import Keying
-from cuemark.prompt_cache.assertions import PromptCache, is_fault
-from cuemark.prompt_cache.findings import Finding
+from cuemark.prompt_cache.assertions import PromptCache, bill_of, is_fault
+from cuemark.prompt_cache.findings import Cause, Finding
+from cuemark.prompt_cache.waste.tally import InputBill
 from cuemark.review import leaks
 from cuemark.storage.fileformat.contents import StoredCalls
 from cuemark.storage.importers import reading
+from cuemark.storage.logs.reading import Log
+
+
+@dataclass(slots=True)
+class CheckedFile:
+    calls: int
+    leaks: list[leaks.Leak]
+    accepted: list[int]
+    findings: list[Finding] = field(default_factory=list)
+    causes: list[Cause] = field(default_factory=list)
+    bill: InputBill = field(default_factory=InputBill)
 
 
 @dataclass(frozen=True, slots=True)
-class CheckedFile:
+class CheckedLog:
     calls: int
-    findings: list[Finding]
-    leaks: list[leaks.Leak]
-    accepted: list[int]
+    bad_rows: int
+    lacks: Counter[str]
+    causes: dict[Cause, str]  # each with the id of its example's conversation
+    bill: InputBill
 
 
-def _findings(
-    calls: list[Call], test: str, group: list[int], judge: Callable[[list[Call]], PromptCache]
-) -> Iterator[Finding]:
-    for finding in judge([loading.as_seen_by(test, calls[index]) for index in group]).findings:
-        previous = None if finding.previous is None else group[finding.previous]
-        yield replace(finding, call=group[finding.call], previous=previous)
+def _renumbered(finding: Finding, group: list[int]) -> Finding:
+    previous = None if finding.previous is None else group[finding.previous]
+    return replace(finding, call=group[finding.call], previous=previous)
 
 
 def check(path: Path, only: str | None) -> CheckedFile:
@@ -48,16 +57,26 @@ def check(path: Path, only: str | None) -> CheckedFile:
     def scrub(text: str) -> str:
         return redactor().text(text)
 
-    judge = partial(PromptCache, scrub=scrub, allow_breaks=options.allow_breaks)
-    tests = loading.by_test(file, len(calls))
-    groups = {} if only == "secrets" else tests
-    findings = dict.fromkeys(
-        one for test, group in groups.items() for one in _findings(calls, test, group, judge)
-    )
-    rules = options.redact
+    tests, rules = loading.by_test(file, len(calls)), options.redact
     found = [] if only == "cache" else leaks.in_names(path, tests, rules) + leaks.find(calls, rules)
-    accepted = [number for number, call in enumerate(calls) if call.accepted]
-    return CheckedFile(len(calls), sorted(findings, key=lambda finding: finding.call), found, accepted)
+    result = CheckedFile(len(calls), found, [number for number, call in enumerate(calls) if call.accepted])
+    for test, group in ({} if only == "secrets" else tests).items():
+        seen = [loading.as_seen_by(test, calls[index]) for index in group]
+        judged = PromptCache(seen, scrub=scrub, allow_breaks=options.allow_breaks)
+        result.findings += [_renumbered(finding, group) for finding in judged.findings]
+        result.causes += [replace(one, example=_renumbered(one.example, group)) for one in judged.causes]
+        result.bill += bill_of(judged)
+    # Tests that share a cassette may share its calls too.
+    result.findings = sorted(dict.fromkeys(result.findings), key=lambda finding: finding.call)
+    result.causes = list(dict.fromkeys(result.causes))
+    return result
+
+
+def check_log(log: Log) -> CheckedLog:
+    audit, allowed = loading.audit_of(log), current().resolve({}).allow_breaks
+    causes = (cause for cause in audit.waste.causes if cause.kind not in allowed)
+    places = {cause: audit.conversation_of(cause.example.call) for cause in causes}
+    return CheckedLog(log.calls, log.bad_rows, +audit.lacks, places, audit.bill)
 
 
 def category(finding: Finding) -> str:
@@ -66,4 +85,6 @@ def category(finding: Finding) -> str:
         return "faults"
     if finding.expected is not None:
         return "expected"
-    return "below_minimum" if finding.kind == "below-minimum" else "provider_misses"
+    if finding.kind in ("below-minimum", "long-lifetime"):
+        return finding.kind.replace("-", "_")
+    return "provider_misses"

@@ -51,7 +51,9 @@ class Rates(NamedTuple):
         """The price of a prompt's text."""
         read, written = usage.cache_read or 0, usage.cache_write or 0
         fresh, hourly = (usage.input_tokens or 0) - read - written, min(hour_writes or 0, written)
-        return fresh * self.input + read * self.read + (written - hourly) * self.write + hourly * self.hour_write
+        return (
+            fresh * self.input + read * self.read + (written - hourly) * self.write + hourly * self.hour_write
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -88,6 +88,11 @@ class LogAudit:
             carried = self._judge([*carried, *part], len(carried))
             self._reader.forget(but=(one.generation.prompt for one in carried))
 
+    def conversation_of(self, call: int) -> str:
+        """The id by which `cuemark import` takes it: the log's own, or else our number."""
+        row = self.rows[call]
+        return self._scrubber([])(row.session) if row.session else str(row.conversation)
+
     def _next_part(self, calls: Iterator[LoggedCall]) -> Iterator[_Prompted]:
         size_bytes = 0
         for logged in calls:

@@ -143,8 +143,8 @@ class CallSavings:
         if lost or not hourly:
             return Saving(_SHORTER, 0, amount)
         cause = (
-            f"it paid to keep {hourly:,} tokens for {step.ttl_s / 60:,.0f} minutes, and this app's calls come "
-            f"so close together that {ttl_s / 60:,.0f} would cost less"
+            f"it paid to keep {hourly:,} tokens for {step.ttl_s / 60:,.0f} minutes, and this app's calls "
+            f"come so close together that {ttl_s / 60:,.0f} would cost less"
         )
         return Saving(_SHORTER, hourly, amount, self._finding("long-lifetime", cause, hourly))
 

@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from cuemark.llm.totals import dollars
 from cuemark.prompt_cache.findings import Cause
 from cuemark.prompt_cache.waste.tally import InputBill
 from cuemark.wire.text import counted
+
+_UNJUDGED = {
+    "prompt": "the prompt",
+    "system": "the system prompt",
+    "tools": "the tools",
+    "markers": "the place of the cache markers",
+    "settings": "settings such as thinking",
+    "text": "the cut parts of long texts",
+    "counts": "what the cache read",
+    "time": "the time",
+}
 
 
 def money(usd: float) -> str:
@@ -37,3 +49,13 @@ def heading(cause: Cause) -> str:
     amounts += [counted(cause.wasted_tokens, "token")] if cause.wasted_tokens else []
     calls = counted(cause.calls, "call")
     return f"[{cause.kind}] {', '.join(amounts)} in {calls}" if amounts else f"[{cause.kind}] {calls}"
+
+
+def unjudged(lacks: Counter[str], calls: int) -> str:
+    """One line on what a log of `calls` lacks. Empty if it is whole."""
+    gaps = [
+        f"{words} ({'all' if lacks[lack] == calls else f'{lacks[lack]:,}'} of {counted(calls, 'call')})"
+        for lack, words in _UNJUDGED.items()
+        if lacks[lack]
+    ]
+    return f"Not judged, as the log lacks it: {'; '.join(gaps)}." if gaps else ""

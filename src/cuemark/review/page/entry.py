@@ -185,9 +185,7 @@ def _paid(cassette: CallLog, costs: dict[int, float]) -> dict[str, float]:
     return paid
 
 
-def _details(
-    cassette: CallLog, costs: dict[int, float], scrub: Clean, clean: Clean
-) -> dict[str, Any]:
+def _details(cassette: CallLog, costs: dict[int, float], scrub: Clean, clean: Clean) -> dict[str, Any]:
     audit, missed = cassette.prompt_cache, cassette.missed_calls
     steps, calls = steps_of(audit), []
     for shown in transcript(cassette.calls, audit, missed):

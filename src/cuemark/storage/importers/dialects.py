@@ -10,12 +10,13 @@ import base64
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import urlencode
 
+from cuemark.llm.calls import LOGGED
 from cuemark.llm.endpoints import resolve
 from cuemark.llm.keys.keys import is_streamed
 from cuemark.storage.importers.size_limit import GZIP, Allowance
@@ -202,6 +203,8 @@ def exchange(call: Any, allowance: Allowance) -> ImportedCall:
     # Under vcrpy, whose status is a mapping, a body of `{type, content}` is JSON that aiohttp sent.
     typed = type(call["response"].get("status")) is int
     request, was_parsed = _request(call["request"], typed, allowance)
+    if "startedDateTime" in call:  # HAR, whose times and counts are those of real traffic
+        request = replace(request, headers={**request.headers, LOGGED: "whole"})
     response = _response(call["response"], request, allowance)
     return ImportedCall(request, response, recorded_at(call, response), was_parsed)
 

@@ -46,19 +46,16 @@ class LoggedCall:
         body = jsonio.dump(self.request if request is None else request)
         is_stream = isinstance(self.response, list)
         chunks = list(map(jsonio.dump, self.response if isinstance(self.response, list) else [self.response]))
-        headers = [
-            ("content-type", framing.MEDIA_TYPES["sse"] if is_stream else _JSON),
-            (LOGGED, " ".join(sorted(self.lacks)) or "whole"),
-        ]
+        lacks = " ".join(sorted(self.lacks)) or "whole"
         response = Response(
             self.status,
-            headers,
+            [("content-type", framing.MEDIA_TYPES["sse"] if is_stream else _JSON)],
             list(map(framing.sse_frame, chunks)) if is_stream else chunks,
             "sse" if is_stream else "whole",
             end_ms=self.duration_ms,
         )
         return ImportedCall(
-            Request("POST", self.url, {"content-type": _JSON, **self.headers}, body),
+            Request("POST", self.url, {"content-type": _JSON, **self.headers, LOGGED: lacks}, body),
             response,
             None if self.sent_s is None else datetime.fromtimestamp(self.sent_s, UTC).isoformat(),
             was_parsed=False,

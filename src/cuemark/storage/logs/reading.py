@@ -33,6 +33,10 @@ FORMATS: tuple[type[LogFormat], ...] = (
     LangSmith,
 )
 
+KNOWN = f"The logs that cuemark reads are: {', '.join(dict.fromkeys(kind.name for kind in FORMATS))}."
+# A file with one of these is never a cassette.
+SUFFIXES = (".jsonl", ".ndjson", ".log", ".jsonl.gz", ".ndjson.gz", ".log.gz")
+
 _FIRST_ROWS = 200
 _NAMED_ROWS = 3
 _CASSETTE = re.compile(rb'\s*\{\s*"(?:cuemark"\s*:\s*\d|interactions"|log"\s*:\s*\{)')
@@ -58,13 +62,17 @@ def _why(error: Exception) -> str:
 class Log:
     """`files` has the format of each. It can be read any number of times, and is never written to.
 
-    `on_read` is told how many of the files' bytes have been read.
+    `on_read` is told how many of the files' bytes have been read, and `on_given` how many of how many calls
+    have been handed on since.
     """
 
     def __init__(
-        self, files: Mapping[Path, type[LogFormat]], on_read: Callable[[int], object] = lambda _: None
+        self,
+        files: Mapping[Path, type[LogFormat]],
+        on_read: Callable[[int], None] = lambda _: None,
+        on_given: Callable[[int, int], None] = lambda *_: None,
     ) -> None:
-        self.files, self._on_read = files, on_read
+        self.files, self._on_read, self._on_given = files, on_read, on_given
         self.calls = 0  # found so far. All but those of transcripts are found before the first is given
         self.bad_rows = 0
         self._named: list[str] = []
@@ -74,7 +82,9 @@ class Log:
         """Transcripts come last, one after the other."""
         self.calls, self.bad_rows, self._named, self._bytes_read = 0, 0, [], 0
         seen: set[str] = set()
-        yield from by_time(self._sized(seen, are_transcripts=False))
+        for given, call in enumerate(by_time(self._sized(seen, are_transcripts=False))):
+            self._on_given(given, self.calls)
+            yield call
         yield from (call for call, _ in self._sized(seen, are_transcripts=True))
 
     @property
