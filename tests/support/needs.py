@@ -10,7 +10,13 @@ from pathlib import Path
 
 import pytest
 
-_NATIVE = ("children/test_*.py", "native/test_*.py", "clients/test_grpc.py", "clients/test_xai.py")
+_NATIVE = (
+    "children/test_*.py",
+    "native/test_*.py",
+    "clients/test_grpc.py",
+    "clients/test_xai.py",
+    "logs/test_real_tracers.py",
+)
 ONLY_LOOPBACK = sorted(path for pattern in _NATIVE for path in Path(__file__).parents[1].glob(pattern))
 
 
