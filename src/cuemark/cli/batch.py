@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 from cuemark.cli import OK, TROUBLE, complain
 from cuemark.errors import CallSkipped, CassetteError
+from cuemark.storage.importers.folders import files_under
 from cuemark.storage.importers.reading import SUFFIXES, NotACassette, OtherData
 from cuemark.storage.logs import reading as logs
 from cuemark.storage.logs.logged import LogFormat
@@ -24,7 +25,6 @@ from cuemark.wire.text import counted
 
 T = TypeVar("T")
 
-_NEVER_CASSETTES = ("node_modules", "__pycache__", "site-packages")
 _WORTH_PROCESSES = 4 << 20  # bytes of work from which worker processes save time
 _BYTES_PER_FILE = 4096  # what opening a file costs, counted as work
 _MAX_WORKERS = 32
@@ -181,11 +181,8 @@ class Batch:
         if not os.path.isdir(path):
             yield from self._source(path, None)
             return
-        for parent, folders, names in os.walk(path, onerror=self._unreadable):
-            folders[:] = sorted(f for f in folders if not f.startswith(".") and f not in _NEVER_CASSETTES)
-            for name in sorted(names):
-                if name.lower().endswith(self._suffixes) and not name.startswith("."):
-                    yield from self._source(Path(parent, name), path)
+        for file in files_under(path, self._suffixes, self._unreadable):
+            yield from self._source(file, path)
 
     @contextmanager
     def _mapper(self) -> Iterator[Callable[..., Iterator[Any]]]:

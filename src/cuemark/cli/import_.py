@@ -6,10 +6,10 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from cuemark import loading
 from cuemark.cli import converting, destinations
 from cuemark.cli.batch import Batch
 from cuemark.matching.config.run import current
+from cuemark.session.files import foreign
 from cuemark.storage.fileformat.contents import Row, render
 from cuemark.storage.importers import reading
 
@@ -23,7 +23,7 @@ def _convert(path: Path, tenant: str | None) -> converting.Output:
     file = reading.read(path)
     if not isinstance(file, reading.Foreign):
         raise reading.NotACassette(f"{path} is a cuemark cassette already.", path=path)
-    converted = loading.convert(file, path, current().resolve({} if tenant is None else {"tenant": tenant}))
+    converted = foreign.convert(file, path, current().resolve({} if tenant is None else {"tenant": tenant}))
     rows = list(map(Row.of, converted.recordings))
     return converting.Output(render(rows), len(rows), converted.notes)
 

@@ -14,6 +14,9 @@ from cuemark.prompt_cache.assertions import PromptCache, bill_of, is_fault
 from cuemark.prompt_cache.findings import Cause, Finding
 from cuemark.prompt_cache.waste.tally import InputBill
 from cuemark.review import leaks
+from cuemark.session.files import foreign
+from cuemark.session.files.calls import calls_of, recordings_of
+from cuemark.session.files.logs import audit_of
 from cuemark.storage.fileformat.contents import StoredCalls
 from cuemark.storage.importers import reading
 from cuemark.storage.logs.reading import Log
@@ -47,12 +50,12 @@ def check(path: Path, only: str | None) -> CheckedFile:
     """Another recorder's file is read as it stands, since scrubbing it would hide its leaks."""
     file, options = reading.read(path), current().resolve({})
     if isinstance(file, StoredCalls):
-        calls = loading.calls_of(loading.recordings_of(file), path)
+        calls = calls_of(recordings_of(file), path)
     else:
-        calls = [loading.call_of(exchange, options) for exchange in file.exchanges]
+        calls = [foreign.call_of(exchange, options) for exchange in file.exchanges]
 
     # Learning a cassette's secrets is slow, and few cassettes have a finding that quotes text.
-    redactor = cache(lambda: loading.redactor_of(Keying(options, calls), calls))
+    redactor = cache(lambda: foreign.redactor_of(Keying(options, calls), calls))
 
     def scrub(text: str) -> str:
         return redactor().text(text)
@@ -73,7 +76,7 @@ def check(path: Path, only: str | None) -> CheckedFile:
 
 
 def check_log(log: Log) -> CheckedLog:
-    audit, allowed = loading.audit_of(log), current().resolve({}).allow_breaks
+    audit, allowed = audit_of(log), current().resolve({}).allow_breaks
     causes = (cause for cause in audit.waste.causes if cause.kind not in allowed)
     places = {cause: audit.conversation_of(cause.example.call) for cause in causes}
     return CheckedLog(log.calls, log.bad_rows, +audit.lacks, places, audit.bill)

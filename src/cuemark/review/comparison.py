@@ -23,6 +23,7 @@ from cuemark.matching.comparing import describe
 from cuemark.matching.config.run import current
 from cuemark.matching.keying import Keying
 from cuemark.matching.sources import imported
+from cuemark.session.files import foreign
 from cuemark.storage.importers import reading
 from cuemark.wire import jsonio
 from cuemark.wire.diff import ABSENT, Difference, differences
@@ -125,7 +126,7 @@ def compare(before: Sequence[Call], after: Sequence[Call]) -> Iterator[CallChang
     Secrets are taken out, since a file may be older than the rule that hides one.
     """
     calls = [*before, *after]
-    redactor = cache(lambda: loading.redactor_of(Keying(current().resolve({}), calls), calls))
+    redactor = cache(lambda: foreign.redactor_of(Keying(current().resolve({}), calls), calls))
     old_requests, new_requests = list(map(_request, before)), list(map(_request, after))
     told: set[tuple[str, bytes]] = set()
     for old, new in _paired(old_requests, new_requests):

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from cuemark import loading
 from cuemark.cli.migrate.runs import RunNotes, VcrCall
 from cuemark.llm.calls import Call
 from cuemark.llm.endpoints import OTHER, resolve
@@ -18,6 +17,7 @@ from cuemark.matching.comparing import changes
 from cuemark.matching.config.options import Options, check, combine
 from cuemark.matching.keying import Keyed, Keying
 from cuemark.secrets import looks
+from cuemark.session.files import foreign
 from cuemark.wire.diff import ABSENT, Difference
 from cuemark.wire.messages import Request
 from cuemark.wire.text import as_utf8
@@ -45,14 +45,14 @@ class CallGroup:
         self.is_block = played[0].is_block
         self.options = Options(**combine(settings, check(played[0].options, "the options for vcrpy")))
         # Not replayed: these are keyed as the live calls of today's code.
-        calls = [replace(loading.call_of(one.exchange, self.options), replayed=False) for one in played]
+        calls = [replace(foreign.call_of(one.exchange, self.options), replayed=False) for one in played]
         self.keying = Keying(self.options, calls)
         self.keying.secrets.of_children = frozenset(("API_KEY", value) for value in secrets)
-        loading.redactor_of(self.keying, [call for call in calls if call.endpoint.api is OTHER])
+        foreign.redactor_of(self.keying, [call for call in calls if call.endpoint.api is OTHER])
         self.calls = [
             MovedCall(one, call, self.keying.sent(call))
             for one, call in zip(played, calls, strict=True)
-            if loading.role_of(call, self.options) not in ("token", "withheld", "tracing")
+            if foreign.role_of(call, self.options) not in ("token", "withheld", "tracing")
         ]
         # The digests of the old calls that a replay does without.
         self.needless = {one.answer for one in played} - {moved.played.answer for moved in self.calls}

@@ -13,10 +13,10 @@ from cuemark.cli.migrate.calls import CallGroup, CallGroups, Ignored
 from cuemark.cli.migrate.keys import read_outside
 from cuemark.cli.migrate.runs import MovedTest, RunNotes
 from cuemark.errors import CassetteError
-from cuemark.loading import recordings_of
 from cuemark.plugin.files import naming
 from cuemark.secrets import parameter_ids
 from cuemark.secrets.roles import Rules
+from cuemark.session.files.calls import recordings_of
 from cuemark.storage import disk
 from cuemark.storage.fileformat.contents import Row, StoredCalls, render
 from cuemark.wire.messages import Context

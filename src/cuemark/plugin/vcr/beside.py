@@ -13,12 +13,12 @@ from typing import Any
 
 import pytest
 
-from cuemark import loading
 from cuemark.llm.keys import keys
 from cuemark.matching.config import run as settings
 from cuemark.matching.config.options import Options
 from cuemark.plugin.vcr import internals
 from cuemark.session.call_log import CallLog
+from cuemark.session.files import foreign
 from cuemark.session.routes import routing
 from cuemark.session.session import Session
 from cuemark.storage.importers import dialects
@@ -40,7 +40,7 @@ class _Watched(CallLog):
             exchange = dialects.of_vcrpy(sent, answer, Allowance(0))
         except (*dialects.MALFORMED, PastLimit):
             return  # such as aiohttp's FormData; watching must not break the call
-        call, options = loading.call_of(exchange, self.options), self.options
+        call, options = foreign.call_of(exchange, self.options), self.options
         steady = codings.steady(call.request)
         if routing.role(steady, call.endpoint, options) != "capture":
             return

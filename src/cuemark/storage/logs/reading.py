@@ -8,7 +8,9 @@ from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
+from cuemark.storage.importers import reading
 from cuemark.storage.importers.dialects import MALFORMED
+from cuemark.storage.importers.folders import files_under
 from cuemark.storage.logs.formats.bedrock import BedrockLog
 from cuemark.storage.logs.formats.claude_code import ClaudeCodeTranscript
 from cuemark.storage.logs.formats.codex import CodexSession
@@ -50,6 +52,16 @@ def format_of(path: Path) -> type[LogFormat] | None:
             return None
         rows = (row.value for row in islice(file, _FIRST_ROWS) if isinstance(row.value, dict))
         return next((kind for row in rows for kind in FORMATS if kind.has(row)), None)
+
+
+def _refuse(error: OSError) -> None:
+    raise error
+
+
+def logs_in(path: Path) -> dict[Path, type[LogFormat]]:
+    """The logs in a folder, or `path` itself if it is one. Raises `OSError`."""
+    files = files_under(path, reading.SUFFIXES + SUFFIXES, _refuse) if path.is_dir() else [path]
+    return {file: kind for file in files if file.is_file() and (kind := format_of(file))}
 
 
 def _why(error: Exception) -> str:

@@ -9,6 +9,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -51,6 +52,14 @@ class RowFile:
     @property
     def bytes_read(self) -> int:
         return self._raw.tell()
+
+    def size(self, at_most: int) -> int:
+        """Once it is unpacked, which goes no further than `at_most`."""
+        if self._file is self._raw:
+            return self._raw.seek(0, io.SEEK_END)
+        with suppress(EOFError, zlib.error, gzip.BadGzipFile):
+            self._file.seek(at_most)
+        return self._file.tell()
 
     def head(self) -> bytes:
         """How it begins. Empty if that cannot be read."""
