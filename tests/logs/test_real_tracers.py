@@ -13,6 +13,7 @@ from logging_apps import ToyProvider, calls_in, chat_completion, claude_message,
 from scripted import Server, json_reply
 
 import cuemark
+from cuemark.cli import main
 
 BATCHES = {
     "use_multipart_endpoint": False,
@@ -108,14 +109,19 @@ def test_spans_give_the_cassettes_verdict(spans, setup, fault):
         ("openinference-cut-dropped", {"markers", "text"}, {"prompt"}),
     ],
 )
-def test_spans_say_what_they_lack_and_that_is_no_break(spans, setup, first, last):
+def test_spans_say_what_they_lack_and_that_is_no_break(spans, setup, first, last, capsys):
     skip_without_its_tracers(setup)
     calls = calls_in(log := spans / f"{setup}-sound.jsonl")
     assert (calls[0].lacks, calls[-1].lacks) == (first, last)
-    logged, recorded = verdict(log), verdict(log.with_suffix(".json"))
-    assert logged["findings"] == []
+    assert verdict(log)["findings"] == []
+    logged, recorded = (
+        [call.usage.input_tokens for call in cuemark.load(path).calls]
+        for path in (log, log.with_suffix(".json"))
+    )
     counted = 2 if "dropped" in setup else 4  # OpenInference drops the counts first
-    assert logged["usage"] == recorded["usage"][:counted] + [(None, 0, 0)] * (4 - counted)
+    assert logged == recorded[:counted] + [None] * (4 - counted)
+    assert main(["check", str(log)]) == 0
+    assert ("Not judged, as the log lacks it" in capsys.readouterr().out) == (setup != "both")
 
 
 @pytest.mark.parametrize("fault", traced_app.FAULTS)
