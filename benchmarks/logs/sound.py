@@ -73,7 +73,7 @@ def planner(scene):
         if len(history) != 5:
             return at_s
         system = ["You are the planner. List the steps that are left."]
-        request = scene.api.request(system, history, scene.tools, marked=None, tail=None)
+        request = scene.api.request(system, history, scene.tools, tail=None)
         return scene.send(at_s, request, scene.reply()).ended_s
 
     for at_s in scene.arrivals():

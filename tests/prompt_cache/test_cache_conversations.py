@@ -48,11 +48,15 @@ def test_a_parent_and_its_sub_agents_interleave():
 
 
 @pytest.mark.parametrize(
-    ("prompt", "fields"),
-    [("You write titles.", {}), (BRIEF, {"tools": [tool("title")]}), (BRIEF, {"model": "gpt-4.1-nano"})],
+    ("prompt", "fields", "found"),
+    [
+        ("You write titles.", {}, []),
+        (BRIEF, {"tools": [tool("title")]}, [(1, "tools")]),
+        (BRIEF, {"model": "gpt-4.1-nano"}, []),
+    ],
     ids=["system", "tools", "model"],
 )
-def test_a_side_call_with_the_whole_history_is_no_break_once_the_agent_goes_on(prompt, fields):
+def test_a_side_call_with_the_whole_history_is_no_break_if_it_has_a_job_of_its_own(prompt, fields, found):
     requests = agent_requests(2)
     first, second = as_recorded(requests)
     fork = chat([system(prompt), *requests[0][1:], user("Give this a title")], **fields)
@@ -60,7 +64,7 @@ def test_a_side_call_with_the_whole_history_is_no_break_once_the_agent_goes_on(p
     cache = PromptCache(calls)
     assert len(cache.breaks) == 1
     calls.append(second)
-    assert cache.findings == [] == kinds(calls)
+    assert [(finding.call, finding.kind) for finding in cache.findings] == found == kinds(calls)
 
 
 def test_users_who_say_the_same_things_in_parallel():

@@ -11,6 +11,7 @@ from cuemark.llm.conversation.prompts import Block, Prompt, common_bytes, shared
 from cuemark.wire.text import common_ends
 
 _WORD = re.compile(r"\b[^\W\d]+\b")
+_THE_APPS = ("system", "user", "tool")  # the roles whose text the app writes
 _SENTENCE = re.compile(r"[^.\n]+[.\n]*")
 
 
@@ -63,7 +64,7 @@ def system_text(prompt: Prompt) -> str:
 
 
 def _text(blocks: list[Block], but: set[Block]) -> str:
-    return "\n".join(block.text for block in blocks if block.role in ("system", "user") and block not in but)
+    return "\n".join(block.text for block in blocks if block.role in _THE_APPS and block not in but)
 
 
 def resent_bytes(old: Prompt, new: Prompt, *, upto: int | None = None) -> int:

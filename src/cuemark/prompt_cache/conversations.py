@@ -75,8 +75,8 @@ class Conversations:
         if parent := turn.parent:
             parent.children.append(turn)
             is_aside = turn.is_separate or parent.prompt.model != turn.prompt.model
-            # Under another head, it may be asked on the side for a plan, a title or a verdict.
-            turn.is_tentative |= not turn.is_separate and parent.head != turn.head
+            # Another model, or other instructions, may be asked on the side for a plan or a title.
+            turn.is_tentative |= not turn.is_separate and (is_aside or _has_other_system(parent, turn))
             adds = not is_aside and parent.prompt.history != turn.prompt.history
             parent.is_continued |= adds
             parent.goes_on |= adds and parent.head == turn.head
@@ -187,12 +187,17 @@ def _turns(history: list[Block]) -> int:
     return sum(role == "assistant" for role, _ in groupby(block.role for block in history))
 
 
+def _has_other_system(old: PromptedCall, new: PromptedCall) -> bool:
+    return old.head != new.head and system_text(old.prompt) != system_text(new.prompt)
+
+
 def _is_another_job(old: PromptedCall, new: PromptedCall) -> bool:
     """Whether `new` only borrows from `old`: just its task, or its history for a model that never saw it."""
-    if old.head == new.head or (before := system_text(old.prompt)) == (after := system_text(new.prompt)):
+    if not _has_other_system(old, new):
         return False
     if old.prompt.model != new.prompt.model:
         return True
+    before, after = system_text(old.prompt), system_text(new.prompt)
     is_alike = 2 * common_chars(before, after) >= max(len(before), len(after))
     return not is_alike and not last_answer(new.prompt.history)
 
@@ -202,4 +207,5 @@ def _goes_on_from(twin: PromptedCall, between: PromptedCall, new: PromptedCall) 
     if twin.parent and not twin.previous:  # a side call, which is now made again
         return True
     is_unanswered = last_answer(new.prompt.history).start < len(between.prompt.history)
-    return between.parent is twin and (is_unanswered or is_hand_off(between.prompt, new.prompt))
+    is_beside = between.parent is twin and between.is_tentative
+    return is_beside and (is_unanswered or is_hand_off(between.prompt, new.prompt))

@@ -6,6 +6,7 @@ has a saving, which may be negative, and only the sum over an app says whether t
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ class Fix(NamedTuple):
     kind: FindingKind
     text: str
     is_trade: bool = False
+    part: str = ""  # of the prompt, where one fix has parts that are each worth it or not
 
 
 class Saving(NamedTuple):
@@ -31,8 +33,8 @@ class Saving(NamedTuple):
     is_second_part: bool = False  # its call has been counted for this fix
 
 
-_MARK_SHARED = Fix("missing-marker", FIXES["missing-marker"])
-_MARK_THE_REST = Fix("missing-marker", FIXES["missing-marker"], True)
+_MARK_SHARED = Fix("missing-marker", FIXES["missing-marker"], True, "shared")
+_MARK_THE_REST = _MARK_SHARED._replace(part="rest")
 _UNMARK = Fix("unread-write", FIXES["unread-write"], True)
 _LONGER = Fix("expired", FIXES["expired"], True)
 _SHORTER = Fix("long-lifetime", FIXES["long-lifetime"], True)
@@ -95,24 +97,24 @@ class CallSavings:
         step, rates = self._step, self._rates
         loss = self._loss if self._loss and self._loss.kind == "missing-marker" else None
         wasted = step.wasted_tokens if step.change is None else 0
-        unmarked = max(0, step.tokens(-1) - self._read - self._written - wasted)
-        common = min(wasted, max(0, self._common_tokens() - self._read)) if wasted else 0
-        rest = wasted - common
-        if common:
-            yield Saving(_MARK_SHARED, common, self._regained(common), loss)
-        if step.tokens(-1) >= self._prompt.rules.minimum_tokens or loss:
-            gain = self._regained(wasted) - self._regained(common) if rest else 0
-            premium = unmarked * (self._write_rate - rates.input)
-            yield Saving(
-                _MARK_THE_REST, rest, gain - premium, loss if rest or not common else None, bool(common)
-            )
+        if not loss and step.tokens(-1) < self._prompt.rules.minimum_tokens:
+            return
+        common, covered = self._common_tokens(), self._read + self._written
+        premium = self._write_rate - rates.input
+        shared = min(wasted, max(0, common - self._read))
+        if shared or common > covered:
+            amount = self._regained(shared) - max(0, common - covered - shared) * premium
+            yield Saving(_MARK_SHARED, shared, amount, loss if shared else None)
+        rest, unmarked = wasted - shared, step.tokens(-1) - max(covered, common, self._read + wasted)
+        amount = (self._regained(wasted) - self._regained(shared) if rest else 0) - max(0, unmarked) * premium
+        yield Saving(_MARK_THE_REST, rest, amount, loss if rest or not shared else None, bool(shared))
 
     def _unmarked(self) -> Saving:
         """With no marker past what the app's calls share."""
         step, rates = self._step, self._rates
         common = self._common_tokens()
-        written = max(0, step.stored_tokens - max(self._read, common))
-        readable = max(self._read, step.stored_by(step.previous) if step.previous else 0)
+        readable = max(self._read, self._readable_within(math.inf) if self._loss else 0)  # once that is fixed
+        written = max(0, step.stored_tokens - max(readable, common))
         amount = written * (self._write_rate - rates.input)
         amount -= max(0, readable - common) * (rates.input - rates.read)
         if not may_be_unread(step) or written < _UNREAD_TOKENS:

@@ -85,7 +85,7 @@ class _Account:
 def _is_worth_it(app: _App, fix: Fix, account: _Account) -> bool:
     if not fix.is_trade or (fix.kind == "missing-marker" and not account.is_logged):
         return True  # a test is too short to weigh a marker by
-    needed = 1 if fix.kind != "unread-write" else _UNREAD_HEADS if app.head is None else _UNREAD_CALLS
+    needed = 0 if fix.kind != "unread-write" else _UNREAD_HEADS if app.head is None else _UNREAD_CALLS
     return account.amount > _MARGIN * account.moved and account.calls + account.spared >= needed
 
 
