@@ -56,7 +56,7 @@ class SimulatedCache:
     def send(self, prompt: Prompt, estimate: TokenEstimate, now_s: float = 0) -> Usage:
         """Read and write as the provider would for `prompt`, and return the usage that it would report."""
         rules, offsets = prompt.rules, prompt.offsets
-        total = estimate.tokens(offsets[-1])
+        total = estimate.tokens(offsets[-1] + prompt.uncached_bytes)
         if rules.reads_stored:  # all that was counted and not sent
             return Usage(total, cache_read=max(0, total - offsets[-1] // BYTES_PER_TOKEN))
         if not rules.enabled:

@@ -158,6 +158,9 @@ class _TranscriptReader:
     def add_prompt(self, shown: ShownCall, step: Step) -> None:
         self._read[step], shown.has_prompt = shown, True
         blocks = self._news(shown, step)
+        known = step.previous or step.twin if shown.earlier else None
+        if not known or known.turn.prompt.uncached != step.turn.prompt.uncached:
+            blocks = [(block, False) for block in step.turn.prompt.uncached] + blocks
         if (settings := settings_of(shown.call)) != self._settings:
             given = (f"{name}={jsonio.as_text(value)}" for name, value in settings.items())
             self._settings, shown.new_settings = settings, ", ".join(given) or "(none)"

@@ -100,6 +100,10 @@ def only_warms_the_cache(request: Body) -> bool:
     return bool(dig(request, "prompt_cache_options", "prewarm"))
 
 
+def puts_instructions_last(model: str) -> bool:
+    return (_generation(model) or (0, 0)) >= (6, 2)
+
+
 def asks_for_12_hours(request: Body) -> bool:
     return bool(dig(request, "prompt_cache_options", "ttl") == "12h")
 

@@ -29,6 +29,7 @@ from cuemark.llm.apis.openai_chat import (
     openai_rules,
     openai_settings,
     output_tokens,
+    puts_instructions_last,
 )
 from cuemark.llm.conversation.layout import (
     Layout,
@@ -272,6 +273,7 @@ class OpenAIResponses(Api):
         tools = objects(body.get("tools"))
         searches = any(str(tool.get("type")).startswith("web_search") for tool in tools)
         rules = openai_rules(body, provider, model)._replace(server_edits=server_edits, hidden_input=searches)
+        is_last = puts_instructions_last(model) and body.get("input")
         return Layout(
             [
                 *(template_settings(body) if provider != "openai" else []),
@@ -281,7 +283,7 @@ class OpenAIResponses(Api):
                 setting(body, "prompt"),
                 Section("tools", "tools", list(map(_visible, tools)), sent=tools),
                 setting(body, "text.format", {"type": "text"}),
-                *sections(body, "system", "instructions"),
+                *sections(body, "uncached" if is_last else "system", "instructions"),
                 *sections(body, "history", "input"),
             ],
             rules,

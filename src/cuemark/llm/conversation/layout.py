@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 from cuemark.wire.jsonio import dig
 
-SectionKind = Literal["setting", "tools", "system", "history"]
+# "uncached" is a system prompt that the provider puts after the history, and never caches.
+SectionKind = Literal["setting", "tools", "system", "history", "uncached"]
 Steps = tuple[str | int, ...]  # a path into a message
 
 MINUTE_S = 60

@@ -97,6 +97,10 @@ class Generation:
 def usage_of(prompt: Prompt, answer: Answer) -> Usage:
     """The counts of `answer` that measure `prompt`, with None for each that has more in it."""
     usage = answer.prompt_usage
+    if prompt.uncached and usage.input_tokens:
+        share = prompt.offsets[-1] / (prompt.offsets[-1] + prompt.uncached_bytes)
+        cached = (usage.cache_read or 0) + (usage.cache_write or 0)
+        usage = replace(usage, input_tokens=max(cached, round(share * usage.input_tokens)))
     rules = prompt.rules
     is_inflated = rules.hidden_input or (rules.media_uncached and any(run.has_media for run in prompt.runs))
     return replace(usage, input_tokens=None) if is_inflated and not answer.is_scripted else usage

@@ -96,6 +96,7 @@ class Prompt:
     held: tuple[str, ...]
     opening: dict[str, list[BlockRun]]  # the sections before the messages, by path
     start: int  # where the messages start
+    uncached: list[Block]  # of a system prompt that follows `blocks`, and is never cached
 
     @cached_property
     def history(self) -> list[Block]:
@@ -107,8 +108,12 @@ class Prompt:
 
     @property
     def system(self) -> str:
-        parts = (part for block in self.blocks[: self.head] for part in block.parts)
+        parts = (part for block in self.uncached + self.blocks[: self.head] for part in block.parts)
         return "\n".join(part.text for part in parts if part.kind == "text")
+
+    @property
+    def uncached_bytes(self) -> int:
+        return sum(block.size for block in self.uncached)
 
     @cached_property
     def offsets(self) -> list[int]:

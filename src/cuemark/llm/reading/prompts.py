@@ -53,11 +53,13 @@ class PromptReader:
         messages = [
             run for section in layout.sections if section.kind == "history" for run in self._runs_of(section)
         ]
-        opening = {}
+        opening, uncached = {}, []
         for section in (Section("setting", "model", model), *layout.sections):
             if section.path == CITATIONS:
                 section = section._replace(value=any(run.cites for run in messages) or None)
-            if section.kind != "history":
+            if section.kind == "uncached":
+                uncached = self._runs_of(section._replace(kind="system"))
+            elif section.kind != "history":
                 opening[section.path] = self._runs_of(section)
         runs = [*chain.from_iterable(opening.values()), *messages]
         blocks, markers = joined_runs(runs)
@@ -77,6 +79,7 @@ class PromptReader:
             held=layout.held,
             opening=opening,
             start=start,
+            uncached=joined_runs(uncached)[0],
         )
         if layout.rules.strips_reasoning and prompt.history and not prompt.follows:
             first = (blocks[0], blocks[prompt.head])

@@ -60,7 +60,7 @@ def split_request(
     rest = body | {
         section.path: _emptied(body[section.path], texts)
         for section in (layout.sections if layout else ())
-        if section.kind in ("system", "history") and section.path in body
+        if section.kind in ("system", "history", "uncached") and section.path in body
     }
     return (
         SplitRequest(keys.key_of(request, rest, endpoint, tenant, key_headers), tuple(texts))
