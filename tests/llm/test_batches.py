@@ -11,6 +11,7 @@ from scripted import Reply, completion, json_reply
 
 import cuemark
 from cuemark.llm.batches import items_of
+from cuemark.llm.calls import PENDING
 from cuemark.llm.totals import Totals
 
 ASKED = {"model": "claude-sonnet-5-6", "max_tokens": 9, "system": [{"type": "text", "text": BRIEF, **MARKER}]}
@@ -106,6 +107,67 @@ def test_a_batch_that_was_never_fetched_cannot_be_checked(claude, at_anthropic, 
     cassette.assert_budget(calls=2)
     with pytest.raises(AssertionError, match="calls is 2"):
         cassette.assert_budget(calls=1)
+
+
+def found_in(cassette):
+    return [(finding.call, finding.kind, finding.app_fault) for finding in cassette.prompt_cache.findings]
+
+
+def test_one_write_serves_a_batch_wherever_it_stands_in_it(claude, at_anthropic):
+    with at_anthropic() as cassette:
+        claude(READS, WRITES, READS, READS)()
+    assert [row.call for row in cassette.prompt_cache.rows] == [2] * 4
+    assert found_in(cassette) == []
+    cassette.prompt_cache.assert_hit_rate(0.74)
+    with pytest.raises(AssertionError, match="6,000 of 8,040"):
+        cassette.prompt_cache.assert_hit_rate(0.75)
+
+
+def test_items_that_all_write_are_one_cold_start(claude, at_anthropic):
+    with at_anthropic() as cassette:
+        claude(WRITES, READS, WRITES, WRITES)()
+    cache = cassette.prompt_cache
+    assert found_in(cassette) == [(2, "cold-start", True)]
+    assert "a batch of one item first" in cache.findings[0].cause
+    assert [(cause.kind, cause.calls, cause.wasted_tokens) for cause in cache.causes] == [
+        ("cold-start", 2, 4000)
+    ]
+    assert cache.wasted_tokens == 4000
+    cache.expect_break("the batch is small", call=2)
+    cache.assert_holds()
+
+
+def test_a_batch_that_misses_a_warm_cache_is_one_miss_of_the_providers(claude, at_anthropic):
+    with at_anthropic() as cassette:
+        claude.client.messages.create(**ASKED, messages=[user("Warm?")])
+        claude(WRITES, WRITES, WRITES)()
+    assert found_in(cassette) == [(3, "provider-miss", False)]
+
+
+def test_results_that_were_still_coming_are_judged_in_their_place(claude, at_anthropic):
+    with at_anthropic() as cassette:
+        claude(WRITES, READS)()
+        claude.client.messages.create(**ASKED, messages=[user("Meanwhile?")])
+    fetch, cache = cassette.calls[2], cuemark.PromptCache(cassette.calls)
+    results, fetch.response = fetch.response, PENDING
+    assert [row.call for row in cache.rows] == [3]
+    fetch.response = results
+    assert [row.call for row in cache.rows] == [2, 2, 3]
+
+
+def test_a_fault_in_the_items_is_shown_and_reported(claude, at_anthropic, command, path, tmp_path):
+    def params(number):
+        brief = {"type": "text", "text": f"It is 09:00:0{number}. {BRIEF}", **MARKER}
+        return ASKED | {"system": [brief], "messages": [user(f"Bin {number}?")]}
+
+    with at_anthropic() as cassette:
+        claude(WRITES, WRITES, WRITES, params=params)()
+        claude.client.messages.create(**params(2) | {"messages": [user("One more?")]})
+    assert [kind for _, kind, is_fault in found_in(cassette) if is_fault] == ["clock", "clock"]
+    assert "One more?" in command("show", str(path)).out
+    assert command("check", str(path)).status == 1
+    command("report", str(path))
+    assert contents(tmp_path / "cuemark-report.html")[0]["totals"]["faults"] == 2
 
 
 def run_at_openai(server, *, brief=BRIEF, output="file-out"):

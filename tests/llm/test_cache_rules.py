@@ -10,6 +10,7 @@ from cuemark.llm.generations import answer_of
 from cuemark.llm.reading.blocks import message_blocks
 from cuemark.prompt_cache.judging import Audit
 from cuemark.prompt_cache.misses import simulate
+from cuemark.review.transcript import transcript
 
 ONE = [user("When is high water?")]
 TWO = [*ONE, assistant("At noon."), user("And tomorrow?")]
@@ -303,6 +304,45 @@ def test_a_day_of_retention_usually_lasts_half_an_hour(minutes, kind):
     first = chat([system(), *ONE], 1536, at="2026-01-01T09:00:00Z")
     second = chat([system(), *TWO], 0, at=f"2026-01-01T09:{minutes}:00Z")
     assert kinds([first, second]) == [(1, kind)]
+
+
+def on_gpt_6_2(instructions, items, sent, read=0, model="gpt-6.2-sol"):
+    usage = {"input_tokens": sent, "output_tokens": 2, "input_tokens_details": {"cached_tokens": read}}
+    return responses(items, {"output": [], "usage": usage}, model=model, instructions=instructions)
+
+
+@pytest.mark.parametrize(("model", "found"), [("gpt-6.1-sol", [(1, "clock")]), ("gpt-6.2-sol", [])])
+def test_instructions_may_change_from_gpt_6_2(model, found):
+    first = on_gpt_6_2("It is 09:00:01.", [system(), *ONE], 2010, model=model)
+    second = on_gpt_6_2("It is 09:00:07.", [system(), *TWO], 2030, 2000, model=model)
+    assert kinds([first, second]) == found
+    assert second.system == f"It is 09:00:07.\n{BRIEF}"
+
+
+def test_long_fixed_instructions_are_wasted_on_each_call_from_gpt_6_2():
+    histories = [ONE, TWO, [*TWO, assistant("At one."), user("Thanks.")]]
+    cache = PromptCache([on_gpt_6_2(f"{BRIEF} {n}", one, 2000 + 9 * n) for n, one in enumerate(histories)])
+    [finding], [cause] = cache.findings, cache.causes
+    assert (finding.call, finding.kind, finding.path) == (1, "uncached-text", "instructions")
+    assert finding.app_fault and finding.tokens_lost == pytest.approx(2000, rel=0.02)
+    assert (cause.calls, cause.wasted_tokens) == (2, cache.wasted_tokens)
+    assert cache.wasted_tokens == pytest.approx(4000, rel=0.02)
+
+
+def test_a_script_bills_those_instructions_and_never_reads_them(send, record):
+    with record() as cassette:
+        cassette.reply("ok", times=2)
+        for items in (ONE, TWO):
+            send(f"{OPENAI}/v1/responses", {"model": "gpt-6.2-sol", "instructions": BRIEF, "input": items})
+    usage = cassette.calls[1].usage
+    assert usage.cache_read == 0 and usage.input_tokens > 2000
+
+
+def test_those_instructions_are_shown_when_they_change():
+    calls = [on_gpt_6_2(text, items, 20) for text, items in [("A", ONE), ("A", TWO), ("B", TWO)]]
+    shown = transcript(calls, PromptCache(calls))
+    systems = [[line.text for line in one.prompt if line.label == "system"] for one in shown]
+    assert systems == [["A"], [], ["B"]]
 
 
 def predicted(*calls):

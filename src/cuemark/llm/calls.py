@@ -170,9 +170,7 @@ class Call:
         """US dollars at the list price on the day of recording. None if the price or the usage is unknown."""
         from cuemark.llm import prices
 
-        usage = self.usage
-        hour_writes = api_of(self).hour_writes(self.events) if usage.cache_write else None
-        return prices.list_price(self, usage, hour_writes)
+        return prices.list_price(self, self.usage, hour_writes_of(self))
 
     def _billing(self) -> Billing:
         response = self.response
@@ -228,6 +226,13 @@ def fetched_id(call: Call) -> str | None:
     """The id of the earlier answer that `call` fetches, as an app does in background mode."""
     found = call.request.method == "GET" and _FETCH.search(call.endpoint.path)
     return found[1] if found and (call.endpoint.known or found[1].startswith("resp_")) else None
+
+
+def hour_writes_of(call: Call) -> int | None:
+    """Of the tokens that it wrote to the cache, those with the longer lifetime."""
+    if not (written := call.usage.cache_write):
+        return None
+    return written if call._billing().keeps_longer else api_of(call).hour_writes(call.events)
 
 
 def layout_of(call: Call) -> Layout | None:

@@ -60,7 +60,6 @@ class _Terms(NamedTuple):
     model: str
     tier: str
     is_regional: bool
-    keeps_longer: bool
 
     @property
     def premium(self) -> float:
@@ -121,7 +120,7 @@ def _above(start: int, prices: dict[str, Any], terms: _Terms) -> _Prices:
     write = listed.get("cache_write", fresh)
     is_openai = "gpt-" in terms.model and "cache_write" in listed
     longer = listed.get("cache_write_1h", _LONGER_WRITE * fresh if is_openai else write)
-    rates = Rates(fresh, listed.get("cache_read", fresh), longer if terms.keeps_longer else write, longer)
+    rates = Rates(fresh, listed.get("cache_read", fresh), write, longer)
     sells_media = any(listed.get(f"output_{medium}", 0) > listed.get("output", 0) for medium in MEDIA)
     return _Prices(rates, listed, sells_media)
 
@@ -146,7 +145,7 @@ def _prices_of(call: PricedCall, usage: Usage, billing: Billing) -> _Prices | No
         return None
     sent = moment(call.recorded_at)
     period = int((sent.timestamp() if sent else wall()) // _PERIOD_S)
-    terms = _Terms(call.endpoint, model, billing.tier, billing.is_regional, billing.keeps_longer)
+    terms = _Terms(call.endpoint, model, billing.tier, billing.is_regional)
     starts, prices = _by_size(terms, period)
     return prices[bisect_left(starts, usage.input_tokens)] if prices else None
 

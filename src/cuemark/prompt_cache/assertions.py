@@ -24,7 +24,6 @@ __tracebackhide__ = True
 _SHOWN = 3
 _SHARED_BYTES = 8  # any two texts may begin with the same word
 _OF_AN_APP = ("unread-write", "long-lifetime")
-_BESIDE_THE_PREFIX = ("unread-write", "cold-start")  # waste that a step does not count itself
 _IF_DELIBERATE = "If that is deliberate: prompt_cache.expect_break(reason)"
 
 
@@ -53,8 +52,12 @@ class PromptCache:
     @property
     def rows(self) -> list[CacheRow]:
         """The conversation, mark and token counts of each call that carried a prompt."""
-        unread = {one.call: one.tokens_lost for one in self.findings if one.kind in _BESIDE_THE_PREFIX}
-        return [step.row(step.wasted_tokens + unread.get(step.turn.index, 0)) for step in self._steps()]
+        writes = (one for one in self.findings if one.kind == "unread-write")  # no one step can know of it
+        unread = {(one.call, one.conversation): one.tokens_lost for one in writes}
+        return [
+            step.row(step.wasted_tokens + unread.get((step.turn.index, step.conversation), 0))
+            for step in self._steps()
+        ]
 
     @property
     def findings(self) -> list[Finding]:
@@ -100,7 +103,7 @@ class PromptCache:
                 f"The mark never rose: no call read from the prompt cache.{_why_uncached(steps)}",
                 self.findings,
             )
-        reads = {step.turn.index: step for step in steps}
+        reads = {step.turn.index: step for step in steps if not step.turn.generation.batch}
         self._check(
             "The app's own changes made calls read less than the mark.",
             lambda finding: finding.call in reads and _fell_short(reads[finding.call], finding),
@@ -214,7 +217,8 @@ def bill_of(cache: PromptCache) -> InputBill:
 def hit_rate_of(cache: PromptCache) -> HitRate:
     lost = {finding.call: finding.tokens_lost for finding in cache.breaks}
     prompts = {index: _most_readable(step, lost.get(index)) for index, step in steps_of(cache).items()}
-    return Totals(cache._calls).hit_rate(prompts)
+    items = {step.turn.index: None for step in cache._steps() if step.turn.generation.batch}
+    return Totals(cache._calls).hit_rate({**prompts, **items})
 
 
 def verify_suite_setting(cache: PromptCache) -> None:
@@ -224,7 +228,12 @@ def verify_suite_setting(cache: PromptCache) -> None:
 
 def steps_of(cache: PromptCache) -> dict[int, Step]:
     """The calls that carried a prompt, by index. A function, so that it stays out of the user's view."""
-    return {step.turn.index: step for step in cache._steps()}
+    return {step.turn.index: step for step in cache._steps() if not step.turn.generation.batch}
+
+
+def steps_by_place(cache: PromptCache) -> dict[tuple[int, int], Step]:
+    """By a finding's call and conversation, since the items of a batch have one call."""
+    return {(step.turn.index, step.conversation): step for step in cache._steps()}
 
 
 def expected_in(cache: PromptCache) -> dict[int, str]:

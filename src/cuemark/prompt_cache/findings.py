@@ -28,6 +28,7 @@ FindingKind = Literal[
     "too-many-markers",
     "ttl-order",
     "below-minimum",
+    "uncached-text",
     "image",
     "unread-write",
     "cold-start",

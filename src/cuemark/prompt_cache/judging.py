@@ -10,7 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
-from cuemark.llm.calls import Call
+from cuemark.llm.batches import Batches, is_about_a_batch
+from cuemark.llm.calls import PENDING, Call
 from cuemark.llm.conversation.messages import Generation
 from cuemark.llm.generations import generation_of
 from cuemark.llm.reading.prompts import PromptReader
@@ -18,7 +19,7 @@ from cuemark.prompt_cache.breaks import HAND_OFF, explain, is_hand_off
 from cuemark.prompt_cache.conversations import Conversations
 from cuemark.prompt_cache.findings import Finding
 from cuemark.prompt_cache.markers import marker_faults
-from cuemark.prompt_cache.misses import miss
+from cuemark.prompt_cache.misses import miss, uncached_text
 from cuemark.prompt_cache.steps import PromptedCall, Step
 
 _SIDE_CALLS = 16  # of one call's children, how many may turn out to be independent
@@ -37,7 +38,12 @@ class Audit:
     ) -> None:
         self._calls, self._indexes = calls, indexes
         self._scrub = scrub
+        self._start()
+
+    def _start(self) -> None:
         self._reader = PromptReader()
+        self._batches = Batches()
+        self._awaited: list[Call] = []  # in flight, and they may bring items that belong before later calls
         self._scopes: dict[tuple[str, ...], Conversations] = defaultdict(Conversations)
         self._turns: list[PromptedCall] = []
         self._seen = 0
@@ -55,6 +61,8 @@ class Audit:
         return self._findings
 
     def _update(self) -> None:
+        if any(call.response is not PENDING for call in self._awaited):
+            self._start()
         changed = [turn for turn in self._in_flight if turn.answer.has_ended]
         for turn in self._read():
             if (parent := turn.parent) and parent.goes_on:
@@ -67,7 +75,7 @@ class Audit:
 
     def _read(self) -> Iterator[PromptedCall]:
         for call in self._calls[self._seen :]:
-            if generation := call if isinstance(call, Generation) else generation_of(call, self._reader):
+            for generation in [call] if isinstance(call, Generation) else self._generations(call):
                 index = self._indexes[self._seen] if self._indexes else self._seen
                 turn = PromptedCall(len(self._turns), index, generation, generation.prompt)
                 self._scopes[generation.scope].add(turn)
@@ -77,6 +85,14 @@ class Audit:
                 yield turn
             self._seen += 1
 
+    def _generations(self, call: Call) -> list[Generation]:
+        """Its own, or those of the items whose results it fetches. Those that read least ran first."""
+        if call.response is PENDING and is_about_a_batch(call):
+            self._awaited.append(call)
+        items = [item.call for item in self._batches.add(self._seen, call)]
+        items.sort(key=lambda item: item.usage.cache_read or 0)
+        return [found for one in items or [call] if (found := generation_of(one, self._reader))]
+
     def _is_withdrawn(self, turn: PromptedCall) -> bool:
         """Whether `turn` was judged against a call of which it has since proved independent."""
         is_judged = turn.position < len(self._steps)
@@ -84,7 +100,7 @@ class Audit:
 
     def _forget_from(self, turn: PromptedCall) -> None:
         self._steps = self._steps[: turn.position]
-        self._findings = [finding for finding in self._findings if finding.call < turn.index]
+        self._findings = [finding for step in self._steps for finding in step.findings]
         self._told = {said: at for said, at in self._told.items() if at < turn.position}
 
     def _is_news(self, said: Hashable, turn: PromptedCall) -> bool:
@@ -120,7 +136,11 @@ class Audit:
         if step.change is not None and is_lost and not _was_read_past(step):
             losses.append((_break(step, self._scrub), None))
         losses += [pair for pair in marker_faults(step) if is_lost or pair[0].kind not in _OF_A_LOSS]
-        return losses or [(found, None) for found in filter(None, [miss(step)])]
+        if not losses and (found := miss(step)):
+            losses.append((found, step.turn.generation.batch or None))
+        if found := uncached_text(step):
+            losses.append((found, step.turn.head))
+        return losses
 
 
 def _was_read_past(step: Step) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+from cuemark.llm.conversation.prompts import common_bytes
+from cuemark.llm.conversation.tokens import BYTES_PER_TOKEN
 from cuemark.llm.conversation.values import Usage
 from cuemark.llm.reading.blocks import has_image
 from cuemark.prompt_cache.findings import Finding, FindingKind
@@ -26,6 +28,29 @@ def simulate(steps: Sequence[Step]) -> list[Usage]:
         usages.append(cache.send(prompt, step.estimate, now_s) if is_taken else Usage())
         cache.correct(prompt, generation.answer.usage.cache_read, now_s)
     return usages
+
+
+def uncached_text(step: Step) -> Finding | None:
+    """Much that is sent again, where the model caches nothing."""
+    prompt, earlier, answer = step.turn.prompt, step.previous or step.twin, step.turn.answer
+    if not (prompt.uncached and earlier) or (step.has_ended and not answer.is_ok):
+        return None
+    fixed = sum(map(common_bytes, earlier.turn.prompt.uncached, prompt.uncached))
+    share = min(fixed, prompt.uncached_bytes) / (prompt.offsets[-1] + prompt.uncached_bytes)
+    counted = answer.usage.input_tokens if step.usage.input_tokens else None
+    tokens = round(share * counted) if counted else fixed // BYTES_PER_TOKEN
+    if tokens < USUAL_MINIMUM_TOKENS:
+        return None
+    return Finding(
+        call=step.turn.index,
+        previous=earlier.turn.index,
+        kind="uncached-text",
+        path="instructions",
+        cause=f"about {tokens:,} tokens here are the same on each call, and this model puts them after "
+        "the input and never caches them",
+        tokens_lost=tokens,
+        share_lost=share,
+    )
 
 
 def _waited_s(step: Step) -> float:
@@ -94,6 +119,8 @@ def _why(step: Step, source: Step, due: int) -> tuple[FindingKind, str]:
     share = f"{step.usage.cache_read:,} of its {due:,} tokens"
     if step.has_outlived(source):
         return "expired", f"the cache had expired: {step.idle_s(source):,.0f} s passed since call {old.index}"
+    if new.generation.batch:
+        return _in_a_batch(step, source, due)
     if rules.minimum_tokens and (source.usage.cache_read or 0) < due - step.dip and _raced(step, source):
         return (
             "cold-start",
@@ -110,6 +137,24 @@ def _why(step: Step, source: Step, due: int) -> tuple[FindingKind, str]:
     if _is_flat(step, source):
         unchanged = f"the reads stay flat while the history grows: the provider read {share}. "
     return "provider-miss", unchanged + _what_else(new, old)
+
+
+def _in_a_batch(step: Step, source: Step, due: int) -> tuple[FindingKind, str]:
+    """Its items run at once and in any order, so none can count on what another writes."""
+    is_sibling = source.turn.generation.batch == step.turn.generation.batch
+    was_stored = any(loss.kind == "provider-miss" for loss in source.losses)
+    if not is_sibling or was_stored or (source.usage.cache_read or 0) >= due - step.dip:
+        return (
+            "provider-miss",
+            f"items of this batch did not read the {due:,} tokens that an earlier call had stored. "
+            "A batch may run hours later, and its cache hits are not promised",
+        )
+    longer = ", with the cache's longer lifetime" if step.turn.prompt.rules.longer_ttl_s else ""
+    return (
+        "cold-start",
+        f"several items of this batch each paid for the {due:,} tokens that they share. "
+        f"Send a batch of one item first{longer}, and the rest once that has ended",
+    )
 
 
 def _what_else(new: PromptedCall, old: PromptedCall) -> str:

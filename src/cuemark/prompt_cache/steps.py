@@ -251,8 +251,14 @@ class Step:
         minimum = min(rules.minimum_tokens, self.mark or rules.minimum_tokens)
         return max(0, resent - (read if read >= minimum else 0)) if resent >= minimum else 0
 
+    @property
+    def uncached_text(self) -> Finding | None:
+        """The one loss that lies outside the prefix, and so comes on top of any other."""
+        return next((loss for loss in self.losses if loss.kind == "uncached-text"), None)
+
     def row(self, wasted_tokens: int) -> CacheRow:
         usage = self.turn.answer.usage
+        beside = (loss.tokens_lost for loss in self.losses if loss.kind in ("cold-start", "uncached-text"))
         return CacheRow(
             call=self.turn.index,
             conversation=self.conversation,
@@ -262,5 +268,5 @@ class Step:
             input_tokens=usage.input_tokens,
             cache_read=usage.cache_read,
             cache_write=usage.cache_write,
-            wasted_tokens=wasted_tokens,
+            wasted_tokens=wasted_tokens + sum(beside),
         )

@@ -186,7 +186,7 @@ class _TranscriptReader:
 
     def _news(self, shown: ShownCall, step: Step) -> list[tuple[Block, bool]]:
         earlier, blocks = step.previous or step.twin, step.turn.prompt.blocks
-        if earlier and not self._is_full:
+        if earlier and earlier in self._read and not self._is_full:  # a batch's items are not shown
             old = earlier.turn.prompt.blocks
             common = shared(old, blocks)
             if step.previous and not step.turn.is_separate:

@@ -274,7 +274,8 @@ class Anthropic(Api):
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
         rules = claude_rules(body, model)
         if "claude" not in model and provider != "anthropic":  # servers that copy the API need no markers
-            rules = rules._replace(markers_only=False, minimum_tokens=0, ttl_s=None, longer_ttl_s=None)
+            rules = rules._replace(markers_only=False, minimum_tokens=0, ttl_s=None)
+            rules = rules._replace(shorter_ttl_s=None, longer_ttl_s=None)
         is_copy = not rules.markers_only
         return Layout(
             [

@@ -126,7 +126,9 @@ def openai_rules(body: Body, provider: str, model: str) -> CacheRules:
         is_only_choice = generation == (5, 5)
         is_kept = is_only_choice or (body.get("prompt_cache_retention") or usual) == "24h"
         ttl_s = 30 * MINUTE_S if is_kept else 5 * MINUTE_S
-        return CacheRules(minimum_tokens=1024, step_tokens=128, ttl_s=ttl_s, media_uncached=True)
+        rules = CacheRules(minimum_tokens=1024, step_tokens=128, ttl_s=ttl_s, media_uncached=True)
+        could_be_kept = usual == "24h" and not is_kept
+        return rules._replace(shorter_ttl_s=ttl_s, longer_ttl_s=24 * HOUR_S) if could_be_kept else rules
     explicit = dig(body, "prompt_cache_options", "mode") == "explicit"
     return CacheRules(
         markers_only=True,
@@ -134,6 +136,7 @@ def openai_rules(body: Body, provider: str, model: str) -> CacheRules:
         lookback=1 if explicit else None,
         minimum_tokens=1024,
         ttl_s=12 * HOUR_S if asks_for_12_hours(body) else 30 * MINUTE_S,
+        shorter_ttl_s=30 * MINUTE_S,
         longer_ttl_s=None if "messages" in body else 12 * HOUR_S,  # Chat Completions refuses it
     )
 

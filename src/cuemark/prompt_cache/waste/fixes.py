@@ -30,6 +30,7 @@ FIXES: dict[FindingKind, str] = {
     "too-many-markers": "Take the cache markers off the older messages.",
     "ttl-order": "Put the markers with the longer lifetime first.",
     "below-minimum": "Put the cache marker after a longer prefix.",
+    "uncached-text": "Move the fixed instructions into a developer message at the start of the input.",
     "image": "Send images from the first turn on, or in a call of their own.",
     "unread-write": "Take the cache marker off the text that is sent only once.",
     "cold-start": "Send one call first, and the rest once its answer has begun.",

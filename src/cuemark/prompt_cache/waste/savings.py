@@ -61,10 +61,14 @@ class CallSavings:
         self._read, self._written = step.usage.cache_read or 0, step.usage.cache_write or 0
         self._is_long = step.ttl_s == prompt.rules.longer_ttl_s
         self._write_rate = rates.hour_write if self._is_long else rates.write
-        self._loss = next((one for one in step.losses if one.app_fault or one.tokens_lost), None)
+        losses = (one for one in step.losses if one is not step.uncached_text)
+        self._loss = next((one for one in losses if one.app_fault or one.tokens_lost), None)
 
     def __iter__(self) -> Iterator[Saving]:
         step, loss, rules = self._step, self._loss, self._prompt.rules
+        if text := step.uncached_text:
+            amount = text.tokens_lost * (self._rates.input - self._rates.read)
+            yield Saving(_fix_of(step, text), text.tokens_lost, amount, text)
         if loss and loss.kind not in ("missing-marker", "expired"):
             tokens = step.wasted_tokens if loss.is_break else loss.tokens_lost
             yield Saving(_fix_of(step, loss), tokens, self._regained(tokens), loss)

@@ -17,7 +17,7 @@ from typing import Any, TypedDict
 from cuemark.llm.calls import Call
 from cuemark.llm.llm_calls import CallKind
 from cuemark.llm.totals import HitRate, Totals, dollars
-from cuemark.prompt_cache.assertions import hit_rate_of, is_fault, savings_in, steps_of
+from cuemark.prompt_cache.assertions import hit_rate_of, is_fault, savings_in, steps_by_place, steps_of
 from cuemark.prompt_cache.findings import Finding
 from cuemark.prompt_cache.steps import Step
 from cuemark.review.edits import edits
@@ -192,7 +192,11 @@ def _details(cassette: CallLog, costs: dict[int, float], scrub: Clean, clean: Cl
         step, cost = (None, None) if shown.index is None else (steps.get(shown.index), costs.get(shown.index))
         calls.append(_call(shown, step, cost, clean))
     saved = {one.saving.finding: one.saving.amount for one in savings_in(audit)[1] if one.is_priced}
-    findings = [_finding(one, steps[one.call], saved.get(one), scrub, clean) for one in audit.findings]
+    places = steps_by_place(audit)
+    findings = [
+        _finding(one, places[one.call, one.conversation], saved.get(one), scrub, clean)
+        for one in audit.findings
+    ]
     placed = {one.miss for one in missed}
     return {
         "calls": calls,
