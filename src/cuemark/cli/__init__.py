@@ -22,11 +22,11 @@ FOUND = 1  # findings, secrets or differences
 TROUBLE = 2  # a bad file, option or argument
 
 _COMMANDS = {
-    "show": ("show", "print the conversations in cassettes"),
+    "show": ("show", "print the conversations in cassettes and logs"),
     "diff": ("diff", "say what changed in prompts, answers, tokens and cost"),
     "check": ("check", "find what the prompt cache costs, cause by cause, and leaked secrets"),
     "migrate": ("migrate.command", "move a suite from vcrpy by running it"),
-    "import": ("import_", "convert vcrpy, cassetter and HAR files to cuemark cassettes"),
+    "import": ("import_", "convert vcrpy, cassetter and HAR files, or a log's conversation, to cassettes"),
     "export": ("export", "convert cuemark cassettes to vcrpy's format"),
     "report": ("report", "write an HTML report of cassettes"),
     "serve": ("serve", "record and replay over HTTP, for other processes"),

@@ -13,6 +13,7 @@ from cuemark.cli import TROUBLE, add_json_option, print_json
 from cuemark.cli.batch import Batch
 from cuemark.storage import disk
 from cuemark.storage.importers.reading import identity
+from cuemark.storage.logs.reading import format_of
 from cuemark.wire.text import counted, one_line
 
 
@@ -26,7 +27,7 @@ class Output:
 
 
 def configure(parser: argparse.ArgumentParser, destination: str) -> None:
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="cassettes, or folders of them")
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="files, or folders of them")
     parser.add_argument("--to", metavar="DIR", type=Path, help=destination)
     parser.add_argument("--force", action="store_true", help="replace files that exist with other content")
     parser.add_argument("--dry-run", action="store_true", help="say what would be written, and write nothing")
@@ -55,6 +56,8 @@ class OutputWriter:
             return ""
         if _file(target) in self._originals:
             return "that is an original. Give another folder with --to"
+        if target.is_file() and format_of(target):
+            return "that is a log. Give another folder with --to"
         if not self._arguments.force and target.read_bytes() != data:
             return "it exists with other content. Use --force to replace it"
         return ""

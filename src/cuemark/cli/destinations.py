@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -137,3 +138,11 @@ def of_import(source: InputFile, root: Path) -> Path:
 
             return module.relative_to(root).with_suffix("") / naming.file_name(name)
     return Path(*(part for part in source.relative.parent.parts if part != FOLDER), f"{name}.json")
+
+
+def of_part(path: Path, conversations: list[str]) -> str:
+    """The name of the cassette with some conversations of the file or folder `path`."""
+    from cuemark.plugin.files import naming
+
+    name = re.sub(r"(?i)\.(json|jsonl|ndjson|log)(\.gz)?$", "", path.name)
+    return naming.file_name("-".join(filter(None, [name, "+".join(dict.fromkeys(conversations))])))

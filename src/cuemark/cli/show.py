@@ -13,15 +13,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cuemark.cli import OK, add_json_option, print_json
+from cuemark.cli import OK, add_json_option, conversations, print_json
 from cuemark.cli.batch import Batch
 from cuemark.errors import CassetteError
 from cuemark.llm.calls import Call
 from cuemark.llm.conversation.values import Usage
 from cuemark.llm.generations import settings_of
-from cuemark.loading import load
 from cuemark.prompt_cache.assertions import PromptCache
 from cuemark.review.transcript import Line, ShownCall, in_reading_order, transcript
+from cuemark.session.files import calls as files
+from cuemark.session.files import logs
+from cuemark.storage.logs.reading import Log, logs_in
 from cuemark.wire.text import as_utf8, one_line, printable
 
 _BODY_CHARS = 2000
@@ -29,7 +31,8 @@ _LABEL = 12
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="cassettes, or folders of them")
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="cassettes or logs, or folders of them")
+    conversations.add_option(parser)
     parser.add_argument("--full", action="store_true", help="show every prompt and body whole")
     parser.add_argument(
         "--textconv",
@@ -149,42 +152,60 @@ def _lines(shown_calls: list[ShownCall], full: bool, timing: bool) -> Iterator[s
         yield ""
 
 
-def _read(path: Path, full: bool) -> list[ShownCall]:
-    calls = load(path).calls
-    return transcript(calls, PromptCache(calls), is_full=full)
+def _transcript(found: files.NumberedCalls, full: bool) -> list[ShownCall]:
+    calls = list(found.calls.values())
+    shown_calls = transcript(calls, PromptCache(calls), is_full=full)
+    for number, shown in zip(found.calls, shown_calls, strict=True):
+        shown.index = number
+    return shown_calls
 
 
-def _as_data(path: Path, full: bool) -> list[dict[str, Any]]:
-    return [_data(shown, full) for shown in _read(path, full)]
+def _shown(found: files.NumberedCalls, arguments: argparse.Namespace) -> str | list[dict[str, Any]]:
+    shown_calls = _transcript(found, arguments.full)
+    if arguments.json and not arguments.textconv:
+        return [_data(shown, arguments.full) for shown in shown_calls]
+    return "\n".join(_lines(shown_calls, arguments.full, timing=not arguments.textconv))
 
 
-def _as_text(path: Path, full: bool, timing: bool = True) -> str:
-    return "\n".join(_lines(_read(path, full), full, timing))
+def _of_cassette(path: Path, arguments: argparse.Namespace) -> str | list[dict[str, Any]]:
+    return _shown(files.of_cassette(path, arguments.conversation), arguments)
 
 
-def _textconv(path: Path, full: bool) -> str:
+def _of_log(log: Log, path: Path, arguments: argparse.Namespace) -> str | list[dict[str, Any]]:
+    return _shown(files.of_log(logs.chosen(log, arguments.conversation, path), path), arguments)
+
+
+def _textconv(path: Path, arguments: argparse.Namespace) -> object:
     """git gives up on the whole diff if this fails, as it would for a file in mid-merge."""
     try:
-        return _as_text(path, full, timing=False)
+        return _shown(files.read(path, arguments.conversation), arguments)
     except (CassetteError, RecursionError):
-        if not path.is_file():
+        if not path.is_file() or logs_in(path):  # a log still has its secrets
             raise
         return printable(path.read_text("utf-8", errors="replace"))
 
 
+def _each(batch: Batch, arguments: argparse.Namespace) -> Iterator[tuple[Path, object]]:
+    for source, shown in batch.map(partial(_of_cassette, arguments=arguments), "Reading"):
+        yield source.path, shown
+    if batch.logs:
+        path = conversations.name_of_log(batch, arguments)
+        if calls := conversations.from_log(batch, path, partial(_of_log, path=path, arguments=arguments)):
+            yield path, calls
+
+
 def run(arguments: argparse.Namespace) -> int:
     if arguments.textconv:
-        print(*(_textconv(Path(path), arguments.full) for path in arguments.paths), sep="\n", end="")
+        print(*(_textconv(Path(path), arguments) for path in arguments.paths), sep="\n", end="")
         return OK
-    batch, files = Batch(arguments.paths), []
-    show = partial(_as_data if arguments.json else _as_text, full=arguments.full)
-    for source, shown in batch.map(show, "Reading"):
+    batch, listed = Batch(arguments.paths, with_logs=True), []
+    for path, shown in _each(batch, arguments):
         if arguments.json:
-            files.append({"file": str(source.path), "calls": shown})
-        elif source.folder or len(arguments.paths) > 1:
-            print(f"== {one_line(str(source.path), 4096)}\n{shown}")
+            listed.append({"file": str(path), "calls": shown})
+        elif len(arguments.paths) > 1 or Path(arguments.paths[0]).is_dir():
+            print(f"== {one_line(str(path), 4096)}\n{shown}")
         else:
             print(shown, end="")
     if arguments.json:
-        print_json({"files": files, "errors": batch.errors})
+        print_json({"files": listed, "errors": batch.errors})
     return batch.status

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -116,6 +117,24 @@ class Cassette:
                 times=times,
             )
         )
+
+    def reply_from(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        conversation: str | int | Sequence[str | int] | None = None,
+        until: int | None = None,
+    ) -> None:
+        """Script the answers of a log or a cassette, in order, as `reply` would. Their usage is simulated.
+
+        `conversation` is as for `cuemark.load`. `until` is the last call to take, by the number that
+        `cuemark check` gives it in that file. Calls that failed or have no answer are passed over.
+        """
+        __tracebackhide__ = True
+        from cuemark.session.files.replies import replies_in
+
+        for reply in replies_in(Path(path), conversation, until):
+            self._log.reply(reply)
 
 
 def log_of(cassette: Cassette) -> CallLog:

@@ -48,37 +48,41 @@ def scrubbed_calls(file: StoredCalls | reading.Foreign, path: Path) -> list[Call
     if isinstance(file, StoredCalls):
         recordings = recordings_of(file)
     else:
-        recordings = convert(file, path, current().resolve({})).recordings
+        recordings = convert(file.exchanges, path, current().resolve({})).recordings
     return calls_of(recordings, path)
 
 
 def ids_of(conversation: object) -> list[str]:
     """From the argument `conversation`, which is one id, several or None."""
-    given = [] if conversation is None else conversation
-    ids = list(given) if isinstance(given, list | tuple) else [given]
-    if any(type(id) not in (str, int) for id in ids) or (conversation is not None and not all(map(str, ids))):
-        raise TypeError("conversation must be an id that `cuemark check` prints, or a list of them.")
-    if conversation is not None and not ids:
-        raise TypeError("conversation is an empty list. Give ids, or None for all the calls.")
+    if conversation is None:
+        return []
+    ids = conversation if isinstance(conversation, list | tuple) else [conversation]
+    if not ids or any(type(id) not in (str, int) for id in ids):
+        raise TypeError("conversation must be an id that `cuemark check` prints, or a list of such ids.")
     return list(map(str, ids))
 
 
 def of_log(exchanges: Mapping[int, ImportedCall], path: Path) -> NumberedCalls:
     """`exchanges` are by their numbers."""
     size_bytes = sum(len(one.request.body) + len(one.response.body) for one in exchanges.values())
-    converted = convert(reading.Foreign(list(exchanges.values()), size_bytes), path, current().resolve({}))
-    numbers, calls = list(exchanges), calls_of(converted.recordings, path)
-    return NumberedCalls(dict(zip((numbers[at] for at in converted.places), calls, strict=True)), size_bytes)
+    found = convert(list(exchanges.values()), path, current().resolve({}))
+    numbers, calls = list(exchanges), calls_of(found.recordings, path)
+    return NumberedCalls(dict(zip((numbers[at] for at in found.places), calls, strict=True)), size_bytes)
+
+
+def numbers_in(calls: list[Call], conversations: Sequence[str], path: Path) -> list[int]:
+    """Those of a cassette's calls that belong to `conversations`. With none given, all."""
+    if not conversations:
+        return list(range(len(calls)))
+    ids = {row.call: str(row.conversation) for row in PromptCache(calls).rows}
+    logs.require(conversations, ids.values(), path)
+    return [number for number, id in ids.items() if id in conversations]
 
 
 def of_cassette(path: Path, conversations: Sequence[str] = ()) -> NumberedCalls:
     file = reading.read(path)
-    calls = dict(enumerate(scrubbed_calls(file, path)))
-    if conversations:
-        ids = {row.call: str(row.conversation) for row in PromptCache(list(calls.values())).rows}
-        logs.require(conversations, ids.values(), path)
-        calls = {number: call for number, call in calls.items() if ids.get(number) in conversations}
-    return NumberedCalls(calls, file.bytes)
+    calls = scrubbed_calls(file, path)
+    return NumberedCalls({at: calls[at] for at in numbers_in(calls, conversations, path)}, file.bytes)
 
 
 def _read_log(log: Log, conversations: Sequence[str], path: Path) -> NumberedCalls:

@@ -16,7 +16,6 @@ from cuemark.matching.sources import imported
 from cuemark.secrets import looks
 from cuemark.secrets.redaction import Redactor
 from cuemark.session.routes import routing
-from cuemark.storage.importers import reading
 from cuemark.storage.importers.dialects import ImportedCall
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Context, Recording
@@ -77,16 +76,16 @@ def _without_placeholders(call: Call, was_parsed: bool, options: Options) -> tup
     return replace(call, request=replace(request, headers=headers)), unknown
 
 
-def convert(file: reading.Foreign, path: Path, options: Options) -> Converted:
+def convert(exchanges: list[ImportedCall], path: Path, options: Options) -> Converted:
     """What recording these calls would have stored. Token exchanges are left out, but their secrets count."""
-    calls = [call_of(exchange, options) for exchange in file.exchanges]
+    calls = [call_of(exchange, options) for exchange in exchanges]
     keying, kept, lost = Keying(options, calls), [], []
     keying.secrets.known.reads_filtered = True
     notes, places = [], []
     try:
         # These can hand out a credential that later requests then carry.
         redactor_of(keying, [call for call in calls if call.endpoint.api is OTHER])
-        for place, (exchange, call) in enumerate(zip(file.exchanges, calls, strict=True)):
+        for place, (exchange, call) in enumerate(zip(exchanges, calls, strict=True)):
             role, host = role_of(call, options), call.endpoint.host
             if role == "token":
                 notes.append(f"A token exchange with {host} is left out; replay makes up a token.")

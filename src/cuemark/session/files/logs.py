@@ -37,13 +37,13 @@ def audit_of(log: Log) -> LogAudit:
     return audit
 
 
-def _id_scrubber() -> Callable[[str], str]:
+def id_scrubber() -> Callable[[str], str]:
     return cache(redactor_of(Keying(current().resolve({}), []), []).text)
 
 
 def ids_in(audit: LogAudit) -> list[str | None]:
     """For each call, the id of its conversation as `check` prints it."""
-    scrub = _id_scrubber()
+    scrub = id_scrubber()
     return [
         scrub(row.session) if row.session else None if row.conversation is None else str(row.conversation)
         for row in audit.rows
@@ -62,7 +62,7 @@ def require(wanted: Iterable[str], ids: Collection[str | None], path: Path) -> N
     """Raises `CassetteError` unless `ids` has all that are `wanted`."""
     for id in wanted:
         if id not in ids:
-            shown = one_line(_id_scrubber()(id), 100)
+            shown = one_line(id_scrubber()(id), 100)
             raise CassetteError(f"{path} has no conversation {shown!r}. {some_of(ids)}", path=path)
 
 
@@ -77,15 +77,15 @@ def by_number(log: Log, groups: Mapping[_K, Iterable[int]]) -> dict[_K, dict[int
 
 def _of_sessions(log: Log, wanted: Sequence[str], path: Path) -> dict[int, ImportedCall] | None:
     """None if a number of ours may be meant, which only the audit can tell."""
-    scrub, found = _id_scrubber(), {}
+    scrub, found = id_scrubber(), {}
     if any(id.isdecimal() for id in wanted):
         return None
     sessions: dict[str, None] = {}
     for number, call in enumerate(log):
         sessions[call.session] = None
-        if call.session in wanted or scrub(call.session) in wanted:
+        if call.session and (call.session in wanted or scrub(call.session) in wanted):
             found[number] = call.imported()
-    missing = [id for id in wanted if id not in sessions]
+    missing = [id for id in wanted if not id or id not in sessions]
     if missing and not any(sessions):
         return None  # the error names our numbers
     require(missing, dict.fromkeys(map(scrub, sessions)), path)
@@ -112,6 +112,18 @@ def _whole(log: Log, path: Path) -> dict[int, ImportedCall]:
     return found
 
 
+def only_conversation(log: Log, path: Path) -> dict[int, ImportedCall]:
+    """As `chosen`, for a log that must have no more than one."""
+    ids = ids_in(audit_of(log))
+    if (count := len(set(ids) - {None})) > 1:
+        raise CassetteError(
+            f"The log in {path} has {count:,} conversations. Choose with --conversation ID: `cuemark check` "
+            f"prints an id for each cause of waste. {some_of(ids)}",
+            path=path,
+        )
+    return by_number(log, {path: range(len(ids))})[path]
+
+
 def chosen(log: Log, conversations: Sequence[str], path: Path) -> dict[int, ImportedCall]:
     """The calls of `conversations` by their numbers, secrets included. With none given, all the calls."""
     if not conversations:
@@ -120,7 +132,7 @@ def chosen(log: Log, conversations: Sequence[str], path: Path) -> dict[int, Impo
         return found
     audit = audit_of(log)
     sessions = {row.session for row in audit.rows}
-    ids, scrub = ids_in(audit), _id_scrubber()
+    ids, scrub = ids_in(audit), id_scrubber()
     wanted = [scrub(id) if id in sessions else id for id in conversations]
     require(wanted, ids, path)
     return by_number(log, {path: (number for number, id in enumerate(ids) if id in wanted)})[path]
