@@ -127,8 +127,10 @@ def codex(cassette):
         fork.compact()
         while not any(b'"context_compacted"' in file.read_bytes() for file in Path.home().rglob("rollout-*")):
             time.sleep(0.05)
+    with Codex(config) as agent:  # the last one may still be ending that turn, and would lose a prompt
+        resumed = agent.thread_resume(fork.id)
         for prompt in "What now?", "And then?":
-            fork.run(prompt)
+            resumed.run(prompt)
 
 
 def litellm(cassette):
