@@ -49,3 +49,17 @@ def test_the_cause_of_a_cache_break_is_shown():
     in_a_test, in_a_cassette = printed.blocks(page, "console")
     printed.check(in_a_test)
     printed.check(in_a_cassette)
+
+
+def test_a_log_becomes_a_test_that_fails_until_the_app_is_fixed():
+    shutil.copytree(printed.ROOT / "examples/from_a_log", ".", dirs_exist_ok=True)
+    page = printed.page("docs/logs.md")
+    *up_to_the_failure, passing = printed.blocks(page, "console")
+    for console in up_to_the_failure:
+        printed.check(console)
+
+    [fix] = printed.blocks(page, "diff")
+    before, after = ("".join(line[1:] for line in fix.splitlines(True) if line[0] != no) for no in "+-")
+    app = Path("shop_agent.py")
+    app.write_text(app.read_text("utf-8").replace(before, after), "utf-8")
+    printed.check(passing)

@@ -20,7 +20,15 @@ from cuemark.matching.config.options import Options
 DOCS = Path(__file__).parents[1] / "docs"
 PROTOCOLS = (cuemark.Cache, cuemark.StreamCache, cuemark.SemanticMatcher)
 # Users get these from cuemark, so their constructors are not public.
-NOT_BUILT = (cuemark.Call, cuemark.Cassette, cuemark.Finding, cuemark.Recording, faults.Fault, *PROTOCOLS)
+NOT_BUILT = (
+    cuemark.Call,
+    cuemark.Cassette,
+    cuemark.Cause,
+    cuemark.Finding,
+    cuemark.Recording,
+    faults.Fault,
+    *PROTOCOLS,
+)
 # Settings that only cuemark itself gives.
 INTERNAL = {
     "options": "vcr_hooks",

@@ -1,6 +1,7 @@
 """`cuemark check` on prompts that are too short to cache."""
 
 import json
+from pathlib import Path
 
 import pytest
 from cache_calls import claude, user
@@ -30,19 +31,18 @@ def test_short_prompts_are_told_once_and_fail_nothing(save, command):
     assert (finding["kind"], finding["share_lost"]) == ("below-minimum", 1)
 
 
-@pytest.mark.parametrize(
-    ("count", "places"), [(2, ["  1 in a/0.json", "  1 in b/1.json"]), (12, ["  6 in a/", "  6 in b/"])]
-)
-def test_the_faults_of_many_cassettes_are_told_together(save, command, count, places):
+@pytest.mark.parametrize(("count", "others"), [(2, "1 more cassette"), (12, "11 more cassettes")])
+def test_the_faults_of_many_cassettes_are_told_together(save, command, count, others):
     for number in range(count):
         save(f"{'ab'[number % 2]}/{number}.json", claude([user("Question")], 0, 0, system=MARKED))
     checked = command("check", ".")
-    head, *listed, example, _, total = checked.out.splitlines()
-    assert (checked.status, head, listed) == (
+    head, example, *_, fix, total = checked.out.splitlines()
+    assert (checked.status, head) == (
         1,
-        f"[below-minimum] {count} faults in {count} cassettes:",
-        places,
+        f"[below-minimum] {count} calls, as in {Path('a/0.json')} and {others}",
     )
+    assert checked.out.count("the marked prefix has") == 1 and fix.startswith("    Fix: ")
+    assert command("check", ".", "--each").out.count("  [below-minimum] Call 0") == count
     assert "Call 0 at system[0].text: the marked prefix has" in example
     assert f"{count} prompt-cache faults" in total
     assert len(command("check", ".", "--json").json["files"]) == count

@@ -17,6 +17,7 @@ from scripted import DONE, chat, completion, delta, json_reply, sse_reply
 
 import cuemark
 from cuemark.cli.batch import Batch
+from cuemark.storage.logs.reading import KNOWN
 
 ROOT = Path(__file__).parents[2]
 BROKEN = conversation(["It is 10:00:01.", "It is 10:00:02."])
@@ -172,8 +173,10 @@ def test_check_names_a_break_and_passes_a_sound_conversation(command, tmp_path):
     assert command("check", "sound.yaml").status == 0
     write(tmp_path / "broken.yaml", *BROKEN)
     ran = command("check", ".")
-    assert (ran.status, ran.out.splitlines()[0]) == (1, "broken.yaml")
-    assert "[clock] Call 1 changes the prompt of call 0 at messages[0].content" in ran.out
+    assert (ran.status, ran.out.splitlines()[0]) == (1, "[clock] 1 call, as in broken.yaml")
+    finding = "Call 1 changes the prompt of call 0 at messages[0].content"
+    assert ran.out.count(finding) == 1
+    assert f"broken.yaml\n  [clock] {finding}" in command("check", ".", "--each").out
     assert [
         command("check", ".", *flags).status for flags in (["--ignore", "clock"], ["--only", "secrets"])
     ] == [0, 0]
@@ -311,7 +314,7 @@ def test_a_bad_file_is_named_and_the_rest_are_worked_on(command, tmp_path, serve
 
 def test_a_folder_without_cassettes_is_an_error(command):
     ran = command("check", ".")
-    assert (ran.status, ran.err) == (2, "cuemark: There is no cassette in '.'.\n")
+    assert (ran.status, ran.err) == (2, f"cuemark: There is no cassette in '.'. {KNOWN}\n")
 
 
 def test_much_work_is_spread_over_processes_with_the_same_result(tmp_path):

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cuemark.errors import CassetteError
 from cuemark.llm import llm_calls
-from cuemark.llm.calls import Call
+from cuemark.llm.calls import LOGGED, Call
 from cuemark.llm.endpoints import OTHER, resolve
 from cuemark.llm.keys import keys
 from cuemark.matching.config.options import Options
 from cuemark.matching.keying import Keying
 from cuemark.matching.sources import imported
-from cuemark.secrets import looks
+from cuemark.secrets import looks, markers
 from cuemark.secrets.redaction import Redactor
 from cuemark.session.routes import routing
 from cuemark.storage.importers.dialects import ImportedCall
@@ -76,6 +77,33 @@ def _without_placeholders(call: Call, was_parsed: bool, options: Options) -> tup
     return replace(call, request=replace(request, headers=headers)), unknown
 
 
+def _accounts(call: Call) -> dict[str, str]:
+    """The headers that choose a logged call's prompt cache, and that are not stored."""
+    endpoint, headers = call.endpoint, call.request.headers
+    if LOGGED not in headers or endpoint.api is OTHER:
+        return {}
+    stored = keys.keyed_headers(endpoint, headers)
+    return {
+        name: value for name, value in keys.cache_headers(endpoint, headers).items() if name not in stored
+    }
+
+
+def _of_a_log(calls: list[Call]) -> Iterator[dict[str, str]]:
+    """For each call, the headers without which it would not be judged as its log is. None is in the key.
+
+    They say what the log lacked and, if one host was called under several accounts, tell those apart.
+    """
+    accounts, first, mixed = list(map(_accounts, calls)), dict[str, dict[str, str]](), set()
+    for call, account in zip(calls, accounts, strict=True):
+        if account and first.setdefault(call.endpoint.host, account) != account:
+            mixed.add(call.endpoint.host)
+    for call, account in zip(calls, accounts, strict=True):
+        noted = {
+            name: markers.counted(value) for name, value in account.items() if call.endpoint.host in mixed
+        }
+        yield noted | {name: value for name, value in call.request.headers.items() if name == LOGGED}
+
+
 def convert(exchanges: list[ImportedCall], path: Path, options: Options) -> Converted:
     """What recording these calls would have stored. Token exchanges are left out, but their secrets count."""
     calls = [call_of(exchange, options) for exchange in exchanges]
@@ -104,8 +132,10 @@ def convert(exchanges: list[ImportedCall], path: Path, options: Options) -> Conv
         recordings = keying.recordings(kept)
     except RecursionError:
         raise CassetteError(f"Cannot read the cassette {path}: it is nested too deeply.", path=path) from None
-    for index, (recording, unknown) in enumerate(zip(recordings, lost, strict=True)):
-        if unknown and (request := recording.request):
-            headers = {**request.headers, imported.UNKNOWN: ", ".join(unknown)}
-            recordings[index] = replace(recording, source=replace(request, headers=headers))
+    for index, noted in enumerate(_of_a_log([call for call, _ in kept])):
+        if lost[index]:
+            noted[imported.UNKNOWN] = ", ".join(lost[index])
+        if noted and (request := recordings[index].request):
+            request = replace(request, headers={**request.headers, **noted})
+            recordings[index] = replace(recordings[index], source=request)
     return Converted(recordings, list(dict.fromkeys(notes)), places)
