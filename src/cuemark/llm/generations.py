@@ -148,9 +148,8 @@ def settings_of(call: Call) -> dict[str, Any]:
 
 def _with_markers_as_billed(prompt: Prompt, answer: Answer) -> Prompt:
     """A log may lack the markers, or have the request before a gateway added them."""
-    usage = answer.prompt_usage
-    cached = (usage.cache_read or 0) + (usage.cache_write or 0)
-    if prompt.writes or not cached:
+    usage = Usage() if prompt.writes else answer.prompt_usage
+    if not (cached := (usage.cache_read or 0) + (usage.cache_write or 0)):
         return prompt
     after = prompt.offsets[-1] * (1 - cached / max(cached, usage.input_tokens or 0))
     distances = [abs(prompt.offsets[-1] - offset - after) for offset in prompt.offsets]

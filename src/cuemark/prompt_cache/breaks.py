@@ -75,8 +75,10 @@ def is_hand_off(old: Prompt, new: Prompt) -> bool:
     if tools[0] != tools[1]:  # agents often share a preamble
         was, now = ({words(sentence) for sentence in sentences(text)} for text in (before, after))
         return bool(was - now and now - was)
+    if tools[0] or sum(common_ends(before, after)) > 0.9 * max(len(before), len(after)):
+        return False
     short, long = sorted(map(words, (before, after)), key=len)
-    return not tools[0] and 2 * len(short & long) <= len(short)
+    return 2 * len(short & long) <= len(short)
 
 
 def _has_text(blocks: list[Block], text: str) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import string
 from collections import Counter
 from functools import lru_cache
 
@@ -10,9 +10,10 @@ from cuemark.llm.apis.registry import DIALECT
 from cuemark.llm.conversation.prompts import Block, Prompt, common_bytes, shared
 from cuemark.wire.text import common_ends
 
-_WORD = re.compile(r"\b[^\W\d]+\b")
 _THE_APPS = ("system", "user", "tool")  # the roles whose text the app writes
-_SENTENCE = re.compile(r"[^.\n]+[.\n]*")
+# For `words`: each digit becomes a 0, and the rest of ASCII but for letters a space.
+_PARTED = string.punctuation.replace("_", "").encode()
+_WORD_BYTES = bytes.maketrans(b"123456789" + _PARTED, b"0" * 9 + b" " * len(_PARTED))
 
 
 def first_change(old: Prompt, new: Prompt) -> int | None:
@@ -43,20 +44,24 @@ def has_same_examples(old: Prompt, new: Prompt) -> bool:
 
 
 @lru_cache(256)
-def words(text: str) -> frozenset[str]:
+def words(text: str) -> frozenset[bytes]:
     """Less the numbers, which change most easily."""
-    return frozenset(_WORD.findall(text.lower()))
+    found = set(text.lower().encode(errors="replace").translate(_WORD_BYTES).split())
+    return frozenset([word for word in found if b"0" not in word])
 
 
-@lru_cache(32)
+@lru_cache(64)
 def sentences(text: str) -> Counter[str]:
-    return Counter(_SENTENCE.findall(text))
+    return Counter(filter(None, text.replace("\n", ".").split(".")))
 
 
 def common_chars(old: str, new: str) -> int:
     """The length of what two versions of a text share: their ends, or their sentences wherever they are."""
-    both = sentences(old) & sentences(new)
-    return max(sum(common_ends(old, new)), sum(len(text) * times for text, times in both.items()))
+    ends = sum(common_ends(old, new))
+    if ends >= 0.98 * min(len(old), len(new)):
+        return ends
+    was, now = sentences(old), sentences(new)
+    return max(ends, sum((len(text) + 1) * min(was[text], now[text]) for text in was.keys() & now.keys()))
 
 
 def system_text(prompt: Prompt) -> str:

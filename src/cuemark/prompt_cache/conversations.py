@@ -73,7 +73,7 @@ class Conversations:
             self._remember(turn)
         self._openings.add(turn)
         if parent := turn.parent:
-            parent.children.append(turn)
+            parent.children.append(turn.position)
             is_aside = turn.is_separate or parent.prompt.model != turn.prompt.model
             # Another model, or other instructions, may be asked on the side for a plan or a title.
             turn.is_tentative |= not turn.is_separate and (is_aside or _has_other_system(parent, turn))

@@ -66,7 +66,8 @@ class Audit:
         changed = [turn for turn in self._in_flight if turn.answer.has_ended]
         for turn in self._read():
             if (parent := turn.parent) and parent.goes_on:
-                changed += filter(self._is_withdrawn, [parent, *parent.children[-_SIDE_CALLS:]])
+                children = (self._turns[position] for position in parent.children[-_SIDE_CALLS:])
+                changed += filter(self._is_withdrawn, [parent, *children])
         self._in_flight = [turn for turn in self._in_flight if not turn.answer.has_ended]
         if changed:
             self._forget_from(min(changed, key=lambda turn: turn.position))

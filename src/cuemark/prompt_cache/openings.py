@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from cuemark.llm.conversation.prompts import Block, Prompt, shared
@@ -20,11 +20,19 @@ _ENDING_BYTES = 64
 _WHICH_CACHE = ("model", "prompt_cache_key")  # these choose a cache, so conversations may differ in them
 
 
-def _shape(turn: PromptedCall) -> Hashable:
-    """The head, less the order of the tools and any time or random id in the system prompt."""
+def _without_hex(text: str) -> bytes:
+    return text.encode(errors="replace").translate(None, b"0123456789abcdefABCDEF-:., T")
+
+
+def _without_times_and_ids(text: str) -> str:
+    return TIME.sub("", ID.sub("", text))
+
+
+def _shape(turn: PromptedCall, steady: Callable[[str], Hashable]) -> Hashable:
+    """The head, less the order of the tools and what `steady` takes from the system prompt."""
     tools = frozenset(block for block in turn.head if block.role == "tools")
     rest = (block for block in turn.head if block.role != "tools")
-    return tools, *(TIME.sub("", ID.sub("", b.text)) if b.role == "system" else b for b in rest)
+    return tools, *(steady(b.text) if b.role == "system" else b for b in rest)
 
 
 class _LostBytes(NamedTuple):
@@ -81,12 +89,20 @@ class Openings:
         turn.parent = _most_wasted(turn.prompt, list(dict.fromkeys(filter(None, alike))))
         self._by_ending |= dict.fromkeys(endings, turn)
         if not twin:
-            other, self._by_shape[shape] = self._by_shape.get(shape := _shape(turn)), turn
-            if other and not turn.parent and _loss(other.prompt, turn.prompt, 0).lost >= _SENTENCE_BYTES:
+            rough = _shape(turn, _without_hex)  # the exact one is slow to make
+            other, self._by_shape[rough] = self._by_shape.get(rough), turn
+            if other and not turn.parent and _only_varies(other, turn):
                 # Too little is lost yet to count, unless the prompt changes for every call.
                 turn.parent, turn.is_tentative = other, True
         turn.is_separate = turn.parent is not None
         self._recent.append(turn)
+
+
+def _only_varies(old: PromptedCall, new: PromptedCall) -> bool:
+    """Whether only a time, a random id or the order of the tools keeps `new` from sharing a sentence."""
+    if _loss(old.prompt, new.prompt, 0).lost < _SENTENCE_BYTES:
+        return False
+    return _shape(old, _without_times_and_ids) == _shape(new, _without_times_and_ids)
 
 
 def _most_wasted(prompt: Prompt, others: list[PromptedCall]) -> PromptedCall | None:

@@ -34,7 +34,8 @@ class PromptedCall:
     twin: PromptedCall | None = None  # an earlier call with this head, whose stored prefix this one can read
     closest: PromptedCall | None = None  # an earlier call whose history begins most like this one's
     clues: frozenset[str] = frozenset()  # to what the model said, once the response has ended
-    children: list[PromptedCall] = field(default_factory=list)
+    # Their positions. Nothing here points in a circle, so a long log is freed without a collection.
+    children: list[int] = field(default_factory=list)
     is_continued: bool = False  # a later call has added to this history
     goes_on: bool = False  # and did so under the same head
 
@@ -87,7 +88,8 @@ class Step:
         count = earlier[-1].conversations if earlier else 0
         self.conversation: int = previous.conversation if previous and joins else count
         self.conversations: int = max(count, self.conversation + 1)
-        self.opener: Step = previous.opener if previous and not turn.is_separate else self
+        # The position of the call that began its line of calls.
+        self.opener: int = previous.opener if previous and not turn.is_separate else turn.position
         self.has_ended = turn.answer.has_ended
         # Of the prompt alone. `row` has all that was billed.
         self.usage = usage_of(turn.prompt, turn.answer) if self.has_ended else Usage()

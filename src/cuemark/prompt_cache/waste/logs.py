@@ -6,7 +6,6 @@ so a conversation that resumes after many thousands of other calls counts as a n
 
 from __future__ import annotations
 
-import gc
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -83,9 +82,8 @@ class LogAudit:
         calls = iter(log)
         carried: list[_Prompted] = []
         while part := list(self._next_part(calls)):
-            if carried:
-                gc.collect()  # the last part's calls point at each other
             carried = self._judge([*carried, *part], len(carried))
+            part.clear()
             self._reader.forget(but=(one.generation.prompt for one in carried))
 
     def conversation_of(self, call: int) -> str:

@@ -40,7 +40,7 @@ class AppSaving(NamedTuple):
 
 def _apps(steps: Sequence[Step]) -> dict[Step, _App]:
     """By the first call of each conversation."""
-    openers = [step for step in steps if step.opener is step]
+    openers = [step for step in steps if step.opener == step.turn.position]
     heads = Counter(step.turn.stored_head for step in openers)
     hashes = {head: hash(tuple(block.data for block in head)) for head, seen in heads.items() if seen > 1}
     return {
@@ -62,7 +62,7 @@ def savings_of(steps: Sequence[Step], *, start: int = 0, in_dollars: bool = True
         common[app] = min(same, common.get(app, same))
     for step in steps[start:]:
         if step.losses or step.turn.prompt.rules.markers_only:
-            app, rates = apps[step.opener], step.turn.answer.rates if in_dollars else None
+            app, rates = apps[steps[step.opener]], step.turn.answer.rates if in_dollars else None
             for saving in CallSavings(step, common[app], rates or _USUAL_RATES):
                 yield AppSaving(app, step, saving, rates is not None)
 
