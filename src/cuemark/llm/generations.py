@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, get_args
 
 from cuemark.llm import prices
@@ -110,9 +110,25 @@ class _CallAnswer(Answer):
         return (turn.link or "") if turn else None
 
 
+class _LoggedAnswer(_CallAnswer):
+    """Its call is over, so what the audit asks for several times is read once."""
+
+    @cached_property
+    def prompt_usage(self) -> Usage:
+        return super().prompt_usage
+
+    @cached_property
+    def hour_writes(self) -> int | None:
+        return super().hour_writes
+
+    @cached_property
+    def rates(self) -> Rates | None:
+        return super().rates
+
+
 def answer_of(call: Call) -> Answer:
     """It follows the call: once a response has ended, the same object tells of that response."""
-    return _CallAnswer(call)
+    return _LoggedAnswer(call) if LOGGED in call.request.headers else _CallAnswer(call)
 
 
 @cache

@@ -12,6 +12,7 @@ from cuemark.wire.text import common_ends
 
 _THE_APPS = ("system", "user", "tool")  # the roles whose text the app writes
 # For `words`: each digit becomes a 0, and the rest of ASCII but for letters a space.
+_ZERO = ord("0")
 _PARTED = string.punctuation.replace("_", "").encode()
 _WORD_BYTES = bytes.maketrans(b"123456789" + _PARTED, b"0" * 9 + b" " * len(_PARTED))
 
@@ -43,11 +44,20 @@ def has_same_examples(old: Prompt, new: Prompt) -> bool:
     return Counter(old.history[:-1]) == Counter(new.history[:-1])
 
 
+def _words(data: bytes) -> frozenset[bytes]:
+    """Less the numbers, which change most easily."""
+    found = set(data.lower().translate(_WORD_BYTES).split())
+    return frozenset([word for word in found if _ZERO not in word])
+
+
 @lru_cache(256)
 def words(text: str) -> frozenset[bytes]:
-    """Less the numbers, which change most easily."""
-    found = set(text.lower().encode(errors="replace").translate(_WORD_BYTES).split())
-    return frozenset([word for word in found if b"0" not in word])
+    return _words(text.lower().encode(errors="replace"))
+
+
+@lru_cache(256)
+def words_in(*blocks: Block) -> frozenset[bytes]:
+    return _words(b" ".join([block.data.replace(b"\\n", b" ") for block in blocks]))
 
 
 @lru_cache(64)

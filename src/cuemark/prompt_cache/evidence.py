@@ -15,7 +15,7 @@ from typing import NamedTuple
 from cuemark.llm.conversation.messages import Answer
 from cuemark.llm.conversation.prompts import Block
 from cuemark.llm.conversation.values import ToolCall, tool_call
-from cuemark.prompt_cache.comparing import words
+from cuemark.prompt_cache.comparing import words_in
 from cuemark.wire.jsonio import is_too_deep
 
 _TELLING_CHARS = 40  # a shorter text could have come from any conversation
@@ -92,7 +92,7 @@ def _likeness(old: list[Block], new: list[Block]) -> Weight:
         return Weight.TELLING
     if common and len(common) == min(len(set(old)), len(set(new))):
         return Weight.TELLING if any(block.size > _TELLING_CHARS for block in common) else Weight.SAME_INPUT
-    short, long = sorted((words(" ".join(block.text for block in run)) for run in (old, new)), key=len)
+    short, long = sorted((words_in(*old), words_in(*new)), key=len)
     return Weight.LIKE_INPUT if 3 * len(short & long) >= 2 * len(short) > 0 else Weight.NONE
 
 

@@ -97,7 +97,8 @@ def is_too_deep(value: Any) -> bool:
 def dump(value: Any, *, sort: bool = False) -> bytes:
     """Write a document that `parse` gave, without whitespace."""
     try:
-        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort else None)
+        # A copy, since orjson's own result keeps all the room that it reserved: 4 kB, or ten times its size.
+        return bytes(memoryview(orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort else None)))
     except orjson.JSONEncodeError as error:
         if "Recursion limit" in str(error) or is_too_deep(value):
             raise CassetteError(f"A JSON body is {PAST_THE_LIMIT}.") from None

@@ -97,20 +97,25 @@ class PromptReader:
         same = next(compress(count(), map(is_not, known, items)), min(len(known), len(items)))
         if same == len(known) == len(items):
             return runs
-        runs = runs[: same // _RUN_ITEMS]
-        runs += [
-            self._run(section, at, items) for at in range(len(runs) * _RUN_ITEMS, len(items), _RUN_ITEMS)
-        ]
+        whole, begun = divmod(same, _RUN_ITEMS)
+        taken = runs[whole].items[:begun] if begun else []
+        runs = runs[:whole]
+        for first in range(whole * _RUN_ITEMS, len(items), _RUN_ITEMS):
+            runs.append(self._run(section, first, items[first : first + _RUN_ITEMS], taken))
+            taken = []
         self._latest[section.path] = items, runs
         return runs
 
-    def _run(self, section: Section, first: int, given: list[Any]) -> BlockRun:
-        items = given[first : first + _RUN_ITEMS]
+    def _run(self, section: Section, first: int, items: list[Any], taken: list[list[Piece]]) -> BlockRun:
+        """`taken` has the pieces of its first items, as far as they are known."""
         index = first if section.kind != "setting" and isinstance(section.value, list) else None
-        key = (section.path, index, jsonio.dump(items))
-        run = self._runs.get(key)
-        if run is None:
-            run = _run_of(section.path, index, [self._take_apart(section, item) for item in items])
+        will_grow = section.kind == "history" and len(items) < _RUN_ITEMS
+        key = None if will_grow else (section.path, index, jsonio.dump(items))
+        if key and (run := self._runs.get(key)):
+            return run
+        pieces = taken + [self._take_apart(section, item) for item in items[len(taken) :]]
+        run = _run_of(section.path, index, pieces)
+        if key:
             self._runs.update({key: run})
         return run
 

@@ -22,7 +22,7 @@ from cuemark.wire import jsonio
 MAX_ROW_BYTES = 100 << 20
 TOO_LARGE = f"it is past the limit of {MAX_ROW_BYTES >> 20} MB for one row. Export the log as JSON lines"
 
-_CHUNK = 1 << 20
+_CHUNK = 1 << 16
 _HEAD_BYTES = 4096
 _NOT_LINES = re.compile(rb"\s*(?:\[|\{\s*\n)")  # an array, or an indented document
 _BETWEEN_VALUES = re.compile(r"[\s,\[\]]*")
