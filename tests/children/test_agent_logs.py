@@ -107,12 +107,22 @@ def test_claude_codes_transcript_has_the_verdict_of_its_cassette(claude):
     assert findings(agent) == findings(fork) == []
 
 
+def faults_in(folder):
+    command = [sys.executable, "-m", "cuemark", "check", "--json", folder]
+    report = json.loads(subprocess.run(command, capture_output=True, text=True).stdout)
+    return [(cause["kind"], cause["calls"]) for cause in report["causes"]]
+
+
+def test_claude_codes_sub_agent_fork_and_compaction_are_no_faults(claude):
+    assert faults_in(claude.home / "projects") == [("tools", 1)]
+
+
 def test_without_its_requests_a_transcript_says_what_it_lacks_and_shows_no_break(claude, tmp_path):
     session, _, _ = claude_files(claude)
     old = written(tmp_path / "old.jsonl", (row for row in rows_of(session) if "uuid" in row))
     assert {call.lacks for call in calls_in(old)} == {frozenset({"system", "tools", "markers", "settings"})}
     assert verdict(old)["usage"] == verdict(session)["usage"]
-    assert not [found for found in cuemark.load(old).prompt_cache.findings if found.is_break]
+    assert not [found for found in cuemark.load(old).prompt_cache.findings if found.app_fault]
 
 
 @pytest.fixture(scope="module")
@@ -142,6 +152,11 @@ def test_codexs_session_has_the_verdict_of_its_cassette(codex):
     session, _ = codex_files(codex)
     assert verdict(session) == verdict(codex.cassette)
     assert [found[2:] for found in findings(session)] == [("low", "high")]
+
+
+def test_codexs_fork_and_compaction_are_no_faults(codex):
+    assert findings(codex_files(codex)[1]) == []
+    assert faults_in(codex.home / "sessions") == [("parameter", 1)]
 
 
 @pytest.fixture(scope="module")

@@ -40,6 +40,7 @@ PENDING = Response(status=0, ending="cancelled")
 SIMULATED_USAGE = "cuemark-simulated-usage"
 # The header of a request that comes from a log, which an app never sends. It lists each `Lack` of the call.
 LOGGED = "cuemark-logged"
+TRANSCRIPT = "cuemark-transcript"  # another such header: the conversation, where an agent itself names it
 # The header of an answer that was one item of a batch. It names the batch.
 BATCHED = "cuemark-batched"
 _FETCH = lazy(r"/(?:responses|interactions)/([^/]+)$")

@@ -8,7 +8,17 @@ from typing import Any, get_args
 
 from cuemark.llm import prices
 from cuemark.llm.apis.registry import stop_of
-from cuemark.llm.calls import BATCHED, LOGGED, PENDING, Call, api_of, content_of, hour_writes_of, layout_of
+from cuemark.llm.calls import (
+    BATCHED,
+    LOGGED,
+    PENDING,
+    TRANSCRIPT,
+    Call,
+    api_of,
+    content_of,
+    hour_writes_of,
+    layout_of,
+)
 from cuemark.llm.conversation.messages import Answer, Generation
 from cuemark.llm.conversation.prompts import Prompt
 from cuemark.llm.conversation.values import Lack, Part, Rates, Stop, ToolCall, Usage
@@ -188,6 +198,7 @@ def generation_of(call: Call, reader: PromptReader, body: Any = None) -> Generat
         sent_s=sent.timestamp() + call.context.delay_ms / 1000 if sent else None,
         headers=partial(cache_headers, call.endpoint, call.request.headers),
         batch=call.response.header(BATCHED),
+        transcript=call.request.headers.get(TRANSCRIPT, ""),
         lacks=_lacks(logged) if logged else None,
         prompt=_with_markers_as_billed(prompt, answer) if logged and prompt.rules.markers_only else prompt,
         answer=answer,

@@ -79,7 +79,7 @@ class Audit:
             for generation in [call] if isinstance(call, Generation) else self._generations(call):
                 index = self._indexes[self._seen] if self._indexes else self._seen
                 turn = PromptedCall(len(self._turns), index, generation, generation.prompt)
-                self._scopes[generation.scope].add(turn)
+                self._scopes[*generation.scope, generation.transcript].add(turn)
                 self._turns.append(turn)
                 if not turn.answer.has_ended:
                     self._in_flight.append(turn)

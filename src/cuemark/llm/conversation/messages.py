@@ -85,6 +85,7 @@ class Generation:
     sent_s: float | None = None  # since 1970
     headers: Callable[[], Mapping[str, str]] = dict  # those that may choose a cache, secrets included
     lacks: frozenset[Lack] | None = None  # None unless it comes from a log
+    transcript: str = ""  # an agent begins another conversation on purpose, so two are never compared
     batch: str = ""  # the name of the batch of which it is an item
     prompt: Prompt
     answer: Answer

@@ -87,7 +87,7 @@ _NOISE = lazy(
             # Tags for the provider's logs.
             r"x-amzn-bedrock-request-metadata",
             # What a stored request says about itself.
-            r"cuemark-(unknown|folders|login|logged)",
+            r"cuemark-(unknown|folders|login|logged|transcript)",
         )
     )
 )

@@ -8,6 +8,7 @@ from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
+from cuemark.llm.calls import TRANSCRIPT
 from cuemark.storage.importers import reading
 from cuemark.storage.importers.dialects import MALFORMED
 from cuemark.storage.importers.folders import files_under
@@ -97,7 +98,9 @@ class Log:
         for given, call in enumerate(by_time(self._sized(seen, are_transcripts=False))):
             self._on_given(given, self.calls)
             yield call
-        yield from (call for call, _ in self._sized(seen, are_transcripts=True))
+        for call, _ in self._sized(seen, are_transcripts=True):
+            call.headers = {**call.headers, TRANSCRIPT: call.session}
+            yield call
 
     @property
     def problems(self) -> list[str]:
