@@ -29,11 +29,19 @@ _TOTALS = (
     "expected",
     "below_minimum",
     "long_lifetime",
+    "expired",
     "provider_misses",
     "secrets",
     "accepted",
     "bad_rows",
 )
+_LABELS = {
+    "expected": "expected",
+    "expired": "expired",
+    "long_lifetime": "kept too long",
+    "provider_misses": "missed by the provider",
+    "accepted": "accepted",
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -71,8 +79,7 @@ def _print_totals(totals: Counter[str], only: str | None, errors: int) -> None:
         print(f"Still too short to cache, which is no fault: {counted(short, 'prompt')}.")
     parts = [counted(totals["faults"], "prompt-cache fault")] if only != "secrets" else []
     parts += [counted(totals["secrets"], "secret")] if only != "cache" and totals["cassettes"] else []
-    labels = {"expected": "expected", "provider_misses": "missed by the provider", "accepted": "accepted"}
-    parts += [f"{totals[name]:,} {label}" for name, label in labels.items() if totals[name]]
+    parts += [f"{totals[name]:,} {label}" for name, label in _LABELS.items() if totals[name]]
     parts += [counted(totals["bad_rows"], "bad row")] if totals["bad_rows"] else []
     parts += [counted(errors, "error")] if errors else []
     places = [counted(totals["cassettes"], "cassette")] if totals["cassettes"] or not totals["logs"] else []
@@ -147,6 +154,6 @@ def run(arguments: argparse.Namespace) -> int:
         for path, result in found.files:
             _print(path, result.findings, result.leaks, result.accepted)
         _print_totals(totals, arguments.only, len(batch.errors))
-    is_doubtful = totals["provider_misses"] or totals["long_lifetime"] or totals["accepted"]
+    is_doubtful = any(totals[name] for name in _LABELS if name != "expected")
     failed = totals["faults"] or totals["secrets"] or (arguments.strict and is_doubtful)
     return batch.status or (FOUND if failed else 0)

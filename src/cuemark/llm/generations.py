@@ -142,8 +142,9 @@ def answer_of(call: Call) -> Answer:
 
 
 @cache
-def _lacks(listed: str) -> frozenset[Lack]:
-    return frozenset(lack for lack in get_args(Lack) if lack in listed.split())
+def _lacks(listed: str, needs_markers: bool) -> frozenset[Lack]:
+    found = frozenset(lack for lack in get_args(Lack) if lack in listed.split())
+    return found if needs_markers else found - {"markers"}
 
 
 def prompt_of(call: Call, reader: PromptReader, body: Any = None) -> Prompt | None:
@@ -199,7 +200,7 @@ def generation_of(call: Call, reader: PromptReader, body: Any = None) -> Generat
         headers=partial(cache_headers, call.endpoint, call.request.headers),
         batch=call.response.header(BATCHED),
         transcript=call.request.headers.get(TRANSCRIPT, ""),
-        lacks=_lacks(logged) if logged else None,
+        lacks=_lacks(logged, prompt.rules.markers_only) if logged else None,
         prompt=_with_markers_as_billed(prompt, answer) if logged and prompt.rules.markers_only else prompt,
         answer=answer,
     )

@@ -54,10 +54,7 @@ class PromptCache:
         """The conversation, mark and token counts of each call that carried a prompt."""
         writes = (one for one in self.findings if one.kind == "unread-write")  # no one step can know of it
         unread = {(one.call, one.conversation): one.tokens_lost for one in writes}
-        return [
-            step.row(step.wasted_tokens + unread.get((step.turn.index, step.conversation), 0))
-            for step in self._steps()
-        ]
+        return [step.row(unread.get((step.turn.index, step.conversation), 0)) for step in self._steps()]
 
     @property
     def findings(self) -> list[Finding]:

@@ -56,14 +56,14 @@ class Conversations:
         sent = turn.sent
         if sent.follows or sent.thread:
             self._read_answers()
-            turn.parent = self._held.get(str(sent.follows or sent.thread))
+            turn.parent = None if turn.is_judged else self._held.get(str(sent.follows or sent.thread))
             if turn.parent:
                 turn.prompt = sent.after(turn.parent.prompt)
             if sent.thread and (not turn.answer.has_ended or turn.answer.is_ok):
                 self._held[str(sent.thread)] = turn
         else:
             turn.closest = self._walk(turn)
-            parent = self._find_parent(turn, turn.closest)
+            parent = None if turn.is_judged else self._find_parent(turn, turn.closest)
             turn.parent = None if parent and _is_another_job(parent, turn) else parent
             if turn.parent and turn.parent.head != turn.head:  # an agent may be taking the history back
                 earlier = islice(chain.from_iterable(map(reversed, self._extended())), _RIVALS)

@@ -30,13 +30,17 @@ class Audit:
     """Follows a growing list of calls. Each request and each response is read once.
 
     A call that is known only from a log is given as a `Generation`. `indexes` has the number of each
-    call, where that is not its place in `calls`.
+    call, where that is not its place in `calls`. The first `judged` calls were judged by another audit.
     """
 
     def __init__(
-        self, calls: Sequence[Call | Generation], scrub: Callable[[str], str], indexes: Sequence[int] = ()
+        self,
+        calls: Sequence[Call | Generation],
+        scrub: Callable[[str], str],
+        indexes: Sequence[int] = (),
+        judged: int = 0,
     ) -> None:
-        self._calls, self._indexes = calls, indexes
+        self._calls, self._indexes, self._judged = calls, indexes, judged
         self._scrub = scrub
         self._start()
 
@@ -78,7 +82,9 @@ class Audit:
         for call in self._calls[self._seen :]:
             for generation in [call] if isinstance(call, Generation) else self._generations(call):
                 index = self._indexes[self._seen] if self._indexes else self._seen
-                turn = PromptedCall(len(self._turns), index, generation, generation.prompt)
+                turn = PromptedCall(
+                    len(self._turns), index, generation, generation.prompt, self._seen < self._judged
+                )
                 self._scopes[*generation.scope, generation.transcript].add(turn)
                 self._turns.append(turn)
                 if not turn.answer.has_ended:
@@ -96,8 +102,8 @@ class Audit:
 
     def _is_withdrawn(self, turn: PromptedCall) -> bool:
         """Whether `turn` was judged against a call of which it has since proved independent."""
-        is_judged = turn.position < len(self._steps)
-        return is_judged and not turn.previous and self._steps[turn.position].previous is not None
+        has_step = turn.position < len(self._steps)
+        return has_step and not turn.previous and self._steps[turn.position].previous is not None
 
     def _forget_from(self, turn: PromptedCall) -> None:
         self._steps = self._steps[: turn.position]

@@ -61,7 +61,10 @@ def _waited_s(step: Step) -> float:
 def _raced(step: Step, other: Step) -> bool:
     """Whether each was sent before the other's answer began, which is when a write can first be read."""
     is_timed = None not in (step.turn.generation.sent_s, other.turn.generation.sent_s)
-    is_real = not (step.turn.answer.is_scripted or other.turn.answer.is_scripted)
+    # Two calls of a test that have one time were given one recording.
+    is_real = step.is_logged or not (
+        step.turn.answer.is_scripted or other.turn.answer.is_scripted or not step.idle_s(other)
+    )
     is_answered = other is step.previous and step.turn.prompt.history != other.turn.prompt.history
     return (
         is_timed and is_real and not is_answered and -_waited_s(step) < step.idle_s(other) < _waited_s(other)
@@ -98,6 +101,8 @@ def miss(step: Step) -> Finding | None:
     dues = {other: _due(step, other) for other in step.sources}
     source = max(dues, key=lambda other: (dues[other], other.turn.position))
     due = dues[source]
+    if (step.turn.generation.lacks or frozenset()) & {"system", "tools"}:  # what it lacks may have shrunk
+        due = min(due, step.stored_tokens or due)
     # A mark above the whole prompt comes from server-side tools, which add up several reads.
     if due - read <= step.dip or due > (total := step.usage.input_tokens or due):
         return None

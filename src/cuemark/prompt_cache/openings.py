@@ -86,12 +86,14 @@ class Openings:
             return
         endings = _endings(turn.prompt)
         alike = [*reversed(self._recent), turn.twin, turn.closest, *map(self._by_ending.get, endings)]
-        turn.parent = _most_wasted(turn.prompt, list(dict.fromkeys(filter(None, alike))))
+        turn.parent = (
+            None if turn.is_judged else _most_wasted(turn.prompt, list(dict.fromkeys(filter(None, alike))))
+        )
         self._by_ending |= dict.fromkeys(endings, turn)
         if not twin:
             rough = _shape(turn, _without_hex)  # the exact one is slow to make
             other, self._by_shape[rough] = self._by_shape.get(rough), turn
-            if other and not turn.parent and _only_varies(other, turn):
+            if other and not (turn.parent or turn.is_judged) and _only_varies(other, turn):
                 # Too little is lost yet to count, unless the prompt changes for every call.
                 turn.parent, turn.is_tentative = other, True
         turn.is_separate = turn.parent is not None

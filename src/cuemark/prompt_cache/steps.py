@@ -28,6 +28,7 @@ class PromptedCall:
     index: int
     generation: Generation
     prompt: Prompt  # as it was sent, with what the server holds put in
+    is_judged: bool = False  # by an earlier audit, so it is only here for later calls to continue
     parent: PromptedCall | None = None  # the call whose prompt this one should have extended
     is_separate: bool = False  # `parent` is of another conversation, and only their beginnings are alike
     is_tentative: bool = False  # `parent` stops counting if the two calls prove to be independent
@@ -258,9 +259,14 @@ class Step:
         """The one loss that lies outside the prefix, and so comes on top of any other."""
         return next((loss for loss in self.losses if loss.kind == "uncached-text"), None)
 
-    def row(self, wasted_tokens: int) -> CacheRow:
-        usage = self.turn.answer.usage
+    @property
+    def all_wasted_tokens(self) -> int:
+        """With those that no change to its prefix explains."""
         beside = (loss.tokens_lost for loss in self.losses if loss.kind in ("cold-start", "uncached-text"))
+        return self.wasted_tokens + sum(beside)
+
+    def row(self, unread_tokens: int) -> CacheRow:
+        usage = self.turn.answer.usage
         return CacheRow(
             call=self.turn.index,
             conversation=self.conversation,
@@ -270,5 +276,5 @@ class Step:
             input_tokens=usage.input_tokens,
             cache_read=usage.cache_read,
             cache_write=usage.cache_write,
-            wasted_tokens=wasted_tokens + sum(beside),
+            wasted_tokens=self.all_wasted_tokens + unread_tokens,
         )

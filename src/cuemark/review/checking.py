@@ -88,6 +88,6 @@ def category(finding: Finding) -> str:
         return "faults"
     if finding.expected is not None:
         return "expected"
-    if finding.kind in ("below-minimum", "long-lifetime"):
+    if finding.kind in ("below-minimum", "long-lifetime", "expired"):
         return finding.kind.replace("-", "_")
     return "provider_misses"

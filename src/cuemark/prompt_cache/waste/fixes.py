@@ -35,7 +35,7 @@ FIXES: dict[FindingKind, str] = {
     "unread-write": "Take the cache marker off the text that is sent only once.",
     "cold-start": "Send one call first, and the rest once its answer has begun.",
     "long-lifetime": "Take the ttl off the cache markers.",
-    "expired": 'Ask for the longer lifetime, as with "ttl": "1h" on Claude\'s cache markers.',
+    "expired": "Ask for the longer lifetime: a ttl on the cache markers, or OpenAI's prompt_cache_retention.",
     "server-edit": "Let the server edit the history less often.",
     "provider-miss": "Send a conversation's calls by one route, with one credential and prompt_cache_key.",
 }

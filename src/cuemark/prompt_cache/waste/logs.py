@@ -24,7 +24,7 @@ from cuemark.storage.importers.dialects import ImportedCall
 from cuemark.storage.logs.logged import LoggedCall
 
 # The memory that a part may take, and roughly what takes it.
-_PART_BYTES = 256 << 20
+_PART_BYTES = 192 << 20
 _CALL_BYTES, _BLOCK_BYTES, _COPIES = 12 << 10, 80, 4
 _CARRIED_CALLS, _CARRIED_BYTES = 2000, 32 << 20
 _SETTING_CHARS = 200
@@ -99,7 +99,7 @@ class LogAudit:
             answer = generation.answer if generation else answer_of(call)
             self.bill.add(answer)
             self.rows.append(LogRow(logged.sent_s, logged.session, answer.usage if answer.is_ok else Usage()))
-            self.lacks.update(logged.lacks)
+            self.lacks.update((generation.lacks or ()) if generation else logged.lacks)
             self.lacks["counts"] += answer.is_ok and answer.usage.cache_read is None
             self.lacks["time"] += logged.sent_s is None
             if generation:
@@ -111,14 +111,14 @@ class LogAudit:
 
     def _judge(self, calls: list[_Prompted], start: int) -> list[_Prompted]:
         """Those before `start` have been counted. Returns the calls to carry on."""
-        steps = Audit([one.generation for one in calls], str, [one.number for one in calls]).steps()
+        steps = Audit([one.generation for one in calls], str, [one.number for one in calls], start).steps()
         numbers = {step.conversation: self.rows[step.turn.index].conversation for step in steps[:start]}
         for step in steps[start:]:
             if step.conversation not in numbers:
                 numbers[step.conversation] = self._conversations
                 self._conversations += 1
             self.rows[step.turn.index] = self.rows[step.turn.index]._replace(
-                conversation=numbers[step.conversation], wasted_tokens=step.wasted_tokens
+                conversation=numbers[step.conversation], wasted_tokens=step.all_wasted_tokens
             )
 
         def quote(step: Step, finding: Finding) -> Finding:

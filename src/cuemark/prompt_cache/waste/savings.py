@@ -72,16 +72,18 @@ class CallSavings:
         if loss and loss.kind not in ("missing-marker", "expired"):
             tokens = step.wasted_tokens if loss.is_break else loss.tokens_lost
             yield Saving(_fix_of(step, loss), tokens, self._regained(tokens), loss)
-        if not rules.markers_only or not step.turn.answer.is_ok or (loss and loss.is_break):
+        if not step.turn.answer.is_ok or (loss and loss.is_break):
             return
-        yield from self._marked()
-        if self._read or self._written:
-            if rules.minimum_tokens and "prompt" not in (step.turn.generation.lacks or ()):
-                yield self._unmarked()
-            if rules.longer_ttl_s and not self._is_long:
-                yield self._longer(rules.longer_ttl_s)
-            elif rules.shorter_ttl_s and step.is_logged:
-                yield self._shorter(rules.shorter_ttl_s)
+        if rules.markers_only:
+            yield from self._marked()
+        if not step.stored_tokens:
+            return
+        if rules.markers_only and rules.minimum_tokens and "prompt" not in (step.turn.generation.lacks or ()):
+            yield self._unmarked()
+        if rules.longer_ttl_s and not self._is_long:
+            yield self._longer(rules.longer_ttl_s)
+        elif rules.shorter_ttl_s and step.is_logged:
+            yield self._shorter(rules.shorter_ttl_s)
 
     def _regained(self, tokens: int) -> float:
         """Had it read that many more. They come out of what it wrote first."""
@@ -134,9 +136,10 @@ class CallSavings:
         rates, loss = self._rates, self._loss
         regained = 0
         if loss and loss.kind == "expired":
-            regained = min(self._written, max(0, self._readable_within(ttl_s) - self._read))
-        amount = regained * (rates.write - rates.read)
-        amount -= (self._written - regained) * (rates.hour_write - rates.write)
+            regained = min(loss.tokens_lost, max(0, self._readable_within(ttl_s) - self._read))
+        amount = self._regained(regained) - max(0, self._written - regained) * (
+            rates.hour_write - rates.write
+        )
         return Saving(_LONGER, regained, amount, loss if regained else None)
 
     def _shorter(self, ttl_s: float) -> Saving:

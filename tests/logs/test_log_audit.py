@@ -1,0 +1,91 @@
+"""In a log, the provider's counts are the truth."""
+
+import json
+
+import pytest
+from cache_calls import BRIEF, MARKER, assistant, log, marked, user
+
+from cuemark.prompt_cache.waste import logs
+from cuemark.storage.logs import ordering
+
+
+def row(messages, read, write, at_s, *, system=BRIEF, fresh=3, **fields):
+    usage = {"input_tokens": fresh, "cache_read_input_tokens": read, "cache_creation_input_tokens": write}
+    return {
+        "request": {"model": "claude-sonnet-4-5", "system": system, "messages": messages, **fields},
+        "response": {"type": "message", "content": [], "stop_reason": "end_turn", "usage": usage},
+        "timestamp": 1_790_000_000 + at_s,
+        "duration_ms": 500,
+    }
+
+
+def histories(turns, seed=0):
+    said = [(user if n % 2 == 0 else assistant)(log(100 * seed + n, 1200)) for n in range(2 * turns)]
+    return [said[: 2 * turn + 1] for turn in range(turns)]
+
+
+def stored(turn):
+    return 2300 + 600 * turn
+
+
+@pytest.fixture
+def causes(tmp_path, command):
+    def check(rows):
+        (tmp_path / "log.jsonl").write_text("".join(f"{json.dumps(one)}\n" for one in rows))
+        return command("check", "log.jsonl", "--json").json["causes"]
+
+    return check
+
+
+def told(found):
+    return [(cause["kind"], cause["calls"]) for cause in found]
+
+
+@pytest.mark.parametrize("was_read", [True, False])
+def test_an_edit_is_a_break_only_if_the_provider_read_less(causes, was_read):
+    rows = []
+    for turn, history in enumerate(histories(3)):
+        read = stored(turn - 1) if turn and was_read else 0
+        rows.append(
+            row(marked(history, -1), read, stored(turn) - read, 9 * turn, system=f"09:1{turn} {BRIEF}")
+        )
+    assert told(causes(rows)) == ([] if was_read else [("clock", 2)])
+
+
+@pytest.mark.parametrize(("was_cached", "found"), [(True, []), (False, [("missing-marker", 3)])])
+def test_the_counts_say_whether_a_request_without_markers_had_any(causes, was_cached, found):
+    rows = []
+    for turn, history in enumerate(histories(4)):
+        read = stored(turn - 1) if turn else 0
+        counts = (read, stored(turn) - read) if was_cached else (0, 0)
+        rows.append(row(history, *counts, 9 * turn, fresh=3 if was_cached else stored(turn)))
+    assert told(causes(rows)) == found
+
+
+def test_a_missing_marker_is_no_waste_if_the_cache_would_have_expired(causes):
+    assert causes([row([user(f"No. {n}")], 0, 0, 9000 * n, fresh=2000) for n in range(4)]) == []
+
+
+@pytest.mark.parametrize(("apart_s", "found"), [(9, [("long-lifetime", 4)]), (900, [])])
+def test_an_hour_is_too_long_where_five_minutes_would_do(causes, apart_s, found):
+    hour = {"cache_control": {**MARKER["cache_control"], "ttl": "1h"}}
+    rows = []
+    for turn, history in enumerate(histories(4)):
+        read = stored(turn - 1) if turn else 0
+        rows.append(row(history, read, stored(turn) - read, apart_s * turn, **hour))
+    assert told(causes(rows)) == found
+
+
+def test_a_log_that_is_sorted_on_disk_and_judged_in_parts_gives_the_same_causes(causes, monkeypatch):
+    rows = [
+        row(marked(history, -1), 0, stored(turn), 40 * turn + seed, system=f"09:1{turn}:0{seed} {BRIEF}")
+        for seed in range(5)
+        for turn, history in enumerate(histories(6, seed))
+    ]
+    whole = causes(rows)
+    monkeypatch.setattr(logs, "_PART_BYTES", 150_000)
+    monkeypatch.setattr(ordering, "_HELD_BYTES", 50_000)
+    [in_parts] = causes(rows[::-1])
+    assert told(whole) == told([in_parts]) == [("clock", 29)]
+    assert in_parts["usd"] == pytest.approx(whole[0]["usd"], rel=0.01)
+    assert in_parts["conversation"] == whole[0]["conversation"]
