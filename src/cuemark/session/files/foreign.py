@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cuemark.errors import CassetteError
 from cuemark.llm import llm_calls
-from cuemark.llm.calls import LOGGED, Call
+from cuemark.llm.calls import LOGGED, TRANSCRIPT, Call
 from cuemark.llm.endpoints import OTHER, resolve
 from cuemark.llm.keys import keys
 from cuemark.matching.config.options import Options
@@ -101,7 +101,9 @@ def _of_a_log(calls: list[Call]) -> Iterator[dict[str, str]]:
         noted = {
             name: markers.counted(value) for name, value in account.items() if call.endpoint.host in mixed
         }
-        yield noted | {name: value for name, value in call.request.headers.items() if name == LOGGED}
+        yield noted | {
+            name: value for name in (LOGGED, TRANSCRIPT) if (value := call.request.headers.get(name))
+        }
 
 
 def convert(exchanges: list[ImportedCall], path: Path, options: Options) -> Converted:
