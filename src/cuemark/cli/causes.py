@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from cuemark.llm import prices
-from cuemark.llm.totals import dollars
 from cuemark.prompt_cache.findings import Cause, what_happened
 from cuemark.prompt_cache.waste import wording
 from cuemark.prompt_cache.waste.tally import InputBill, merged
@@ -46,12 +44,7 @@ class CauseList:
     def as_data(self) -> dict[str, Any]:
         causes = [cause for cause, _ in self._found]
         return {
-            "waste": {
-                "usd": dollars(cause.usd for cause in causes),
-                "tokens": sum(cause.wasted_tokens for cause in causes),
-                "share": wording.share_of(causes, self.bill),
-                "input": asdict(self.bill),
-            },
+            "waste": wording.total_as_data(causes, self.bill),
             "causes": [asdict(cause) | place._asdict() for cause, place, _ in self._merged()],
         }
 
@@ -59,7 +52,7 @@ class CauseList:
         found = list(self._merged())
         lines = list(filter(None, [wording.total([cause for cause, _, _ in found], self.bill)]))
         if lines and self.bill.unpriced_calls:
-            lines.append(_unpriced(self.bill.unpriced_calls))
+            lines.append(wording.unpriced(self.bill.unpriced_calls))
         for cause, place, files in found[:_MAX_CAUSES]:
             where = place.file or f"conversation {place.conversation}"
             others = f" and {counted(len(files) - 1, 'more cassette')}" if len(files) > 1 else ""
@@ -70,9 +63,3 @@ class CauseList:
         if len(found) > _MAX_CAUSES:
             lines.append(f"And {counted(len(found) - _MAX_CAUSES, 'cheaper cause')}. --json has them all.")
         return lines
-
-
-def _unpriced(calls: int) -> str:
-    if not prices.are_installed():
-        return "For dollars: pip install 'cuemark[prices]'"
-    return f"The dollars leave out {counted(calls, 'call')} with no list price."

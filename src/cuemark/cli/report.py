@@ -1,4 +1,4 @@
-"""`cuemark report`: an HTML page about cassette files."""
+"""`cuemark report`: an HTML page about cassettes and logs."""
 
 from __future__ import annotations
 
@@ -10,7 +10,11 @@ from cuemark.cli.batch import Batch
 from cuemark.loading import load_by_test
 from cuemark.review.page import html
 from cuemark.review.page.entry import PageEntry, entry_of
+from cuemark.review.page.logs import PageLog, page_log
+from cuemark.storage.logs.reading import Log
 from cuemark.wire.text import shown_path
+
+_PRINTED = ("totals", "waste", "causes", "tests")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,15 +41,22 @@ def _entries(path: Path) -> list[PageEntry]:
     return [entry_of(part, test or file, test and file) for test, part in load_by_test(path).items()]
 
 
+def _read_log(log: Log) -> tuple[PageLog, list[str]]:
+    """With its bad rows, which are known once it has been read."""
+    return page_log(log), log.problems
+
+
 def run(arguments: argparse.Namespace) -> int:
     html.check_target(arguments.to)
-    batch = Batch(arguments.paths)
+    batch = Batch(arguments.paths, with_logs=True)
     entries = [entry for _, found in batch.map(_entries, "Reading") for entry in found]
+    log, bad_rows = batch.read_log(_read_log) if batch.logs else (None, [])
     result: dict[str, object] = {"report": None, "errors": batch.errors}
-    if entries or not batch.errors:  # otherwise an earlier report is worth more than an empty one
-        problems = [failure["error"] for failure in batch.errors]
-        index = html.write(arguments.to, entries, problems, map(shown_path, batch.skipped))
-        result |= {"report": str(arguments.to), "totals": index["totals"], "tests": index["tests"]}
+    has_calls = entries or (log and log.whole["summary"]["calls"])
+    if has_calls or not batch.errors:  # otherwise an earlier report is worth more than an empty one
+        problems = [failure["error"] for failure in batch.errors] + bad_rows
+        index = html.write(arguments.to, entries, problems, map(shown_path, batch.skipped), log)
+        result |= {"report": str(arguments.to), **{name: index[name] for name in _PRINTED}}
         if not arguments.json:
             print(html.headline(arguments.to, index["totals"]))
     if arguments.json:

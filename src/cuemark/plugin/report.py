@@ -13,7 +13,8 @@ import pytest
 from cuemark.errors import CassetteError, OptionError
 from cuemark.plugin.vcr import beside
 from cuemark.review.page import html
-from cuemark.review.page.entry import Clean, PageEntry, entry_of
+from cuemark.review.page.entry import PageEntry, entry_of
+from cuemark.review.page.verdict import Clean
 from cuemark.secrets import parameter_ids
 from cuemark.session.call_log import CallLog
 from cuemark.wire.text import one_line, shown_path

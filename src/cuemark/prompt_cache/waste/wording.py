@@ -1,10 +1,13 @@
-"""Causes as text, for a failed assertion and for `cuemark check`."""
+"""Causes as text, for a failed assertion, `cuemark check` and the report."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
 
+from cuemark.llm import prices
 from cuemark.llm.totals import dollars
 from cuemark.prompt_cache.findings import Cause
 from cuemark.prompt_cache.waste.tally import InputBill
@@ -42,6 +45,21 @@ def total(causes: Sequence[Cause], bill: InputBill) -> str:
         return f"Wasted: about {money(usd)}, {share} ({counted(tokens, 'token')})."
     sent = f", of the {bill.tokens:,} that were sent" if tokens <= bill.tokens else ""
     return f"Wasted: about {counted(tokens, 'token')}{sent}."
+
+
+def total_as_data(causes: Sequence[Cause], bill: InputBill) -> dict[str, Any]:
+    return {
+        "usd": dollars(cause.usd for cause in causes),
+        "tokens": sum(cause.wasted_tokens for cause in causes),
+        "share": share_of(causes, bill),
+        "input": asdict(bill),
+    }
+
+
+def unpriced(calls: int) -> str:
+    if not prices.are_installed():
+        return "For dollars: pip install 'cuemark[prices]'"
+    return f"The dollars leave out {counted(calls, 'call')} with no list price."
 
 
 def heading(cause: Cause) -> str:

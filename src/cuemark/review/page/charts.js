@@ -19,49 +19,80 @@ function gridStep(top) {
   return power * [1, 2, 5, 10].find((factor) => 5 * factor * power >= top);
 }
 
-// A bar for each call. Horizontal positions are percentages, so the chart fits any width.
-function tokenChart(calls, isFaulty, choose) {
+// Each bar has `parts`, a `title`, and maybe a `label`, a `mark`, a `flag` and a function to `choose` it.
+// Horizontal positions are percentages, so the chart fits any width.
+function barChart(bars, description) {
   const { height, top, bottom, left } = CHART;
-  const most = calls.reduce((most, call) => Math.max(most, call.input_tokens ?? 0, call.mark_tokens), 1);
+  const most = bars.reduce((most, { parts, mark }) => Math.max(most, parts.read + parts.written + parts.uncached, mark ?? 0), 1);
   const y = (tokens) => top + (height - top - bottom) * (1 - tokens / most);
-  const slot = 100 / Math.max(calls.length, 3);
-  const labelEvery = Math.ceil(calls.length / 12);
-  const chart = svg("svg", { height, role: "img", "aria-label": "Input tokens of each call, and how many came from the cache" });
+  const slot = 100 / Math.max(bars.length, 3);
+  const chart = svg("svg", { height, role: "img", "aria-label": description });
   for (let tokens = 0; tokens <= most; tokens += gridStep(most)) {
     chart.append(
       svg("line", { class: "grid", x1: 0, x2: "100%", y1: y(tokens), y2: y(tokens) }),
       svg("text", { class: "axis", x: -6, y: y(tokens) + 4 }, short(tokens)),
     );
   }
-  calls.forEach((call, place) => {
+  bars.forEach(({ parts, title, label, mark, flag, choose }, place) => {
     const x = (share) => `${(place + share) * slot}%`;
-    const faulty = isFaulty(call);
     const bar = svg(
       "g",
-      { class: faulty ? "bar fault" : "bar" },
-      svg("title", {}, listed(`Call ${call.index}`, usageText(call), `the most read so far is ${number(call.mark_tokens)}`)),
+      { class: choose ? (flag ? "bar fault" : "bar") : "bucket" },
+      svg("title", {}, title),
       svg("rect", { class: "slot", x: x(0), width: `${slot}%`, y: 0, height: y(0) }),
     );
     let below = 0;
-    for (const [part, tokens] of Object.entries(tokenParts(call))) {
-      const box = { x: x(0.18), width: `${slot * 0.64}%`, y: y(below + tokens), height: y(0) - y(tokens) };
-      if (tokens > 0) bar.append(svg("rect", { class: part, ...box }));
-      below += tokens;
+    for (const part of Object.keys(PARTS)) {
+      const box = { x: x(0.14), width: `${slot * 0.72}%`, y: y(below + parts[part]), height: y(0) - y(parts[part]) };
+      if (parts[part] > 0) bar.append(svg("rect", { class: part, ...box }));
+      below += parts[part];
     }
-    const mark = y(call.mark_tokens);
-    if (call.mark_tokens) bar.append(svg("line", { class: "mark", x1: x(0.06), x2: x(0.94), y1: mark, y2: mark }));
-    if (faulty) bar.append(svg("text", { class: "bad", x: x(0.5), y: 13 }, calls.length > 8 ? "▼" : "▼ fault"));
-    if (place % labelEvery === 0) {
-      bar.append(svg("text", { x: x(0.5), y: height - 4 }, `${calls.length > 8 ? "" : "call "}${call.index}`));
-    }
-    bar.addEventListener("click", () => choose(call));
+    if (mark) bar.append(svg("line", { class: "mark", x1: x(0.06), x2: x(0.94), y1: y(mark), y2: y(mark) }));
+    if (flag) bar.append(svg("text", { class: "bad", x: x(0.5), y: 13 }, flag));
+    if (label) bar.append(svg("text", { x: x(0.5), y: height - 4 }, label));
+    if (choose) bar.addEventListener("click", choose);
     chart.append(bar);
   });
   const frame = html("div", chart);
   frame.style.paddingLeft = `${left}px`;
+  return frame;
+}
+
+const legend = (keys) => html("div.legend", keys.map(([part, label]) => html("span", html(`i.${part}`), label)));
+
+// A bar for each call of a test.
+function tokenChart(calls, isFaulty, choose) {
+  const isCrowded = calls.length > 8 || calls.at(-1).index > 99;
+  const labelEvery = Math.ceil(calls.length / (calls.at(-1).index > 99 ? 6 : 12));
+  const bars = calls.map((call, place) => ({
+    parts: tokenParts(call),
+    title: listed(`Call ${call.index}`, usageText(call), `the most read so far is ${number(call.mark_tokens)}`),
+    label: place % labelEvery === 0 && `${isCrowded ? "" : "call "}${call.index}`,
+    mark: call.mark_tokens,
+    flag: isFaulty(call) && (calls.length > 8 ? "▼" : "▼ fault"),
+    choose: () => choose(call),
+  }));
   const used = Object.entries(PARTS).filter(([part]) => part !== "written" || calls.some((call) => call.cache_write));
-  const legend = [...used, ["mark", "the mark: the most that was read so far"]].map(([part, label]) => html("span", html(`i.${part}`), label));
-  return html("section.card.chart", html("h3", "Input tokens"), html("div.legend", legend), frame);
+  return html(
+    "section.card.chart",
+    html("h3", "Input tokens"),
+    legend([...used, ["mark", "the mark: the most that was read so far"]]),
+    barChart(bars, "Input tokens of each call, and how many came from the cache"),
+  );
+}
+
+// The calls of the whole report.
+function usageChart(chart) {
+  const amounts = (sums) => Object.entries(PARTS).map(([part, words]) => [part, `${number(sums[part])} ${words}`]);
+  const described = (name, sums) => listed(name, counted(sums.calls, "call"), ...amounts(sums).map(([, words]) => words));
+  const labelEvery = Math.ceil(chart.bars.length / 4);
+  const bars = chart.bars.map((bar, place) => ({
+    parts: bar,
+    title: described(bar.name, bar),
+    label: place % labelEvery === 0 && bar.label,
+  }));
+  const heading = html("h3", "Input tokens ", html("span.soft.small", chart.title));
+  return html("section.card.usage", heading, legend(amounts(chart)), barChart(bars, described("Input tokens", chart)));
 }
 
 // The wait for the first token, then a tick for each. All the calls of a test share `longestMs`.

@@ -2,7 +2,15 @@ const PREVIEW = { characters: 360, lines: 3 };
 const EDITS_AT_ONCE = 6;
 const LOST_AND_WASTED =
   "Lost: stored, and no longer read, even if it was not sent again. Wasted: sent again, and a stable prefix would have read it. " +
-  "A marker fault is reported once, but wastes tokens on every call.";
+  "A marker fault is reported once, but wastes tokens on every call, and its cause adds them up.";
+// What became of a finding's tokens, where they were not simply lost.
+const FATES = {
+  "unread-write": "written and never read",
+  "cold-start": "paid for twice",
+  "long-lifetime": "kept for longer than needed",
+  expired: "had expired",
+};
+const LIFETIMES = ["long-lifetime", "expired"];
 
 // A test's details stay compressed until it is chosen, which keeps a large page quick to open.
 async function detailsOf(test) {
@@ -26,13 +34,24 @@ function editList({ edits, more_edits: more }) {
   return [...drawn.slice(0, EDITS_AT_ONCE).flat(), folded];
 }
 
+function causeHeading({ kind, usd, wasted_tokens: tokens, calls, is_fault: isFault }) {
+  const amount = `${tokens ? `${counted(tokens, "token")} in ` : ""}${counted(calls, "call")}`;
+  const blame = !isFault && html("b.tag", LIFETIMES.includes(kind) ? "a matter of lifetime, no fault" : "no fault of the app's");
+  return html("div.heading", html("h3", kind), blame, html("span", usd && [html("b", dollars(usd)), " · "], amount));
+}
+
+function causeList(causes) {
+  const rows = causes.map((cause) => html(cause.is_fault ? "div.fault" : "div", causeHeading(cause), html("p", html("b", "Fix: "), cause.fix)));
+  return html("section.card.causes", rows);
+}
+
 function findingCard(finding, openCall) {
   const what = finding.is_break ? `changes the prompt of call ${finding.previous}` : `(${finding.kind})`;
   const cause = `${finding.is_break ? finding.cause : finding.cause.replace(/^./, (first) => first.toUpperCase())}.`;
   const side = `${finding.before_mark ? "within" : "after"} the ${counted(finding.mark_tokens, "token")} that the cache had served`;
   const loss = listed(
-    finding.tokens_lost ? `About ${counted(finding.tokens_lost, "token")} lost` : "No tokens lost so far",
-    finding.waste && dollars(finding.waste),
+    finding.tokens_lost ? `About ${counted(finding.tokens_lost, "token")} ${FATES[finding.kind] ?? "lost"}` : "No tokens lost so far",
+    finding.waste && `this call cost ${dollars(finding.waste)} more`,
   );
   const share = finding.share_lost && `affects ${finding.share_lost < 0.01 ? "under 1%" : `${finding.percent_lost}%`} of the prompt`;
   const where = finding.is_break && finding.mark_tokens && `the change is ${side}${finding.estimated ? ", by estimate" : ""}`;
@@ -84,6 +103,7 @@ function callCard(call, { isFaulty, longestMs, isMixed, openCall }) {
       "div.heading",
       html("h3", callLink(call.id, call.index === null ? "Missed call" : `Call ${call.index}`, openCall)),
       ["accepted", "scripted"].map((how) => call[how] && html("b.tag", how)),
+      call.owner && html("b.tag", `of ${call.owner}`),
       html("span.soft.small", listed(call.model, call.place, conversation)),
       html("span.small", listed(usageText(call), waste, call.cost !== null && dollars(call.cost))),
     ),
@@ -93,13 +113,13 @@ function callCard(call, { isFaulty, longestMs, isMixed, openCall }) {
 }
 
 // Returns the view's parts, and a function that goes to a call and puts it in the address.
-function detailView(test, { calls, findings, misses }) {
+function detailView(test, { calls, causes, findings, misses, note }) {
   const missed = calls.filter((call) => call.index === null);
   for (const call of calls) call.id = call.index === null ? `missed-${missed.indexOf(call) + 1}` : String(call.index);
   const faulty = new Set(findings.filter((finding) => finding.is_fault).map((finding) => finding.call));
   const isFaulty = (call) => faulty.has(call.index);
-  const prompts = calls.filter((call) => call.conversation !== null);
-  const isMixed = prompts.some((call) => call.conversation > 0);
+  const prompts = calls.filter((call) => call.conversation !== null && !call.owner);
+  const isMixed = !test.is_logged && prompts.some((call) => call.conversation > 0);
   const longestMs = calls.reduce((most, call) => Math.max(most, call.frames.offsets_ms.at(-1) ?? 0), 1);
   const [transcript, listing, notice] = [html("div"), html("div.findings"), html("p.bad")];
 
@@ -111,7 +131,7 @@ function detailView(test, { calls, findings, misses }) {
 
   function openCall(id) {
     const place = calls.findIndex((call) => call.id === id);
-    notice.textContent = place < 0 ? `This test has no call ${id}.` : "";
+    notice.textContent = place < 0 ? `This ${test.is_logged ? "page" : "test"} has no call ${id}.` : "";
     if (place < 0) return;
     const card = cardAt(place);
     select(card, id);
@@ -134,8 +154,8 @@ function detailView(test, { calls, findings, misses }) {
     counted(test.calls, "call"),
     ...callCounts(test),
     rate !== null && `${rate} hit rate`,
-    test.wasted_tokens && `${counted(test.wasted_tokens, "token")} wasted`,
-    test.cost !== null && `${dollars(test.cost)} to record`,
+    test.wasted_tokens && `${counted(test.wasted_tokens, "token")} wasted by the app`,
+    test.cost !== null && `${dollars(test.cost)} ${test.is_logged ? "in all" : "to record"}`,
     test.file,
   );
   const [firstMiss, ...laterMisses] = calls.filter((call) => call.has_missed);
@@ -143,10 +163,12 @@ function detailView(test, { calls, findings, misses }) {
   const parts = [
     html("h2", test.title),
     html("p.soft.small", facts),
+    note && html("p.soft.small", note),
     test.reason && html("pre.bad.reason", test.reason),
     notice,
     firstMiss && html("p.bad", `${whoMissed} had no answer. `, callLink(firstMiss.id, goToMiss, openCall)),
     ...misses.map((miss) => html("section.card.finding.fault", html("h3", "The cassette failed this test"), html("pre", miss))),
+    causes.length && causeList(causes),
     html(
       "div.overview",
       prompts.some((call) => call.input_tokens) && tokenChart(prompts, isFaulty, (call) => openCall(call.id)),

@@ -39,9 +39,10 @@ const duration = (ms) => (ms < 1000 ? `${number(ms)} ms` : `${(ms / 1000).toFixe
 const listed = (...parts) => parts.filter(Boolean).join(" · ");
 const hitRate = (figures) => (figures.hit_percent === null ? null : `${figures.hit_percent}%`);
 
+// As the terminal writes them.
 function dollars(amount) {
-  const digits = amount && amount < 1 ? { maximumSignificantDigits: 2 } : {};
-  return amount.toLocaleString("en", { style: "currency", currency: "USD", ...digits });
+  if (amount && amount < 0.0001) return "under $0.0001";
+  return amount.toLocaleString("en", { style: "currency", currency: "USD", minimumFractionDigits: amount && amount < 1 ? 4 : 2 });
 }
 
 function callCounts(counts) {

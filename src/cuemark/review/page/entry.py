@@ -8,20 +8,21 @@ from __future__ import annotations
 import base64
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import cache
-from itertools import groupby, islice, pairwise
+from itertools import groupby, pairwise
 from typing import Any, TypedDict
 
 from cuemark.llm.calls import Call
 from cuemark.llm.llm_calls import CallKind
 from cuemark.llm.totals import HitRate, Totals, dollars
-from cuemark.prompt_cache.assertions import hit_rate_of, is_fault, savings_in, steps_by_place, steps_of
-from cuemark.prompt_cache.findings import Finding
+from cuemark.prompt_cache.assertions import bill_of, hit_rate_of, is_fault, steps_by_place, steps_of
+from cuemark.prompt_cache.findings import Cause, Finding
 from cuemark.prompt_cache.steps import Step
-from cuemark.review.edits import edits
 from cuemark.review.outcomes import has_failed
+from cuemark.review.page.usage import Use, use_of
+from cuemark.review.page.verdict import Clean, FindingWriter, Verdict, verdict_of
 from cuemark.review.transcript import Line, ShownCall, in_reading_order, transcript
 from cuemark.session.call_log import CallLog
 from cuemark.wire import jsonio
@@ -29,10 +30,6 @@ from cuemark.wire.text import counted, printable
 
 MAX_TEXT_CHARS = 100_000
 _MAX_TICKS = 1000
-_MAX_EDITS = 500
-_FINDING_TEXTS = ("cause", "path", "expected", "diagnostics")
-
-Clean = Callable[[str], str]
 
 
 class HitFigures(TypedDict):
@@ -52,6 +49,8 @@ class EntrySummary(HitFigures):
     providers: list[str]
     models: list[str]
     kinds: list[str]  # of its faults
+    other_kinds: list[str]  # of its other causes
+    is_logged: bool  # a conversation of a log
     calls: int
     misses: int
     failed_calls: int  # with an error, or less than the whole answer
@@ -62,7 +61,7 @@ class EntrySummary(HitFigures):
     wasted_tokens: int
     unpriced_calls: int
     cost: float | None
-    waste: float | None
+    waste: float | None  # of all its causes
 
 
 class PageEntry(TypedDict):
@@ -71,6 +70,9 @@ class PageEntry(TypedDict):
     summary: EntrySummary
     details: bytes
     paid: dict[str, float]  # by recording, as tests may share one
+    causes: dict[str, dict[str, Any]]  # likewise
+    bill: dict[str, Any]
+    uses: list[Use]
 
 
 def hit_figures(rate: HitRate) -> HitFigures:
@@ -135,7 +137,7 @@ def _rows(shown: ShownCall) -> Iterator[tuple[str, str, str]]:
     yield from ((label, text, "error" if label == "stopped" else "note") for label, text in shown.notes)
 
 
-def _call(shown: ShownCall, step: Step | None, cost: float | None, clean: Clean) -> dict[str, Any]:
+def _call(shown: ShownCall, step: Step | None, clean: Clean) -> dict[str, Any]:
     call = shown.call
     return {
         **asdict(shown.usage),
@@ -149,8 +151,6 @@ def _call(shown: ShownCall, step: Step | None, cost: float | None, clean: Clean)
         "scripted": call.scripted,
         "conversation": step and step.conversation,
         "mark_tokens": step.mark if step else 0,
-        "wasted_tokens": step.wasted_tokens if step else 0,
-        "cost": cost,
         "frames": _frames(call),
         "lines": [
             {"role": clean(label), "text": clean(text), "style": style} for label, text, style in _rows(shown)
@@ -158,84 +158,116 @@ def _call(shown: ShownCall, step: Step | None, cost: float | None, clean: Clean)
     }
 
 
-def _finding(finding: Finding, step: Step, usd: float | None, scrub: Clean, clean: Clean) -> dict[str, Any]:
-    previous = step.previous
-    found = (
-        edits(previous.turn.prompt, step.turn.prompt, scrub) if finding.is_break and previous else iter(())
-    )
-    return {
-        **{name: value for name, value in asdict(finding).items() if name not in ("before", "after")},
-        **{name: clean(getattr(finding, name) or "") for name in _FINDING_TEXTS},
-        "edits": list(map(asdict, islice(found, _MAX_EDITS))),
-        "more_edits": sum(1 for _ in found),
-        "is_fault": is_fault(finding),
-        "waste": usd,
-        "percent_lost": round(100 * finding.share_lost),
-    }
+def _recording(cassette: CallLog, index: int) -> str:
+    call = cassette.calls[index]
+    return f"{cassette.path} {call.key} {call.recorded_at}"
 
 
 def _paid(cassette: CallLog, costs: dict[int, float]) -> dict[str, float]:
     """A call that met an injected fault shares its recording with its retry."""
     paid, seen = {}, Counter[str]()
     for index, cost in costs.items():
-        call = cassette.calls[index]
-        recording = f"{cassette.path} {call.key} {call.recorded_at}"
+        call, recording = cassette.calls[index], _recording(cassette, index)
         paid[f"{recording} {seen[recording]}"] = cost
         seen[recording] += not (call.delivery and call.delivery.fault)
     return paid
 
 
-def _details(cassette: CallLog, costs: dict[int, float], scrub: Clean, clean: Clean) -> dict[str, Any]:
-    audit, missed = cassette.prompt_cache, cassette.missed_calls
-    steps, calls = steps_of(audit), []
-    for shown in transcript(cassette.calls, audit, missed):
-        step, cost = (None, None) if shown.index is None else (steps.get(shown.index), costs.get(shown.index))
-        calls.append(_call(shown, step, cost, clean))
-    saved = {one.saving.finding: one.saving.amount for one in savings_in(audit)[1] if one.is_priced}
-    places = steps_by_place(audit)
-    findings = [
-        _finding(one, places[one.call, one.conversation], saved.get(one), scrub, clean)
-        for one in audit.findings
-    ]
-    placed = {one.miss for one in missed}
-    return {
-        "calls": calls,
-        "findings": sorted(findings, key=lambda finding: not finding["is_fault"]),
-        "misses": list(dict.fromkeys(clean(str(miss)) for miss in cassette.misses if miss not in placed)),
-    }
+def packed(details: dict[str, Any]) -> bytes:
+    return base64.b64encode(zlib.compress(jsonio.dump(details)))
+
+
+class EntryWriter:
+    """`numbers` are those that the cassette's calls have in a log, whose verdict then goes by them."""
+
+    def __init__(self, cassette: CallLog, numbers: Sequence[int] = ()) -> None:
+        self._cassette, self._is_logged = cassette, bool(numbers)
+        self._numbers = numbers or range(len(cassette.calls))
+        self._steps = {self._numbers[at]: step for at, step in steps_of(cassette.prompt_cache).items()}
+        self._by_place = steps_by_place(cassette.prompt_cache)
+        scrub = cassette.scrubber()
+        self.clean = _cleaner(scrub)
+        self.findings = FindingWriter(self._compared, scrub, self.clean)
+
+    def _compared(self, finding: Finding) -> tuple[Step | None, Step | None]:
+        if self._is_logged and finding.previous is not None:
+            return self._steps.get(finding.previous), self._steps.get(finding.call)
+        step = self._by_place[finding.call, finding.conversation]
+        return step.previous, step
+
+    def _calls(self, verdict: Verdict, costs: Mapping[int, float]) -> Iterator[dict[str, Any]]:
+        cassette = self._cassette
+        for shown in transcript(cassette.calls, cassette.prompt_cache, cassette.missed_calls):
+            if shown.index is None:
+                yield _call(shown, None, self.clean) | {"wasted_tokens": 0, "cost": None}
+                continue
+            shown.index = number = self._numbers[shown.index]
+            figures = {"wasted_tokens": verdict.wasted_tokens.get(number, 0), "cost": costs.get(number)}
+            yield _call(shown, self._steps.get(number), self.clean) | figures
+
+    def details(self, verdict: Verdict, costs: Mapping[int, float]) -> dict[str, Any]:
+        findings = [self.findings.finding(one, verdict.prices.get(one)) for one in verdict.findings]
+        placed = {one.miss for one in self._cassette.missed_calls}
+        misses = (self.clean(str(miss)) for miss in self._cassette.misses if miss not in placed)
+        return {
+            "calls": list(self._calls(verdict, costs)),
+            "causes": list(map(self.findings.cause, verdict.causes)),
+            "findings": sorted(findings, key=lambda finding: not finding["is_fault"]),
+            "misses": list(dict.fromkeys(misses)),
+        }
+
+
+def names_in(details: dict[str, Any], field: str) -> list[str]:
+    return sorted({call[field] for call in details["calls"]} - {""})
+
+
+def kinds_of(causes: Sequence[Cause], *, are_faults: bool) -> list[str]:
+    return list(dict.fromkeys(cause.kind for cause in causes if is_fault(cause.example) == are_faults))
 
 
 def entry_of(cassette: CallLog, name: str, file: str = "") -> PageEntry:
-    scrub = cassette.scrubber()
-    clean = _cleaner(scrub)
     totals, cache = Totals(cassette.calls), cassette.prompt_cache
-    faults = list(filter(is_fault, cache.findings))
+    writer, verdict = EntryWriter(cassette), verdict_of(cache)
+    faults = list(filter(is_fault, verdict.findings))
     costs: dict[int, float] = {}  # the call that fetched a batch has the sum of its items
     for charge in totals.charges:
         if charge.usd is not None and not charge.call.scripted:  # nobody paid for a scripted answer
             costs[charge.index] = costs.get(charge.index, 0) + charge.usd
-    details, paid = _details(cassette, costs, scrub, clean), _paid(cassette, costs)
+    details, paid = writer.details(verdict, costs), _paid(cassette, costs)
     summary = EntrySummary(
-        name=clean(name),
-        file=clean(file),
+        name=writer.clean(name),
+        file=writer.clean(file),
         outcome="",
         reason="",
-        providers=sorted({call["provider"] for call in details["calls"]} - {""}),
-        models=sorted({call["model"] for call in details["calls"]} - {""}),
+        providers=names_in(details, "provider"),
+        models=names_in(details, "model"),
         kinds=list(dict.fromkeys(fault.kind for fault in faults)),
+        other_kinds=kinds_of(verdict.causes, are_faults=False),
+        is_logged=False,
         calls=totals.calls,
         misses=len({*cassette.misses, *(one.miss for one in cassette.missed_calls)}),
         failed_calls=sum(call["has_failed"] for call in details["calls"] if call["index"] is not None),
         accepted_calls=totals.accepted_calls,
         scripted_calls=sum(call.scripted for call in cassette.calls),
         faults=len(faults),
-        **hit_figures(hit_rate_of(cassette.prompt_cache)),
+        **hit_figures(hit_rate_of(cache)),
         lost_tokens=sum(fault.tokens_lost for fault in faults),
-        wasted_tokens=cache.wasted_tokens,
+        wasted_tokens=sum(verdict.wasted_tokens.values()),
         unpriced_calls=totals.unpriced_calls,
         cost=dollars(paid.values()),
-        waste=dollars(cause.usd for cause in cache.causes if is_fault(cause.example)),
+        waste=dollars(cause.usd for cause in verdict.causes),
     )
+    causes = {
+        f"{_recording(cassette, cause.example.call)} {cause.fix} {cause.calls} {cause.wasted_tokens}": written
+        for cause, written in zip(verdict.causes, details["causes"], strict=True)
+    }
+    prompts = {index for index, _ in steps_by_place(cache)}
+    uses = [use_of(charge.usage) for charge in totals.charges if charge.asked in prompts]
     return PageEntry(
-        summary=summary, details=base64.b64encode(zlib.compress(jsonio.dump(details))), paid=paid
+        summary=summary,
+        details=packed(details),
+        paid=paid,
+        causes=causes,
+        bill=asdict(bill_of(cache)),
+        uses=uses,
     )

@@ -13,12 +13,16 @@ from typing import Any
 from cuemark.errors import CassetteError, OptionError
 from cuemark.llm import prices
 from cuemark.llm.totals import HitRate, dollars
+from cuemark.prompt_cache.waste.tally import InputBill
 from cuemark.review.page.entry import EntrySummary, PageEntry, hit_figures
+from cuemark.review.page.logs import PageLog
+from cuemark.review.page.usage import charts_of
+from cuemark.review.page.verdict import overview_of
 from cuemark.storage import disk
 from cuemark.wire import jsonio
 from cuemark.wire.text import counted, printable
 
-_SCRIPTS = ("elements.js", "charts.js", "address.js", "detail.js", "totals.js", "suite.js")
+_SCRIPTS = ("elements.js", "charts.js", "address.js", "detail.js", "overview.js", "suite.js")
 _ADDED_UP = (
     "calls",
     "misses",
@@ -36,8 +40,22 @@ def _badness(test: EntrySummary) -> tuple[Any, ...]:
     rate = 2 if test["hit_rate"] is None else test["hit_rate"]
     failed = test["outcome"] == "failed" or (test["misses"] > 0 and test["outcome"] != "passed")
     wasted = test["wasted_tokens"] if test["faults"] else 0  # else expected, or not the app's doing
-    harm = (test["waste"] or 0, wasted, test["faults"], failed, test["calls"] > 1)
+    # A suite's failed tests must not sink below what its provider missed.
+    usd = (test["waste"] or 0) if test["faults"] or test["is_logged"] else 0
+    harm = (usd, wasted, test["faults"], failed, test["calls"] > 1)
     return (*(-amount for amount in harm), rate, test["name"])
+
+
+def _overview(entries: Sequence[PageEntry]) -> dict[str, Any]:
+    entries = sorted(entries, key=lambda entry: (entry["summary"]["file"], entry["summary"]["name"]))
+    causes = {
+        recording: {"test": entry["summary"]["name"], "file": entry["summary"]["file"]} | cause
+        for entry in entries
+        for recording, cause in entry["causes"].items()
+    }
+    bill = sum((InputBill(**entry["bill"]) for entry in entries), InputBill())
+    charts = charts_of(use for entry in entries for use in entry["uses"])
+    return overview_of(causes.values(), bill) | {"charts": charts}
 
 
 def _totals(entries: Sequence[PageEntry]) -> dict[str, Any]:
@@ -47,15 +65,12 @@ def _totals(entries: Sequence[PageEntry]) -> dict[str, Any]:
         HitRate(test["read_tokens"], test["rated_tokens"], test["hit_rate"] is not None) for test in tests
     )
     return {
-        "tests": len(tests),
-        # A row of `tests` is a cassette, or a part of one. A fixture has no outcome.
+        # A fixture has no outcome.
         "tests_run": len({test["name"] for test in tests if test["outcome"]}),
-        "cassettes": len({test["file"] or test["name"] for test in tests}),
-        "faulty_tests": sum(test["faults"] > 0 for test in tests),
+        "cassettes": len({test["file"] or test["name"] for test in tests if not test["is_logged"]}),
         **{name: sum(test[name] for test in tests) for name in _ADDED_UP},
         **hit_figures(sum(rates, HitRate())),
         "cost": dollars(paid.values()),
-        "waste": dollars(test["waste"] for test in tests),
         "has_prices": prices.are_installed(),
     }
 
@@ -85,14 +100,35 @@ def check_target(path: Path) -> None:
         raise OptionError(f"The report would replace {path}. Give it a name that ends in .html.")
 
 
+def _index(entries: list[PageEntry], tests: list[EntrySummary], log: PageLog | None) -> dict[str, Any]:
+    """`tests` are the rows of the list: cassettes or parts of them, and conversations."""
+    counted_entries = [*entries, log.whole] if log else entries
+    index = _overview(counted_entries)
+    totals = _totals(counted_entries) | {
+        "tests": len(tests),
+        "faulty_tests": sum(test["faults"] > 0 for test in tests),
+        "waste": index["waste"]["usd"],
+        "logs": log.files if log else 0,
+        "unlisted_conversations": log.left_out if log else 0,
+    }
+    if log:
+        index |= {"notes": index["notes"] + log.notes, "left_out": log.listing}
+    return index | {"totals": totals, "tests": tests}
+
+
 def write(
-    path: Path, entries: Iterable[PageEntry], problems: Iterable[str] = (), skipped: Iterable[str] = ()
+    path: Path,
+    entries: Iterable[PageEntry],
+    problems: Iterable[str] = (),
+    skipped: Iterable[str] = (),
+    log: PageLog | None = None,
 ) -> dict[str, Any]:
-    """Write the page. Returns what it lists: the totals, the tests worst first, and what is left out."""
-    ranked = sorted(entries, key=lambda entry: _badness(entry["summary"]))
-    tests = [entry["summary"] for entry in ranked]
-    index = {"totals": _totals(ranked), "tests": tests, "problems": list(map(printable, problems))}
-    index["skipped"] = list(map(printable, skipped))
+    """Write the page. Returns what it lists: causes, totals, tests worst first, and what is left out."""
+    entries = list(entries)
+    listed = [*entries, *(log.conversations if log else ())]
+    ranked = sorted(listed, key=lambda entry: _badness(entry["summary"]))
+    index = _index(entries, [entry["summary"] for entry in ranked], log)
+    index |= {"problems": list(map(printable, problems)), "skipped": list(map(printable, skipped))}
     page = _render(index, (entry["details"] for entry in ranked))
     try:
         with disk.locked(path):
@@ -105,7 +141,10 @@ def write(
 def headline(path: Path, totals: dict[str, Any]) -> str:
     """One line for a terminal."""
     parts = [counted(totals["tests_run"], "test")] if totals["tests_run"] else []
-    parts.append(counted(totals["cassettes"], "cassette"))
+    if totals["cassettes"] or not totals["logs"]:
+        parts.append(counted(totals["cassettes"], "cassette"))
+    if totals["logs"]:
+        parts.append(counted(totals["logs"], "log"))
     if totals["hit_percent"] is not None:
         parts.append(f"{totals['hit_percent']}% hit rate")
     parts.append(counted(totals["faults"], "cache fault"))

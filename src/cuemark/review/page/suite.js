@@ -1,4 +1,5 @@
-const { totals, tests, problems, skipped } = JSON.parse(document.getElementById("index").textContent);
+const index = JSON.parse(document.getElementById("index").textContent);
+const { totals, tests, problems, skipped } = index;
 const [list, count, main] = ["#tests", "#count", "main"].map((selector) => document.querySelector(selector));
 const controls = [...document.querySelectorAll("#controls [id]:is(input, select)")];
 const [filter, provider, only, order] = controls;
@@ -10,11 +11,13 @@ const ORDERS = {
 };
 const byLink = new Map();
 let shown, rowAt; // the tests in the list, and a function that gives the row at a place
-let chosen; // the test that is drawn: the one that the address names, or else the first
+let followed; // the link of the cause by which the reader left the overview
+let chosen; // the test that is drawn: the one that the address names
 
 tests.forEach((test, place) => {
   const cut = test.name.includes("::") ? test.name.indexOf("::") + 2 : test.name.lastIndexOf("/") + 1;
   Object.assign(test, { place, title: test.name.slice(cut).replace(/\.json$/, ""), home: test.name.slice(0, cut).replace(/(::|\/)$/, "") });
+  if (test.is_logged) Object.assign(test, { title: test.name, home: test.file });
   test.failed = test.outcome === "failed";
   test.link = encodeURIComponent(test.name);
   const namesake = byLink.get(test.link); // a test has a row for each of its cassettes
@@ -32,20 +35,21 @@ function meter(percent) {
 function testRow(test) {
   const rate = hitRate(test);
   const wasted = test.wasted_tokens && `${short(test.wasted_tokens)} wasted`;
-  const loss = test.faults && (test.waste ? dollars(test.waste) : wasted);
+  const loss = test.waste ? dollars(test.waste) : test.faults && wasted;
   const hasMissed = test.misses && test.outcome !== "passed"; // a test may expect a miss
-  const trouble = listed(hasMissed ? "miss" : test.failed && "failed", test.kinds.join(", "), loss);
+  const trouble = listed(hasMissed ? "miss" : test.failed && "failed", [...test.kinds, ...test.other_kinds].join(", "), loss);
+  const isBad = hasMissed || test.failed || test.faults;
   const counts = callCounts({ ...test, misses: hasMissed ? 0 : test.misses });
   const calls = listed(rate, counted(test.calls, "call"), ...counts, order.value === "wasted" && loss !== wasted && wasted);
   const row = html(
-    trouble ? "a.test.faulty" : "a.test",
+    isBad ? "a.test.faulty" : "a.test",
     html("div.name", test.title),
     html("div.home.soft.small", html("bdi", test.home)),
     html(
       "div.figures",
       rate !== null && meter(rate),
       html("span.soft", calls),
-      trouble ? html("b.bad", trouble) : html("span.soft", test.cost !== null && dollars(test.cost)),
+      trouble ? html(isBad ? "b.bad" : "b.soft", trouble) : html("span.soft", test.cost !== null && dollars(test.cost)),
     ),
   );
   const href = addressWith({ test: test.link, call: "" });
@@ -55,7 +59,7 @@ function testRow(test) {
 function drawList() {
   const words = filter.value.toLowerCase().split(/\s+/);
   shown = tests.filter((test) => {
-    test.words ??= [test.name, test.outcome, ...test.providers, ...test.models, ...test.kinds].join(" ").toLowerCase();
+    test.words ??= [test.name, test.outcome, ...test.providers, ...test.models, ...test.kinds, ...test.other_kinds].join(" ").toLowerCase();
     const isOfProvider = !provider.value || test.providers.includes(provider.value);
     return isOfProvider && (!only.value || test[only.value]) && words.every((word) => test.words.includes(word));
   });
@@ -64,6 +68,7 @@ function drawList() {
   list.replaceChildren(shown.length ? "" : html("p.soft", tests.length ? "Nothing matches." : "No test made a call."));
   list.scrollTop = 0;
   rowAt = paged(list, shown, testRow, 60);
+  drawOverview(index); // whose links keep the filters
 }
 
 const rowOf = (test) => (shown.includes(test) ? rowAt(shown.indexOf(test)) : undefined);
@@ -73,7 +78,7 @@ function close() {
 }
 
 function closeButton() {
-  const button = html("button.close", "← Back to the list");
+  const button = html("button.close", "← Back to the causes and the list");
   button.addEventListener("click", close);
   return button;
 }
@@ -84,7 +89,7 @@ function goneView(link) {
 }
 
 async function drawTest(address) {
-  const test = address.test ? byLink.get(address.test) : shown[0];
+  const test = byLink.get(address.test);
   const [left, wasOpen] = [chosen, document.body.classList.contains("open")];
   chosen = test;
   list.querySelector("[aria-current]")?.removeAttribute("aria-current");
@@ -101,7 +106,7 @@ async function drawTest(address) {
     focusOn(main.querySelector("h2"));
     if (test && address.call) view.openCall(address.call);
   } else if (wasOpen) {
-    (rowOf(left) ?? filter).focus();
+    (followed?.isConnected ? followed : (rowOf(left) ?? filter)).focus();
   }
 }
 
@@ -121,13 +126,17 @@ function followControls() {
   drawList();
 }
 
-drawTotals(totals);
-drawProblems(problems, problems.length > 1 && `${counted(problems.length, "problem")}: some files or tests are left out`);
+drawTotals(totals, index.waste);
+document.getElementById("left-out").textContent = index.left_out ?? "";
+drawProblems(problems, problems.length > 1 && `${counted(problems.length, "problem")}: some files, rows or tests are left out`);
 drawProblems(skipped, `Skipped ${counted(skipped.length, "file")} with no cassette in ${skipped.length > 1 ? "them" : "it"}`);
 provider.append(...[...new Set(tests.flatMap((test) => test.providers))].sort().map((name) => new Option(name, name)));
 followAddress();
 for (const control of controls) control.addEventListener("input", followControls);
 addEventListener("hashchange", followAddress);
 addEventListener("keydown", (event) => event.key === "Escape" && event.target !== filter && readAddress().test && close());
+addEventListener("click", (event) => {
+  if (!event.target.closest("main")) followed = event.target.closest("#overview a");
+});
 // The address does not change for the test that is already open.
 list.addEventListener("click", (event) => event.target.closest("a")?.hash === location.hash && followAddress());

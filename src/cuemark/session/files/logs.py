@@ -13,6 +13,7 @@ from cuemark.llm.calls import Call
 from cuemark.matching.config.run import current
 from cuemark.matching.keying import Keying
 from cuemark.prompt_cache.waste.logs import LogAudit
+from cuemark.prompt_cache.waste.tally import Waste
 from cuemark.session.files.foreign import call_of, redactor_of
 from cuemark.storage.importers.dialects import ImportedCall
 from cuemark.storage.logs.reading import Log
@@ -25,14 +26,15 @@ MAX_WHOLE_MB = 100  # a loaded log takes several times its size in memory
 _NAMED_IDS = 5
 
 
-def audit_of(log: Log) -> LogAudit:
-    """Reads the whole log, and keeps little of it."""
+def audit_of(log: Log, waste: Waste | None = None) -> LogAudit:
+    """Reads the whole log, and keeps little of it. `waste` takes the savings, if it is given."""
     options = current().resolve({})
 
     def scrubber(calls: list[Call]) -> Callable[[str], str]:
         return redactor_of(Keying(options, calls), calls).text
 
     audit = LogAudit(partial(call_of, options=options), scrubber)
+    audit.waste = waste or audit.waste
     audit.read(log)
     return audit
 
