@@ -156,7 +156,7 @@ def reports(folder):
             subprocess.run([*CUEMARK, "report", source, "--to", report], check=True, capture_output=True)
             moments.append(perf_counter())
             tab.goto(report.as_uri())
-            tab.wait_for_function("() => document.querySelector('.finding')")
+            tab.wait_for_function("() => document.querySelector('.cause')")
             moments.append(perf_counter())
             write, load = (end - start for start, end in pairwise(moments))
             choice = f"{tab.evaluate(CHOOSE):.0f} ms" if source.is_dir() else ""

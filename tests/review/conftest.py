@@ -54,10 +54,23 @@ def visit(browser):
             "request", lambda sent: sent.url.startswith((path.as_uri(), "blob:")) or trouble.append(sent.url)
         )
         page.goto(path.as_uri() + address)
-        page.wait_for_selector("h2", state="attached")
+        page.wait_for_selector("h2" if address else ".headline", state="attached")
         return page
 
     yield run
     for page in pages:
         page.close()
     assert trouble == []
+
+
+@pytest.fixture
+def first_test(visit):
+    """Opens a report, and then the test at the top of its list."""
+
+    def run(path):
+        page = visit(path)
+        page.locator(".test").first.click()
+        page.wait_for_selector("h2")
+        return page
+
+    return run

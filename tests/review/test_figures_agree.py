@@ -2,16 +2,20 @@
 
 import re
 import subprocess
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from foreign_files import interaction, write
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from pages import LONG
+from pages import LONG, contents, without_places
 
 import cuemark
+from cuemark.review.page import logs
 
+BENCHMARK = Path(__file__).parents[2] / "benchmarks" / "logs"
 OPENAI = "https://api.openai.com/v1"
 GEMINI = "https://generativelanguage.googleapis.com/v1beta/models/gemini-2.5-flash:generateContent"
 
@@ -122,8 +126,11 @@ def figures(command, tmp_path):
     def run(plan):
         calls = [call for number, (make, used) in enumerate(plan) for call in make(number, used)]
         path = write(tmp_path / "cassettes/a.yaml", *calls)
-        check, report = (command(name, "--json", path).json["totals"] for name in ("check", "report"))
-        return cuemark.load(path), check, command("diff", "--json").json["totals"]["after"], report
+        check, report = (command(name, "--json", path).json for name in ("check", "report"))
+        assert without_places(report["causes"]) == without_places(check["causes"])
+        assert report["waste"] == check["waste"]
+        diff = command("diff", "--json").json["totals"]["after"]
+        return cuemark.load(path), check["totals"], diff, report["totals"]
 
     return run
 
@@ -172,6 +179,46 @@ def test_every_figure_is_the_same_everywhere(figures, plan):
     cache = cassette.prompt_cache
     assert check["faults"] == report["faults"] == sum(finding.app_fault for finding in cache.findings)
     assert report["wasted_tokens"] == cache.wasted_tokens
+    assert (report["waste"] or 0) == pytest.approx(sum(cause.usd or 0 for cause in cache.causes))
+
+
+def test_a_log_has_the_same_figures_everywhere_and_its_conversations_add_up(
+    command, visit, tmp_path, monkeypatch
+):
+    log = tmp_path / "mixed.jsonl"
+    subprocess.run([sys.executable, BENCHMARK, "--write", log, "--users=2", "--megabytes=4"], check=True)
+    monkeypatch.setattr(logs, "MAX_CONVERSATIONS", 1000)
+    check, report = (command(name, "--json", log).json for name in ("check", "report"))
+    assert len(check["causes"]) >= 6
+    assert without_places(report["causes"]) == without_places(check["causes"])
+    assert report["waste"] == check["waste"]
+    assert [one["test"] for one in report["causes"]] == [
+        f"conversation {one['conversation']}" for one in check["causes"]
+    ]
+
+    totals, cassette = report["totals"], cuemark.load(log)
+    assert (totals["calls"], totals["faults"]) == (check["totals"]["calls"], check["totals"]["faults"])
+    assert totals["rated_tokens"] == asserted_hits(cassette)[1]
+    assert totals["read_tokens"] == sum(row.cache_read or 0 for row in cassette.prompt_cache.rows)
+    assert totals["cost"] == pytest.approx(spent(cassette, "usd"), abs=1e-4)
+    assert totals["wasted_tokens"] == cassette.prompt_cache.wasted_tokens
+    for name in ("calls", "faults", "read_tokens", "wasted_tokens"):
+        assert sum(test[name] for test in report["tests"]) == totals[name]
+
+    index, details = contents(path := tmp_path / "cuemark-report.html")
+    parts = [part for one in details for part in one["causes"]]
+    for cause in check["causes"]:
+        own = [part for part in parts if part["fix"] == cause["fix"] and part["kind"] == cause["kind"]]
+        assert all(sum(part[name] for part in own) == cause[name] for name in ("calls", "wasted_tokens"))
+    [chart], bill = index["charts"], check["waste"]["input"]
+    drawn = [sum(bar[part] for bar in chart["bars"]) for part in ("read", "written", "uncached")]
+    assert (*drawn[:2], sum(drawn)) == (bill["read_tokens"], bill["written_tokens"], bill["tokens"])
+
+    page, printed = visit(path), command("check", log).out
+    assert printed.startswith(page.locator(".headline").inner_text() + "\n")
+    for card in page.locator(".cause .heading").all():
+        kind, amounts = card.locator("h3").inner_text(), card.locator("span").inner_text()
+        assert f"[{kind}] {amounts.replace(' · ', ', ')}, as in" in printed
 
 
 def test_a_cache_count_that_is_left_out_counts_as_zero(figures):

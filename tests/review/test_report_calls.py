@@ -63,9 +63,9 @@ def streamed(sent, url, *events):
 
 
 @pytest.fixture
-def read(report, visit, tmp_path):
+def read(report, first_test, tmp_path):
     """The rows of each of these calls."""
-    return lambda *calls: rows(visit(report(write(tmp_path / "a.yaml", *calls))))
+    return lambda *calls: rows(first_test(report(write(tmp_path / "a.yaml", *calls))))
 
 
 SEEN = {
@@ -287,8 +287,8 @@ def test_the_thinking_of_the_other_apis_is_shown(read):
     )
 
 
-def test_a_grpc_call_reads_as_any_other(report, visit):
-    page = visit(report(HERE.parent / "golden" / "cassetter-grpc.yaml"))
+def test_a_grpc_call_reads_as_any_other(report, first_test):
+    page = first_test(report(HERE.parent / "golden" / "cassetter-grpc.yaml"))
     assert rows(page)[-2:] == [["user| Hi", "answer| Hello there"], ["answer| Hello there"]]
     expect(page.locator(".call .heading").last).to_contain_text("gRPC")
 
@@ -325,7 +325,7 @@ def test_a_stop_that_is_not_known_to_be_normal_is_shown_with_the_providers_messa
     ]
 
 
-def test_a_background_answer_is_shown_and_priced_once(report, visit, tmp_path):
+def test_a_background_answer_is_shown_and_priced_once(report, first_test, tmp_path):
     queued = {"id": "resp_1", "object": "response", "model": "gpt-4o-2024-08-06", "status": "queued"}
     output = [{"type": "message", "content": [{"type": "output_text", "text": "Four"}]}]
     done = queued | {"status": "completed", "output": output, "usage": {"input_tokens": 1000}}
@@ -334,7 +334,7 @@ def test_a_background_answer_is_shown_and_priced_once(report, visit, tmp_path):
     for call in (*polls, download):
         call["request"]["method"] = "GET"
     asked = interaction({"model": "gpt-4o", "input": "A"}, queued, url=RESPONSES)
-    page = visit(path := report(write(tmp_path / "a.yaml", asked, *polls, download)))
+    page = first_test(path := report(write(tmp_path / "a.yaml", asked, *polls, download)))
     assert rows(page) == [["user| A"], [], ["answer| Four"], ["answer| Four"], []]
     expect(page.locator(".call").first).to_contain_text("pending")
     totals = contents(path)[0]["totals"]
@@ -364,19 +364,19 @@ def test_a_providers_tool_is_named_and_shown_once_with_its_result(read):
     ]
 
 
-def test_a_failed_tool_says_so_and_an_answer_that_never_came_has_no_tokens(report, visit, tmp_path):
+def test_a_failed_tool_says_so_and_an_answer_that_never_came_has_no_tokens(report, first_test, tmp_path):
     result = {"type": "tool_result", "tool_use_id": "t", "content": "No disk", "is_error": True}
     start = {"type": "message_start", "message": {"usage": {"input_tokens": 9, "output_tokens": 1}}}
     call = streamed(chat([result]), ANTHROPIC, start, {"type": "error", "error": {"message": "Busy"}})
-    page = visit(path := report(write(tmp_path / "a.yaml", call)))
+    page = first_test(path := report(write(tmp_path / "a.yaml", call)))
     assert rows(page)[0][0] == "tool result| (error) No disk"
     [shown] = contents(path)[1][0]["calls"]
     assert (shown["input_tokens"], shown["output_tokens"]) == (9, None)
     expect(page.locator("#totals")).to_contain_text("no call has a price")
 
 
-def test_settings_are_shown_where_they_change(report, visit, tmp_path):
+def test_settings_are_shown_where_they_change(report, first_test, tmp_path):
     sent = [chat(temperature=0), chat(temperature=0), chat(temperature=1), chat()]
-    page = visit(report(write(tmp_path / "a.yaml", *map(interaction, sent))))
+    page = first_test(report(write(tmp_path / "a.yaml", *map(interaction, sent))))
     shown = [call.locator(".settings pre").all_inner_texts() for call in page.locator(".call").all()]
     assert shown == [["temperature=0"], [], ["temperature=1"], ["(none)"]]

@@ -30,7 +30,7 @@ def test_cost_and_waste_follow_the_list_price(agent, report):
     [test] = contents(report())[0]["tests"]
     # Dollars for a million tokens: 2.50 in, 1.25 from the cache, 10 out.
     assert test["cost"] == pytest.approx((4000 * 2.5 + 2000 * 1.25 + 6 * 10) / 1e6)
-    assert test["waste"] == pytest.approx(test["lost_tokens"] * 1.25 / 1e6) and test["lost_tokens"] > 1900
+    assert test["waste"] == pytest.approx(test["wasted_tokens"] * 1.25 / 1e6) and test["wasted_tokens"] > 1900
 
 
 @pytest.mark.parametrize(
@@ -100,6 +100,16 @@ def test_the_tests_of_a_shared_cassette_are_reported_apart_and_paid_for_once(age
     assert {test["name"]: test["calls"] for test in index["tests"]} == {"one": 2, "two": 1, "three": 1}
     assert (alone["faults"], index["totals"]["faults"]) == (1, 0)
     assert index["totals"]["cost"] == pytest.approx(alone["cost"])
+
+
+def test_a_fault_in_calls_that_two_tests_share_is_one_cause_as_in_check(agent, command, tmp_path):
+    agent("shared", broken=True, model="gpt-4o", provider="openai")
+    document = json.loads((path := tmp_path / "cassettes/shared.json").read_text())
+    for call in document["calls"]:
+        call["tests"] = ["one", "two"]
+    path.write_text(json.dumps(document))
+    check, report = (command(name, "--json", path).json for name in ("check", "report"))
+    assert [cause["calls"] for cause in report["causes"]] == [1] and report["waste"] == check["waste"]
 
 
 def test_a_key_left_in_a_cassette_stays_out_of_the_page(server, send, record, path, report):

@@ -70,6 +70,10 @@ def test_a_run_is_reported_with_its_outcomes_misses_and_expected_breaks(project,
         ("test_it.py::test_deliberate", "passed", 0),
         ("fixture warm", "", 0),
     ]
+    assert [(cause["kind"], cause["calls"], cause["test"]) for cause in index["causes"]] == [
+        ("clock", 1, "test_it.py::test_broken")
+    ]
+    assert [(chart["calls"], chart["uncached"]) for chart in index["charts"]] == [(5, 10_000)]
     assert "after" in details[1]["calls"][0]["lines"][-1]["text"]
     assert details[2]["findings"][0]["expected"] == "a new day"
 

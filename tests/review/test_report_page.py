@@ -32,25 +32,31 @@ def test_the_broken_example_agents_fault_shows_without_a_click_or_a_scroll(repor
     page = visit(report(EXAMPLES))
     expect(page.locator(".test").first).to_contain_text("rewrite")
     for selector, text in {
-        ".finding.fault h3": "Call 2 changes the prompt of call 1",
-        ".finding.fault code": "messages[3].content",
+        ".headline": "Wasted: about",
+        ".usage .legend": "read from the cache",
+        ".cause.fault h3": "rewrite",
+        ".cause.fault p": "which changes the prompt of call 1",
+        ".cause.fault code": "messages[3].content",
         ".diff .before": "INFO gateway",
         ".diff .after": "(cleared)",
-        ".bar.fault": "fault",
     }.items():
         expect(page.locator(selector).first).to_contain_text(text)
         expect(page.locator(selector).first).to_be_in_viewport(ratio=0.99)
+    page.locator(".cause a").first.click()
+    expect(page.locator(".call.fault:focus h3")).to_have_text("Call 2")
+    expect(page.locator(".finding.fault h3")).to_have_text("Call 2 changes the prompt of call 1")
+    expect(page.locator(".bar.fault")).to_contain_text("fault")
 
 
-def test_the_chart_draws_what_was_read_against_the_mark(agent, report, visit):
+def test_the_chart_draws_what_was_read_against_the_mark(agent, report, first_test):
     agent("broken", broken=True, model="gpt-4o-2024-08-06", provider="openai")
-    page = visit(report())
+    page = first_test(report())
     cold, warm, broken = page.locator(".bar").all()
     whole = cold.locator(".uncached").bounding_box()
     assert warm.locator(".read").bounding_box()["height"] == whole["height"] > 100
     assert (cold.locator(".mark").count(), broken.locator(".read").count()) == (0, 0)
     assert abs(broken.locator(".mark").bounding_box()["y"] - whole["y"]) < 2
-    assert page.locator(".diff mark").all_text_contents() == ["0", "7"]
+    assert page.locator(".finding mark").all_text_contents() == ["0", "7"]
     expect(page.locator("#totals")).to_contain_text("$0.0025")
     broken.click()
     expect(page.locator(".call.fault .changed")).to_be_in_viewport()
@@ -58,27 +64,27 @@ def test_the_chart_draws_what_was_read_against_the_mark(agent, report, visit):
     expect(page.locator(".call.fault .changed pre")).to_have_text(f"09:00:07 {LONG}")
 
 
-def test_the_timeline_has_a_tick_at_each_frames_offset(server, send, record, path, report, visit):
+def test_the_timeline_has_a_tick_at_each_frames_offset(server, send, record, path, report, first_test):
     server.reply(sse_reply(delta("a"), 0.2, delta("b"), 0.05, DONE))
     with record():
         send(server.chat_url, chat(stream=True))
     offsets = [frame.offset_ms for frame in cuemark.load(path).calls[0].frames]
-    page = visit(report(path))
+    page = first_test(report(path))
     ticks = page.locator(".timeline path").get_attribute("d").split("M")[1:]
     assert [float(tick.split()[0]) for tick in ticks] == [1000 * ms / offsets[-1] for ms in offsets]
     expect(page.locator(".call")).to_contain_text("3 frames from")
 
 
-def test_text_from_a_model_or_a_name_stays_text(server, send, tmp_path, report, visit):
+def test_text_from_a_model_or_a_name_stays_text(server, send, tmp_path, report, first_test):
     markup = "</script><!-- <img src=x onerror=console.log(1)> <b>$data</b>"
     server.reply(answer(markup), answer(f"{markup} \x1b[2J \u202e"))
     with cuemark.use_cassette(tmp_path / "cassettes/<img src=x>.json", record="all"):
         for body in turns(f"A {markup} {LONG}", f"B {markup} {LONG}", model=markup):
             send(server.chat_url, body)
-    page = visit(report())
+    page = first_test(report())
     assert page.locator(".answer pre").all_text_contents() == [markup, rf"{markup} \x1b[2J \u202e"]
     expect(page.locator("h2")).to_have_text("<img src=x>")
-    expect(page.locator(".diff")).to_contain_text("<img src=x")
+    expect(page.locator(".diff")).to_contain_text(["<img src=x"] * 2)  # the cause, and the finding
     page.evaluate("name => location.hash = encodeURIComponent(name) + '?call=' + name", markup)
     expect(page.locator("main")).to_contain_text(f"{markup} may have been renamed")
     assert page.locator("img").count() == 0
@@ -180,13 +186,13 @@ def test_many_unreadable_files_take_one_line_that_unfolds(report, visit, tmp_pat
     expect(problems.locator("p:visible")).to_have_count(113)
 
 
-def test_every_edit_of_a_break_is_shown_and_can_be_seen(report, visit, tmp_path):
+def test_every_edit_of_a_break_is_shown_and_can_be_seen(report, first_test, tmp_path):
     prompt = f"Step {{}}. {LONG}Be{{}}brief.{{}} {LONG}Call{{}}me {{}}lice. {LONG}".format
     calls = conversation([prompt(1, " ", "", "", "A"), prompt(2, "\u00a0", " ", "\u200b", "\u0410")])
     sent = calls[1]["request"]
     sent["body"] = sent["body"].replace("Question 0", "Question\\t0\\n")
     write(tmp_path / "cassettes/a.yaml", *calls)
-    finding = visit(report()).locator(".finding")
+    finding = first_test(report()).locator(".finding")
     assert finding.locator("code").all_inner_texts() == ["messages[0].content", "messages[1].content"]
     assert finding.locator(".before mark").all_text_contents() == ["1", "·", "", "me A", "·0"]
     assert finding.locator(".after mark").all_text_contents() == [
@@ -198,13 +204,13 @@ def test_every_edit_of_a_break_is_shown_and_can_be_seen(report, visit, tmp_path)
     ]
 
 
-def test_the_summary_counts_cassettes_explains_the_mark_and_cuts_off_no_finding(report, visit, tmp_path):
+def test_the_summary_counts_cassettes_explains_the_mark_and_cuts_off_no_finding(report, first_test, tmp_path):
     systems = [f"09:00:00 {LONG}", f"09:00:07 {LONG}", f"09:00:07 {LONG} Be brief.", f"09:00:09 {LONG}"]
     write(tmp_path / "cassettes/a.yaml", *conversation(systems))
-    page = visit(report())
+    page = first_test(report())
     expect(page.locator("#size")).to_have_text("1 cassette · 4 calls")
     expect(page.locator(".test b")).to_contain_text("clock, system")
-    expect(page.locator(".legend")).to_contain_text("the mark: the most that was read so far")
+    expect(page.locator("main .legend")).to_contain_text("the mark: the most that was read so far")
     expect(page.locator(".finding")).to_have_count(3)
     assert page.locator(".findings").evaluate("list => list.scrollHeight <= list.clientHeight")
 
@@ -220,9 +226,9 @@ def test_skipped_files_take_one_line_on_the_page_and_in_the_terminal(report, vis
     expect(problems.locator("p:visible")).to_have_count(12)
 
 
-def test_a_real_dot_does_not_pass_for_a_space(report, visit, tmp_path):
+def test_a_real_dot_does_not_pass_for_a_space(report, first_test, tmp_path):
     write(tmp_path / "cassettes/a.yaml", *conversation([f"a·b {LONG}", f"a b {LONG}"]))
-    assert visit(report()).locator(".diff mark").all_text_contents() == ["⟨U+00B7⟩", "·"]
+    assert first_test(report()).locator(".finding mark").all_text_contents() == ["⟨U+00B7⟩", "·"]
 
 
 def test_a_terminal_spells_out_what_looks_like_a_space_or_like_nothing():
@@ -239,13 +245,17 @@ def test_the_list_is_ordered_by_the_wasted_tokens_that_the_summary_adds_up(agent
     expect(page.locator(".test").first).to_contain_text("K wasted")
 
 
-def test_lost_and_wasted_are_told_apart_where_they_differ(report, visit, tmp_path):
+def test_lost_and_wasted_are_told_apart_where_they_differ(report, first_test, tmp_path):
     calls = conversation([LONG] * 4)
     for call in calls:  # Claude caches nothing without a marker
         call["request"]["uri"] = "https://api.anthropic.com/v1/messages"
         call["request"]["body"] = json.dumps(
             json.loads(call["request"]["body"]) | {"model": "claude-sonnet-4-5"}
         )
-    page = visit(report(write(tmp_path / "a.yaml", *calls)))
+    page = first_test(report(write(tmp_path / "a.yaml", *calls)))
     expect(page.locator(".finding")).to_have_count(1)
     expect(page.locator(".findings")).to_contain_text("reported once, but wastes tokens on every call")
+    [cause] = cuemark.load(tmp_path / "a.yaml").prompt_cache.causes
+    assert cause.calls == 3 and "$" not in page.locator(".finding").inner_text()
+    whole = f"${cause.usd:.4f} · {cause.wasted_tokens:,} tokens in 3 calls"
+    expect(page.locator(".causes")).to_contain_text(whole)

@@ -29,3 +29,11 @@ def contents(path):
     index = json.loads(re.search(r'id="index">(.*?)</script>', html)[1])
     packed = re.findall(r'id="test-\d+">(.*?)</script>', html)
     return index, [json.loads(zlib.decompress(base64.b64decode(each))) for each in packed]
+
+
+def without_places(causes):
+    """The causes of `check --json` or `report --json`, less the fields that only one of them has."""
+    names, excerpts = ("kind", "calls", "wasted_tokens", "usd", "fix"), {"before": "", "after": ""}
+    return [
+        {name: cause[name] for name in names} | {"example": cause["example"] | excerpts} for cause in causes
+    ]

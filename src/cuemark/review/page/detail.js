@@ -147,7 +147,8 @@ function detailView(test, { calls, causes, findings, misses, note }) {
 
   const cardAt = paged(transcript, calls, draw, 20);
   paged(listing, findings, (finding) => findingCard(finding, openCall), 20);
-  if (test.lost_tokens !== test.wasted_tokens) listing.append(html("p.terms.soft.small", LOST_AND_WASTED));
+  const hasLoss = findings.some((finding) => !FATES[finding.kind]);
+  if (hasLoss && test.lost_tokens !== test.wasted_tokens) listing.append(html("p.terms.soft.small", LOST_AND_WASTED));
   const rate = hitRate(test);
   const facts = listed(
     test.outcome,

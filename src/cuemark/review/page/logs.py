@@ -71,7 +71,7 @@ class _LogWriter:
         self._examples: dict[str | None, list[Cause]] = defaultdict(list)
         for cause in tally.causes:
             self._examples[self._ids[cause.example.call]].append(cause)
-        self._causes: dict[str, dict[str, Any]] = {}
+        self._written: dict[Cause, dict[str, Any]] = {}
 
     def _harm(self, calls: Sequence[int]) -> tuple[float, int]:
         savings = self._tally.savings(calls)
@@ -142,7 +142,7 @@ class _LogWriter:
         calls, numbers = self._calls[id], set(shown)
         name, verdict = writer.clean(self._name(calls[0])), self._tally.verdict(calls)
         for cause in self._examples.get(id, ()):
-            self._causes[f"{cause.kind} {cause.fix}"] = writer.findings.cause(cause) | {"test": name}
+            self._written[cause] = writer.findings.cause(cause) | {"test": name}
         costs = {call: usd for call in shown if (usd := self._facts[call].usd) is not None}
         details = writer.details(
             replace(verdict, findings=[f for f in verdict.findings if f.call in numbers]), costs
@@ -174,7 +174,8 @@ class _LogWriter:
         whole = self._entry(self._file, calls, verdict, {"calls": []})
         cost = whole["summary"]["cost"]
         whole["paid"] = {} if cost is None else {self._file: cost}
-        whole["causes"], whole["bill"] = self._causes, asdict(audit.bill)
+        whole["causes"] = {f"{one.kind} {one.fix}": self._written[one] for one in verdict.causes}
+        whole["bill"] = asdict(audit.bill)
         whole["uses"] = [use_of(row.usage, row.sent_s) for row in audit.rows]
         notes = list(filter(None, [wording.unjudged(audit.lacks, len(calls))]))
         left_out = len(self._calls) - len(conversations)

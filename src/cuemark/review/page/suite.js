@@ -66,6 +66,7 @@ function drawList() {
   if (order.value) shown.sort(ORDERS[order.value]);
   count.textContent = shown.length < tests.length ? `${number(shown.length)} of ${number(tests.length)}` : "";
   list.replaceChildren(shown.length ? "" : html("p.soft", tests.length ? "Nothing matches." : "No test made a call."));
+  if (index.left_out) list.prepend(html("p.left-out.soft.small", index.left_out));
   list.scrollTop = 0;
   rowAt = paged(list, shown, testRow, 60);
   drawOverview(index); // whose links keep the filters
@@ -127,7 +128,6 @@ function followControls() {
 }
 
 drawTotals(totals, index.waste);
-document.getElementById("left-out").textContent = index.left_out ?? "";
 drawProblems(problems, problems.length > 1 && `${counted(problems.length, "problem")}: some files, rows or tests are left out`);
 drawProblems(skipped, `Skipped ${counted(skipped.length, "file")} with no cassette in ${skipped.length > 1 ? "them" : "it"}`);
 provider.append(...[...new Set(tests.flatMap((test) => test.providers))].sort().map((name) => new Option(name, name)));

@@ -16,7 +16,8 @@ from cuemark.prompt_cache.waste.tally import AppSaving, InputBill, merged
 from cuemark.review.edits import edits
 
 _MAX_EDITS, _EXAMPLE_EDITS = 500, 2
-_FINDING_TEXTS = ("cause", "path", "before", "after", "expected", "diagnostics")
+_SUMMED = ("calls", "wasted_tokens", "usd")
+_FINDING_TEXTS = ("cause", "path", "expected", "diagnostics")
 
 Clean = Callable[[str], str]
 
@@ -61,7 +62,8 @@ class FindingWriter:
         self._compared, self._scrub, self._clean = compared, scrub, clean
 
     def _cleaned(self, finding: Finding) -> dict[str, Any]:
-        fields = asdict(finding)
+        """Without its excerpts, as the edits take their place."""
+        fields = {name: value for name, value in asdict(finding).items() if name not in ("before", "after")}
         return fields | {name: fields[name] and self._clean(fields[name]) for name in _FINDING_TEXTS}
 
     def _edits(self, finding: Finding, most: int) -> dict[str, Any]:
@@ -71,11 +73,7 @@ class FindingWriter:
 
     def finding(self, finding: Finding, usd: float | None) -> dict[str, Any]:
         return {
-            **{
-                name: value
-                for name, value in self._cleaned(finding).items()
-                if name not in ("before", "after")
-            },
+            **self._cleaned(finding),
             **self._edits(finding, _MAX_EDITS),
             "is_fault": is_fault(finding),
             "waste": usd,
@@ -95,13 +93,16 @@ def overview_of(written: Iterable[dict[str, Any]], bill: InputBill) -> dict[str,
     """What `cuemark check` opens on, from the causes as `FindingWriter` gave them."""
     causes, by_example = [], {}
     for data in written:
-        example, names = Finding(**data["example"]), ("kind", "calls", "wasted_tokens", "usd", "fix")
-        causes.append(Cause(example=example, **{name: data[name] for name in names}))
+        example = Finding(**data["example"])
+        causes.append(Cause(example=example, **{name: data[name] for name in ("kind", "fix", *_SUMMED)}))
         by_example[id(example)] = data
     total = wording.total(causes, bill)
     return {
         "waste": wording.total_as_data(causes, bill),
-        "causes": [by_example[id(cause.example)] | asdict(cause) for cause in merged(causes)],
+        "causes": [
+            by_example[id(cause.example)] | {name: getattr(cause, name) for name in _SUMMED}
+            for cause in merged(causes)
+        ],
         "headline": total,
         "notes": [wording.unpriced(bill.unpriced_calls)] if total and bill.unpriced_calls else [],
     }
