@@ -242,3 +242,20 @@ def test_the_page_shows_the_hit_rate_that_the_terminal_does(report, visit, tmp_p
     page = visit(report(write(tmp_path / "a.yaml", *chat(0, Used(2000, 1140)))))
     assert "57% hit rate" in capsys.readouterr().out
     assert "57%" in page.locator("#totals").inner_text()
+
+
+def test_a_finding_that_is_told_once_has_no_price_but_that_of_all_its_calls(report, first_test, tmp_path):
+    calls = [call for number in range(5) for call in claude(number, Used(2000))]
+    for call in calls:
+        call["request"]["body"] = call["request"]["body"].replace(
+            ', "cache_control": {"type": "ephemeral"}', ""
+        )
+    page = first_test(report(path := write(tmp_path / "a.yaml", *calls)))
+    [cause] = cuemark.load(path).prompt_cache.causes
+    assert (cause.kind, cause.calls) == ("missing-marker", 4)
+    assert "$" not in page.locator(".finding").inner_text()
+    assert (
+        f"${cause.usd:.4f} · {cause.wasted_tokens:,} tokens in 4 calls"
+        in page.locator(".causes").inner_text()
+    )
+    assert page.locator(".test b").inner_text() == f"missing-marker · ${cause.usd:.4f}"

@@ -255,7 +255,3 @@ def test_lost_and_wasted_are_told_apart_where_they_differ(report, first_test, tm
     page = first_test(report(write(tmp_path / "a.yaml", *calls)))
     expect(page.locator(".finding")).to_have_count(1)
     expect(page.locator(".findings")).to_contain_text("reported once, but wastes tokens on every call")
-    [cause] = cuemark.load(tmp_path / "a.yaml").prompt_cache.causes
-    assert cause.calls == 3 and "$" not in page.locator(".finding").inner_text()
-    whole = f"${cause.usd:.4f} · {cause.wasted_tokens:,} tokens in 3 calls"
-    expect(page.locator(".causes")).to_contain_text(whole)
