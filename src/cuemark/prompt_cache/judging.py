@@ -127,6 +127,8 @@ class Audit:
                 finding, conversation=step.conversation, diagnostics=(said and self._scrub(said)) or ""
             )
             step.losses.append(finding)
+            if finding.kind == "sliding-window" and step.previous:
+                step.dropped_tokens += max(0, step.previous.tokens(-1) - step.estimate.tokens(step.resent))
             if about is None or self._is_news((finding.kind, about), turn):
                 step.findings.append(finding)
         self._findings += step.findings

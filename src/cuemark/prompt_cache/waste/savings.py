@@ -71,7 +71,9 @@ class CallSavings:
             yield Saving(_fix_of(step, text), text.tokens_lost, amount, text)
         if loss and loss.kind not in ("missing-marker", "expired"):
             tokens = step.wasted_tokens if loss.is_break else loss.tokens_lost
-            yield Saving(_fix_of(step, loss), tokens, self._regained(tokens), loss)
+            # A window that moves seldom reads what this one has dropped, up to its own length again.
+            kept = min(step.dropped_tokens, tokens) * self._rates.read if loss.kind == "sliding-window" else 0
+            yield Saving(_fix_of(step, loss), tokens, self._regained(tokens) - kept, loss)
         if not step.turn.answer.is_ok or (loss and loss.is_break):
             return
         if rules.markers_only:
