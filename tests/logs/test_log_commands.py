@@ -127,9 +127,10 @@ def test_bad_rows_are_named_and_the_rest_are_read(command, save):
 
 def test_a_cut_gzip_is_read_as_far_as_it_goes(command, save):
     rows = visits()
-    log = save(gzip.compress(lines(rows[:4])) + gzip.compress(lines(rows[4:]))[:40], "calls.jsonl.gz")
-    with pytest.warns(CallSkipped, match="line 5 .* cut short"):
+    log = save(gzip.compress(lines(rows), compresslevel=0)[: len(lines(rows[:4])) + 900], "calls.jsonl.gz")
+    with pytest.warns(CallSkipped) as caught:
         assert texts(log) == answers(range(4))
+    assert "line 5 is left out: the gzipped file is cut short" in str(caught[-1].message)
     checked = command("check", log)
     assert (checked.status, "cut short" in checked.err, "Checked 4 calls" in checked.out) == (1, True, True)
 

@@ -9,7 +9,6 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -36,15 +35,36 @@ class JsonRow(NamedTuple):
     problem: str = ""  # why it has no value
 
 
+class _Unpacked(io.RawIOBase):
+    """It ends where the gzip is cut or damaged. `GzipFile` would also lose what that read had unpacked."""
+
+    def __init__(self, packed: IO[bytes]) -> None:
+        self._file = gzip.GzipFile(fileobj=packed)
+        self.is_cut = False
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        view, size = memoryview(buffer), 0
+        try:
+            while not self.is_cut and size < len(view) and (data := self._file.read1(len(view) - size)):
+                view[size : size + len(data)] = data
+                size += len(data)
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            self.is_cut = True
+        return size
+
+
 class RowFile:
     """Plain or gzipped. `bytes_read` is of the file as it is on disk."""
 
     def __init__(self, path: Path) -> None:
         self._raw = io.BufferedReader(io.FileIO(path), _CHUNK)
-        is_gzip = self._raw.peek(2).startswith(GZIP)
+        self._unpacked = _Unpacked(self._raw) if self._raw.peek(2).startswith(GZIP) else None
         self._file: io.BufferedReader[Any] = self._raw
-        if is_gzip:
-            self._file = io.BufferedReader(gzip.GzipFile(fileobj=self._raw), _CHUNK)
+        if self._unpacked:
+            self._file = io.BufferedReader(self._unpacked, _CHUNK)
 
     def close(self) -> None:
         self._raw.close()
@@ -54,29 +74,25 @@ class RowFile:
         return self._raw.tell()
 
     def size(self, at_most: int) -> int:
-        """Once it is unpacked, which goes no further than `at_most`."""
-        if self._file is self._raw:
-            return self._raw.seek(0, io.SEEK_END)
-        with suppress(EOFError, zlib.error, gzip.BadGzipFile):
-            self._file.seek(at_most)
-        return self._file.tell()
+        """Once it is unpacked, which stops soon after `at_most`."""
+        size = 0 if self._unpacked else self._raw.seek(0, io.SEEK_END)
+        while size < at_most and (data := self._file.read(_CHUNK)):
+            size += len(data)
+        return size
 
     def head(self) -> bytes:
         """How it begins. Empty if that cannot be read."""
-        try:
-            if self._file.peek(3).startswith(codecs.BOM_UTF8):
-                self._file.read(3)
-            return self._file.peek(_HEAD_BYTES)[:_HEAD_BYTES]
-        except (EOFError, zlib.error, gzip.BadGzipFile):
-            return b""
+        if self._file.peek(3).startswith(codecs.BOM_UTF8):
+            self._file.read(3)
+        return self._file.peek(_HEAD_BYTES)[:_HEAD_BYTES]
 
     def __iter__(self) -> Iterator[JsonRow]:
         row = JsonRow(0, None, 0)
-        try:
-            for row in (_values if _NOT_LINES.match(self.head()) else _lines)(self._file):
-                yield row
-        except (EOFError, zlib.error, gzip.BadGzipFile):
-            yield JsonRow(row.line + 1, None, 0, "the gzipped file is cut short or damaged from here on")
+        for row in (_values if _NOT_LINES.match(self.head()) else _lines)(self._file):
+            yield row
+        if self._unpacked and self._unpacked.is_cut:
+            line = row.line + (not row.problem)  # the cut has usually spoilt the last row
+            yield JsonRow(line, None, 0, "the gzipped file is cut short or damaged from here on")
 
 
 def _lines(file: IO[bytes]) -> Iterator[JsonRow]:
