@@ -242,11 +242,29 @@ def test_no_command_prints_or_stores_a_logs_secrets(command, save):
             ran = command(name, log, *flags, *form)
             told += ran.out + ran.err
     [cassette] = Path("cassettes").iterdir()
-    told += cassette.read_text("utf-8") + Path("cuemark-report.html").read_text("utf-8")
+    told += "".join(path.read_text("utf-8") for path in (cassette, *Path().glob("*.html")))
     assert "My key is REDACTED" in told
     assert [secret for secret in (KEY, in_url, in_prompt) if secret[-16:] in told] == []
     assert command("check", cassette, "--only", "secrets").status == 0
     assert Path(log).read_bytes() == lines(rows)
+
+
+def test_a_transcripts_session_id_is_stored_without_its_secret(command, save):
+    common = {"sessionId": KEY, "timestamp": "2027-01-01T00:00:00Z", "isSidechain": False}
+    usage = {"input_tokens": 5, "output_tokens": 2}
+    said = {
+        "id": "msg_1",
+        "type": "message",
+        "role": "assistant",
+        "model": "claude-sonnet-4-5",
+        "usage": usage,
+    }
+    said |= {"content": [{"type": "text", "text": "Hello"}], "stop_reason": "end_turn"}
+    asked = {"type": "user", "uuid": "a", "parentUuid": None, "message": {"role": "user", "content": "Hi"}}
+    answered = {"type": "assistant", "uuid": "b", "parentUuid": "a", "message": said}
+    assert command("import", save([common | asked, common | answered])).status == 0
+    assert texts("cassettes/calls.json") == ["Hello"]
+    assert KEY not in Path("cassettes/calls.json").read_text("utf-8")
 
 
 @pytest.mark.parametrize("packed", [False, True])

@@ -8,9 +8,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 # A duration, a time of day, and the place where two times first differ. That moves the end of the excerpt,
-# and the tokens lost by a few. On Windows, pytest's rules are one character shorter.
+# and the tokens lost or wasted by a few. On Windows, pytest's rules are one character shorter.
 CHANGING = re.compile(
-    r"={5,}|\d+\.\d+s|\d{4}-\d\d-\d\d [\d:.]*\d|character \d+|(?<=\. )[\w ,]*…$|(?<=about \d,\d)\d\d", re.M
+    r"={5,}|\d+\.\d+s|\d{4}-\d\d-\d\d [\d:.]*\d|character \d+|(?<=\. )[\w ,]*…$|(?<=about \d,\d)\d\d"
+    r"|\d,\d{3}(?= tokens\)\.| tokens in \d)|\d+%(?= of the \$)",
+    re.M,
 )
 
 

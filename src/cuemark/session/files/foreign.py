@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from cuemark.errors import CassetteError
@@ -88,7 +89,7 @@ def _accounts(call: Call) -> dict[str, str]:
     }
 
 
-def _of_a_log(calls: list[Call]) -> Iterator[dict[str, str]]:
+def _of_a_log(calls: list[Call], scrub: Callable[[str], str]) -> Iterator[dict[str, str]]:
     """For each call, the headers without which it would not be judged as its log is. None is in the key.
 
     They say what the log lacked and, if one host was called under several accounts, tell those apart.
@@ -102,7 +103,7 @@ def _of_a_log(calls: list[Call]) -> Iterator[dict[str, str]]:
             name: markers.counted(value) for name, value in account.items() if call.endpoint.host in mixed
         }
         yield noted | {
-            name: value for name in (LOGGED, TRANSCRIPT) if (value := call.request.headers.get(name))
+            name: scrub(value) for name in (LOGGED, TRANSCRIPT) if (value := call.request.headers.get(name))
         }
 
 
@@ -134,7 +135,8 @@ def convert(exchanges: list[ImportedCall], path: Path, options: Options) -> Conv
         recordings = keying.recordings(kept)
     except RecursionError:
         raise CassetteError(f"Cannot read the cassette {path}: it is nested too deeply.", path=path) from None
-    for index, noted in enumerate(_of_a_log([call for call, _ in kept])):
+    scrub = cache(keying.secrets.redactor().text)
+    for index, noted in enumerate(_of_a_log([call for call, _ in kept], scrub)):
         if lost[index]:
             noted[imported.UNKNOWN] = ", ".join(lost[index])
         if noted and (request := recordings[index].request):
