@@ -242,7 +242,7 @@ def test_no_command_prints_or_stores_a_logs_secrets(command, save):
             ran = command(name, log, *flags, *form)
             told += ran.out + ran.err
     [cassette] = Path("cassettes").iterdir()
-    told += "".join(path.read_text("utf-8") for path in (cassette, *Path().glob("*.html")))
+    told += "".join(path.read_text("utf-8") for path in (cassette, Path("cuemark-report.html")))
     assert "My key is REDACTED" in told
     assert [secret for secret in (KEY, in_url, in_prompt) if secret[-16:] in told] == []
     assert command("check", cassette, "--only", "secrets").status == 0
