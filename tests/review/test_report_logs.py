@@ -114,6 +114,7 @@ def test_a_folder_of_cassettes_and_logs_has_one_list_of_causes_and_two_charts(co
     index, _ = contents(tmp_path / "cuemark-report.html")
     assert [(cause["kind"], cause["calls"]) for cause in index["causes"]] == [("clock", 2)]
     assert [chart["title"][:8] for chart in index["charts"]] == ["from 202", "in the o"]
+    assert {test["file"] or test["name"] for test in index["tests"]} == {"all/a.yaml", "2 files in all"}
     assert "line 2 is left out" in index["problems"][0]
 
 

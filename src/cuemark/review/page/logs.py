@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from cuemark.errors import CassetteError
@@ -58,12 +59,20 @@ class PageLog:
         )
 
 
+def _place(files: list[Path]) -> str:
+    """A call does not know its file, so it has the folder that holds them all."""
+    if len(files) == 1:
+        return shown_path(files[0])
+    first, *others = (file.absolute() for file in files)
+    folders = (one for one in first.parents if all(other.is_relative_to(one) for other in others))
+    return f"{counted(len(files), 'file')} in {shown_path(next(folders, first.parent))}"
+
+
 class _LogWriter:
     def __init__(self, log: Log) -> None:
         self._tally = tally = LogTally(log)
         self._facts, self._ids = tally.log.facts, ids_in(tally.audit)
-        more = f" and {counted(len(log.files) - 1, 'more file')}" if len(log.files) > 1 else ""
-        self._file = printable(shown_path(next(iter(log.files))) + more)
+        self._file = printable(_place(list(log.files)))
         self._calls: dict[str, list[int]] = defaultdict(list)
         for call, id in enumerate(self._ids):
             if id is not None:
@@ -161,7 +170,7 @@ class _LogWriter:
         for id, shown in chosen.items():
             cassette = loaded.pop(id)
             if len(cassette.calls) != len(shown):
-                raise CassetteError(f"{self._file} lost calls while it was read. Report on a copy of it.")
+                raise CassetteError(f"The log ({self._file}) lost calls while it was read. Report on a copy.")
             entry = self._conversation(id, shown, EntryWriter(cassette, shown))
             if (room_bytes := room_bytes - len(entry["details"])) < 0 and id not in self._examples:
                 return
