@@ -34,7 +34,7 @@ class BatchItem(NamedTuple):
 
 
 @dataclass
-class _Batch:
+class _Submitted:
     index: int = 0
     start: Call | None = None
     rows: dict[str, Body] = field(default_factory=dict)  # by name. Empty if the calls do not hold them
@@ -77,7 +77,7 @@ class Batches:
 
     def __init__(self) -> None:
         self._uploads: dict[str, Call] = {}
-        self._batches: dict[str, _Batch] = {}  # by their own ids, and by those of their files of results
+        self._batches: dict[str, _Submitted] = {}  # by their own ids, and by those of their files of results
 
     def add(self, index: int, call: Call) -> list[BatchItem]:
         """The items whose results `call` is the first to fetch."""
@@ -112,7 +112,7 @@ class Batches:
             rows = _rows(text.encode()) if isinstance(text, str) else {}  # a long file is only a hash
         else:
             return
-        self._batches[str(answer.get("id"))] = _Batch(index, call, rows, len(rows))
+        self._batches[str(answer.get("id"))] = _Submitted(index, call, rows, len(rows))
 
     def _follow(self, state: Body) -> None:
         if state.get("object") == "batch" and (batch := self._batches.get(str(state.get("id")))):
@@ -123,7 +123,7 @@ class Batches:
                 batch.is_settled = True
 
     def _fetch(self, index: int, call: Call, base: str, id: str) -> list[BatchItem]:
-        batch, items = self._batches.setdefault(id, _Batch()), []
+        batch, items = self._batches.setdefault(id, _Submitted()), []
         batch.is_settled |= call.ending == "complete"
         results = _rows(call.response.body)
         # Results come in any order, and the order of the requests is the same on each run.
