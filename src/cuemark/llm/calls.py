@@ -43,6 +43,7 @@ LOGGED = "cuemark-logged"
 TRANSCRIPT = "cuemark-transcript"  # another such header: the conversation, where an agent itself names it
 # The header of an answer that was one item of a batch. It names the batch.
 BATCHED = "cuemark-batched"
+_UNCOUNTED = Usage()
 _FETCH = lazy(r"/(?:responses|interactions)/([^/]+)$")
 
 
@@ -160,10 +161,9 @@ class Call:
         if self._usage is None or self._usage[0] is not response:
             api, simulated = api_of(self), self.scripted and response.header(SIMULATED_USAGE)
             usage = Usage(*jsonio.parse(simulated.encode())) if simulated else api.usage(self.events)
-            self._usage = (
-                response,
-                usage if usage != Usage() else api.usage_in_headers(dict(response.headers)),
-            )
+            if usage == _UNCOUNTED:
+                usage = api.usage_in_headers(dict(response.headers))
+            self._usage = response, usage
         return self._usage[1]
 
     @property

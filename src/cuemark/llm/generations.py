@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import cache, cached_property, partial
+from bisect import bisect_right
+from functools import cache, partial
 from typing import Any, get_args
 
 from cuemark.llm import prices
@@ -20,6 +20,7 @@ from cuemark.llm.calls import (
     layout_of,
 )
 from cuemark.llm.conversation.messages import Answer, Generation
+from cuemark.llm.conversation.once import once
 from cuemark.llm.conversation.prompts import Prompt
 from cuemark.llm.conversation.values import Lack, Part, Rates, Stop, ToolCall, Usage
 from cuemark.llm.endpoints import OTHER
@@ -123,15 +124,25 @@ class _CallAnswer(Answer):
 class _LoggedAnswer(_CallAnswer):
     """Its call is over, so what the audit asks for several times is read once."""
 
-    @cached_property
+    has_ended = True
+
+    @once
+    def usage(self) -> Usage:
+        return super().usage
+
+    @once
+    def is_ok(self) -> bool:
+        return super().is_ok
+
+    @once
     def prompt_usage(self) -> Usage:
         return super().prompt_usage
 
-    @cached_property
+    @once
     def hour_writes(self) -> int | None:
         return super().hour_writes
 
-    @cached_property
+    @once
     def rates(self) -> Rates | None:
         return super().rates
 
@@ -173,17 +184,18 @@ def settings_of(call: Call) -> dict[str, Any]:
     return {name: value for name, value in rest.items() if value != {}}
 
 
-def _with_markers_as_billed(prompt: Prompt, answer: Answer) -> Prompt:
+def _mark_as_billed(prompt: Prompt, answer: Answer) -> None:
     """A log may lack the markers, or have the request before a gateway added them."""
-    usage = Usage() if prompt.writes else answer.prompt_usage
+    usage, offsets = answer.prompt_usage, prompt.offsets
     if not (cached := (usage.cache_read or 0) + (usage.cache_write or 0)):
-        return prompt
-    after = prompt.offsets[-1] * (1 - cached / max(cached, usage.input_tokens or 0))
-    distances = [abs(prompt.offsets[-1] - offset - after) for offset in prompt.offsets]
-    last = len(distances) - 1 - distances[::-1].index(min(distances))
+        return
+    after = offsets[-1] * (1 - cached / max(cached, usage.input_tokens or 0))
+    at = bisect_right(offsets, offsets[-1] - after)
+    nearest = min(reversed(offsets[max(0, at - 1) : at + 1]), key=lambda end: abs(offsets[-1] - end - after))
+    last = bisect_right(offsets, nearest) - 1
     ttl_s = prompt.rules.longer_ttl_s if answer.hour_writes else None
-    markers = dict.fromkeys(filter(None, [min(prompt.head, last), last]), ttl_s or 0)
-    return replace(prompt, markers=markers, rules=prompt.rules._replace(lookback=None))
+    prompt.rules = prompt.rules._replace(lookback=None)
+    prompt.mark(dict.fromkeys(filter(None, [min(prompt.head, last), last]), ttl_s or 0))
 
 
 def generation_of(call: Call, reader: PromptReader, body: Any = None) -> Generation | None:
@@ -191,6 +203,8 @@ def generation_of(call: Call, reader: PromptReader, body: Any = None) -> Generat
     if (prompt := prompt_of(call, reader, body)) is None:
         return None
     answer, logged, sent = answer_of(call), call.request.headers.get(LOGGED), moment(call.recorded_at)
+    if logged and prompt.rules.markers_only and not prompt.writes:
+        _mark_as_billed(prompt, answer)
     return Generation(
         provider=call.provider,
         site=call.endpoint.site,
@@ -201,6 +215,6 @@ def generation_of(call: Call, reader: PromptReader, body: Any = None) -> Generat
         batch=call.response.header(BATCHED),
         transcript=call.request.headers.get(TRANSCRIPT, ""),
         lacks=_lacks(logged, prompt.rules.markers_only) if logged else None,
-        prompt=_with_markers_as_billed(prompt, answer) if logged and prompt.rules.markers_only else prompt,
+        prompt=prompt,
         answer=answer,
     )

@@ -32,10 +32,10 @@ _RECENT = 8
 
 @dataclass(eq=False, slots=True)
 class _HistoryNode:
-    """A history, and the calls that sent exactly it."""
+    """A history, and the latest calls that sent exactly it."""
 
     next: dict[Block, _HistoryNode] = field(default_factory=dict)
-    turns: deque[PromptedCall] = field(default_factory=lambda: deque(maxlen=_RIVALS))
+    turns: list[PromptedCall] = field(default_factory=list)
     passed_by: PromptedCall | None = None  # a recent call whose history begins so
 
 
@@ -46,7 +46,7 @@ class Conversations:
         self._history: list[Block] = []  # the latest one
         self._path = [_HistoryNode()]  # the root, and a node after each of its blocks
         self._recent: deque[PromptedCall] = deque(maxlen=_RECENT)
-        self._by_clue: dict[Hashable, deque[PromptedCall]] = defaultdict(lambda: deque(maxlen=_RIVALS))
+        self._by_clue: dict[Hashable, list[PromptedCall]] = defaultdict(list)
         self._stock: set[str] = set()  # answers that the model gave to several different histories
         self._held: dict[str, PromptedCall] = {}
         self._unread: list[PromptedCall] = []
@@ -58,7 +58,7 @@ class Conversations:
             self._read_answers()
             turn.parent = None if turn.is_judged else self._held.get(str(sent.follows or sent.thread))
             if turn.parent:
-                turn.prompt = sent.after(turn.parent.prompt)
+                turn.set_prompt(sent.after(turn.parent.prompt))
             if sent.thread and (not turn.answer.has_ended or turn.answer.is_ok):
                 self._held[str(sent.thread)] = turn
         else:
@@ -94,7 +94,7 @@ class Conversations:
         self._history = history
         return closest
 
-    def _extended(self) -> Iterator[deque[PromptedCall]]:
+    def _extended(self) -> Iterator[list[PromptedCall]]:
         """The calls whose history the latest one adds to, the longest history first."""
         return (node.turns for at in range(len(self._path) - 2, 0, -1) if (node := self._path[at]).turns)
 
@@ -149,13 +149,14 @@ class Conversations:
     def _rivals(self, tracer: Tracer, blocks: list[Block], closest: PromptedCall | None) -> set[PromptedCall]:
         found = {*self._recent, *filter(None, [closest])}
         for clue in chain(reversed(tracer.clues), (block.tool_id or block for block in reversed(blocks))):
-            found.update(self._by_clue.get(clue, ()))
+            found.update(self._by_clue.get(clue, [])[-_RIVALS:])
             if len(found) >= _RIVALS:
                 break
         return found
 
     def _remember(self, turn: PromptedCall) -> None:
         self._path[-1].turns.append(turn)
+        del self._path[-1].turns[:-_RIVALS]
         self._recent.append(turn)
         for block in turn.prompt.history[-1:]:
             self._by_clue[block.tool_id or block].append(turn)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
-from cuemark.llm.conversation.layout import HOUR_S
+from cuemark.llm.conversation.layout import HOUR_S, CacheRules
 from cuemark.llm.conversation.messages import Answer, Generation, usage_of
+from cuemark.llm.conversation.once import once
 from cuemark.llm.conversation.prompts import Block, Prompt, shared
 from cuemark.llm.conversation.tokens import TokenEstimate
 from cuemark.llm.conversation.values import Usage
@@ -20,7 +20,7 @@ USUAL_MINIMUM_TOKENS = 1024
 _DIP_TOKENS = 64
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class PromptedCall:
     """`position` counts only the calls that carry a prompt, and `index` counts all."""
 
@@ -39,25 +39,22 @@ class PromptedCall:
     children: list[int] = field(default_factory=list)
     is_continued: bool = False  # a later call has added to this history
     goes_on: bool = False  # and did so under the same head
+    answer: Answer = field(init=False)
+    head: tuple[Block, ...] = field(init=False)  # the settings, tools and system prompt
+    # The head, less what follows its last marker where that is all that the prompt stores.
+    stored_head: tuple[Block, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.answer = self.generation.answer
+        self.set_prompt(self.prompt)
+
+    def set_prompt(self, prompt: Prompt) -> None:
+        self.prompt, self.head = prompt, tuple(prompt.blocks[: prompt.head])
+        self.stored_head = self.head[: prompt.writes[-1]] if prompt.writes else self.head
 
     @property
     def sent(self) -> Prompt:
         return self.generation.prompt
-
-    @property
-    def answer(self) -> Answer:
-        return self.generation.answer
-
-    @cached_property
-    def head(self) -> tuple[Block, ...]:
-        """The settings, tools and system prompt."""
-        return tuple(self.prompt.blocks[: self.prompt.head])
-
-    @cached_property
-    def stored_head(self) -> tuple[Block, ...]:
-        """The head, less what follows its last marker where that is all that the prompt stores."""
-        writes = self.prompt.writes
-        return self.head[: writes[-1]] if writes else self.head
 
     @property
     def is_open(self) -> bool:
@@ -73,6 +70,15 @@ class PromptedCall:
         return self.parent
 
 
+def _stored_tokens(usage: Usage, rules: CacheRules) -> int:
+    """What the provider holds of a prompt after its call, by its own counts."""
+    if rules.markers_only:
+        return (usage.cache_read or 0) + (usage.cache_write or 0)
+    sent = usage.input_tokens or 0
+    is_kept = rules.enabled and sent >= (rules.minimum_tokens or USUAL_MINIMUM_TOKENS)
+    return sent - sent % rules.step_tokens if is_kept else 0
+
+
 class Step:
     """What is known of a conversation after one of its calls. `conversations` counts those so far.
 
@@ -83,7 +89,7 @@ class Step:
     def __init__(self, turn: PromptedCall, earlier: Sequence[Step], joins: bool) -> None:
         """`joins` says that it carries on the conversation of its previous call, and starts none."""
         links = turn.previous, turn.twin, turn.closest
-        previous, twin, closest = (earlier[other.position] if other else None for other in links)
+        previous, twin, closest = [earlier[other.position] if other else None for other in links]
         self.turn, self.previous, self.twin = turn, previous, twin
         self.sources = list(dict.fromkeys(filter(None, [previous, twin, closest])))  # whose cache it may read
         count = earlier[-1].conversations if earlier else 0
@@ -96,6 +102,10 @@ class Step:
         self.usage = usage_of(turn.prompt, turn.answer) if self.has_ended else Usage()
         self.is_logged = turn.generation.lacks is not None
         self.is_measured = self.is_logged and self.usage.cache_read is not None
+        rules, markers = turn.prompt.rules, turn.prompt.markers
+        self.dip = max(_DIP_TOKENS, rules.step_tokens)  # a read that falls short by no more is no loss
+        self.ttl_s = (markers[max(markers)] if markers else 0) or rules.ttl_s or HOUR_S
+        self.stored_tokens = _stored_tokens(self.usage, rules)
         self.is_reused = False  # a later call sent all that it stored again, or should have
         self.losses: list[Finding] = []  # its findings, and those that were told of an earlier call
         self.findings: list[Finding] = []
@@ -159,27 +169,6 @@ class Step:
             counts.append((prompt.offsets[prompt.writes[-1]], read + (usage.cache_write or 0)))
         self.counts += [count for count in counts if count not in self.counts[-2:]]
 
-    @property
-    def dip(self) -> int:
-        """A read that falls short by no more tokens than this is no loss."""
-        return max(_DIP_TOKENS, self.turn.prompt.rules.step_tokens)
-
-    @cached_property
-    def stored_tokens(self) -> int:
-        """What the provider holds of this prompt now, by its own counts."""
-        usage, rules = self.usage, self.turn.prompt.rules
-        if rules.markers_only:
-            return (usage.cache_read or 0) + (usage.cache_write or 0)
-        sent = usage.input_tokens or 0
-        is_kept = rules.enabled and sent >= (rules.minimum_tokens or USUAL_MINIMUM_TOKENS)
-        return sent - sent % rules.step_tokens if is_kept else 0
-
-    @property
-    def ttl_s(self) -> float:
-        prompt = self.turn.prompt
-        usual = prompt.rules.ttl_s or HOUR_S
-        return (prompt.markers[max(prompt.markers)] if prompt.markers else 0) or usual
-
     def idle_s(self, other: Step) -> float:
         """Since `other` was sent, or 0 if that is unknown."""
         now_s, then_s = self.turn.generation.sent_s, other.turn.generation.sent_s
@@ -202,14 +191,14 @@ class Step:
         is_kept = tokens >= (old.rules.minimum_tokens or USUAL_MINIMUM_TOKENS)
         return tokens - tokens % old.rules.step_tokens if is_kept else 0
 
-    @cached_property
+    @once
     def estimate(self) -> TokenEstimate:
         return TokenEstimate(self.counts)
 
     def tokens(self, position: int) -> int:
         return self.estimate.tokens(self.turn.prompt.offsets[position])
 
-    @cached_property
+    @once
     def readable(self) -> int:
         """The bytes that the provider's rules let this prompt read."""
         prompt = self.turn.prompt
@@ -219,14 +208,14 @@ class Step:
         reached = (common_prefix_bytes(other.turn.prompt, prompt, at) for other, at in self._shared.items())
         return max([self.common, *reached])
 
-    @cached_property
+    @once
     def resent(self) -> int:
         """The bytes that were sent before, and that a stable prefix would have let it read."""
         if self.previous and self.change is not None:
             return resent_bytes(self.previous.turn.prompt, self.turn.prompt)
         return max(self.readable, self.turn.prompt.offsets[max(self._shared.values(), default=0)])
 
-    @cached_property
+    @once
     def wasted_tokens(self) -> int:
         """What it sent again and, by its own doing, did not read."""
         wasted = self._unreadable_tokens()
@@ -242,11 +231,12 @@ class Step:
         return lost if lost > self.dip else 0
 
     def _unreadable_tokens(self) -> int:
-        prompt = self.turn.prompt
-        rules = prompt.rules
+        if self.resent <= self.readable:
+            return 0
+        rules = self.turn.prompt.rules
         may_have_no_cache = rules.markers_only and not rules.minimum_tokens and not self.stored
         was_refused = self.has_ended and not self.turn.answer.is_ok
-        if self.resent <= self.readable or not rules.enabled or may_have_no_cache or was_refused:
+        if not rules.enabled or may_have_no_cache or was_refused:
             return 0
         resent, read = self.estimate.tokens(self.resent), self.estimate.tokens(self.readable)
         if self.change is None:  # a call that we have not seen may have stored more
@@ -257,8 +247,8 @@ class Step:
 
     @property
     def uncached_text(self) -> Finding | None:
-        """The one loss that lies outside the prefix, and so comes on top of any other."""
-        return next((loss for loss in self.losses if loss.kind == "uncached-text"), None)
+        """The one loss that lies outside the prefix, and so comes on top of any other, as the last."""
+        return self.losses[-1] if self.losses and self.losses[-1].kind == "uncached-text" else None
 
     @property
     def all_wasted_tokens(self) -> int:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cuemark.llm.apis.common.base import (
     Api,
@@ -73,28 +74,49 @@ _MISS_REASONS = {
 _ERRORS = {429: "rate_limit_error", 504: "timeout_error", 529: "overloaded_error"}
 
 
+class _Claude(NamedTuple):
+    """What a model's name says."""
+
+    effort: str
+    thinking: Body
+    strips_thinking: bool
+    minimum_tokens: int
+
+
+@lru_cache(maxsize=256)
+def _claude(model: str) -> _Claude:
+    return _Claude(
+        "medium" if re.search(_MEDIUM_EFFORT, model) else "high",
+        {"type": "adaptive" if re.search(_THINKS_BY_DEFAULT, model) else "disabled"},
+        bool(re.search(_STRIPS_THINKING, model)),
+        next((tokens for pattern, tokens in _MINIMUM_TOKENS if re.search(pattern, model)), 1024),
+    )
+
+
 def claude_effort(body: Body, path: str, model: str) -> Section:
-    return setting(body, path, "medium" if re.search(_MEDIUM_EFFORT, model) else "high")
+    return setting(body, path, _claude(model).effort)
 
 
 def claude_thinking(body: Body, path: str, model: str) -> Section:
-    return setting(body, path, {"type": "adaptive" if re.search(_THINKS_BY_DEFAULT, model) else "disabled"})
+    return setting(body, path, _claude(model).thinking)
 
 
 def claude_rules(body: Body, model: str) -> CacheRules:
     """Claude's rules, through whichever API it is reached."""
-    edits = objects(dig(body, "context_management", "edits"))
-    is_chosen = any(str(edit.get("type")).startswith("clear_thinking") for edit in edits)
+    claude, marker, editing = _claude(model), body.get("cache_control"), body.get("context_management")
+    is_chosen = editing and any(
+        str(edit.get("type")).startswith("clear_thinking") for edit in objects(dig(editing, "edits"))
+    )
     return CacheRules(
         markers_only=True,
-        auto_marker=bool(body.get("cache_control")),
+        auto_marker=bool(marker),
         max_markers=4,
         lookback=20,
-        server_edits=bool(body.get("context_management")),
+        server_edits=bool(editing),
         images_reset=True,
-        strips_reasoning=bool(re.search(_STRIPS_THINKING, model)) and not is_chosen,
-        minimum_tokens=next((n for pattern, n in _MINIMUM_TOKENS if re.search(pattern, model)), 1024),
-        ttl_s=HOUR_S if dig(body, "cache_control", "ttl") == "1h" else 5 * MINUTE_S,
+        strips_reasoning=claude.strips_thinking and not is_chosen,
+        minimum_tokens=claude.minimum_tokens,
+        ttl_s=HOUR_S if marker and dig(marker, "ttl") == "1h" else 5 * MINUTE_S,
         shorter_ttl_s=5 * MINUTE_S,
         longer_ttl_s=HOUR_S,
     )
@@ -102,6 +124,8 @@ def claude_rules(body: Body, model: str) -> CacheRules:
 
 def _reported(events: Sequence[Event]) -> dict[str, Any]:
     """The usage object. A stream's later counts replace its earlier ones."""
+    if len(events) == 1 and "message" not in events[0]:
+        return last([events[0].get("usage")])
     found: dict[str, Any] = {}
     for event in events:
         given = last([dig(event, "message", "usage"), event.get("usage")])
@@ -112,12 +136,12 @@ def _reported(events: Sequence[Event]) -> dict[str, Any]:
 def _billed(events: Sequence[Event]) -> list[dict[str, Any]]:
     """The top-level counts leave out those of a compaction."""
     found = _reported(events)
-    return [found, *(step for step in objects(found.get("iterations")) if step.get("type") == "compaction")]
+    return [found, *[step for step in objects(found.get("iterations")) if step.get("type") == "compaction"]]
 
 
 def _summed(*counts: dict[str, Any]) -> Usage:
     names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-    fresh, output, read, write = (total(*(count(found, name) for found in counts)) for name in names)
+    fresh, output, read, write = map(total, *[[count(found, name) for name in names] for found in counts])
     return Usage(total(fresh, read, write), output, read, write)
 
 

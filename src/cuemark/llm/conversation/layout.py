@@ -71,16 +71,19 @@ class Layout(NamedTuple):
     held: tuple[str, ...] = ()  # the paths of other sections that it holds, if this request leaves them out
 
 
+def _at(body: dict[str, Any], path: str) -> Any:
+    name, _, inner = path.partition(".")
+    return dig(body[name], *inner.split(".")) if inner and name in body else body.get(name)
+
+
 def sections(body: dict[str, Any], kind: SectionKind, *paths: str) -> list[Section]:
     """One section for each dotted path."""
-    return [
-        Section(kind, path, dig(body, *path.split(".")) if "." in path else body.get(path)) for path in paths
-    ]
+    return [Section(kind, path, _at(body, path)) for path in paths]
 
 
 def setting(body: dict[str, Any], path: str, *defaults: Any) -> Section:
     """A setting for which each of `defaults` means the same as leaving it out."""
-    value = dig(body, *path.split(".")) if "." in path else body.get(path)
+    value = _at(body, path)
     return Section("setting", path, None if value in defaults else value)
 
 

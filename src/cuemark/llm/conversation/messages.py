@@ -74,7 +74,7 @@ class Answer:
         return tool_calls_in(self.parts)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(eq=False, slots=True, kw_only=True)
 class Generation:
     """One prompt and its answer, from a call or from any other record of one."""
 

@@ -6,16 +6,18 @@ Equal blocks from one reader are one object, so comparing two prompts compares n
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain, compress, count
-from operator import is_not
-from typing import Any, NamedTuple
+from operator import attrgetter, is_not
+from typing import Any
 
 from cuemark.llm.conversation.layout import CacheRules
+from cuemark.llm.conversation.once import once
 from cuemark.llm.conversation.values import Part
 from cuemark.wire.jsonio import as_text
 from cuemark.wire.text import common_ends
+
+_SIZE = attrgetter("size")
 
 
 @dataclass(eq=False, slots=True)
@@ -52,7 +54,8 @@ class Piece:
     ttl_s: float | None
 
 
-class BlockRun(NamedTuple):
+@dataclass(eq=False)
+class BlockRun:
     """Neighbouring items of a section. Calls repeat them, so they are looked up and kept as one."""
 
     path: str
@@ -61,7 +64,11 @@ class BlockRun(NamedTuple):
     blocks: list[Block]
     markers: list[tuple[int, float]]
     cites: bool
-    has_media: bool
+    media_signs: tuple[bytes, ...]  # in the JSON of an image or a file
+
+    @once
+    def has_media(self) -> bool:
+        return any(sign in block.data for block in self.blocks for sign in self.media_signs)
 
 
 def joined_runs(runs: list[BlockRun]) -> tuple[list[Block], list[tuple[int, float]]]:
@@ -77,7 +84,9 @@ def joined_runs(runs: list[BlockRun]) -> tuple[list[Block], list[tuple[int, floa
 
 def head_of(blocks: list[Block], start: int) -> int:
     """System messages that open the history belong to the head."""
-    return next((at for at in range(start, len(blocks)) if blocks[at].role != "system"), len(blocks))
+    while start < len(blocks) and blocks[start].role == "system":
+        start += 1
+    return start
 
 
 @dataclass(eq=False)
@@ -97,10 +106,19 @@ class Prompt:
     opening: dict[str, list[BlockRun]]  # the sections before the messages, by path
     start: int  # where the messages start
     uncached: list[Block]  # of a system prompt that follows `blocks`, and is never cached
+    history: list[Block] = field(init=False)
+    offsets: list[int] = field(init=False)  # the bytes before each position
+    writes: list[int] = field(init=False)  # the positions up to which the provider stores this prompt
 
-    @cached_property
-    def history(self) -> list[Block]:
-        return self.blocks[self.head :]
+    def __post_init__(self) -> None:
+        self.history = self.blocks[self.head :]
+        self.offsets = list(accumulate(map(_SIZE, self.blocks), initial=0))
+        self.mark(self.markers)
+
+    def mark(self, markers: dict[int, float]) -> None:
+        """Give it these in the place of its own."""
+        at_end = self.rules.auto_marker or not self.rules.markers_only
+        self.markers, self.writes = markers, sorted({*markers, len(self.blocks)} if at_end else markers)
 
     @property
     def tool_names(self) -> list[str]:
@@ -115,23 +133,12 @@ class Prompt:
     def uncached_bytes(self) -> int:
         return sum(block.size for block in self.uncached)
 
-    @cached_property
-    def offsets(self) -> list[int]:
-        """The bytes before each position."""
-        return list(accumulate([block.size for block in self.blocks], initial=0))
-
-    @cached_property
+    @once
     def distances(self) -> list[int]:
         """Each position as a marker's search counts it: a run of tool calls, or of results, is one block."""
         runs = [block.role if block.tool_id else None for block in self.blocks]
         steps = (run is None or run != before for before, run in zip([None, *runs], runs, strict=False))
         return list(accumulate(steps, initial=0))
-
-    @cached_property
-    def writes(self) -> list[int]:
-        """The positions up to which the provider stores this prompt."""
-        at_end = self.rules.auto_marker or not self.rules.markers_only
-        return sorted({*self.markers, len(self.blocks)} if at_end else self.markers)
 
     def path(self, position: int) -> str:
         """Where the block at `position` is in the request."""
@@ -166,14 +173,14 @@ class Prompt:
             self, blocks=blocks, head=head, markers=dict(markers), runs=runs, opening=opening, start=start
         )
 
-    @cached_property
+    @once
     def stripped(self) -> frozenset[int]:
         """The positions of the reasoning that the server takes out before the model reads the prompt."""
         if not self.rules.strips_reasoning:
             return frozenset()
         return frozenset(at for at in range(self._turn_start) if self.blocks[at].is_reasoning)
 
-    @cached_property
+    @once
     def _turn_start(self) -> int:
         return next((at for at in reversed(range(len(self.blocks))) if self.blocks[at].role == "user"), 0)
 

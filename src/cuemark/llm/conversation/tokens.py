@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterable
 
@@ -15,22 +16,20 @@ class TokenEstimate:
 
     def __init__(self, counts: Iterable[tuple[int, int]] = ()) -> None:
         # A server-side tool inflates the count of its call, so a later, smaller count overrules it.
-        self._points: list[tuple[int, int]] = []
-        for offset, tokens in sorted(counts, key=lambda count: (-count[0], count[1])):
-            if offset and (
-                not self._points or (offset < self._points[-1][0] and tokens <= self._points[-1][1])
-            ):
-                self._points.append((offset, tokens))
-        self._points.append((0, 0))
-        self._points.reverse()
+        points: dict[int, int] = {}
+        least = math.inf
+        for offset, tokens in sorted(counts, reverse=True):
+            if offset and tokens <= least:
+                points[offset] = least = tokens
+        self._offsets, self._tokens = [0, *reversed(points)], [0, *reversed(points.values())]
 
     def _split(self, offset: int) -> tuple[int, float]:
         """The tokens before `offset`: those that were counted, and an estimate of the rest."""
-        after = bisect_right(self._points, offset, key=lambda point: point[0])
-        start, counted = self._points[after - 1]
-        if after == len(self._points):
+        after = bisect_right(self._offsets, offset)
+        start, counted = self._offsets[after - 1], self._tokens[after - 1]
+        if after == len(self._offsets):
             return counted, (offset - start) / BYTES_PER_TOKEN
-        end, total = self._points[after]
+        end, total = self._offsets[after], self._tokens[after]
         return counted, (total - counted) * (offset - start) / (end - start)
 
     def tokens(self, offset: int) -> int:
@@ -43,8 +42,7 @@ class TokenEstimate:
 
     def is_estimate(self, offset: int, mark_tokens: int) -> bool:
         """Whether the provider's counts alone leave open on which side of the mark `offset` lies."""
-        after = bisect_right(self._points, offset, key=lambda point: point[0])
-        start, counted = self._points[after - 1]
-        if start == offset or counted >= mark_tokens:
+        after = bisect_right(self._offsets, offset)
+        if self._offsets[after - 1] == offset or self._tokens[after - 1] >= mark_tokens:
             return False
-        return after == len(self._points) or self._points[after][1] > mark_tokens
+        return after == len(self._offsets) or self._tokens[after] > mark_tokens

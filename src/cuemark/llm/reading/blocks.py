@@ -24,6 +24,8 @@ _LANGCHAIN_ROLES = {"human": "user", "system": "system", "tool": "tool"}
 _TEXT_TYPES = (None, "text", "input_text", "output_text")
 _ENVELOPE = (*DIALECT.role, "type", "status", "id")
 _REASONING_FIELDS = DIALECT.reasoning + DIALECT.sealed_reasoning
+_ONLY_REASONING = frozenset(_REASONING_FIELDS + DIALECT.signatures)
+_TOOL_FIELDS = DIALECT.results + DIALECT.calls
 
 
 def plain(value: Any, markers: list[Any], dialect: Dialect = DIALECT) -> Any:
@@ -59,15 +61,22 @@ def _digest(text: str) -> str:
     return f"<{len(text)} characters, {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:16]}>"
 
 
+def _first_in(value: dict[str, Any], names: tuple[str, ...]) -> str | None:
+    for name in names:
+        if name in value:
+            return name
+    return None
+
+
 def _tool_id(value: Any, role: str) -> tuple[str | None, str]:
     """The tool call that a block makes or answers, and its role: "tool" if it is a result."""
     if not isinstance(value, dict):
         return None, role
-    field = next((name for name in DIALECT.results + DIALECT.calls if name in value), None)
+    field = _first_in(value, _TOOL_FIELDS)
     if field in DIALECT.results or value.get("type") in DIALECT.result_types:
         role = "tool"
     for name in DIALECT.call_id:
-        if isinstance(found := value.get(name) or dig(value, field or "", name), str):
+        if isinstance(found := value.get(name) or (field and dig(value, field, name)), str):
             return found, role
     return None, role
 
@@ -75,8 +84,7 @@ def _tool_id(value: Any, role: str) -> tuple[str | None, str]:
 def _is_reasoning(value: Any) -> bool:
     if not isinstance(value, dict) or not value:
         return False
-    is_only_reasoning = all(name in _REASONING_FIELDS or name in DIALECT.signatures for name in value)
-    return is_only_reasoning or is_marked_as_reasoning(value)
+    return _ONLY_REASONING.issuperset(value) or is_marked_as_reasoning(value)
 
 
 def piece(where: str, role: str, raw: Any) -> Piece:
@@ -97,7 +105,7 @@ def piece(where: str, role: str, raw: Any) -> Piece:
 
 def _part_pieces(where: str, role: str, part: Any) -> list[Piece]:
     """A part, and before it the reasoning that Gemini attaches to an answer or a call."""
-    name = next((name for name in DIALECT.signatures if dig(part, name)), None)
+    name = next(filter(part.get, DIALECT.signatures), None) if isinstance(part, dict) else None
     if name is None or is_marked_as_reasoning(part) or len(part) == 1:
         return [piece(where, role, part)]
     return [piece(where, role, {name: part[name]}), piece(where, role, part | {name: None})]
@@ -113,7 +121,8 @@ def tool_pieces(tool: Any) -> list[Piece]:
 
 
 def _role_of(message: Any) -> str:
-    given = str(next(filter(None, (dig(message, name) for name in DIALECT.role)), "user")).lower()
+    named = filter(None, map(message.get, DIALECT.role)) if isinstance(message, dict) else iter(())
+    given = str(next(named, "user")).lower()
     return _ROLES.get(given, given)
 
 
@@ -121,7 +130,7 @@ def message_pieces(message: Any, role: str | None = None) -> list[Piece]:
     """The blocks of a message, or of one item of a Responses input."""
     if not isinstance(message, dict):
         return [piece("", role or "user", message)]
-    field = next((name for name in DIALECT.parts if name in message), "content")
+    field = _first_in(message, DIALECT.parts) or "content"
     if field == "content" and message.keys().isdisjoint(DIALECT.role):
         kind = str(message.get("type"))
         made_by = "tool" if kind.endswith("_output") else _LANGCHAIN_ROLES.get(kind, "assistant")
@@ -139,6 +148,8 @@ def message_pieces(message: Any, role: str | None = None) -> list[Piece]:
                 pieces += _part_pieces(f".{name}[{index}]", role, item)
         elif value:
             pieces.append(piece(f".{name}", role, value))
+    if not rest:
+        return pieces
     others = piece("", role, rest)
     if others.block is None:  # a marker on the message, which means its end
         return [*pieces, others]

@@ -16,7 +16,10 @@ _TOOL_WRAPPERS = DIALECT.calls + DIALECT.results
 
 
 def _first(value: Any, *names: str) -> Any:
-    return next((found for name in names if (found := dig(value, name)) not in (None, "", [])), None)
+    for name in names if isinstance(value, dict) else ():
+        if name in value and value[name] not in (None, "", []):
+            return value[name]
+    return None
 
 
 def _words(value: Any) -> str:

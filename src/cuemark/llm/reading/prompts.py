@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import chain, compress, count
 from operator import is_not
-from typing import Any
+from typing import Any, NamedTuple
 
 from cuemark.llm.apis.registry import DIALECT
 from cuemark.llm.conversation.layout import CITATIONS, CacheRules, Layout, Section
@@ -18,8 +18,17 @@ from cuemark.wire import jsonio
 from cuemark.wire.growing import GrowingBodies
 
 _RUN_ITEMS = 16
-_RUNS = 1024
+_RUNS, _OPENINGS = 1024, 64
 _CITES = b'"citations":{"enabled":true}'
+
+
+class _Opening(NamedTuple):
+    """All of a prompt but its messages."""
+
+    by_path: dict[str, list[BlockRun]]
+    runs: list[BlockRun]
+    whole: BlockRun  # those runs as one
+    uncached: list[Block]
 
 
 class PromptReader:
@@ -35,7 +44,7 @@ class PromptReader:
         self.bodies = GrowingBodies()
         # The items of each section, as last read.
         self._latest: dict[str, tuple[list[Any], list[BlockRun]]] = {}
-        self._unset: dict[Section, list[BlockRun]] = {}
+        self._openings: Recent[tuple[bool, bytes], _Opening] = Recent(_OPENINGS)
         self._latest_from: dict[tuple[Block, Block], Prompt] = {}  # by model and first message
         self.held_bytes = 0  # of the distinct messages that it has read since it last forgot
 
@@ -44,54 +53,61 @@ class PromptReader:
         kept = {block for prompt in but for block in prompt.blocks}
         self._blocks = {key: block for key, block in self._blocks.items() if block in kept}
         self._pieces, self._runs, self.held_bytes = {}, Recent(_RUNS), 0
-        self._latest, self._unset, self._latest_from = {}, {}, {}
+        self._latest, self._openings, self._latest_from = {}, Recent(_OPENINGS), {}
 
     def read(self, layout: Layout | None, model: str) -> Prompt | None:
         """None if there is nothing for the model to read."""
         if layout is None:
             return None
-        messages = [
-            run for section in layout.sections if section.kind == "history" for run in self._runs_of(section)
-        ]
-        opening, uncached = {}, []
-        for section in (Section("setting", "model", model), *layout.sections):
-            if section.path == CITATIONS:
-                section = section._replace(value=any(run.cites for run in messages) or None)
-            if section.kind == "uncached":
-                uncached = self._runs_of(section._replace(kind="system"))
-            elif section.kind != "history":
-                opening[section.path] = self._runs_of(section)
-        runs = [*chain.from_iterable(opening.values()), *messages]
-        blocks, markers = joined_runs(runs)
-        if not any(block.size for block in blocks):
-            return None
-        start = sum(len(run.blocks) for run in runs[: len(runs) - len(messages)])
+        messages, others = [], [Section("setting", "model", model)]
+        for section in layout.sections:
+            if section.kind == "history":
+                messages += self._runs_of(section)
+            else:
+                others.append(section)
+        opening = self._opening(others, True in [run.cites for run in messages])
+        blocks, markers = joined_runs([opening.whole, *messages])
+        start = len(opening.whole.blocks)
         prompt = Prompt(
             blocks=blocks,
             head=head_of(blocks, start),
             markers=dict(markers),
             marker_count=len(markers),
-            runs=runs,
+            runs=opening.runs + messages,
             rules=layout.rules,
             model=model,
             follows=layout.follows,
             thread=layout.thread,
             held=layout.held,
-            opening=opening,
+            opening=opening.by_path,
             start=start,
-            uncached=joined_runs(uncached)[0],
+            uncached=opening.uncached,
         )
+        if not prompt.offsets[-1]:
+            return None
         if layout.rules.strips_reasoning and prompt.history and not prompt.follows:
             first = (blocks[0], blocks[prompt.head])
             prompt = self._latest_from[first] = prompt.with_reasoning_of(self._latest_from.get(first, prompt))
         return prompt
 
-    def _runs_of(self, section: Section) -> list[BlockRun]:
-        if section.value is None:  # as most settings are
-            return self._unset.get(section) or self._unset.setdefault(section, self._read_runs(section))
-        return self._read_runs(section)
+    def _opening(self, sections: list[Section], cites: bool) -> _Opening:
+        key = cites, jsonio.dump([section[:3] for section in sections])
+        if known := self._openings.get(key):
+            return known
+        by_path, uncached = {}, []
+        for section in sections:
+            if section.path == CITATIONS:
+                section = section._replace(value=cites or None)
+            if section.kind == "uncached":
+                uncached = self._runs_of(section._replace(kind="system"))
+            else:
+                by_path[section.path] = self._runs_of(section)
+        runs = list(chain.from_iterable(by_path.values()))
+        whole = BlockRun("", None, [], *joined_runs(runs), False, ())
+        self._openings.update({key: (opening := _Opening(by_path, runs, whole, joined_runs(uncached)[0]))})
+        return opening
 
-    def _read_runs(self, section: Section) -> list[BlockRun]:
+    def _runs_of(self, section: Section) -> list[BlockRun]:
         items = _items(section)
         known, runs = self._latest.get(section.path, ([], []))
         same = next(compress(count(), map(is_not, known, items)), min(len(known), len(items)))
@@ -152,9 +168,8 @@ def _run_of(path: str, first: int | None, items: list[list[Piece]]) -> BlockRun:
             blocks.append(found.block)
         if found.ttl_s is not None:
             markers.append((len(blocks), found.ttl_s))
-    data = b"".join(block.data for block in blocks)
-    has_media = any(sign in data for sign in DIALECT.uncached_json)
-    return BlockRun(path, first, items, blocks, markers, _CITES in data, has_media)
+    cites = _CITES in b"".join([block.data for block in blocks])
+    return BlockRun(path, first, items, blocks, markers, cites, DIALECT.uncached_json)
 
 
 def tools_of(layout: Layout | None) -> list[Tool]:

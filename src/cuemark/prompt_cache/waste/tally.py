@@ -67,7 +67,7 @@ def savings_of(steps: Sequence[Step], *, start: int = 0, in_dollars: bool = True
                 yield AppSaving(app, step, saving, rates is not None)
 
 
-@dataclass
+@dataclass(slots=True)
 class _Account:
     """One fix in one app."""
 
@@ -108,6 +108,7 @@ class Waste:
             if saving.fix.kind == "unread-write" and not step.is_logged and step is lasts[app]:
                 account.spared += saving.finding is not None  # the test ended before it could be read
                 saving = Saving(saving.fix, 0, min(0, saving.amount))
+                one = one._replace(saving=saving)
             account.calls += bool(saving.tokens or saving.finding) and not saving.is_second_part
             account.tokens += saving.tokens
             account.amount += saving.amount
@@ -118,7 +119,7 @@ class Waste:
             if saving.finding and (not account.example or rank > account.example_rank):
                 account.example, account.example_rank = saving.finding, rank
                 examples[app, saving.fix] = step, saving.finding
-            counted.append(one._replace(saving=saving))
+            counted.append(one)
         for key, (step, finding) in examples.items():
             self._accounts[key].example = quote(step, finding)
         return counted

@@ -93,9 +93,12 @@ def seconds(moment: Any) -> float:
             parsed = datetime.fromisoformat(moment)
             moment = (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
         number = float(moment)
-        return next(found for unit in (1, 1e3, 1e6, 1e9) if 0 <= (found := number / unit) < _LAST_S)
-    except (TypeError, ValueError, OverflowError, StopIteration):
-        raise BadRow("its time is neither ISO 8601 nor a Unix time") from None
+        for unit in (1, 1e3, 1e6, 1e9):
+            if 0 <= number / unit < _LAST_S:
+                return number / unit
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise BadRow("its time is neither ISO 8601 nor a Unix time")
 
 
 def document(value: Any) -> Any:

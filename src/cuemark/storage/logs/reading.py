@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 
 from cuemark.llm.calls import TRANSCRIPT
@@ -120,11 +120,12 @@ class Log:
     def _read(self, path: Path, importer: LogFormat) -> Iterator[tuple[LoggedCall, int]]:
         with closing(RowFile(path)) as file:
             for row in file:
-                calls = self._calls_in(row, importer, path)
-                yield from ((call, row.bytes // len(calls)) for call in calls)
-                self._on_read(self._bytes_read + file.bytes_read)
+                if calls := self._calls_in(row, importer, path):
+                    yield from zip(calls, repeat(row.bytes // len(calls)))
+                    self._on_read(self._bytes_read + file.bytes_read)
             yield from ((call, 0) for call in importer.last_calls())
             self._bytes_read += file.bytes_read
+            self._on_read(self._bytes_read)
 
     def _calls_in(self, row: JsonRow, importer: LogFormat, path: Path) -> list[LoggedCall]:
         calls: list[LoggedCall] = []

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from cuemark.llm.apis.common.writing import as_function
@@ -43,6 +44,7 @@ _MAKERS = {
 }
 
 
+@lru_cache(maxsize=256)
 def _host(provider: str, model: str) -> str:
     letters = re.sub(r"[^a-z]", "", provider.lower())
     if letters:

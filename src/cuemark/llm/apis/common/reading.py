@@ -12,7 +12,11 @@ RawCall = tuple[Any, Any, Any]  # a tool's name, its arguments and the call's id
 
 def last(values: Iterable[Any]) -> dict[str, Any]:
     """The last of `values` that is an object with something in it."""
-    return next((value for value in reversed(list(values)) if value and isinstance(value, dict)), {})
+    found = {}
+    for value in values:
+        if value and isinstance(value, dict):
+            found = value
+    return found
 
 
 def last_text(values: Iterable[Any]) -> str | None:
@@ -30,8 +34,7 @@ def count(value: Any, *path: str, otherwise: int | None = None) -> int | None:
 
 
 def total(*counts: int | None) -> int | None:
-    given = [value for value in counts if value is not None]
-    return sum(given) if given else None
+    return None if counts.count(None) == len(counts) else sum(filter(None, counts))
 
 
 def joined(values: Iterable[Any]) -> str:

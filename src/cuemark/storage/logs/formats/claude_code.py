@@ -21,6 +21,7 @@ from cuemark.storage.logs.logged import Json, LogFormat, LoggedCall, seconds
 from cuemark.storage.logs.shapes import url_of
 
 _ONLY_MESSAGES = frozenset[Lack]({"system", "tools", "markers", "settings"})
+_NO_MODEL = "<synthetic>"  # of an answer that Claude Code wrote itself
 _ANSWER_FIELDS = ("id", "model", "usage", "stop_reason", "diagnostics")
 
 
@@ -104,12 +105,14 @@ class ClaudeCodeTranscript(LogFormat):
     def _link(self, row: Json) -> None:
         time_s = seconds(row["timestamp"])
         before = self._branches.get(row["parentUuid"]) or _Branch([], time_s, _session(row))
-        # The rows after a bad one still have their history.
-        self._branches[row["uuid"]] = branch = before._replace(time_s=time_s)
-        if row["type"] == "user":
-            self._branches[row["uuid"]] = branch._replace(messages=self._add_input(row, before.messages))
-        elif row["type"] == "assistant" and row["message"]["model"] != "<synthetic>":  # no model wrote that
-            self._branches[row["uuid"]] = branch._replace(messages=self._add_answer(row, before, time_s))
+        messages = before.messages
+        try:
+            if row["type"] == "user":
+                messages = self._add_input(row, messages)
+            elif row["type"] == "assistant" and row["message"]["model"] != _NO_MODEL:
+                messages = self._add_answer(row, before, time_s)
+        finally:  # the rows after a bad one still have their history
+            self._branches[row["uuid"]] = _Branch(messages, time_s, before.session)
 
     def _add_input(self, row: Json, messages: list[Json]) -> list[Json]:
         content = _blocks(row["message"]["content"])
