@@ -8,6 +8,8 @@ from cache_calls import BRIEF, MARKER, assistant, log, marked, user
 from cuemark.prompt_cache.waste import logs
 from cuemark.storage.logs import ordering
 
+TOKEN = "m-6e2a9c4f1b7d3058"
+
 
 def row(messages, read, write, at_s, *, system=BRIEF, fresh=3, **fields):
     usage = {"input_tokens": fresh, "cache_read_input_tokens": read, "cache_creation_input_tokens": write}
@@ -89,3 +91,42 @@ def test_a_log_that_is_sorted_on_disk_and_judged_in_parts_gives_the_same_causes(
     assert told(whole) == told([in_parts]) == [("clock", 29)]
     assert in_parts["usd"] == pytest.approx(whole[0]["usd"], rel=0.01)
     assert in_parts["conversation"] == whole[0]["conversation"]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"mcp_servers": [{"type": "url", "name": "a", "authorization_token": TOKEN}]},
+        {"tools": [{"type": "mcp", "server_label": "a", "authorization": TOKEN}]},
+    ],
+)
+def test_an_example_hides_a_credential_that_its_request_has_in_a_list(causes, fields):
+    rows = [
+        row(marked(history, -1), 0, stored(turn), 9 * turn, system=f"09:1{turn} {TOKEN} {BRIEF}", **fields)
+        for turn, history in enumerate(histories(3))
+    ]
+    [cause] = causes(rows)
+    assert "09:1" in cause["example"]["after"] and TOKEN[:8] not in json.dumps(cause)
+
+
+def test_an_example_names_the_conversation_of_each_of_its_calls(causes, command):
+    system = [{"type": "text", "text": BRIEF, **MARKER}]
+    rows = [row([user(f"No. {n}")], 0, 2000, n / 10, system=system) | {"session": f"s{n}"} for n in range(2)]
+    [cause] = causes(rows)
+    assert (cause["kind"], cause["conversation"], cause["conversations"]) == (
+        "cold-start",
+        "s1",
+        ["s0", "s1"],
+    )
+    assert ", as in conversations s0 and s1\n" in command("check", "log.jsonl").out
+
+
+def test_an_unread_write_names_the_call_that_had_its_head(causes):
+    system = [{"type": "text", "text": BRIEF, **MARKER}]
+    rows = [
+        row(marked([user(log(n, 4000))], -1), 2000 * bool(n), 1000 + 2000 * (not n), 9 * n, system=system)
+        for n in range(4)
+    ]
+    [cause] = causes(rows)
+    call = cause["example"]["call"]
+    assert (cause["kind"], cause["conversations"]) == ("unread-write", [str(call - 1), str(call)])

@@ -198,7 +198,7 @@ def test_a_log_has_the_same_figures_everywhere_and_its_conversations_add_up(
 
     totals, cassette = report["totals"], cuemark.load(log)
     assert (totals["calls"], totals["faults"]) == (check["totals"]["calls"], check["totals"]["faults"])
-    assert totals["rated_tokens"] == asserted_hits(cassette)[1]
+    assert (totals["read_tokens"], totals["rated_tokens"]) == asserted_hits(cassette)
     assert totals["read_tokens"] == sum(row.cache_read or 0 for row in cassette.prompt_cache.rows)
     assert totals["cost"] == pytest.approx(spent(cassette, "usd"), abs=1e-4)
     assert totals["wasted_tokens"] == cassette.prompt_cache.wasted_tokens

@@ -17,10 +17,17 @@ _MAX_CAUSES = 14
 
 
 class CausePlace(NamedTuple):
-    """Where an example is. A log, which may be many files, has only its `conversation`."""
+    """Where an example is. A log, which may be many files, has only its `conversations`."""
 
     file: str | None
-    conversation: str
+    conversations: list[str]  # that of the earlier call first, if it is in another
+
+    def as_data(self) -> dict[str, Any]:
+        return {**self._asdict(), "conversation": self.conversations[-1]}
+
+    def __str__(self) -> str:
+        plural = "s" * (len(self.conversations) > 1)
+        return self.file or f"conversation{plural} {' and '.join(self.conversations)}"
 
 
 class CauseList:
@@ -45,7 +52,7 @@ class CauseList:
         causes = [cause for cause, _ in self._found]
         return {
             "waste": wording.total_as_data(causes, self.bill),
-            "causes": [asdict(cause) | place._asdict() for cause, place, _ in self._merged()],
+            "causes": [asdict(cause) | place.as_data() for cause, place, _ in self._merged()],
         }
 
     def lines(self) -> list[str]:
@@ -54,9 +61,8 @@ class CauseList:
         if lines and self.bill.unpriced_calls:
             lines.append(wording.unpriced(self.bill.unpriced_calls))
         for cause, place, files in found[:_MAX_CAUSES]:
-            where = place.file or f"conversation {place.conversation}"
             others = f" and {counted(len(files) - 1, 'more cassette')}" if len(files) > 1 else ""
-            lines.append(f"{wording.heading(cause)}, as in {one_line(where, 4096)}{others}")
+            lines.append(f"{wording.heading(cause)}, as in {one_line(str(place), 4096)}{others}")
             details = [*what_happened(cause.example), f"Fix: {cause.fix}"]
             if len(lines) + len(details) <= _DETAILED_LINES:
                 lines += [f"    {line}" for line in printable("\n".join(details)).splitlines()]

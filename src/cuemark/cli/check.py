@@ -87,7 +87,7 @@ def _print_totals(totals: Counter[str], only: str | None, errors: int) -> None:
     print(f"Checked {counted(totals['calls'], 'call')} in {' and '.join(places)}: {', '.join(parts)}.")
 
 
-class _Check:
+class _CheckResults:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self._arguments = arguments
         self._rules = current().resolve({}).redact  # a bad option is one error, not one for each file
@@ -106,9 +106,9 @@ class _Check:
             cassettes=1, calls=result.calls, secrets=len(result.leaks), accepted=len(result.accepted)
         )
         self.causes.bill += result.bill
-        for cause in result.causes:
+        for cause, conversations in result.causes.items():
             if cause.kind not in arguments.ignore:
-                self.causes.add(cause, CausePlace(str(path), str(cause.example.conversation)))
+                self.causes.add(cause, CausePlace(str(path), conversations))
         if not arguments.json:
             told = (one for one in result.findings if category(one) not in ("expected", "below_minimum"))
             result.findings = list(told) if arguments.each else []
@@ -120,10 +120,10 @@ class _Check:
         self.totals.update(logs=files, calls=result.calls, bad_rows=result.bad_rows)
         self.causes.bill += result.bill
         self.lacks, self.unjudged = result.lacks, wording.unjudged(result.lacks, result.calls)
-        for cause, conversation in result.causes.items():
+        for cause, conversations in result.causes.items():
             if cause.kind not in self._arguments.ignore:
                 self.totals[category(cause.example)] += cause.calls
-                self.causes.add(cause, CausePlace(None, conversation))
+                self.causes.add(cause, CausePlace(None, conversations))
 
 
 def _as_data(path: Path, result: CheckedFile) -> dict[str, object]:
@@ -136,7 +136,7 @@ def _as_data(path: Path, result: CheckedFile) -> dict[str, object]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    found, batch = _Check(arguments), Batch(arguments.paths, with_logs=True)
+    found, batch = _CheckResults(arguments), Batch(arguments.paths, with_logs=True)
     for source, result in batch.map(partial(check, only=arguments.only), "Checking"):
         found.add_cassette(source.path, result)
     if batch.logs and arguments.only == "secrets":

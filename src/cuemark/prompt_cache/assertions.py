@@ -251,7 +251,7 @@ def _why_unrelated(steps: list[Step]) -> str:
 
 def _most_readable(step: Step, lost: int | None) -> int | None:
     """A replay has the recorded usage, which a request that now breaks the prefix could not have had."""
-    if not lost or not step.previous or not step.findings[0].before_mark:
+    if not lost or step.is_measured or not step.previous or not step.findings[0].before_mark:
         return None
     return max(0, step.previous.tokens(-1) - lost)
 

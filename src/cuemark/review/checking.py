@@ -10,7 +10,7 @@ from pathlib import Path
 from cuemark import loading
 from cuemark.matching.config.run import current
 from cuemark.matching.keying import Keying
-from cuemark.prompt_cache.assertions import PromptCache, bill_of, is_fault
+from cuemark.prompt_cache.assertions import PromptCache, bill_of, is_fault, steps_of
 from cuemark.prompt_cache.findings import Cause, Finding
 from cuemark.prompt_cache.waste.tally import InputBill
 from cuemark.review import leaks
@@ -28,7 +28,7 @@ class CheckedFile:
     leaks: list[leaks.Leak]
     accepted: list[int]
     findings: list[Finding] = field(default_factory=list)
-    causes: list[Cause] = field(default_factory=list)
+    causes: dict[Cause, list[str]] = field(default_factory=dict)  # as in `CheckedLog`
     bill: InputBill = field(default_factory=InputBill)
 
 
@@ -37,7 +37,7 @@ class CheckedLog:
     calls: int
     bad_rows: int
     lacks: Counter[str]
-    causes: dict[Cause, str]  # each with the id of its example's conversation
+    causes: dict[Cause, list[str]]  # each with the ids of its example's conversations
     bill: InputBill
 
 
@@ -67,18 +67,22 @@ def check(path: Path, only: str | None) -> CheckedFile:
         seen = [loading.as_seen_by(test, calls[index]) for index in group]
         judged = PromptCache(seen, scrub=scrub, allow_breaks=options.allow_breaks)
         result.findings += [_renumbered(finding, group) for finding in judged.findings]
-        result.causes += [replace(one, example=_renumbered(one.example, group)) for one in judged.causes]
+        steps = steps_of(judged)
+        for cause in judged.causes:
+            example = cause.example
+            earlier = [step.conversation for call, step in steps.items() if call == example.previous]
+            place = dict.fromkeys(map(str, [*earlier, example.conversation]))
+            result.causes[replace(cause, example=_renumbered(example, group))] = list(place)
         result.bill += bill_of(judged)
     # Tests that share a cassette may share its calls too.
     result.findings = sorted(dict.fromkeys(result.findings), key=lambda finding: finding.call)
-    result.causes = list(dict.fromkeys(result.causes))
     return result
 
 
 def check_log(log: Log) -> CheckedLog:
     audit, allowed = audit_of(log), current().resolve({}).allow_breaks
     causes = (cause for cause in audit.waste.causes if cause.kind not in allowed)
-    places = {cause: audit.conversation_of(cause.example.call) for cause in causes}
+    places = {cause: audit.conversations_of(cause.example) for cause in causes}
     return CheckedLog(log.calls, log.bad_rows, +audit.lacks, places, audit.bill)
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from cuemark.llm.apis.registry import DIALECT
 from cuemark.llm.calls import Call
 from cuemark.llm.conversation.messages import Generation
 from cuemark.llm.conversation.values import Usage
@@ -21,13 +22,15 @@ from cuemark.prompt_cache.judging import Audit, rescrubbed
 from cuemark.prompt_cache.steps import Step
 from cuemark.prompt_cache.waste.tally import InputBill, Waste, savings_of
 from cuemark.storage.importers.dialects import ImportedCall
-from cuemark.storage.logs.logged import LoggedCall
+from cuemark.storage.logs.logged import Json, LoggedCall
+from cuemark.wire import jsonio
 
 # The memory that a part may take, and roughly what takes it.
 _PART_BYTES = 192 << 20
 _CALL_BYTES, _BLOCK_BYTES, _COPIES = 12 << 10, 80, 4
 _CARRIED_CALLS, _CARRIED_BYTES = 2000, 32 << 20
 _SETTING_CHARS = 200
+_TEXTS = {*DIALECT.history, "system", "instructions", "preamble", "system_instruction"}
 
 
 class LogRow(NamedTuple):
@@ -42,15 +45,25 @@ class LogRow(NamedTuple):
 
 class _Prompted(NamedTuple):
     number: int  # among all the log's calls
-    call: Call  # without its prompt
+    call: Call  # its request has only the short fields
+    long_fields: bytes  # the others, such as tools, but for the history and the system text
     generation: Generation
 
+    def with_long_fields(self) -> Call:
+        """They may hold a credential, which an example's text may repeat."""
+        request = self.call.request
+        body = jsonio.dump(request.json | jsonio.parse(self.long_fields))
+        return replace(self.call, request=replace(request, body=body))
 
-def _without_prompt(logged: LoggedCall) -> ImportedCall:
-    def is_setting(value: object) -> bool:
-        return len(value) <= _SETTING_CHARS if isinstance(value, str) else not isinstance(value, list)
 
-    return logged.imported({name: value for name, value in logged.request.items() if is_setting(value)})
+def _short_and_long(request: Json) -> tuple[Json, Json]:
+    short, long = {}, {}
+    for name, value in request.items():
+        if len(value) <= _SETTING_CHARS if isinstance(value, str) else not isinstance(value, list):
+            short[name] = value
+        elif name not in _TEXTS:
+            long[name] = value
+    return short, long
 
 
 def _still_open(steps: Sequence[Step]) -> list[Step]:
@@ -86,24 +99,29 @@ class LogAudit:
             part.clear()
             self._reader.forget(but=(one.generation.prompt for one in carried))
 
-    def conversation_of(self, call: int) -> str:
-        """The id by which `cuemark import` takes it: the log's own, or else our number."""
-        row = self.rows[call]
-        return self._scrubber([])(row.session) if row.session else str(row.conversation)
+    def conversations_of(self, finding: Finding) -> list[str]:
+        """The ids by which `cuemark import` takes its calls: the log's own, or else our numbers."""
+        rows = [self.rows[call] for call in (finding.previous, finding.call) if call is not None]
+        ids = (self._scrubber([])(row.session) if row.session else str(row.conversation) for row in rows)
+        return list(dict.fromkeys(ids))
 
     def _next_part(self, calls: Iterator[LoggedCall]) -> Iterator[_Prompted]:
-        size_bytes = 0
+        size_bytes, distinct = 0, {b"{}": b"{}"}
         for logged in calls:
-            call = self._call_of(_without_prompt(logged))
+            short, long = _short_and_long(logged.request)
+            call = self._call_of(logged.imported(short))
             generation = generation_of(call, self._reader, logged.request)
             answer = generation.answer if generation else answer_of(call)
             self.bill.add(answer)
             self.rows.append(LogRow(logged.sent_s, logged.session, answer.usage if answer.is_ok else Usage()))
-            self.lacks.update((generation.lacks or ()) if generation else logged.lacks)
+            for lack in sorted((generation.lacks or ()) if generation else logged.lacks):
+                self.lacks[lack] += 1
             self.lacks["counts"] += answer.is_ok and answer.usage.cache_read is None
             self.lacks["time"] += logged.sent_s is None
             if generation:
-                yield _Prompted(len(self.rows) - 1, call, generation)
+                if (fields := jsonio.dump(long)) not in distinct:
+                    size_bytes += len(fields)
+                yield _Prompted(len(self.rows) - 1, call, distinct.setdefault(fields, fields), generation)
                 size_bytes += _CALL_BYTES + _BLOCK_BYTES * len(generation.prompt.blocks)
                 size_bytes += _COPIES * sum(map(len, call.response.chunks))
                 if size_bytes + _COPIES * self._reader.held_bytes > _PART_BYTES:
@@ -122,7 +140,8 @@ class LogAudit:
             )
 
         def quote(step: Step, finding: Finding) -> Finding:
-            scrub = self._scrubber([calls[one.turn.position].call for one in (step, *step.sources)])
+            quoted = (calls[one.turn.position] for one in (step, *step.sources))
+            scrub = self._scrubber([one.with_long_fields() for one in quoted])
             return replace(rescrubbed(step, finding, scrub), conversation=numbers[step.conversation] or 0)
 
         self.waste.add(savings_of(steps, start=start), quote)

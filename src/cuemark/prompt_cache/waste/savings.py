@@ -163,6 +163,7 @@ class CallSavings:
         step, prompt = self._step, self._prompt
         return Finding(
             call=step.turn.index,
+            previous=step.twin.turn.index if step.twin and kind == "unread-write" else None,
             conversation=step.conversation,
             kind=kind,
             cause=cause,

@@ -68,7 +68,7 @@ def savings_of(steps: Sequence[Step], *, start: int = 0, in_dollars: bool = True
 
 
 @dataclass(slots=True)
-class _Account:
+class _FixTotal:
     """One fix in one app."""
 
     calls: int = 0
@@ -79,10 +79,10 @@ class _Account:
     is_logged: bool = False
     spared: int = 0  # findings that are only evidence
     example: Finding | None = None
-    example_rank: tuple[float, int] = (0, 0)
+    example_rank: tuple[bool, float, int] = (False, 0, 0)
 
 
-def _is_worth_it(app: _App, fix: Fix, account: _Account) -> bool:
+def _is_worth_it(app: _App, fix: Fix, account: _FixTotal) -> bool:
     if not fix.is_trade or (fix.kind == "missing-marker" and not account.is_logged):
         return True  # a test is too short to weigh a marker by
     needed = 0 if fix.kind != "unread-write" else _UNREAD_HEADS if app.head is None else _UNREAD_CALLS
@@ -93,7 +93,7 @@ class Waste:
     """A log is added in parts, and none of its calls is kept."""
 
     def __init__(self) -> None:
-        self._accounts: dict[tuple[_App, Fix], _Account] = defaultdict(_Account)
+        self._accounts: dict[tuple[_App, Fix], _FixTotal] = defaultdict(_FixTotal)
 
     def add(
         self, savings: Iterable[AppSaving], quote: Callable[[Step, Finding], Finding] = lambda _, found: found
@@ -115,7 +115,9 @@ class Waste:
             account.moved += abs(saving.amount)
             account.is_priced &= is_priced
             account.is_logged |= step.is_logged
-            rank = saving.amount, saving.tokens
+            # Out of its log, an unread write shows only beside another call of its app.
+            has_pair = saving.fix.kind == "unread-write" and step.is_logged and step.twin is not None
+            rank = has_pair, saving.amount, saving.tokens
             if saving.finding and (not account.example or rank > account.example_rank):
                 account.example, account.example_rank = saving.finding, rank
                 examples[app, saving.fix] = step, saving.finding
