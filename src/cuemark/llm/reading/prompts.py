@@ -18,11 +18,11 @@ from cuemark.wire import jsonio
 from cuemark.wire.growing import GrowingBodies
 
 _RUN_ITEMS = 16
-_RUNS, _OPENINGS = 1024, 64
+_RUNS, _HEADS = 1024, 64
 _CITES = b'"citations":{"enabled":true}'
 
 
-class _Opening(NamedTuple):
+class _ReadHead(NamedTuple):
     """All of a prompt but its messages."""
 
     by_path: dict[str, list[BlockRun]]
@@ -44,7 +44,7 @@ class PromptReader:
         self.bodies = GrowingBodies()
         # The items of each section, as last read.
         self._latest: dict[str, tuple[list[Any], list[BlockRun]]] = {}
-        self._openings: Recent[tuple[bool, bytes], _Opening] = Recent(_OPENINGS)
+        self._heads: Recent[tuple[bool, bytes], _ReadHead] = Recent(_HEADS)
         self._latest_from: dict[tuple[Block, Block], Prompt] = {}  # by model and first message
         self.held_bytes = 0  # of the distinct messages that it has read since it last forgot
 
@@ -53,7 +53,7 @@ class PromptReader:
         kept = {block for prompt in but for block in prompt.blocks}
         self._blocks = {key: block for key, block in self._blocks.items() if block in kept}
         self._pieces, self._runs, self.held_bytes = {}, Recent(_RUNS), 0
-        self._latest, self._openings, self._latest_from = {}, Recent(_OPENINGS), {}
+        self._latest, self._heads, self._latest_from = {}, Recent(_HEADS), {}
 
     def read(self, layout: Layout | None, model: str) -> Prompt | None:
         """None if there is nothing for the model to read."""
@@ -65,7 +65,7 @@ class PromptReader:
                 messages += self._runs_of(section)
             else:
                 others.append(section)
-        opening = self._opening(others, True in [run.cites for run in messages])
+        opening = self._head(others, True in [run.cites for run in messages])
         blocks, markers = joined_runs([opening.whole, *messages])
         start = len(opening.whole.blocks)
         prompt = Prompt(
@@ -90,9 +90,9 @@ class PromptReader:
             prompt = self._latest_from[first] = prompt.with_reasoning_of(self._latest_from.get(first, prompt))
         return prompt
 
-    def _opening(self, sections: list[Section], cites: bool) -> _Opening:
+    def _head(self, sections: list[Section], cites: bool) -> _ReadHead:
         key = cites, jsonio.dump([section[:3] for section in sections])
-        if known := self._openings.get(key):
+        if known := self._heads.get(key):
             return known
         by_path, uncached = {}, []
         for section in sections:
@@ -104,7 +104,7 @@ class PromptReader:
                 by_path[section.path] = self._runs_of(section)
         runs = list(chain.from_iterable(by_path.values()))
         whole = BlockRun("", None, [], *joined_runs(runs), False, ())
-        self._openings.update({key: (opening := _Opening(by_path, runs, whole, joined_runs(uncached)[0]))})
+        self._heads.update({key: (opening := _ReadHead(by_path, runs, whole, joined_runs(uncached)[0]))})
         return opening
 
     def _runs_of(self, section: Section) -> list[BlockRun]:
