@@ -45,6 +45,7 @@ class PromptCache:
         self._audit = Audit(calls, scrub)
         self._excuses = Excuses(calls, allow_breaks)
         self._lock = threading.Lock()
+        self._weighed: tuple[Step | None, list[Finding]] = None, []  # as they stood after that step
 
     def __repr__(self) -> str:
         return f"<PromptCache of {len(self._calls)} calls>"
@@ -161,7 +162,9 @@ class PromptCache:
     def _excused(self) -> Excused:
         with self._lock:
             steps = self._audit.steps()
-            return self._excuses.apply(_weighed(self._audit.findings(), steps), steps)
+            if (latest := steps[-1] if steps else None) is not self._weighed[0]:
+                self._weighed = latest, _weighed(self._audit.findings(), steps)
+            return self._excuses.apply(self._weighed[1], steps)
 
     def _check(self, headline: str, counts: Callable[[Finding], bool]) -> None:
         findings, unmet, _ = self._excused()

@@ -78,8 +78,13 @@ def system_text(prompt: Prompt) -> str:
     return "\n".join(block.text for block in prompt.blocks[: prompt.head] if block.role == "system")
 
 
+@lru_cache(64)
+def _joined(*blocks: Block) -> str:
+    return "\n".join([block.text for block in blocks])
+
+
 def _text(blocks: list[Block], but: set[Block]) -> str:
-    return "\n".join(block.text for block in blocks if block.role in _THE_APPS and block not in but)
+    return _joined(*[block for block in blocks if block.role in _THE_APPS and block not in but])
 
 
 def resent_bytes(old: Prompt, new: Prompt, *, upto: int | None = None) -> int:

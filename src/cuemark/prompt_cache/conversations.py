@@ -130,18 +130,20 @@ class Conversations:
         is_direct = base is not None and floor >= answer.start
         explained = base.clues if base and is_direct else frozenset()
         may_be_retry = base is not None and not base.is_open and explained.isdisjoint(tracer.clues)
-        blocks, ranks = set(history), {}
+        blocks, turns, ranks = set(history), _turns(history), {}
         for other in self._rivals(tracer, history[floor:], closest):
             old = other.prompt.history
             if (same := shared(old, history)) >= min(len(old), len(history)):
                 continue  # nothing in it was edited
             said = other.clues - explained
-            weight, end = tracer.of_answer(said, same) if is_direct else tracer.of(old, said, same)
+            is_awaited = other.is_open and other.prompt.model == turn.prompt.model
+            has_grown = is_awaited and (is_direct or turns == _turns(old) + 1)
+            weight, end = tracer.of_answer(said, same) if is_direct else tracer.of(old, said, same, has_grown)
             if may_be_retry and floor <= same and old[-2:] == history[-2:]:
                 weight, end = Weight.TELLING, len(history)  # a second try of the same question
             clarity = min(weight, Weight.SAME_INPUT)
-            if weight and other.is_open and other.prompt.model == turn.prompt.model:
-                weight += Weight.AWAITED + Weight.GROWN * (is_direct or _turns(history) == _turns(old) + 1)
+            if weight and is_awaited:
+                weight += Weight.AWAITED + Weight.GROWN * has_grown
             if weight >= Weight.TELLING:
                 ranks[other] = clarity, end, len(blocks.intersection(old)), weight, other.position
         return max(ranks, key=ranks.__getitem__, default=None)
@@ -185,7 +187,7 @@ def _fit(other: PromptedCall, turn: PromptedCall, said: set[str]) -> tuple[bool,
 
 
 def _turns(history: list[Block]) -> int:
-    return sum(role == "assistant" for role, _ in groupby(block.role for block in history))
+    return [role for role, _ in groupby([block.role for block in history])].count("assistant")
 
 
 def _has_other_system(old: PromptedCall, new: PromptedCall) -> bool:

@@ -85,13 +85,15 @@ def last_answer(history: Sequence[Block]) -> range:
     return range(start, end)
 
 
-def _likeness(old: list[Block], new: list[Block]) -> Weight:
+def _likeness(old: list[Block], new: list[Block], by_words: bool) -> Weight:
     """Of two runs of user messages or tool results."""
     common = set(old) & set(new)
     if {block.tool_id for block in old} & {block.tool_id for block in new} - {None}:
         return Weight.TELLING
     if common and len(common) == min(len(set(old)), len(set(new))):
         return Weight.TELLING if any(block.size > _TELLING_CHARS for block in common) else Weight.SAME_INPUT
+    if not by_words:
+        return Weight.NONE
     short, long = sorted((words_in(*old), words_in(*new)), key=len)
     return Weight.LIKE_INPUT if 3 * len(short & long) >= 2 * len(short) > 0 else Weight.NONE
 
@@ -139,14 +141,16 @@ class Tracer:
                 found = max(found, Trace(_weight(clue), turn.start))
         return found
 
-    def _of_input(self, history: list[Block], known: int) -> Trace:
+    def _of_input(self, history: list[Block], known: int, by_words: bool) -> Trace:
         tail, found = inputs(reversed(history))[::-1], Trace()
         for asked, answer in reversed(self._exchanges[-_EXCHANGES:]):
             if answer.stop <= known or found.weight >= Weight.SAME_INPUT:
                 break
-            found = max(found, Trace(_likeness(tail, asked), answer.start))
+            found = max(found, Trace(_likeness(tail, asked, by_words), answer.start))
         return found
 
-    def of(self, history: list[Block], answer: Iterable[str], known: int) -> Trace:
-        said, asked = self.of_answer(answer, known), self._of_input(history, known)
+    def of(self, history: list[Block], answer: Iterable[str], known: int, is_likely: bool = True) -> Trace:
+        """Words are slow to compare and tell little, so they count only beside another sign."""
+        said = self.of_answer(answer, known)
+        asked = self._of_input(history, known, by_words=is_likely or said.weight > Weight.NONE)
         return Trace(said.weight + asked.weight, said.end if said.weight else asked.end)

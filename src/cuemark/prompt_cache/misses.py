@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from cuemark.llm.conversation.prompts import common_bytes
+from cuemark.llm.conversation.prompts import common_bytes, shared
 from cuemark.llm.conversation.tokens import BYTES_PER_TOKEN
 from cuemark.llm.conversation.values import Usage
 from cuemark.llm.reading.blocks import has_image
@@ -132,7 +132,7 @@ def _why(step: Step, source: Step, due: int) -> tuple[FindingKind, str]:
             f"it was sent while call {old.index} was still writing the {due:,} tokens that they share, "
             "so both paid for them",
         )
-    if rules.images_reset and source is step.previous and _has_image(new) and not _has_image(old):
+    if rules.images_reset and source is step.previous and _gains_an_image(old, new):
         return "image", f"the prompt gained its first image, which loses the cached messages: it read {share}"
     unchanged = f"the prefix is unchanged, yet the provider read {share}. "
     if new.prompt.stripped:
@@ -174,5 +174,6 @@ def _what_else(new: PromptedCall, old: PromptedCall) -> str:
     return "That is the provider's miss (routing, eviction or a call still in flight), not the app's fault"
 
 
-def _has_image(turn: PromptedCall) -> bool:
-    return any(map(has_image, turn.prompt.history))
+def _gains_an_image(old: PromptedCall, new: PromptedCall) -> bool:
+    before, after = old.prompt.history, new.prompt.history
+    return any(map(has_image, after[shared(before, after) :])) and not any(map(has_image, before))

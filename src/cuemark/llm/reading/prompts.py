@@ -27,7 +27,7 @@ class _ReadHead(NamedTuple):
 
     by_path: dict[str, list[BlockRun]]
     runs: list[BlockRun]
-    whole: BlockRun  # those runs as one
+    size: int  # in blocks
     uncached: list[Block]
 
 
@@ -65,23 +65,23 @@ class PromptReader:
                 messages += self._runs_of(section)
             else:
                 others.append(section)
-        opening = self._head(others, True in [run.cites for run in messages])
-        blocks, markers = joined_runs([opening.whole, *messages])
-        start = len(opening.whole.blocks)
+        head = self._head(others, any(run.cites for run in messages))
+        runs = head.runs + messages
+        blocks, markers = joined_runs(runs)
         prompt = Prompt(
             blocks=blocks,
-            head=head_of(blocks, start),
+            head=head_of(blocks, head.size),
             markers=dict(markers),
             marker_count=len(markers),
-            runs=opening.runs + messages,
+            runs=runs,
             rules=layout.rules,
             model=model,
             follows=layout.follows,
             thread=layout.thread,
             held=layout.held,
-            opening=opening.by_path,
-            start=start,
-            uncached=opening.uncached,
+            opening=head.by_path,
+            start=head.size,
+            uncached=head.uncached,
         )
         if not prompt.offsets[-1]:
             return None
@@ -103,9 +103,9 @@ class PromptReader:
             else:
                 by_path[section.path] = self._runs_of(section)
         runs = list(chain.from_iterable(by_path.values()))
-        whole = BlockRun("", None, [], *joined_runs(runs), False, ())
-        self._heads.update({key: (opening := _ReadHead(by_path, runs, whole, joined_runs(uncached)[0]))})
-        return opening
+        head = _ReadHead(by_path, runs, sum(len(run.blocks) for run in runs), joined_runs(uncached)[0])
+        self._heads.update({key: head})
+        return head
 
     def _runs_of(self, section: Section) -> list[BlockRun]:
         items = _items(section)
