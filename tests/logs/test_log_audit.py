@@ -130,3 +130,65 @@ def test_an_unread_write_names_the_call_that_had_its_head(causes):
     [cause] = causes(rows)
     call = cause["example"]["call"]
     assert (cause["kind"], cause["conversations"]) == ("unread-write", [str(call - 1), str(call)])
+
+
+def sound(turns=4):
+    return [
+        row(marked(history, -1), stored(turn - 1) * bool(turn), 600 if turn else stored(0), 9 * turn)
+        for turn, history in enumerate(histories(turns))
+    ]
+
+
+def test_a_prefix_that_alternates_loses_a_turn_on_every_call(causes):
+    rows = []
+    for turn, history in enumerate(histories(6)):
+        read, tools = stored(turn - 2) * (turn > 1), [{"name": name} for name in ("ab", "ba")[turn % 2]]
+        rows.append(row(marked(history, -1), read, stored(turn) - read, 9 * turn, tools=tools))
+    assert told(causes(rows)) == [("tool-order", 5)]
+
+
+def test_a_failed_call_is_compared_with_nothing(causes):
+    failed = [
+        row(marked(histories(20)[turn], -1), 0, 0, 99 + turn)
+        | {"response": {"error": {"type": "overloaded"}}}
+        for turn in (4, 19)
+    ]
+    assert causes([*sound(), *failed]) == []
+
+
+def test_a_stream_that_is_logged_twice_counts_once(causes):
+    [first] = sound(1)
+    first["response"] = [{"type": "message_start", "message": first["response"] | {"id": "msg_1"}}]
+    assert causes([first, first]) == []
+
+
+def test_markers_are_waste_where_the_calls_come_too_seldom_for_any_lifetime(causes):
+    rules = [{"type": "text", "text": BRIEF, **MARKER}]
+    [cause] = causes([row([user(f"No. {n}")], 0, 2000, 9000 * n, system=rules) for n in range(10)])
+    assert (cause["kind"], cause["usd"]) == ("unread-write", pytest.approx(10 * 2000 * 0.75e-6, rel=0.02))
+
+
+def test_a_prompt_with_far_less_text_than_was_billed_is_known_to_be_cut(causes, command):
+    rows = [row(marked([user(f"No. {n}")], 0), 0, 2000, 9 * n, system="Be brief…") for n in range(3)]
+    assert "missing-marker" not in dict(told(causes(rows)))
+    assert "part of the prompt's text (all of 3 calls)" in command("check", "log.jsonl").out
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"url": "http://[bad"},
+        {"timestamp": True},
+        {"request": {"model": "m", "tools": json.loads("[" * 600 + "]" * 600)}},
+    ],
+    ids=["url", "time", "nesting"],
+)
+def test_an_odd_row_is_left_out_and_the_rest_are_judged(causes, command, odd):
+    assert causes([*sound(), sound()[0] | odd]) == []
+    assert "Checked 4 calls in 1 log: 0 prompt-cache faults, 1 bad row." in command("check", "log.jsonl").out
+
+
+@pytest.mark.parametrize("count", [-5, 10**400])
+def test_an_impossible_count_is_none(causes, command, count):
+    assert causes([*sound(), row([user("Hi")], 0, 0, 99, system="Be brief.", fresh=count)]) == []
+    assert command("check", "log.jsonl", "--json").json["waste"]["input"]["tokens"] < 20_000

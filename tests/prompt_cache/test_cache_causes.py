@@ -1,6 +1,7 @@
 """Waste that is no break, and findings added up by cause."""
 
 import json
+import random
 from datetime import UTC, datetime
 
 import pytest
@@ -185,3 +186,9 @@ def test_a_planner_that_is_asked_before_each_step_is_no_break(as_plan):
         calls.append(chat([system("Write a plan."), *history], says="Plan"))
         history += as_plan()
     assert kinds(calls) == []
+
+
+def test_passages_from_a_small_corpus_are_no_break():
+    draw = random.Random(1)
+    asked = [[log(n, 2500) for n in draw.sample(range(12), 4)] + [f"Question {turn}?"] for turn in range(40)]
+    assert kinds([chat([system(), user("\n".join(texts))]) for texts in asked]) == []

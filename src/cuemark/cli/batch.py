@@ -136,7 +136,8 @@ class Batch:
         elif not path.name.lower().endswith(logs.SUFFIXES):
             return False
         elif not source.folder:
-            self.fail(path, f"{path} is not a log of a known format.{self._known}")
+            why = f"is not a log of a known format.{self._known}" if source.bytes else "is empty."
+            self.fail(path, f"{path} {why}")
         return True
 
     def read_log(self, work: Callable[[logs.Log], T]) -> T:

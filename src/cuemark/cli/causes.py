@@ -60,12 +60,14 @@ class CauseList:
         lines = list(filter(None, [wording.total([cause for cause, _, _ in found], self.bill)]))
         if lines and self.bill.unpriced_calls:
             lines.append(wording.unpriced(self.bill.unpriced_calls))
+        detailed = 0
         for cause, place, files in found[:_MAX_CAUSES]:
             others = f" and {counted(len(files) - 1, 'more cassette')}" if len(files) > 1 else ""
             lines.append(f"{wording.heading(cause)}, as in {one_line(str(place), 4096)}{others}")
             details = [*what_happened(cause.example), f"Fix: {cause.fix}"]
             if len(lines) + len(details) <= _DETAILED_LINES:
                 lines += [f"    {line}" for line in printable("\n".join(details)).splitlines()]
-        if len(found) > _MAX_CAUSES:
-            lines.append(f"And {counted(len(found) - _MAX_CAUSES, 'cheaper cause')}. --json has them all.")
+                detailed += 1
+        if detailed < len(found):
+            lines.append(f"--json has all {len(found)} causes, each with its example and its fix.")
         return lines

@@ -30,6 +30,8 @@ from cuemark.llm.reading.prompts import PromptReader
 from cuemark.real_clock import moment
 from cuemark.wire.jsonio import as_text, dig
 
+_DENSEST_BYTES, _ADDED_TOKENS = 2, 800
+
 
 class _CallAnswer(Answer):
     """Reads each field when it is asked for, since the call may be in flight and most users need few."""
@@ -128,7 +130,9 @@ class _LoggedAnswer(_CallAnswer):
 
     @once
     def usage(self) -> Usage:
-        return super().usage
+        usage = super().usage
+        is_possible = (usage.cache_read or 0) + (usage.cache_write or 0) <= (usage.input_tokens or 0)
+        return usage if is_possible else Usage(usage.input_tokens, usage.output_tokens)
 
     @once
     def is_ok(self) -> bool:
@@ -136,7 +140,7 @@ class _LoggedAnswer(_CallAnswer):
 
     @once
     def prompt_usage(self) -> Usage:
-        return super().prompt_usage
+        return api_of(self._call).prefix_usage(self._call.events, self.usage)
 
     @once
     def hour_writes(self) -> int | None:
@@ -184,6 +188,15 @@ def settings_of(call: Call) -> dict[str, Any]:
     return {name: value for name, value in rest.items() if value != {}}
 
 
+def _is_cut(prompt: Prompt, answer: Answer) -> bool:
+    """Whether far more tokens were billed than its text can have, with what a provider adds for tools."""
+    if (answer.prompt_usage.input_tokens or 0) <= prompt.offsets[-1] / _DENSEST_BYTES + _ADDED_TOKENS:
+        return False
+    is_held = prompt.follows or prompt.thread or prompt.rules.reads_stored or prompt.rules.hidden_input
+    has_more = any(part.kind in ("media", "thinking") for block in prompt.history for part in block.parts)
+    return not (is_held or has_more or prompt.uncached)
+
+
 def _mark_as_billed(prompt: Prompt, answer: Answer) -> None:
     """A log may lack the markers, or have the request before a gateway added them."""
     usage, offsets = answer.prompt_usage, prompt.offsets
@@ -199,10 +212,17 @@ def _mark_as_billed(prompt: Prompt, answer: Answer) -> None:
 
 
 def generation_of(call: Call, reader: PromptReader, body: Any = None) -> Generation | None:
-    """None for a call that carries no prompt. Calls that are to be compared must share their `reader`."""
+    """None for a call that carries no prompt, and for a log's failed one, which neither read nor stored.
+
+    Calls that are to be compared must share their `reader`.
+    """
     if (prompt := prompt_of(call, reader, body)) is None:
         return None
     answer, logged, sent = answer_of(call), call.request.headers.get(LOGGED), moment(call.recorded_at)
+    if logged and not answer.is_ok:
+        return None
+    if logged and _is_cut(prompt, answer) and not _lacks(logged, False) - {"settings"}:
+        logged += " text"
     if logged and prompt.rules.markers_only and not prompt.writes:
         _mark_as_billed(prompt, answer)
     return Generation(

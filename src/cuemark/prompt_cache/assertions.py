@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import NoReturn
@@ -54,8 +55,10 @@ class PromptCache:
     def rows(self) -> list[CacheRow]:
         """The conversation, mark and token counts of each call that carried a prompt."""
         writes = (one for one in self.findings if one.kind == "unread-write")  # no one step can know of it
-        unread = {(one.call, one.conversation): one.tokens_lost for one in writes}
-        return [step.row(unread.get((step.turn.index, step.conversation), 0)) for step in self._steps()]
+        unread = Counter[tuple[int, int]]()
+        for one in writes:
+            unread[one.call, one.conversation] += one.tokens_lost
+        return [step.row(unread[step.turn.index, step.conversation]) for step in self._steps()]
 
     @property
     def findings(self) -> list[Finding]:

@@ -23,6 +23,7 @@ from cuemark.prompt_cache.misses import miss, uncached_text
 from cuemark.prompt_cache.steps import PromptedCall, Step
 
 _SIDE_CALLS = 16  # of one call's children, how many may turn out to be independent
+_SHORTENING = ("sliding-window", "dropped", "rewrite", "reasoning")
 _OF_A_LOSS = ("missing-marker", "lookback")  # in a log, these count only where its counts show the loss
 
 
@@ -127,8 +128,8 @@ class Audit:
                 finding, conversation=step.conversation, diagnostics=(said and self._scrub(said)) or ""
             )
             step.losses.append(finding)
-            if finding.kind == "sliding-window" and step.previous:
-                step.dropped_tokens += max(0, step.previous.tokens(-1) - step.estimate.tokens(step.resent))
+            if finding.kind in _SHORTENING and (old := step.previous) and not turn.is_separate:
+                step.dropped_tokens += max(0, old.tokens(-1) - old.estimate.tokens(step.resent))
             if about is None or self._is_news((finding.kind, about), turn):
                 step.findings.append(finding)
         self._findings += step.findings
@@ -144,7 +145,10 @@ class Audit:
         is_lost = step.wasted_tokens or not step.is_measured
         if step.change is not None and is_lost and not _was_read_past(step):
             losses.append((_break(step, self._scrub), None))
-        losses += [pair for pair in marker_faults(step) if is_lost or pair[0].kind not in _OF_A_LOSS]
+        is_placed = not (step.stored_tokens and lacks & {"system", "text"})  # else a marker may be unseen
+        losses += [
+            one for one in marker_faults(step) if (is_lost and is_placed) or one[0].kind not in _OF_A_LOSS
+        ]
         if not losses and (found := miss(step)):
             losses.append((found, step.turn.generation.batch or None))
         if found := uncached_text(step):
@@ -156,7 +160,7 @@ def _was_read_past(step: Step) -> bool:
     """Whether a log's counts show that the provider read on past the change, so the logger made that."""
     if not step.is_measured or (step.turn.generation.lacks or frozenset()) & {"system", "tools"}:
         return False
-    before = step.estimate.tokens(step.common)
+    before = step.estimate.tokens(max(step.common, step.readable))  # another variant may be stored too
     return (step.usage.cache_read or 0) - before > step.dip + (step.tokens(-1) - before) // 4 + before // 4
 
 

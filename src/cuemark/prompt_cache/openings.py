@@ -13,7 +13,7 @@ from cuemark.prompt_cache.evidence import inputs
 from cuemark.prompt_cache.steps import USUAL_MINIMUM_TOKENS, PromptedCall
 from cuemark.wire.patterns import ID, TIME
 
-_RECENT = 8
+_RECENT, _PEERS = 8, 4
 _WORTHWHILE_BYTES = 256 * BYTES_PER_TOKEN
 _SENTENCE_BYTES = 40
 _ENDING_BYTES = 64
@@ -77,6 +77,7 @@ class Openings:
         self._by_shape: dict[Hashable, PromptedCall] = {}
         self._by_ending: dict[bytes, PromptedCall] = {}
         self._recent: deque[PromptedCall] = deque(maxlen=_RECENT)
+        self._recent_by_head: dict[tuple[Block, ...], list[PromptedCall]] = {}
 
     def add(self, turn: PromptedCall) -> None:
         twin = self._by_head.get(turn.head) or self._by_head.get(turn.stored_head)
@@ -86,9 +87,12 @@ class Openings:
             return
         endings = _endings(turn.prompt)
         alike = [*reversed(self._recent), turn.twin, turn.closest, *map(self._by_ending.get, endings)]
-        turn.parent = (
+        peers = self._recent_by_head.get(turn.head, [])
+        self._recent_by_head[turn.head] = [*peers, turn][-_PEERS:]
+        found = (
             None if turn.is_judged else _most_wasted(turn.prompt, list(dict.fromkeys(filter(None, alike))))
         )
+        turn.parent = found if found and not _is_chance(found, turn, peers) else None
         self._by_ending |= dict.fromkeys(endings, turn)
         if not twin:
             rough = _shape(turn, _without_hex)  # the exact one is slow to make
@@ -98,6 +102,14 @@ class Openings:
                 turn.parent, turn.is_tentative = other, True
         turn.is_separate = turn.parent is not None
         self._recent.append(turn)
+
+
+def _is_chance(old: PromptedCall, new: PromptedCall, peers: list[PromptedCall]) -> bool:
+    """Whether the two only drew the same passages. A fixed text is in most `peers`, which have its head."""
+    if old.head != new.head or _end_alike(old.prompt, new.prompt):
+        return False
+    losses = [_loss(peer.prompt, new.prompt, 0).lost >= _WORTHWHILE_BYTES for peer in peers]
+    return 2 * sum(losses) <= len(losses)
 
 
 def _only_varies(old: PromptedCall, new: PromptedCall) -> bool:

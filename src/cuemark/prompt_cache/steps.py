@@ -115,7 +115,7 @@ class Step:
         self.change: int | None = None  # the position of the block that breaks the previous prompt
         self.common = 0  # the bytes that the two prompts begin with
         self.is_before_mark = False
-        self.dropped_tokens: int = previous.dropped_tokens if previous else 0  # by a sliding window, so far
+        self.dropped_tokens: int = previous.dropped_tokens if previous else 0  # from the history, so far
         self._shared = {
             other: shared(other.turn.prompt.blocks, turn.prompt.blocks) for other in (twin, previous) if other
         }

@@ -8,6 +8,8 @@ _LAST = "in the newest message, and leave it there"
 _APPEND = "Send each earlier message again as it was, and add only at the end"
 FIXED_FIRST = "Put the text that the calls share first, and what differs after it."
 ONE_BLOCK = "Give what the calls share a block and a cache marker of its own, before what differs."
+NO_MARKERS = "Take the cache markers off: the calls come too seldom for any lifetime."
+LOG_IT_ALL = "Log the whole request, and check again."
 
 FIXES: dict[FindingKind, str] = {
     "clock": f"Put the time {_LAST}.",
@@ -37,5 +39,5 @@ FIXES: dict[FindingKind, str] = {
     "long-lifetime": "Take the ttl off the cache markers.",
     "expired": "Ask for the longer lifetime: a ttl on the cache markers, or OpenAI's prompt_cache_retention.",
     "server-edit": "Let the server edit the history less often.",
-    "provider-miss": "Send a conversation's calls by one route, with one credential and prompt_cache_key.",
+    "provider-miss": "Keep a conversation to one route and credential, and at OpenAI to one cache key.",
 }

@@ -116,6 +116,8 @@ class LogAudit:
             self.rows.append(LogRow(logged.sent_s, logged.session, answer.usage if answer.is_ok else Usage()))
             for lack in sorted((generation.lacks or ()) if generation else logged.lacks):
                 self.lacks[lack] += 1
+            is_bare = not generation and answer.is_ok and "prompt" not in logged.lacks
+            self.lacks["prompt"] += bool(is_bare and answer.usage.output_tokens)
             self.lacks["counts"] += answer.is_ok and answer.usage.cache_read is None
             self.lacks["time"] += logged.sent_s is None
             if generation:

@@ -13,8 +13,9 @@ from typing import NamedTuple
 from cuemark.llm.conversation.values import Rates
 from cuemark.prompt_cache.findings import Finding, FindingKind
 from cuemark.prompt_cache.steps import Step
-from cuemark.prompt_cache.waste.fixes import FIXED_FIRST, FIXES, ONE_BLOCK
+from cuemark.prompt_cache.waste.fixes import FIXED_FIRST, FIXES, LOG_IT_ALL, NO_MARKERS, ONE_BLOCK
 
+_GROWTH = 3  # by how many times its length such a history is taken to grow before it is cut
 _UNREAD_TOKENS = 256  # a shorter write is no finding
 
 
@@ -36,6 +37,7 @@ class Saving(NamedTuple):
 _MARK_SHARED = Fix("missing-marker", FIXES["missing-marker"], True, "shared")
 _MARK_THE_REST = _MARK_SHARED._replace(part="rest")
 _UNMARK = Fix("unread-write", FIXES["unread-write"], True)
+_UNMARK_ALL = Fix("unread-write", NO_MARKERS, True)
 _LONGER = Fix("expired", FIXES["expired"], True)
 _SHORTER = Fix("long-lifetime", FIXES["long-lifetime"], True)
 
@@ -44,6 +46,12 @@ def _fix_of(step: Step, finding: Finding) -> Fix:
     if step.turn.is_separate and finding.kind in ("rewrite", "system"):
         is_marked_whole = step.turn.prompt.rules.markers_only and step.common > step.resent // 2
         return Fix(finding.kind, ONE_BLOCK if is_marked_whole else FIXED_FIRST)
+    if finding.kind == "provider-miss" and (step.turn.generation.lacks or set()) & {
+        "system",
+        "tools",
+        "text",
+    }:
+        return Fix(finding.kind, LOG_IT_ALL)
     return Fix(finding.kind, FIXES[finding.kind])
 
 
@@ -71,8 +79,8 @@ class CallSavings:
             yield Saving(_fix_of(step, text), text.tokens_lost, amount, text)
         if loss and loss.kind not in ("missing-marker", "expired"):
             tokens = step.wasted_tokens if loss.is_break else loss.tokens_lost
-            # A window that moves seldom reads what this one has dropped, up to its own length again.
-            kept = min(step.dropped_tokens, tokens) * self._rates.read if loss.kind == "sliding-window" else 0
+            # A history that is cut seldom has to read what this one has dropped.
+            kept = min(step.dropped_tokens, _GROWTH * tokens) * self._rates.read if loss.is_break else 0
             yield Saving(_fix_of(step, loss), tokens, self._regained(tokens) - kept, loss)
         if not step.turn.answer.is_ok or (loss and loss.is_break):
             return
@@ -82,6 +90,8 @@ class CallSavings:
             return
         if rules.markers_only and rules.minimum_tokens and "prompt" not in (step.turn.generation.lacks or ()):
             yield self._unmarked()
+            if step.is_logged:
+                yield self._unmarked_at_all()
         if rules.longer_ttl_s and not self._is_long:
             yield self._longer(rules.longer_ttl_s)
         elif rules.shorter_ttl_s and step.is_logged:
@@ -129,6 +139,20 @@ class CallSavings:
             return Saving(_UNMARK, 0, amount)
         cause = f"it paid to write {written:,} tokens to the cache, and no later call sends them again"
         return Saving(_UNMARK, written, amount, self._finding("unread-write", cause, written))
+
+    def _unmarked_at_all(self) -> Saving:
+        """With no marker on what they share either, as for calls that come too seldom for any lifetime."""
+        step, rates, common = self._step, self._rates, self._common_tokens()
+        longest_s = self._prompt.rules.longer_ttl_s or step.ttl_s
+        readable = min(common, max(self._read, self._readable_within(longest_s) if self._loss else 0))
+        written = min(self._written, common - readable)
+        amount = written * (self._write_rate - rates.input) - readable * (rates.input - rates.read)
+        if readable or not written or not (step.twin and step.has_outlived(step.twin)):
+            return Saving(_UNMARK_ALL, 0, amount)
+        cause = (
+            f"it paid to write {written:,} tokens again, as each write of them expires before the next call"
+        )
+        return Saving(_UNMARK_ALL, written, amount, self._finding("unread-write", cause, written))
 
     def _readable_within(self, ttl_s: float) -> int:
         step = self._step

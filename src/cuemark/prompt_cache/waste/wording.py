@@ -19,7 +19,7 @@ _UNJUDGED = {
     "tools": "the tools",
     "markers": "the place of the cache markers",
     "settings": "settings such as thinking",
-    "text": "the cut parts of long texts",
+    "text": "part of the prompt's text",
     "counts": "what the cache read",
     "time": "the time",
 }

@@ -92,7 +92,7 @@ def seconds(moment: Any) -> float:
         if isinstance(moment, str) and not moment.replace(".", "", 1).isdigit():
             parsed = datetime.fromisoformat(moment)
             moment = (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
-        number = float(moment)
+        number = float(str(moment))  # which refuses a boolean
         for unit in (1, 1e3, 1e6, 1e9):
             if 0 <= number / unit < _LAST_S:
                 return number / unit

@@ -8,7 +8,9 @@ from contextlib import closing
 from itertools import islice, repeat
 from pathlib import Path
 
+from cuemark.errors import CassetteError
 from cuemark.llm.calls import TRANSCRIPT
+from cuemark.llm.endpoints import resolve
 from cuemark.storage.importers import reading
 from cuemark.storage.importers.dialects import MALFORMED
 from cuemark.storage.importers.folders import files_under
@@ -23,6 +25,7 @@ from cuemark.storage.logs.formats.plain import PlainLog
 from cuemark.storage.logs.logged import BadRow, LogFormat, LoggedCall
 from cuemark.storage.logs.ordering import by_time
 from cuemark.storage.logs.rows import JsonRow, RowFile
+from cuemark.wire import jsonio
 
 # The first that has a row counts.
 FORMATS: tuple[type[LogFormat], ...] = (
@@ -70,6 +73,21 @@ def _why(error: Exception) -> str:
     if isinstance(error, BadRow):
         return str(error)
     return f"it lacks {error}" if type(error) is KeyError else "it is malformed"
+
+
+def _refuse_nesting(value: object) -> None:
+    try:
+        jsonio.dump(value)  # the quickest way to tell
+    except CassetteError:
+        raise BadRow(f"it is {jsonio.PAST_THE_LIMIT}") from None
+
+
+def _checked(call: LoggedCall) -> LoggedCall:
+    try:
+        resolve(call.url)
+    except ValueError:
+        raise BadRow("its URL is not one") from None
+    return call
 
 
 class Log:
@@ -132,9 +150,10 @@ class Log:
         try:
             if not isinstance(row.value, dict):
                 raise BadRow(row.problem or "it is not a JSON object")
+            _refuse_nesting(row.value)
             for number, record in enumerate(importer.records(row.value), 1):
                 try:
-                    calls += importer.calls(record)
+                    calls += map(_checked, importer.calls(record))
                 except MALFORMED as error:
                     self._leave_out(path, row, error, 0 if record is row.value else number)
         except MALFORMED as error:

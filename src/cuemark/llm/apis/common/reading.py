@@ -8,6 +8,7 @@ from typing import Any
 from cuemark.wire.jsonio import dig
 
 RawCall = tuple[Any, Any, Any]  # a tool's name, its arguments and the call's id, as they were sent
+_NO_COUNT = 1 << 31
 
 
 def last(values: Iterable[Any]) -> dict[str, Any]:
@@ -30,7 +31,7 @@ def has_any(values: Iterable[Any], *names: str) -> bool:
 
 def count(value: Any, *path: str, otherwise: int | None = None) -> int | None:
     found = dig(value, *path)
-    return int(found) if type(found) in (int, float) else otherwise
+    return int(found) if type(found) in (int, float) and 0 <= found < _NO_COUNT else otherwise
 
 
 def total(*counts: int | None) -> int | None:
