@@ -98,12 +98,12 @@ def _find(endpoint: Endpoint, model: str) -> tuple[ModelInfo, bool] | None:
 
 def _list_of(entry: ModelInfo, is_own: bool, tier: str, when: datetime) -> dict[str, Any] | None:
     """The prices of a service tier, as genai-prices has them."""
-    variants = (entry.price_variants or []) if is_own else []
+    variants = (getattr(entry, "price_variants", None) or []) if is_own else []  # from version 0.2
     active = (one for one in variants if one.constraint is None or one.constraint.active(when))
     context = next((one.when for one in active if list(one.when.values()) == [tier]), None)
     if tier and not context and tier not in _DISCOUNTS:
         return None
-    prices = vars(entry.get_prices(when, context))
+    prices = vars(entry.get_prices(when, context) if context else entry.get_prices(when))
     return {name: price for name, price in prices.items() if price is not None}
 
 
