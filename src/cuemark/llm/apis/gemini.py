@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +34,9 @@ if TYPE_CHECKING:
     from cuemark.llm.conversation.messages import Message
 
 _SIGNATURES = ("thoughtSignature", "thought_signature")
+_SIGNS_CALLS = r"gemini-([3-9]|[a-z-]+-latest)"
+# "skip_thought_signature_validator", which Google takes for a call that no model of its own made.
+_SCRIPTED_SIGNATURE = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
 _ERRORS = {429: "RESOURCE_EXHAUSTED", 503: "UNAVAILABLE", 504: "DEADLINE_EXCEEDED"}
 
 
@@ -89,13 +93,19 @@ def gemini_rules(model: str, stored: object, *, enabled: bool) -> CacheRules:
     return CacheRules(minimum_tokens=minimum, enabled=enabled, reads_stored=bool(stored))
 
 
+def call_signature(answer: Scripted, index: int) -> str | None:
+    """Of the calls in one answer, Gemini 3 signs the first."""
+    return _SCRIPTED_SIGNATURE if index == 0 and re.search(_SIGNS_CALLS, answer.model) else None
+
+
 def _written_parts(answer: Scripted, cut: Callable[[str], list[str]]) -> list[Body]:
     parts: list[Body] = [{"text": text, "thought": True} for text in cut(answer.reasoning) if text]
     parts += ({"text": text} for text in cut(answer.said) if text)
-    for call in answer.tool_calls:
+    for index, call in enumerate(answer.tool_calls):
         # Vertex AI's messages have no id.
         call_id = given(id="aiplatform" not in answer.path and call.id)
-        parts.append({"functionCall": {"name": call.name, "args": as_object(call), **call_id}})
+        part = {"functionCall": {"name": call.name, "args": as_object(call), **call_id}}
+        parts.append(part | given(thoughtSignature=call_signature(answer, index)))
     return parts or [{"text": ""}]
 
 
