@@ -1,22 +1,28 @@
 """Each real SDK parses a scripted answer, and our own readers give back what was scripted."""
 
 import json
+import re
 from dataclasses import replace
 
 import anthropic
 import boto3
 import cohere
-import groq
+import groq.types.chat
 import httpx2
 import ollama
-import openai
+import openai.types.chat
+import openai.types.responses
 import pydantic
 import pytest
 import xai_sdk
+from botocore.validate import validate_parameters
 from google import genai
+from google.genai.interactions import Interaction, InteractionSSEEvent
 from mistralai.client import Mistral
+from mistralai.client import models as mistral_types
 
 from cuemark import CassetteMiss, ToolCall, Usage
+from cuemark.llm.calls import hour_writes_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -50,7 +56,7 @@ def openai_chat(stream):
     said = choice.message
     return (
         said.content,
-        getattr(said, "reasoning_content", ""),
+        getattr(said, "reasoning_content", None),
         functions(said.tool_calls),
         choice.finish_reason,
     )
@@ -203,7 +209,9 @@ def ollama_chat(stream):
 def _like_openai(choices):
     said = [getattr(choice, "delta", None) or choice.message for choice in choices]
     calls = [call for one in said for call in functions(one.tool_calls or ())]
-    return "".join(one.content or "" for one in said), None, calls, choices[-1].finish_reason
+    contents = [one.content or "" for one in said]  # Mistral's is a list if it has reasoning
+    texts = (c if isinstance(c, str) else "".join(getattr(p, "text", "") for p in c) for c in contents)
+    return "".join(texts), None, calls, choices[-1].finish_reason
 
 
 def groq_chat(stream):
@@ -365,3 +373,278 @@ def test_broken_arguments_reach_the_app_where_they_are_text(replay):
     with pytest.raises(CassetteMiss, match="as a JSON object"), replay() as cassette:
         cassette.reply(tool_calls=[ToolCall("refund", '{"order": ')])
         gemini(False)
+
+
+SCHEMA = {"type": "object"}
+FUNCTIONS = [{"name": call.name, "parameters": SCHEMA} for call in CALLS]
+CHAT = {"messages": HI, "tools": [{"type": "function", "function": one} for one in FUNCTIONS]}
+GOOGLE = "https://generativelanguage.googleapis.com/v1beta"
+# For each API: its URL, a request, and the SDK's types for a plain answer and for an event.
+TYPED = {
+    "chat": (
+        "https://api.openai.com/v1/chat/completions",
+        CHAT | {"model": "gpt-5"},
+        openai.types.chat.ChatCompletion,
+        openai.types.chat.ChatCompletionChunk,
+    ),
+    "responses": (
+        "https://api.openai.com/v1/responses",
+        {"model": "gpt-5", "input": "Hi", "tools": [{"type": "function", **one} for one in FUNCTIONS]},
+        openai.types.responses.Response,
+        openai.types.responses.ResponseStreamEvent,
+    ),
+    "anthropic": (
+        "https://api.anthropic.com/v1/messages",
+        {"model": "claude-sonnet-5", "max_tokens": 99, "messages": HI}
+        | {"tools": [{"name": call.name, "input_schema": SCHEMA} for call in CALLS]},
+        anthropic.types.Message,
+        anthropic.types.RawMessageStreamEvent,
+    ),
+    "gemini": (
+        f"{GOOGLE}/models/gemini-3-flash:generateContent",
+        {"contents": [{"parts": [{"text": "Hi"}]}], "tools": [{"functionDeclarations": FUNCTIONS}]},
+        genai.types.GenerateContentResponse,
+        genai.types.GenerateContentResponse,
+    ),
+    "interactions": (
+        f"{GOOGLE}/interactions",
+        {"model": "gemini-3-flash", "input": "Hi", "tools": [{"type": "function", **f} for f in FUNCTIONS]},
+        Interaction,
+        InteractionSSEEvent,
+    ),
+    "groq": (
+        "https://api.groq.com/openai/v1/chat/completions",
+        CHAT | {"model": "qwen"},
+        groq.types.chat.ChatCompletion,
+        groq.types.chat.ChatCompletionChunk,
+    ),
+    "mistral": (
+        "https://api.mistral.ai/v1/chat/completions",
+        CHAT | {"model": "magistral"},
+        mistral_types.ChatCompletionResponse,
+        mistral_types.CompletionChunk,
+    ),
+    "cohere": (
+        "https://api.cohere.com/v2/chat",
+        CHAT | {"model": "command-a"},
+        cohere.V2ChatResponse,
+        cohere.V2ChatStreamResponse,
+    ),
+    "ollama": ("https://ollama.com/api/chat", CHAT | {"model": "qwen3"}, *[ollama.ChatResponse] * 2),
+}
+# The provider sends these, and its SDK's types lack them.
+UNTYPED = {
+    "interactions": {"object"},
+    "mistral": {"prompt_tokens_details"},
+    "ollama": {"id", "index", "prompt_eval_cached_count"},
+}
+REPLIES = [
+    {"text": TEXT},
+    {"text": ""},
+    {"text": TEXT, "reasoning": THOUGHT},
+    {"tool_calls": CALLS},
+    {"text": TEXT, "tool_calls": CALLS},
+    {"text": TEXT, "reasoning": THOUGHT, "tool_calls": CALLS},
+    {"refusal": "I cannot help."},
+    {"text": TEXT, "finish": "length"},
+    {"text": TEXT, "finish": "content_filter"},
+]
+
+
+def unknown_fields(sent, read):
+    """The names in the JSON `sent` that the SDK's object `read` has no field for."""
+    if isinstance(sent, list):
+        return {name for pair in zip(sent, read, strict=True) for name in unknown_fields(*pair)}
+    if not isinstance(read, pydantic.BaseModel):
+        assert type(read).__name__ != "UnrecognizedStr" or read == "gemini-3-flash"
+        return set()
+    fields = {field.alias or name: name for name, field in type(read).model_fields.items()}
+    inner = (unknown_fields(sent[name], getattr(read, fields[name])) for name in sent.keys() & fields.keys())
+    return (sent.keys() - fields.keys()).union(*inner)
+
+
+def answered(replay, api, stream, reply, **more):
+    """The call that a request to `api`, with `more` fields, makes."""
+    url, body, *_ = TYPED[api]
+    if api != "gemini":
+        body = body | {"stream": stream}
+    elif stream:
+        url = url.replace(":generateContent", ":streamGenerateContent?alt=sse")
+    if api == "chat" and stream:
+        body["stream_options"] = {"include_usage": True}
+    body = {name: value for name, value in (body | more).items() if value is not None}
+    with replay() as cassette, httpx2.Client(verify=False) as client:  # loading certificates is slow
+        cassette.reply(**reply)
+        client.post(url, json=body).raise_for_status()
+    return cassette.calls[0]
+
+
+@both_ways
+@pytest.mark.parametrize("api", TYPED)
+def test_every_answer_fits_its_sdks_types_with_nothing_unknown(replay, api, stream):
+    adapter = pydantic.TypeAdapter(TYPED[api][2 + stream])
+    for reply in REPLIES:
+        events = answered(replay, api, stream, reply).events
+        assert events
+        for event in events:
+            read = adapter.validate_python(event)
+            assert unknown_fields(event, read) <= UNTYPED.get(api, set()), event
+
+
+@both_ways
+def test_every_answer_fits_botocores_shapes(replay, stream):
+    tools = [{"toolSpec": {"name": call.name, "inputSchema": {"json": SCHEMA}}} for call in CALLS]
+    given = {"messages": [{"role": "user", "content": [{"text": "Hi"}]}], "toolConfig": {"tools": tools}}
+    with replay() as cassette:
+        for reply in REPLIES:
+            cassette.reply(**reply, usage=Usage(100, 20, 10, 30))
+        client = bedrock()
+        for _ in REPLIES:
+            answer = (client.converse_stream if stream else client.converse)(modelId="claude", **given)
+            list(answer.get("stream", ()))
+            assert answer["ResponseMetadata"]["RequestId"]
+    operation = client.meta.service_model.operation_model("ConverseStream" if stream else "Converse")
+    shape = operation.output_shape.members["stream"] if stream else operation.output_shape
+    for event in (event for call in cassette.calls for event in call.events):
+        validate_parameters(event, shape)
+
+
+@both_ways
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic", "gemini", "interactions", "groq"])
+def test_reasoning_is_counted_within_the_output(replay, api, stream):
+    call = answered(replay, api, stream, {"text": "Yes", "reasoning": "x" * 400})
+    assert re.search(
+        rb'(reasoning_tokens|thinking_tokens|thought_tokens|thoughtsTokenCount)":101', call.response.body
+    )
+    assert call.endpoint.api.usage(call.events).output_tokens == call.usage.output_tokens == 101
+
+
+@both_ways
+def test_chat_calls_a_tool_in_the_way_that_it_was_offered(replay, stream):
+    one = {"tool_calls": CALLS[:1]}
+    legacy = answered(replay, "chat", stream, one, tools=None, functions=FUNCTIONS)
+    assert (legacy.finish_reason, legacy.tool_calls) == ("function_call", CALLS[:1])
+    assert b"tool_calls" not in legacy.response.body
+    with pytest.raises(CassetteMiss, match="one at a time"):
+        answered(replay, "chat", stream, {"tool_calls": CALLS}, tools=None, functions=FUNCTIONS)
+
+    shell = [{"type": "custom", "custom": {"name": "shell"}}]
+    custom = answered(replay, "chat", stream, {"tool_calls": [ToolCall("shell", "ls -l")]}, tools=shell)
+    assert (custom.tool_calls[0].arguments, b'"function"' in custom.response.body) == ("ls -l", False)
+
+    named = {"type": "function", "function": {"name": "refund"}}
+    calls = [answered(replay, "chat", stream, one, model=m, tool_choice=named) for m in ("gpt-4o", "gpt-5")]
+    assert [call.finish_reason for call in calls] == ["stop", "tool_calls"]
+
+
+@both_ways
+def test_responses_names_a_tools_namespace_and_encrypts_reasoning(replay, stream):
+    refund, ping = TYPED["responses"][1]["tools"]
+    space = {"type": "namespace", "name": "shop", "description": "Orders", "tools": [refund]}
+    tools = [space, ping | {"defer_loading": True}, {"type": "tool_search"}]
+    *_, end = answered(
+        replay, "responses", stream, {"reasoning": THOUGHT, "tool_calls": CALLS}, tools=tools
+    ).events
+    thought, *calls = end.get("response", end)["output"]
+    assert thought["encrypted_content"]
+    assert [call["namespace"] for call in calls] == ["shop", "ping"]
+
+
+@both_ways
+def test_each_providers_own_places(replay, stream):
+    signed = answered(replay, "gemini", stream, {"tool_calls": CALLS})
+    parts = [part for event in signed.events for part in event["candidates"][0]["content"]["parts"]]
+    assert ["thoughtSignature" in part for part in parts] == [True, False]
+
+    thinking = {"text": TEXT, "reasoning": "Hm"}
+    assert b"Hm" not in answered(replay, "chat", stream, thinking).response.body
+    assert (
+        b'"thinking":[{"type":"text","text":"Hm"}]'
+        in answered(replay, "mistral", stream, thinking).response.body
+    )
+
+    planned = answered(replay, "cohere", stream, {"text": "Hm", "tool_calls": CALLS}).response.body
+    assert (b'"tool_plan":"Hm"' in planned, b'"text"' in planned) == (True, False)
+    assert b'"text"' not in answered(replay, "anthropic", stream, {"text": ""}).response.body
+    end = answered(replay, "ollama", stream, thinking).events[-1]
+    assert end["total_duration"] > end["eval_duration"] > 0
+
+
+@both_ways
+def test_each_prompt_gets_its_choices_and_the_usage_sums_them(replay, stream):
+    with replay() as cassette:
+        cassette.reply("Seven", times=3)
+        for prompt in (["a", "b", "c"], [1, 2, 3], "a"):
+            list(openai.OpenAI().completions.create(model="davinci", prompt=prompt, n=2, stream=stream))
+    indexes = [{c["index"] for event in call.events for c in event["choices"]} for call in cassette.calls]
+    assert indexes == [set(range(6)), {0, 1}, {0, 1}]
+    assert [call.usage.output_tokens for call in cassette.calls] == [12, 4, 4]
+
+
+@both_ways
+@pytest.mark.parametrize("api", ["anthropic", "chat"])
+def test_a_write_for_an_hour_is_priced_as_one(replay, api, stream):
+    def call(*ttls):
+        marked = [
+            {"type": "text", "text": "x" * 9000, "cache_control": {"type": "ephemeral", "ttl": t}}
+            for t in ttls
+        ]
+        messages = [{"role": "user", "content": marked}]
+        return answered(replay, api, stream, {"text": "Yes"}, model="claude-sonnet-4-5", messages=messages)
+
+    calls = call("5m", "5m"), call("1h", "5m"), call("1h", "1h")
+    short, mixed, long = ((hour_writes_of(one) or 0) / one.usage.cache_write for one in calls)
+    assert (short, long) == (0, 1)
+    assert 0.4 < mixed < 0.6
+    if api == "anthropic":
+        assert call("1h").cost / call("5m").cost == pytest.approx(2 / 1.25, rel=0.02)
+        hourly = call("1h")
+        assert hourly.endpoint.api.hour_writes(hourly.events) == hourly.usage.cache_write
+
+
+def test_an_answer_that_is_sent_back_is_legal_and_keeps_the_cache(replay):
+    long, result = "Check the order. " * 1200, "Done"
+    opening = ({"role": "user", "content": long},)
+
+    def chat(history=opening):
+        said = (
+            openai.OpenAI()
+            .chat.completions.create(model="gpt-5", messages=history, tools=CHAT["tools"])
+            .choices[0]
+            .message
+        )
+        return [*history, said, {"role": "tool", "tool_call_id": said.tool_calls[0].id, "content": result}]
+
+    def responses(history=opening):
+        output = (
+            openai.OpenAI()
+            .responses.create(**TYPED["responses"][1] | {"input": history, "store": False})
+            .output
+        )
+        return [
+            *history,
+            *output,
+            {"type": "function_call_output", "call_id": output[-1].call_id, "output": result},
+        ]
+
+    def claude(history=opening):
+        given = TYPED["anthropic"][1] | {"messages": history, "cache_control": {"type": "ephemeral"}}
+        content = anthropic.Anthropic().messages.create(**given).content
+        done = {"type": "tool_result", "tool_use_id": content[-1].id, "content": result}
+        return [*history, {"role": "assistant", "content": content}, {"role": "user", "content": [done]}]
+
+    def gemini(history=({"role": "user", "parts": [{"text": long}]},)):
+        config = {"tools": [{"function_declarations": FUNCTIONS}]}
+        with genai.Client() as client:
+            answer = client.models.generate_content(
+                model="gemini-3-flash", contents=list(history), config=config
+            )
+        done = {"function_response": {"name": "refund", "response": {"output": result}}}
+        return [*history, answer.candidates[0].content, {"role": "user", "parts": [done]}]
+
+    for turn in (chat, responses, claude, gemini):
+        with replay() as cassette:
+            cassette.reply(TEXT, reasoning=THOUGHT, tool_calls=CALLS[:1], times=3)
+            turn(turn(turn()))
+            cassette.prompt_cache.assert_prefix_stable()
+        assert cassette.calls[2].usage.cache_read >= cassette.calls[1].usage.cache_read > 4000

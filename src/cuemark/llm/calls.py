@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 PENDING = Response(status=0, ending="cancelled")
 # A scripted answer's header. It has all four counts, also where the API's own shape leaves some out.
 SIMULATED_USAGE = "cuemark-simulated-usage"
+SIMULATED_HOUR_WRITES = "cuemark-simulated-hour-writes"  # another: a gateway's shape has no such count
 # The header of a request that comes from a log, which an app never sends. It lists each `Lack` of the call.
 LOGGED = "cuemark-logged"
 TRANSCRIPT = "cuemark-transcript"  # another such header: the conversation, where an agent itself names it
@@ -233,6 +234,8 @@ def hour_writes_of(call: Call) -> int | None:
     """Of the tokens that it wrote to the cache, those with the longer lifetime."""
     if not (written := call.usage.cache_write):
         return None
+    if call.scripted and (simulated := call.response.header(SIMULATED_HOUR_WRITES)):
+        return int(simulated)
     return written if call._billing().keeps_longer else api_of(call).hour_writes(call.events)
 
 

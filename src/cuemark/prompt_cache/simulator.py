@@ -136,6 +136,16 @@ class _Provider:
             self._estimate = TokenEstimate([(prompt.offsets[-1], counted)])
         return self._cache.send(prompt, self._estimate)
 
+    def hour_writes(self, written: int) -> int:
+        """The latest prompt's writes have the longer lifetime up to the last marker that asks for it."""
+        _, prompt = self._answered[-1]
+        rules, tokens = prompt.rules, self._estimate.tokens
+        longer = [at for at in prompt.writes if (prompt.markers.get(at) or rules.ttl_s) == rules.longer_ttl_s]
+        if not longer or not rules.longer_ttl_s:
+            return 0
+        shorter = tokens(prompt.offsets[prompt.writes[-1]]) - tokens(prompt.offsets[longer[-1]])
+        return max(0, written - shorter)
+
 
 class SimulatedUsage:
     """The input tokens of scripted calls, from a cache that has also seen the test's other calls.
@@ -147,6 +157,7 @@ class SimulatedUsage:
         self._calls, self._seen = calls, 0
         self._reader = PromptReader()
         self._providers: dict[tuple[str, ...], _Provider] = defaultdict(_Provider)
+        self._latest: _Provider | None = None
 
     def body_of(self, call: Call) -> object:
         """It shares its messages with those of earlier calls, so it must not be changed."""
@@ -154,7 +165,12 @@ class SimulatedUsage:
 
     def _send(self, call: Call) -> Usage | None:
         generation = generation_of(call, self._reader)
-        return self._providers[generation.scope].send(generation) if generation else None
+        self._latest = self._providers[generation.scope] if generation else None
+        return self._latest.send(generation) if self._latest and generation else None
+
+    def hour_writes(self, written: int | None) -> int:
+        """Of what the call last given to `of` wrote, the tokens with the longer lifetime."""
+        return self._latest.hour_writes(written) if self._latest and written else 0
 
     def of(self, call: Call) -> Usage:
         """For a call that is not in `calls` yet."""

@@ -16,8 +16,9 @@ from cuemark.llm.apis.common.base import (
     StreamFormat,
     Trouble,
 )
+from cuemark.llm.apis.common.writing import FRAME_MS, HEAD_MS
 from cuemark.llm.apis.registry import api_named
-from cuemark.llm.calls import SIMULATED_USAGE, Call, api_of
+from cuemark.llm.calls import SIMULATED_HOUR_WRITES, SIMULATED_USAGE, Call, api_of
 from cuemark.llm.endpoints import OTHER, Endpoint
 from cuemark.llm.keys.keys import is_streamed
 from cuemark.wire import jsonio
@@ -25,7 +26,6 @@ from cuemark.wire.framing import MEDIA_TYPES, events, sse_frame
 from cuemark.wire.messages import Framing, Response
 from cuemark.wire.protocols import eventstream, grpc
 
-_HEAD_MS, _FRAME_MS = 300.0, 20.0
 _MESSAGES = {
     "rate_limit": "Rate limit exceeded. Please try again later.",
     "overloaded": "The server is overloaded. Please try again later.",
@@ -56,6 +56,8 @@ def _headers(call: Call, answer: Scripted, framing: Framing) -> list[tuple[str, 
     is_grpc = grpc.is_call(call.request)
     media = MEDIA_TYPES.get(framing, grpc.ONE if is_grpc else "application/json")
     headers = [("content-type", media), (SIMULATED_USAGE, jsonio.dump(counts).decode())]
+    if answer.hour_writes:
+        headers.append((SIMULATED_HOUR_WRITES, str(answer.hour_writes)))
     if is_grpc:
         headers.append((grpc.STATUS, "OK"))
     return headers + call.endpoint.api.write_headers(answer)
@@ -74,11 +76,11 @@ def render(call: Call, answer: Scripted) -> Response:
             StreamFormat("ndjson") if grpc.is_call(call.request) else api.stream_format(call.endpoint.plain)
         )
         framing, chunks = form.framing, _stream(form, list(api.write_stream(answer)))
-        head_ms = _HEAD_MS
+        head_ms = HEAD_MS
     else:
         framing, chunks = "whole", [jsonio.dump(api.write(answer))]
-        head_ms = _HEAD_MS + _FRAME_MS * answer.output_tokens
-    offsets_ms = [head_ms + _FRAME_MS * index for index in range(len(chunks))]
+        head_ms = HEAD_MS + FRAME_MS * answer.output_tokens
+    offsets_ms = [head_ms + FRAME_MS * index for index in range(len(chunks))]
     headers = _headers(call, answer, framing)
     return Response(200, headers, chunks, framing, "complete", offsets_ms, head_ms, offsets_ms[-1])
 

@@ -33,7 +33,7 @@ from cuemark.llm.apis.common.reading import (
     last_text,
     total,
 )
-from cuemark.llm.apis.common.writing import SIGNATURE, as_object, as_text, words
+from cuemark.llm.apis.common.writing import SIGNATURE, as_object, as_text, given, words
 from cuemark.llm.conversation.layout import (
     CITATIONS,
     HOUR_S,
@@ -128,8 +128,8 @@ def _reported(events: Sequence[Event]) -> dict[str, Any]:
         return last([events[0].get("usage")])
     found: dict[str, Any] = {}
     for event in events:
-        given = last([dig(event, "message", "usage"), event.get("usage")])
-        found |= {name: value for name, value in given.items() if value is not None}
+        counts = last([dig(event, "message", "usage"), event.get("usage")])
+        found |= {name: value for name, value in counts.items() if value is not None}
     return found
 
 
@@ -167,7 +167,24 @@ def _ending(answer: Scripted) -> Body:
     }
 
 
-def _message(answer: Scripted, content: list[Body]) -> Body:
+def _input_usage(answer: Scripted) -> Body:
+    return {
+        "input_tokens": answer.uncached_tokens,
+        "cache_creation_input_tokens": answer.cache_write or 0,
+        "cache_read_input_tokens": answer.cache_read,
+    }
+
+
+def _output_usage(answer: Scripted) -> Body:
+    details = given(thinking_tokens=answer.reasoning_tokens)
+    return {"output_tokens": answer.output_tokens, **given(output_tokens_details=details)}
+
+
+def _message(answer: Scripted, content: list[Body], output_usage: Body) -> Body:
+    lifetimes = {
+        "ephemeral_5m_input_tokens": (answer.cache_write or 0) - answer.hour_writes,
+        "ephemeral_1h_input_tokens": answer.hour_writes,
+    }
     return {
         "id": f"msg_{answer.id}",
         "type": "message",
@@ -175,12 +192,7 @@ def _message(answer: Scripted, content: list[Body]) -> Body:
         "model": answer.model,
         "content": content,
         **_ending(answer),
-        "usage": {
-            "input_tokens": answer.uncached_tokens,
-            "cache_creation_input_tokens": answer.cache_write or 0,
-            "cache_read_input_tokens": answer.cache_read,
-            "output_tokens": answer.output_tokens,
-        },
+        "usage": {**_input_usage(answer), "cache_creation": lifetimes, **output_usage},
     }
 
 
@@ -190,7 +202,7 @@ def _streamed_blocks(answer: Scripted) -> Iterator[tuple[Body, list[Body]]]:
         deltas = [{"type": "thinking_delta", "thinking": word} for word in words(answer.reasoning)]
         deltas.append({"type": "signature_delta", "signature": SIGNATURE})
         yield {"type": "thinking", "thinking": "", "signature": ""}, deltas
-    if answer.said or not answer.tool_calls:
+    if answer.said:
         yield (
             {"type": "text", "text": ""},
             [{"type": "text_delta", "text": word} for word in words(answer.said)],
@@ -208,6 +220,7 @@ class Anthropic(Api):
     aliases = ("claude", "anthropic-messages")
     answer_fields = ("content",)
     tool_id_prefix = "toolu"
+    request_id_header = "request-id"
     overloaded_status = 529
     sample = Sample("messages", "claude-sonnet-4-5")
     dialect = Dialect(
@@ -337,23 +350,23 @@ class Anthropic(Api):
         content: list[Body] = []
         if answer.reasoning:
             content.append({"type": "thinking", "thinking": answer.reasoning, "signature": SIGNATURE})
-        if answer.said or not answer.tool_calls:
+        if answer.said:
             content.append({"type": "text", "text": answer.said})
         content += map(_tool_use, answer.tool_calls)
-        return _message(answer, content)
+        return _message(answer, content, _output_usage(answer))
 
     def write_stream(self, answer: Scripted) -> Iterator[Event]:
-        message, ending = _message(answer, []), _ending(answer)
-        usage = message["usage"]
-        yield {
-            "type": "message_start",
-            "message": message | dict.fromkeys(ending) | {"usage": usage | {"output_tokens": 0}},
-        }
+        message, ending = _message(answer, [], {"output_tokens": 0}), _ending(answer)
+        yield {"type": "message_start", "message": message | dict.fromkeys(ending)}
         for index, (block, deltas) in enumerate(_streamed_blocks(answer)):
             yield {"type": "content_block_start", "index": index, "content_block": block}
             yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
             yield {"type": "content_block_stop", "index": index}
-        yield {"type": "message_delta", "delta": ending, "usage": usage}
+        yield {
+            "type": "message_delta",
+            "delta": ending,
+            "usage": _input_usage(answer) | _output_usage(answer),
+        }
         yield {"type": "message_stop"}
 
     def stream_format(self, plain_path: str) -> StreamFormat:

@@ -73,14 +73,18 @@ def _reason(answer: Scripted) -> str:
 
 def _metadata(answer: Scripted) -> Body:
     # Nova's own format, through InvokeModel, has the longer names.
-    tokens = "InputTokens" if answer.path.endswith(("/converse", "/converse-stream")) else "InputTokenCount"
-    usage = {
+    is_converse = answer.path.endswith(("/converse", "/converse-stream"))
+    tokens = "InputTokens" if is_converse else "InputTokenCount"
+    usage: Body = {
         "inputTokens": answer.uncached_tokens,
         "outputTokens": answer.output_tokens,
         "totalTokens": answer.total_tokens,
         f"cacheRead{tokens}": answer.cache_read,
         f"cacheWrite{tokens}": answer.cache_write or 0,
     }
+    if is_converse and answer.cache_write:
+        written = {"1h": answer.hour_writes, "5m": answer.cache_write - answer.hour_writes}
+        usage["cacheDetails"] = [{"ttl": ttl, "inputTokens": part} for ttl, part in written.items() if part]
     return {"usage": usage, "metrics": {"latencyMs": 0}}
 
 
@@ -89,8 +93,8 @@ def _streamed_blocks(answer: Scripted) -> Iterator[tuple[Body | None, list[Body]
     if answer.reasoning:
         pieces = [*({"text": word} for word in words(answer.reasoning)), {"signature": SIGNATURE}]
         yield None, [{"reasoningContent": piece} for piece in pieces]
-    if answer.said or not answer.tool_calls:
-        yield None, [{"text": word} for word in words(answer.said) or [""]]
+    if answer.said:
+        yield None, [{"text": word} for word in words(answer.said)]
     for call in answer.tool_calls:
         start = {"toolUse": {"toolUseId": call.id, "name": call.name}}
         yield start, [{"toolUse": {"input": word}} for word in words(as_text(call))]
@@ -102,6 +106,8 @@ def _exception(error: ScriptedError) -> str:
 
 class Bedrock(Api):
     """What Converse and InvokeModel share: AWS's streams and errors."""
+
+    request_id_header = "x-amzn-requestid"
 
     def has_failed(self, event: Event) -> bool:
         return any(name.endswith("Exception") for name in event)
@@ -238,7 +244,7 @@ class BedrockConverse(Bedrock):
             content.append(
                 {"reasoningContent": {"reasoningText": {"text": answer.reasoning, "signature": SIGNATURE}}}
             )
-        if answer.said or not answer.tool_calls:
+        if answer.said:
             content.append({"text": answer.said})
         content += map(_tool_use, answer.tool_calls)
         message = {"role": "assistant", "content": content}

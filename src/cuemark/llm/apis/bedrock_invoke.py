@@ -154,6 +154,9 @@ class BedrockInvoke(Bedrock):
     def can_call_tools(self, request: Body) -> bool:
         return bool(request.keys() & {"messages", "message"})
 
+    def count_choices(self, request: Body) -> int:
+        return OpenAIChat().count_choices(request)
+
     def write(self, answer: Scripted) -> Body:
         shape = _shape(answer)
         return shape.write(answer) if shape else _continuation(answer, answer.said, is_last=True)
@@ -175,7 +178,8 @@ class BedrockInvoke(Bedrock):
 
     def write_headers(self, answer: Scripted) -> list[tuple[str, str]]:
         counts = {} if answer.streamed else {"input": answer.input_tokens, "output": answer.output_tokens}
-        return [(f"x-amzn-bedrock-{side}-token-count", str(tokens)) for side, tokens in counts.items()]
+        counted = [(f"x-amzn-bedrock-{side}-token-count", str(tokens)) for side, tokens in counts.items()]
+        return super().write_headers(answer) + counted
 
     def write_tool(self, name: str, description: str, schema: Body) -> Body:
         return Anthropic().write_tool(name, description, schema)

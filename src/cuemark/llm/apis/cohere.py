@@ -66,7 +66,14 @@ def _reason(answer: Scripted) -> str:
     return answer.reason(stop="COMPLETE", length="MAX_TOKENS", tool_calls=tools, content_filter=filtered)
 
 
+def _plan(answer: Scripted) -> str:
+    """What a model that does not think says before its tool calls."""
+    return answer.text if answer.tool_calls and not answer.reasoning else ""
+
+
 def _texts(answer: Scripted) -> Body:
+    if _plan(answer):
+        return {}
     return given(thinking=answer.reasoning) | (
         given(text=answer.said) if answer.tool_calls else {"text": answer.said}
     )
@@ -88,6 +95,8 @@ def _events_2(answer: Scripted) -> Iterator[Event]:
         return {"type": kind, "index": index, **given(delta=given(message=message))}
 
     yield {"type": "message-start", "id": answer.id, "delta": {"message": {"role": "assistant"}}}
+    for word in words(_plan(answer)):
+        yield {"type": "tool-plan-delta", "delta": {"message": {"tool_plan": word}}}
     for index, (kind, text) in enumerate(_texts(answer).items()):
         yield event("content-start", index, content={"type": kind, kind: ""})
         yield from (event("content-delta", index, content={kind: word}) for word in words(text))
@@ -105,6 +114,7 @@ class Cohere(Api):
     name = "cohere"
     path = r"/v[12]/chat$"
     has_ambiguous_path = True
+    request_id_header = "x-debug-trace-id"
     answer_fields = ("finish_reason", "text", "id")
     dialect = Dialect(
         roles=(("chatbot", "assistant"),),
@@ -182,7 +192,8 @@ class Cohere(Api):
         content = [{"type": kind, kind: text} for kind, text in _texts(answer).items()]
         message = {
             "role": "assistant",
-            **given(content=content, tool_calls=list(map(as_function, answer.tool_calls))),
+            **given(content=content, tool_plan=_plan(answer)),
+            **given(tool_calls=list(map(as_function, answer.tool_calls))),
         }
         return {
             "id": answer.id,

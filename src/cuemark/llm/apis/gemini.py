@@ -19,7 +19,7 @@ from cuemark.llm.apis.common.base import (
 from cuemark.llm.apis.common.billing import Billing, by_modality, tier_of
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import RawCall, count, has_any, joined, last, last_text, total
-from cuemark.llm.apis.common.writing import as_object, given, words
+from cuemark.llm.apis.common.writing import as_object, asked_count, given, words
 from cuemark.llm.conversation.layout import (
     CacheRules,
     Layout,
@@ -109,18 +109,22 @@ def _written_parts(answer: Scripted, cut: Callable[[str], list[str]]) -> list[Bo
     return parts or [{"text": ""}]
 
 
+def _count_choices(request: Body) -> int:
+    return asked_count(dig(request, "generationConfig", "candidateCount"))
+
+
 def _chunk(answer: Scripted, parts: list[Body], *, is_last: bool) -> Body:
     candidate: Body = {"content": {"role": "model", "parts": parts}}
-    usage = {"promptTokenCount": answer.input_tokens, "totalTokenCount": answer.input_tokens}
+    usage: Body = {"promptTokenCount": answer.input_tokens, "totalTokenCount": answer.input_tokens}
     if is_last:
         candidate["finishReason"] = answer.reason(
             stop="STOP", length="MAX_TOKENS", tool_calls="STOP", content_filter="SAFETY"
         )
-        usage["candidatesTokenCount"], usage["totalTokenCount"] = answer.output_tokens, answer.total_tokens
+        usage["candidatesTokenCount"], usage["totalTokenCount"] = answer.visible_tokens, answer.total_tokens
         usage["cachedContentTokenCount"] = answer.cache_read
-    asked = dig(answer.request, "generationConfig", "candidateCount")
+        usage |= given(thoughtsTokenCount=answer.reasoning_tokens)
     return {
-        "candidates": [candidate | {"index": index} for index in range(asked if type(asked) is int else 1)],
+        "candidates": [candidate | {"index": index} for index in range(_count_choices(answer.request))],
         "usageMetadata": usage,
         "modelVersion": answer.model,
         "responseId": answer.id,
@@ -257,6 +261,9 @@ class Gemini(Api):
             for name in ("functionResponse", "function_response")  # on the wire, and in the SDK
             if dig(part, name, "response")
         ]
+
+    def count_choices(self, request: Body) -> int:
+        return _count_choices(request)
 
     def write(self, answer: Scripted) -> Body:
         return _chunk(answer, _written_parts(answer, lambda text: [text]), is_last=True)

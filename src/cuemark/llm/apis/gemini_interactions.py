@@ -123,7 +123,8 @@ def _ended(answer: Scripted) -> Body:
     usage = {
         "total_input_tokens": answer.input_tokens,
         "total_cached_tokens": answer.cache_read,
-        "total_output_tokens": answer.output_tokens,
+        "total_output_tokens": answer.visible_tokens,
+        "total_thought_tokens": answer.reasoning_tokens,
         "total_tokens": answer.total_tokens,
     }
     return _started(answer) | {"status": status, "usage": usage, "created": CREATED, "updated": CREATED}

@@ -15,7 +15,7 @@ from cuemark.llm.apis.common.base import (
 )
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, function_call, has_any, joined, last, last_text
-from cuemark.llm.apis.common.writing import CREATED, as_object, given, words
+from cuemark.llm.apis.common.writing import CREATED, FRAME_MS, HEAD_MS, as_object, given, words
 from cuemark.llm.conversation.layout import Layout, sections
 from cuemark.llm.conversation.values import Part, Usage
 from cuemark.wire.jsonio import dig, objects
@@ -42,12 +42,17 @@ def _calls(answer: Scripted) -> list[Body]:
 
 
 def _ending(answer: Scripted) -> Body:
+    reading_ns, writing_ns = int(HEAD_MS * 1e6), int(FRAME_MS * 1e6) * max(answer.output_tokens, 1)
     return {
         "done": True,
         "done_reason": "length" if answer.finish == "length" else "stop",
         "prompt_eval_count": answer.input_tokens,
         "prompt_eval_cached_count": answer.cache_read,
         "eval_count": answer.output_tokens,
+        "load_duration": 0,
+        "prompt_eval_duration": reading_ns,
+        "eval_duration": writing_ns,
+        "total_duration": reading_ns + writing_ns,
     }
 
 

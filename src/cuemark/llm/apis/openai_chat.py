@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
+from cuemark.errors import CassetteError
 from cuemark.llm.apis.anthropic import claude_rules
 from cuemark.llm.apis.common.base import (
     Api,
@@ -35,8 +36,17 @@ from cuemark.llm.apis.common.reading import (
     last_text,
     total,
 )
-from cuemark.llm.apis.common.writing import CREATED_S, as_function, as_text, given, words
-from cuemark.llm.apis.gemini import gemini_rules
+from cuemark.llm.apis.common.writing import (
+    CREATED_S,
+    FRAME_MS,
+    HEAD_MS,
+    as_function,
+    as_text,
+    asked_count,
+    given,
+    words,
+)
+from cuemark.llm.apis.gemini import call_signature, gemini_rules
 from cuemark.llm.conversation.layout import (
     HOUR_S,
     MINUTE_S,
@@ -70,6 +80,7 @@ _CACHED_AT_GROQ = "gpt-oss|kimi"
 # Hosted servers cache whole blocks of tokens. Those of a host that is not listed are taken to have 64.
 _STEP_TOKENS = {"cerebras": 128, "deepseek": 128, "mistral": 16, "localhost": 1}
 _ALWAYS_COUNT = ("deepseek", "groq", "mistral", "openrouter")  # in a stream's finishing chunk
+_OWN_TYPES = ("groq", "mistral")  # theirs have no `refusal` and no `content_filter`
 _DONE = ("", b"[DONE]")
 
 
@@ -201,48 +212,135 @@ def _envelope(answer: Scripted, kind: str) -> Body:
     return {"id": f"chatcmpl-{answer.id}", "object": kind, "created": CREATED_S, "model": answer.model}
 
 
-def _indexes(answer: Scripted) -> range:
-    return range(choices if type(choices := answer.request.get("n")) is int else 1)
-
-
-def _choice(index: int, field: str | None, message: Body, finish: str | None = None) -> Body:
+def _choice(
+    answer: Scripted, index: int, field: str | None, message: Body, finish: str | None = None
+) -> Body:
     """`field` is None for the older Completions, which have only text."""
     content = message if field else message.get("content") or ""
-    return {"index": index, field or "text": content, "logprobs": None, "finish_reason": finish}
+    logprobs = {} if answer.provider == "mistral" else {"logprobs": None}
+    return {"index": index, field or "text": content, **logprobs, "finish_reason": finish}
 
 
 def _usage(answer: Scripted) -> Body:
-    details = {"cached_tokens": answer.cache_read}
-    if answer.cache_write is not None:
-        details["cache_write_tokens"] = answer.cache_write
-    return {
+    sent, answered = {"cached_tokens": answer.cache_read}, {"reasoning_tokens": answer.reasoning_tokens}
+    usage: Body = {
         "prompt_tokens": answer.input_tokens,
         "completion_tokens": answer.output_tokens,
         "total_tokens": answer.total_tokens,
-        "prompt_tokens_details": details,
+        "prompt_tokens_details": sent,
     }
+    if answer.cache_write is not None:
+        sent["cache_write_tokens"] = answer.cache_write
+    if _is_openais(answer):
+        sent["audio_tokens"] = 0
+        answered |= {"audio_tokens": 0, "accepted_prediction_tokens": 0, "rejected_prediction_tokens": 0}
+    if answer.provider != "mistral":
+        usage["completion_tokens_details"] = answered
+    if answer.provider == "deepseek":
+        usage["prompt_cache_hit_tokens"] = answer.cache_read
+        usage["prompt_cache_miss_tokens"] = answer.input_tokens - answer.cache_read
+    if answer.provider == "groq":
+        reading_s, writing_s = HEAD_MS / 1000, FRAME_MS / 1000 * max(answer.output_tokens, 1)
+        usage |= {"queue_time": 0.0, "prompt_time": reading_s, "completion_time": writing_s}
+        usage["total_time"] = reading_s + writing_s
+    return usage
 
 
-def _reasoning_field(answer: Scripted) -> str:
+def _is_openais(answer: Scripted) -> bool:
+    """Azure serves other makers' models too."""
+    return answer.provider == "openai" or (answer.provider == "azure" and bool(_generation(answer.model)))
+
+
+def _is_legacy(answer: Scripted) -> bool:
+    """Whether the request offers `functions`, which came before `tools`."""
+    return bool(answer.request.get("functions")) and not answer.request.get("tools")
+
+
+def _finish(answer: Scripted) -> str:
+    if answer.finish == "content_filter" and answer.provider in _OWN_TYPES:
+        return "stop"
+    if answer.finish != "tool_calls":
+        return answer.finish
+    choice = answer.request.get("function_call" if _is_legacy(answer) else "tool_choice")
+    is_named = dig(choice, "name") or dig(choice, "function", "name")
+    if is_named and _generation(answer.model) in ((3, 0), (3, 5), (4, 0)):  # up to GPT-4o
+        return "stop"
+    return "function_call" if _is_legacy(answer) else "tool_calls"
+
+
+def _texts(answer: Scripted) -> dict[str, str]:
+    """By the field that each is in."""
+    if answer.provider in _OWN_TYPES:
+        return {"content": answer.said}
+    return {"content": answer.text, "refusal": answer.refusal}
+
+
+def _thought(answer: Scripted, text: str) -> Body:
+    """Reasoning as the fields of a message or a delta. OpenAI only counts it."""
+    if not text or _is_openais(answer):
+        return {}
+    if answer.provider == "mistral":
+        return {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": text}]}]}
     is_short = answer.provider in ("groq", "openrouter", "cerebras", "ollama")
-    return "reasoning" if is_short else "reasoning_content"
+    return {"reasoning" if is_short else "reasoning_content": text}
+
+
+def _written_calls(answer: Scripted) -> list[Body]:
+    if _is_legacy(answer) and len(answer.tool_calls) > 1:
+        raise CassetteError(
+            f"{len(answer.tool_calls)} tool calls were scripted in one reply, but a request with "
+            "`functions` gets one at a time. Give each its own reply."
+        )
+    custom = [dig(tool, "custom", "name") for tool in objects(answer.request.get("tools"))]
+    calls = []
+    for index, call in enumerate(answer.tool_calls):
+        written = as_function(call)
+        if call.name in custom:
+            written = {"id": call.id, "type": "custom", "custom": {"name": call.name, "input": as_text(call)}}
+        if answer.provider in ("google", "vertex") and (signature := call_signature(answer, index)):
+            written["extra_content"] = {"google": {"thought_signature": signature}}
+        calls.append(written)
+    return calls
+
+
+def _calling(answer: Scripted, calls: list[Body]) -> Body:
+    """Tool calls, or pieces of them, as the field of a message or a delta."""
+    if calls and _is_legacy(answer):
+        return {"function_call": calls[0]["function"]}
+    return given(tool_calls=calls)
+
+
+def _pieces(answer: Scripted, call: Body) -> list[Body]:
+    if answer.provider in ("groq", "mistral", "google", "vertex"):  # they send a call in one piece
+        return [call]
+    kind = call["type"]
+    field = "input" if kind == "custom" else "arguments"
+    return [
+        call | {kind: call[kind] | {field: ""}},
+        *({kind: {field: word}} for word in words(call[kind][field])),
+    ]
+
+
+def _message(answer: Scripted) -> Body:
+    texts = _texts(answer)
+    message: Body = {"role": "assistant", **{field: text or None for field, text in texts.items()}}
+    if not answer.said and not answer.tool_calls:
+        message["content"] = ""
+    thought = _thought(answer, answer.reasoning)
+    if "content" in thought and answer.said:
+        thought["content"].append({"type": "text", "text": answer.said})
+    return message | thought | _calling(answer, _written_calls(answer))
 
 
 def _deltas(answer: Scripted) -> list[Body]:
     deltas: list[Body] = [
         {"role": "assistant", "content": None if answer.tool_calls or answer.refusal else ""}
     ]
-    texts = {_reasoning_field(answer): answer.reasoning, "content": answer.text, "refusal": answer.refusal}
-    for field, text in texts.items():
+    deltas += filter(None, (_thought(answer, word) for word in words(answer.reasoning)))
+    for field, text in _texts(answer).items():
         deltas += [{field: word} for word in words(text)]
-    for index, call in enumerate(answer.tool_calls):
-        start = {"index": index, **as_function(call)}
-        if answer.provider in ("groq", "mistral"):  # they send a call in one piece
-            deltas.append({"tool_calls": [start]})
-            continue
-        deltas.append({"tool_calls": [start | {"function": {"name": call.name, "arguments": ""}}]})
-        for word in words(as_text(call)):
-            deltas.append({"tool_calls": [{"index": index, "function": {"arguments": word}}]})
+    for index, call in enumerate(_written_calls(answer)):
+        deltas += [_calling(answer, [{"index": index, **piece}]) for piece in _pieces(answer, call)]
     return deltas
 
 
@@ -364,20 +462,20 @@ class OpenAIChat(Api):
     def can_call_tools(self, request: Body) -> bool:
         return "messages" in request
 
+    def count_choices(self, request: Body) -> int:
+        prompt = request.get("prompt")  # a list of numbers is one prompt, in tokens
+        is_several = isinstance(prompt, list) and isinstance(dig(prompt, 0), str | list)
+        return asked_count(request.get("n")) * (len(prompt or ()) if is_several else 1)
+
     def write(self, answer: Scripted) -> Body:
-        is_instead = answer.tool_calls or answer.refusal
-        message: Body = {
-            "role": "assistant",
-            "content": answer.text or (None if is_instead else ""),
-            "refusal": answer.refusal or None,
-        }
-        if answer.reasoning:
-            message[_reasoning_field(answer)] = answer.reasoning
-        if answer.tool_calls:
-            message["tool_calls"] = list(map(as_function, answer.tool_calls))
-        field = "message" if _is_chat(answer) else None
-        choices = [_choice(index, field, message, answer.finish) for index in _indexes(answer)]
+        field, message = "message" if _is_chat(answer) else None, _message(answer)
+        indexes = range(self.count_choices(answer.request))
+        choices = [_choice(answer, index, field, message, _finish(answer)) for index in indexes]
         return _envelope(answer, "chat.completion") | {"choices": choices, "usage": _usage(answer)}
+
+    def write_headers(self, answer: Scripted) -> list[tuple[str, str]]:
+        name = "mistral-correlation-id" if answer.provider == "mistral" else "x-request-id"
+        return [(name, f"req_{answer.id}")]
 
     def write_tool_id(self, provider: str, unique: str) -> str:
         if provider == "mistral":  # it takes back only nine letters and digits
@@ -386,13 +484,15 @@ class OpenAIChat(Api):
 
     def write_stream(self, answer: Scripted) -> Iterator[Event]:
         envelope = _envelope(answer, "chat.completion.chunk")
-        field, indexes = "delta" if _is_chat(answer) else None, _indexes(answer)
+        field, indexes = "delta" if _is_chat(answer) else None, range(self.count_choices(answer.request))
         for delta in _deltas(answer):
             for index in indexes:
-                yield {**envelope, "choices": [_choice(index, field, delta)]}
+                yield {**envelope, "choices": [_choice(answer, index, field, delta)]}
         usage = given(usage=answer.provider in _ALWAYS_COUNT and _usage(answer))
+        if answer.provider == "groq":
+            usage["x_groq"] = {"id": f"req_{answer.id}", "usage": usage["usage"]}
         for index in indexes:
-            yield {**envelope, "choices": [_choice(index, field, {}, answer.finish)], **usage}
+            yield {**envelope, "choices": [_choice(answer, index, field, {}, _finish(answer))], **usage}
         if dig(answer.request, "stream_options", "include_usage") and not usage:
             yield envelope | {"choices": [], "usage": _usage(answer)}
 

@@ -21,7 +21,7 @@ from cuemark.llm.apis.common.base import (
 from cuemark.llm.apis.common.billing import Billing, in_openai_usage, tier_of
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, has_any, joined, last, last_text
-from cuemark.llm.apis.common.writing import CREATED_S, as_text, words
+from cuemark.llm.apis.common.writing import CREATED_S, SIGNATURE, as_text, given, words
 from cuemark.llm.apis.openai_chat import (
     asks_for_12_hours,
     only_warms_the_cache,
@@ -115,10 +115,28 @@ def _has_content(event: Event) -> bool:
     return is_call or has_any(parts, "text", "refusal", "transcript")
 
 
+def _offered(request: Body, name: str) -> tuple[Body, Any]:
+    """The tool of this name and its namespace. A deferred tool that is in none is its own."""
+    holders = [request, *objects(request.get("input"))]  # a search's result brings tools too
+    tools = [tool for holder in holders for tool in objects(holder.get("tools"))]
+    spaces = [tool for tool in tools if tool.get("type") == "namespace"]
+    found = [(tool, tool.get("defer_loading") and name) for tool in tools if tool not in spaces]
+    found += [(tool, space.get("name")) for space in spaces for tool in objects(space.get("tools"))]
+    return next((pair for pair in found if pair[0].get("name") == name), ({}, None))
+
+
+def _encrypts(answer: Scripted) -> bool:
+    """OpenAI does unasked."""
+    included = answer.request.get("include")
+    is_asked = isinstance(included, list) and "reasoning.encrypted_content" in included
+    return is_asked or answer.provider == "openai"
+
+
 def _written_items(answer: Scripted, status: str) -> Iterator[Body]:
     if answer.reasoning:
         summary = [{"type": "summary_text", "text": answer.reasoning}]
-        yield {"id": f"rs_{answer.id}", "type": "reasoning", "summary": summary}
+        sealed = given(encrypted_content=_encrypts(answer) and SIGNATURE)
+        yield {"id": f"rs_{answer.id}", "type": "reasoning", "summary": summary, **sealed}
     if answer.text or not answer.tool_calls:
         part: Body = {"type": "output_text", "text": answer.text, "annotations": [], "logprobs": []}
         content = [{"type": "refusal", "refusal": answer.refusal} if answer.refusal else part]
@@ -129,17 +147,18 @@ def _written_items(answer: Scripted, status: str) -> Iterator[Body]:
             "status": status,
             "content": content,
         }
-    custom = [
-        tool.get("name") for tool in objects(answer.request.get("tools")) if tool.get("type") == "custom"
-    ]
     for index, call in enumerate(answer.tool_calls):
-        kind, prefix = ("custom_tool_call", "ctc") if call.name in custom else ("function_call", "fc")
+        tool, namespace = _offered(answer.request, call.name)
+        kind, prefix = (
+            ("custom_tool_call", "ctc") if tool.get("type") == "custom" else ("function_call", "fc")
+        )
         yield {
             "id": f"{prefix}_{answer.id}_{index}",
             "type": kind,
             "status": status,
             "call_id": call.id,
             "name": call.name,
+            **given(namespace=namespace),
             _STREAMED[kind][0]: as_text(call),
         }
 
@@ -179,6 +198,7 @@ class OpenAIResponses(Api):
     usual_path = "/v1/responses"
     tags = frozenset({"metadata", "safety_identifier"})
     aliases = ("responses",)
+    request_id_header = "x-request-id"
     answer_fields: ClassVar[tuple[str, ...]] = ("output",)
     sample = Sample("input", "gpt-4.1", has_system_role=True)
     dialect = Dialect(
@@ -324,7 +344,7 @@ class OpenAIResponses(Api):
                     "cache_write_tokens": answer.cache_write or 0,
                 },
                 "output_tokens": answer.output_tokens,
-                "output_tokens_details": {"reasoning_tokens": 0},
+                "output_tokens_details": {"reasoning_tokens": answer.reasoning_tokens},
                 "total_tokens": answer.total_tokens,
             },
         }

@@ -51,7 +51,8 @@ def _response(answer: Scripted, field: str, *, is_last: bool = False, **message:
     usage = {
         "prompt_tokens": answer.input_tokens,
         "cached_prompt_text_tokens": answer.cache_read,
-        "completion_tokens": answer.output_tokens,
+        "completion_tokens": answer.visible_tokens,
+        "reasoning_tokens": answer.reasoning_tokens,
         "total_tokens": answer.total_tokens,
     }
     return response | {"usage": usage}

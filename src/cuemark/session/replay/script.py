@@ -117,6 +117,10 @@ def _either(given: int | None, simulated: int) -> int:
     return simulated if given is None else given
 
 
+def _tokens(text: str) -> int:
+    return 1 + len(text.encode(errors="replace")) // BYTES_PER_TOKEN
+
+
 def _why_unused(reply: Reply, failed: int) -> str:
     if reply.used:
         return f"{reply} answered only {reply.used} of its {reply.times} calls. For any number: times=None."
@@ -203,6 +207,8 @@ class Script:
         write = given.cache_write
         if write is None and simulated.cache_write is not None:
             write = min(simulated.cache_write, input_tokens - read)
+        choices = call.endpoint.api.count_choices(body)
+        output_tokens = _either(given.output_tokens, choices * _tokens(output))
         return Scripted(
             provider=call.provider,
             path=call.endpoint.path,
@@ -216,11 +222,11 @@ class Script:
             tool_calls=tool_calls,
             finish=reply.finish or ("tool_calls" if tool_calls else "stop"),
             input_tokens=input_tokens,
-            output_tokens=_either(
-                given.output_tokens, 1 + len(output.encode(errors="replace")) // BYTES_PER_TOKEN
-            ),
+            output_tokens=output_tokens,
             cache_read=read,
             cache_write=write,
+            reasoning_tokens=min(choices * _tokens(reasoning), output_tokens) if reasoning else 0,
+            hour_writes=self._usage.hour_writes(write),
         )
 
     @property

@@ -45,7 +45,8 @@ class Content(NamedTuple):
 class Scripted(NamedTuple):
     """An answer that a test gave, before it has the shape of any API.
 
-    `request` is the body that it answers. `input_tokens` includes the cached ones.
+    `request` is the body that it answers. `input_tokens` includes the cached ones, and `output_tokens`
+    those of reasoning and of every choice.
     """
 
     provider: str
@@ -63,6 +64,8 @@ class Scripted(NamedTuple):
     output_tokens: int
     cache_read: int
     cache_write: int | None
+    reasoning_tokens: int
+    hour_writes: int  # of the written tokens, those with the longer lifetime
 
     @property
     def total_tokens(self) -> int:
@@ -71,6 +74,11 @@ class Scripted(NamedTuple):
     @property
     def uncached_tokens(self) -> int:
         return self.input_tokens - self.cache_read - (self.cache_write or 0)
+
+    @property
+    def visible_tokens(self) -> int:
+        """The output, for an API that counts reasoning beside it."""
+        return self.output_tokens - self.reasoning_tokens
 
     @property
     def said(self) -> str:
@@ -146,6 +154,7 @@ class Api:
     also_embeds: ClassVar[bool] = False  # its path serves embedding models too
     answer_fields: ClassVar[tuple[str, ...]] = ()  # a plain answer has one of these, if any are known
     tool_id_prefix: ClassVar[str] = "call"
+    request_id_header: ClassVar[str] = ""
     overloaded_status: ClassVar[int] = 503
     sample: ClassVar[Sample | None] = None
 
@@ -269,6 +278,10 @@ class Api:
         """False for a request that only has a text completed."""
         return True
 
+    def count_choices(self, request: Body) -> int:
+        """How many times a scripted answer is given in one response."""
+        return 1
+
     def write(self, answer: Scripted) -> Body:
         """A scripted answer as the body of a plain response."""
         raise NotImplementedError
@@ -283,7 +296,7 @@ class Api:
         return StreamFormat()
 
     def write_headers(self, answer: Scripted) -> list[tuple[str, str]]:
-        return []
+        return [(self.request_id_header, f"req_{answer.id}")] if self.request_id_header else []
 
     def write_error(self, error: ScriptedError) -> Body:
         """The body of an error. The default is OpenAI's, which others copy."""

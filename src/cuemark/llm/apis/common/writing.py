@@ -12,6 +12,7 @@ from cuemark.wire import jsonio
 CREATED_S = 1_767_225_600
 CREATED = "2026-01-01T00:00:00Z"
 SIGNATURE = "c2NyaXB0ZWQ="  # of reasoning
+HEAD_MS, FRAME_MS = 300.0, 20.0  # until an answer starts, and for each frame or token
 
 _WORD = r"\s*\S{1,24}|\s+"
 
@@ -38,6 +39,11 @@ def as_object(call: ToolCall) -> Body:
 def as_function(call: ToolCall) -> Body:
     """A tool call in OpenAI's shape, which others copy."""
     return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": as_text(call)}}
+
+
+def asked_count(value: object) -> int:
+    """How many choices a field such as `n` asks for."""
+    return value if type(value) is int and value > 0 else 1
 
 
 def given(**fields: object) -> Body:
