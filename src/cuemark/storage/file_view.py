@@ -10,9 +10,10 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from cuemark import real_clock
 from cuemark.errors import CassetteError, MergeConflict
@@ -23,6 +24,9 @@ from cuemark.storage.fileformat import document
 from cuemark.storage.fileformat.contents import Row, StoredCalls, salvage
 from cuemark.storage.fileformat.grouping import Groups
 from cuemark.wire.messages import Context, Excuse, Recording
+
+if TYPE_CHECKING:
+    from cuemark.storage.fileformat.conflicts import Sides
 
 T = TypeVar("T")
 
@@ -69,7 +73,8 @@ def _in_both(first: Sequence[int], second: Sequence[int]) -> list[int]:
 
 class FileView:
     """In a file that tests share, `test` names the one whose calls come first. With `resolves`, a file with
-    merge-conflict marks is read as far as both sides agree, and the next change replaces it.
+    merge-conflict marks is read as far as both sides agree, and the next change replaces it. With `merges`,
+    it is read as the calls of both sides.
 
     `is_store` says that it was given as `store`, and is not the cassette's own file.
     """
@@ -77,11 +82,20 @@ class FileView:
     kind = "file"
     can_list = True
 
-    def __init__(self, path: Path, *, test: str = "", resolves: bool = False, is_store: bool = False) -> None:
+    def __init__(
+        self,
+        path: Path,
+        *,
+        test: str = "",
+        resolves: bool = False,
+        merges: bool = False,
+        is_store: bool = False,
+    ) -> None:
         self.path = path
         self.test = test  # the name under which the file lists it
         self._hits = self._misses = 0
-        self._resolves, self._is_store = resolves, is_store
+        self._resolves, self._merges, self._is_store = resolves, merges, is_store
+        self._undecided: dict[str, Sides] | None = None  # while it has conflict marks and `merges`
         self.disputed: set[str] | None = None  # while it has conflict marks, the tests that they concern
         self._use(self._read())
         if (hidden := parameter_ids.hidden(test)) != test and self._of_test(hidden):
@@ -104,14 +118,37 @@ class FileView:
             )
 
     def _read(self) -> StoredCalls:
-        self.disputed = None
+        self.disputed = self._undecided = None
         try:
             return parsed.read(self.path)
         except MergeConflict:
-            if not self._resolves:
+            if not (self._resolves or self._merges):
                 raise
+        if self._merges:
+            from cuemark.storage import merges
+
+            calls, self._undecided = merges.read(self.path)
+            self.disputed = set()  # no test loses its calls
+            return calls
         calls, self.disputed = salvage(document.read(self.path) or b"", self.path)
         return calls
+
+    @cached_property
+    def sides(self) -> list[set[Recording]]:
+        """The calls of each side, if a merge has left this test those of both. Otherwise empty."""
+        if not self._merges:
+            return []
+        from cuemark.storage import merges
+        from cuemark.storage.fileformat.conflicts import ids_of
+
+        for test in dict.fromkeys([self.test, ""]):
+            sides = merges.noted(self.path, test) if self._undecided is None else self._undecided.get(test)
+            if sides:
+                ids = ids_of(self._calls.entries)
+                held = {ids[index]: self._calls.recording(index) for index in self._of_test(test)}
+                if held.keys() == set(chain.from_iterable(sides)):
+                    return [{held[id] for id in side} for side in sides]
+        return []
 
     def borrow(self, other: Path) -> None:
         """Answer from another file until the next change, which is made to this one."""
@@ -279,7 +316,12 @@ class FileView:
             dropped = list(self.peek(one.slot for one in kept if one.is_new).values())
         # A recording that also answered a similar request was used twice, and is still one call.
         excuses = {one.recording: one.excuse for one in kept}
+        is_decided = self.sides and len(excuses) + len(dropped) >= len(self._own())
         self.save(list(excuses), dropped, excuses)
+        if is_decided:
+            from cuemark.storage import merges
+
+            merges.forget(self.path, self.test)
 
     def save(
         self,
@@ -329,7 +371,10 @@ class FileView:
         found: list[int] = []
         for recording in used:
             excuse = excuses.get(recording)
-            if (at := take(recording)) is None:
+            at = take(recording)
+            if self.sides and at is not None and found and at < found[-1] and rows[at].tests == tests:
+                edit.replaced[at], at = None, None  # the merge could only guess its place
+            if at is None:
                 new = replace(recording, excuses=excuse.among(())) if excuse else recording
                 (following.setdefault(found[-1] + 1, []) if found else leading).append(new)
                 continue
@@ -360,6 +405,10 @@ class FileView:
                 self._use(calls := self._read())
                 if (edit := plan()) == _FileChange() and self.disputed is None:
                     return
+                if self._undecided:
+                    from cuemark.storage import merges
+
+                    merges.note(self.path, self._undecided)
                 if rows := edit.applied(calls.rows):
                     changed = calls.with_rows(rows)
                     disk.replace(self.path, changed.data or b"")

@@ -1,6 +1,7 @@
 """`record="accept"`: a changed request takes over the answer of the request that it replaces.
 
 That is the test's unused recording which is clearly the nearest. Where none is, nothing is guessed.
+After a merge, the two sides' versions of one call are no rivals: the nearer one answers.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from cuemark.llm.answers import accept_check
 from cuemark.llm.calls import Call
 from cuemark.llm.reading.blocks import dialogue, history
 from cuemark.matching.comparing import described, differences_of
+from cuemark.matching.config.options import Options
 from cuemark.matching.keying import Keyed
 from cuemark.matching.query import Counterpart, Found, Query
 from cuemark.matching.recordings import Candidate
@@ -36,6 +38,14 @@ def later_turns(replaced: list[Recording], held: list[Recording]) -> Iterator[Re
 
 def _size(difference: Difference) -> int:
     return sum(len(old) + len(new) for old, new in difference.edit()) or 1
+
+
+def _distance(changes: list[Difference]) -> int:
+    return sum(map(_size, changes))
+
+
+def _sides(query: Query) -> list[set[Recording]]:
+    return query.recordings.file.sides if query.recordings.file else []
 
 
 def _is_clearly_nearer(one: list[Difference], other: list[Difference]) -> bool:
@@ -71,13 +81,34 @@ class Counterparts:
         by_key: dict[str, Candidate] = {}
         for one in sorted(unused, key=lambda one: one.recording.context.sender != query.call.context.sender):
             by_key.setdefault(one.keyed.key, one)
-        wanted, found = described(sent, options), []
-        for key in self._likeliest(sent, by_key):
-            if key not in self._described:
-                self._described[key] = described(by_key[key].keyed, options)
-            found.append((list(differences_of(self._described[key], wanted)), by_key[key]))
-        found.sort(key=lambda pair: sum(map(_size, pair[0])))
-        return found[0][1] if all(_is_clearly_nearer(found[0][0], other) for other, _ in found[1:]) else None
+        wanted = described(sent, options)
+        found = [
+            (self._changes(by_key[key], wanted, options), by_key[key])
+            for key in self._likeliest(sent, by_key)
+        ]
+        (least, nearest), *others = sorted(found, key=lambda pair: _distance(pair[0]))
+        if sides := [side for side in _sides(query) if nearest.recording in side]:
+            rivals = {one.keyed.key for one in unused if any(one.recording in side for side in sides)}
+            others = [(changes, one) for changes, one in others if one.keyed.key in rivals]
+        return nearest if all(_is_clearly_nearer(least, other) for other, _ in others) else None
+
+    def _changes(self, one: Candidate, wanted: dict[str, Any], options: Options) -> list[Difference]:
+        if (key := one.keyed.key) not in self._described:
+            self._described[key] = described(one.keyed, options)
+        return list(differences_of(self._described[key], wanted))
+
+    def _is_left_by_a_merge(self, query: Query, one: Candidate) -> bool:
+        """Whether it is rather one side's version of a call that the other side has answered."""
+        recordings, options = query.recordings, query.recordings.options
+
+        def distance(keyed: Keyed) -> int:
+            return _distance(self._changes(one, described(keyed, options), options))
+
+        spent = recordings.taken_over.union(recordings.served)
+        other = (old for side in _sides(query) if one.recording not in side for old in side & spent)
+        own = {old for side in _sides(query) if one.recording in side for old in side}
+        twins = filter(None, (recordings.keyed(old) for old in other if old not in own))
+        return any(distance(twin) < distance(query.keyed) for twin in twins)
 
     def choose(self, query: Query) -> Counterpart:
         recordings, sent = query.recordings, query.keyed
@@ -91,6 +122,8 @@ class Counterparts:
             return Counterpart(None, "it is part of a two-way stream")
         call = replace(query.call, request=sent.request)
         unused = [one for one in recordings.unused() if one.keyed.request.method != websocket.METHOD]
+        if _sides(query):
+            unused = [one for one in unused if not self._is_left_by_a_merge(query, one)]
         if not unused:
             return Counterpart(None, "the test has no recorded call left that it could replace")
         unused = [one for one in unused if accept_check.is_same_api(Call.of(one.recording), call)]

@@ -233,8 +233,13 @@ def render(rows: Iterable[Row]) -> bytes:
     return StoredCalls(Path(), None).with_rows(list(rows)).data or document.join([])
 
 
+def marked_side(data: bytes, path: Path, group: int) -> StoredCalls:
+    """The file with the first (1) or the second (2) part of each conflict."""
+    return StoredCalls(path, _HUNK.sub(lambda hunk: hunk[group], data))
+
+
 def _side(data: bytes, path: Path, group: int) -> dict[bytes, tuple[Recording, list[str]]]:
-    calls, found = StoredCalls(path, _HUNK.sub(lambda hunk: hunk[group], data)), {}
+    calls, found = marked_side(data, path, group), {}
     for index, row in enumerate(calls.rows):
         one = calls.recording(index)
         body = one.request.body if one.request else b""

@@ -105,11 +105,11 @@ def holds(path: Path, data: bytes) -> bool:
     return False
 
 
-def refuse_conflict(data: bytes, path: Path) -> None:
+def refuse_conflict(data: bytes, path: Path, remedy: str = "") -> None:
     """For a file that does not parse: raise if a merge is the reason."""
     if conflict := _CONFLICT.search(data):
         line = data.count(b"\n", 0, conflict.start()) + 1
-        message = str(unreadable(path, "it holds merge-conflict marks", line))
+        message = str(unreadable(path, "it holds merge-conflict marks", line, remedy))
         raise MergeConflict(message, path=path, line=line) from None
 
 
@@ -126,6 +126,13 @@ def _items(entry: Entry) -> list[list[Any]]:
 def _bodies(entry: Entry) -> list[Any]:
     sides = [entry.get(side, {}).get("json") for side in ("request", "response")]
     return sides + [frame[2] for frame in _items(entry)]
+
+
+def is_as_written(entry: Entry) -> bool:
+    """Whether its JSON bodies still have the checksum that was written with them."""
+    from cuemark.storage.fileformat import key_order
+
+    return "order" not in entry or entry["order"] == key_order.note(_bodies(entry))
 
 
 def _is_call(entry: Any) -> bool:
