@@ -26,6 +26,7 @@ from cuemark.session.session import Session
 from cuemark.session.state import BLOCK_COMMAND, CassetteKind
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_TO_COMPARE = 'To see how, record the kept answers with record="missing", and run `cuemark diff`.'
 
 
 class ActiveCassette:
@@ -126,6 +127,8 @@ class CassetteContext:
         elif error is None and not session.misses:
             accepted = [accepted_note(outcome.accepted, 'record="missing"')] if outcome.accepted else []
             unsaved = [f"{session.path} was not saved: {outcome.not_saved}"] if outcome.not_saved else []
+            if session.options.record == "compare" and session.has_new_answers:
+                unsaved.append(f"Calls have changed since {session.path} was recorded. {_TO_COMPARE}")
             for note in (*outcome.notes, *accepted, *verified.causes(outcome.checked), *unsaved):
                 warnings.warn(note, CassetteWarning, stacklevel=3)
         # Whatever else went wrong most likely followed from the miss.

@@ -127,7 +127,6 @@ def test_a_damaged_file_is_an_error_and_the_rest_are_compared(command, recorded)
         (["nowhere"], "no commit named 'nowhere'"),
         (["--", "--stat"], "'--stat' is not a git ref"),
         (["cassettes"], "use `cuemark diff A B`"),
-        (["a", "b", "--markdown"], "not for two paths"),
     ],
 )
 def test_a_bad_argument_is_explained(command, recorded, arguments, said):

@@ -13,7 +13,7 @@ from cuemark.cli.batch import Batch
 from cuemark.errors import CassetteError, OptionError
 from cuemark.review import changes as review
 from cuemark.review import git
-from cuemark.review.comparison import CallChange, PathPair
+from cuemark.review.comparison import CallChange, PathPair, compare
 from cuemark.storage.importers import reading
 from cuemark.wire.diff import ABSENT
 from cuemark.wire.text import counted, one_line
@@ -22,7 +22,7 @@ _SHOWN = 12  # differences of one call, in text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [GIT_REF] [--markdown | --json] [--full]\n       %(prog)s A B [--json]"
+    parser.usage = "%(prog)s [GIT_REF | A B] [--markdown | --json] [--full]"
     parser.add_argument(
         "before",
         nargs="?",
@@ -46,7 +46,7 @@ def _as_data(change: CallChange) -> dict[str, Any]:
     return {"before": change.before, "after": change.after, "summary": change.summary, "differences": listed}
 
 
-def _as_lines(change: CallChange) -> Iterator[str]:
+def _as_lines(change: CallChange, is_full: bool) -> Iterator[str]:
     summary = one_line(change.summary)
     if change.before is None or change.after is None:
         number, how = (change.after, "added") if change.before is None else (change.before, "removed")
@@ -56,24 +56,34 @@ def _as_lines(change: CallChange) -> Iterator[str]:
     yield f"Call {change.after}{moved}: {summary}"
     for wanted in ("request", "answer"):
         found = [difference for part, difference in change.differences if part == wanted]
-        for difference in found[:_SHOWN]:
+        for difference in found if is_full else found[:_SHOWN]:
             if difference.path.startswith("usage."):
                 yield f"  {one_line(difference.path)}: {' -> '.join(difference.lines())}"
             else:
                 yield from difference.printed(f"{wanted} ", indent="  ")
-        if len(found) > _SHOWN:
-            yield f"  and {len(found) - _SHOWN:,} more in the {wanted}"
+        if len(found) > _SHOWN and not is_full:
+            yield f"  and {len(found) - _SHOWN:,} more in the {wanted}; --full lists them"
 
 
-def _compared(path: Path, sides: PathPair, as_json: bool) -> tuple[Path | None, list[Any]]:
+def _compared(path: Path, sides: PathPair, as_json: bool, is_full: bool) -> tuple[Path | None, list[Any]]:
     """Runs in a worker process, so it returns only what is printed."""
     partner, changes = sides.compare(path)
-    return partner, [_as_data(one) if as_json else "\n".join(_as_lines(one)) for one in changes]
+    return partner, [_as_data(one) if as_json else "\n".join(_as_lines(one, is_full)) for one in changes]
 
 
 def _exists(path: Path) -> bool:
     reading.read(path)
     return True
+
+
+def _pair(before: str | None, after: str | None) -> review.CassettePair:
+    """Partners get one name, since neither was renamed."""
+    name = after or before or ""
+    old, new = (
+        review.CassetteVersion.read(Path(path), name) if path else review.CassetteVersion()
+        for path in (before, after)
+    )
+    return review.CassettePair(old, new, list(compare(old.calls, new.calls)) if before and after else [])
 
 
 def _since(ref: str, arguments: argparse.Namespace) -> int:
@@ -105,8 +115,6 @@ def run(arguments: argparse.Namespace) -> int:
         raise OptionError("Give --markdown or --json, not both.")
     if arguments.after is None:
         return _since(arguments.before, arguments)
-    if arguments.markdown or arguments.full:
-        raise OptionError("--markdown and --full are for `cuemark diff [GIT_REF]`, not for two paths.")
     before, after = Path(arguments.before), arguments.after
     if before.is_dir() != after.is_dir():
         odd = after if before.is_dir() else before
@@ -116,7 +124,7 @@ def run(arguments: argparse.Namespace) -> int:
     new = Batch([after] if before.is_dir() else [], may_be_empty=True)
     compared = 0
     for source, (partner, changes) in old.map(
-        partial(_compared, sides=sides, as_json=arguments.json), "Comparing"
+        partial(_compared, sides=sides, as_json=arguments.json, is_full=arguments.full), "Comparing"
     ):
         compared += 1
         if changes or not partner:
@@ -128,6 +136,12 @@ def run(arguments: argparse.Namespace) -> int:
         raise CassetteError(f"There is no cassette in {before} or {after}.")
     if arguments.json:
         print_json({"files": files, "errors": errors})
+    elif arguments.markdown:
+        pairs = [_pair(file["before"], file["after"]) for file in files]
+        if files or not errors:
+            print(*review.report(pairs, None, is_markdown=True, is_full=arguments.full), sep="\n")
+        if errors:
+            print(f"\n{counted(len(errors), 'file')} could not be read.")
     else:
         for file in files:
             names = [one_line(file[side], 4096) for side in ("before", "after") if file[side]]

@@ -177,6 +177,13 @@ def _sum_up(session: Session, arguments: argparse.Namespace) -> None:
         _say(accepted_note(outcome.accepted, "--record=missing"))
     for line in verified.lines(outcome.checked):
         _say(line)
+    if session.options.record == "compare":
+        from cuemark.review.trial import Trial
+
+        (trial := Trial()).add("", session)
+        has_passed = session.saver and session.saver.verdict == "passed"
+        for line in trial.result({} if has_passed else {"": "failed"}).lines(is_full=True):
+            _say(line)
     if outcome.not_saved:
         complain(f"{arguments.cassette} was not saved: {outcome.not_saved}")
     if arguments.json:

@@ -44,11 +44,11 @@ class Lookup:
             chosen.append(imported.by_own_rules)
         if options.store:
             chosen.append(saved.under_an_older_key)
-        if options.record == "missing":
+        if options.fills_gaps:
             chosen.append(saved.unsaved)
         if self._similar:
             chosen.append(self._similar)
-        if options.store and options.record != "missing":  # it reads the whole store, so only before a miss
+        if options.store and not options.fills_gaps:  # it reads the whole store, so only before a miss
             chosen.append(partial(saved.under_an_older_key, is_thorough=True))
         if options.record == "accept":
             from cuemark.matching.sources.accepting import Counterparts

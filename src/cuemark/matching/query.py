@@ -140,7 +140,7 @@ class Query:
         from cuemark.matching import logins
 
         recordings = self.recordings
-        if recordings.options.record in ("missing", "all") and not logins.may_serve(
+        if recordings.options.record in ("missing", "all", "compare") and not logins.may_serve(
             recordings, self.call, recording
         ):
             return True

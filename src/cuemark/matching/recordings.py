@@ -230,7 +230,7 @@ class Recordings:
         return self.file.own() if self.file else []
 
     def is_fresh(self, recording: Recording) -> bool:
-        if recording.context.accepted and self.options.record == "missing":
+        if recording.context.accepted and self.options.fills_gaps:
             return False
         ttl, key = self.options.ttl, recording.key
         return not ttl or age_s(recording) <= ttl or self.store_for(key).applies_ttl(key)

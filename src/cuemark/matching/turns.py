@@ -56,7 +56,7 @@ def _held(recordings: Recordings) -> Iterator[tuple[Recording, Origin]]:
         for key, first in store.peek(own_keys or names).items():
             if first.response.turn:
                 yield from ((recording, "store") for recording in recordings.answers(key))
-    if recordings.options.record == "missing":
+    if recordings.options.fills_gaps:
         yield from ((recording, "unsaved") for recording in recordings.unsaved.recordings())
 
 

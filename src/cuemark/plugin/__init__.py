@@ -32,7 +32,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--cassette-record",
         metavar="MODE",
         help="none (the default) only replays; missing records new calls; all records every call again; "
-        "accept keeps the answers of changed requests; verify compares with the provider",
+        "accept keeps the answers of changed requests; verify checks recordings against the provider; "
+        "compare sends changed calls, writes nothing and shows what differs",
     )
     group.addoption(
         "--cassette-replay",
@@ -141,6 +142,8 @@ def pytest_configure(config: pytest.Config) -> None:
     option = config.option
     if config.pluginmanager.has_plugin(GUARD) or option.cassette_record or option.cassette_replay:
         runner_of(config)  # so that a bad flag or option is a usage error
+    if option.cassette_prune == "delete" and option.cassette_record == "compare":
+        raise pytest.UsageError("--cassette-record=compare changes no file. Prune in another run.")
     if option.cassette_prune:
         from cuemark.plugin.prune import Pruner
 

@@ -29,7 +29,7 @@ _SHORTENED = re.compile(r"[\w+/=-]*\.\.\.[\w+/=-]*")
 
 class Reporter:
     def __init__(self, config: pytest.Config, suite: Suite) -> None:
-        self._config = config
+        self._config, self._suite = config, suite
         self._path = config.invocation_params.dir / config.option.cassette_report
         self._entries: list[tuple[str, PageEntry]] = []  # each with its owner
         self._problems: list[str] = []
@@ -109,7 +109,10 @@ class Reporter:
         for owner, entry in self._entries:
             entry["summary"]["outcome"] = self._outcomes.get(owner, "")
         try:
-            index = html.write(self._path, (entry for _, entry in self._entries), self._problems)
+            entries, compared = (entry for _, entry in self._entries), self._suite.compared()
+            index = html.write(
+                self._path, entries, self._problems, trial=compared.as_data() if compared else None
+            )
             self._said = html.headline(self._path, index["totals"])
         except CassetteError as error:
             self._said = str(error)

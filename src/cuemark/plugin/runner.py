@@ -24,6 +24,7 @@ from cuemark.session.call_log import CallLog
 from cuemark.session.cassette import Cassette, log_of
 from cuemark.session.session import Session
 from cuemark.storage.file_view import FileView
+from cuemark.wire.text import printable
 
 _FROM_FORK = "cuemark_from_fork"  # an attribute of a report
 # The modules whose fixtures need no cassette.
@@ -170,6 +171,10 @@ class Runner:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if os.getpid() == self._process and (output := vars(report).pop(_FROM_FORK, None)):
             self.merge(bytes.fromhex(output))
+        if report.failed:
+            self.suite.summary.unpassed[report.nodeid] = "failed"
+        elif report.skipped:
+            self.suite.summary.unpassed.setdefault(report.nodeid, "skipped")
 
     def _add_own_cost(self, item: pytest.Item, cause: dict[str, Any]) -> None:
         """After a fixture's miss, the test's own calls may have to be recorded again too."""
@@ -217,6 +222,8 @@ class Runner:
         """What an xdist worker or a forked test tells its parent as it ends."""
         import pickle
 
+        if trial := self.suite.summary.trial:
+            trial.settle()
         return pickle.dumps((self.suite.summary, self._fixtures.hand_over()))
 
     def merge(self, pickled: bytes) -> None:
@@ -229,3 +236,11 @@ class Runner:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         self.suite.summary.write(terminalreporter)
+        if compared := self.suite.compared():
+            is_full = self._config.option.verbose > 1
+            terminalreporter.section("cuemark: this run beside its recordings")
+            for line in compared.lines(is_full=is_full):
+                terminalreporter.write_line(printable(line))
+            if not is_full:
+                terminalreporter.write_line("To see every change: -vv, or --cassette-report=report.html")
+            terminalreporter.write_line("To record the answers that were kept: --cassette-record=missing")

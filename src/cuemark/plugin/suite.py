@@ -22,12 +22,14 @@ from cuemark.plugin.detection import FOUND, asks_for_cassette
 from cuemark.plugin.files import naming
 from cuemark.plugin.projects import Project, projects_of
 from cuemark.plugin.summary import Summary
+from cuemark.secrets import parameter_ids
 from cuemark.session.session import Session
 from cuemark.session.state import CassetteKind
 from cuemark.storage.file_view import FileView
 
 if TYPE_CHECKING:
     from cuemark.plugin.files.renames import Renames
+    from cuemark.review.trial import TrialResult
 
 
 def _test_id() -> str:
@@ -118,7 +120,7 @@ class Suite:
             shared, _ = configuration.from_markers(item.iter_markers("cassette"))
             if shared:
                 return bool(FileView(naming.shared_path(root, shared), test=naming.user_of(item, root)).own())
-            path = self._names(root).path_of(item, DEFAULTS.redact, is_recording=False)
+            path = self._names(root).path_of(item, DEFAULTS)
             return naming.was_recorded(path, root, item.path)
         return False
 
@@ -142,12 +144,12 @@ class Suite:
         return self._renames(root).former(path, fits)
 
     def path_of(self, item: pytest.Item, options: Options = DEFAULTS) -> Path:
-        """The cassette of a test, shared or its own. With `options` that save, it may be renamed."""
+        """The cassette of a test, shared or its own. With `options` that write, it may be renamed."""
         shared, _ = configuration.from_markers(item.iter_markers("cassette"))
         root = self.project_of(item).root
         if shared:
             return naming.shared_path(root, shared)
-        return self._names(root).path_of(item, options.redact, is_recording=options.saves)
+        return self._names(root).path_of(item, options)
 
     def _may_be_scripted(self, item: pytest.Item) -> bool:
         with suppress(OptionError):  # its own run reports a bad marker
@@ -183,7 +185,12 @@ class Suite:
 
     def report(self, session: Session, owner: str = "", *, is_waiting: bool = False) -> None:
         """A cassette has closed. One whose save is waiting joins the summary later."""
-        if session.borrowed and (is_waiting or session.path.exists()):
+        if session.options.record == "compare":
+            from cuemark.review.trial import Trial
+
+            self.summary.trial = self.summary.trial or Trial()
+            self.summary.trial.add(owner or _test_id(), session)
+        elif session.borrowed and (is_waiting or session.path.exists()):
             old, new = (
                 portable.relative(path, self._started_in) for path in (session.borrowed, session.path)
             )
@@ -196,6 +203,13 @@ class Suite:
         session.on_miss = partial(self._note_late_miss, session.misses, len(session.misses))
         for listener in self.on_finish:
             listener(owner or _test_id(), session)
+
+    def compared(self) -> TrialResult | None:
+        """The run beside its recordings, if a cassette had `record="compare"`."""
+        if not (trial := self.summary.trial):
+            return None
+        hide = partial(parameter_ids.scrubbed, rules=self._run.resolve({}).redact)
+        return trial.result(self.summary.unpassed, hide)
 
     def _report_block(self, session: Session) -> None:
         """A test may open a file several times. A call is unused only if none of those blocks used it."""

@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
 from cuemark.session import verified
 from cuemark.session.record.answered import Checked, Outcome, accepted_note
 from cuemark.wire.text import printable, shown_path
+
+if TYPE_CHECKING:
+    from cuemark.review.trial import Trial
 
 _MAX_UNUSED = 10
 
@@ -21,6 +25,8 @@ class Summary:
         self.unused: list[str] = []
         self.notes: list[str] = []
         self.checked: list[Checked] = []
+        self.trial: Trial | None = None  # once a cassette has been compared
+        self.unpassed: dict[str, str] = {}  # the tests that "failed" or were "skipped"
         self._not_saved: dict[tuple[Path, str], str] = {}  # the note, by cassette and its test or fixture
 
     def add(self, path: Path, outcome: Outcome, owner: str = "") -> None:
@@ -57,6 +63,10 @@ class Summary:
         self.unused += other.unused
         self.notes += other.notes
         self.checked += other.checked
+        self.unpassed |= other.unpassed
+        if self.trial and other.trial:
+            self.trial.merge(other.trial)
+        self.trial = self.trial or other.trial
 
     def write(self, terminal: pytest.TerminalReporter) -> None:
         counts = self.counts
@@ -74,15 +84,18 @@ class Summary:
             say(f"{counts['scripted']} scripted, with simulated usage")
         if counts["accepted"]:
             say(accepted_note(counts["accepted"], "--cassette-record=missing"), yellow=True)
-        if counts["reused"]:
+        if counts["reused"] and self.trial:
+            say(f"{counts['reused']} replayed from an earlier run that was not saved")
+        elif counts["reused"]:
             say(
                 f"{counts['reused']} replayed from a run that was not saved, or dropped as unused. "
                 "To ask again: --cassette-record=all"
             )
-        for line in sorted(self.unused)[:_MAX_UNUSED]:
+        unused = [] if self.trial else self.unused  # there, each changed call leaves one
+        for line in sorted(unused)[:_MAX_UNUSED]:
             say(line)
-        if len(self.unused) > _MAX_UNUSED:
-            say(f"and in {len(self.unused) - _MAX_UNUSED} more cassettes")
+        if len(unused) > _MAX_UNUSED:
+            say(f"and in {len(unused) - _MAX_UNUSED} more cassettes")
         for line in verified.lines(self.checked):
             say(line)
         for note in dict.fromkeys(self.notes):  # each xdist worker may have made it

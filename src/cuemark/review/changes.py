@@ -7,15 +7,18 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from cuemark import loading
 from cuemark.llm.calls import Call
 from cuemark.llm.totals import Totals
 from cuemark.review.comparison import CallChange, compare
+from cuemark.wire.diff import Difference
 from cuemark.wire.text import counted, one_line
 
 _ALL_UP_TO, _OTHERWISE = 10, 3  # how many entries of a long section are shown
 _NAMED = 2  # cassettes, for each entry
+PROMPTS, TOOL_CALLS, ANSWERS, FILES = "Prompts", "Tool calls", "Answers", "Calls and files"
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +130,10 @@ def totals(sides: Iterable[CassetteVersion]) -> dict[str, float]:
     return {name: getattr(found, name) or 0 for name in (*names, "usd", "unpriced_calls", "accepted_calls")}
 
 
+def exact_money(usd: float) -> str:
+    return f"${usd:,.6f}".removesuffix("00")
+
+
 def _usage(pairs: Sequence[CassettePair]) -> _SummarySection:
     section = _SummarySection("Tokens and cost of these cassettes")
     before, after = totals(pair.before for pair in pairs), totals(pair.after for pair in pairs)
@@ -141,7 +148,7 @@ def _usage(pairs: Sequence[CassettePair]) -> _SummarySection:
         if before[name] != after[name]:
             section.add(f"{label}: {before[name]:,} -> {after[name]:,} ({after[name] - before[name]:+,})")
     then, now = (
-        "unknown" if side["unpriced_calls"] and not side["usd"] else f"${side['usd']:,.6f}".removesuffix("00")
+        "unknown" if side["unpriced_calls"] and not side["usd"] else exact_money(side["usd"])
         for side in (before, after)
     )
     unpriced = int(max(before["unpriced_calls"], after["unpriced_calls"]))
@@ -150,9 +157,42 @@ def _usage(pairs: Sequence[CassettePair]) -> _SummarySection:
     return section
 
 
+class Remark(NamedTuple):
+    """One change, in words. The same edit of another text has an equal `same`."""
+
+    heading: str
+    title: str
+    lines: Sequence[str] = ()
+    same: Hashable = None
+    difference: Difference | None = None
+
+
+def remarks(changes: Iterable[CallChange]) -> Iterator[Remark]:
+    """Of one cassette."""
+    answered = set()
+    for change in changes:
+        if change.before is None or change.after is None:
+            how = "added" if change.before is None else "removed"
+            yield Remark(FILES, f"A call to {one_line(change.summary)} is {how}")
+        for part, difference in change.differences:
+            edit, heading = difference.edit(), PROMPTS
+            if part == "answer" and difference.path.startswith("usage."):
+                continue
+            if part == "answer":
+                answered.add(edit)
+                heading = TOOL_CALLS if difference.path.startswith("tool_calls") else ANSWERS
+            elif edit in answered:  # a later turn quotes that answer
+                continue
+            old, new = difference.lines()
+            yield Remark(
+                heading, f"At {one_line(difference.path)}", [f"- {old}", f"+ {new}"], edit, difference
+            )
+
+
 def _sections(pairs: Sequence[CassettePair]) -> list[_SummarySection]:
-    headings = ("Prompts", "Answers", "Accepted answers", "Prompt cache", "Calls and files")
-    prompts, answers, accepted, cache, files = map(_SummarySection, headings)
+    headings = (PROMPTS, TOOL_CALLS, ANSWERS, "Accepted answers", "Prompt cache", FILES)
+    by_heading = {heading: _SummarySection(heading) for heading in headings}
+    *_, accepted, cache, files = by_heading.values()
     for pair in pairs:
         name, before, after = pair.name, pair.before, pair.after
         if not before.name or not after.name:
@@ -160,22 +200,8 @@ def _sections(pairs: Sequence[CassettePair]) -> list[_SummarySection]:
             files.add(f"{'Added' if after.name else 'Removed'}: {name} ({counted(len(calls), 'call')})")
         elif before.name != after.name:
             files.add(f"Renamed: {one_line(before.name, 4096)} -> {name}")
-        answered = set()
-        for change in pair.changes:
-            if change.before is None or change.after is None:
-                how = "added" if change.before is None else "removed"
-                files.add(f"A call to {one_line(change.summary)} is {how}", name)
-            for part, difference in change.differences:
-                edit = difference.edit()
-                if part == "answer" and difference.path.startswith("usage."):
-                    continue
-                if part == "answer":
-                    answered.add(edit)
-                elif edit in answered:  # a later turn quotes that answer
-                    continue
-                old, new = difference.lines()
-                section = answers if part == "answer" else prompts
-                section.add(f"At {one_line(difference.path)}", name, [f"- {old}", f"+ {new}"], edit)
+        for remark in remarks(pair.changes):
+            by_heading[remark.heading].add(remark.title, name, remark.lines, remark.same)
         marks = pair.newly_accepted
         if +marks:
             accepted.add("Marked as accepted, so the model never saw the new prompt,", name)
@@ -184,7 +210,7 @@ def _sections(pairs: Sequence[CassettePair]) -> list[_SummarySection]:
         for how, one, other in (("New", after, before), ("Gone", before, after)):
             for finding in Counter(one.findings) - Counter(other.findings):
                 cache.add(f"{how}: {one_line(finding, 300)},", name)
-    return [prompts, answers, accepted, cache, files, _usage(pairs)]
+    return [*by_heading.values(), _usage(pairs)]
 
 
 def _fenced(lines: Sequence[str], language: str) -> list[str]:
@@ -193,9 +219,12 @@ def _fenced(lines: Sequence[str], language: str) -> list[str]:
     return [fence + language, *lines, fence]
 
 
-def report(pairs: Sequence[CassettePair], commit: str, *, is_markdown: bool, is_full: bool) -> Iterator[str]:
+def report(
+    pairs: Sequence[CassettePair], commit: str | None, *, is_markdown: bool, is_full: bool
+) -> Iterator[str]:
     changed = [pair for pair in pairs if pair.is_changed]
-    head = f"{counted(len(changed), 'cassette')} changed since {commit}." if changed else "No differences."
+    since = f" since {commit}" if commit else ""
+    head = f"{counted(len(changed), 'cassette')} changed{since}." if changed else "No differences."
     if others := len(pairs) - len(changed):
         head += f" In {counted(others, 'cassette')}, no prompt, answer or usage differs, but the file does."
     yield head

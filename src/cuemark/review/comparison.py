@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import filecmp
-from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,11 +16,11 @@ from cuemark.llm.calls import Call
 from cuemark.llm.endpoints import OTHER
 from cuemark.llm.generations import answer_of
 from cuemark.llm.keys import keys
-from cuemark.llm.reading.blocks import dialogue
 from cuemark.matching.comparing import describe
 from cuemark.matching.config.run import current
 from cuemark.matching.keying import Keying
 from cuemark.matching.sources import imported
+from cuemark.review.pairing import counterparts
 from cuemark.session.files import foreign
 from cuemark.storage.importers import reading
 from cuemark.wire import jsonio
@@ -89,22 +87,6 @@ def _answer(call: Call) -> dict[str, Any]:
     return answer | {"usage": asdict(call.usage)}
 
 
-def _paired(before: list[dict[str, Any]], after: list[dict[str, Any]]) -> list[tuple[int | None, int | None]]:
-    """Equal requests pair up wherever they stand, then equal dialogues, and then the rest in order."""
-    old, new = dict(enumerate(before)), dict(enumerate(after))
-    pairs: list[tuple[int | None, int | None]] = []
-    for part in (dict, dialogue):
-        waiting: dict[bytes, deque[int]] = {}
-        for index, request in old.items():
-            waiting.setdefault(jsonio.dump(part(request), sort=True), deque()).append(index)
-        for index, request in list(new.items()):
-            if same := waiting.get(jsonio.dump(part(request), sort=True)):
-                pairs.append((same[0], index))
-                del old[same.popleft()], new[index]
-    pairs += zip_longest(old, new)
-    return sorted(pairs, key=lambda pair: (pair[0] if pair[1] is None else pair[1]) or 0)
-
-
 def _is_unknown(difference: Difference, *calls: Call) -> bool:
     """Whether one side's recorder did not keep what differs."""
     unknown = " ".join(call.request.headers.get(imported.UNKNOWN, "") for call in calls)
@@ -129,7 +111,7 @@ def compare(before: Sequence[Call], after: Sequence[Call]) -> Iterator[CallChang
     redactor = cache(lambda: foreign.redactor_of(Keying(current().resolve({}), calls), calls))
     old_requests, new_requests = list(map(_request, before)), list(map(_request, after))
     told: set[tuple[str, bytes]] = set()
-    for old, new in _paired(old_requests, new_requests):
+    for old, new in counterparts(old_requests, new_requests):
         call = after[new] if new is not None else before[old or 0]
         summary = f"{call.provider} {call.model or redactor().text(call.endpoint.path)}"
         if old is None or new is None:

@@ -69,7 +69,7 @@ def _held_already(group: CallGroup, file: StoredCalls) -> Iterator[str]:
 
 def _without_secret(path: Path, name: str, rules: Rules) -> Path:
     """Apply the project's `redact` rules to the file's name. The run on vcrpy knew only the built-in ones."""
-    return naming.without_secret(path, name.partition("::")[2], rules, is_recording=True)
+    return naming.without_secret(path, name.partition("::")[2], rules, may_rename=True)
 
 
 def _for_no_keys(notes: RunNotes, rules: Rules) -> Iterator[Path]:

@@ -27,6 +27,7 @@ from cuemark.errors import CassetteError
 from cuemark.llm.calls import Call
 from cuemark.llm.endpoints import resolve
 from cuemark.matching.config.options import DEFAULTS
+from cuemark.matching.config.options import Options
 from cuemark.plugin.attempt import config_of
 from cuemark.plugin.files import naming
 from cuemark.plugin.vcr import internals
@@ -207,7 +208,7 @@ class VcrWatch:
             own = {"headers": [*rules.headers], "fields": [*rules.fields], "values": [*rules.values]}
             if any(own.values()):
                 options = {**options, "redact": [options.get("redact", {}), own]}
-            path = self._names.path_of(item, rules, is_recording=True)
+            path = self._names.path_of(item, Options(record="missing", redact=rules))
             if path in test.old_files:
                 path = path.with_name(
                     naming.file_name(parameter_ids.scrubbed(naming.name_of(item), rules), ambiguous=True)

@@ -17,7 +17,7 @@ from cuemark.storage.base import Cache, StreamCache, Wrapping
 from cuemark.wire.messages import Request, Response
 from cuemark.wire.text import did_you_mean
 
-RecordMode = Literal["none", "missing", "all", "accept", "verify"]
+RecordMode = Literal["none", "missing", "all", "accept", "verify", "compare"]
 ReplayMode = Literal["burst", "paced", "fast-forward", "virtual"]
 _STORES = "'file', 'memory', a Redis URL such as 'redis://localhost:6379/0', a Cache or a StreamCache"
 
@@ -65,7 +65,17 @@ class Options:
 
     @property
     def saves(self) -> bool:
-        return self.record in ("missing", "all", "accept")
+        """Whether it prepares a save. `compare` does, so that `missing` finds its answers, but makes none."""
+        return self.record in ("missing", "all", "accept", "compare")
+
+    @property
+    def writes(self) -> bool:
+        return self.saves and self.record != "compare"
+
+    @property
+    def fills_gaps(self) -> bool:
+        """Whether a call with no good recording is answered from the journal, or else live."""
+        return self.record in ("missing", "compare")
 
     def tenant_of(self, request: Request) -> str:
         tenant = self.tenant if isinstance(self.tenant, str) else self.tenant(request)

@@ -69,7 +69,7 @@ class Run:
         """Options from checked layers: `given` wins, then the flags, the fixture, the file."""
         table = from_pyproject(self.root or os.getcwd()) if self.settings is None else self.settings
         merged = options.combine(table, fixture or {}, self.flags, given)
-        if self.flags.get("record") in ("accept", "verify") and merged["record"] != "none":
+        if self.flags.get("record") in ("accept", "verify", "compare") and merged["record"] != "none":
             merged["record"] = self.flags["record"]  # these promise not to go live, or not to write
         return options.Options(**merged) if merged else options.DEFAULTS
 

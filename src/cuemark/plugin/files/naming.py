@@ -17,6 +17,7 @@ import pytest
 
 from cuemark import portable
 from cuemark.errors import CassetteError
+from cuemark.matching.config.options import Options
 from cuemark.secrets import parameter_ids
 from cuemark.secrets.roles import Rules
 
@@ -79,7 +80,7 @@ def or_version_1(path: Path, root: Path, source: Path, *, name: str = "", is_rec
     return path if is_anothers else old
 
 
-def without_secret(path: Path, name: str, rules: Rules, *, is_recording: bool) -> Path:
+def without_secret(path: Path, name: str, rules: Rules, *, may_rename: bool) -> Path:
     """`path`, or a hashed name if the parameter id in `name` holds a secret. Recording renames the file."""
     if (safe := parameter_ids.hidden(name)) == name:
         return path
@@ -87,7 +88,7 @@ def without_secret(path: Path, name: str, rules: Rules, *, is_recording: bool) -
     hidden = path.with_name(file_name(safe, ambiguous=function != function.lower()))
     if hidden.exists():
         return hidden
-    if (not is_recording and path.exists()) or not parameter_ids.has_secret(name, rules):
+    if (not may_rename and path.exists()) or not parameter_ids.has_secret(name, rules):
         return path
     try:
         path.rename(hidden)
@@ -177,10 +178,10 @@ class CassetteNames:
         rivals = [one for one in alike if one.parent is item.parent or one.nodeid != item.nodeid]
         return f"{name}#{rivals.index(item) + 1}" if item in rivals[1:] else name
 
-    def path_of(self, item: pytest.Item, rules: Rules, *, is_recording: bool) -> Path:
+    def path_of(self, item: pytest.Item, options: Options) -> Path:
         name = self._distinct_name(item)
-        path = self._path_by_name(item, name, is_recording=is_recording)
-        return without_secret(path, name, rules, is_recording=is_recording)
+        path = self._path_by_name(item, name, is_recording=options.saves)
+        return without_secret(path, name, options.redact, may_rename=options.writes)
 
     def _path_by_name(self, item: pytest.Item, name: str, *, is_recording: bool) -> Path:
         root, source = self._root, item.path

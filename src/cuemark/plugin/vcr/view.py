@@ -14,7 +14,7 @@ from cuemark.session.cassette import Cassette, log_of
 from cuemark.session.session import Session
 from cuemark.wire.messages import Recording, Request, Response
 
-_MODES = {"missing": "new_episodes", "all": "all"}
+_MODES = {"missing": "new_episodes", "compare": "new_episodes", "all": "all"}
 
 
 class VcrHeaders(MutableMapping[str, Any]):

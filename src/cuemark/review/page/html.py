@@ -22,7 +22,7 @@ from cuemark.storage import disk
 from cuemark.wire import jsonio
 from cuemark.wire.text import counted, printable
 
-_SCRIPTS = ("elements.js", "charts.js", "address.js", "detail.js", "overview.js", "suite.js")
+_SCRIPTS = ("elements.js", "charts.js", "address.js", "detail.js", "overview.js", "trial.js", "suite.js")
 _ADDED_UP = (
     "calls",
     "misses",
@@ -122,6 +122,7 @@ def write(
     problems: Iterable[str] = (),
     skipped: Iterable[str] = (),
     log: PageLog | None = None,
+    trial: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Write the page. Returns what it lists: causes, totals, tests worst first, and what is left out."""
     entries = list(entries)
@@ -129,6 +130,7 @@ def write(
     ranked = sorted(listed, key=lambda entry: _badness(entry["summary"]))
     index = _index(entries, [entry["summary"] for entry in ranked], log)
     index |= {"problems": list(map(printable, problems)), "skipped": list(map(printable, skipped))}
+    index |= {"trial": trial} if trial else {}
     page = _render(index, (entry["details"] for entry in ranked))
     try:
         with disk.locked(path):

@@ -47,12 +47,13 @@ function causeCard(cause, place, href) {
   );
 }
 
-function drawOverview({ headline, notes, charts, causes, tests }) {
+function drawOverview({ headline, notes, charts, causes, tests, trial }) {
   const cards = causes.map((cause) => {
     const test = tests.find(({ name, file }) => name === cause.test && file === cause.file);
     return causeCard(cause, test?.title ?? cause.test, test && addressWith({ test: test.link, call: cause.example.call }));
   });
   document.getElementById("overview").replaceChildren(
+    trial ? trialView(trial) : "",
     html("p.headline", headline || "No wasted tokens were found."),
     ...notes.map((note) => html("p.soft.small", note)),
     ...charts.map(usageChart),

@@ -5,6 +5,7 @@
 - A recording is dropped only if the test has shown that it does without it. A test that made no call has
   not, nor has one that xfailed, or that may have taken the answer from the app's own cache. Only `all` drops
   the recording of a request that a script answered.
+- `compare` objects to every save, and a test that fails under it does not count against its answers.
 - A failure that the cassette must not get leaves the journal too, so that the next run asks again.
 """
 
@@ -51,6 +52,7 @@ class Save:
     spent: set[str]  # what the journal need not hold afterwards
     journalled: int = 0
     is_accepting: bool = False
+    is_comparing: bool = False
     write_changes: Callable[[], None] | None = None  # as `write`, but unchanged calls stay; see `unchanged`
     keep_dropped: Callable[[], None] | None = None
     new_ids: set[str] = field(default_factory=set)
@@ -79,7 +81,7 @@ class Save:
 
     def give_up(self, reason: str) -> None:
         self.outcome.unsaved = self.live
-        if self.live or self.outcome.reused or self.is_accepting:
+        if (self.live or self.outcome.reused or self.is_accepting) and not self.is_comparing:
             kept = f" {self.journalled} good response(s) are kept for the next `missing` run."
             self.outcome.not_saved = f"{reason}.{kept if self.journalled else ''}"
 
@@ -105,6 +107,7 @@ class Saver:
         self._recordings, self._outcome = recordings, outcome
         self._lock = recordings.lock
         self._is_block = is_block
+        self._is_comparing = recordings.options.record == "compare"
         self._journal = self._recordings.unsaved  # read now, and not later on an event loop
         self._kept_aside = Dropped(self._recordings)
         self._senders = run.current().senders
@@ -113,7 +116,7 @@ class Saver:
         self.got_a_token = False  # that call is not stored, but it may outdate a stored refusal
         self._dropped: list[Recording] = []
         self._unwanted: set[str | None] = set()  # the keys of failures that must not be saved
-        self._verdict: Verdict = "stopped"
+        self.verdict: Verdict = "stopped"
         self._stays: dict[Recording, Recording] = {}
         self._excuses: Mapping[Recording, Excuse] = {}
 
@@ -170,7 +173,7 @@ class Saver:
         reused = [use.recording for use in uses if use.origin == "unsaved" and use.recording]
         outcome.reused = sum(not recordings.is_of_this_run(recording) for recording in reused)
 
-        self._verdict, self._excuses = verdict, excuses_for(calls, uses, expected, recordings)
+        self.verdict, self._excuses = verdict, excuses_for(calls, uses, expected, recordings)
         is_passed = verdict in ("passed", "xfailed")
         self._dropped = dropped = self._to_drop(verdict) if is_passed else []
         unwanted = (
@@ -186,7 +189,10 @@ class Saver:
         return Save(
             path=recordings.path,
             outcome=outcome,
-            objection=objection(uses, unwanted, recordings, verdict),
+            objection="it only compares"
+            if self._is_comparing
+            else objection(uses, unwanted, recordings, verdict),
+            is_comparing=self._is_comparing,
             is_overwriting=self._is_overwriting(),
             live=len(live),
             is_accepting=any(use.origin == "accepted" for use in uses),
@@ -274,7 +280,7 @@ class Saver:
 
         Later calls may have shown that a value in an answer is secret.
         """
-        verdict = self._verdict
+        verdict = self.verdict
         changed, gone = {}, set()
         for use in self._uses:
             if not (answer := use.journalled) or not use.recording:
@@ -284,7 +290,7 @@ class Saver:
             answer = replace(
                 answer, recording=replace(use.recording, source=source, key=answer.recording.key)
             )
-            if verdict == "failed":
+            if verdict == "failed" and not self._is_comparing:
                 answer = self._journal.failed(answer, real_clock.wall())
             changed[answer.id] = answer
             # A test that did not get to its end may have left a stream that it meant to read on.
@@ -295,6 +301,8 @@ class Saver:
                 use.journalled = None
         if changed:
             journal.rewrite(self._journal.path, gone, changed)
+        if self._journal.error and self._is_comparing:
+            self._outcome.notes.append(f"The live answers could not be kept: {self._journal.error.strerror}.")
         if not self._journal.error:
             save.journalled = sum(bool(use.recorder and use.journalled) for use in self._uses)
 
@@ -342,11 +350,11 @@ class Saver:
 
     def _change(self, stays: Mapping[Recording, Recording]) -> tuple[list[Kept], list[Recording]]:
         """What to hold and what to give up, if these stored calls stay in place of new ones."""
-        kept = [one._replace(recording=stays.get(one.recording, one.recording)) for one in self._kept()]
+        kept = [one._replace(recording=stays.get(one.recording, one.recording)) for one in self.kept()]
         staying = set(stays.values())
         return kept, [old for old in self._dropped if old not in staying]
 
-    def _kept(self) -> list[Kept]:
+    def kept(self) -> list[Kept]:
         """Each recording with its slot. In a store that others share, a similar request gets none."""
         counts, kept = Counter[str](), []
         for use in self._uses:

@@ -44,13 +44,13 @@ def _clock_sources(recordings: Recordings) -> Iterator[Sequence[Recording]]:
             'clock="recorded" reads its moment from the cassette file, and `store` replaces that file. '
             'With a store, use volatile="datetime".'
         )
-    mode = recordings.options.record
-    if mode != "all":
+    options = recordings.options
+    if options.record != "all":
         yield fresh(file.own_alone())  # a call that another test recorded has that test's moment
         yield fresh(file.own())
         yield fresh(file.recordings())
         # In replay, the moment of an expired recording lets the miss say that it has expired.
-        yield fresh(recordings.unsaved.recordings()) if mode == "missing" else file.recordings()
+        yield fresh(recordings.unsaved.recordings()) if options.fills_gaps else file.recordings()
     elif recordings.since is not None:  # another worker may have set up this fixture already
         yield list(filter(recordings.is_of_this_run, [*file.own(), *recordings.unsaved.recordings()]))
 
