@@ -1,5 +1,8 @@
 """`record="compare"`: changed calls go live, nothing is written, and the run is set beside its recordings."""
 
+import re
+import subprocess
+import sys
 
 import pytest
 from browser import chromium
@@ -14,6 +17,10 @@ SUITE = """
 import json, urllib.request
 
 pytestmark = pytest.mark.cassette
+
+@pytest.fixture(scope="session")
+def cassette_config():
+    return {"providers": {os.environ["CHAT_URL"].partition("/v1")[0]: "openai"}}
 
 def say(text):
     body = {"model": os.environ.get("MODEL", "gpt-4o"), "messages": [{"role": "user", "content": text}]}
@@ -83,6 +90,7 @@ def test_failed_tests_come_first_and_are_no_saving(project, upgrade, server, fla
         "  calls: 2 -> 2",
         "  input tokens: 2,000 -> 2,000",
         "  output tokens: 20 -> 60",
+        "  cost: $0.0052 -> $0.000336",
         "Not counted: 3 cassettes whose test did not pass, and may have stopped early.",
     } <= set(lines)
     assert len(lines) <= 32
@@ -117,7 +125,40 @@ def test_the_page_has_both_sides(project, upgrade):
 
 def test_a_model_with_no_price_is_no_saving(project, upgrade):
     output = project.run(COMPARE, "-k", "hours", KEY=SECRET, MODEL="ours").output
-    assert "-> unknown for 2 calls\n  first token" in output
+    assert "cost: $0.0052 -> unknown for 2 calls" in output
+
+
+def test_a_test_that_survives_an_outage_is_no_saving(project, server):
+    project.write("@pytest.mark.cassette\ndef test_it(): ask(os.environ['WORD'])")
+    project.passes(MISSING, WORD="One")
+    server.respond = lambda _: json_reply({"error": {"message": "Down"}}, 500)
+    output = project.passes(COMPARE, WORD="Two")
+    assert "Not counted: 1 cassette whose test passed though calls failed." in output
+    assert "cost:" not in output
+
+
+def test_serve_compares_a_childs_calls_and_its_cache_waste(path, server):
+    server.respond = lambda _: json_reply(completion("Hi", prompt_tokens=2000))
+    child = """if True:
+        import json, os, sys, urllib.request
+        history = []
+        for time in sys.argv[1:]:
+            history.append({"role": "user", "content": "Go on"})
+            system = {"role": "system", "content": time + " Be kind to all." * 500}
+            body = json.dumps({"model": "m", "messages": [system, *history]}).encode()
+            urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body).read()
+            history.append({"role": "assistant", "content": "Hi"})
+    """
+
+    def serve(mode, *times):
+        command = [sys.executable, "-m", "cuemark", "serve", path, "--upstream", f"openai={server.url}/v1"]
+        run = ["--record", mode, "--run", sys.executable, "-c", child, *times]
+        return subprocess.run([*command, *run], capture_output=True, text=True, check=True).stderr
+
+    serve("missing", "09:00", "09:00")
+    said = serve("compare", "09:00", "09:07")
+    assert len(server.requests) == 3
+    assert re.search(r"cache waste: 0 tokens -> [12],\d+ tokens", said), said
 
 
 def test_no_marker_block_or_flag_makes_it_write_and_none_stays_offline(project, server):
@@ -162,6 +203,17 @@ def test_a_cassette_with_a_secret_in_its_name_is_not_renamed(project):
     assert files(project) == before
     project.passes(MISSING)
     assert files(project).keys() != before.keys()
+
+
+def test_redis_is_read_and_left_as_it_was(project, redis_url, raw_redis):
+    def held():
+        return {name: raw_redis.hgetall(name) for name in raw_redis.keys()}
+
+    project.write(f"@pytest.mark.cassette(store={redis_url!r})\ndef test_it(): ask(os.environ['WORD'])")
+    project.passes(MISSING, WORD="One")
+    before = held()
+    assert "    - One #1\n    + Two #2\n" in project.passes(COMPARE, WORD="Two")
+    assert held() == before
 
 
 def test_outside_pytest_a_store_is_left_alone_and_the_answer_is_kept(server, send, path):

@@ -69,8 +69,7 @@ class _Figures:
             return f"unknown for {counted(uncounted, 'call')}" if uncounted else f"{sums[name]:,}"
 
         return {
-            "calls": f"{sums['calls']:,}"
-            + (f" ({sums['failed_calls']} failed)" if sums["failed_calls"] else ""),
+            "calls": f"{sums['calls']:,}",
             "input tokens": tokens("input_tokens"),
             "output tokens": tokens("output_tokens"),
             "cost": f"unknown for {counted(lacking, 'call')}"
@@ -125,7 +124,8 @@ def _compared(owner: str, sessions: Sequence[SessionState]) -> _Compared:
     made = {kept.slot: kept for one in sessions if one.saver for kept in one.saver.kept()}.values()
     held = _recorded(recordings)
     known = {(one.key, one.recorded_at, one.response.body): one for one in held}
-    now = []
+    now, has_new = [], any(kept.is_new for kept in made)
+    is_unknown = has_new and not held  # then those that it replayed are not all that it had
     for kept in made:
         one = kept.recording
         if not kept.is_new:
@@ -133,8 +133,8 @@ def _compared(owner: str, sessions: Sequence[SessionState]) -> _Compared:
                 held.append(same := one)  # another test recorded it
             one = same
         now.append(replace(Call.of(one), excuses=kept.excuse.among(())))
-    then = [loading.as_seen_by(recordings.test, Call.of(one)) for one in held]
-    scrub: Callable[[str], str] = last.scrubber()
+    then = [loading.as_seen_by(recordings.test, Call.of(one)) for one in held if not is_unknown]
+    scrub = last.scrubber()
     found = [
         replace(change, differences=[(part, one.scrubbed(scrub)) for part, one in change.differences])
         for change in compare(then, now)
@@ -146,7 +146,7 @@ def _compared(owner: str, sessions: Sequence[SessionState]) -> _Compared:
         owner,
         printable(name),
         all(one.saver and one.saver.verdict == "passed" for one in sessions),
-        bool(remarks) or any(kept.is_new for kept in made),
+        has_new or bool(remarks),
         _Figures.of(then, now, options.allow_breaks),
         _Figures.of(now, then, options.allow_breaks),
         [remark._replace(difference=None) for remark in remarks],
@@ -182,8 +182,8 @@ class Trial:
         self._waiting = {}
 
     def merge(self, other: Trial) -> None:
-        """Each xdist worker sets up a shared fixture, and it counts once."""
-        self._done |= other._done
+        """Each xdist worker sets up a shared fixture, which counts once, and has passed if it did in any."""
+        self._done |= {at: one for at, one in other._done.items() if one.has_passed or at not in self._done}
         self._problems += other._problems
 
     def result(self, unpassed: Mapping[str, str], hide: Callable[[str], str] = str) -> TrialResult:
@@ -226,6 +226,8 @@ class TrialResult:
                 left_out["with no recording to compare with"] += 1
             elif not one.after.sums["calls"]:
                 left_out["whose test made no call"] += 1
+            elif one.after.sums["failed_calls"] > one.before.sums["failed_calls"]:
+                left_out["whose test passed though calls failed"] += 1
             else:
                 self._before.add(one.before)
                 self._after.add(one.after)

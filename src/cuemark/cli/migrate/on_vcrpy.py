@@ -26,8 +26,7 @@ from cuemark.cli.migrate.runs import MovedTest, RunNotes, VcrCall, absolute
 from cuemark.errors import CassetteError
 from cuemark.llm.calls import Call
 from cuemark.llm.endpoints import resolve
-from cuemark.matching.config.options import DEFAULTS
-from cuemark.matching.config.options import Options
+from cuemark.matching.config.options import DEFAULTS, Options
 from cuemark.plugin.attempt import config_of
 from cuemark.plugin.files import naming
 from cuemark.plugin.vcr import internals
