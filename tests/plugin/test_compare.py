@@ -207,7 +207,7 @@ def test_a_cassette_with_a_secret_in_its_name_is_not_renamed(project):
 
 def test_redis_is_read_and_left_as_it_was(project, redis_url, raw_redis):
     def held():
-        return {name: raw_redis.hgetall(name) for name in raw_redis.keys()}
+        return {name: raw_redis.hgetall(name) for name in raw_redis.scan_iter()}
 
     project.write(f"@pytest.mark.cassette(store={redis_url!r})\ndef test_it(): ask(os.environ['WORD'])")
     project.passes(MISSING, WORD="One")
