@@ -95,7 +95,8 @@ def as_seen_by(test: str, call: Call) -> Call:
     """`call` without other tests' excuses. One that lists no test keeps them all."""
     if not test or not call.excuses:
         return call
-    return replace(call, excuses=tuple(excuse for excuse in call.excuses if excuse.test == test))
+    own = tuple(excuse for excuse in call.excuses if excuse.test == test)
+    return replace(call, excuses=own, aside=any(excuse.is_aside for excuse in own))
 
 
 def _loaded(path: Path, found: files.NumberedCalls) -> CallLog:

@@ -113,7 +113,7 @@ def test_an_unused_reply_fails(replay, given, message):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"text": {"a": 1}}, "json.dumps"),
+        ({"text": 1}, "a string, a dict"),
         ({"tool_calls": ToolCall("a", {})}, "a list of cuemark.ToolCall"),
         ({"tool_calls": [("a", {})]}, "each of tool_calls"),
         ({"tool_calls": [ToolCall("a", {"b": {1}})]}, "not JSON"),

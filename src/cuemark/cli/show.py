@@ -84,6 +84,7 @@ def _data(shown: ShownCall, full: bool) -> dict[str, Any]:
         "ending": call.ending,
         "faults": shown.faults,
         "accepted": call.accepted,
+        "aside": call.aside,
         "answer": _listed(shown.answer),
         "text": call.text,
         "tool_calls": [asdict(tool) for tool in call.tool_calls],

@@ -63,9 +63,10 @@ class Call:
     tenant: str = ""
     recorded_at: str | None = None
     context: Context = USUAL
-    scripted: bool = False  # `cassette.reply` gave its answer, so its usage and timing are simulated
+    scripted: bool = False  # the test gave its answer, so its usage and timing are simulated
     excuses: tuple[Excuse, ...] = ()  # only of a call that was read from a store, never in a running test
     delivery: Delivery | None = None  # only of a replay that was timed, or that met an injected fault
+    aside: bool = False  # it was made in a block of `cassette.aside`
     # Each is kept with the response that it was read from.
     _parsed: tuple[Response, list[Event]] | None = None
     _usage: tuple[Response, Usage] | None = None
@@ -87,6 +88,7 @@ class Call:
             recording.recorded_at,
             recording.context,
             excuses=recording.excuses,
+            aside=any(excuse.is_aside for excuse in recording.excuses),
         )
 
     @property

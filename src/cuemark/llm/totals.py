@@ -5,12 +5,13 @@
 - An answer is paid for once, however often it is fetched.
 - Each item of a batch is a call, at the price for batches.
 - A cache count that an answer leaves out is 0. Gemini, for one, never writes a zero.
+- A call that the test set aside is in no figure but the number of calls of any kind.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from cuemark.llm.answers.failures import failure_of
@@ -68,6 +69,16 @@ class Charge:
         return self.usd is None and not (self.is_free or self.call.scripted or self.is_cut_short)
 
 
+def is_counted(call: Call) -> bool:
+    """Whether budgets, totals and the prompt cache's checks take it in."""
+    return not call.aside
+
+
+def with_aside(calls: Iterable[Call]) -> list[Call]:
+    """For what is about every call, such as a transcript or the price of recording again."""
+    return [call if is_counted(call) else replace(call, aside=False) for call in calls]
+
+
 def charges_of(calls: Sequence[Call]) -> list[Charge]:
     charges: list[Charge] = []
     by_answer: dict[str | None, Charge] = {}
@@ -86,7 +97,7 @@ def charges_of(calls: Sequence[Call]) -> list[Charge]:
                 charge.index, charge.call = index, call
     for index, name, call, is_asked in items_of(calls):
         charges.append(Charge(index if is_asked else None, index, call, name))
-    return charges
+    return [one for one in charges if is_counted(calls[one.index if one.asked is None else one.asked])]
 
 
 def dollars(amounts: Iterable[float | None]) -> float | None:

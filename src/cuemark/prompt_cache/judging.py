@@ -15,6 +15,7 @@ from cuemark.llm.calls import PENDING, Call
 from cuemark.llm.conversation.messages import Generation
 from cuemark.llm.generations import generation_of
 from cuemark.llm.reading.prompts import PromptReader
+from cuemark.llm.totals import is_counted
 from cuemark.prompt_cache.breaks import HAND_OFF, explain, is_hand_off
 from cuemark.prompt_cache.conversations import Conversations
 from cuemark.prompt_cache.findings import Finding
@@ -95,6 +96,8 @@ class Audit:
 
     def _generations(self, call: Call) -> list[Generation]:
         """Its own, or those of the items whose results it fetches. Those that read least ran first."""
+        if not is_counted(call):
+            return []
         if call.response is PENDING and is_about_a_batch(call):
             self._awaited.append(call)
         items = [item.call for item in self._batches.add(self._seen, call)]

@@ -17,6 +17,7 @@ from cuemark.llm.conversation.prompts import Block, shared
 from cuemark.llm.conversation.values import Part, Usage
 from cuemark.llm.generations import answer_of, settings_of
 from cuemark.llm.llm_calls import CallKind
+from cuemark.llm.totals import is_counted, with_aside
 from cuemark.prompt_cache.assertions import PromptCache, steps_of
 from cuemark.prompt_cache.steps import Step
 from cuemark.review import outcomes
@@ -89,6 +90,7 @@ class ShownCall:
             ("pending", "at the provider, so a later call must fetch the answer" * outcomes.is_pending(call)),
             ("accepted", "for an earlier request, so the model never saw this one" * call.accepted),
             ("scripted", "by the test, with simulated usage and timing" * call.scripted),
+            ("aside", "by the test, so it is in no total and no check of the prompt cache" * call.aside),
             *(("expected", f"a break: {reason}") for reason in reasons),
             ("allowed", kinds and f"breaks: {kinds}"),
         ]
@@ -239,6 +241,8 @@ def transcript(
         shown_calls[call].miss = str(miss)
     fetched = {id: one.answer for one in shown_calls.values() if one.answer and (id := fetched_id(one.call))}
     reader = _TranscriptReader(is_full, fetched)
-    for at, step in steps_of(audit if len(order) == len(calls) else PromptCache(order)).items():
+    if len(order) > len(calls) or not all(map(is_counted, calls)):
+        audit = PromptCache(with_aside(order))
+    for at, step in steps_of(audit).items():
         reader.add_prompt(shown_calls[order[at]], step)
     return [shown_calls[call] for call in order]

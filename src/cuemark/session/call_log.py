@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,6 +18,7 @@ from cuemark.wire.text import one_line
 
 if TYPE_CHECKING:
     from cuemark.prompt_cache.assertions import PromptCache
+    from cuemark.session.replay.embeddings import Embedder
     from cuemark.session.replay.faults import Fault
     from cuemark.session.replay.script import Reply
 
@@ -51,6 +53,12 @@ class CallLog:
 
     def reply(self, reply: Reply) -> None:
         raise CassetteError("This cassette is not in use, so no call will get the reply.")
+
+    def embed(self, embedder: Embedder) -> None:
+        raise CassetteError("This cassette is not in use, so no call will get the embeddings.")
+
+    def aside(self) -> AbstractContextManager[None]:
+        raise CassetteError("This cassette is not in use, so it has no calls to set aside.")
 
     def scrubber(self) -> Callable[[str], str]:
         """A function that takes out of a text the secrets of the calls so far."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -86,7 +87,7 @@ class Cassette:
 
     def reply(
         self,
-        text: str | Callable[[Call], str] = "",
+        text: object = "",
         *,
         tool_calls: Iterable[ToolCall] = (),
         reasoning: str | None = None,
@@ -98,9 +99,12 @@ class Cassette:
     ) -> None:
         """Script the answer to the next LLM call, in the shape of whichever API it goes to.
 
-        `text` may be a function of the `Call`. `when` limits the reply to the calls that it accepts, and
-        `times` is how many it answers; None is all of them. `finish` and `usage` are worked out unless
-        given. A scripted call is neither sent nor stored, and a reply that is left over fails the test.
+        `text` is a string; or a dict, a list, a dataclass or a pydantic model, which comes as the structured
+        output that the request asks for; or a function from the `Call` to one of those.
+
+        `when` limits the reply to the calls that it accepts, and `times` is how many it answers; None is all
+        of them. `finish` and `usage` are worked out unless given. A scripted call is neither sent nor stored,
+        and a reply that is left over fails the test.
         """
         __tracebackhide__ = True
         from cuemark.session.replay.script import Reply
@@ -135,6 +139,20 @@ class Cassette:
 
         for reply in replies_in(Path(path), conversation, until):
             self._log.reply(reply)
+
+    def embed(self, function: Callable[[str], Iterable[float]] | None = None) -> None:
+        """Answer every embedding call from here on. Those calls are neither sent nor stored.
+
+        `function` gives the vector of a text. Without one, texts that share words are nearer.
+        """
+        __tracebackhide__ = True
+        from cuemark.session.replay.embeddings import Embedder
+
+        self._log.embed(Embedder(function))
+
+    def aside(self) -> AbstractContextManager[None]:
+        """A block whose calls, such as a judge's, stay out of budgets and prompt-cache checks."""
+        return self._log.aside()
 
 
 def log_of(cassette: Cassette) -> CallLog:

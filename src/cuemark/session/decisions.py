@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from threading import Thread
 from typing import NamedTuple
 
@@ -54,10 +56,33 @@ def settled(decision: Decision | Later) -> Decision:
 class Caller(NamedTuple):
     sender: str = ""  # the thread, job or task, by a name that is the same on every run
     serves: int | None = None  # the port of the server for which it answers a request
+    is_aside: bool = False
 
 
 THE_TEST = Caller()
+THE_TEST_ASIDE = Caller(is_aside=True)
 ANY_PORT = 0  # for a child process, whose server we cannot see
+
+
+class AsideBlock:
+    """A block of `cassette.aside`. What it has started is aside after its end too."""
+
+    is_open = False
+
+
+aside: ContextVar[AsideBlock | None] = ContextVar("cuemark.aside", default=None)
+
+
+@contextmanager
+def setting_aside() -> Iterator[None]:
+    outer, block = aside.get(), AsideBlock()
+    block.is_open = True
+    aside.set(block)
+    try:
+        yield
+    finally:
+        block.is_open = False
+        aside.set(outer)  # not `reset`: an async fixture may end in another context
 
 
 def miss_class(opener: Thread | None) -> type[CassetteMiss]:

@@ -65,11 +65,19 @@ def _in_mid_stream(session: SessionState, query: Query) -> str:
     return miss_message(headline, [*details, *query.remarks], record=session.command("all"))
 
 
+def _of_scripts(session: SessionState, call: Call) -> list[str]:
+    from cuemark.session.replay.embeddings import embedding_api_of
+
+    advice = ["To script embeddings, call cassette.embed() first."] if embedding_api_of(call) else []
+    return [*(script.tally for script in session.scripts()), *advice]
+
+
 def unmatched(session: SessionState, query: Query) -> CassetteMiss:
     key, call = query.keyed.key, query.call
     if not session.is_open:
         return session.miss(_after_closing(session, query), key, call=call)
-    query.remarks += [script.tally for script in session.scripts()]
+    if session.scripts():
+        query.remarks += _of_scripts(session, call)
     if call.request.headers.get(grpc.TURN, "0") != "0":  # a stream's opening misses as any call does
         return session.miss(_in_mid_stream(session, query), key, call=call)
     query.remarks += _of_hypothesis()

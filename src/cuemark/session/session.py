@@ -12,7 +12,17 @@ from cuemark.llm.calls import Call
 from cuemark.llm.endpoints import OTHER, Endpoint, resolve
 from cuemark.llm.llm_calls import may_be_llm_call
 from cuemark.matching.query import Query
-from cuemark.session.decisions import THE_TEST, Caller, Decision, Later, Pass, Play, Record, RecordThenPlay
+from cuemark.session.decisions import (
+    THE_TEST,
+    THE_TEST_ASIDE,
+    Caller,
+    Decision,
+    Later,
+    Pass,
+    Play,
+    Record,
+    RecordThenPlay,
+)
 from cuemark.session.record.answered import AnsweredCall, says_retry
 from cuemark.session.replay import refresh
 from cuemark.session.replay.player import Player
@@ -98,8 +108,8 @@ class Session(SessionState):
             passes = role == "pass" or not self.is_offline or (role == "token" and self._verifier)
             return Pass() if passes else self._make_up(role, request)
 
-        query = Query(self.recordings, call := Call(None, endpoint, request), steady)
-        if caller is not THE_TEST:
+        query = Query(self.recordings, call := Call(None, endpoint, request, aside=caller.is_aside), steady)
+        if caller is not THE_TEST and caller is not THE_TEST_ASIDE:
             call.context = Context(sender=caller.sender)
             self.senders.moved_on(caller.sender)
         with Deciding(self, _LOOK_UP, query):
@@ -134,7 +144,7 @@ class Session(SessionState):
         endpoint = resolve(request.url, self.options.providers)
         if self.own_servers.has(endpoint) or self._role(request, endpoint) == "pass":
             return None
-        call = Call(None, endpoint, request, context=Context(sender=caller.sender))
+        call = Call(None, endpoint, request, context=Context(sender=caller.sender), aside=caller.is_aside)
         with Deciding(self, _LOOK_UP, Query(self.recordings, call, request)):
             call.tenant = self._tenant_of(request)
             with self.lock.released():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -19,7 +20,7 @@ from cuemark.matching.query import Query
 from cuemark.matching.recordings import FormerFileSearch, Recordings
 from cuemark.session import app_frames
 from cuemark.session.call_log import CallLog, MissedCall
-from cuemark.session.decisions import miss_class
+from cuemark.session.decisions import miss_class, setting_aside
 from cuemark.session.record import expected_breaks
 from cuemark.session.record.answered import AnsweredCall, Outcome, Verdict
 from cuemark.session.record.recorder import Recorder
@@ -30,6 +31,7 @@ from cuemark.wire import jsonio
 
 if TYPE_CHECKING:
     from cuemark.session.record.saving import Save, Saver
+    from cuemark.session.replay.embeddings import Embedder
     from cuemark.session.replay.faults import Fault
     from cuemark.session.replay.script import Reply, Script
     from cuemark.session.replay.time_and_faults import TimeAndFaults
@@ -181,6 +183,16 @@ class SessionState(CallLog):
             self.script().add(reply)
         if self.on_reply:
             self.on_reply()
+
+    def embed(self, embedder: Embedder) -> None:
+        if not self.is_open:
+            super().embed(embedder)
+        self.script().embedder = embedder
+        if self.on_reply:
+            self.on_reply()
+
+    def aside(self) -> AbstractContextManager[None]:
+        return setting_aside() if self.is_open else super().aside()
 
     def miss(self, message: str, key: str | None = None, *, call: Call | None = None) -> CassetteMiss:
         """A miss to raise. It is noted too, since an SDK or the app may swallow it."""

@@ -153,18 +153,24 @@ class Context:
 USUAL, VERSION_1 = Context(), Context(format=1)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, order=True)
+@dataclass(frozen=True, kw_only=True, order=True)
 class Excuse:
-    """The prompt-cache findings that one test expects or allows for a call."""
+    """The prompt-cache findings that one test expects or allows for a call, or that it sets it aside."""
 
     test: str = ""  # empty where a cassette has one user
     reason: str = ""  # given to `expect_break`
     kinds: tuple[str, ...] = ()  # the test's own `allow_breaks`
+    is_aside: bool = False
+
+    def __setstate__(self, state: dict[str, Any] | list[Any]) -> None:
+        """A user's store may hold pickles of an earlier release, which have a list."""
+        names = ("test", "reason", "kinds")
+        vars(self).update(state if isinstance(state, dict) else zip(names, state, strict=True))
 
     def among(self, held: Iterable[Excuse]) -> tuple[Excuse, ...]:
         """`held`, with this excuse in place of its test's earlier one. An empty excuse is left out."""
         others = [excuse for excuse in held if excuse.test != self.test]
-        return tuple(sorted([*others, self] if self.reason or self.kinds else others))
+        return tuple(sorted([*others, self] if self.reason or self.kinds or self.is_aside else others))
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,16 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from cuemark import real_clock
 from cuemark.session.clock import threads
-from cuemark.session.decisions import THE_TEST, Caller, Decision, Later, Pass
+from cuemark.session.decisions import (
+    THE_TEST,
+    THE_TEST_ASIDE,
+    AsideBlock,
+    Caller,
+    Decision,
+    Later,
+    Pass,
+    aside,
+)
 from cuemark.session.session import Session
 from cuemark.wire.messages import Request
 
@@ -111,6 +120,7 @@ class Work:
     inherited: Work | None = None  # what `_work` held where it was started
     is_background: bool = False  # a job from a queue, or started by work in the background
     is_free: bool = False  # a worker between two jobs, which leaves its cassette when that closes
+    is_aside: bool = False  # it was started in a block of `cassette.aside`
     _started: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -126,7 +136,7 @@ class Work:
         sender = zlib.crc32(f"{self.caller.sender} {name} {count}".encode(errors="replace"))
         if session := self.started_in:
             session.senders.are_several = True
-        return Work(session, Caller(f"{sender:08x}", self.caller.serves), _work.get())
+        return Work(session, Caller(f"{sender:08x}", self.caller.serves), _work.get(), is_aside=self.is_aside)
 
     def rest(self) -> None:
         """It has ended, or waits for its next job, so no other sender need wait for its calls."""
@@ -221,7 +231,10 @@ def work() -> Work | None:
 
 
 def caller() -> Caller:
-    return found.caller if (found := work()) else THE_TEST
+    found = own.caller if (own := work()) else THE_TEST
+    if aside.get() is None:
+        return found
+    return THE_TEST_ASIDE if found is THE_TEST else found._replace(is_aside=True)
 
 
 def is_in_background() -> bool:
@@ -243,13 +256,20 @@ def child(function: object) -> Work | None:
     if _work.get() is None or sending.get() or (parent := work()) is None:
         return None
     new = parent.child(function)
-    new.is_background = is_in_background()
+    new.is_background, new.is_aside = is_in_background(), aside.get() is not None
     return new
 
 
 def become(new: Work | None) -> None:
     """From here on, this thread or task is `new`."""
     _work.set(new)
+
+
+def take_on(job: Work) -> None:
+    """A queue's worker is aside while its job is, or while the block that it runs in is open."""
+    become(job)
+    if not ((block := aside.get()) and block.is_open):
+        aside.set(AsideBlock() if job.is_aside else None)
 
 
 def owned(new: Work, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -275,10 +295,11 @@ def owned(new: Work, function: Callable[..., Any]) -> Callable[..., Any]:
 @contextmanager
 def being(new: Work | None) -> Iterator[None]:
     """What is started inside belongs to `new`; with None, to no cassette."""
-    token = _work.set(new)
+    token, aside_token = _work.set(new), aside.set(AsideBlock() if new and new.is_aside else None)
     try:
         yield
     finally:
+        aside.reset(aside_token)
         _work.reset(token)
 
 

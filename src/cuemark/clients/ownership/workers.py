@@ -206,7 +206,7 @@ def _take_job(get: Any, queue: object, args: Any, kwargs: Any) -> Any:
     if (job := _job_for(queue, item)) and _may_take_on(own := ownership.work(), job):
         if own:
             own.rest()
-        ownership.become(job)
+        ownership.take_on(job)
     return item
 
 

@@ -10,7 +10,7 @@ from itertools import islice
 
 from cuemark.errors import MissCause
 from cuemark.llm.calls import Call
-from cuemark.llm.totals import Totals
+from cuemark.llm.totals import Totals, with_aside
 from cuemark.matching.comparing import changes
 from cuemark.matching.misses.explain import Details
 from cuemark.matching.query import Counterpart, Query
@@ -31,7 +31,7 @@ def _edits(query: Query, replaced: Candidate) -> str:
 
 def _cost(calls: list[Call]) -> tuple[int, float | None]:
     """Tokens and US dollars. There is no price unless each answer has one."""
-    totals = Totals(calls)
+    totals = Totals(with_aside(calls))
     return totals.input_tokens + totals.output_tokens, None if totals.unpriced_calls else totals.usd or 0
 
 

@@ -102,7 +102,7 @@ function callCard(call, { isFaulty, longestMs, isMixed, openCall }) {
     html(
       "div.heading",
       html("h3", callLink(call.id, call.index === null ? "Missed call" : `Call ${call.index}`, openCall)),
-      ["accepted", "scripted"].map((how) => call[how] && html("b.tag", how)),
+      ["accepted", "scripted", "aside"].map((how) => call[how] && html("b.tag", how)),
       call.owner && html("b.tag", `of ${call.owner}`),
       html("span.soft.small", listed(call.model, call.place, conversation)),
       html("span.small", listed(usageText(call), waste, call.cost !== null && dollars(call.cost))),

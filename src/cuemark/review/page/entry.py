@@ -149,6 +149,7 @@ def _call(shown: ShownCall, step: Step | None, clean: Clean) -> dict[str, Any]:
         "has_missed": bool(shown.miss),
         "accepted": call.accepted,
         "scripted": call.scripted,
+        "aside": call.aside,
         "conversation": step and step.conversation,
         "mark_tokens": step.mark if step else 0,
         "frames": _frames(call),

@@ -1,4 +1,4 @@
-"""What a cassette keeps of a test's `expect_break` and `allow_breaks`, for readers without the test.
+"""What a cassette keeps of a test's `expect_break`, `allow_breaks` and `aside`, for readers without the test.
 
 The running test never reads these notes. Each run that saves replaces its own.
 """
@@ -22,7 +22,7 @@ def _stored_for(call: Call, calls: Sequence[Call], stored: Mapping[int, Answered
     if id(call.request) in stored:
         return stored[id(call.request)]
     later = (one for one in calls[calls.index(call) :] if one.endpoint.api is call.endpoint.api)
-    uses = [stored[id(one.request)] for one in later if id(one.request) in stored]
+    uses = [stored[id(one.request)] for one in later if id(one.request) in stored and not one.aside]
     retries = (use for use in uses if use.call.request.body == call.request.body)
     return next(retries, uses[0] if uses else None)
 
@@ -31,7 +31,9 @@ def _after_a_script(calls: Sequence[Call]) -> set[int]:
     """The requests, by id, whose cache marker may seem too far from the last once scripted turns are gone."""
     return {
         id(call.request)
-        for before, call in pairwise(call for call in calls if call.endpoint.api is not OTHER)
+        for before, call in pairwise(
+            call for call in calls if call.endpoint.api is not OTHER and not call.aside
+        )
         if before.scripted and any(name.encode() in call.request.body for name in DIALECT.cache_markers)
     }
 
@@ -54,6 +56,7 @@ def excuses_for(
             test=recordings.user_of(one.key),
             reason=reasons.get(one, ""),
             kinds=tuple(sorted(kinds | {"lookback"} if id(use.call.request) in after_gap else kinds)),
+            is_aside=use.call.aside,
         )
         for use in uses
         if (one := use.recording)
@@ -64,7 +67,7 @@ def stale_notes(
     calls: Sequence[Call], uses: Sequence[AnsweredCall], expected: Mapping[Call, str], recordings: Recordings
 ) -> list[str]:
     """For the summary of a run that saves nothing, if the file has other notes than the test gave."""
-    has_notes = any(use.recording.excuses for use in uses if use.recording)
+    has_notes = any(use.recording.excuses or use.call.aside for use in uses if use.recording)
     if not (has_notes or expected or recordings.options.allow_breaks):
         return []
     excuses = excuses_for(calls, uses, expected, recordings)
@@ -75,6 +78,6 @@ def stale_notes(
     ):
         return []
     return [
-        "A test's `expect_break` or `allow_breaks` differs from what its cassette has stored, so "
+        "A test's `aside`, `expect_break` or `allow_breaks` differs from what its cassette has stored, so "
         "`cuemark check` may disagree. To store them without a live call: --cassette-record=accept"
     ]

@@ -21,6 +21,8 @@ from cuemark.llm.endpoints import OTHER
 from cuemark.matching.lock import CassetteLock
 from cuemark.prompt_cache.simulator import SimulatedUsage
 from cuemark.secrets.roles import PLACEHOLDER
+from cuemark.session.replay import structured
+from cuemark.session.replay.embeddings import Embedder
 
 _T = TypeVar("_T")
 
@@ -32,7 +34,7 @@ _NO_USAGE = Usage()
 class Reply:
     """The arguments of `cassette.reply`, checked."""
 
-    text: str | Callable[[Call], str]
+    text: object  # a string, parsed JSON, or a function of the call
     tool_calls: Iterable[ToolCall]
     reasoning: str | None
     refusal: str | None
@@ -45,10 +47,10 @@ class Reply:
 
     def __post_init__(self) -> None:
         __tracebackhide__ = True
-        if not isinstance(self.text, str) and not _is_function(self.text):
-            raise _wrong(
-                "text", "a string, such as json.dumps(...), or a plain function of the call", self.text
-            )
+        if structured.is_value(self.text):  # the test may change it afterwards
+            self.text = json.loads(structured.as_json(self.text))
+        elif not isinstance(self.text, str) and not _is_function(self.text):
+            raise _wrong("text", f"{structured.KINDS}, or a plain function of the call", self.text)
         if self.when is not None and not _is_function(self.when):
             raise _wrong("when", "a plain function of the call", self.when)
         for name, value in (("reasoning", self.reasoning), ("refusal", self.refusal)):
@@ -57,7 +59,7 @@ class Reply:
         if isinstance(self.tool_calls, str | dict) or not isinstance(self.tool_calls, Iterable):
             raise _wrong("tool_calls", "a list of cuemark.ToolCall", self.tool_calls)
         self.tool_calls = list(map(_copied, self.tool_calls))
-        if self.refusal and (self.text or self.tool_calls):
+        if self.refusal and (self.text != "" or self.tool_calls):
             raise ValueError(
                 "reply(): a refusal takes the place of text and tool_calls. Give one or the other."
             )
@@ -72,7 +74,7 @@ class Reply:
             _check_usage(self.usage)
 
     def __str__(self) -> str:
-        text = self.text if isinstance(self.text, str) else "a function"
+        text = "a function" if callable(self.text) else str(self.text)
         said = text or self.refusal or ", ".join(call.name for call in self.tool_calls)
         return f"Reply {self.number} ({said[:40]!r})"
 
@@ -138,6 +140,7 @@ class Script:
         self._waiting: dict[Reply, None] = {}
         self._added = self._used = 0
         self._usage = SimulatedUsage(calls)
+        self.embedder: Embedder | None = None
 
     def add(self, reply: Reply) -> None:
         self._added = reply.number = self._added + 1
@@ -163,6 +166,8 @@ class Script:
 
     def answer(self, call: Call) -> bool:
         """Give `call` its response, if a reply is due."""
+        if self.embedder and self.embedder.answer(call):
+            return True
         api, path, model = call.endpoint.api, call.endpoint.path, call.endpoint.model or ""
         if not self._waiting or api is OTHER or call.request.method != "POST":
             return False
@@ -182,18 +187,15 @@ class Script:
     def _answer(self, reply: Reply, call: Call, body: Body) -> Scripted:
         # A recorded call may quote these ids, so they depend on the script alone.
         answer_id = f"scripted_{reply.number}_{reply.used}"
-        text = reply.text if isinstance(reply.text, str) else self._ask(reply.text, call, "text", reply)
-        if not isinstance(text, str):
-            raise CassetteError(
-                f"The `text` function of reply {reply.number} returned {text!r:.80}, not a string."
-            )
+        said = self._ask(reply.text, call, "text", reply) if callable(reply.text) else reply.text
+        text, asked = structured.as_answer(said, list(reply.tool_calls), call, body, reply.number)
         tool_calls = [
             ToolCall(
                 tool.name,
                 tool.arguments,
                 tool.id or call.endpoint.api.write_tool_id(call.provider, f"{answer_id}_{index}"),
             )
-            for index, tool in enumerate(reply.tool_calls)
+            for index, tool in enumerate(asked)
         ]
         reasoning, refusal = reply.reasoning or "", reply.refusal or ""
         output = "".join([text, reasoning, refusal, *(tool.name + as_text(tool) for tool in tool_calls)])

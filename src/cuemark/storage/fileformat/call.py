@@ -201,7 +201,13 @@ def _context(
 
 def encode_excuses(excuses: Sequence[Excuse]) -> Entry:
     notes = [
-        _given(test=one.test, expect_break=one.reason, allow_breaks=" ".join(one.kinds)) for one in excuses
+        _given(
+            test=one.test,
+            expect_break=one.reason,
+            allow_breaks=" ".join(one.kinds),
+            aside=one.is_aside or None,
+        )
+        for one in excuses
     ]
     return {"excuses": notes} if notes else {}
 
@@ -214,6 +220,7 @@ def excuses_of(entry: Entry) -> tuple[Excuse, ...]:
             test=str(note.get("test", "")),
             reason=str(note.get("expect_break", "")),
             kinds=tuple(note.get("allow_breaks", "").split()),
+            is_aside=note.get("aside") is True,
         )
         for note in entry["excuses"]
     )

@@ -1,0 +1,1 @@
+"""The APIs that turn texts into vectors."""
