@@ -230,7 +230,7 @@ def merged(project, name, *selection):
     return path
 
 
-def test_only_all_replaces_a_file_with_conflict_marks(project):
+def test_all_replaces_a_file_with_conflict_marks(project):
     project.write(one_test("ask('a'); end('END')"))
     project.passes(MISSING)
     path = merged(project, "test_app/test_it.json")
@@ -238,7 +238,7 @@ def test_only_all_replaces_a_file_with_conflict_marks(project):
     for arguments in ((), (MISSING,)):
         output = project.run(*arguments).output
         assert "merge-conflict marks" in output
-        assert f"pytest test_app.py::test_it {ALL}" in output
+        assert "pytest test_app.py::test_it --cassette-record=accept" in output
     project.run(ALL, END="fail")
     assert path.read_text() == conflicted
     project.passes(ALL)

@@ -125,7 +125,8 @@ class Recordings:
             cache = given.cache if isinstance(given, Wrapping) else given
             store = adapt(cache, self._name_in_stores)
             return store if isinstance(store, FileView) else UnlockedStore(store, self.lock)
-        self.file = FileView(self.path, test=self.test, resolves=self.options.record == "all")
+        mode = self.options.record
+        self.file = FileView(self.path, test=self.test, resolves=mode == "all", merges=mode == "accept")
         if self.options.saves and parameter_ids.has_secret(self.file.test, self.options.redact):
             self.file.hide_test()
         return self.file

@@ -87,7 +87,7 @@ class SessionState(CallLog):
                 path, test, options, self._keying, None if live else since, self.lock
             )
         except MergeConflict as error:
-            advice = f"Take one side of the merge, or replace the file: {command('all')}"
+            advice = f"For this one: {command('accept')}"
             raise CassetteError(f"{error} {advice}", path=path, line=error.line) from None
         self.file = self.recordings.file
         if former and self.file and not self.file.exists and options.record != "all":

@@ -86,8 +86,10 @@ class Save:
             self.outcome.not_saved = f"{reason}.{kept if self.journalled else ''}"
 
 
-def _commit_to_file(path: Path, test: str, kept: Sequence[Kept], dropped: Sequence[Recording]) -> None:
-    FileView(path, test=test, resolves=True).commit(kept, dropped)
+def _commit_to_file(
+    path: Path, test: str, merges: bool, kept: Sequence[Kept], dropped: Sequence[Recording]
+) -> None:
+    FileView(path, test=test, resolves=True, merges=merges).commit(kept, dropped)
 
 
 def _is_worth_keeping(use: AnsweredCall) -> bool:
@@ -269,9 +271,8 @@ class Saver:
             kept, dropped = self._change(stays)
             plain = {one: storable(one.key, one) for one in (*(one.recording for one in kept), *dropped)}
             kept = [one._replace(recording=plain[one.recording]) for one in kept]
-            return partial(
-                _commit_to_file, recordings.path, recordings.test, kept, [plain[one] for one in dropped]
-            )
+            merges, gone = recordings.options.record == "accept", [plain[one] for one in dropped]
+            return partial(_commit_to_file, recordings.path, recordings.test, merges, kept, gone)
 
         return replace(save, write=writer({}), write_changes=writer(self._stays) if self._stays else None)
 
@@ -321,7 +322,8 @@ class Saver:
 
             outdated.update(later_turns(afresh, recordings.own()))
         drops_unused = not self._is_block if options.drop_unused is None else options.drop_unused
-        drops = options.record == "all" or (drops_unused and verdict == "passed" and not options.is_offline)
+        may_drop = not options.is_offline or bool(recordings.file and recordings.file.sides)
+        drops = options.record == "all" or (drops_unused and verdict == "passed" and may_drop)
 
         def may_be_cached(old: Recording) -> bool:
             keys = {old.key, (recordings.keyed(old) or old).key}

@@ -190,7 +190,7 @@ def parse(data: bytes, path: Path) -> list[Entry]:
             raise CassetteError(f"{path} is a Git LFS pointer. Run `git lfs pull`.", path=path) from None
         problem = f"it is cut short or is not JSON in UTF-8 ({error.msg})"
         if _OURS.search(data):  # the fix for a conflict or for damage replaces the file
-            refuse_conflict(data, path)
+            refuse_conflict(data, path, " `--cassette-record=accept` resolves them, with no API key.")
             raise malformed(path, problem, error, error.lineno) from None
         if path.suffix in (".yaml", ".yml", ".gz") and not data.lstrip().startswith(b"{"):
             raise _foreign(path) from None
