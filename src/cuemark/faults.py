@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypedDict, Unpack, get_args
 
 from cuemark.llm.apis.common.base import Trouble
@@ -17,6 +18,8 @@ from cuemark.session.replay.faults import Fault, FaultKind
 
 __all__ = [
     "Fault",
+    "bad_request",
+    "context_overflow",
     "disconnect",
     "overloaded",
     "rate_limit",
@@ -50,6 +53,9 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "seconds": (_is_duration, "a finite number of 0 or more"),
     "retry_after": (lambda value: value is None or _is_duration(value), "a finite number of seconds"),
     "status": (lambda value: isinstance(value, int) and 500 <= value <= 599, "from 500 to 599"),
+    "bad_request.status": (lambda value: isinstance(value, int) and 400 <= value <= 499, "from 400 to 499"),
+    "bad_request.message": (lambda value: isinstance(value, str), "a string"),
+    "code": (lambda value: value is None or isinstance(value, str), "a string"),
     "message": (lambda value: value is None or isinstance(value, str), "a string"),
     "trouble": (lambda value: value in get_args(Trouble), f"one of {get_args(Trouble)}"),
     "sizes": (
@@ -64,7 +70,7 @@ def _fault(name: str, kind: FaultKind, target: FaultTarget, **given: Any) -> Fau
         raise TypeError(f"{name}() got an unexpected keyword argument {unknown!r}")
     given |= target
     for option, value in given.items():
-        accepts, wanted = _RULES[option]
+        accepts, wanted = _RULES.get(f"{name}.{option}") or _RULES[option]
         if not accepts(value):
             raise ValueError(f"In {name}(), `{option}` must be {wanted}, not {value!r}.")
     shown = (
@@ -96,6 +102,18 @@ def overloaded(
 def server_error(status: int = 500, *, message: str | None = None, **target: Unpack[FaultTarget]) -> Fault:
     """A 500, or another 5xx."""
     return _fault("server_error", "refusal", target, status=status, message=message)
+
+
+def bad_request(
+    message: str, *, status: int = 400, code: str | None = None, **target: Unpack[FaultTarget]
+) -> Fault:
+    """A 400, or another 4xx. `code` is the API's own name for the error, where it has a field for one."""
+    return _fault("bad_request", "refusal", target, message=message, status=status, code=code)
+
+
+def context_overflow(**target: Unpack[FaultTarget]) -> Fault:
+    """The 400 for a prompt that is too long, in the provider's words."""
+    return replace(_fault("context_overflow", "refusal", target), is_overflow=True)
 
 
 def unreachable(**target: Unpack[FaultTarget]) -> Fault:

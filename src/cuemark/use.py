@@ -16,7 +16,7 @@ from cuemark.clients import hooks
 from cuemark.clients.native import variables
 from cuemark.clients.ownership import ownership
 from cuemark.clients.placeholders import Credentials, Scripting
-from cuemark.errors import CassetteWarning
+from cuemark.errors import CassetteMiss, CassetteWarning
 from cuemark.matching.config.options import check
 from cuemark.matching.config.run import current
 from cuemark.session import app_frames, verified
@@ -54,8 +54,16 @@ class ActiveCassette:
         ownership.leave(self.session)
         variables.release()
         self.credentials.close()
-        self.credentials.explain(error)
+        self.explain(error)
         self.session.close(failed=bool(failure))
+
+    def explain(self, error: object) -> None:
+        """Add to the test's own error what may have caused it."""
+        self.credentials.explain(error)
+        if isinstance(error, BaseException) and not isinstance(error, CassetteMiss):
+            for line in (line for script in self.session.scripts() for line in script.refusals()):
+                if (note := self.session.scrub(f"cuemark: {line}")) not in getattr(error, "__notes__", ()):
+                    error.add_note(note)
 
 
 def _verdict(error: BaseException | None) -> Verdict:

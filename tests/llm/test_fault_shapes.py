@@ -102,6 +102,37 @@ RETRYING = {
 }
 
 
+BAD_REQUESTS = {
+    sdks.openai_chat: (openai.BadRequestError, None),
+    sdks.openai_responses: (openai.BadRequestError, None),
+    sdks.anthropic_messages: (anthropic.BadRequestError, "invalid_request_error"),
+    sdks.gemini: (google.ClientError, "INVALID_ARGUMENT"),
+    sdks.converse: "ValidationException",
+    sdks.invoke: "ValidationException",
+    sdks.mistral: (True, 400, "error"),
+    sdks.groq_chat: groq.BadRequestError,
+    sdks.cohere_chat: cohere.BadRequestError,
+    sdks.ollama_chat: (ollama.ResponseError, 400, "not so"),
+}
+
+
+@pytest.mark.parametrize("call", BAD_REQUESTS)
+def test_a_bad_request_is_the_sdks_own_error(server, use, call):
+    with use(call) as cassette, pytest.raises(Exception, match="not so") as raised:
+        cassette.inject(faults.bad_request("not so"))
+        sdks.run(call, server.url, "sync", False)
+    assert REFUSALS[call][0](raised.value) == BAD_REQUESTS[call]
+
+
+def test_a_bad_request_takes_a_status_and_a_code(server, record):
+    with record() as cassette, pytest.raises(openai.NotFoundError) as raised:
+        cassette.inject(faults.bad_request("No such model", status=404, code="model_not_found"))
+        sdks.run(sdks.openai_chat, server.url, "sync", False)
+    assert raised.value.code == "model_not_found"
+    with pytest.raises(ValueError, match="`status` must be from 400 to 499, not 500"):
+        faults.bad_request("No", status=500)
+
+
 @sdks.each_sdk
 def test_a_refusal_is_the_sdks_own_error(server, use, call, shape, mode):
     read, expected = REFUSALS[call]

@@ -256,7 +256,7 @@ FINISHES = {  # after tool calls, and at the limit
 @pytest.mark.parametrize("ask", FINISHES)
 def test_the_sdk_and_our_readers_get_what_was_scripted(replay, ask, stream):
     with replay() as cassette:
-        cassette.reply(TEXT, reasoning=THOUGHT, tool_calls=CALLS, usage=USAGE)
+        cassette.reply(TEXT, reasoning=THOUGHT, tool_calls=CALLS, usage=USAGE, when=lambda call: True)
         cassette.reply("Cut", finish="length")
         text, thought, calls, finish = ask(stream)
         cut = ask(stream)

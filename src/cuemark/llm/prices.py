@@ -96,6 +96,11 @@ def _find(endpoint: Endpoint, model: str) -> tuple[ModelInfo, bool] | None:
     return None
 
 
+def context_window(endpoint: Endpoint, model: str) -> int | None:
+    found = _find(endpoint, model)
+    return found[0].context_window if found else None
+
+
 def _list_of(entry: ModelInfo, is_own: bool, tier: str, when: datetime) -> dict[str, Any] | None:
     """The prices of a service tier, as genai-prices has them."""
     variants = (getattr(entry, "price_variants", None) or []) if is_own else []  # from version 0.2

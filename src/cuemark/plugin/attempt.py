@@ -126,7 +126,7 @@ class Attempt:
             self._reported, self.verdict = len(self.in_use.cassette.misses), "failed"
             fail(miss)
         if error is not None and not isinstance(error, CassetteMiss):
-            self.in_use.credentials.explain(error)
+            self.in_use.explain(error)
 
     def unreported_miss(self) -> CassetteMiss | None:
         return next(iter(self.in_use.cassette.misses[self._reported :]), None) if self.in_use else None

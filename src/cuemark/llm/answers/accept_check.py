@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from cuemark.llm.answers.refusals import breaches_of
 from cuemark.llm.apis.registry import DIALECT
 from cuemark.llm.calls import Call
 from cuemark.llm.endpoints import OTHER, Endpoint
@@ -72,12 +73,21 @@ def refused_id(recorded: Request, sent: Request, endpoint: Endpoint) -> str:
     return f"{endpoint.provider} would refuse the tool-call id {one_line(new[0])!r}" if new else ""
 
 
+def _new_breach(recorded: Call, sent: Call) -> str:
+    """What the provider answered to a request that broke a rule holds for another that breaks it."""
+    found = breaches_of(sent)
+    known = {breach.rule.name for breach in breaches_of(recorded)} if found else ()
+    return next(
+        (f"it would be refused by {one}".rstrip(".") for one in found if one.rule.name not in known), ""
+    )
+
+
 def misfit(recorded: Call, sent: Call) -> str:
     """Why `sent`, a call to the same API, could not have had the answer of `recorded`. Empty if it could."""
     before, after = recorded.request.json, sent.request.json
     if keys.is_streamed(recorded.endpoint, before) != keys.is_streamed(sent.endpoint, after):
         return "one of the two requests is streamed and the other is not"
-    if refusal := refused_id(recorded.request, sent.request, sent.endpoint):
+    if refusal := refused_id(recorded.request, sent.request, sent.endpoint) or _new_breach(recorded, sent):
         return refusal
     for path, what in _MEANINGS.items():
         old, new = (_without_prose(dig(body, *path.split("."))) for body in (before, after))

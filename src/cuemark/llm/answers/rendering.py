@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from cuemark.errors import CassetteError
+from cuemark.llm.answers.refusals import Breach, overflow_at
 from cuemark.llm.apis.common.base import (
     Api,
     BrokenStream,
@@ -105,9 +106,27 @@ def error_response(
 ) -> Response:
     api = _erring_api(endpoint)
     error = _error(api, endpoint, trouble, message)
-    error = error._replace(status=status or error.status, retry_after_s=retry_after_s)
+    return _as_response(api, error._replace(status=status or error.status, retry_after_s=retry_after_s))
+
+
+def bad_request(
+    endpoint: Endpoint, message: str, status: int, code: str | None = None, param: str | None = None
+) -> Response:
+    error = ScriptedError(endpoint.provider, "bad_request", status, message, code=code, param=param)
+    return _as_response(_erring_api(endpoint), error)
+
+
+def breach_response(endpoint: Endpoint, breach: Breach) -> Response:
+    return bad_request(endpoint, breach.message, breach.rule.status, breach.rule.code, breach.param)
+
+
+def overflow_response(endpoint: Endpoint) -> Response:
+    return breach_response(endpoint, overflow_at(_erring_api(endpoint), endpoint.provider))
+
+
+def _as_response(api: Api, error: ScriptedError) -> Response:
     headers = [("content-type", "application/json"), *api.write_error_headers(error)]
-    if retry_after_s is not None:
+    if (retry_after_s := error.retry_after_s) is not None:
         headers.append(("retry-after", str(math.ceil(retry_after_s))))
         if retry_after_s % 1:  # the standard header holds only whole seconds
             headers.append(("retry-after-ms", str(round(retry_after_s * 1000))))

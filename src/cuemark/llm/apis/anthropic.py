@@ -52,6 +52,7 @@ from cuemark.llm.conversation.values import ToolCall, Usage
 from cuemark.wire.jsonio import dig, objects
 
 if TYPE_CHECKING:
+    from cuemark.llm.apis.common.rules import Asked, Breaches, Rule
     from cuemark.llm.conversation.messages import Message
 
 # The shortest prefix that each model caches. The first match counts; other models take 1,024.
@@ -71,7 +72,17 @@ _MISS_REASONS = {
     "previous_message_not_found": "it has no record of the call to compare with",
     "unavailable": "it cannot tell why, as when a parameter such as thinking or tool_choice changed",
 }
-_ERRORS = {429: "rate_limit_error", 504: "timeout_error", 529: "overloaded_error"}
+_ERRORS = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
+_MAX_MARKERS = 4
 
 
 class _Claude(NamedTuple):
@@ -110,7 +121,7 @@ def claude_rules(body: Body, model: str) -> CacheRules:
     return CacheRules(
         markers_only=True,
         auto_marker=bool(marker),
-        max_markers=4,
+        max_markers=_MAX_MARKERS,
         lookback=20,
         server_edits=bool(editing),
         images_reset=True,
@@ -212,6 +223,26 @@ def _streamed_blocks(answer: Scripted) -> Iterator[tuple[Body, list[Body]]]:
         yield {"type": "tool_use", "id": call.id, "name": call.name, "input": {}}, deltas
 
 
+def _tool_ids(message: Body) -> tuple[list[Any], list[Any]]:
+    blocks = objects(message.get("content"))
+    calls = [block.get("id") for block in blocks if block.get("type") == "tool_use"]
+    return calls, [block.get("tool_use_id") for block in blocks if block.get("type") == "tool_result"]
+
+
+def _too_many_markers(asked: Asked) -> Breaches:
+    if asked.data.count(b'"cache_control"') <= _MAX_MARKERS:
+        return []
+    blocks = [*objects(asked.body.get("tools")), *objects(asked.body.get("system"))]
+    blocks += (block for message in asked.history for block in objects(dig(message, "content")))
+    blocks += [inner for block in blocks for inner in objects(block.get("content"))]
+    found = sum(bool(block.get("cache_control")) for block in blocks)
+    return [{"count": found}] if found > _MAX_MARKERS else []
+
+
+def _has_budget(request: Body) -> bool:
+    return bool(dig(request, "thinking", "type") == "enabled")
+
+
 class Anthropic(Api):
     name = "anthropic"
     path = r"/v1/messages$|/publishers/anthropic/models/(?P<model>[^/:]+):(?:(?P<stream>streamR)|r)awPredict$"
@@ -223,6 +254,7 @@ class Anthropic(Api):
     request_id_header = "request-id"
     overloaded_status = 529
     sample = Sample("messages", "claude-sonnet-4-5")
+    maker = ("anthropic", "^claude")
     dialect = Dialect(
         binding_types=("redacted_thinking",),
         stop_reason=("stop_reason",),
@@ -242,6 +274,80 @@ class Anthropic(Api):
             end="end_turn stop_sequence", tool_calls="tool_use", length="max_tokens", filtered="refusal"
         ),
     )
+
+    def rules(self) -> Sequence[Rule]:
+        from cuemark.llm.apis.common import rules as r
+
+        pairs = r.Pairing(_tool_ids, merged=("user", "assistant"), skipped=("system",))
+        forces_tool = r.when(lambda body: dig(body, "tool_choice", "type") in ("any", "tool"))
+        rules = (
+            (
+                "result-without-call",
+                pairs.result_without_call,
+                "messages.{at}: unexpected `tool_use_id` found in `tool_result` blocks: {ids}. Each "
+                "`tool_result` block must have a corresponding `tool_use` block in the previous message.",
+            ),
+            (
+                "call-without-result",
+                pairs.call_without_result,
+                "messages.{at}: `tool_use` ids were found without `tool_result` blocks immediately after: "
+                "{ids}. Each `tool_use` block must have a corresponding `tool_result` block in the next "
+                "message.",
+            ),
+            ("tool-call-id", r.illegal_id, "tool_use.id: String should match pattern '^[a-zA-Z0-9_-]+$'"),
+            (
+                "empty-text",
+                r.any_part(lambda part: part.get("type") == "text" and part.get("text") == ""),
+                "messages: text content blocks must be non-empty",
+            ),
+            (
+                "lost-signature",
+                r.any_part(lambda part: part.get("type") == "thinking" and not part.get("signature")),
+                "messages.{at}.content.{part}.thinking.signature: Field required",
+            ),
+            (
+                "null-system",
+                r.when(lambda body: body.get("system", "") is None),
+                "system: Input should be a valid list",
+            ),
+            (
+                "cache-markers",
+                _too_many_markers,
+                "A maximum of 4 blocks with cache_control may be provided. Found {count}.",
+            ),
+            (
+                "thinking-budget",
+                r.only_if(_has_budget, r.outside("thinking.budget_tokens", low=1024)),
+                "thinking.enabled.budget_tokens: Input should be greater than or equal to 1024",
+            ),
+            (
+                "thinking-temperature",
+                r.only_if(_has_budget, r.outside("temperature", 1, 1)),
+                "`temperature` may only be set to 1 when thinking is enabled.",
+            ),
+            (
+                "thinking-top-k",
+                r.only_if(_has_budget, r.when(lambda body: body.get("top_k") is not None)),
+                "`top_k` must be unset when thinking is enabled.",
+            ),
+            (
+                "thinking-top-p",
+                r.only_if(_has_budget, r.outside("top_p", low=0.95)),
+                "`top_p` must be greater than or equal to 0.95 or unset when thinking is enabled.",
+            ),
+            (
+                "thinking-forced-tool",
+                r.only_if(_has_budget, forces_tool),
+                "Thinking may not be enabled when tool_choice forces tool use.",
+            ),
+            (r.OVERFLOW, r.too_long, "prompt is too long: {tokens} tokens > {window} maximum"),
+        )
+        # The clouds serve other models through this API too.
+        return [
+            r.Rule(name, providers, test, message, models=models)
+            for providers, models in ((("anthropic",), ""), (("bedrock", "vertex", "azure"), "claude"))
+            for name, test, message in rules
+        ]
 
     def legal_id(self, provider: str) -> str | None:
         return r"[a-zA-Z0-9_-]+" if provider in ("anthropic", "bedrock", "vertex") else None
@@ -373,10 +479,8 @@ class Anthropic(Api):
         return StreamFormat(name_field="type")
 
     def write_error(self, error: ScriptedError) -> Body:
-        return {
-            "type": "error",
-            "error": {"type": _ERRORS.get(error.status, "api_error"), "message": error.message},
-        }
+        kind = _ERRORS.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
+        return {"type": "error", "error": {"type": error.code or kind, "message": error.message}}
 
     def write_stream_error(self, error: ScriptedError, stream: BrokenStream) -> list[NamedEvent]:
         return [("error", self.write_error(error))]

@@ -45,10 +45,17 @@ from cuemark.llm.conversation.values import ToolCall, Usage
 from cuemark.wire.jsonio import dig, objects
 
 if TYPE_CHECKING:
+    from cuemark.llm.apis.common.rules import Rule
     from cuemark.llm.conversation.messages import Message
 
 _OTHER_MODELS = CacheRules(markers_only=True, max_markers=4, ttl_s=5 * MINUTE_S)
-_ERRORS = {429: "ThrottlingException", 503: "ServiceUnavailableException"}
+_TOOL_BLOCKS = ("toolUse", "toolResult")
+_ERRORS = {
+    403: "AccessDeniedException",
+    404: "ResourceNotFoundException",
+    429: "ThrottlingException",
+    503: "ServiceUnavailableException",
+}
 
 
 def _delta(piece: Event) -> Any:
@@ -101,13 +108,33 @@ def _streamed_blocks(answer: Scripted) -> Iterator[tuple[Body | None, list[Body]
 
 
 def _exception(error: ScriptedError) -> str:
-    return _ERRORS.get(error.status, "InternalServerException")
+    usual = "ValidationException" if error.status < 500 else "InternalServerException"
+    return error.code or _ERRORS.get(error.status, usual)
+
+
+def _tool_ids(message: Body) -> tuple[list[Any], list[Any]]:
+    """A tool that the server ran has its result in the same message."""
+    blocks = objects(message.get("content"))
+    calls, results = ([dig(b, name, "toolUseId") for b in blocks if name in b] for name in _TOOL_BLOCKS)
+    for_app = [one for one in calls if one not in results]
+    return for_app, [] if message.get("role") == "assistant" else results
+
+
+def _is_unsigned(block: Body) -> bool:
+    reasoning = dig(block, "reasoningContent", "reasoningText")
+    return bool(reasoning) and not dig(reasoning, "signature")
 
 
 class Bedrock(Api):
     """What Converse and InvokeModel share: AWS's streams and errors."""
 
     request_id_header = "x-amzn-requestid"
+    maker = ("bedrock", "")
+
+    def rules(self) -> Sequence[Rule]:
+        from cuemark.llm.apis.common import rules as r
+
+        return [r.Rule(r.OVERFLOW, ("bedrock",), r.too_long, "Input is too long for requested model.")]
 
     def has_failed(self, event: Event) -> bool:
         return any(name.endswith("Exception") for name in event)
@@ -158,6 +185,63 @@ class BedrockConverse(Bedrock):
             filtered="content_filtered guardrail_intervened",
         ),
     )
+
+    def rules(self) -> Sequence[Rule]:
+        from cuemark.llm.apis.common import rules as r
+
+        pairs, aws = r.Pairing(_tool_ids, merged=("user", "assistant"), skipped=("system",)), ("bedrock",)
+        tools = r.Definitions(
+            lambda body: [t.get("toolSpec") for t in objects(dig(body, "toolConfig", "tools"))]
+        )
+        uses_tools = r.any_part(lambda part: has_any([part], *_TOOL_BLOCKS))
+        invalid = (
+            "1 validation error detected: Value '{name}' at 'toolConfig.tools.{at}.member.toolSpec.name' "
+            "failed to satisfy constraint: Member must "
+        )
+        return [
+            r.Rule(
+                "tools-without-config",
+                aws,
+                r.only_if(lambda body: not body.get("toolConfig"), uses_tools),
+                "The toolConfig field must be defined when using toolUse and toolResult content blocks.",
+            ),
+            r.Rule(
+                "result-without-call",
+                aws,
+                pairs.result_without_call,
+                "The number of toolResult blocks at messages.{at}.content exceeds the number of toolUse "
+                "blocks of previous turn.",
+                models="claude",
+            ),
+            r.Rule(
+                "call-without-result",
+                aws,
+                pairs.call_without_result,
+                "Expected toolResult blocks at messages.{after}.content for the following Ids: {ids}",
+                models="claude",
+            ),
+            r.Rule(
+                "lost-signature",
+                aws,
+                r.any_part(_is_unsigned),
+                "The model returned the following errors: "
+                "messages.{at}.content.{part}.thinking.signature: Field required",
+                models="claude",
+            ),
+            r.Rule(
+                "tool-call-id", aws, r.illegal_id, "Value '{id}' at 'toolUseId' failed to satisfy constraint"
+            ),
+            r.Rule(
+                "tool-name",
+                aws,
+                tools.illegal_name,
+                invalid + "satisfy regular expression pattern: [a-zA-Z0-9_-]+",
+            ),
+            r.Rule(
+                "tool-name-length", aws, tools.name_over(64), invalid + "have length less than or equal to 64"
+            ),
+            *super().rules(),
+        ]
 
     def legal_id(self, provider: str) -> str | None:
         return r"[a-zA-Z0-9_.:-]{1,64}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from cuemark.errors import CassetteError
 from cuemark.llm.apis.anthropic import Anthropic
@@ -26,6 +27,8 @@ from cuemark.llm.conversation.values import Usage
 from cuemark.wire import jsonio
 from cuemark.wire.jsonio import dig, objects
 
+if TYPE_CHECKING:
+    from cuemark.llm.apis.common.rules import Rule
 METRICS = "amazon-bedrock-invocationMetrics"
 _NO_TEXT = r"embed|rerank|image|canvas|reel|stability"
 
@@ -81,6 +84,9 @@ class BedrockInvoke(Bedrock):
     dialect = Dialect(
         stops=stops(end="FINISH STOP_CRITERIA_MET", length="LENGTH", filtered="CONTENT_FILTERED")
     )
+
+    def rules(self) -> Sequence[Rule]:
+        return [*super().rules(), *Anthropic().rules()]
 
     def usage(self, events: Sequence[Event]) -> Usage:
         api, inner = _native(events)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from cuemark.llm.apis.common.base import (
     Api,
@@ -22,6 +23,9 @@ from cuemark.llm.conversation.layout import Layout, Section, sections
 from cuemark.llm.conversation.values import Part, Usage
 from cuemark.wire import jsonio
 from cuemark.wire.jsonio import dig, objects
+
+if TYPE_CHECKING:
+    from cuemark.llm.apis.common.rules import Rule
 
 
 def _read_part(block: Body) -> Part | None:
@@ -124,6 +128,13 @@ class Cohere(Api):
             end="COMPLETE STOP_SEQUENCE", tool_calls="TOOL_CALL", length="MAX_TOKENS", filtered="ERROR_TOXIC"
         ),
     )
+
+    def rules(self) -> Sequence[Rule]:
+        from cuemark.llm.apis.common import rules as r
+
+        # Version 1 can drop the oldest turns itself, so only `faults.context_overflow` gives this.
+        message = "too many tokens: total number of tokens in the prompt cannot exceed {window}"
+        return [r.Rule(r.OVERFLOW, (), r.too_long, message)]
 
     def usage(self, events: Sequence[Event]) -> Usage:
         found = last(

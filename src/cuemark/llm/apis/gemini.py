@@ -31,13 +31,22 @@ from cuemark.llm.conversation.values import Part, Usage
 from cuemark.wire.jsonio import as_text, dig, objects
 
 if TYPE_CHECKING:
+    from cuemark.llm.apis.common.rules import Asked, Breaches, Rule
     from cuemark.llm.conversation.messages import Message
 
 _SIGNATURES = ("thoughtSignature", "thought_signature")
 _SIGNS_CALLS = r"gemini-([3-9]|[a-z-]+-latest)"
 # "skip_thought_signature_validator", which Google takes for a call that no model of its own made.
 _SCRIPTED_SIGNATURE = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
-_ERRORS = {429: "RESOURCE_EXHAUSTED", 503: "UNAVAILABLE", 504: "DEADLINE_EXCEEDED"}
+_GOOGLE = ("google", "vertex")
+_ERRORS = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    503: "UNAVAILABLE",
+    504: "DEADLINE_EXCEEDED",
+}
 
 
 def _read_part(part: Body) -> Part | None:
@@ -83,7 +92,7 @@ def _with_sources(parts: list[Event], events: Sequence[Event]) -> list[Any]:
 
 
 def google_status(error: ScriptedError) -> str:
-    return _ERRORS.get(error.status, "INTERNAL")
+    return error.code or _ERRORS.get(error.status, "INVALID_ARGUMENT" if error.status < 500 else "INTERNAL")
 
 
 def gemini_rules(model: str, stored: object, *, enabled: bool) -> CacheRules:
@@ -131,6 +140,35 @@ def _chunk(answer: Scripted, parts: list[Body], *, is_last: bool) -> Body:
     }
 
 
+def _tool_ids(content: Body) -> tuple[list[Any], list[Any]]:
+    """Calls and results go by their names, since they need no ids."""
+    held = objects(content.get("parts"))
+    calls = (part.get("functionCall") or part.get("function_call") for part in held)
+    results = (part.get("functionResponse") or part.get("function_response") for part in held)
+    return [dig(one, "name") for one in calls if one], [dig(one, "name") for one in results if one]
+
+
+def _unsigned_calls(asked: Asked) -> Breaches:
+    """Only the steps since the user last spoke are checked, and of each only the first call."""
+    for at, content in reversed(asked.items()):
+        calls, results = _tool_ids(content)
+        if content.get("role") != "model" and not results:
+            return
+        step = [content]  # a stream's pieces may be kept as one content each
+        while at >= len(step) and dig(asked.history, at - len(step), "role") == "model":
+            step.append(asked.history[at - len(step)])
+        held = (part for one in step for part in objects(one.get("parts")))
+        if calls and not has_any((p for p in held if _tool_ids({"parts": [p]})[0]), *_SIGNATURES):
+            yield {"name": calls[0], "position": at + 1}
+
+
+def google_overflow() -> Rule:
+    from cuemark.llm.apis.common import rules as r
+
+    message = "The input token count ({tokens}) exceeds the maximum number of tokens allowed ({window})."
+    return r.Rule(r.OVERFLOW, _GOOGLE, r.too_long, message)
+
+
 class Gemini(Api):
     name = "gemini"
     path = r"/(?P<model>[^/:]+):(?:(?P<stream>streamG)|g)enerateContent$"
@@ -139,6 +177,7 @@ class Gemini(Api):
     aliases = ("google", "vertex")
     answer_fields = ("candidates", "promptFeedback")
     sample = Sample("contents", "gemini-2.5-flash")
+    maker = ("google", r"\bgemini-")
     dialect = Dialect(
         history=("contents",),
         binding=_SIGNATURES,
@@ -169,6 +208,36 @@ class Gemini(Api):
             end="STOP", length="MAX_TOKENS", filtered="SAFETY RECITATION BLOCKLIST PROHIBITED_CONTENT SPII"
         ),
     )
+
+    def rules(self) -> Sequence[Rule]:
+        from cuemark.llm.apis.common import rules as r
+
+        pairs = r.Pairing(_tool_ids, merged=("user", "model", "function", "tool"))
+        return [
+            r.Rule(
+                "result-without-call",
+                _GOOGLE,
+                pairs.results_after_no_calls,
+                "Please ensure that function response turn comes immediately after a function call turn.",
+            ),
+            r.Rule(
+                "call-without-result",
+                _GOOGLE,
+                pairs.unequal_counts,
+                "Please ensure that the number of function response parts is equal to the number of "
+                "function call parts of the function call turn.",
+            ),
+            r.Rule(
+                "lost-signature",
+                _GOOGLE,
+                _unsigned_calls,
+                "Function call is missing a thought_signature in functionCall parts. This is required for "
+                "tools to work correctly. Additional data, function call `default_api:{name}` , "
+                "position {position}.",
+                models=r"gemini-3",
+            ),
+            google_overflow(),
+        ]
 
     def plain_endpoint(self, path: str, query: list[tuple[str, str]]) -> tuple[str, list[tuple[str, str]]]:
         if not path.endswith(":streamGenerateContent"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cuemark.llm.apis.common.base import (
     Api,
@@ -29,7 +29,7 @@ from cuemark.llm.apis.common.reading import (
     total,
 )
 from cuemark.llm.apis.common.writing import CREATED, SIGNATURE, as_object, as_text, words
-from cuemark.llm.apis.gemini import gemini_rules, google_status
+from cuemark.llm.apis.gemini import gemini_rules, google_overflow, google_status
 from cuemark.llm.conversation.layout import (
     Layout,
     Section,
@@ -41,6 +41,8 @@ from cuemark.llm.conversation.layout import (
 from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
 
+if TYPE_CHECKING:
+    from cuemark.llm.apis.common.rules import Rule
 _ROLES = {"user_input": "user", "model_output": "assistant", "system_input": "system"}
 _CONTENT_TYPES = ("text", "image", "audio", "video", "document")
 
@@ -142,6 +144,9 @@ class GeminiInteractions(Api):
         reasoning_types=("thought",),
         stops=stops(end="completed", tool_calls="requires_action", length="incomplete"),
     )
+
+    def rules(self) -> Sequence[Rule]:
+        return [google_overflow()]
 
     def usage(self, events: Sequence[Event]) -> Usage:
         found = _reported(events)

@@ -63,8 +63,10 @@ from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
 
 if TYPE_CHECKING:
+    from cuemark.llm.apis.common.rules import Rule
     from cuemark.llm.conversation.messages import Message
 
+OPENAI = ("openai", "azure")
 _OPENAI_MODEL = r"\bgpt-(\d)(?:\.(\d+))?|\bo\d\b"
 # The effort of a request that names none, or None where that is unknown. The first match counts.
 _EFFORTS = (
@@ -344,6 +346,88 @@ def _deltas(answer: Scripted) -> list[Body]:
     return deltas
 
 
+def _tool_ids(message: Body) -> tuple[list[Any], list[Any]]:
+    results = [message.get("tool_call_id")] if message.get("role") == "tool" else []
+    return [call.get("id") for call in objects(message.get("tool_calls"))], results
+
+
+def _ends_with_an_answer(request: Body) -> bool:
+    message = dig(request, "messages", -1)
+    return dig(message, "role") == "assistant" and not message.get("prefix")
+
+
+def openai_request_rules(function: str, form: str, schema: str) -> list[Rule]:
+    """Those of both APIs. The arguments are paths: in a tool, to the answer's format, and in that format."""
+    from cuemark.llm.apis.common import rules as r
+
+    def at(value: Any, path: str) -> Any:
+        return dig(value, *path.split(".")[1:])
+
+    tools = r.Definitions(lambda body: [at(tool, function) for tool in objects(body.get("tools"))])
+    answer = r.Definitions(lambda body: [at(body, f".{form}{schema}")], "schema")
+    name, history = f"tools[{{at}}]{function}.name", "messages" if function else "input"
+    return [
+        r.Rule(
+            "tool-name",
+            OPENAI,
+            tools.illegal_name,
+            f"Invalid '{name}': string does not match pattern. "
+            "Expected a string that matches the pattern '^[a-zA-Z0-9_-]+$'.",
+            "invalid_value",
+            name,
+        ),
+        r.Rule(
+            "tool-name-length",
+            OPENAI,
+            tools.name_over(128),
+            f"Invalid '{name}': string too long. "
+            "Expected a string with maximum length 128, but got a string with length {length} instead.",
+            "string_above_max_length",
+            name,
+        ),
+        r.Rule(
+            "strict-tool",
+            OPENAI,
+            tools.not_strict,
+            "Invalid schema for function '{name}': {why}",
+            "invalid_function_parameters",
+            f"tools[{{at}}]{function}.parameters",
+        ),
+        r.Rule(
+            "strict-output",
+            OPENAI,
+            answer.not_strict,
+            "Invalid schema for response_format '{name}': {why}",
+            param=form,
+        ),
+        r.Rule(
+            "json-mode",
+            (*OPENAI, "deepseek"),
+            r.lacks_the_word_json(*form.split(".")),
+            f"'{history}' must contain the word 'json' in some form, to use '{form}' of type 'json_object'.",
+            param=history,
+        ),
+        r.Rule(
+            "temperature",
+            OPENAI,
+            r.outside("temperature", low=0),
+            "Invalid 'temperature': decimal below minimum value. "
+            "Expected a value >= 0, but got {value} instead.",
+            "decimal_below_min_value",
+            "temperature",
+        ),
+        r.Rule(
+            "temperature",
+            OPENAI,
+            r.outside("temperature", high=2),
+            "Invalid 'temperature': decimal above maximum value. "
+            "Expected a value <= 2, but got {value} instead.",
+            "decimal_above_max_value",
+            "temperature",
+        ),
+    ]
+
+
 class OpenAIChat(Api):
     name = "openai-chat"
     path = r"/completions$"
@@ -353,6 +437,7 @@ class OpenAIChat(Api):
     aliases = ("openai", "azure", "deepseek", "groq", "litellm", "mistral", "openrouter")
     answer_fields = ("choices",)
     sample = Sample("messages", "gpt-4.1", has_system_role=True)
+    maker = ("openai", r"^(gpt-\d|o\d)")
     dialect = Dialect(
         roles=(("developer", "system"), ("function", "tool")),
         remarks=("prefix",),
@@ -377,6 +462,109 @@ class OpenAIChat(Api):
             filtered="content_filter",
         ),
     )
+
+    def rules(self) -> Sequence[Rule]:
+        from cuemark.llm.apis.common import rules as r
+
+        pairs, alike, mistral = r.Pairing(_tool_ids, merged=("tool",)), (*OPENAI, "deepseek"), ("mistral",)
+        needed = (
+            ("parallel_tool_calls", "tools", "are specified"),
+            ("metadata", "store", "is enabled"),
+            ("stream_options", "stream", "is enabled"),
+        )
+        return [
+            r.Rule(
+                "result-without-call",
+                alike,
+                pairs.result_without_call,
+                "Invalid parameter: messages with role 'tool' must be a response to a preceeding message "
+                "with 'tool_calls'.",
+                param="messages.[{at}].role",
+            ),
+            r.Rule(
+                "call-without-result",
+                alike,
+                pairs.call_without_result,
+                "An assistant message with 'tool_calls' must be followed by tool messages responding to each "
+                "'tool_call_id'. The following tool_call_ids did not have response messages: {ids}",
+                param="messages.[{after}].role",
+            ),
+            r.Rule(
+                "part-without-type",
+                OPENAI,
+                r.any_part(lambda part: "type" not in part),
+                "Missing required parameter: 'messages[{at}].content[{part}].type'.",
+                "missing_required_parameter",
+                "messages[{at}].content[{part}].type",
+            ),
+            r.Rule(
+                "tool-call-id",
+                OPENAI,
+                r.illegal_id,
+                "Invalid tool call id '{id}': string too long. "
+                "Expected a string with maximum length 40, but got a string with length {length} instead.",
+                "string_above_max_length",
+            ),
+            *openai_request_rules(".function", "response_format", ".json_schema"),
+            *(
+                r.Rule(
+                    f"{field}-without-{other}",
+                    OPENAI,
+                    r.needs(field, other),
+                    f"The '{field}' parameter is only allowed when '{other}' {state}.",
+                    param=field,
+                )
+                for field, other, state in needed
+            ),
+            r.Rule(
+                r.OVERFLOW,
+                alike,
+                r.too_long,
+                "This model's maximum context length is {window} tokens. However, your messages resulted in "
+                "{tokens} tokens. Please reduce the length of the messages.",
+                "context_length_exceeded",
+                "messages",
+            ),
+            r.Rule(
+                "result-without-call",
+                mistral,
+                pairs.results_after_no_calls,
+                "Unexpected role 'tool' after role 'user'",
+            ),
+            r.Rule(
+                "call-without-result",
+                mistral,
+                pairs.unequal_counts,
+                "Not the same number of function calls and responses",
+            ),
+            r.Rule(
+                "last-role",
+                mistral,
+                r.when(_ends_with_an_answer),
+                "Expected last role User or Tool (or Assistant with prefix True) "
+                "for serving but got assistant",
+            ),
+            r.Rule(
+                "tool-call-id",
+                mistral,
+                r.illegal_id,
+                "Tool call id was {id} but must be a-z, A-Z, 0-9, with a length of 9.",
+            ),
+            r.Rule(
+                r.OVERFLOW,
+                mistral,
+                r.too_long,
+                "Prompt contains {tokens} tokens and 0 draft tokens, "
+                "too large for model with {window} maximum context length",
+            ),
+            r.Rule("one-choice", ("groq",), r.outside("n", 1, 1), "'n' : number must be at most 1"),
+            r.Rule(
+                "frequency-penalty",
+                ("google",),
+                r.when(lambda body: body.get("frequency_penalty") is not None),
+                'Invalid JSON payload received. Unknown name "frequency_penalty": Cannot find field.',
+            ),
+        ]
 
     def legal_id(self, provider: str) -> str | None:
         return {"openai": r".{1,40}", "azure": r".{1,40}", "mistral": r"[a-zA-Z0-9]{9}"}.get(provider)
@@ -504,7 +692,9 @@ class OpenAIChat(Api):
         if error.provider == "openrouter":
             return {"error": {"code": error.status, "message": error.message}}
         if error.provider == "mistral":
-            kind, code = ("rate_limited", "1300") if error.status == 429 else (usual["error"]["type"], None)
+            kind, code = (
+                ("rate_limited", "1300") if error.status == 429 else (usual["error"]["type"], error.code)
+            )
             return {"object": "error", "message": error.message, "type": kind, "param": None, "code": code}
         return usual
 

@@ -23,9 +23,12 @@ from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, has_any, joined, last, last_text
 from cuemark.llm.apis.common.writing import CREATED_S, SIGNATURE, as_text, given, words
 from cuemark.llm.apis.openai_chat import (
+    OPENAI,
+    OpenAIChat,
     asks_for_12_hours,
     only_warms_the_cache,
     openai_effort,
+    openai_request_rules,
     openai_rules,
     openai_settings,
     output_tokens,
@@ -44,6 +47,7 @@ from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
 
 if TYPE_CHECKING:
+    from cuemark.llm.apis.common.rules import Asked, Breaches, Rule
     from cuemark.llm.conversation.messages import Message
 
 _TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
@@ -192,6 +196,47 @@ def _item_events(item: Body, index: int) -> Iterator[Event]:
     yield {"type": "response.output_item.done", "output_index": index, "item": item}
 
 
+def _call_ids(asked: Asked, ending: str) -> list[Any]:
+    kinds = (f"function_call{ending}", f"custom_tool_call{ending}")
+    return [item["call_id"] for _, item in asked.items() if item.get("type") in kinds and item.get("call_id")]
+
+
+def _outputs_without_call(asked: Asked) -> Breaches:
+    """The server may hold the call, or the request may refer to it by its id alone."""
+    refers = (item.get("type") == "item_reference" or item.keys() == {"id"} for _, item in asked.items())
+    if asked.is_continued or any(refers):
+        return []
+    calls = set(map(str, _call_ids(asked, "")))
+    return ({"id": one} for one in _call_ids(asked, "_output") if str(one) not in calls)
+
+
+def _calls_without_output(asked: Asked) -> Breaches:
+    outputs = set(map(str, _call_ids(asked, "_output")))
+    return ({"id": one} for one in _call_ids(asked, "") if str(one) not in outputs)
+
+
+def _is_issued_reasoning(item: Body) -> bool:
+    return item.get("type") == "reasoning" and bool(item.get("id"))
+
+
+def _reasoning_alone(asked: Asked) -> Breaches:
+    """Reasoning that the server holds goes with the item that it led to."""
+    for at, item in asked.items():
+        after = dig(asked.history, at + 1)
+        is_alone = after is None or dig(after, "role") in ("user", "system", "developer")
+        if _is_issued_reasoning(item) and is_alone and asked.body.get("store") is not False:
+            yield {"id": item["id"]}
+
+
+def _unknown_choice(asked: Asked) -> Breaches:
+    choice, tools = asked.body.get("tool_choice"), objects(asked.body.get("tools"))
+    names = [one.get("name") for tool in tools for one in (tool, *objects(tool.get("tools")))]
+    if dig(choice, "type") != "function" or (name := dig(choice, "name")) in names:
+        return []
+    has_more_tools = "prompt" in asked.body or has_any(asked.history, "tools")
+    return [] if has_more_tools else [{"name": name}]
+
+
 class OpenAIResponses(Api):
     name = "openai-responses"
     path = r"/responses(/compact)?$"
@@ -201,6 +246,7 @@ class OpenAIResponses(Api):
     request_id_header = "x-request-id"
     answer_fields: ClassVar[tuple[str, ...]] = ("output",)
     sample = Sample("input", "gpt-4.1", has_system_role=True)
+    maker = OpenAIChat.maker
     dialect = Dialect(
         text_types=("input_text", "output_text"),
         remarks=("phase",),
@@ -221,6 +267,82 @@ class OpenAIResponses(Api):
             pending="queued in_progress",
         ),
     )
+
+    def rules(self) -> Sequence[Rule]:
+        from cuemark.llm.apis.common import rules as r
+
+        unsealed = r.any_item(lambda item: _is_issued_reasoning(item) and not item.get("encrypted_content"))
+        return [
+            r.Rule(
+                "result-without-call",
+                OPENAI,
+                _outputs_without_call,
+                "No tool call found for function call output with call_id {id}.",
+                param="input",
+            ),
+            r.Rule(
+                "call-without-result",
+                OPENAI,
+                _calls_without_output,
+                "No tool output found for function call {id}.",
+                param="input",
+            ),
+            r.Rule(
+                "call-without-result",
+                ("deepseek",),
+                _calls_without_output,
+                "No tool output found for tool call {id}.",
+                "invalid_request_error",
+            ),
+            r.Rule(
+                "reasoning-without-its-item",
+                OPENAI,
+                _reasoning_alone,
+                "Item '{id}' of type 'reasoning' was provided without its required following item.",
+                param="input",
+            ),
+            r.Rule(
+                "lost-signature",
+                OPENAI,
+                r.only_if(lambda body: body.get("store") is False, unsealed),
+                "Item with id '{id}' not found. Items are not persisted when `store` is set to false. "
+                "Try again with `store` set to true, or remove this item from your input.",
+                param="input",
+                status=404,
+            ),
+            r.Rule(
+                "reasoning-status",
+                OPENAI,
+                r.any_item(lambda item: item.get("type") == "reasoning" and "status" in item),
+                "Unknown parameter: 'input[{at}].status'.",
+                "unknown_parameter",
+                "input[{at}].status",
+            ),
+            r.Rule(
+                "tool-call-id",
+                OPENAI,
+                r.illegal_id,
+                "Invalid 'id': '{id}'. Expected an ID that begins with 'fc'.",
+                "invalid_value",
+            ),
+            r.Rule(
+                "tool-choice",
+                OPENAI,
+                _unknown_choice,
+                "Tool choice '{name}' not found in 'tools' parameter.",
+                param="tool_choice",
+            ),
+            *openai_request_rules("", "text.format", ""),
+            r.Rule(
+                r.OVERFLOW,
+                OPENAI,
+                r.too_long,
+                "Your input exceeds the context window of this model. "
+                "Please adjust your input and try again.",
+                "context_length_exceeded",
+                "input",
+            ),
+        ]
 
     def legal_id(self, provider: str) -> str | None:
         return r"fc.*" if provider in ("openai", "azure") else None

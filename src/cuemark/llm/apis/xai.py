@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cuemark.llm.apis.common.base import (
     Api,
@@ -19,6 +19,8 @@ from cuemark.llm.conversation.layout import Layout, Steps, sections, setting, te
 from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
 
+if TYPE_CHECKING:
+    from cuemark.llm.apis.common.rules import Rule
 _ROLES = (
     *((f"role_{role}", role) for role in ("user", "assistant", "system", "tool")),
     ("role_developer", "system"),
@@ -72,6 +74,12 @@ class XaiChat(Api):
         roles=_ROLES,
         stops=stops(end="REASON_STOP", tool_calls="REASON_TOOL_CALLS", length="REASON_MAX_LEN"),
     )
+
+    def rules(self) -> Sequence[Rule]:
+        from cuemark.llm.apis.common import rules as r
+
+        message = "This model's maximum prompt length is {window} but the request contains {tokens} tokens."
+        return [r.Rule(r.OVERFLOW, ("xai",), r.too_long, message)]
 
     def usage(self, events: Sequence[Event]) -> Usage:
         found = last(event.get("usage") for event in events)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import chain, compress, count
 from operator import is_not
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cuemark.llm.apis.registry import DIALECT
 from cuemark.llm.conversation.layout import CITATIONS, CacheRules, Layout, Section
@@ -16,6 +16,9 @@ from cuemark.llm.reading.parts import tools_in
 from cuemark.llm.recent import Recent
 from cuemark.wire import jsonio
 from cuemark.wire.growing import GrowingBodies
+
+if TYPE_CHECKING:
+    from cuemark.llm.endpoints import Endpoint
 
 _RUN_ITEMS = 16
 _RUNS, _HEADS = 1024, 64
@@ -176,6 +179,17 @@ def tools_of(layout: Layout | None) -> list[Tool]:
     """All that a request offers, also those that stay out of the prompt until a search finds them."""
     sections = (section for section in (layout.sections if layout else ()) if section.kind == "tools")
     return [tool for section in sections for tool in tools_in(section.sent or section.value)]
+
+
+def offered_names(endpoint: Endpoint, body: dict[str, Any]) -> set[str] | None:
+    """The names of the tools that a model could call. None if the server may hold more."""
+    layout = endpoint.api.layout(body, endpoint.provider, str(endpoint.model or body.get("model") or ""))
+    if not layout or layout.rules.reads_stored or (layout.follows and "tools" in layout.held):
+        return None
+    if isinstance(body.get("prompt"), dict):  # a stored prompt
+        return None
+    found = (item["tools"] for item in jsonio.objects(body.get("input")) if "tools" in item)  # by a search
+    return {tool.name for tool in chain(tools_of(layout), *map(tools_in, found))}
 
 
 def _as_json(message: Message) -> dict[str, Any]:

@@ -50,6 +50,7 @@ def _reply_of(call: Call) -> Reply | None:
         usage=None,
         when=None,
         times=1,
+        waits_for_tools=False,  # the file has the order
     )
 
 

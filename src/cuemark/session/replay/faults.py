@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Literal
 
-from cuemark.llm.answers.rendering import error_frames, error_response
+from cuemark.llm.answers.rendering import bad_request, error_frames, error_response, overflow_response
 from cuemark.llm.apis.common.base import Trouble
 from cuemark.llm.apis.registry import DIALECT
 from cuemark.llm.calls import Call
@@ -40,6 +40,8 @@ class Fault:
     trouble: Trouble = "server_error"
     status: int | None = None
     message: str | None = None
+    code: str | None = None
+    is_overflow: bool = False
     retry_after: float | None = None
     sizes: Sequence[int] = ()
 
@@ -52,6 +54,10 @@ class Fault:
 
     def answer(self, endpoint: Endpoint) -> Response | None:
         """The whole answer, if the provider never starts on a good one."""
+        if self.is_overflow:
+            return overflow_response(endpoint)
+        if self.status and self.status < 500:
+            return bad_request(endpoint, self.message or "", self.status, self.code)
         if self.kind == "refusal":
             return error_response(
                 endpoint,

@@ -11,13 +11,15 @@ from itertools import takewhile
 from typing import TypeVar, get_args
 
 from cuemark.errors import CassetteError
-from cuemark.llm.answers.rendering import render
+from cuemark.llm.answers.refusals import Breach, RuleChecker, breaches_of
+from cuemark.llm.answers.rendering import breach_response, render
 from cuemark.llm.apis.common.base import Body, Finish, Scripted
 from cuemark.llm.apis.common.writing import as_text
 from cuemark.llm.calls import Call
 from cuemark.llm.conversation.tokens import BYTES_PER_TOKEN
 from cuemark.llm.conversation.values import ToolCall, Usage
 from cuemark.llm.endpoints import OTHER
+from cuemark.llm.reading.prompts import offered_names
 from cuemark.matching.lock import CassetteLock
 from cuemark.prompt_cache.simulator import SimulatedUsage
 from cuemark.secrets.roles import PLACEHOLDER
@@ -28,6 +30,7 @@ _T = TypeVar("_T")
 
 _FINISHES = get_args(Finish)
 _NO_USAGE = Usage()
+_SHOWN = 3
 
 
 @dataclass(kw_only=True, slots=True, eq=False)
@@ -42,6 +45,7 @@ class Reply:
     usage: Usage | None
     when: Callable[[Call], object] | None
     times: int | None
+    waits_for_tools: bool = True  # until a request offers those that it calls
     number: int = 0  # its place in the script, from 1
     used: int = 0
 
@@ -72,6 +76,11 @@ class Reply:
             raise ValueError(f"reply(): times is 1 or more, or None for every call, not {self.times!r}.")
         if self.usage is not None:
             _check_usage(self.usage)
+
+    @property
+    def needed_tools(self) -> set[str]:
+        """With `when`, the test chooses the call itself."""
+        return {call.name for call in self.tool_calls} if self.waits_for_tools and not self.when else set()
 
     def __str__(self) -> str:
         text = "a function" if callable(self.text) else str(self.text)
@@ -121,6 +130,12 @@ def _either(given: int | None, simulated: int) -> int:
 
 def _tokens(text: str) -> int:
     return 1 + len(text.encode(errors="replace")) // BYTES_PER_TOKEN
+def _why_waiting(reply: Reply) -> str:
+    names = " and ".join(map(repr, sorted(reply.needed_tools)))
+    return (
+        f"{reply} waits for a request that offers {names}. "
+        "To call a tool that is not offered, give it `when=lambda call: True`."
+    )
 
 
 def _why_unused(reply: Reply, failed: int) -> str:
@@ -141,6 +156,9 @@ class Script:
         self._added = self._used = 0
         self._usage = SimulatedUsage(calls)
         self.embedder: Embedder | None = None
+        self._rules = RuleChecker()
+        self._refused: dict[Call, Breach] = {}
+        self._passed_over: set[Reply] = set()  # for a tool that a request did not offer
 
     def add(self, reply: Reply) -> None:
         self._added = reply.number = self._added + 1
@@ -155,14 +173,26 @@ class Script:
             shown = "".join(traceback.format_exception(type(error), error, frames))
             raise CassetteError(f"The `{name}` function of reply {reply.number} raised:\n{shown}") from error
 
-    def _due(self, call: Call) -> Reply | None:
+    def _due(self, call: Call, body: Body) -> Reply | None:
         """Another call may use up a reply while a `when` function runs."""
-        if (first := next(iter(self._waiting), None)) is None or first.when is None:
+        if (first := next(iter(self._waiting), None)) is None or not (first.when or first.needed_tools):
             return first
+        offered, passed_over = offered_names(call.endpoint, body), []
         for reply in list(self._waiting):
-            if (reply.when is None or self._ask(reply.when, call, "when", reply)) and reply in self._waiting:
+            if offered is not None and not reply.needed_tools <= offered:
+                passed_over.append(reply)
+                self._passed_over.add(reply)
+            elif (not reply.when or self._ask(reply.when, call, "when", reply)) and reply in self._waiting:
                 return reply
-        return None
+        # A test that declares no tools at all, and has no other reply, can only mean this one.
+        return None if offered else next((reply for reply in passed_over if reply in self._waiting), None)
+
+    def _refuse(self, call: Call, body: Body) -> bool:
+        if breaches := self._rules.breaches(call, body):
+            self._refused[call] = breaches[0]
+            call.scripted = call.replayed = True
+            call.response = breach_response(call.endpoint, breaches[0])
+        return bool(breaches)
 
     def answer(self, call: Call) -> bool:
         """Give `call` its response, if a reply is due."""
@@ -175,7 +205,7 @@ class Script:
             body = self._usage.body_of(call)
             if not isinstance(body, dict) or not api.generates(path, model, body):
                 return False
-            if reply := self._due(call):
+            if (reply := self._due(call, body)) and not self._refuse(call, body):
                 reply.used += 1
                 self._used += 1
                 if reply.used == reply.times:
@@ -237,6 +267,24 @@ class Script:
         left = f"the {len(self._waiting)} left cannot answer this call" if self._waiting else "none is left"
         return f"cassette.reply: {self._used} scripted answer(s) were used, and {left}."
 
+    def remarks(self, call: Call) -> list[str]:
+        """All that the script can say about the miss of `call`."""
+        waiting = [_why_waiting(reply) for reply in self._waiting if reply in self._passed_over]
+        breaches = [f"This call would be refused by {breach}" for breach in breaches_of(call)[:1]]
+        return [self.tally, *waiting[:_SHOWN], *breaches, *self.refusals()]
+
+    def refusals(self) -> list[str]:
+        """For a test that has failed, since the app may have hidden the provider's error."""
+        lines = []
+        for call, breach in list(self._refused.items())[:_SHOWN]:
+            which = f"call {self._calls.index(call)}" if call in self._calls else "a call in an inner block"
+            lines.append(f"The script refused {which}, to {call.endpoint.path}, by {breach}")
+            if not call.endpoint.known:
+                lines.append(
+                    f"If {call.endpoint.host} does not lead to {breach.provider}, name it in `providers`."
+                )
+        return list(dict.fromkeys(lines))
+
     def check_live(self, call: Call) -> None:
         """A placeholder that let a scripted client start must not go to a provider."""
         sent = (call.request.url, *call.request.headers.values())
@@ -248,7 +296,7 @@ class Script:
 
     def check_socket(self, handshake: Call) -> None:
         with self._lock:
-            reply = handshake.endpoint.api.is_socket and self._due(handshake)
+            reply = handshake.endpoint.api.is_socket and self._due(handshake, {})
         if reply:
             raise CassetteError(
                 f"{reply} is next, and a WebSocket's answers cannot be scripted. If it is for another "
@@ -265,4 +313,5 @@ class Script:
         )
         failed = len(list(last))
         lines = [_why_unused(reply, failed) for reply in unused]
-        return ["\n".join(["A scripted answer is unused.", *lines])] if lines else []
+        lines += [_why_waiting(reply) for reply in unused if reply in self._passed_over]
+        return ["\n".join(["A scripted answer is unused.", *lines, *self.refusals()])] if lines else []

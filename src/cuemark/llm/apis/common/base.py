@@ -13,6 +13,7 @@ from cuemark.llm.conversation.values import ToolCall, Usage, tool_call
 from cuemark.wire import jsonio
 
 if TYPE_CHECKING:
+    from cuemark.llm.apis.common.rules import Rule
     from cuemark.llm.conversation.messages import Message
 
 Event = dict[str, Any]
@@ -26,6 +27,7 @@ _OPENAI_ERRORS = {  # type and code
     "rate_limit": ("requests", "rate_limit_exceeded"),
     "overloaded": ("service_unavailable_error", "server_is_overloaded"),
     "server_error": ("server_error", None),
+    "bad_request": ("invalid_request_error", None),
 }
 
 
@@ -96,10 +98,12 @@ class ScriptedError(NamedTuple):
     """An error that a test injected, before it has the shape of any API."""
 
     provider: str
-    trouble: Trouble
+    trouble: Trouble | Literal["bad_request"]
     status: int
     message: str
     retry_after_s: float | None = None
+    code: str | None = None
+    param: str | None = None
 
 
 class BrokenStream(NamedTuple):
@@ -156,6 +160,7 @@ class Api:
     tool_id_prefix: ClassVar[str] = "call"
     request_id_header: ClassVar[str] = ""
     overloaded_status: ClassVar[int] = 503
+    maker: ClassVar[tuple[str, str]] = ("", "")  # the provider whose API it is, and a pattern for its models
     sample: ClassVar[Sample | None] = None
 
     def plain_endpoint(self, path: str, query: list[tuple[str, str]]) -> tuple[str, list[tuple[str, str]]]:
@@ -168,6 +173,10 @@ class Api:
     def legal_id(self, provider: str) -> str | None:
         """A pattern for the ids of tool calls that `provider` takes, if it refuses any."""
         return None
+
+    def rules(self) -> Sequence[Rule]:
+        """What its providers refuse. It imports the tests itself, since a plain replay needs none."""
+        return ()
 
     def normalise(self, body: Body) -> None:
         """Give the top-level fields that have several spellings a single one."""
@@ -301,7 +310,8 @@ class Api:
     def write_error(self, error: ScriptedError) -> Body:
         """The body of an error. The default is OpenAI's, which others copy."""
         kind, code = _OPENAI_ERRORS[error.trouble]
-        return {"error": {"message": error.message, "type": kind, "param": None, "code": code}}
+        code = error.code or code
+        return {"error": {"message": error.message, "type": kind, "param": error.param, "code": code}}
 
     def write_error_headers(self, error: ScriptedError) -> list[tuple[str, str]]:
         return []
