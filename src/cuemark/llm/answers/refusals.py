@@ -108,10 +108,8 @@ class RuleChecker:
             return []
         name = next((name for name in DIALECT.history if isinstance(body.get(name), list)), "")
         history, settings = body[name] if name else [], body | {name: None}
-        passed, layout = (
-            self._passed.setdefault((api, provider, model), _Passed()),
-            api.layout(body, provider, model),
-        )
+        passed = self._passed.setdefault((api, provider, model), _Passed())
+        layout = api.layout(body, provider, model)
         start = passed.start_of(settings, history)
         asked = Asked(
             body,
@@ -122,9 +120,9 @@ class RuleChecker:
             illegal_ids=keyed_lists.refused_ids({name: history[start:]}, api.legal_id(provider)),
             overflow=_overflow(call, layout, provider, model, passed),
         )
-        if any(_broken(rules, provider, asked)):  # the new part may rest on the old, so the whole decides
-            if found := list(_broken(rules, provider, asked._replace(start=0))):
-                return found
+        whole = asked._replace(start=0)  # the new part may rest on the old, so the whole decides
+        if any(_broken(rules, provider, asked)) and (found := list(_broken(rules, provider, whole))):
+            return found
         passed.settings, passed.history = settings, history
         passed.ends.append(len(history))
         return []

@@ -376,7 +376,7 @@ def openai_request_rules(function: str, form: str, schema: str) -> list[Rule]:
             "invalid_value",
             name,
         ),
-        r.Rule(
+        r.Rule(  # the SDK says 64, but the API has since taken longer ones
             "tool-name-length",
             OPENAI,
             tools.name_over(128),

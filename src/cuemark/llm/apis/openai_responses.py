@@ -206,7 +206,8 @@ def _outputs_without_call(asked: Asked) -> Breaches:
     refers = (item.get("type") == "item_reference" or item.keys() == {"id"} for _, item in asked.items())
     if asked.is_continued or any(refers):
         return []
-    calls = set(map(str, _call_ids(asked, "")))
+    # The call may be of another type, such as a search for tools.
+    calls = {str(item.get("call_id")) for _, item in asked.items() if str(item.get("type")).endswith("_call")}
     return ({"id": one} for one in _call_ids(asked, "_output") if str(one) not in calls)
 
 
@@ -223,7 +224,7 @@ def _reasoning_alone(asked: Asked) -> Breaches:
     """Reasoning that the server holds goes with the item that it led to."""
     for at, item in asked.items():
         after = dig(asked.history, at + 1)
-        is_alone = after is None or dig(after, "role") in ("user", "system", "developer")
+        is_alone = after is None or (dig(after, "role") and not dig(after, "id"))
         if _is_issued_reasoning(item) and is_alone and asked.body.get("store") is not False:
             yield {"id": item["id"]}
 
