@@ -274,6 +274,7 @@ def test_no_request_that_a_provider_took_breaks_a_rule(corpus, corpus_reader):
     assert refused == {True}  # in the provider's very words
 
 
+@pytest.mark.filterwarnings("ignore:1 accepted")
 @pytest.mark.parametrize(("recorded", "is_accepted"), [([HI], False), ([HI, gives("b")], True)])
 def test_accept_gives_no_answer_to_a_request_that_breaks_a_new_rule(
     server, record, post, recorded, is_accepted

@@ -69,7 +69,7 @@ def _of_scripts(session: SessionState, call: Call) -> list[str]:
     from cuemark.session.replay.embeddings import embedding_api_of
 
     advice = ["To script embeddings, call cassette.embed() first."] if embedding_api_of(call) else []
-    return [*(remark for script in session.scripts()) for remark in script.remarks(call), *advice]
+    return [remark for script in session.scripts() for remark in script.remarks(call)] + advice
 
 
 def unmatched(session: SessionState, query: Query) -> CassetteMiss:

@@ -130,6 +130,8 @@ def _either(given: int | None, simulated: int) -> int:
 
 def _tokens(text: str) -> int:
     return 1 + len(text.encode(errors="replace")) // BYTES_PER_TOKEN
+
+
 def _why_waiting(reply: Reply) -> str:
     names = " and ".join(map(repr, sorted(reply.needed_tools)))
     return (
