@@ -87,14 +87,20 @@ def test_a_trimmer_that_splits_a_call_from_its_result_gets_the_providers_error(r
     assert "rule result-without-call" in raised.value.__notes__[-1]
 
 
-@pytest.mark.parametrize("uses_responses", [False, True])
-def test_langchain_recognises_an_overflow(replay, uses_responses):
+def test_an_overflow_in_responses_has_openais_code(replay):
+    with replay() as cassette, pytest.raises(openai.BadRequestError, match="context window") as raised:
+        cassette.inject(faults.context_overflow())
+        openai.OpenAI(api_key="dummy").responses.create(model="gpt-4.1", input="Hi")
+    assert (raised.value.code, raised.value.param) == ("context_length_exceeded", "input")
+
+
+def test_langchain_recognises_an_overflow(replay):
     from langchain_core.exceptions import ContextOverflowError
     from langchain_openai import ChatOpenAI
 
     with replay() as cassette, pytest.raises(ContextOverflowError):
         cassette.inject(faults.context_overflow())
-        ChatOpenAI(model="gpt-4.1", api_key="dummy", use_responses_api=uses_responses).invoke("Hi")
+        ChatOpenAI(model="gpt-4.1", api_key="dummy").invoke("Hi")
 
 
 @pytest.mark.parametrize(

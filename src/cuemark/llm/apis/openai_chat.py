@@ -518,12 +518,19 @@ class OpenAIChat(Api):
             ),
             r.Rule(
                 r.OVERFLOW,
-                alike,
+                OPENAI,
                 r.too_long,
-                "This model's maximum context length is {window} tokens. However, your messages resulted in "
+                "Input tokens exceed the configured limit of {window} tokens. Your messages resulted in "
                 "{tokens} tokens. Please reduce the length of the messages.",
                 "context_length_exceeded",
                 "messages",
+            ),
+            r.Rule(
+                r.OVERFLOW,
+                ("deepseek",),
+                r.too_long,
+                "This model's maximum context length is {window} tokens. However, your messages resulted in "
+                "{tokens} tokens. Please reduce the length of the messages.",
             ),
             r.Rule(
                 "result-without-call",
