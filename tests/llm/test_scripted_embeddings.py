@@ -89,6 +89,12 @@ def by_titan(size):
     return [invoke("amazon.titan-embed-text-v2:0", inputText=t, dimensions=size)["embedding"] for t in TEXTS]
 
 
+def by_nova(size):
+    asked = (given(text={"value": text}, embeddingDimension=size) for text in TEXTS)
+    answers = (invoke("amazon.nova-2-multimodal-embeddings-v1:0", singleEmbeddingParams=one) for one in asked)
+    return [answer["embeddings"][0]["embedding"] for answer in answers]
+
+
 def by_cohere_on_bedrock(size):
     return invoke("cohere.embed-v4:0", texts=TEXTS, output_dimension=size)["embeddings"]
 
@@ -124,6 +130,7 @@ SIZES = {
     by_vertex: 768,
     by_vertex_singly: 3072,
     by_titan: 1024,
+    by_nova: 3072,
     by_cohere_on_bedrock: 1536,
     by_cohere_1: 384,
     by_cohere_2: 1536,

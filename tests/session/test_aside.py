@@ -16,6 +16,7 @@ from fastapi.testclient import TestClient
 from scripted import chat, completion, json_reply
 
 import cuemark
+from cuemark.loading import load_by_test
 from cuemark.review.page.entry import entry_of
 from cuemark.session.cassette import log_of
 from cuemark.wire.messages import Excuse
@@ -81,11 +82,25 @@ def test_a_change_counts_at_once_and_reaches_the_file_without_a_call(judged, ser
     assert command("check", path).status == (0 if is_aside else 1)
     shown = command("show", path).out
     assert (shown.count("  aside "), shown.count("It is 2026-03-02.")) == (is_aside, 1)
+    assert f"Call 2: localhost m (continues call {0 if is_aside else 1})" in shown
     [file] = json.loads(command("show", path, "--json").out)["files"]
     assert [call["aside"] for call in file["calls"]] == [False, is_aside, False]
     after = json.loads(path.read_text())
     assert (after if is_aside else before)["calls"][1].pop("excuses") == [{"aside": True}]
     assert (after, len(server.requests)) == (before, 3)
+
+
+def test_tests_that_share_a_call_each_keep_their_own_word(server, path):
+    server.respond = lambda _: json_reply(completion("Hello"))
+    with cuemark.use_cassette(path, record="missing") as cassette, cassette.aside():
+        httpx.post(server.chat_url, json=chat())
+    file = json.loads(path.read_text())
+    file["calls"][0] |= {"tests": ["app", "judged"], "excuses": [{"test": "judged", "aside": True}]}
+    path.write_text(json.dumps(file))
+    assert {test: log.calls[0].aside for test, log in load_by_test(path).items()} == {
+        "app": False,
+        "judged": True,
+    }
 
 
 def test_a_replay_says_that_the_file_disagrees(pytester, server):

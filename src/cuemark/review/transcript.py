@@ -241,8 +241,12 @@ def transcript(
         shown_calls[call].miss = str(miss)
     fetched = {id: one.answer for one in shown_calls.values() if one.answer and (id := fetched_id(one.call))}
     reader = _TranscriptReader(is_full, fetched)
-    if len(order) > len(calls) or not all(map(is_counted, calls)):
-        audit = PromptCache(with_aside(order))
-    for at, step in steps_of(audit).items():
+    steps = steps_of(audit if len(order) == len(calls) else PromptCache(order))
+    if aside := [
+        at for at, call in enumerate(order) if not is_counted(call)
+    ]:  # they continue only each other
+        apart = PromptCache(with_aside(order[at] for at in aside))
+        steps |= {aside[at]: step for at, step in steps_of(apart).items()}
+    for at, step in sorted(steps.items()):
         reader.add_prompt(shown_calls[order[at]], step)
     return [shown_calls[call] for call in order]

@@ -195,6 +195,22 @@ class _TitanEmbedding(_BedrockEmbeddings):
         return body | {"inputTextTokenCount": tokens}
 
 
+class _NovaEmbedding(_BedrockEmbeddings):
+    fields = ("singleEmbeddingParams",)
+    size = 3072
+
+    def _given(self) -> tuple[str, Any]:
+        asked = ((kind, dig(self.body, *self.fields, kind)) for kind in ("text", "image", "audio", "video"))
+        return next(((kind, given) for kind, given in asked if given), ("text", ""))
+
+    def inputs(self) -> list[EmbeddingInput]:
+        _, given = self._given()
+        return _inputs(dig(given, "value") or given, dig(self.body, *self.fields, "embeddingDimension"))
+
+    def write(self, answers: Sequence[Embedded]) -> Body:
+        return {"embeddings": [{"embedding": answers[0].vector, "embeddingType": self._given()[0].upper()}]}
+
+
 class _OllamaEmbeddings(EmbeddingApi):
     path = r"/api/embed$"
     fields = ("input",)
@@ -227,6 +243,7 @@ _APIS: tuple[type[EmbeddingApi], ...] = (
     _Cohere2Embeddings,
     _BedrockCohereEmbeddings,
     _TitanEmbedding,
+    _NovaEmbedding,
     _OllamaEmbeddings,
     _OlderOllamaEmbedding,
 )
