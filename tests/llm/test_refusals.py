@@ -111,6 +111,10 @@ REFUSED = [
     ("tool-call-id", mistral(HI, asks("a"), gives("a"))),
     ("one-choice", chat(url="https://api.groq.com/openai/v1/chat/completions", n=2)),
     ("frequency-penalty", chat(url=f"{GOOGLE}/openai/chat/completions", frequency_penalty=1)),
+    (
+        "lost-signature",
+        chat(HI, asks("a"), gives("a"), url=f"{GOOGLE}/openai/chat/completions", model="gemini-3-pro"),
+    ),
     ("result-without-call", responses(OUTPUT)),
     ("call-without-result", responses(CALL, HI)),
     ("reasoning-without-its-item", responses(THOUGHT, HI)),
@@ -229,6 +233,27 @@ def test_a_history_that_grows_past_the_window_is_refused_then(replay, post):
     with replay() as cassette:
         cassette.reply("Fine.", times=None)
         assert [post(*chat(*[turn] * n)).status_code for n in (1, 2, 3)] == [200, 200, 400]
+
+
+@pytest.mark.parametrize("url", [f"{GOOGLE}/openai/chat/completions", gemini()[0]])
+def test_a_history_that_keeps_the_scripts_signature_is_answered(replay, post, url):
+    with replay() as cassette:
+        cassette.reply(tool_calls=[ToolCall("f", {}, "a")], times=2)
+        if url.endswith("completions"):
+            given = {"url": url, "model": "gemini-3-pro"}
+            said = post(*chat(**given)).json()["choices"][0]["message"]
+            assert post(*chat(HI, said, gives("a"), **given)).status_code == 200
+        else:
+            said = post(*gemini()).json()["candidates"][0]["content"]["parts"]
+            assert post(*gemini(said, [RETURNED])).status_code == 200
+
+
+@pytest.mark.parametrize("url", [RESPONSES, "http://127.0.0.1:9/v1/responses"])
+def test_a_stateless_history_with_the_scripts_own_reasoning_is_answered(replay, post, url):
+    with replay() as cassette:
+        cassette.reply("Yes", reasoning="Hm", times=2)
+        said = post(url, responses(store=False)[1]).json()["output"]
+        assert post(url, responses(*said, HI, store=False)[1]).status_code == 200
 
 
 def test_the_tests_own_error_names_the_rule(pytester):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 from cuemark.llm import prices
 from cuemark.llm.apis.common.base import Api, Body
-from cuemark.llm.apis.common.rules import OVERFLOW, Asked, Rule
+from cuemark.llm.apis.common.rules import OVERFLOW, RequestView, Rule
 from cuemark.llm.apis.openai_chat import OpenAIChat
 from cuemark.llm.apis.registry import DIALECT
 from cuemark.llm.calls import Call
@@ -54,8 +55,9 @@ def _provider(endpoint: Endpoint, model: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _rules(api: Api, provider: str, model: str) -> list[Rule]:
-    return [rule for rule in api.rules() if provider in rule.providers and re.search(rule.models, model)]
+def _rules(api: Api, provider: str, model: str, is_named: bool) -> list[Rule]:
+    rules = (rule for rule in api.rules() if is_named or not rule.named_only)
+    return [rule for rule in rules if provider in rule.providers and re.search(rule.models, model)]
 
 
 def overflow_at(api: Api, provider: str) -> Breach:
@@ -104,14 +106,14 @@ class RuleChecker:
         """One for each rule that `call` breaks. `body` is its JSON, which must not change afterwards."""
         api, model = call.endpoint.api, str(call.endpoint.model or body.get("model") or "")
         provider = _provider(call.endpoint, model)
-        if not (rules := _rules(api, provider, model)):
+        if not (rules := _rules(api, provider, model, call.endpoint.known)):
             return []
         name = next((name for name in DIALECT.history if isinstance(body.get(name), list)), "")
         history, settings = body[name] if name else [], body | {name: None}
         passed = self._passed.setdefault((api, provider, model), _Passed())
         layout = api.layout(body, provider, model)
         start = passed.start_of(settings, history)
-        asked = Asked(
+        asked = RequestView(
             body,
             call.request.body,
             history,
@@ -128,7 +130,7 @@ class RuleChecker:
         return []
 
 
-def _broken(rules: list[Rule], provider: str, asked: Asked) -> Iterator[Breach]:
+def _broken(rules: list[Rule], provider: str, asked: RequestView) -> Iterator[Breach]:
     for rule in rules:
         if (facts := next(iter(rule.test(asked)), None)) is not None:
             yield Breach(rule, provider, facts)
@@ -140,6 +142,7 @@ def _overflow(call: Call, layout: Layout | None, provider: str, model: str, pass
         return None
     window = prices.context_window(call.endpoint.named(provider), call.endpoint.api.model_name(model))
     if not window or size // BYTES_PER_TOKEN <= window:
+        passed.fits_bytes = window * BYTES_PER_TOKEN if window else sys.maxsize
         return None
     if _LONG_CONTEXT in request.headers.get("anthropic-beta", "") or _LONG_CONTEXT.encode() in request.body:
         window = max(window, _LONG_WINDOW)

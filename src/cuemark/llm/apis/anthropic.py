@@ -52,7 +52,7 @@ from cuemark.llm.conversation.values import ToolCall, Usage
 from cuemark.wire.jsonio import dig, objects
 
 if TYPE_CHECKING:
-    from cuemark.llm.apis.common.rules import Asked, Breaches, Rule
+    from cuemark.llm.apis.common.rules import Breaches, RequestView, Rule
     from cuemark.llm.conversation.messages import Message
 
 # The shortest prefix that each model caches. The first match counts; other models take 1,024.
@@ -229,7 +229,7 @@ def _tool_ids(message: Body) -> tuple[list[Any], list[Any]]:
     return calls, [block.get("tool_use_id") for block in blocks if block.get("type") == "tool_result"]
 
 
-def _too_many_markers(asked: Asked) -> Breaches:
+def _too_many_markers(asked: RequestView) -> Breaches:
     if asked.data.count(b'"cache_control"') <= _MAX_MARKERS:
         return []
     blocks = [*objects(asked.body.get("tools")), *objects(asked.body.get("system"))]

@@ -31,7 +31,7 @@ from cuemark.llm.conversation.values import Part, Usage
 from cuemark.wire.jsonio import as_text, dig, objects
 
 if TYPE_CHECKING:
-    from cuemark.llm.apis.common.rules import Asked, Breaches, Rule
+    from cuemark.llm.apis.common.rules import Breaches, RequestView, Rule, Test
     from cuemark.llm.conversation.messages import Message
 
 _SIGNATURES = ("thoughtSignature", "thought_signature")
@@ -148,7 +148,7 @@ def _tool_ids(content: Body) -> tuple[list[Any], list[Any]]:
     return [dig(one, "name") for one in calls if one], [dig(one, "name") for one in results if one]
 
 
-def _unsigned_calls(asked: Asked) -> Breaches:
+def _unsigned_calls(asked: RequestView) -> Breaches:
     """Only the steps since the user last spoke are checked, and of each only the first call."""
     for at, content in reversed(asked.items()):
         calls, results = _tool_ids(content)
@@ -158,8 +158,19 @@ def _unsigned_calls(asked: Asked) -> Breaches:
         while at >= len(step) and dig(asked.history, at - len(step), "role") == "model":
             step.append(asked.history[at - len(step)])
         held = (part for one in step for part in objects(one.get("parts")))
-        if calls and not has_any((p for p in held if _tool_ids({"parts": [p]})[0]), *_SIGNATURES):
+        call_parts = (part for part in held if has_any([part], *Gemini.dialect.calls))
+        if calls and not has_any(call_parts, *_SIGNATURES):
             yield {"name": calls[0], "position": at + 1}
+
+
+def signature_rule(test: Test) -> Rule:
+    from cuemark.llm.apis.common import rules as r
+
+    message = (
+        "Function call is missing a thought_signature in functionCall parts. This is required for tools to "
+        "work correctly. Additional data, function call `default_api:{name}` , position {position}."
+    )
+    return r.Rule("lost-signature", _GOOGLE, test, message, models=_SIGNS_CALLS)
 
 
 def google_overflow() -> Rule:
@@ -227,15 +238,7 @@ class Gemini(Api):
                 "Please ensure that the number of function response parts is equal to the number of "
                 "function call parts of the function call turn.",
             ),
-            r.Rule(
-                "lost-signature",
-                _GOOGLE,
-                _unsigned_calls,
-                "Function call is missing a thought_signature in functionCall parts. This is required for "
-                "tools to work correctly. Additional data, function call `default_api:{name}` , "
-                "position {position}.",
-                models=r"gemini-3",
-            ),
+            signature_rule(_unsigned_calls),
             google_overflow(),
         ]
 

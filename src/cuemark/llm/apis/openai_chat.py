@@ -46,7 +46,7 @@ from cuemark.llm.apis.common.writing import (
     given,
     words,
 )
-from cuemark.llm.apis.gemini import call_signature, gemini_rules
+from cuemark.llm.apis.gemini import call_signature, gemini_rules, signature_rule
 from cuemark.llm.conversation.layout import (
     HOUR_S,
     MINUTE_S,
@@ -63,7 +63,7 @@ from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
 
 if TYPE_CHECKING:
-    from cuemark.llm.apis.common.rules import Rule
+    from cuemark.llm.apis.common.rules import Breaches, RequestView, Rule
     from cuemark.llm.conversation.messages import Message
 
 OPENAI = ("openai", "azure")
@@ -351,6 +351,16 @@ def _tool_ids(message: Body) -> tuple[list[Any], list[Any]]:
     return [call.get("id") for call in objects(message.get("tool_calls"))], results
 
 
+def _unsigned_calls(asked: RequestView) -> Breaches:
+    """At Gemini, in the steps since the user last spoke."""
+    for at, message in reversed(asked.items()):
+        if message.get("role") == "user":
+            return
+        first = dig(message, "tool_calls", 0)
+        if first and not dig(first, "extra_content", "google", "thought_signature"):
+            yield {"name": dig(first, "function", "name"), "position": at + 1}
+
+
 def _ends_with_an_answer(request: Body) -> bool:
     message = dig(request, "messages", -1)
     return dig(message, "role") == "assistant" and not message.get("prefix")
@@ -564,6 +574,7 @@ class OpenAIChat(Api):
                 "Prompt contains {tokens} tokens and 0 draft tokens, "
                 "too large for model with {window} maximum context length",
             ),
+            signature_rule(_unsigned_calls),
             r.Rule("one-choice", ("groq",), r.outside("n", 1, 1), "'n' : number must be at most 1"),
             r.Rule(
                 "frequency-penalty",

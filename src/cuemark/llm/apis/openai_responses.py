@@ -47,7 +47,7 @@ from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
 
 if TYPE_CHECKING:
-    from cuemark.llm.apis.common.rules import Asked, Breaches, Rule
+    from cuemark.llm.apis.common.rules import Breaches, RequestView, Rule
     from cuemark.llm.conversation.messages import Message
 
 _TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
@@ -196,12 +196,12 @@ def _item_events(item: Body, index: int) -> Iterator[Event]:
     yield {"type": "response.output_item.done", "output_index": index, "item": item}
 
 
-def _call_ids(asked: Asked, ending: str) -> list[Any]:
+def _call_ids(asked: RequestView, ending: str) -> list[Any]:
     kinds = (f"function_call{ending}", f"custom_tool_call{ending}")
     return [item["call_id"] for _, item in asked.items() if item.get("type") in kinds and item.get("call_id")]
 
 
-def _outputs_without_call(asked: Asked) -> Breaches:
+def _outputs_without_call(asked: RequestView) -> Breaches:
     """The server may hold the call, or the request may refer to it by its id alone."""
     refers = (item.get("type") == "item_reference" or item.keys() == {"id"} for _, item in asked.items())
     if asked.is_continued or any(refers):
@@ -211,7 +211,7 @@ def _outputs_without_call(asked: Asked) -> Breaches:
     return ({"id": one} for one in _call_ids(asked, "_output") if str(one) not in calls)
 
 
-def _calls_without_output(asked: Asked) -> Breaches:
+def _calls_without_output(asked: RequestView) -> Breaches:
     outputs = set(map(str, _call_ids(asked, "_output")))
     return ({"id": one} for one in _call_ids(asked, "") if str(one) not in outputs)
 
@@ -220,7 +220,7 @@ def _is_issued_reasoning(item: Body) -> bool:
     return item.get("type") == "reasoning" and bool(item.get("id"))
 
 
-def _reasoning_alone(asked: Asked) -> Breaches:
+def _reasoning_alone(asked: RequestView) -> Breaches:
     """Reasoning that the server holds goes with the item that it led to."""
     for at, item in asked.items():
         after = dig(asked.history, at + 1)
@@ -229,7 +229,7 @@ def _reasoning_alone(asked: Asked) -> Breaches:
             yield {"id": item["id"]}
 
 
-def _unknown_choice(asked: Asked) -> Breaches:
+def _unknown_choice(asked: RequestView) -> Breaches:
     choice, tools = asked.body.get("tool_choice"), objects(asked.body.get("tools"))
     names = [one.get("name") for tool in tools for one in (tool, *objects(tool.get("tools")))]
     if dig(choice, "type") != "function" or (name := dig(choice, "name")) in names:
@@ -310,6 +310,7 @@ class OpenAIResponses(Api):
                 "Try again with `store` set to true, or remove this item from your input.",
                 param="input",
                 status=404,
+                named_only=True,
             ),
             r.Rule(
                 "reasoning-status",

@@ -20,7 +20,7 @@ OVERFLOW = "context-window"
 _TYPING = frozenset({"type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const"})
 
 
-class Asked(NamedTuple):
+class RequestView(NamedTuple):
     """A request, as a rule sees it."""
 
     body: Json
@@ -37,7 +37,7 @@ class Asked(NamedTuple):
         return [(at, item) for at, item in numbered if isinstance(item, dict)]
 
 
-Test = Callable[[Asked], Breaches]
+Test = Callable[[RequestView], Breaches]
 
 
 class Rule(NamedTuple):
@@ -49,13 +49,14 @@ class Rule(NamedTuple):
     param: str | None = None
     models: str = ""  # a pattern to find in the model's name
     status: int = 400
+    named_only: bool = False  # not at a loopback URL without a name, where a script gives less
 
 
-def too_long(asked: Asked) -> Breaches:
+def too_long(asked: RequestView) -> Breaches:
     return [asked.overflow] if asked.overflow else []
 
 
-def illegal_id(asked: Asked) -> Breaches:
+def illegal_id(asked: RequestView) -> Breaches:
     return ({"id": given, "length": len(given)} for given in asked.illegal_ids)
 
 
@@ -68,7 +69,7 @@ def needs(field: str, other: str) -> Test:
 
 
 def outside(path: str, low: float = -float("inf"), high: float = float("inf")) -> Test:
-    def test(asked: Asked) -> Breaches:
+    def test(asked: RequestView) -> Breaches:
         value = dig(asked.body, *path.split("."))
         return [{"value": value}] if type(value) in (int, float) and not low <= value <= high else []
 
@@ -95,7 +96,7 @@ def any_part(is_broken: Callable[[Json], object]) -> Test:
 def lacks_the_word_json(*path: str) -> Test:
     """`path` leads to the format of the answer."""
 
-    def test(asked: Asked) -> Breaches:
+    def test(asked: RequestView) -> Breaches:
         if dig(asked.body, *path, "type") != "json_object" or asked.is_continued or "prompt" in asked.body:
             return []
         said = [asked.body.get(name) for name in ("messages", "input", "instructions")]
@@ -115,7 +116,7 @@ class Pairing(NamedTuple):
     merged: tuple[str, ...]
     skipped: tuple[str, ...] = ()  # roles that may come between the two
 
-    def _turns(self, asked: Asked) -> Iterator[tuple[int, list[str], int, list[str]]]:
+    def _turns(self, asked: RequestView) -> Iterator[tuple[int, list[str], int, list[str]]]:
         """The place and calls of each turn, with the place and results of the next."""
         items = (pair for pair in asked.items() if pair[1].get("role") not in self.skipped)
         before, calls = -1, list[str]()
@@ -127,20 +128,20 @@ class Pairing(NamedTuple):
             before, calls = at, [str(one) for made, _ in found for one in made]
         yield before, calls, before + 1, []
 
-    def call_without_result(self, asked: Asked) -> Breaches:
+    def call_without_result(self, asked: RequestView) -> Breaches:
         for at, calls, after, results in self._turns(asked):
             if lost := [one for one in calls if one not in results]:
                 yield {"at": at, "after": after, "ids": ", ".join(lost)}
 
-    def result_without_call(self, asked: Asked) -> Breaches:
+    def result_without_call(self, asked: RequestView) -> Breaches:
         for _, calls, at, results in self._turns(asked):
             if lost := [one for one in results if one not in calls]:
                 yield {"at": at, "ids": ", ".join(lost)}
 
-    def results_after_no_calls(self, asked: Asked) -> Breaches:
+    def results_after_no_calls(self, asked: RequestView) -> Breaches:
         return ({"at": at} for _, calls, at, results in self._turns(asked) if results and not calls)
 
-    def unequal_counts(self, asked: Asked) -> Breaches:
+    def unequal_counts(self, asked: RequestView) -> Breaches:
         turns = self._turns(asked)
         return ({"at": at} for at, calls, _, results in turns if calls and len(calls) != len(results))
 
@@ -179,7 +180,7 @@ class Definitions(NamedTuple):
     of: Callable[[Json], Iterable[Any]]
     schema: str = "parameters"
 
-    def illegal_name(self, asked: Asked) -> Breaches:
+    def illegal_name(self, asked: RequestView) -> Breaches:
         for at, given in enumerate(self.of(asked.body)):
             name = dig(given, "name")
             if isinstance(name, str) and not re.fullmatch(r"[a-zA-Z0-9_-]+", name):
@@ -192,7 +193,7 @@ class Definitions(NamedTuple):
             if isinstance(name := dig(given, "name"), str) and len(name) > length
         )
 
-    def not_strict(self, asked: Asked) -> Breaches:
+    def not_strict(self, asked: RequestView) -> Breaches:
         for at, given in enumerate(self.of(asked.body)):
             for why in _why_not_strict(given.get(self.schema)) if dig(given, "strict") is True else ():
                 yield {"at": at, "name": given.get("name"), "why": why}
