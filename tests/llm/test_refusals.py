@@ -1,6 +1,7 @@
 """A script refuses what the provider refuses, and nothing that a provider took."""
 
 import json
+import re
 from contextlib import nullcontext
 
 import httpx2
@@ -226,6 +227,22 @@ def test_each_turn_of_a_growing_history_gets_the_verdict_that_it_would_get_alone
     with replay() as cassette:
         cassette.reply("Fine.", times=None)
         assert [(one, post(*chat(*one)).status_code) for one, _ in histories] == histories
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_scripted_answer_that_the_server_holds_needs_its_tool_results(replay, post, stream):
+    tools = [{"type": "function", "name": "f"}]
+    with replay() as cassette:
+        cassette.reply(tool_calls=[ToolCall("f", {}, "c")])
+        cassette.reply("Fine.", times=2)
+        first = re.search(r"resp_\w+", post(*responses(stream=stream, tools=tools)).text)[0]
+        lost, wrong, right = (
+            post(*responses(*items, previous_response_id=first))
+            for items in ([], [OUTPUT | {"call_id": "d"}], [OUTPUT])
+        )
+        later = post(*responses(previous_response_id=right.json()["id"]))
+    assert [one.status_code for one in (lost, wrong, right, later)] == [400, 400, 200, 200]
+    assert lost.json()["error"]["message"] == "No tool output found for function call c."
 
 
 def test_a_history_that_grows_past_the_window_is_refused_then(replay, post):

@@ -220,6 +220,20 @@ def test_dataclasses_aliases_and_functions(cassette):
     assert json.loads(chat(response_format={"type": "text"}).content) == ["gpt-5", {"firstName": "Å"}]
 
 
+def test_a_model_is_written_under_the_names_that_it_reads(cassette):
+    class Line(pydantic.BaseModel):
+        item: str = pydantic.Field(validation_alias="sku")
+        count: int = pydantic.Field(serialization_alias="qty")
+        note: str = pydantic.Field(validation_alias=pydantic.AliasChoices("remark", "comment"))
+
+    class Order(pydantic.BaseModel):
+        lines: dict[str, pydantic.RootModel[list[Line]]] = pydantic.Field(serialization_alias="rows")
+
+    given = {"lines": {"first": [{"sku": "tea", "count": 2, "remark": "green"}]}}
+    cassette.reply(Order.model_validate(given))
+    assert json.loads(chat().content) == given
+
+
 def test_of_several_tools_it_is_the_one_that_fits(cassette):
     tools = [function("ping", {"type": "object"}), function("city", SCHEMA)]
     cassette.reply(OSLO, times=4)

@@ -128,6 +128,20 @@ def test_a_model_with_no_price_is_no_saving(project, upgrade):
     assert "cost: $0.0052 -> unknown for 2 calls" in output
 
 
+def test_a_judge_that_is_aside_is_on_neither_side(project, server):
+    server.respond = lambda _: json_reply(completion("Hi", prompt_tokens=1000))
+    project.write(
+        """
+        def test_it(cassette):
+            ask(os.environ["WORD"])
+            with cassette.aside():
+                ask("Judge " + os.environ["WORD"])
+        """
+    )
+    project.passes(MISSING, WORD="One")
+    assert "  calls: 1 -> 1\n  input tokens: 1,000 -> 1,000\n" in project.passes(COMPARE, WORD="Two")
+
+
 def test_a_test_that_survives_an_outage_is_no_saving(project, server):
     project.write("@pytest.mark.cassette\ndef test_it(): ask(os.environ['WORD'])")
     project.passes(MISSING, WORD="One")
@@ -135,6 +149,8 @@ def test_a_test_that_survives_an_outage_is_no_saving(project, server):
     output = project.passes(COMPARE, WORD="Two")
     assert "Not counted: 1 cassette whose test passed though calls failed." in output
     assert "cost:" not in output
+    assert "At status" in output
+    assert "At text" not in output
 
 
 def test_serve_compares_a_childs_calls_and_its_cache_waste(path, server):

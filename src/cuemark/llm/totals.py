@@ -5,7 +5,7 @@
 - An answer is paid for once, however often it is fetched.
 - Each item of a batch is a call, at the price for batches.
 - A cache count that an answer leaves out is 0. Gemini, for one, never writes a zero.
-- A call that the test set aside is in no figure but the number of calls of any kind.
+- A call that the test set aside is in no figure.
 """
 
 from __future__ import annotations
@@ -136,7 +136,7 @@ class Totals:
 
     def __init__(self, *cassettes: Sequence[Call]) -> None:
         self.charges = [charge for calls in cassettes for charge in charges_of(calls)]
-        self.calls = sum(map(len, cassettes))  # of any kind
+        self.calls = sum(is_counted(call) for calls in cassettes for call in calls)  # of any kind
         self.llm_calls = sum(charge.asked is not None for charge in self.charges)
         self.accepted_calls = sum(call.accepted for calls in cassettes for call in calls)
         usages = [charge.usage for charge in self.charges]

@@ -132,7 +132,7 @@ def _compared(owner: str, sessions: Sequence[SessionState]) -> _Compared:
             if (same := known.get((one.key, one.recorded_at, one.response.body))) is None:
                 held.append(same := one)  # another test recorded it
             one = same
-        now.append(replace(Call.of(one), excuses=kept.excuse.among(())))
+        now.append(replace(Call.of(one), excuses=kept.excuse.among(()), aside=kept.excuse.is_aside))
     then = [loading.as_seen_by(recordings.test, Call.of(one)) for one in held if not is_unknown]
     scrub = last.scrubber()
     found = [

@@ -19,7 +19,9 @@ from cuemark.llm.apis.registry import DIALECT
 from cuemark.llm.calls import Call
 from cuemark.llm.conversation.layout import Layout
 from cuemark.llm.conversation.tokens import BYTES_PER_TOKEN
+from cuemark.llm.conversation.values import Stop
 from cuemark.llm.endpoints import Endpoint
+from cuemark.llm.generations import answer_of
 from cuemark.llm.keys import keyed_lists
 from cuemark.wire.text import one_line
 
@@ -101,6 +103,19 @@ class RuleChecker:
 
     def __init__(self) -> None:
         self._passed: dict[tuple[Api, str, str], _Passed] = {}
+        self._unread: list[Call] = []
+        self._open_calls: dict[str | None, list[str]] = {}  # by the id of an answer
+
+    def hold(self, answered: Call) -> None:
+        """As the provider does, for a request that names this answer in place of a history."""
+        self._unread.append(answered)
+
+    def _calls_left_open(self, answer_id: str) -> list[str]:
+        for answer in map(answer_of, self._unread):
+            if answer.stop is Stop.TOOL_CALLS:
+                self._open_calls[answer.id] = [str(call.id) for call in answer.tool_calls]
+        self._unread.clear()
+        return self._open_calls.get(answer_id, [])
 
     def breaches(self, call: Call, body: Body) -> list[Breach]:
         """One for each rule that `call` breaks. `body` is its JSON, which must not change afterwards."""
@@ -119,6 +134,7 @@ class RuleChecker:
             history,
             start,
             is_continued=bool(layout and (layout.follows or layout.thread or layout.rules.reads_stored)),
+            open_calls=self._calls_left_open(str(layout.follows)) if layout and layout.follows else [],
             illegal_ids=keyed_lists.refused_ids({name: history[start:]}, api.legal_id(provider)),
             overflow=_overflow(call, layout, provider, model, passed),
         )

@@ -213,7 +213,7 @@ def _outputs_without_call(asked: RequestView) -> Breaches:
 
 def _calls_without_output(asked: RequestView) -> Breaches:
     outputs = set(map(str, _call_ids(asked, "_output")))
-    return ({"id": one} for one in _call_ids(asked, "") if str(one) not in outputs)
+    return ({"id": one} for one in (*asked.open_calls, *_call_ids(asked, "")) if str(one) not in outputs)
 
 
 def _is_issued_reasoning(item: Body) -> bool:

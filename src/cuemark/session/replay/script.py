@@ -214,6 +214,7 @@ class Script:
                     del self._waiting[reply]
                 call.scripted = call.replayed = True
                 call.response = render(call, self._answer(reply, call, body))
+                self._rules.hold(call)
             return reply is not None
 
     def _answer(self, reply: Reply, call: Call, body: Body) -> Scripted:

@@ -32,10 +32,32 @@ def is_value(given: object) -> bool:
     return isinstance(given, dict | list) or (is_model and not callable(given))
 
 
+def _read_name(name: str, field: Any) -> str:
+    choices = getattr(field.validation_alias, "choices", [field.validation_alias])
+    return next((one for one in choices if isinstance(one, str)), name)
+
+
+def _renamed(value: Any, dumped: Any) -> Any:
+    """Pydantic may write a field under one name and read it under another, which the schema has."""
+    if getattr(value, "__pydantic_root_model__", False):
+        return _renamed(value.root, dumped)
+    if isinstance(value, list | tuple) and isinstance(dumped, list) and len(value) == len(dumped):
+        return list(map(_renamed, value, dumped))
+    if isinstance(value, dict) and isinstance(dumped, dict) and len(value) == len(dumped):
+        return dict(zip(dumped, map(_renamed, value.values(), dumped.values()), strict=True))
+    if not isinstance(dumped, dict):
+        return dumped
+    renamed = {}
+    for name, field in getattr(type(value), "model_fields", {}).items():
+        if (written := field.serialization_alias or name) in dumped:
+            renamed[_read_name(name, field)] = _renamed(getattr(value, name), dumped.pop(written))
+    return renamed | dumped
+
+
 def _plain(value: Any) -> Any:
     if is_value(value):
         if hasattr(value, "model_dump"):  # as pydantic would read it back, so without computed fields
-            return value.model_dump(mode="json", by_alias=True, round_trip=True)
+            return _renamed(value, value.model_dump(mode="json", by_alias=True, round_trip=True))
         return {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, Enum):
         return value.value

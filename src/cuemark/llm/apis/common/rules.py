@@ -28,6 +28,7 @@ class RequestView(NamedTuple):
     history: list[Any]
     start: int  # the items before it were the whole history of a request that broke no rule
     is_continued: bool  # the server holds an earlier part of the history
+    open_calls: list[str]  # the ids of the tool calls that this part ends with, if a script gave them
     illegal_ids: list[str]  # by the API's `legal_id`
     overflow: Json | None  # `tokens` and `window`, if it is surely too long
 
