@@ -234,6 +234,15 @@ def test_a_model_is_written_under_the_names_that_it_reads(cassette):
     assert json.loads(chat().content) == given
 
 
+@pytest.mark.skipif("validate_by_alias" not in pydantic.ConfigDict.__annotations__, reason="pydantic 2.11")
+def test_a_model_that_reads_no_alias_is_written_by_name(cassette):
+    class Line(pydantic.BaseModel, validate_by_alias=False, validate_by_name=True):
+        item: str = pydantic.Field(validation_alias="sku")
+
+    cassette.reply(Line(item="tea"))
+    assert json.loads(chat().content) == {"item": "tea"}
+
+
 def test_of_several_tools_it_is_the_one_that_fits(cassette):
     tools = [function("ping", {"type": "object"}), function("city", SCHEMA)]
     cassette.reply(OSLO, times=4)

@@ -128,18 +128,40 @@ def test_a_model_with_no_price_is_no_saving(project, upgrade):
     assert "cost: $0.0052 -> unknown for 2 calls" in output
 
 
-def test_a_judge_that_is_aside_is_on_neither_side(project, server):
+JUDGED = """
+from contextlib import nullcontext
+
+def test_it(cassette):
+    if not os.environ.get("ONLY"):
+        ask(os.environ["WORD"])
+    with nullcontext() if os.environ.get("BARE") else cassette.aside():
+        ask("Judge " + os.environ["WORD"])
+        ask("Judge again")
+"""
+
+
+@pytest.mark.parametrize("bare", ["", "1"], ids=["as recorded", "since the recording"])
+def test_a_judge_that_is_aside_is_on_neither_side(project, server, bare):
     server.respond = lambda _: json_reply(completion("Hi", prompt_tokens=1000))
-    project.write(
-        """
-        def test_it(cassette):
-            ask(os.environ["WORD"])
-            with cassette.aside():
-                ask("Judge " + os.environ["WORD"])
-        """
-    )
-    project.passes(MISSING, WORD="One")
+    project.write(JUDGED)
+    project.passes(MISSING, WORD="One", BARE=bare)
     assert "  calls: 1 -> 1\n  input tokens: 1,000 -> 1,000\n" in project.passes(COMPARE, WORD="Two")
+
+
+def test_a_judge_alone_has_a_recording_and_no_time(project):
+    project.write(JUDGED)
+    project.passes(MISSING, WORD="One", ONLY="1")
+    output = project.passes(COMPARE, WORD="Two", ONLY="1")
+    assert "first token, median: unknown -> unknown" in output
+    assert "Not counted" not in output
+
+
+def test_an_answer_in_the_place_of_an_error_is_shown(project, server):
+    project.write("@pytest.mark.cassette\ndef test_it(): ask(os.environ['WORD'])")
+    server.respond = lambda _: json_reply({"error": {"message": "No"}}, 400)
+    project.passes(MISSING, WORD="One")
+    server.respond = lambda _: json_reply(completion("Healed"))
+    assert "    + Healed\n" in project.passes(COMPARE, "-vv", WORD="Two")
 
 
 def test_a_test_that_survives_an_outage_is_no_saving(project, server):

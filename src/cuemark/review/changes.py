@@ -174,12 +174,13 @@ def remarks(changes: Iterable[CallChange]) -> Iterator[Remark]:
         if change.before is None or change.after is None:
             how = "added" if change.before is None else "removed"
             yield Remark(FILES, f"A call to {one_line(change.summary)} is {how}")
-        has_new_status = any(part == "answer" and one.path == "status" for part, one in change.differences)
+        answer = {one.path: one.after for part, one in change.differences if part == "answer"}
+        is_now_error = answer.get("status", 200) >= 400
         for part, difference in change.differences:
             edit, heading = difference.edit(), PROMPTS
             if part == "answer" and difference.path.startswith("usage."):
                 continue
-            if part == "answer" and has_new_status and difference.path not in ("status", "response"):
+            if part == "answer" and is_now_error and difference.path not in ("status", "response"):
                 continue  # an error has no text or tool calls to compare
             if part == "answer":
                 answered.add(edit)

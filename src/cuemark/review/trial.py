@@ -18,12 +18,12 @@ from cuemark import loading
 from cuemark.errors import CassetteError
 from cuemark.llm import prices
 from cuemark.llm.calls import Call
-from cuemark.llm.totals import Totals
+from cuemark.llm.totals import Totals, is_counted
 from cuemark.matching.recordings import Recordings
 from cuemark.prompt_cache.assertions import PromptCache
 from cuemark.prompt_cache.waste.wording import money, unpriced
 from cuemark.review import changes
-from cuemark.review.comparison import compare
+from cuemark.review.comparison import CallChange, compare
 from cuemark.review.outcomes import has_failed
 from cuemark.secrets import parameter_ids
 from cuemark.session.state import SessionState
@@ -45,8 +45,10 @@ class _Figures:
 
     @classmethod
     def of(cls, calls: Sequence[Call], others: Sequence[Call], allow_breaks: frozenset[str]) -> _Figures:
+        has_calls, calls = bool(calls), list(filter(is_counted, calls))
         totals, causes = Totals(calls), PromptCache(calls, allow_breaks=allow_breaks).causes
         sums: dict[str, Any] = changes.totals([changes.CassetteVersion(calls=calls)]) | {
+            "has_calls": int(has_calls),  # though all may be aside
             "failed_calls": sum(map(has_failed, calls)),
             "uncounted_calls": sum(not (one.is_free or one.usage.input_tokens) for one in totals.charges),
             "wasted_tokens": sum(cause.wasted_tokens for cause in causes),
@@ -117,6 +119,16 @@ def _side_by_side(difference: Difference) -> dict[str, str]:
     return {"path": one_line(difference.path), "before": before, "after": after}
 
 
+def _aside_as_now(then: Sequence[Call], now: Sequence[Call], found: Sequence[CallChange]) -> list[Call]:
+    """A block of `aside` that was added since the recording must not look like a saving."""
+    by_answer = {id(call.response): call for call in now}
+    by_place = {change.before: now[change.after] for change in found if change.after is not None}
+    return [
+        replace(call, aside=(by_place.get(at) or by_answer.get(id(call.response), call)).aside)
+        for at, call in enumerate(then)
+    ]
+
+
 def _compared(owner: str, sessions: Sequence[SessionState]) -> _Compared:
     """`sessions` opened one file in turn. A request that several of them sent is stored once."""
     last = sessions[-1]
@@ -147,7 +159,7 @@ def _compared(owner: str, sessions: Sequence[SessionState]) -> _Compared:
         printable(name),
         all(one.saver and one.saver.verdict == "passed" for one in sessions),
         has_new or bool(remarks),
-        _Figures.of(then, now, options.allow_breaks),
+        _Figures.of(_aside_as_now(then, now, found), now, options.allow_breaks),
         _Figures.of(now, then, options.allow_breaks),
         [remark._replace(difference=None) for remark in remarks],
         [
@@ -204,7 +216,7 @@ class TrialResult:
         changed = (one for one in done if one.is_changed)
         self._changed = sorted(changed, key=lambda one: (one.owner not in failed, one.name))
         names = {one.owner: one.name for one in done}
-        recorded = {one.owner for one in self._changed if one.before.sums["calls"]}
+        recorded = {one.owner for one in self._changed if one.before.sums["has_calls"]}
         new = {one.owner for one in self._changed} - recorded
         self._failed = [
             {
@@ -222,9 +234,9 @@ class TrialResult:
         for one in self._changed:
             if not one.has_passed or one.owner in unpassed:
                 left_out["whose test did not pass, and may have stopped early"] += 1
-            elif not one.before.sums["calls"]:
+            elif not one.before.sums["has_calls"]:
                 left_out["with no recording to compare with"] += 1
-            elif not one.after.sums["calls"]:
+            elif not one.after.sums["has_calls"]:
                 left_out["whose test made no call"] += 1
             elif one.after.sums["failed_calls"] > one.before.sums["failed_calls"]:
                 left_out["whose test passed though calls failed"] += 1

@@ -47,10 +47,11 @@ def _renamed(value: Any, dumped: Any) -> Any:
         return dict(zip(dumped, map(_renamed, value.values(), dumped.values()), strict=True))
     if not isinstance(dumped, dict):
         return dumped
-    renamed = {}
+    renamed, by_alias = {}, getattr(value, "model_config", {}).get("validate_by_alias", True)
     for name, field in getattr(type(value), "model_fields", {}).items():
         if (written := field.serialization_alias or name) in dumped:
-            renamed[_read_name(name, field)] = _renamed(getattr(value, name), dumped.pop(written))
+            read = _read_name(name, field) if by_alias else name
+            renamed[read] = _renamed(getattr(value, name), dumped.pop(written))
     return renamed | dumped
 
 
