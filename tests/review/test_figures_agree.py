@@ -258,4 +258,4 @@ def test_a_finding_that_is_told_once_has_no_price_but_that_of_all_its_calls(repo
         f"${cause.usd:.4f} · {cause.wasted_tokens:,} tokens in 4 calls"
         in page.locator(".causes").inner_text()
     )
-    assert page.locator(".test b").inner_text() == f"missing-marker · ${cause.usd:.4f}"
+    assert page.locator(".test b").inner_text() == f"missing-marker · ${cause.usd:.4f} wasted"

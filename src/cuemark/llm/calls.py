@@ -67,6 +67,7 @@ class Call:
     excuses: tuple[Excuse, ...] = ()  # only of a call that was read from a store, never in a running test
     delivery: Delivery | None = None  # only of a replay that was timed, or that met an injected fault
     aside: bool = False  # it was made in a block of `cassette.aside`
+    similar: bool = False  # its answer was recorded for a similar prompt
     # Each is kept with the response that it was read from.
     _parsed: tuple[Response, list[Event]] | None = None
     _usage: tuple[Response, Usage] | None = None

@@ -81,6 +81,14 @@ def _in_text(path: str, before: str, after: str) -> Iterator[Edit]:
             old, new = [], []
 
 
+def marked(before: str, after: str) -> Edit:
+    """Two short texts, whole."""
+    *spans, last = _spans(before, after)
+    old = [piece for span in spans for piece in (span.same, _changed(span.old, span.new))]
+    new = [piece for span in spans for piece in (span.same, _changed(span.new, span.old))]
+    return Edit("", [*old, last.same], [*new, last.same])
+
+
 def _pairs(old: list[Block], new: list[Block]) -> Iterator[tuple[int | None, int | None]]:
     """The positions of the blocks that differ. What follows the end of `old` is no edit."""
     numbers: dict[Block, int] = {}

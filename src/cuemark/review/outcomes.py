@@ -8,6 +8,7 @@ from cuemark.llm.calls import Call, api_of
 from cuemark.llm.conversation.values import Stop
 from cuemark.llm.generations import answer_of
 from cuemark.llm.llm_calls import CallKind
+from cuemark.session.replay.embeddings import embedding_api_of
 from cuemark.wire import framing
 from cuemark.wire.messages import Response
 from cuemark.wire.protocols import grpc
@@ -58,6 +59,8 @@ def faults_of(call: Call) -> list[str]:
     """What went wrong, a sentence each. `call` comes from `as_seen`."""
     injected, count = call.delivery and call.delivery.fault, len(call.response.chunks)
     faults = [f"Injected: {injected}" if injected else "", _providers_error(call)]
+    if injected and injected.startswith("truncate"):
+        faults.append(f"The stream ended after {counted(count, 'frame')}, unfinished and with no error.")
     if call.ending == "unreachable":
         faults.append("The connection could not be made.")
     elif call.ending in _ENDINGS and not (call.ending == "closed" and call.response.turn):
@@ -75,6 +78,16 @@ def has_failed(call: Call) -> bool:
 
 def is_pending(call: Call) -> bool:
     return answer_of(call).stop is Stop.PENDING and not has_failed(call)
+
+
+def wordless_answer(call: Call, has_prompt: bool) -> str:
+    """What the app got from a model that gave no text or tool call. `call` comes from `as_seen`."""
+    if CallKind.of(call) is not CallKind.MODEL or has_failed(call) or is_pending(call):
+        return ""
+    size = counted(len(call.response.body), "byte")
+    if embedding := embedding_api_of(call):
+        return f"The embeddings of {counted(len(embedding.inputs()), 'input')}, in {size}."
+    return "It is empty: no text and no tool call." if has_prompt else f"It has {size}, which are not shown."
 
 
 def early_stop(call: Call) -> str:

@@ -89,6 +89,7 @@ class ShownCall:
             ("stopped", stop and f"early: {stop}"),
             ("pending", "at the provider, so a later call must fetch the answer" * outcomes.is_pending(call)),
             ("accepted", "for an earlier request, so the model never saw this one" * call.accepted),
+            ("similar", "to a recorded prompt, so the model never saw this one" * call.similar),
             ("scripted", "by the test, with simulated usage and timing" * call.scripted),
             ("aside", "by the test, so it is in no total and no check of the prompt cache" * call.aside),
             *(("expected", f"a break: {reason}") for reason in reasons),
@@ -242,9 +243,7 @@ def transcript(
     fetched = {id: one.answer for one in shown_calls.values() if one.answer and (id := fetched_id(one.call))}
     reader = _TranscriptReader(is_full, fetched)
     steps = steps_of(audit if len(order) == len(calls) else PromptCache(order))
-    if aside := [
-        at for at, call in enumerate(order) if not is_counted(call)
-    ]:  # they continue only each other
+    if aside := [at for at, call in enumerate(order) if not is_counted(call)]:  # they continue each other
         apart = PromptCache(with_aside(order[at] for at in aside))
         steps |= {aside[at]: step for at, step in steps_of(apart).items()}
     for at, step in sorted(steps.items()):

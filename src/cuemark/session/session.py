@@ -245,6 +245,7 @@ class Session(SessionState):
         assert found
         call.key, call.response, call.replayed = found.key, refresh.refreshed(found, call.request), True
         call.recorded_at, call.context = found.recording.recorded_at, found.recording.context
+        call.similar = found.origin == "similar"
         self.calls.append(call)
         self.note_replayed(
             AnsweredCall(call=call, origin=found.origin, recording=found.recording, replaces=found.replaces)

@@ -21,9 +21,20 @@ async function detailsOf(test) {
 }
 
 // The pieces of a side are unchanged and changed by turns.
-function diff({ path, before, after }, place, edits) {
-  const side = (name, pieces) => html(`pre.${name}`, pieces.map((piece, at) => (at % 2 ? html("mark", piece) : piece)));
-  return [path !== edits[place - 1]?.path && html("code", path), html("div.diff", side("before", before), side("after", after))];
+function sides({ before, after }, names = []) {
+  const side = (kind, pieces) => html(`pre.${kind}`, pieces.map((piece, at) => (at % 2 ? html("mark", piece) : piece)));
+  const drawn = [side("before", before), side("after", after)];
+  names.forEach((name, at) => drawn[at].prepend(html("b.side", name)));
+  return html("div.diff", drawn);
+}
+
+function diff(edit, place, edits) {
+  return [edit.path !== edits[place - 1]?.path && html("code", edit.path), sides(edit)];
+}
+
+// Its parts are a text and a difference by turns.
+function missText(parts) {
+  return html("div", parts.map((part, at) => (at % 2 ? sides(part, ["recorded", "sent"]) : part && html("pre", part))));
 }
 
 function editList({ edits, more_edits: more }) {
@@ -89,8 +100,8 @@ function foldedText(text) {
   return html("div", shown, button);
 }
 
-function lineRow({ role, text, style }) {
-  const content = style === "note" ? html("div.soft.small", text) : role === "miss" ? html("pre", text) : foldedText(text);
+function lineRow({ role, text, style, parts }) {
+  const content = style === "note" ? html("div.soft.small", text) : parts ? missText(parts) : foldedText(text);
   return html(`div.row${style ? `.${style}` : ""}`, html("div", style === "changed" ? `${role}, changed` : role), content);
 }
 
@@ -102,7 +113,7 @@ function callCard(call, { isFaulty, longestMs, isMixed, openCall }) {
     html(
       "div.heading",
       html("h3", callLink(call.id, call.index === null ? "Missed call" : `Call ${call.index}`, openCall)),
-      ["accepted", "scripted", "aside"].map((how) => call[how] && html("b.tag", how)),
+      ["accepted", "similar", "scripted", "aside"].map((how) => call[how] && html("b.tag", how)),
       call.owner && html("b.tag", `of ${call.owner}`),
       html("span.soft.small", listed(call.model, call.place, conversation)),
       html("span.small", listed(usageText(call), waste, call.cost !== null && dollars(call.cost))),

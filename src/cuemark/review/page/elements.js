@@ -46,8 +46,8 @@ function dollars(amount) {
 }
 
 function callCounts(counts) {
-  const { misses, failed_calls: failed, accepted_calls: accepted, scripted_calls: scripted } = counts;
-  const given = Object.entries({ failed, accepted, scripted }).filter(([, count]) => count);
+  const { misses, failed_calls: failed, accepted_calls: accepted, similar_calls: similar, scripted_calls: scripted } = counts;
+  const given = Object.entries({ failed, accepted, similar, scripted }).filter(([, count]) => count);
   return [...given.map(([how, count]) => counted(count, `${how} call`)), misses && `${number(misses)} ${misses > 1 ? "misses" : "miss"}`];
 }
 

@@ -6,6 +6,7 @@ The calls of a running test are as the app sent them, so every string passes thr
 from __future__ import annotations
 
 import base64
+import re
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +21,8 @@ from cuemark.llm.totals import HitRate, Totals, dollars
 from cuemark.prompt_cache.assertions import bill_of, hit_rate_of, is_fault, steps_by_place, steps_of
 from cuemark.prompt_cache.findings import Cause, Finding
 from cuemark.prompt_cache.steps import Step
-from cuemark.review.outcomes import has_failed
+from cuemark.review.edits import marked
+from cuemark.review.outcomes import has_failed, wordless_answer
 from cuemark.review.page.usage import Use, use_of
 from cuemark.review.page.verdict import Clean, FindingWriter, Verdict, verdict_of
 from cuemark.review.transcript import Line, ShownCall, in_reading_order, transcript
@@ -30,6 +32,7 @@ from cuemark.wire.text import counted, printable
 
 MAX_TEXT_CHARS = 100_000
 _MAX_TICKS = 1000
+_SIDES = re.compile(r"\n  - (.*)\n  \+ (.*)\n?")  # as `Difference.printed` writes them
 
 
 class HitFigures(TypedDict):
@@ -55,7 +58,9 @@ class EntrySummary(HitFigures):
     misses: int
     failed_calls: int  # with an error, or less than the whole answer
     accepted_calls: int
+    similar_calls: int
     scripted_calls: int
+    injected_calls: int  # that met an injected fault, whether or not they failed
     faults: int  # findings that are the app's doing, and not expected
     lost_tokens: int
     wasted_tokens: int
@@ -123,7 +128,8 @@ def _prompt_rows(lines: list[Line]) -> Iterator[tuple[str, str, str]]:
 def _rows(shown: ShownCall) -> Iterator[tuple[str, str, str]]:
     """The label, text and style of each."""
     if shown.link:
-        moved = sum(line.is_under_its_call for line in shown.prompt)
+        here = {line.result for line in shown.prompt}
+        moved = sum(line.is_under_its_call and line not in here for line in shown.prompt)
         results = f", with {counted(moved, 'tool result')} shown there" if moved else ""
         yield "", shown.link.capitalize() + results, "note"
     if shown.new_settings:
@@ -131,10 +137,23 @@ def _rows(shown: ShownCall) -> Iterator[tuple[str, str, str]]:
     yield from _prompt_rows(shown.prompt)
     for line in in_reading_order(shown.answer):
         yield line.label, line.text, "result" if line.label.endswith(" result") else "answer"
+    if not (shown.answer or shown.index is None) and (got := wordless_answer(shown.call, shown.has_prompt)):
+        yield "answer", got, "note"
     yield from (("fault", fault, "error") for fault in shown.faults)
     if shown.miss:
         yield "miss", shown.miss, "error"
     yield from ((label, text, "error" if label == "stopped" else "note") for label, text in shown.notes)
+
+
+def _row(label: str, text: str, style: str) -> dict[str, Any]:
+    row = {"role": label, "text": text, "style": style}
+    if (label, style) != ("miss", "error"):
+        return row
+    first, *rest = _SIDES.split(text)
+    parts: list[Any] = [first]
+    for before, after, said in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
+        parts += [asdict(marked(before, after)), said]
+    return row | {"parts": parts}
 
 
 def _call(shown: ShownCall, step: Step | None, clean: Clean) -> dict[str, Any]:
@@ -148,14 +167,13 @@ def _call(shown: ShownCall, step: Step | None, clean: Clean) -> dict[str, Any]:
         "has_failed": has_failed(call),
         "has_missed": bool(shown.miss),
         "accepted": call.accepted,
+        "similar": call.similar,
         "scripted": call.scripted,
         "aside": call.aside,
         "conversation": step and step.conversation,
         "mark_tokens": step.mark if step else 0,
         "frames": _frames(call),
-        "lines": [
-            {"role": clean(label), "text": clean(text), "style": style} for label, text, style in _rows(shown)
-        ],
+        "lines": [_row(clean(label), clean(text), style) for label, text, style in _rows(shown)],
     }
 
 
@@ -249,7 +267,9 @@ def entry_of(cassette: CallLog, name: str, file: str = "") -> PageEntry:
         misses=len({*cassette.misses, *(one.miss for one in cassette.missed_calls)}),
         failed_calls=sum(call["has_failed"] for call in details["calls"] if call["index"] is not None),
         accepted_calls=totals.accepted_calls,
+        similar_calls=sum(call.similar for call in cassette.calls),
         scripted_calls=sum(call.scripted for call in cassette.calls),
+        injected_calls=sum(bool(call.delivery and call.delivery.fault) for call in cassette.calls),
         faults=len(faults),
         **hit_figures(hit_rate_of(cache)),
         lost_tokens=sum(fault.tokens_lost for fault in faults),

@@ -9,10 +9,12 @@ const ORDERS = {
   cost: (a, b) => (b.cost ?? -1) - (a.cost ?? -1),
   name: (a, b) => (a.name > b.name) - (a.name < b.name),
 };
+const CASE_CONTEXT = 12; // characters
 const byLink = new Map();
 let shown, rowAt; // the tests in the list, and a function that gives the row at a place
 let followed; // the link of the cause by which the reader left the overview
 let chosen; // the test that is drawn: the one that the address names
+let hasListBehind = !readAddress().test; // in the browser's history
 
 tests.forEach((test, place) => {
   const cut = test.name.includes("::") ? test.name.indexOf("::") + 2 : test.name.lastIndexOf("/") + 1;
@@ -26,6 +28,24 @@ tests.forEach((test, place) => {
   byLink.set(test.link, test);
 });
 
+// The cases of one test often begin alike, so each row begins near where they differ.
+function nameCases() {
+  const families = new Map();
+  for (const test of tests.filter((one) => !one.is_logged && /\[.*\]$/s.test(one.title))) {
+    test.stem = test.title.split("[")[0];
+    const family = `${test.home} ${test.stem}`;
+    if (!families.has(family)) families.set(family, []);
+    families.get(family).push(test);
+  }
+  for (const cases of families.values()) {
+    const [first, start] = [cases[0].title, cases[0].stem.length];
+    let same = start;
+    while (same < first.length && cases.every((one) => one.title[same] === first[same])) same++;
+    const isLong = same < first.length && same - start > 2 * CASE_CONTEXT;
+    for (const one of cases) one.case = isLong ? `[…${one.title.slice(same - CASE_CONTEXT)}` : one.title.slice(start);
+  }
+}
+
 function meter(percent) {
   const filled = html("i");
   filled.style.width = percent;
@@ -35,7 +55,8 @@ function meter(percent) {
 function testRow(test) {
   const rate = hitRate(test);
   const wasted = test.wasted_tokens && `${short(test.wasted_tokens)} wasted`;
-  const loss = test.waste ? dollars(test.waste) : test.faults && wasted;
+  const isByCost = order.value === "cost"; // the list has one kind of dollars at a time
+  const loss = test.waste && !isByCost ? `${dollars(test.waste)} wasted` : test.faults && wasted;
   const hasMissed = test.misses && test.outcome !== "passed"; // a test may expect a miss
   const trouble = listed(hasMissed ? "miss" : test.failed && "failed", [...test.kinds, ...test.other_kinds].join(", "), loss);
   const isBad = hasMissed || test.failed || test.faults;
@@ -43,13 +64,14 @@ function testRow(test) {
   const calls = listed(rate, counted(test.calls, "call"), ...counts, order.value === "wasted" && loss !== wasted && wasted);
   const row = html(
     isBad ? "a.test.faulty" : "a.test",
-    html("div.name", test.title),
+    html("div.name", test.case ? [test.stem, html("div.case", test.case)] : test.title),
     html("div.home.soft.small", html("bdi", test.home)),
     html(
       "div.figures",
       rate !== null && meter(rate),
-      html("span.soft", calls),
-      trouble ? html(isBad ? "b.bad" : "b.soft", trouble) : html("span.soft", test.cost !== null && dollars(test.cost)),
+      html("span.soft.counts", calls),
+      trouble && html(isBad ? "b.bad" : "b.soft", trouble),
+      isByCost && test.cost !== null && html("span", dollars(test.cost)),
     ),
   );
   const href = addressWith({ test: test.link, call: "" });
@@ -78,10 +100,19 @@ function close() {
   location.hash = addressWith({ test: "", call: "" });
 }
 
-function closeButton() {
+function topBar(test) {
   const button = html("button.close", "← Back to the causes and the list");
   button.addEventListener("click", close);
-  return button;
+  return html("div.top", button, test && html("b", test.title));
+}
+
+// A link may open the page on a test. Once the reader uses it, Back leads to the list.
+function putListBehind() {
+  if (hasListBehind) return;
+  hasListBehind = true;
+  const here = location.hash;
+  amendAddress({ test: "", call: "" });
+  history.pushState(null, "", here);
 }
 
 function goneView(link) {
@@ -99,7 +130,7 @@ async function drawTest(address) {
   const details = test && (await detailsOf(test));
   if (test !== chosen) return;
   const view = test ? detailView(test, details) : { parts: address.test ? goneView(address.test) : [] };
-  main.replaceChildren(address.test && closeButton(), ...view.parts);
+  main.replaceChildren(address.test && topBar(test), ...view.parts);
   document.body.classList.toggle("open", Boolean(address.test));
   main.scrollTop = 0;
   if (address.test) {
@@ -122,16 +153,22 @@ function followAddress() {
   drawTest(address);
 }
 
-function followControls() {
+async function followControls({ target }) {
   amendAddress(Object.fromEntries(controls.map((control) => [control.id, control.value])));
   drawList();
+  if (!chosen || shown.includes(chosen)) return;
+  amendAddress({ test: "", call: "" });
+  await drawTest(readAddress());
+  target.focus();
 }
 
 drawTotals(totals, index.waste);
 drawProblems(problems, problems.length > 1 && `${counted(problems.length, "problem")}: some files, rows or tests are left out`);
 drawProblems(skipped, `Skipped ${counted(skipped.length, "file")} with no cassette in ${skipped.length > 1 ? "them" : "it"}`);
 provider.append(...[...new Set(tests.flatMap((test) => test.providers))].sort().map((name) => new Option(name, name)));
+nameCases();
 followAddress();
+main.addEventListener("click", (event) => event.target.closest(".call, a, .bar") && putListBehind(), true);
 for (const control of controls) control.addEventListener("input", followControls);
 addEventListener("hashchange", followAddress);
 addEventListener("keydown", (event) => event.key === "Escape" && event.target !== filter && readAddress().test && close());
