@@ -75,7 +75,7 @@ class SimulatedProvider:
         if prompt is None:
             raise ValueError("The request holds no message with any content.")
         if not prompt.markers:
-            prompt.rules = prompt.rules._replace(auto_marker=True)
+            prompt = replace(prompt, rules=prompt.rules._replace(auto_marker=True))
         counts, offset, tokens = [], 0, 0
         items = [item for run in prompt.runs if run.path == self._sample.field for item in run.items]
         for message, pieces in zip(data, items, strict=True):
