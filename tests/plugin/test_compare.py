@@ -74,6 +74,7 @@ def upgrade(project, server):
 
 @pytest.mark.parametrize("flags", [(), ("-p", "xdist", "-n", "2")], ids=["alone", "xdist"])
 def test_failed_tests_come_first_and_are_no_saving(project, upgrade, server, flags):
+    pytest.importorskip("genai_prices")
     before = files(project)
     ran = upgrade(COMPARE, *flags)
     lines = ran.output.partition("beside its recordings")[2].partition("\n=")[0].splitlines()[1:]
@@ -107,7 +108,7 @@ def test_answers_are_paid_for_once_however_often_their_tests_fail(project, upgra
     assert upgrade(FIXED="1").code == 0
 
 
-def test_the_page_has_both_sides(project, upgrade):
+def test_the_page_has_both_sides_in_chromium(project, upgrade):
     upgrade(COMPARE, "--cassette-report=report.html")
     with chromium() as browser:
         page = browser.new_page()
@@ -124,6 +125,7 @@ def test_the_page_has_both_sides(project, upgrade):
 
 
 def test_a_model_with_no_price_is_no_saving(project, upgrade):
+    pytest.importorskip("genai_prices")
     output = project.run(COMPARE, "-k", "hours", KEY=SECRET, MODEL="ours").output
     assert "cost: $0.0052 -> unknown for 2 calls" in output
 
