@@ -17,7 +17,8 @@ from hypothesis import HealthCheck, settings
 from scripted import Server
 
 pytest_plugins = ["store_fixtures"]
-collect_ignore = ["examples/from_a_log"]  # it fails until tests/test_guides.py has followed its guide
+# These pass only once tests/test_guides.py has followed their pages.
+collect_ignore = ["examples/from_a_log", "examples/readme", "examples/recipes"]
 
 ROOT = Path(__file__).parent
 SHARED = ROOT.parent / "shared"  # not in the repository: the corpus, and what starts the LLM server

@@ -2,12 +2,16 @@
 
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import needs
 import printed
 import pytest
+
+WITH_A_KEY = ["env", "OPENAI_API_KEY=dummy"]
+RECORD = "OPENAI_API_KEY=dummy pytest --cassette-record=missing"
 
 
 @pytest.fixture(autouse=True)
@@ -23,20 +27,46 @@ def paste_the_first_file(page, name):
     Path(name).write_text(printed.blocks(page, "python")[0], "utf-8")
 
 
-def test_a_first_test_is_recorded_and_its_miss_is_fixed_with_no_key(monkeypatch):
-    server = os.environ.get("CUEMARK_TEST_PROVIDER") or needs.missing(
-        "an LLM server in CUEMARK_TEST_PROVIDER"
-    )
-    monkeypatch.setenv("OPENAI_BASE_URL", f"{server}/v1")
+def edit(name, before, after):
+    text = Path(name).read_text("utf-8")
+    assert before in text
+    Path(name).write_text(text.replace(before, after), "utf-8")
+
+
+def shell(script, code=0):
+    ran = subprocess.run(["sh", "-ec", script], capture_output=True, text=True)
+    assert ran.returncode == code, ran.stdout + ran.stderr
+    return ran.stdout
+
+
+def recipe(heading, language):
+    return printed.blocks(printed.section("docs/recipes.md", heading), language)
+
+
+def copy_recipe(name, to="."):
+    Path(to).mkdir(exist_ok=True)
+    for file in ("assistant.py", name):
+        shutil.copy(printed.ROOT / "examples/recipes" / file, to)
+
+
+@pytest.fixture
+def llm(local_provider, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{local_provider}/v1")
+
+
+def test_the_readme_scripts_records_and_checks_a_log(local_provider):
+    printed.follow_the_readme(local_provider)
+
+
+def test_a_first_test_is_recorded_and_its_miss_is_fixed_with_no_key(llm):
     page = printed.page("docs/first-test.md")
     paste_the_first_file(page, "test_capital.py")
     record, show, replay = printed.blocks(page, "console")
-    printed.check(record, prefix=["env", "OPENAI_API_KEY=dummy"])
+    printed.check(record, WITH_A_KEY)
     printed.check(show)
     printed.check(replay)
 
-    file = Path("test_capital.py")
-    file.write_text(file.read_text().replace("What is", "Which city is"))
+    edit("test_capital.py", "What is", "Which city is")
     miss, accept = printed.blocks(printed.page("docs/fix-a-miss.md"), "console")
     printed.check(miss)
     printed.check(accept)
@@ -60,6 +90,63 @@ def test_a_log_becomes_a_test_that_fails_until_the_app_is_fixed():
 
     [fix] = printed.blocks(page, "diff")
     before, after = ("".join(line[1:] for line in fix.splitlines(True) if line[0] != no) for no in "+-")
-    app = Path("shop_agent.py")
-    app.write_text(app.read_text("utf-8").replace(before, after), "utf-8")
+    edit("shop_agent.py", before, after)
     printed.check(passing)
+
+
+def test_an_eval_is_recorded_and_a_model_upgrade_is_paid_for_once(llm):
+    copy_recipe("test_eval.py")
+    [record] = recipe("An eval", "console")
+    printed.check(record, WITH_A_KEY)
+    edit("assistant.py", "gpt-4.1-mini", "gpt-5")
+    compare, keep = recipe("A model upgrade", "console")
+    printed.check(compare, WITH_A_KEY)
+    shell("pytest", code=1)
+    printed.check(keep, [*WITH_A_KEY, "OPENAI_BASE_URL=http://127.0.0.1:9/v1"])  # nothing answers there
+    assert "4 replayed" in shell("pytest")
+
+
+def test_a_merge_conflict_is_resolved_with_no_key(llm, monkeypatch):
+    needs.program("git")
+    for role in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{role}_NAME", "Test")
+        monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.com")
+    commit = f"{RECORD}; git add *.py cassettes; git commit -m Record"
+    copy_recipe("test_eval.py")
+    shell(f"git init -b main; {commit}; git switch -c theirs")
+    edit("assistant.py", "gpt-4.1-mini", "gpt-5")
+    shell(f"{commit}; git switch main")
+    edit("test_eval.py", "What is", "Which city is")
+    shell(commit)
+    assert "CONFLICT" in shell("git merge theirs", code=1)
+
+    [resolve] = recipe("A merge conflict", "sh")
+    shell(resolve)
+    assert "2 passed" in shell("git commit -m Merge; pytest")
+
+
+def test_a_package_of_a_monorepo_has_its_own_cassettes_and_options(llm):
+    copy_recipe("test_eval.py", "shop")
+    edit("shop/test_eval.py", "What is", "{uuid.uuid4()} What is")
+    edit("shop/test_eval.py", "import pytest", "import pytest, uuid")
+    edit("shop/test_eval.py", "assert city in answer", "assert answer")
+    [settings] = recipe("A monorepo", "toml")
+    Path("shop/pyproject.toml").write_text(settings, "utf-8")
+    Path("pytest.ini").touch()
+    shell(RECORD)
+    assert len(list(Path("shop/cassettes").rglob("*.json"))) == 2
+    assert "4 replayed" in shell("pytest") and "4 replayed" in shell("cd shop; pytest")
+
+
+def test_a_property_test_replays(llm):
+    copy_recipe("test_property.py")
+    assert "3 recorded" in shell(RECORD)
+    assert "3 replayed" in shell("pytest")
+
+
+def test_a_unittest_class_is_recorded_and_replays(llm):
+    copy_recipe("test_with_unittest.py")
+    shell("python -m unittest", code=1)
+    [record] = recipe("Other runners", "console")
+    printed.check(record, WITH_A_KEY)
+    shell("python -m unittest")

@@ -9,14 +9,14 @@ from textwrap import dedent
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), ROOT / "benchmarks" / "README.md"])
 
 
 def squeezed(text):
     return "\n".join(line.strip() for line in dedent(text).strip().splitlines())
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_a_page_shows_only_code_that_runs_and_links_only_to_what_exists(page):
     text = page.read_text("utf-8")
     sources = [path for path in (ROOT / "examples").rglob("*.py") if "node_modules" not in path.parts]

@@ -1,4 +1,4 @@
-"""docs/reference.md and docs/commands.md name all that is public, as the code has it, and nothing else."""
+"""api.md and commands.md in docs/reference name all that is public, as the code has it, and nothing else."""
 
 import argparse
 import ast
@@ -17,7 +17,7 @@ import cuemark
 from cuemark import cli, faults, plugin, strategies
 from cuemark.matching.config.options import Options
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[1] / "docs" / "reference"
 PROTOCOLS = (cuemark.Cache, cuemark.StreamCache, cuemark.SemanticMatcher)
 # Users get these from cuemark, so their constructors are not public.
 NOT_BUILT = (
@@ -147,8 +147,8 @@ def assert_same(listed, real, page):
 
 
 def test_the_reference_has_each_public_name_with_its_signature():
-    listed = entries((DOCS / "reference.md").read_text("utf-8"))
-    assert_same(listed, {*python_names(), *pytest_names(), *settings()}, "docs/reference.md")
+    listed = entries((DOCS / "api.md").read_text("utf-8"))
+    assert_same(listed, {*python_names(), *pytest_names(), *settings()}, "docs/reference/api.md")
 
 
 @pytest.mark.parametrize("command", cli._COMMANDS)
@@ -159,4 +159,4 @@ def test_each_command_has_a_section_with_its_flags(command):
     [section] = [text for text in sections if text.partition("\n")[0] == command]
     listed = {entry.split()[0] for entry in entries(section) if entry.startswith("-")}
     real = {flag for action in parser._actions for flag in action.option_strings}
-    assert_same(listed, real, f"the section {command} of docs/commands.md")
+    assert_same(listed, real, f"the section {command} of docs/reference/commands.md")

@@ -1,4 +1,4 @@
-"""A shop's support agent with one tool. It has a fault, which docs/logs.md finds and fixes."""
+"""A shop's support agent with one tool. It has a bug, which docs/logs.md finds and fixes."""
 
 import json
 from datetime import UTC, datetime

@@ -1,11 +1,11 @@
-"""The files here are those that the README and the guides print. They run unchanged in an empty folder."""
+"""The files here are those that the guides print. They run unchanged in an empty folder."""
 
 import os
 
 import pytest
 
-# The pages show how these fail.
-FAILING = {"test_a_turn_counter", "test_the_time_in_the_system_prompt"}
+# The pages show how this fails.
+FAILING = {"test_the_time_in_the_system_prompt"}
 
 
 @pytest.hookimpl(tryfirst=True)

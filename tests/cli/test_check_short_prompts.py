@@ -25,7 +25,7 @@ def test_short_prompts_are_told_once_and_fail_nothing(save, command):
     checked = command("check", ".", "--strict")
     assert (checked.status, checked.out.splitlines()[:-1]) == (
         0,
-        ["Still too short to cache, which is no fault: 2 prompts."],
+        ["Still too short to cache, which needs no fix: 2 prompts."],
     )
     [finding] = json.loads(command("check", "a.json", "--json").out)["files"][0]["findings"]
     assert (finding["kind"], finding["share_lost"]) == ("below-minimum", 1)
@@ -41,9 +41,9 @@ def test_the_faults_of_many_cassettes_are_told_together(save, command, count, ot
         1,
         f"[below-minimum] {count} calls, as in {Path('a/0.json')} and {others}",
     )
-    assert checked.out.count("the marked prefix has") == 1 and fix.startswith("    Fix: ")
+    assert checked.out.count("the prefix up to this cache marker has") == 1 and fix.startswith("    Fix: ")
     assert command("check", ".", "--each").out.count("  [below-minimum] Call 0") == count
-    assert "Call 0 at system[0].text: the marked prefix has" in example
-    assert f"{count} prompt-cache faults" in total
+    assert "Call 0 at system[0].text: the prefix up to this cache marker has" in example
+    assert f"{count} cache problems" in total
     assert len(command("check", ".", "--json").json["files"]) == count
     assert command("check", ".", "--ignore", "below-minimum").status == 0

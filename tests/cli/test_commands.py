@@ -103,7 +103,7 @@ def test_no_command_prints_control_characters_or_secrets(command, tmp_path):
 
 def test_git_diffs_cassettes_as_conversations(tmp_path, command):
     needs.program("git")
-    [setup] = re.findall(r"```sh\n(echo.*?)```", (ROOT / "docs" / "commands.md").read_text(), re.S)
+    [setup] = re.findall(r"```sh\n(echo.*?)```", (ROOT / "docs" / "review.md").read_text(), re.S)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
     def shell(script):
@@ -339,7 +339,7 @@ def test_much_work_is_spread_over_processes_with_the_same_result(tmp_path):
 def test_the_commands_in_the_docs_print_what_the_docs_show(command, monkeypatch):
     monkeypatch.chdir(ROOT)
     blocks = re.findall(
-        r"```console\n\$ cuemark (.*?)\n(.*?)```", (ROOT / "docs" / "commands.md").read_text(), re.S
+        r"```console\n\$ cuemark (.*?)\n(.*?)```", (ROOT / "docs/reference/commands.md").read_text(), re.S
     )
     assert len(blocks) == 2
     for line, shown in blocks:

@@ -60,7 +60,7 @@ def test_an_edit_that_thirty_cassettes_share_fits_a_screen_as_the_docs_show(comm
     ran = command("diff")
     assert (ran.status, ran.out.count("support agent")) == (1, 2)
     assert len(ran.out.splitlines()) < 30
-    page = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/commands.md").read_text()
     [shown] = re.findall(r"```text\n(30 cassettes.*?)```", page, re.S)
     assert re.fullmatch(".*".join(map(re.escape, shown.split("..."))), ran.out, re.S), ran.out
     assert command("diff", "--full").out.count("+ It has left") == 30
@@ -94,7 +94,7 @@ def test_cache_findings_and_accepted_marks_come_and_go(command, folder, recorded
     commit()
     write(folder / "talk.yaml", *conversation(["It is 10:00:01.", "It is 10:00:02."]))
     path.write_text(path.read_text().replace('"provider"', '"accepted": true, "provider"'))
-    assert re.search(r"Marked as accepted.*a\.json.*New: \[clock\]", command("diff").out, re.S)
+    assert re.search(r"Accepted, so.*a\.json.*New: \[clock\]", command("diff").out, re.S)
     commit()
     git("checkout", "HEAD~", "--", ".")
     assert re.search(r"No longer marked.*a\.json.*Gone: \[clock\]", command("diff").out, re.S)

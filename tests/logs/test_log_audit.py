@@ -185,7 +185,7 @@ def test_a_prompt_with_far_less_text_than_was_billed_is_known_to_be_cut(causes, 
 )
 def test_an_odd_row_is_left_out_and_the_rest_are_judged(causes, command, odd):
     assert causes([*sound(), sound()[0] | odd]) == []
-    assert "Checked 4 calls in 1 log: 0 prompt-cache faults, 1 bad row." in command("check", "log.jsonl").out
+    assert "Checked 4 calls in 1 log: 0 cache problems, 1 bad row." in command("check", "log.jsonl").out
 
 
 @pytest.mark.parametrize("count", [-5, 10**400])

@@ -122,7 +122,7 @@ def test_bad_rows_are_named_and_the_rest_are_read(command, save):
     for name in ("show", "import"):
         ran = command(name, log, "--conversation", "ana")
         assert (ran.status, ran.err) == (0, "".join(f"cuemark: {problem}\n" for problem in problems))
-    assert command("check", log).out.endswith("2 prompt-cache faults, 2 bad rows.\n")
+    assert command("check", log).out.endswith("2 cache problems, 2 bad rows.\n")
 
 
 def test_a_cut_gzip_is_read_as_far_as_it_goes(command, save):

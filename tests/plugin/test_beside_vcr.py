@@ -78,7 +78,7 @@ def test_both_record_and_replay_and_the_checks_see_what_is_sent_now(run, pyteste
     changed = run("-k", "theirs_first", "--cassette-report=report.html")
     changed.assert_outcomes(failed=3, deselected=6)
     changed.stdout.fnmatch_lines(["*The prompt's prefix is not stable*", "*+*It is late.*"])
-    changed.stdout.fnmatch_lines(["Wrote *report.html: 3 tests, *, 3 cache faults"])
+    changed.stdout.fnmatch_lines(["Wrote *report.html: 3 tests, *, 3 cache problems"])
 
 
 def test_the_checks_watch_live_calls_when_vcrpy_is_switched_off(run, pytester):

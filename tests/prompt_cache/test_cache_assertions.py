@@ -44,7 +44,7 @@ def test_a_rewrite_fails_although_the_recorded_usage_looks_sound(name):
         "- 2026",
         "+ (cleared)",
         "tool result was rewritten",
-        "Tokens lost",
+        "It affects",
     ):
         assert part in str(failure.value)
 
@@ -59,7 +59,7 @@ def test_a_change_beyond_the_mark_fails_only_the_strict_assertion():
     cache = PromptCache(cleared(3, index=7))
     cache.assert_suffix_only()
     cache.assert_progression()
-    with pytest.raises(AssertionError, match="beyond the mark"):
+    with pytest.raises(AssertionError, match="Call 3 changes"):
         cache.assert_prefix_stable()
 
 
@@ -73,7 +73,7 @@ def test_an_estimated_mark_protects_more_and_says_so():
     first, second = agent_requests(3)[1:]
     second[5]["content"] = "(cleared)"
     [finding] = PromptCache([chat(first, count_tokens(first[:5]) - 200), chat(second, 0)]).breaks
-    assert finding.before_mark and "probably lies before the mark" in str(finding)
+    assert finding.before_mark and finding.estimated
 
 
 def test_marks_never_fall_and_are_compared_with_a_list():

@@ -64,4 +64,4 @@ def test_the_simulator_agrees_with_the_recordings_as_often_as_the_docs_say(corpu
     root = Path(__file__).parents[2]
     runpy.run_path(str(root / "benchmarks" / "simulator.py"))["main"]([corpus])
     table = capsys.readouterr().out.split("\n\n")[1]
-    assert "| later |" in table and table in (root / "docs" / "performance.md").read_text()
+    assert "| later |" in table and table in (root / "benchmarks" / "README.md").read_text()

@@ -75,7 +75,7 @@ def test_the_commands_agree_with_the_test(talk, path, command, given, expected, 
     assert stored(path) == [expected]
     checked = command("check", path)
     assert checked.status == 0
-    assert checked.out == "Checked 2 calls in 1 cassette: 0 prompt-cache faults, 0 secrets, 1 expected.\n"
+    assert checked.out == "Checked 2 calls in 1 cassette: 0 cache problems, 0 secrets, 1 expected.\n"
     assert shown in command("show", path).out
     assert json.loads(command("report", path, "--json").out)["tests"][0]["faults"] == 0
 
@@ -172,7 +172,7 @@ def test_each_user_of_a_shared_cassette_has_its_own_excuse(pytester, server, com
     pytester.runpytest_subprocess("--cassette-record=missing").assert_outcomes(passed=2)
     server.stop()
     [path] = pytester.path.rglob("both.json")
-    assert "1 prompt-cache fault, 0 secrets, 1 expected" in command("check", path).out
+    assert "1 cache problem, 0 secrets, 1 expected" in command("check", path).out
 
     pytester.makepyfile(SUITE + test("one", expecting) + test("two", expecting))
     pytester.runpytest_subprocess().stdout.fnmatch_lines(["*`expect_break`*differs*--cassette-record=accept"])
@@ -196,4 +196,4 @@ def test_check_finds_no_fault_in_the_gap_that_scripted_turns_leave(path, server,
             history += [{"role": "user", "content": [block]}, {"role": "assistant", "content": "Hello"}]
         assert not [finding for finding in cassette.prompt_cache.findings if finding.app_fault]
     ran = command("check", path)
-    assert "2 calls in 1 cassette: 0 prompt-cache faults" in ran.out
+    assert "2 calls in 1 cassette: 0 cache problems" in ran.out

@@ -22,7 +22,9 @@ def test_tests_are_listed_worst_first_under_the_suites_totals(agent, report, cap
     totals = index["totals"]
     assert (totals["read_tokens"], totals["rated_tokens"], totals["faults"]) == (10_000, 24_000, 2)
     assert totals["lost_tokens"] == pytest.approx(6000, rel=0.02)
-    assert capsys.readouterr().out == "Wrote cuemark-report.html: 3 cassettes, 41% hit rate, 2 cache faults\n"
+    assert (
+        capsys.readouterr().out == "Wrote cuemark-report.html: 3 cassettes, 41% hit rate, 2 cache problems\n"
+    )
 
 
 def test_cost_and_waste_follow_the_list_price(agent, report):
@@ -74,7 +76,7 @@ def test_a_providers_error_is_shown_and_another_services_body_is_not(server, sen
         send(server.chat_url, chat())
         send(f"{server.url}/account")
     first, second = contents(report(path))[1][0]["calls"]
-    assert lines(first)[-1] == ("fault", "Status 400: ", "error") and first["lines"][-1]["text"].endswith(
+    assert lines(first)[-1] == ("failure", "Status 400: ", "error") and first["lines"][-1]["text"].endswith(
         "Too long"
     )
     assert (second["place"], second["lines"]) == ("GET localhost /account", [])

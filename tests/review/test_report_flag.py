@@ -62,7 +62,7 @@ def test_a_run_is_reported_with_its_outcomes_misses_and_expected_breaks(project,
         patch.setenv("WORD", "after")
         result = project.runpytest_subprocess("--cassette-report=out/page.html", "-n", workers)
     result.assert_outcomes(passed=3, failed=1)
-    result.stdout.fnmatch_lines(["Wrote *page.html: 3 tests, 4 cassettes, 0% hit rate, 1 cache fault"])
+    result.stdout.fnmatch_lines(["Wrote *page.html: 3 tests, 4 cassettes, 0% hit rate, 1 cache problem"])
     index, details = contents(project.path / "out/page.html")
     assert [(test["name"], test["outcome"], test["faults"]) for test in index["tests"]] == [
         ("test_it.py::test_broken", "passed", 1),

@@ -77,7 +77,7 @@ def test_a_conversation_has_the_finding_that_only_another_shows(report, visit, t
 def test_an_expired_cache_is_neither_a_fault_nor_the_providers_miss(report, visit, tmp_path):
     page = visit(report(written(tmp_path / "a.jsonl", [row(600 * n, "slow", LONG, n) for n in range(6)])))
     expect(page.locator(".cause h3")).to_have_text(["expired"])
-    expect(page.locator(".cause .tag")).to_have_text("a matter of lifetime, no fault")
+    expect(page.locator(".cause .tag")).to_have_text("a matter of lifetime")
     page.locator(".cause a").click()
     expect(page.locator(".finding").first).to_contain_text("2,000 tokens had expired")
     assert page.locator(".fault, .faulty").count() == 0

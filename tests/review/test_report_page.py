@@ -45,7 +45,7 @@ def test_the_broken_example_agents_fault_shows_without_a_click_or_a_scroll(repor
     page.locator(".cause a").first.click()
     expect(page.locator(".call.fault:focus h3")).to_have_text("Call 2")
     expect(page.locator(".finding.fault h3")).to_have_text("Call 2 changes the prompt of call 1")
-    expect(page.locator(".bar.fault")).to_contain_text("fault")
+    expect(page.locator(".bar.fault")).to_contain_text("problem")
 
 
 def test_the_chart_draws_what_was_read_against_the_mark(agent, report, first_test):

@@ -138,4 +138,4 @@ def test_a_model_that_is_not_on_disk_gives_the_command_to_fetch_it():
 def test_the_documented_rates_are_the_measured_ones(embedding):
     script = runpy.run_path(str(ROOT / "benchmarks" / "false_matches.py"))
     table = "\n".join(row for name in script["MATCHERS"] for row in script["rows"](name))
-    assert table in (ROOT / "docs" / "sharing.md").read_text()
+    assert table in (ROOT / "docs" / "reference" / "stores.md").read_text()

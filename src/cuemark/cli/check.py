@@ -39,7 +39,7 @@ _LABELS = {
     "expected": "expected",
     "expired": "expired",
     "long_lifetime": "kept too long",
-    "provider_misses": "missed by the provider",
+    "provider_misses": "not served by the provider's cache",
     "accepted": "accepted",
 }
 
@@ -56,7 +56,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="leave out a kind of finding, such as sliding-window; may be repeated",
     )
     parser.add_argument(
-        "--strict", action="store_true", help="also fail on accepted answers and the provider's cache misses"
+        "--strict",
+        action="store_true",
+        help="also fail on accepted answers, and on findings that the app did not cause",
     )
     parser.add_argument("--each", action="store_true", help="also list each finding of each cassette")
     add_json_option(parser)
@@ -76,8 +78,8 @@ def _print(path: Path, findings: list[Finding], found: list[leaks.Leak], accepte
 
 def _print_totals(totals: Counter[str], only: str | None, errors: int) -> None:
     if short := totals["below_minimum"]:
-        print(f"Still too short to cache, which is no fault: {counted(short, 'prompt')}.")
-    parts = [counted(totals["faults"], "prompt-cache fault")] if only != "secrets" else []
+        print(f"Still too short to cache, which needs no fix: {counted(short, 'prompt')}.")
+    parts = [counted(totals["faults"], "cache problem")] if only != "secrets" else []
     parts += [counted(totals["secrets"], "secret")] if only != "cache" and totals["cassettes"] else []
     parts += [f"{totals[name]:,} {label}" for name, label in _LABELS.items() if totals[name]]
     parts += [counted(totals["bad_rows"], "bad row")] if totals["bad_rows"] else []

@@ -62,7 +62,7 @@ class PromptCache:
 
     @property
     def findings(self) -> list[Finding]:
-        """Every break, broken marker rule and miss of the provider's, in the order of the calls."""
+        """Every finding, whoever caused it, in the order of the calls."""
         return self._excused().findings
 
     @property
@@ -89,7 +89,7 @@ class PromptCache:
         return self._excuses.expect(reason, call)
 
     def assert_holds(self) -> None:
-        """Fail on any fault of the app's: a moved prefix, a wrong marker, or writes that are wasted."""
+        """Fail on any cache problem: a break, a wrong cache marker, or writes that are wasted."""
         self._check("The prompt cache does not hold.", lambda _: True)
         self._with_sequels()
 
@@ -106,13 +106,13 @@ class PromptCache:
             )
         reads = {step.turn.index: step for step in steps if not step.turn.generation.batch}
         self._check(
-            "The app's own changes made calls read less than the mark.",
+            "The app's own changes made calls read less from the cache than earlier ones did.",
             lambda finding: finding.call in reads and _fell_short(reads[finding.call], finding),
         )
 
     def assert_suffix_only(self) -> None:
         """Fail if anything before the mark was changed, dropped or reordered."""
-        self._check("The prompt changed before the mark.", lambda finding: finding.before_mark)
+        self._check("The app changed what the provider had cached.", lambda finding: finding.before_mark)
         steps = self._with_sequels()
         faced_a_mark = any(step.previous and step.previous.mark for step in steps)
         if not faced_a_mark and (self.breaks or not any(step.mark for step in steps)):

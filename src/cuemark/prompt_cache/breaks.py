@@ -217,7 +217,8 @@ def _between_openings(old: Prompt, new: Prompt, at: int, found: BreakReason) -> 
         return _REORDERED
     if 2 * (common_prefix_bytes(old, new, at) - old.offsets[at]) > old.blocks[at].size:
         return BreakReason(
-            found.kind, "one block holds what the calls share and what differs. Mark the first part alone"
+            found.kind,
+            "one block holds what the calls share and what differs. Split it, with a cache marker between",
         )
     if found.kind != "rewrite":
         return found

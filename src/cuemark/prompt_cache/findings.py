@@ -67,15 +67,8 @@ class Finding:
         share = (
             f"{self.share_lost:.0%} of the prompt" if self.share_lost >= 0.01 else "under 1% of the prompt"
         )
-        if self.tokens_lost:
-            cost = f"Tokens lost: about {self.tokens_lost:,}, {share}."
-        else:
-            cost = f"This affects {share}. No tokens are lost yet, as that part had not been cached."
-        if self.is_break and self.mark_tokens:
-            lies = "probably lies" if self.estimated else "lies"
-            side = "before" if self.before_mark else "beyond"
-            cost += f" The change {lies} {side} the mark ({self.mark_tokens:,} tokens read from the cache)."
-        lines.append(cost)
+        is_early = self.is_break and not self.tokens_lost
+        lines.append(f"It affects {share}{', which had not been cached yet' if is_early else ''}.")
         if self.expected is not None:
             lines.append(f"Expected: {self.expected}")
         return "\n".join(lines)

@@ -70,7 +70,7 @@ def _below_minimum(step: Step) -> Finding | None:
         call=step.turn.index,
         kind="below-minimum",
         path=prompt.path(last - 1),
-        cause=f"the marked prefix has about {marked:,} tokens, under the model's minimum of "
+        cause=f"the prefix up to this cache marker has about {marked:,} tokens, under the model's minimum of "
         f"{rules.minimum_tokens:,}, so nothing will be cached",
         app_fault=is_fixed,
         share_lost=prompt.offsets[last] / prompt.offsets[-1],
@@ -108,13 +108,13 @@ def _left_behind(previous: Step, step: Step) -> Finding | None:
         return finding(
             kind="lookback",
             path=new.path(later[0] - 1),
-            cause=f"this cache marker is {distance} blocks past the one before, and a marker searches only "
+            cause=f"this cache marker is {distance} blocks past the one before, and each searches only "
             f"{new.rules.lookback} blocks, itself included. Add one in between",
         )
     return finding(
         kind="missing-marker",
         path=new.path(stored - 1 if later else len(new.blocks) - 1),
-        cause="the cache marker here was removed, and this model reads only at a request's own markers"
+        cause="the cache marker here was removed, and this model reads only where a request has one"
         if later
         else f"{turn} has no cache marker, so it cannot read all that the call before it stored",
     )

@@ -172,8 +172,8 @@ def _what_else(new: PromptedCall, old: PromptedCall) -> str:
     if unseen := [words for lack, words in _UNSEEN.items() if lack in (new.generation.lacks or ())]:
         return f"The log lacks the {' and '.join(unseen)}, so the change may be there"
     if new.generation.lacks is not None:
-        return "Unless the logger cut the request, that is the provider's miss (routing or eviction)"
-    return "That is the provider's miss (routing, eviction or a call still in flight), not the app's fault"
+        return "Unless the logger cut the request, the cause is at the provider (routing or eviction)"
+    return "The cause is at the provider (routing, eviction or a call still in flight), not in the app"
 
 
 def _gains_an_image(old: PromptedCall, new: PromptedCall) -> bool:

@@ -49,10 +49,10 @@ class CassettePair:
 
     @property
     def newly_accepted(self) -> Counter[str | None]:
-        """By key. A negative count is a mark that is gone."""
-        marks = Counter(call.key for call in self.after.calls if call.accepted)
-        marks.subtract(call.key for call in self.before.calls if call.accepted)
-        return marks
+        """By key. A negative count is of answers that are no longer accepted."""
+        counts = Counter(call.key for call in self.after.calls if call.accepted)
+        counts.subtract(call.key for call in self.before.calls if call.accepted)
+        return counts
 
     @property
     def is_changed(self) -> bool:
@@ -206,11 +206,11 @@ def _sections(pairs: Sequence[CassettePair]) -> list[_SummarySection]:
             files.add(f"Renamed: {one_line(before.name, 4096)} -> {name}")
         for remark in remarks(pair.changes):
             by_heading[remark.heading].add(remark.title, name, remark.lines, remark.same)
-        marks = pair.newly_accepted
-        if +marks:
-            accepted.add("Marked as accepted, so the model never saw the new prompt,", name)
-        elif -marks:
-            accepted.add("No longer marked as accepted", name)
+        counts = pair.newly_accepted
+        if +counts:
+            accepted.add("Accepted, so the model never saw the new prompt,", name)
+        elif -counts:
+            accepted.add("No longer accepted", name)
         for how, one, other in (("New", after, before), ("Gone", before, after)):
             for finding in Counter(one.findings) - Counter(other.findings):
                 cache.add(f"{how}: {one_line(finding, 300)},", name)

@@ -1,4 +1,4 @@
-"""The prompt-cache faults and the secrets in one cassette, and the causes in a log, for `cuemark check`."""
+"""The cache problems and the secrets in one cassette, and the causes in a log, for `cuemark check`."""
 
 from __future__ import annotations
 

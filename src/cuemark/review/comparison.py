@@ -121,9 +121,9 @@ def compare(before: Sequence[Call], after: Sequence[Call]) -> Iterator[CallChang
         if jsonio.dump(old_requests[old]) != jsonio.dump(new_requests[new]):
             for difference in _request_differences(old_requests[old], new_requests[new]):
                 sides = [None if side is ABSENT else [side] for side in (difference.before, difference.after)]
-                mark = difference.path, jsonio.dump(sides)
-                if mark not in told and not _is_unknown(difference, before[old], call):
-                    told.add(mark)
+                edit = difference.path, jsonio.dump(sides)
+                if edit not in told and not _is_unknown(difference, before[old], call):
+                    told.add(edit)
                     found.append(("request", difference))
         found += [("answer", difference) for difference in differences(_answer(before[old]), _answer(call))]
         if found:

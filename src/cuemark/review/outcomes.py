@@ -55,25 +55,25 @@ def _providers_error(call: Call) -> str:
     return f"{label}: {said}" if said and is_providers else f"{label}."
 
 
-def faults_of(call: Call) -> list[str]:
+def failures_of(call: Call) -> list[str]:
     """What went wrong, a sentence each. `call` comes from `as_seen`."""
     injected, count = call.delivery and call.delivery.fault, len(call.response.chunks)
-    faults = [f"Injected: {injected}" if injected else "", _providers_error(call)]
+    failures = [f"Injected: {injected}" if injected else "", _providers_error(call)]
     if injected and injected.startswith("truncate"):
-        faults.append(f"The stream ended after {counted(count, 'frame')}, unfinished and with no error.")
+        failures.append(f"The stream ended after {counted(count, 'frame')}, unfinished and with no error.")
     if call.ending == "unreachable":
-        faults.append("The connection could not be made.")
+        failures.append("The connection could not be made.")
     elif call.ending in _ENDINGS and not (call.ending == "closed" and call.response.turn):
         # Not of a WebSocket, which the app may close whenever it likes.
         when = f"after {counted(count, 'frame')}" if count else "before any answer"
-        faults.append(f"{_ENDINGS[call.ending]} {when}.")
-    return list(filter(None, faults))
+        failures.append(f"{_ENDINGS[call.ending]} {when}.")
+    return list(filter(None, failures))
 
 
 def has_failed(call: Call) -> bool:
     """Whether the app got an error, or less than the whole answer."""
     is_harmless = bool(call.delivery and call.delivery.fault.startswith(_HARMLESS_FAULTS))
-    return len(faults_of(call)) > is_harmless
+    return len(failures_of(call)) > is_harmless
 
 
 def is_pending(call: Call) -> bool:

@@ -26,16 +26,16 @@ _Phrases = dict[int, frozenset[int]]  # by the index of each request
 
 def _equal(old: Mapping[int, Hashable], new: Mapping[int, Hashable]) -> Iterator[tuple[int, int]]:
     waiting: dict[Hashable, deque[int]] = defaultdict(deque)
-    for index, mark in old.items():
-        waiting[mark].append(index)
-    for index, mark in new.items():
-        if same := waiting.get(mark):
+    for index, trait in old.items():
+        waiting[trait].append(index)
+    for index, trait in new.items():
+        if same := waiting.get(trait):
             yield same.popleft(), index
 
 
-def _unique(marks: Mapping[int, Hashable]) -> dict[int, Hashable]:
-    counts = Counter(marks.values())
-    return {index: mark for index, mark in marks.items() if counts[mark] == 1}
+def _unique(traits: Mapping[int, Hashable]) -> dict[int, Hashable]:
+    counts = Counter(traits.values())
+    return {index: trait for index, trait in traits.items() if counts[trait] == 1}
 
 
 def _lines(value: Any) -> Iterator[str]:
@@ -103,15 +103,15 @@ def counterparts(
                 pairs.append((one, other))
                 del old[one], new[other]
 
-    def marks(part: Callable[[Any], Any]) -> list[dict[int, Hashable]]:
+    def traits(part: Callable[[Any], Any]) -> list[dict[int, Hashable]]:
         return [{at: jsonio.dump(part(one), sort=True) for at, one in side.items()} for side in (old, new)]
 
-    take(_equal(*marks(dict)))
-    take(_equal(*map(_unique, marks(dialogue))))  # rows may differ only in their instructions
+    take(_equal(*traits(dict)))
+    take(_equal(*map(_unique, traits(dialogue))))  # rows may differ only in their instructions
     if old and new and len(old) + len(new) > 2:
         then, now = _without_edits(_phrases(old), _phrases(new))
         take(_equal(then, now))
         take(_alike({at: then[at] for at in old if at in then}, {at: now[at] for at in new if at in now}))
-    take(_equal(*marks(dialogue)))
+    take(_equal(*traits(dialogue)))
     pairs += zip_longest(old, new)
     return sorted(pairs, key=lambda pair: (pair[0] if pair[1] is None else pair[1]) or 0)

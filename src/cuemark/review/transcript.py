@@ -61,7 +61,7 @@ class ShownCall:
     new_settings: str = ""  # empty if they are those of the call before
     prompt: list[Line] = field(default_factory=list)
     answer: list[Line] = field(default_factory=list)
-    faults: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
     miss: str = ""
 
     @property
@@ -76,7 +76,7 @@ class ShownCall:
     def usage(self) -> Usage:
         """A stream's first event may count output that never came."""
         usage = self.call.usage
-        return replace(usage, output_tokens=None) if self.faults and not self.answer else usage
+        return replace(usage, output_tokens=None) if self.failures and not self.answer else usage
 
     @property
     def notes(self) -> list[tuple[str, str]]:
@@ -222,7 +222,7 @@ def _shown_call(index: int | None, call: Call) -> ShownCall:
     call = outcomes.as_seen(call)
     parts = [] if CallKind.of(call) is CallKind.OTHER else answer_of(call).parts
     answer = [_line(part, "answer") for part in parts]
-    return ShownCall(index=index, call=call, answer=answer, faults=outcomes.faults_of(call))
+    return ShownCall(index=index, call=call, answer=answer, failures=outcomes.failures_of(call))
 
 
 def transcript(

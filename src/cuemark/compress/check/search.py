@@ -188,7 +188,7 @@ def _describe(case: _Case, messages: list[RawMessage], finding: Finding) -> str:
     start = f" Its first {case.warm} calls went out uncompressed." if case.warm else ""
     return "\n".join(
         [
-            "The compressor changed the prompt before the mark.\n",
+            "The compressor changed what the provider had cached, before the mark.\n",
             f"{finding}\n",
             f"The smallest conversation found has {finding.call + 1} calls, and the app keeps {kept}.{start}",
             f"The last was compress(messages, {finding.mark_tokens}), with:",

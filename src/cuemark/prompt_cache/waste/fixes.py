@@ -30,7 +30,7 @@ FIXES: dict[FindingKind, str] = {
     "missing-marker": "Put a cache marker on what the calls share, and on a growing history's last block.",
     "lookback": "Add a cache marker between the two.",
     "too-many-markers": "Take the cache markers off the older messages.",
-    "ttl-order": "Put the markers with the longer lifetime first.",
+    "ttl-order": "Put the cache markers with the longer lifetime first.",
     "below-minimum": "Put the cache marker after a longer prefix.",
     "uncached-text": "Move the fixed instructions into a developer message at the start of the input.",
     "image": "Send images from the first turn on, or in a call of their own.",

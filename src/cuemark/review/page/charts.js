@@ -69,7 +69,7 @@ function tokenChart(calls, isFaulty, choose) {
     title: listed(`Call ${call.index}`, usageText(call), `the most read so far is ${number(call.mark_tokens)}`),
     label: place % labelEvery === 0 && `${isCrowded ? "" : "call "}${call.index}`,
     mark: call.mark_tokens,
-    flag: isFaulty(call) && (calls.length > 8 ? "▼" : "▼ fault"),
+    flag: isFaulty(call) && (calls.length > 8 ? "▼" : "▼ problem"),
     choose: () => choose(call),
   }));
   const used = Object.entries(PARTS).filter(([part]) => part !== "written" || calls.some((call) => call.cache_write));

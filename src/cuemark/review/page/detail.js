@@ -1,9 +1,6 @@
 const PREVIEW = { characters: 360, lines: 3 };
 const EDITS_AT_ONCE = 6;
-const LOST_AND_WASTED =
-  "Lost: stored, and no longer read, even if it was not sent again. Wasted: sent again, and a stable prefix would have read it. " +
-  "A marker fault is reported once, but wastes tokens on every call, and its cause adds them up.";
-// What became of a finding's tokens, where they were not simply lost.
+// What became of the tokens of a finding that changes nothing in the prompt.
 const FATES = {
   "unread-write": "written and never read",
   "cold-start": "paid for twice",
@@ -47,7 +44,7 @@ function editList({ edits, more_edits: more }) {
 
 function causeHeading({ kind, usd, wasted_tokens: tokens, calls, is_fault: isFault }) {
   const amount = `${tokens ? `${counted(tokens, "token")} in ` : ""}${counted(calls, "call")}`;
-  const blame = !isFault && html("b.tag", LIFETIMES.includes(kind) ? "a matter of lifetime, no fault" : "no fault of the app's");
+  const blame = !isFault && html("b.tag", LIFETIMES.includes(kind) ? "a matter of lifetime" : "not caused by the app");
   return html("div.heading", html("h3", kind), blame, html("span", usd && [html("b", dollars(usd)), " · "], amount));
 }
 
@@ -59,19 +56,18 @@ function causeList(causes) {
 function findingCard(finding, openCall) {
   const what = finding.is_break ? `changes the prompt of call ${finding.previous}` : `(${finding.kind})`;
   const cause = `${finding.is_break ? finding.cause : finding.cause.replace(/^./, (first) => first.toUpperCase())}.`;
-  const side = `${finding.before_mark ? "within" : "after"} the ${counted(finding.mark_tokens, "token")} that the cache had served`;
-  const loss = listed(
-    finding.tokens_lost ? `About ${counted(finding.tokens_lost, "token")} ${FATES[finding.kind] ?? "lost"}` : "No tokens lost so far",
-    finding.waste && `this call cost ${dollars(finding.waste)} more`,
+  const share = `It affects ${finding.share_lost < 0.01 ? "under 1%" : `${finding.percent_lost}%`} of the prompt`;
+  const effect = listed(
+    FATES[finding.kind] && finding.tokens_lost && `About ${counted(finding.tokens_lost, "token")} ${FATES[finding.kind]}`,
+    finding.share_lost && `${share}${finding.is_break && !finding.tokens_lost ? ", which had not been cached yet" : ""}`,
+    finding.waste && `This call cost ${dollars(finding.waste)} more`,
   );
-  const share = finding.share_lost && `affects ${finding.share_lost < 0.01 ? "under 1%" : `${finding.percent_lost}%`} of the prompt`;
-  const where = finding.is_break && finding.mark_tokens && `the change is ${side}${finding.estimated ? ", by estimate" : ""}`;
   return html(
     `section.card.finding${finding.is_fault ? ".fault" : ""}`,
     html("h3", callLink(String(finding.call), `Call ${finding.call}`, openCall), ` ${what}`),
     html("p", finding.is_break && html("span.soft", "Likely cause: "), cause),
     finding.edits.length ? editList(finding) : finding.path && html("code", finding.path),
-    html("p", html("b", loss), [share, where].map((fact) => fact && ` · ${fact}`)),
+    effect && html("p", html("b", effect)),
     finding.diagnostics && html("p", `${finding.diagnostics}.`),
     finding.expected && html("p.soft", `Expected: ${finding.expected}`),
   );
@@ -158,8 +154,6 @@ function detailView(test, { calls, causes, findings, misses, note }) {
 
   const cardAt = paged(transcript, calls, draw, 20);
   paged(listing, findings, (finding) => findingCard(finding, openCall), 20);
-  const hasLoss = findings.some((finding) => !FATES[finding.kind]);
-  if (hasLoss && test.lost_tokens !== test.wasted_tokens) listing.append(html("p.terms.soft.small", LOST_AND_WASTED));
   const rate = hitRate(test);
   const facts = listed(
     test.outcome,

@@ -139,7 +139,7 @@ def _rows(shown: ShownCall) -> Iterator[tuple[str, str, str]]:
         yield line.label, line.text, "result" if line.label.endswith(" result") else "answer"
     if not (shown.answer or shown.index is None) and (got := wordless_answer(shown.call, shown.has_prompt)):
         yield "answer", got, "note"
-    yield from (("fault", fault, "error") for fault in shown.faults)
+    yield from (("failure", failure, "error") for failure in shown.failures)
     if shown.miss:
         yield "miss", shown.miss, "error"
     yield from ((label, text, "error" if label == "stopped" else "note") for label, text in shown.notes)

@@ -151,5 +151,5 @@ def headline(path: Path, totals: dict[str, Any]) -> str:
         parts.append(counted(totals["logs"], "log"))
     if totals["hit_percent"] is not None:
         parts.append(f"{totals['hit_percent']}% hit rate")
-    parts.append(counted(totals["faults"], "cache fault"))
+    parts.append(counted(totals["faults"], "cache problem"))
     return printable(f"Wrote {path}: {', '.join(parts)}")

@@ -18,7 +18,7 @@ function drawTotals(totals, waste) {
     rate === null
       ? tile("Cache hit rate", "–", "no call gave cache counts")
       : tile("Cache hit rate", rate, `${number(totals.read_tokens)} of ${number(totals.rated_tokens)} tokens`),
-    tile("Cache faults", number(totals.faults), "caused by the app", totals.faults),
+    tile("Cache problems", number(totals.faults), "caused by the app", totals.faults),
     waste.usd ? tile("Waste", dollars(waste.usd), wasted) : tile("Waste", number(waste.tokens), "tokens that the fixes would save"),
     tile(totals.logs ? "Cost" : "Recording cost", totals.cost === null ? "–" : dollars(totals.cost), totals.has_prices ? unpriced : "needs the prices extra"),
   );
