@@ -14,7 +14,7 @@ import base64
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -86,15 +86,6 @@ def _signature(token: str) -> str | None:
     return None
 
 
-def _edited(request: Request, edit: Callable[[str], str]) -> Request:
-    """`request` with `edit` applied to its texts. What is unchanged is not copied, as it can be large."""
-    url, headers = edit(request.url), {name: edit(value) for name, value in request.headers.items()}
-    text = request.body.decode(errors="surrogateescape")
-    body = request.body if (new := edit(text)) == text else new.encode(errors="surrogateescape")
-    is_same = url == request.url and headers == request.headers and body is request.body
-    return request if is_same else Request(request.method, url, headers, body)
-
-
 class Redactor(SecretFinder):
     """Remembers the secrets that it has seen, and removes them."""
 
@@ -109,7 +100,6 @@ class Redactor(SecretFinder):
         # What has been scrubbed, with `_learned` at the time. A request is held so that its id stays its own.
         self._requests: dict[int, tuple[Request, int]] = {}
         self._responses: dict[tuple[Response, bool], tuple[int, Response]] = {}
-        self._ids: set[str] = set()
         self.variables: dict[str, set[str]] = {}  # the environment's names, by credential fingerprint
         self._environ: Mapping[str, str] | None = None  # this process's, while `variables` is made from it
         self.reads_filtered = False  # whether a mask such as `<filtered>` in a request hides a credential
@@ -168,9 +158,6 @@ class Redactor(SecretFinder):
         if is_sent and known.received.startswith(COUNTED):
             self.held.setdefault(known.received, set()).add(value)
         return known.sent if is_sent else known.received
-
-    def found_id(self, value: str) -> None:
-        self._ids.add(value)
 
     def found_number(self, value: int) -> int:
         """A secret number becomes 0 everywhere, so JSON stays valid, also in the requests of a replay."""
@@ -268,7 +255,7 @@ class Redactor(SecretFinder):
     def by_rules(self, request: Request) -> Request:
         """`request` as sent, less its credential headers and what the user's rules remove."""
         request = replace(request, headers=self.without_credentials(request.headers))
-        return request if self._rules == Rules() else _edited(request, self._by_rules)
+        return request if self._rules == Rules() else edits.edit_request(request, self._by_rules)
 
     def _find_all(self, text: str) -> edits.Spans:
         if not self._rules.functions:
@@ -287,14 +274,14 @@ class Redactor(SecretFinder):
 
     def request(self, request: Request, *, llm: bool) -> Request:
         """`request` without its secrets, which are remembered."""
-        return _edited(self.learn_request(request, llm=llm), partial(self.text, side="request"))
+        return edits.edit_request(self.learn_request(request, llm=llm), partial(self.text, side="request"))
 
     def rescrubbed(self, request: Request) -> Request:
         """A scrubbed request, without the values that were found to be secret since."""
         learned, (_, when) = self._learned, self._requests.get(id(request), (request, None))
         if when == learned:
             return request
-        if (clean := _edited(request, partial(self.hidden, side="request"))) is request:
+        if (clean := edits.edit_request(request, partial(self.hidden, side="request"))) is request:
             self._requests[id(request)] = request, learned
         return clean
 
@@ -305,7 +292,7 @@ class Redactor(SecretFinder):
         def marker(match: re.Match[str]) -> str:
             return REDACTED if any(value in covered for value in self.held.get(match[0], ())) else match[0]
 
-        return _edited(request, partial(markers.ANY.sub, marker))
+        return edits.edit_request(request, partial(markers.ANY.sub, marker))
 
     def _replace_etag(self, clean: Response) -> None:
         """An ETag may be the body's hash, and confirm a guess at a secret. Requests get the new one too."""

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from cuemark.secrets import markers, value_search
 from cuemark.secrets.markers import REDACTED
 from cuemark.wire import jsonio
-from cuemark.wire.messages import Request
+from cuemark.wire.messages import Request, grouped
 
 JsonPath = tuple[str | int, ...]
 RequestParts = dict[str, Any]
@@ -34,9 +34,8 @@ Accepts = Callable[[Hole], bool]
 
 def parts_of(request: Request) -> RequestParts:
     """A request as one document, in which a path leads to each of its texts."""
-    url, query = urlsplit(request.url), dict[str, list[str]]()
-    for name, value in parse_qsl(url.query, keep_blank_values=True, errors="surrogateescape"):
-        query.setdefault(name, []).append(value)
+    url = urlsplit(request.url)
+    query = grouped(parse_qsl(url.query, keep_blank_values=True, errors="surrogateescape"))
     document = jsonio.parse(request.body)
     body = {"text": request.body.decode(errors="surrogateescape")} if document is None else {"json": document}
     site = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"

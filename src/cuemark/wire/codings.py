@@ -17,6 +17,7 @@ from typing import Any
 from cuemark.wire import jsonio
 from cuemark.wire.messages import Request, Response
 from cuemark.wire.patterns import lazy
+from cuemark.wire.text import as_utf8
 
 Decode = Callable[[bytes], bytes]
 
@@ -174,8 +175,7 @@ def steady(request: Request) -> Request:
 
 
 def _content(data: bytes) -> Any:
-    text = data.decode(errors="ignore") if len(data) <= _MAX_TEXT_BYTES else ""
-    if text.encode() == data:
+    if len(data) <= _MAX_TEXT_BYTES and (text := as_utf8(data)) is not None:
         return text
     return {"sha256": hashlib.sha256(data).hexdigest(), "bytes": len(data)}
 

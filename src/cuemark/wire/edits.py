@@ -1,4 +1,4 @@
-"""Replacing text in a response, also where deltas split it, and leaving every other byte alone."""
+"""Replacing text in a request or a response, also where deltas split it, and leaving all else alone."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from itertools import accumulate
 from typing import Any
 
 from cuemark.wire import framing, jsonio
-from cuemark.wire.messages import Framing, Response
+from cuemark.wire.messages import Framing, Request, Response
 from cuemark.wire.patterns import lazy
 from cuemark.wire.protocols import eventstream
 
@@ -68,6 +68,15 @@ def set_items(data: bytes, changes: Mapping[str, str]) -> bytes:
         return match[0] if new is None else json.dumps(new).encode()
 
     return _ITEM.sub(item, data) if changes else data
+
+
+def edit_request(request: Request, edit: Callable[[str], str]) -> Request:
+    """`request` with `edit` applied to its texts. What is unchanged is not copied, as it can be large."""
+    url, headers = edit(request.url), {name: edit(value) for name, value in request.headers.items()}
+    text = request.body.decode(errors="surrogateescape")
+    body = request.body if (new := edit(text)) == text else new.encode(errors="surrogateescape")
+    is_same = url == request.url and headers == request.headers and body is request.body
+    return request if is_same else Request(request.method, url, headers, body)
 
 
 def edit_frame(chunk: bytes, kind: Framing, edit: Callable[[bytes], bytes]) -> bytes:

@@ -8,17 +8,19 @@ the key.
 from __future__ import annotations
 
 import threading
-from collections import OrderedDict, deque
+from collections import deque
+from operator import methodcaller
 
+from cuemark.llm.recent import Recent
+from cuemark.wire.edits import edit_request
 from cuemark.wire.messages import Request
 
 _PLACEHOLDER = "made-up-by-botocore"
 CALL_ID = "amz-sdk-invocation-id"
-_MAX_CALLS = 1024
 
 _lock = threading.Lock()
 _unsent: deque[str] = deque(maxlen=256)
-_by_call: OrderedDict[str, list[str]] = OrderedDict()
+_by_call: Recent[str, list[str]] = Recent(1024)
 
 
 def note(token: str) -> None:
@@ -29,24 +31,18 @@ def note(token: str) -> None:
 def _tokens(request: Request) -> list[str]:
     call = request.headers[CALL_ID]
     with _lock:
-        if _unsent and call not in _by_call:
+        if (tokens := _by_call.get(call)) is None and _unsent:
             head = " ".join([request.url, *request.headers.values()])
-            _by_call[call] = [token for token in _unsent if token in head or token.encode() in request.body]
-            for token in _by_call[call]:
+            tokens = [token for token in _unsent if token in head or token.encode() in request.body]
+            for token in tokens:
                 _unsent.remove(token)
-            if len(_by_call) > _MAX_CALLS:
-                _by_call.popitem(last=False)
-        return _by_call.get(call, [])
+            _by_call.update({call: tokens})
+        return tokens or []
 
 
 def steady(request: Request) -> Request:
     """`request` with a placeholder for each token that was made up for it."""
     if CALL_ID in request.headers:
         for token in _tokens(request):
-            request = Request(
-                request.method,
-                request.url.replace(token, _PLACEHOLDER),
-                {name: value.replace(token, _PLACEHOLDER) for name, value in request.headers.items()},
-                request.body.replace(token.encode(), _PLACEHOLDER.encode()),
-            )
+            request = edit_request(request, methodcaller("replace", token, _PLACEHOLDER))
     return request

@@ -55,27 +55,6 @@ _SETTINGS = re.compile(r"[\w.-]++=[^;\s]*+|(?:[\w. -]++=[^;\n]*+;)++(?:[\w. -]++
 _SETTING = re.compile(r"""(?:^|;) *+(?P<name>[\w. -]++)=(?P<value>[^;"'][^;]*+)""")
 
 
-@dataclass(frozen=True, slots=True)
-class _NamedValue:
-    """A name and its value in XML, HTML, a connection string or plain text."""
-
-    form: _Syntax
-    name: str
-    value: str
-    start: int
-    end: int
-
-
-def _named_values(text: str) -> Iterator[_NamedValue]:
-    """Every name with a value in `text`. They may overlap."""
-    patterns = list(_PATTERNS)
-    if _SETTINGS.fullmatch(text):
-        patterns.append(("pair", _SETTING))
-    for form, pattern in patterns:
-        for match in pattern.finditer(text):
-            yield _NamedValue(form, match["name"], match["value"], *match.span("value"))
-
-
 class String(NamedTuple):
     """A string in a JSON document. An item of a list has the name of its list, or of its pair."""
 
@@ -177,22 +156,27 @@ class BodyScanner:
                     elif type(item) is int and self.is_sent and _is_pin(name, item):
                         yield String(name, str(item), "likely")
 
-    def _is_plausible(self, one: _NamedValue) -> bool:
-        if one.form == "element":
-            return self.is_sent or one.name != "Key"  # the name of an object in a bucket
-        if one.form == "pair" or (one.form == "quoted" and self.is_sent and self.depth > 0):
+    def _is_plausible(self, form: _Syntax, name: str, value: str) -> bool:
+        if form == "element":
+            return self.is_sent or name != "Key"  # the name of an object in a bucket
+        if form == "pair" or (form == "quoted" and self.is_sent and self.depth > 0):
             return True
-        return looks.is_distinctive(one.value) and not _is_code(one.value)
+        return looks.is_distinctive(value) and not _is_code(value)
 
     def in_text(self, text: str) -> list[tuple[int, int, Secret]]:
-        """The secrets in XML, HTML or plain text, in order and not overlapping."""
+        """The secrets in XML, HTML, a connection string or plain text, in order and not overlapping."""
         if not self.more and not _TELLING.search(text.lower()):
             return []
-        return roles.apart(
-            (one.start, one.end, Secret(one.name, one.value, role))
-            for one in _named_values(text)
-            if (role := self.role(one.name, one.value)) and (role == "named" or self._is_plausible(one))
-        )
+        patterns, found = list(_PATTERNS), []
+        if _SETTINGS.fullmatch(text):
+            patterns.append(("pair", _SETTING))
+        for form, pattern in patterns:
+            for match in pattern.finditer(text):
+                name, value = match["name"], match["value"]
+                role = self.role(name, value)
+                if role and (role == "named" or self._is_plausible(form, name, value)):
+                    found.append((*match.span("value"), Secret(name, value, role)))
+        return roles.apart(found)
 
 
 def _is_code(value: str) -> bool:

@@ -41,6 +41,7 @@ class SecretFinder(ABC):
     def __init__(self, headers: Collection[str], fields: Collection[str]) -> None:
         self._headers = headers
         self._fields = fields
+        self._ids: set[str] = set()
         self._reported = 0  # calls of `found`
         # What held nothing to report. That does not depend on which secrets are known.
         self._harmless_headers: set[tuple[str, str, bool]] = set()
@@ -51,9 +52,9 @@ class SecretFinder(ABC):
     def found(self, part: SecretPlace, secret: Secret, *, is_sent: bool) -> str:
         """Returns what to write in its place."""
 
-    @abstractmethod
     def found_id(self, value: str) -> None:
         """A response gave this value as the id of a record."""
+        self._ids.add(value)
 
     def found_number(self, value: int) -> int:
         """A field that `redact` names held this. Returns what to write in its place."""
@@ -203,8 +204,6 @@ class SecretFinder(ABC):
                 return self.found_number(value)
             return self._hide(part, Secret("", value, "named"), is_sent=body.is_sent)
 
-        if not self._fields:
-            return data
         text = without_fields(data.decode(errors="surrogateescape"), self._fields, hide, is_sent=body.is_sent)
         return text.encode(errors="surrogateescape")
 
@@ -275,9 +274,10 @@ class SecretFinder(ABC):
     def _response_body(self, response: Response, *, llm: bool) -> Response:
         kind, body = response.framing, BodyScanner(self._fields, llm, is_sent=False)
         if kind == "eventstream":  # holds model output only
+            if not self._fields:
+                return response
             edit = partial(self._without_fields, body=body, part="field")
-            chunks = (edits.edit_frame(chunk, kind, edit) for chunk in response.chunks)
-            return replace(response, chunks=list(chunks)) if self._fields else response
+            return replace(response, chunks=[edits.edit_frame(one, kind, edit) for one in response.chunks])
         if kind != "raw":
             return replace(response, chunks=[self._body(chunk, body, kind) for chunk in response.chunks])
         data = self._body(response.body, body)
