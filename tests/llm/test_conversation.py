@@ -7,11 +7,11 @@ from cache_calls import BRIEF, call
 
 import cuemark
 from cuemark import Message, Tool, ToolCall, ToolResult, Usage
-from cuemark.llm.conversation.layout import CacheRules
+from cuemark.llm.conversation.layout import CacheRules, Layout, Section
 from cuemark.llm.conversation.messages import Answer, Generation, messages_of
 from cuemark.llm.conversation.values import Part, Stop
 from cuemark.llm.generations import answer_of
-from cuemark.llm.reading.prompts import PromptReader, plain_layout
+from cuemark.llm.reading.prompts import PromptReader
 from cuemark.prompt_cache.judging import Audit
 
 SYSTEM, ASKED, SAID, ABOUT = "Be brief.", "Weather?", "Looking.", "Today's weather."
@@ -179,6 +179,26 @@ def test_an_answer_has_the_same_stop_in_each_api(server, replay, send, route):
         for _ in range(3):
             send(f"{server.url}{route}", {"model": "m", **REQUESTS[route]})
     assert [answer_of(one).stop for one in cassette.calls] == [Stop.END, Stop.LENGTH, Stop.TOOL_CALLS]
+
+
+def as_json(message):
+    calls = [
+        {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
+        for call in message.tool_calls
+    ]
+    results = [
+        {"type": "tool_result", "id": result.id, "name": result.name, "content": result.text}
+        for result in message.tool_results
+    ]
+    role = "user" if message.role == "tool" else message.role  # each result says what it is
+    return {"role": role, "content": [*results, *filter(None, [message.text]), *calls]}
+
+
+def plain_layout(system, tools, messages, rules):
+    """The layout of a prompt whose request is not known, as in a trace."""
+    offered = [{"name": one.name, "description": one.description, "parameters": one.schema} for one in tools]
+    history = Section("history", "messages", list(map(as_json, messages)))
+    return Layout([Section("tools", "tools", offered), Section("system", "system", system), history], rules)
 
 
 def test_generations_are_judged_with_no_request_or_response():

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
-from cuemark.llm.apis.common.base import Api
+from cuemark.llm.apis.common.base import Api, Body
 from cuemark.llm.apis.registry import APIS
 from cuemark.llm.apis.sockets import SOCKET_APIS
 from cuemark.secrets import markers, roles
@@ -67,6 +67,10 @@ class Endpoint:
     plain: str  # the path and query of the same call without streaming
     model: str | None
     streamed: bool
+
+    def model_of(self, body: Body) -> str:
+        """The model that the path names, or else the request's body. Empty if neither does."""
+        return str(self.model or body.get("model") or "")
 
     def named(self, provider: str) -> Endpoint:
         """The same endpoint under the name that a recording gives its provider, if it gives one."""

@@ -169,7 +169,7 @@ def prompt_of(call: Call, reader: PromptReader, body: Any = None) -> Prompt | No
         body = reader.bodies.parse(call.request.body)
     if not isinstance(body, dict):
         return None
-    model = str(call.endpoint.model or body.get("model") or "")
+    model = call.endpoint.model_of(body)
     return reader.read(api.layout(body, call.provider, model), model)
 
 

@@ -119,7 +119,7 @@ class RuleChecker:
 
     def breaches(self, call: Call, body: Body) -> list[Breach]:
         """One for each rule that `call` breaks. `body` is its JSON, which must not change afterwards."""
-        api, model = call.endpoint.api, str(call.endpoint.model or body.get("model") or "")
+        api, model = call.endpoint.api, call.endpoint.model_of(body)
         provider = _provider(call.endpoint, model)
         if not (rules := _rules(api, provider, model, call.endpoint.known)):
             return []

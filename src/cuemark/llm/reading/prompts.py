@@ -8,8 +8,8 @@ from operator import is_not
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cuemark.llm.apis.registry import DIALECT
-from cuemark.llm.conversation.layout import CITATIONS, CacheRules, Layout, Section
-from cuemark.llm.conversation.messages import Message, Tool
+from cuemark.llm.conversation.layout import CITATIONS, Layout, Section
+from cuemark.llm.conversation.messages import Tool
 from cuemark.llm.conversation.prompts import Block, BlockRun, Piece, Prompt, head_of, joined_runs
 from cuemark.llm.reading.blocks import message_pieces, piece, tool_pieces
 from cuemark.llm.reading.parts import tools_in
@@ -183,32 +183,10 @@ def tools_of(layout: Layout | None) -> list[Tool]:
 
 def offered_names(endpoint: Endpoint, body: dict[str, Any]) -> set[str] | None:
     """The names of the tools that a model could call. None if the server may hold more."""
-    layout = endpoint.api.layout(body, endpoint.provider, str(endpoint.model or body.get("model") or ""))
+    layout = endpoint.api.layout(body, endpoint.provider, endpoint.model_of(body))
     if not layout or layout.rules.reads_stored or (layout.follows and "tools" in layout.held):
         return None
     if isinstance(body.get("prompt"), dict):  # a stored prompt
         return None
     found = (item["tools"] for item in jsonio.objects(body.get("input")) if "tools" in item)  # by a search
     return {tool.name for tool in chain(tools_of(layout), *map(tools_in, found))}
-
-
-def _as_json(message: Message) -> dict[str, Any]:
-    calls = [
-        {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
-        for call in message.tool_calls
-    ]
-    results = [
-        {"type": "tool_result", "id": result.id, "name": result.name, "content": result.text}
-        for result in message.tool_results
-    ]
-    role = "user" if message.role == "tool" else message.role  # each result says what it is
-    return {"role": role, "content": [*results, *filter(None, [message.text]), *calls]}
-
-
-def plain_layout(
-    system: str, tools: Iterable[Tool], messages: Iterable[Message], rules: CacheRules
-) -> Layout:
-    """The layout of a prompt whose request is not known, as in a trace."""
-    offered = [{"name": one.name, "description": one.description, "parameters": one.schema} for one in tools]
-    history = Section("history", "messages", list(map(_as_json, messages)))
-    return Layout([Section("tools", "tools", offered), Section("system", "system", system), history], rules)
