@@ -99,10 +99,6 @@ def _route(endpoint: Endpoint) -> _ServerPath | None:
     return _ROUTES.get(endpoint.path.rstrip("/").rpartition("/")[2])
 
 
-def _has_server_path(endpoint: Endpoint) -> bool:
-    return _route(endpoint) is not None
-
-
 def _is_server_request(endpoint: Endpoint, body: Mapping[str, Any]) -> bool:
     """Whether this is a request in the native API of a model server."""
     route, fields = _route(endpoint) or _ServerPath(), body.keys()
@@ -142,7 +138,7 @@ def has_model_content(request: Request, endpoint: Endpoint) -> bool:
     """Whether the bodies of this call hold prompts and answers, in which field names mean nothing."""
     if endpoint.api is not OTHER or is_llm_call(request, endpoint, None):
         return True
-    return _has_server_path(endpoint) and is_llm_call(request, endpoint, request.json)
+    return _route(endpoint) is not None and is_llm_call(request, endpoint, request.json)
 
 
 def runs_a_model(request: Request, endpoint: Endpoint) -> bool:
@@ -160,7 +156,7 @@ def runs_a_model(request: Request, endpoint: Endpoint) -> bool:
 def may_be_llm_call(request: Request, endpoint: Endpoint) -> bool:
     """Whether a body that has not been read yet could make this an LLM call."""
     is_json = request.headers.get("content-type", "").startswith("application/json")
-    is_likely = is_json or (endpoint.path != "/" and _has_server_path(endpoint))
+    is_likely = is_json or (endpoint.path != "/" and _route(endpoint) is not None)
     return (request.method == "POST" and is_likely) or is_llm_call(request, endpoint, {"model": None})
 
 

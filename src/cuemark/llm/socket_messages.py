@@ -108,10 +108,6 @@ def without(value: Any, names: Sequence[str]) -> Any:
     return {name: v for name, v in value.items() if name not in names} if type(value) is dict else value
 
 
-def audio_label(audio: bytes | bytearray) -> str:
-    return f"{len(audio)} bytes, sha256 {hashlib.sha256(audio).hexdigest()[:32]}"
-
-
 def audio_size(value: Any) -> int:
     """0 for an entry that is no run of audio."""
     size = str(value.get(AUDIO, "")).partition(" ")[0] if type(value) is dict else ""
@@ -119,7 +115,7 @@ def audio_size(value: Any) -> int:
 
 
 def audio_run(rest: dict[str, Any], audio: bytes | bytearray) -> Sent:
-    value = rest | {AUDIO: audio_label(audio)}
+    value = rest | {AUDIO: f"{len(audio)} bytes, sha256 {hashlib.sha256(audio).hexdigest()[:32]}"}
     return Sent(value, jsonio.dump(value))
 
 

@@ -31,6 +31,7 @@ from cuemark.llm.apis.common.reading import (
     joined,
     last,
     last_text,
+    miss_in_words,
     total,
 )
 from cuemark.llm.apis.common.writing import SIGNATURE, as_object, as_text, given, words
@@ -386,9 +387,7 @@ class Anthropic(Api):
         reason = last(dig(holder, "diagnostics", "cache_miss_reason") for holder in holders)
         if not isinstance(kind := reason.get("type"), str):
             return None
-        tokens = count(reason, "cache_missed_input_tokens")
-        lost = f", which lost about {tokens:,} cached tokens" if tokens else ""
-        return f"Anthropic says that {_MISS_REASONS.get(kind, f'the reason is {kind!r}')}{lost}"
+        return miss_in_words("Anthropic", kind, _MISS_REASONS, count(reason, "cache_missed_input_tokens"))
 
     def read(self, events: Sequence[Event]) -> Content:
         whole = [pair for event in events for pair in enumerate(objects(event.get("content")))]
@@ -416,10 +415,10 @@ class Anthropic(Api):
 
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
         rules = claude_rules(body, model)
-        if "claude" not in model and provider != "anthropic":  # servers that copy the API need no markers
+        is_copy = "claude" not in model and provider != "anthropic"
+        if is_copy:  # servers that copy the API need no markers
             rules = rules._replace(markers_only=False, minimum_tokens=0, ttl_s=None)
             rules = rules._replace(shorter_ttl_s=None, longer_ttl_s=None)
-        is_copy = not rules.markers_only
         return Layout(
             [
                 *(template_settings(body) if is_copy else []),

@@ -356,9 +356,5 @@ class BedrockConverse(Bedrock):
                 for r in message.tool_results
             ]
             return [{"role": "user", "content": results}]
-        return [
-            {
-                "role": message.role,
-                "content": list(map(_tool_use, message.tool_calls)) or [{"text": message.text}],
-            }
-        ]
+        content = list(map(_tool_use, message.tool_calls)) or [{"text": message.text}]
+        return [{"role": message.role, "content": content}]

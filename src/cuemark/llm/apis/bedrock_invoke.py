@@ -10,13 +10,7 @@ from typing import TYPE_CHECKING
 from cuemark.errors import CassetteError
 from cuemark.llm.apis.anthropic import Anthropic
 from cuemark.llm.apis.bedrock_converse import Bedrock, BedrockConverse
-from cuemark.llm.apis.common.base import (
-    Api,
-    Body,
-    Content,
-    Event,
-    Scripted,
-)
+from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
 from cuemark.llm.apis.common.billing import Billing
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, joined, last, last_text

@@ -217,11 +217,8 @@ class Cohere(Api):
         return _events_1(answer, self.write(answer)) if _is_version_1(answer.path) else _events_2(answer)
 
     def stream_format(self, plain_path: str) -> StreamFormat:
-        return (
-            StreamFormat("ndjson")
-            if _is_version_1(plain_path.partition("?")[0])
-            else StreamFormat(name_field="type")
-        )
+        is_version_1 = _is_version_1(plain_path.partition("?")[0])
+        return StreamFormat("ndjson") if is_version_1 else StreamFormat(name_field="type")
 
     def write_error(self, error: ScriptedError) -> Body:
         return {"id": "00000000-0000-0000-0000-000000000000", "message": error.message}

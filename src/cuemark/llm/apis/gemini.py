@@ -16,17 +16,11 @@ from cuemark.llm.apis.common.base import (
     ScriptedError,
     StreamFormat,
 )
-from cuemark.llm.apis.common.billing import Billing, by_modality, tier_of
+from cuemark.llm.apis.common.billing import Billing, in_google_usage, tier_of
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import RawCall, count, has_any, joined, last, last_text, total
 from cuemark.llm.apis.common.writing import as_object, asked_count, given, words
-from cuemark.llm.conversation.layout import (
-    CacheRules,
-    Layout,
-    Steps,
-    parts,
-    sections,
-)
+from cuemark.llm.conversation.layout import CacheRules, Layout, Steps, parts, sections
 from cuemark.llm.conversation.values import Part, Usage
 from cuemark.wire.jsonio import as_text, dig, objects
 
@@ -62,6 +56,10 @@ def _read_part(part: Body) -> Part | None:
     if used := part.get("toolResponse"):
         return Part("provider result", as_text(dig(used, "response") or ""), str(dig(used, "toolType")))
     return None
+
+
+def usage_metadata(events: Sequence[Event]) -> Body:
+    return last(event.get("usageMetadata") for event in events)
 
 
 def said(parts: list[Event]) -> str:
@@ -258,20 +256,19 @@ class Gemini(Api):
             del body["toolConfig"]
 
     def usage(self, events: Sequence[Event]) -> Usage:
-        found = last(event.get("usageMetadata") for event in events)
+        found = usage_metadata(events)
         output = total(count(found, "candidatesTokenCount"), count(found, "thoughtsTokenCount"))
         sent = total(count(found, "promptTokenCount"), count(found, "toolUsePromptTokenCount"))
         return Usage(sent, output, count(found, "cachedContentTokenCount"))
 
     def billing(self, events: Sequence[Event], request: Body) -> Billing:
-        found = last(event.get("usageMetadata") for event in events)
+        found = usage_metadata(events)
         tier = tier_of(found.get("serviceTier"), found.get("trafficType"), request.get("serviceTier"))
         lists = (found.get(f"{side}TokensDetails") for side in ("prompt", "cache", "candidates"))
-        sent, cached, answered = (by_modality(items, "tokenCount") for items in lists)
-        return Billing(tier, sent, cached, answered)
+        return in_google_usage(tier, "tokenCount", *lists)
 
     def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
-        found = last(event.get("usageMetadata") for event in events)
+        found = usage_metadata(events)
         return Usage(count(found, "promptTokenCount")) if found.get("toolUsePromptTokenCount") else billed
 
     def read(self, events: Sequence[Event]) -> Content:
@@ -330,7 +327,7 @@ class Gemini(Api):
         return [
             ("parts", index, name, "response")
             for index, part in parts(message.get("parts"))
-            for name in ("functionResponse", "function_response")  # on the wire, and in the SDK
+            for name in self.dialect.results  # on the wire, and in the SDK
             if dig(part, name, "response")
         ]
 
@@ -362,15 +359,8 @@ class Gemini(Api):
             {"functionCall": {"id": c.id, "name": c.name, "args": c.arguments}} for c in message.tool_calls
         ]
         for result in message.tool_results:
-            parts.append(
-                {
-                    "functionResponse": {
-                        "id": result.id,
-                        "name": result.name,
-                        "response": {"output": result.text},
-                    }
-                }
-            )
+            response = {"id": result.id, "name": result.name, "response": {"output": result.text}}
+            parts.append({"functionResponse": response})
         role = "model" if message.role == "assistant" else "user"
         return [{"role": role, "parts": parts or [{"text": message.text}]}]
 

@@ -16,7 +16,7 @@ from cuemark.llm.apis.common.base import (
     ScriptedError,
     StreamFormat,
 )
-from cuemark.llm.apis.common.billing import Billing, by_modality, tier_of
+from cuemark.llm.apis.common.billing import Billing, in_google_usage, tier_of
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import (
     assembled,
@@ -30,14 +30,7 @@ from cuemark.llm.apis.common.reading import (
 )
 from cuemark.llm.apis.common.writing import CREATED, SIGNATURE, as_object, as_text, words
 from cuemark.llm.apis.gemini import gemini_rules, google_overflow, google_status
-from cuemark.llm.conversation.layout import (
-    Layout,
-    Section,
-    Steps,
-    parts,
-    sections,
-    text_paths,
-)
+from cuemark.llm.conversation.layout import Layout, Section, Steps, parts, sections, text_paths
 from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
 
@@ -142,6 +135,7 @@ class GeminiInteractions(Api):
         call_id=("call_id",),
         result_types=("function_result",),
         reasoning_types=("thought",),
+        tool_choice=("generation_config.tool_choice",),
         stops=stops(end="completed", tool_calls="requires_action", length="incomplete"),
     )
 
@@ -160,16 +154,11 @@ class GeminiInteractions(Api):
         served = last_text(dig(state, "service_tier") for state in _states(events))
         found = _reported(events)
         lists = (found.get(f"{side}_tokens_by_modality") for side in ("input", "cached", "output"))
-        tier = tier_of(served, request.get("service_tier"))
-        sent, cached, answered = (by_modality(items, "tokens") for items in lists)
-        return Billing(tier, sent, cached, answered)
+        return in_google_usage(tier_of(served, request.get("service_tier")), "tokens", *lists)
 
     def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
-        sent = count(
-            _reported(events),
-            "initial_input_tokens",
-            otherwise=count(_reported(events), "total_input_tokens"),
-        )
+        found = _reported(events)
+        sent = count(found, "initial_input_tokens", otherwise=count(found, "total_input_tokens"))
         return billed if sent == billed.input_tokens else Usage(sent)
 
     def read(self, events: Sequence[Event]) -> Content:
@@ -199,20 +188,16 @@ class GeminiInteractions(Api):
 
     def layout(self, body: Body, provider: str, model: str) -> Layout | None:
         given, control = body.get("input"), body.get("cache_control")
+        history = list(map(_as_message, given)) if isinstance(given, list) else _as_message(given)
+        is_enabled = "off" not in (control, dig(control, "mode"))
         return Layout(
             [
                 *sections(body, "setting", "agent", "cached_content"),
                 *sections(body, "system", "system_instruction"),
                 *sections(body, "tools", "tools"),
-                Section(
-                    "history",
-                    "input",
-                    list(map(_as_message, given)) if isinstance(given, list) else _as_message(given),
-                ),
+                Section("history", "input", history),
             ],
-            gemini_rules(
-                model, body.get("cached_content"), enabled="off" not in (control, dig(control, "mode"))
-            ),
+            gemini_rules(model, body.get("cached_content"), enabled=is_enabled),
             follows=body.get("previous_interaction_id"),
         )
 

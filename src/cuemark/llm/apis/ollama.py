@@ -4,15 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from cuemark.llm.apis.common.base import (
-    Api,
-    Body,
-    Content,
-    Event,
-    Scripted,
-    ScriptedError,
-    StreamFormat,
-)
+from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted, ScriptedError, StreamFormat
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, function_call, has_any, joined, last, last_text
 from cuemark.llm.apis.common.writing import CREATED, FRAME_MS, HEAD_MS, as_object, given, words
@@ -107,9 +99,8 @@ class Ollama(Api):
         return "messages" in request
 
     def write(self, answer: Scripted) -> Body:
-        return _line(
-            answer, answer.said, **given(thinking=answer.reasoning, tool_calls=_calls(answer))
-        ) | _ending(answer)
+        more = given(thinking=answer.reasoning, tool_calls=_calls(answer))
+        return _line(answer, answer.said, **more) | _ending(answer)
 
     def write_stream(self, answer: Scripted) -> Iterator[Event]:
         yield from (_line(answer, thinking=word) for word in words(answer.reasoning))

@@ -130,7 +130,7 @@ def openai_rules(body: Body, provider: str, model: str) -> CacheRules:
     if provider == "groq":
         return CacheRules(step_tokens=256, ttl_s=2 * HOUR_S, enabled=bool(re.search(_CACHED_AT_GROQ, model)))
     generation = _generation(model)
-    if not generation and provider not in ("openai", "azure"):
+    if not generation and provider not in OPENAI:
         return CacheRules(step_tokens=_STEP_TOKENS.get(provider, 64 if provider else 1))
     if not generation or generation < (5, 6):
         # "24h" is the default where the model offers it, unless the account has zero data retention.

@@ -20,7 +20,7 @@ from cuemark.llm.apis.common.base import (
 )
 from cuemark.llm.apis.common.billing import Billing, in_openai_usage, tier_of
 from cuemark.llm.apis.common.dialect import Dialect, stops
-from cuemark.llm.apis.common.reading import count, has_any, joined, last, last_text
+from cuemark.llm.apis.common.reading import count, has_any, joined, last, last_text, miss_in_words
 from cuemark.llm.apis.common.writing import CREATED_S, SIGNATURE, as_text, given, words
 from cuemark.llm.apis.openai_chat import (
     OPENAI,
@@ -176,10 +176,8 @@ def _filling(holder: Body, place: Body) -> Iterator[Event]:
 
 
 def _item_events(item: Body, index: int) -> Iterator[Event]:
-    place, added = (
-        {"item_id": item["id"], "output_index": index},
-        {"type": "response.output_item.added", "output_index": index},
-    )
+    place = {"item_id": item["id"], "output_index": index}
+    added = {"type": "response.output_item.added", "output_index": index}
     begun = item | {"status": "in_progress"} if "status" in item else item
     if item["type"] in _STREAMED:
         yield added | {"item": begun | {_STREAMED[item["type"]][0]: ""}}
@@ -347,7 +345,7 @@ class OpenAIResponses(Api):
         ]
 
     def legal_id(self, provider: str) -> str | None:
-        return r"fc.*" if provider in ("openai", "azure") else None
+        return r"fc.*" if provider in OPENAI else None
 
     def usage(self, events: Sequence[Event]) -> Usage:
         found = last(event.get("usage") or dig(event, "response", "usage") for event in events)
@@ -367,11 +365,9 @@ class OpenAIResponses(Api):
 
     def cache_diagnostics(self, events: Sequence[Event]) -> str | None:
         found = last(dig(event.get("response", event), "prompt_cache_diagnostics") for event in events)
-        if (kind := last_text([found.get("type"), found.get("reason")])) in (None, "cache_hit"):
+        if not (kind := last_text([found.get("type"), found.get("reason")])) or kind == "cache_hit":
             return None
-        tokens = count(found, "cache_missed_tokens")
-        lost = f", which lost about {tokens:,} cached tokens" if tokens else ""
-        return f"OpenAI says that {_MISS_REASONS.get(str(kind), f'the reason is {kind!r}')}{lost}"
+        return miss_in_words("OpenAI", kind, _MISS_REASONS, count(found, "cache_missed_tokens"))
 
     def prefix_usage(self, events: Sequence[Event], billed: Usage) -> Usage:
         ran = (

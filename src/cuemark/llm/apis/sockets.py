@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from cuemark.llm.apis.common.base import Api, Body, Content, Event
-from cuemark.llm.apis.common.billing import Billing, by_modality, in_openai_usage
+from cuemark.llm.apis.common.billing import Billing, in_google_usage, in_openai_usage
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, has_any, joined, last, total
-from cuemark.llm.apis.gemini import Gemini, function_calls, said
+from cuemark.llm.apis.gemini import Gemini, function_calls, said, usage_metadata
 from cuemark.llm.apis.openai_chat import openai_rules
 from cuemark.llm.apis.openai_responses import OpenAIResponses
 from cuemark.llm.conversation.layout import CacheRules, Layout, Section, sections
@@ -72,15 +72,17 @@ class Realtime(SocketApi, OpenAIResponses):
     answer_fields = ()
     echoed = ("event_id",)
 
+    def _reported(self, events: Sequence[Event]) -> Any:
+        done = last(event for event in events if self.is_last(b"", event))
+        return dig(done, "response", "usage") or done.get("usage")
+
     def usage(self, events: Sequence[Event]) -> Usage:
-        done = last(event for event in events if event.get("type") == "response.done")
-        found = dig(done, "response", "usage") or done.get("usage")
+        found = self._reported(events)
         cached = count(found, "input_token_details", "cached_tokens")
         return Usage(count(found, "input_tokens"), count(found, "output_tokens"), cached)
 
     def billing(self, events: Sequence[Event], request: Body) -> Billing:
-        done = last(event for event in events if event.get("type") == "response.done")
-        found = dig(done, "response", "usage") or done.get("usage")
+        found = self._reported(events)
         return in_openai_usage("", dig(found, "input_token_details"), dig(found, "output_token_details"))
 
     def read(self, events: Sequence[Event]) -> Content:
@@ -106,17 +108,16 @@ class GeminiLive(SocketApi):
     dialect = Dialect(stops=stops(end="turnComplete"))
 
     def usage(self, events: Sequence[Event]) -> Usage:
-        found = last(event.get("usageMetadata") for event in events)
+        found = usage_metadata(events)
         answer = count(found, "responseTokenCount", otherwise=count(found, "candidatesTokenCount"))
         output = total(answer, count(found, "thoughtsTokenCount"))
         return Usage(count(found, "promptTokenCount"), output, count(found, "cachedContentTokenCount"))
 
     def billing(self, events: Sequence[Event], request: Body) -> Billing:
-        found = last(event.get("usageMetadata") for event in events)
+        found = usage_metadata(events)
         answered = found.get("responseTokensDetails") or found.get("candidatesTokensDetails")
         lists = found.get("promptTokensDetails"), found.get("cacheTokensDetails"), answered
-        sent, cached, answered = (by_modality(items, "tokenCount") for items in lists)
-        return Billing("", sent, cached, answered)
+        return in_google_usage("", "tokenCount", *lists)
 
     def read(self, events: Sequence[Event]) -> Content:
         contents = objects([event.get("serverContent") for event in events])

@@ -5,13 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from cuemark.llm.apis.common.base import (
-    Api,
-    Body,
-    Content,
-    Event,
-    Scripted,
-)
+from cuemark.llm.apis.common.base import Api, Body, Content, Event, Scripted
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, function_call, has_any, joined, last, last_text, total
 from cuemark.llm.apis.common.writing import as_function, words

@@ -34,18 +34,22 @@ def tier_of(*names: Any) -> str:
     return ""
 
 
-def in_details(details: Any) -> dict[str, int]:
+def _in_details(details: Any) -> dict[str, int]:
     """From OpenAI's details of a count, such as `{"audio_tokens": 9}`."""
     if not isinstance(details, dict):
         return {}
     return {name: count(details, field) or 0 for name, field in _FIELDS if details.get(field) is not None}
 
 
-def by_modality(items: Any, field: str) -> dict[str, int]:
-    """From Google's list, in which each item has a modality and its count in `field`."""
-    return {str(item.get("modality")).lower(): count(item, field) or 0 for item in objects(items)}
-
-
 def in_openai_usage(tier: str, sent: Any, answered: Any) -> Billing:
     cached = sent.get("cached_tokens_details") if isinstance(sent, dict) else None
-    return Billing(tier, in_details(sent), in_details(cached), in_details(answered))
+    return Billing(tier, _in_details(sent), _in_details(cached), _in_details(answered))
+
+
+def in_google_usage(tier: str, field: str, sent: Any, cached: Any, answered: Any) -> Billing:
+    """From Google's lists, in which each item has a modality and its count in `field`."""
+
+    def by_modality(items: Any) -> dict[str, int]:
+        return {str(item.get("modality")).lower(): count(item, field) or 0 for item in objects(items)}
+
+    return Billing(tier, by_modality(sent), by_modality(cached), by_modality(answered))

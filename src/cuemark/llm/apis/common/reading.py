@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from cuemark.wire.jsonio import dig
@@ -40,6 +40,12 @@ def total(*counts: int | None) -> int | None:
 
 def joined(values: Iterable[Any]) -> str:
     return "".join(value for value in values if isinstance(value, str))
+
+
+def miss_in_words(provider: str, kind: str, reasons: Mapping[str, str], tokens: int | None) -> str:
+    """A provider's own account of a cache miss. `reasons` explains the kinds that we know."""
+    lost = f", which lost about {tokens:,} cached tokens" if tokens else ""
+    return f"{provider} says that {reasons.get(kind, f'the reason is {kind!r}')}{lost}"
 
 
 def function_call(call: dict[str, Any]) -> RawCall:
