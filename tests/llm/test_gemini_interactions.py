@@ -10,6 +10,7 @@ from scripted import json_reply, sse, sse_reply
 
 import cuemark
 from cuemark import PromptCache, ToolCall, Usage, faults
+from cuemark.llm.answers.accept_check import misfit
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*experimental:UserWarning")
 
@@ -80,6 +81,15 @@ def test_a_version_1_recording_still_replays(replay, path):
         assert ask("http://127.0.0.1:9").id == "i1"
         assert len(ask("http://127.0.0.1:9", stream=True)) == len(EVENTS)
     assert [found.text for found in cassette.calls] == ["One moment."] * 2
+
+
+def test_accept_refuses_an_answer_once_the_choice_of_tool_has_changed():
+    def asked(choice):
+        body = {"model": MODEL, "input": "Hi", "generation_config": {"tool_choice": choice}}
+        return call("/v1beta/interactions", body, WHOLE)
+
+    assert "choice of tool has changed" in misfit(asked("any"), asked("none"))
+    assert misfit(asked("any"), asked("auto")) == ""
 
 
 def test_another_services_interactions_are_not_geminis():

@@ -5,11 +5,13 @@ from datetime import UTC, date, datetime
 from functools import partial
 from uuid import uuid4
 
+import cache_calls
 import pytest
 from scripted import chat, completion, json_reply
 
 import cuemark
 from cuemark import CassetteMiss, CassetteWarning
+from cuemark.llm.answers.accept_check import misfit
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*accepted:cuemark.CassetteWarning")
 ORDER = {"type": "object", "properties": {"order": {"type": "integer"}}, "required": ["order"]}
@@ -97,6 +99,20 @@ def test_it_refuses_to_guess(sent, reason, talk, record, accept, path):
         for question in sent:
             talk("s", question)
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("setting", "reason"),
+    [
+        ({"generation_config": {"response_mime_type": "application/json"}}, "output schema"),
+        ({"generation_config": {"candidate_count": 2}}, "number of answers"),
+        ({"tool_config": {"function_calling_config": {"mode": "ANY"}}}, "choice of tool"),
+    ],
+)
+def test_geminis_settings_must_fit_in_their_other_spelling_too(setting, reason):
+    path, asked = "/v1beta/models/m:generateContent", {"contents": [{"parts": [{"text": "Hi"}]}]}
+    recorded, sent = (cache_calls.call(path, asked | more, {}) for more in ({}, setting))
+    assert f"{reason} has changed" in misfit(recorded, sent)
 
 
 def with_property(name, schema, *required):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cuemark.llm.answers.refusals import breaches_of
+from cuemark.llm.apis.common.asked_output import setting_at
 from cuemark.llm.apis.registry import DIALECT
 from cuemark.llm.calls import Call
 from cuemark.llm.endpoints import OTHER, Endpoint
@@ -56,13 +57,10 @@ def _takes(before: Any, after: Any, arguments: Any) -> bool:
 
 def is_same_api(recorded: Call, sent: Call) -> bool:
     before, after = recorded.endpoint, sent.endpoint
-    if before.api is not OTHER:
-        return before.api is after.api and recorded.request.method == sent.request.method
-    return (recorded.request.method, before.provider, before.path) == (
-        sent.request.method,
-        after.provider,
-        after.path,
-    )
+    is_same_place = before.api is after.api
+    if before.api is OTHER:
+        is_same_place = (before.provider, before.path) == (after.provider, after.path)
+    return is_same_place and recorded.request.method == sent.request.method
 
 
 def refused_id(recorded: Request, sent: Request, endpoint: Endpoint) -> str:
@@ -90,7 +88,7 @@ def misfit(recorded: Call, sent: Call) -> str:
     if refusal := refused_id(recorded.request, sent.request, sent.endpoint) or _new_breach(recorded, sent):
         return refusal
     for path, what in _MEANINGS.items():
-        old, new = (_without_prose(dig(body, *path.split("."))) for body in (before, after))
+        old, new = (_without_prose(setting_at(body, path)) for body in (before, after))
         is_free = path in DIALECT.tool_choice and new in DIALECT.free_choices
         if old != new and not {repr(old), repr(new)} <= _PLAIN and not is_free:
             return f"the {what} has changed, at {path}"

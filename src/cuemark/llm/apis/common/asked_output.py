@@ -25,12 +25,18 @@ def _plain(name: str) -> str:
     return name.replace("_", "").lower()
 
 
+def setting_at(body: Any, path: str) -> Any:
+    """What a request has at a dotted path, in either spelling."""
+    value = body
+    for step in map(_plain, path.split(".")):
+        fields = value.items() if isinstance(value, dict) else ()
+        value = next((item for name, item in fields if _plain(name) == step), None)
+    return value
+
+
 def _settings(body: Body, paths: Iterable[str]) -> Iterator[Any]:
     for path in paths:
-        value: Any = body
-        for step in map(_plain, path.split(".")):
-            fields = value.items() if isinstance(value, dict) else ()
-            value = next((item for name, item in fields if _plain(name) == step), None)
+        value = setting_at(body, path)
         yield from value if isinstance(value, list) else filter(None, [value])
 
 
@@ -60,8 +66,7 @@ def _words(value: Any, field: str = "") -> Iterator[tuple[str, str]]:
 
 
 def tool_choice(body: Body, dialect: Dialect) -> ToolChoice:
-    # The last is that of Gemini's Interactions API.
-    words = list(_words(list(_settings(body, (*dialect.tool_choice, "generation_config.tool_choice")))))
+    words = list(_words(list(_settings(body, dialect.tool_choice))))
     names = [word for field, word in words if field in _TOOL_NAMES]
     modes = {word.lower().removeprefix("tool_mode_") for field, word in words if field not in _TOOL_NAMES}
     if "none" in modes:
