@@ -295,6 +295,18 @@ def test_envelopes_give_the_call_and_its_session(write, row):
     assert (call.session, call.request["messages"], call.duration_ms) == ("s", QUESTION, 2000)
 
 
+@pytest.mark.parametrize("text", ['"Hello," she said.', "[1] is the source.", "{name} is a field."])
+def test_an_answer_that_only_begins_like_json_is_kept(write, text):
+    for output in (text, json.dumps(text)):
+        assert cuemark.load(write(observation(output=output))).calls[0].text == text
+
+
+def test_an_answer_whose_json_is_cut_short_is_not_taken_for_text(write):
+    whole = json.dumps({"role": "assistant", "content": "Hello"})
+    for output in (whole[:-4], json.dumps(whole)[:-6]):
+        assert cuemark.load(write(observation(output=output))).calls[0].text == ""
+
+
 def test_a_blob_export_without_content_lacks_the_prompt(write):
     row = {
         "id": "o1",

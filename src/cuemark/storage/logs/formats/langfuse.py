@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +15,7 @@ from cuemark.storage.logs.tracing.twins import TracerLog
 from cuemark.wire.jsonio import dig, objects
 
 _TYPES = ("GENERATION", "SPAN", "EVENT", "AGENT", "TOOL", "CHAIN", "RETRIEVER", "EMBEDDING")
+_JSON_START = re.compile(r'"*[\[{]\s*\\*["{]')  # of an object or a list, which may itself be in a string
 
 
 def _observations(row: Json) -> Iterable[Any]:
@@ -26,9 +28,11 @@ def _observations(row: Json) -> Iterable[Any]:
 
 
 def _parsed(value: Any) -> Any:
-    """A download may hold JSON in a string in a string. Other text stays as it is."""
+    """A download may hold JSON in a string in a string. None if that is cut short. Other text stays."""
     while isinstance(value, str) and value.startswith(("{", "[", '"')):
-        value = document(value)
+        if (parsed := document(value)) is None and not _JSON_START.match(value):
+            break
+        value = parsed
     return value
 
 
