@@ -114,25 +114,37 @@ def install(module: ModuleType, patches: Patches) -> None:
 
 
 def _list_names(original: Any, environ: object, args: Any, kwargs: Any) -> Iterator[Any]:
-    """Many libraries go through all variables. `_read_value` tells the names that they get by identity."""
+    """Many libraries go through all variables. `on_key_asked` tells the names that they get by identity."""
     for name in original():
         yield _listed.setdefault(name, name) if isinstance(name, str) and is_api_key(name) else name
 
 
-def _read_value(original: Any, environ: object, args: Any, kwargs: Any) -> Any:
-    value, name = original(*args, **kwargs), args[0]
-    if value and isinstance(name, str) and is_api_key(name) and _listed.get(name) is not name:
+def on_key_asked(patches: Patches, tell: Callable[[str, str], None]) -> None:
+    """`tell` gets each key that the app asks for by name, and its value. That is empty if it has none."""
+
+    def read_value(original: Any, environ: object, args: Any, kwargs: Any) -> Any:
+        name, value = args[0], ""
+        try:
+            return (value := original(*args, **kwargs))
+        finally:
+            if isinstance(name, str) and is_api_key(name) and _listed.get(name) is not name:
+                tell(name, value)
+
+    patches.wrap(os._Environ, "__iter__", _list_names)
+    patches.wrap(os._Environ, "__getitem__", read_value)
+
+
+def _note_read(name: str, value: str) -> None:
+    if value:
         for names in tuple(_watches):
             names.add(name)
-    return value
 
 
 def watch(names: set[str]) -> None:
     """Until `unwatch`, add to `names` each key that is set and that the app asks for by name."""
     with _lock:
         if not _watches:
-            _watching.wrap(os._Environ, "__iter__", _list_names)
-            _watching.wrap(os._Environ, "__getitem__", _read_value)
+            on_key_asked(_watching, _note_read)
         _watches.append(names)
 
 

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Generator
 
 import pytest
 
@@ -48,64 +46,47 @@ def read_outside(notes: RunNotes) -> set[str]:
 
 
 class KeyWatch:
-    """`os.environ` has no hooks, so this patches its private class. Tested with Python 3.11 to 3.15."""
+    """Notes the keys that each test asks for, and holds the placeholders that it is `given`."""
 
     def __init__(
         self, running: Callable[[], MovedTest], secrets: set[str], given: dict[str, set[str]]
     ) -> None:
         self._running, self._secrets, self._given = running, secrets, given
         self._outside = dict(os.environ)
-        self._listed: dict[str, str] = {}
         self._is_ours = False
         placeholders.hold(given.get(COLLECTION, ()))
-        patches = Patches()
-        patches.wrap(os._Environ, "__iter__", self._names)
-        patches.wrap(os._Environ, "__getitem__", self._value)
+        placeholders.on_key_asked(Patches(), self._note)
 
     def _is_from_outside(self, name: str, value: str) -> bool:
         """A suite that makes up its own key needs none from us. A real one comes from a `.env` file."""
         is_given = value in (self._outside.get(name), PLACEHOLDER)
         return is_given or not looks.is_placeholder(value)
 
-    def _names(self, original: Any, environ: object, args: Any, kwargs: Any) -> Iterator[Any]:
-        """Going through all variables is not asking for one. Such names are told by their identity."""
-        return (self._listed.setdefault(name, name) for name in original())
-
-    def _value(self, original: Any, environ: object, args: Any, kwargs: Any) -> Any:
-        name, value = args[0], ""
-        try:
-            return (value := original(*args, **kwargs))
-        finally:
-            is_asked = isinstance(name, str) and self._listed.get(name) is not name and not self._is_ours
-            if is_asked and is_api_key(name):
-                self._running().asks_outside |= not self._running().open_cassettes
-                if not value:
-                    self._running().keys_missing.add(name)
-                elif self._is_from_outside(name, value):
-                    self._running().keys_read.add(name)
-
-    @contextmanager
-    def _unwatched(self) -> Iterator[None]:
-        self._is_ours = True
-        try:
-            yield
-        finally:
-            self._is_ours = False
+    def _note(self, name: str, value: str) -> None:
+        if self._is_ours:
+            return
+        test = self._running()
+        test.asks_outside |= not test.open_cassettes
+        if not value:
+            test.keys_missing.add(name)
+        elif self._is_from_outside(name, value):
+            test.keys_read.add(name)
 
     def sent_with(self, call: Call) -> frozenset[str]:
         """The variables that hold a call's credentials, which its client may have read long before."""
-        with self._unwatched():
+        self._is_ours = True
+        try:
             credential_variables.note(call)
             held = {name: os.environ.get(name, "") for name in call.context.credentials or ()}
             self._secrets.update(value for name, value in os.environ.items() if is_api_key(name))
+        finally:
+            self._is_ours = False
         return frozenset(name for name, value in held.items() if value and self._is_from_outside(name, value))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        with self._unwatched():
-            placeholders.hold(names := self._given.get(naming.user_of(item), ()))
+        placeholders.hold(names := self._given.get(naming.user_of(item), ()))
         try:
             return (yield)
         finally:
-            with self._unwatched():
-                placeholders.release(names)
+            placeholders.release(names)
