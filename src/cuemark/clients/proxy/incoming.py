@@ -19,7 +19,7 @@ from urllib.parse import urlsplit
 from cuemark import waiting
 from cuemark.clients.proxy import authority, passthrough, tokens
 from cuemark.clients.proxy.connection import Connection, accept, open_connection
-from cuemark.clients.proxy.network import Network, unverified
+from cuemark.clients.proxy.network import Network, Streams, unverified
 from cuemark.clients.proxy.outgoing import ConnectionPool
 from cuemark.clients.proxy.relay import Relay
 from cuemark.errors import CassetteMiss
@@ -101,7 +101,7 @@ class _ProxyConnection:
                     return owner.session
         raise LookupError
 
-    async def connect_to(self, netloc: str) -> passthrough.Streams:
+    async def connect_to(self, netloc: str) -> Streams:
         parts = urlsplit(f"//{netloc}")
         streams = await Network().connect(parts.hostname or "", parts.port or 80, tls=False)
         await self.greet()

@@ -7,10 +7,9 @@ import os
 import re
 import ssl
 from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from cuemark.clients.proxy import authority
@@ -19,6 +18,8 @@ from cuemark.wire.messages import host_and_port
 if TYPE_CHECKING:
     import asyncio
 
+Streams: TypeAlias = "tuple[asyncio.StreamReader, asyncio.StreamWriter]"
+PORTS = {"http": 80, "https": 443}
 # Each names a file of certificates to trust. Clients differ in which they read.
 ROOT_VARIABLES = (
     "SSL_CERT_FILE",
@@ -97,31 +98,35 @@ class Network:
     async def distrusts(self, host: str, port: int) -> bool:
         """Whether a server is there whose certificate does not verify."""
         try:
-            _, writer = await self.connect(host, port, tls=True)
-            with closing(writer):
-                await writer.start_tls(self.tls_context, server_hostname=host)
+            _, writer = await self.open(host, port, tls=True)
         except OSError as error:
             return isinstance(error, ssl.SSLCertVerificationError)
+        writer.close()
         return False
 
-    async def connect(
-        self, host: str, port: int, *, tls: bool
-    ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    async def open(self, host: str, port: int, *, tls: bool) -> Streams:
+        """As `connect`, with the TLS handshake done."""
+        reader, writer = await self.connect(host, port, tls=tls)
+        if tls:
+            await writer.start_tls(self.tls_context, server_hostname=host)
+        return reader, writer
+
+    async def open_proxy(self, proxy: SplitResult) -> Streams:
+        import asyncio
+
+        if proxy.scheme not in PORTS:
+            raise OSError(f"cuemark cannot open a tunnel through a {proxy.scheme} proxy. Use an HTTP proxy.")
+        context = self.tls_context if proxy.scheme == "https" else None
+        return await asyncio.open_connection(proxy.hostname, proxy.port or PORTS[proxy.scheme], ssl=context)
+
+    async def connect(self, host: str, port: int, *, tls: bool) -> Streams:
         """A TCP connection, on which the caller is to speak TLS if `tls`. Raises `OSError`."""
         import asyncio
 
         if not (url := self.proxy_for(host, port, tls=tls)):
             # curl and browsers know that these names are this machine's, and the system may not.
             return await asyncio.open_connection("localhost" if host.endswith(".localhost") else host, port)
-        proxy = urlsplit(url)
-        if proxy.scheme not in ("http", "https"):
-            raise OSError(f"cuemark cannot open a tunnel through a {proxy.scheme} proxy. Use an HTTP proxy.")
-        is_secure = proxy.scheme == "https"
-        reader, writer = await asyncio.open_connection(
-            proxy.hostname,
-            proxy.port or (443 if is_secure else 80),
-            ssl=self.tls_context if is_secure else None,
-        )
+        reader, writer = await self.open_proxy(proxy := urlsplit(url))
         netloc = host_and_port(host, port)
         head = f"CONNECT {netloc} HTTP/1.1\r\nHost: {netloc}\r\n"
         if proxy.username:

@@ -17,11 +17,10 @@ from urllib.parse import SplitResult, urlsplit
 import h11
 
 from cuemark.clients.proxy.connection import MAX_HEAD_BYTES
-from cuemark.clients.proxy.network import Network, login_for
+from cuemark.clients.proxy.network import PORTS, Network, Streams, login_for
 from cuemark.session.replay.player import Broken
 from cuemark.wire.messages import Request, from_wire, host_and_port, to_wire
 
-_PORTS = {"http": 80, "https": 443}
 _ORIGIN = re.compile(r"[^:]+://[^/?#]*/?")
 _CONNECT_TIMEOUT_S = 30
 _KEEP_S = 4  # uvicorn and Node close an idle connection after 5, which could cross with a request
@@ -46,23 +45,19 @@ class Route:
         host, tls = parts.hostname or "", parts.scheme == "https"
         proxy = urlsplit(named) if (named := network.proxy_for(host, parts.port, tls=tls)) else None
         context = network.tls_context if tls or (proxy and proxy.scheme == "https") else None
-        return cls(parts.scheme, host, parts.port or _PORTS.get(parts.scheme, 0), proxy, context, network)
+        return cls(parts.scheme, host, parts.port or PORTS.get(parts.scheme, 0), proxy, context, network)
 
     @property
     def plain_proxy(self) -> SplitResult | None:
         """One that is sent the request itself. Many proxies open a tunnel only to port 443."""
-        return self.proxy if self.scheme == "http" and self.proxy and self.proxy.scheme in _PORTS else None
+        return self.proxy if self.scheme == "http" and self.proxy and self.proxy.scheme in PORTS else None
 
-    async def connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        if self.scheme not in _PORTS:
+    async def connect(self) -> Streams:
+        if self.scheme not in PORTS:
             raise OSError(f"cuemark passes on only http and https, not {self.scheme!r}.")
         if proxy := self.plain_proxy:
-            port = proxy.port or _PORTS[proxy.scheme]
-            return await asyncio.open_connection(proxy.hostname, port, ssl=self.tls_context)
-        reader, writer = await self.network.connect(self.host, self.port, tls=self.scheme == "https")
-        if self.tls_context:
-            await writer.start_tls(self.tls_context, server_hostname=self.host)
-        return reader, writer
+            return await self.network.open_proxy(proxy)
+        return await self.network.open(self.host, self.port, tls=self.scheme == "https")
 
     def head(self, request: Request) -> h11.Request:
         netloc = host_and_port(self.host, self.port, self.scheme)

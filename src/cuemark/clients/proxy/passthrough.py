@@ -17,13 +17,11 @@ from urllib.parse import urlsplit
 import h11
 
 from cuemark.clients.proxy.connection import MAX_BODY_BYTES, until_readable
-from cuemark.clients.proxy.network import Network
+from cuemark.clients.proxy.network import Network, Streams
 from cuemark.llm.endpoints import resolve
 from cuemark.session.routes import routing
 from cuemark.session.session import Session
 from cuemark.wire.messages import Request, fold_headers
-
-Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 _CHUNK_BYTES = 65536
 _SERVER_IN_TARGET = re.compile(rb"\A(\S+ )http://[^/?\s]*/?")

@@ -227,11 +227,9 @@ async def _relay_websocket(
     is_secure = parts.scheme in ("https", "wss")
 
     async def dial() -> Any:
-        host = parts.hostname or ""
-        _, writer = await network.connect(host, parts.port or (443 if is_secure else 80), tls=is_secure)
+        port = parts.port or (443 if is_secure else 80)
+        _, writer = await network.open(parts.hostname or "", port, tls=is_secure)
         writers.append(writer)
-        if is_secure:
-            await writer.start_tls(network.tls_context, server_hostname=host)
         return writer.transport
 
     handshake, owner = bridge.handshake(request.url, request.headers.items()), current()
