@@ -23,6 +23,12 @@ def path_digest(path: Path) -> str:
     return hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
 
 
+def cache_file(kind: str, cassette: Path, test: str, suffix: str) -> Path:
+    """Where the cache folder has this kind of file for one test of one cassette."""
+    owner = hashlib.sha256(test.encode(errors="surrogatepass")).hexdigest()[:16]
+    return cache_folder() / kind / f"{path_digest(cassette)}-{owner}{suffix}"
+
+
 def locked(path: Path, timeout_s: float = 120) -> AbstractContextManager[object]:
     """A lock on `path` among processes and threads. Its file stays out of the repository."""
     from filelock import FileLock

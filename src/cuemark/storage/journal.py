@@ -7,7 +7,6 @@ Writers hold a lock and name the ids that they change, so processes keep each ot
 
 from __future__ import annotations
 
-import hashlib
 import os
 import threading
 from collections import deque
@@ -86,8 +85,7 @@ class Journal:
 
     def __init__(self, cassette: Path, test: str, since: float | None) -> None:
         self._cassette, self._test, self._since = cassette, test, since
-        owner = hashlib.sha256(test.encode(errors="surrogatepass")).hexdigest()[:16]
-        self.path = disk.cache_folder() / "journal" / f"{disk.path_digest(cassette)}-{owner}.jsonl"
+        self.path = disk.cache_file("journal", cassette, test, ".jsonl")
         self.error: OSError | None = None  # why an answer could not be written
         self.ids: set[str] = set()  # of all that it has read or added
         self._waiting: dict[str, deque[JournalEntry]] = {}

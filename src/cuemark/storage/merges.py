@@ -9,7 +9,6 @@ then noted in the user's cache folder. Without that note, such a test merely has
 
 from __future__ import annotations
 
-import hashlib
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -57,8 +56,7 @@ def read(path: Path) -> tuple[StoredCalls, dict[str, Sides]]:
 
 
 def _note_path(path: Path, test: str) -> Path:
-    owner = hashlib.sha256(test.encode(errors="surrogatepass")).hexdigest()[:16]
-    return disk.cache_folder() / "merged" / f"{disk.path_digest(path)}-{owner}.json"
+    return disk.cache_file("merged", path, test, ".json")
 
 
 def note(path: Path, undecided: dict[str, Sides]) -> None:

@@ -81,7 +81,7 @@ class CallGroup:
         if kept.key != sent.key:
             yield from changes(kept, sent, self.options)
 
-    def drift(self, moved: MovedCall, ignored: tuple[str, ...] = ()) -> list[Difference]:
+    def drift(self, moved: MovedCall, ignored: tuple[str, ...]) -> list[Difference]:
         """How the request has changed since it was recorded, with the project's filters on both sides."""
         stored, today = moved.played.stored, moved.played.filtered
         if not stored or not today:

@@ -36,7 +36,7 @@ from cuemark.secrets import parameter_ids
 from cuemark.session.routes.from_vcrpy import refusal
 from cuemark.storage.importers import dialects
 from cuemark.storage.importers.size_limit import Allowance, PastLimit
-from cuemark.wire.messages import Request, Response
+from cuemark.wire.messages import Request, Response, grouped
 
 _EMPTY = {"status": {"code": 200, "message": "OK"}, "headers": {}, "body": {"string": b""}}
 _LONG_BYTES = 10_000
@@ -73,10 +73,9 @@ def _best_first(cassette: Any, request: Any, matches: list[tuple[int, Any]]) -> 
 
 def _playable(response: Response) -> dict[str, Any]:
     """vcrpy fails on some old answers, such as one whose headers describe the body before it was decoded."""
-    headers: dict[str, list[str]] = {}
-    for name, value in response.headers:
-        if name not in ("content-encoding", "transfer-encoding"):
-            headers.setdefault(name, []).append(value)
+    headers = grouped(response.headers)
+    for name in ("content-encoding", "transfer-encoding"):
+        headers.pop(name, None)
     if response.body and "content-length" in headers:
         headers["content-length"] = [str(len(response.body))]
     status = {"code": response.status, "message": responses.get(response.status, "")}

@@ -304,9 +304,9 @@ def being(new: Work | None) -> Iterator[None]:
 
 
 @contextmanager
-def passing(is_decided: bool = True) -> Iterator[None]:
+def passing() -> Iterator[None]:
     """What is sent inside has been decided on, and passes every patch."""
-    token = sending.set(is_decided)
+    token = sending.set(True)
     try:
         yield
     finally:

@@ -163,7 +163,7 @@ class _RoutesRelay(Relay):
         )
 
 
-def _listener(port: int = 0) -> socket.socket:
+def _listener(port: int) -> socket.socket:
     if not 0 <= port <= 65535:
         raise OptionError(f"Cannot listen on port {port}: a port is from 0 to 65535.")
     try:

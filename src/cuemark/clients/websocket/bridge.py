@@ -86,9 +86,8 @@ class Opening:
     @classmethod
     def of(cls, request: Request) -> Opening | None:
         __tracebackhide__ = True
-        if not (owner := ownership.owner()):
-            return None
-        conversation = owner.socket(request, caller := ownership.caller())
+        owner, caller = ownership.owner(), ownership.caller()
+        conversation = owner.socket(request, caller)
         return cls(request, owner, conversation, caller, ownership.owner) if conversation else None
 
     def open(self) -> Actions:

@@ -44,10 +44,6 @@ def unreadable(path: Path, problem: object, line: int | None = None, remedy: str
     return CassetteError(f"Cannot read the cassette {where}: {problem}.{remedy}", path=path, line=line)
 
 
-def damaged(path: Path, problem: str, line: int | None = None) -> CassetteError:
-    return unreadable(path, problem, line, _REMEDY)
-
-
 def malformed(
     path: Path, problem: str, error: Exception, line: int | None = None, remedy: str = _REMEDY
 ) -> CassetteError:
@@ -209,7 +205,8 @@ def parse(data: bytes, path: Path) -> list[Entry]:
     reformatted = not data.startswith(_FIRST_LINE % document["cuemark"] + b"\n")
     for number, entry in enumerate(entries):
         if not _is_call(entry):
-            raise damaged(path, f"call {number} lacks its key or its response, or is malformed")
+            problem = f"call {number} lacks its key or its response, or is malformed"
+            raise unreadable(path, problem, remedy=_REMEDY)
         if document["cuemark"] == 1:
             entry["format"] = 1
         if reformatted and "order" in entry:

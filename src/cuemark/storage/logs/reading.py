@@ -39,7 +39,7 @@ FORMATS: tuple[type[LogFormat], ...] = (
     LangSmith,
 )
 
-KNOWN = f"The logs that cuemark reads are: {', '.join(dict.fromkeys(kind.name for kind in FORMATS))}."
+KNOWN = f"The logs that cuemark reads are: {', '.join(kind.name for kind in FORMATS)}."
 # A file with one of these is never a cassette.
 SUFFIXES = (".jsonl", ".ndjson", ".log", ".jsonl.gz", ".ndjson.gz", ".log.gz")
 

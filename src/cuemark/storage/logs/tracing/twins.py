@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from cuemark.storage.logs.logged import LogFormat, LoggedCall
 from cuemark.storage.logs.tracing.calls import Traced
@@ -13,16 +12,15 @@ from cuemark.storage.logs.tracing.counts import usage_of
 _HELD_CALLS = 64  # twins begin and end together, so they are near each other in a log
 
 
-@dataclass(slots=True)
 class _Held:
-    call: LoggedCall
-    tokens: tuple[int | None, int | None]
-    start_s: float
-    end_s: float
-    answer_id: str
-    ids: set[str]
-    parents: set[str]
-    tracers: set[str]
+    """A call, with what tells its twins. It gains the ids, the parents and the tracers of each."""
+
+    def __init__(self, traced: Traced, parent: str, tracer: str) -> None:
+        usage = usage_of(traced.counts)
+        self.call, self.tokens = traced.logged(), (usage.input_tokens, usage.output_tokens)
+        self.start_s, self.end_s = traced.start_s, traced.end_s or traced.start_s
+        self.answer_id = traced.answer_id
+        self.ids, self.parents, self.tracers = {traced.id}, {parent}, {tracer}
 
     @property
     def gaps(self) -> tuple[bool, bool, int]:
@@ -49,11 +47,7 @@ class TracerLog(LogFormat):
 
         With `is_repeat`, the call is known to be counted already.
         """
-        usage, end_s = usage_of(traced.counts), traced.end_s or traced.start_s
-        tokens = usage.input_tokens, usage.output_tokens
-        new = _Held(
-            traced.logged(), tokens, traced.start_s, end_s, traced.answer_id, {traced.id}, {parent}, {tracer}
-        )
+        new = _Held(traced, parent, tracer)
         if twin := next(filter(new.is_twin, reversed(self._held)), None):
             if new.gaps < twin.gaps:
                 twin.call, twin.tokens = new.call, new.tokens
