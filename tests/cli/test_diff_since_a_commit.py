@@ -97,7 +97,7 @@ def test_cache_findings_and_accepted_marks_come_and_go(command, folder, recorded
     assert re.search(r"Accepted, so.*a\.json.*New: \[clock\]", command("diff").out, re.S)
     commit()
     git("checkout", "HEAD~", "--", ".")
-    assert re.search(r"No longer marked.*a\.json.*Gone: \[clock\]", command("diff").out, re.S)
+    assert re.search(r"No longer accepted.*a\.json.*Gone: \[clock\]", command("diff").out, re.S)
 
 
 def test_a_models_text_stays_text_and_an_old_secret_stays_hidden(command, recorded):

@@ -187,7 +187,7 @@ def test_a_python_tag_is_refused_and_never_run(file, tmp_path):
         (as_yaml(interaction())[:60], "cut short"),
         (
             "interactions:\n<<<<<<< HEAD\n- a: 1\n=======\n>>>>>>> b\n",
-            "line 2: it holds merge-conflict marks",
+            "line 2: it holds a merge conflict",
         ),
         ('{"interactions": [\n{"request":', "line 2: it is cut short"),
         ("interactions:\n- request: {}\n", "call 0 cannot be used, as it lacks 'response'"),

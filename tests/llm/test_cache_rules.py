@@ -228,7 +228,7 @@ def test_the_shape_decides_the_api_where_the_path_does_not(path):
     [
         (
             {"type": "tools_changed", "cache_missed_input_tokens": 4100},
-            "Anthropic says that the tools changed, which lost about 4,100 cached tokens",
+            "Anthropic says that the tools changed, which affects about 4,100 cached tokens",
         ),
         ({"type": "new_kind"}, "Anthropic says that the reason is 'new_kind'"),
         (None, None),
@@ -246,7 +246,7 @@ def test_anthropics_own_diagnostics_are_put_in_words(reason, words):
     [
         (
             {"type": "cache_miss", "reason": "tools_changed", "cache_missed_tokens": 4100},
-            "OpenAI says that the tools changed, which lost about 4,100 cached tokens",
+            "OpenAI says that the tools changed, which affects about 4,100 cached tokens",
         ),
         ({"type": "cache_miss", "reason": "new_kind"}, "OpenAI says that the reason is 'new_kind'"),
         ({"type": "unavailable"}, "OpenAI says that it cannot tell why"),

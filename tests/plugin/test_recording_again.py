@@ -237,7 +237,7 @@ def test_all_replaces_a_file_with_conflict_marks(project):
     conflicted = path.read_text()
     for arguments in ((), (MISSING,)):
         output = project.run(*arguments).output
-        assert "merge-conflict marks" in output
+        assert "a merge conflict" in output
         assert "pytest test_app.py::test_it --cassette-record=accept" in output
     project.run(ALL, END="fail")
     assert path.read_text() == conflicted

@@ -94,7 +94,7 @@ def test_turn_3_shortens_the_tool_result_of_turn_1():
     assert (finding.call, finding.kind, finding.path) == (2, "rewrite", "messages[3].content")
     assert finding.before_mark and finding.app_fault and finding.after == "(cleared)"
     assert finding.tokens_lost == pytest.approx(count_tokens(requests[1][3:]), rel=0.05)
-    assert "before the mark" in str(finding) and f"{finding.tokens_lost:,}" in str(finding)
+    assert f"It affects {finding.share_lost:.0%} of the prompt." in str(finding)
 
 
 def test_reloaded_history_changes_the_order_of_chat_arguments():

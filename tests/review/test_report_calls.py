@@ -69,24 +69,24 @@ def read(report, first_test, tmp_path):
 
 
 SEEN = {
-    "stalled": ["fault| Injected: stall(seconds=60)", "fault| The call timed out before any answer."],
+    "stalled": ["failure| Injected: stall(seconds=60)", "failure| The call timed out before any answer."],
     "stalled_midway": [
         "answer| Once",
-        "fault| Injected: stall(seconds=60, after=2)",
-        "fault| The call timed out after 2 frames.",
+        "failure| Injected: stall(seconds=60, after=2)",
+        "failure| The call timed out after 2 frames.",
     ],
-    "waited_out": ["answer| Once upon a time", "fault| Injected: stall(seconds=5, after=2)"],
+    "waited_out": ["answer| Once upon a time", "failure| Injected: stall(seconds=5, after=2)"],
     "cancelled": [
         "answer| Once upon",
-        "fault| Injected: stall(seconds=60, after=3)",
-        "fault| The app cancelled the call after 3 frames.",
+        "failure| Injected: stall(seconds=60, after=3)",
+        "failure| The app cancelled the call after 3 frames.",
     ],
     "disconnected": [
         "answer| Once",
-        "fault| Injected: disconnect(after=2)",
-        "fault| The connection broke after 2 frames.",
+        "failure| Injected: disconnect(after=2)",
+        "failure| The connection broke after 2 frames.",
     ],
-    "limited": ["fault| Injected: rate_limit(message='Slow down')", "fault| Status 429: Slow down"],
+    "limited": ["failure| Injected: rate_limit(message='Slow down')", "failure| Status 429: Slow down"],
 }
 
 
@@ -99,7 +99,7 @@ def test_a_fault_is_shown_as_the_app_saw_it(run, visit, test):
 
 def test_a_paced_replay_that_times_out_shows_no_answer(run, visit):
     [[_, fault]] = rows(visit(run, of("too_slow")))
-    assert fault.startswith("fault| The call timed out")
+    assert fault.startswith("failure| The call timed out")
 
 
 def test_the_first_token_is_the_first_frame_with_content(run, visit):
@@ -151,8 +151,8 @@ def test_a_socket_is_shown_turn_by_turn_and_up_to_its_fault(run, visit):
     ]
     expect(page.locator(".call").last).to_contain_text("WebSocket turn")
     [[asked, injected, broke]] = filter(None, rows(visit(run, of("socket_dropped"))))
-    assert (asked, injected) == ("user| one", "fault| Injected: disconnect(after=1)")
-    assert broke.startswith("fault| The connection broke")
+    assert (asked, injected) == ("user| one", "failure| Injected: disconnect(after=1)")
+    assert broke.startswith("failure| The connection broke")
 
 
 def test_each_result_of_parallel_calls_is_beside_its_call(read):
@@ -259,7 +259,7 @@ def test_thinking_the_providers_tools_media_and_refusals_are_shown(read):
             "media| image/png",
         ],
         ["user| D", "thinking| Hm", "answer| Yes"],
-        ["media| image", "thinking| A cat", "fault| The provider sent an error: Overloaded"],
+        ["media| image", "thinking| A cat", "failure| The provider sent an error: Overloaded"],
     ]
 
 

@@ -245,7 +245,7 @@ def test_the_list_is_ordered_by_the_wasted_tokens_that_the_summary_adds_up(agent
     expect(page.locator(".test").first).to_contain_text("K wasted")
 
 
-def test_lost_and_wasted_are_told_apart_where_they_differ(report, first_test, tmp_path):
+def test_a_finding_that_is_told_once_has_its_waste_in_its_cause(report, first_test, tmp_path):
     calls = conversation([LONG] * 4)
     for call in calls:  # Claude caches nothing without a marker
         call["request"]["uri"] = "https://api.anthropic.com/v1/messages"
@@ -254,4 +254,5 @@ def test_lost_and_wasted_are_told_apart_where_they_differ(report, first_test, tm
         )
     page = first_test(report(write(tmp_path / "a.yaml", *calls)))
     expect(page.locator(".finding")).to_have_count(1)
-    expect(page.locator(".findings")).to_contain_text("reported once, but wastes tokens on every call")
+    expect(page.locator(".finding")).not_to_contain_text("tokens")
+    expect(page.locator(".causes")).to_contain_text("tokens in 3 calls")

@@ -40,7 +40,6 @@ class _NamedSecrets(SecretFinder):
     def __init__(self, rules: Rules) -> None:
         super().__init__(rules.headers, rules.fields)
         self._places: dict[str, str] = {}
-        self._ids: set[str] = set()
 
     def places(self, call: Call) -> dict[str, str]:
         """Each secret in `call`, with its first place."""
@@ -49,9 +48,6 @@ class _NamedSecrets(SecretFinder):
         self.learn_request(call.request, llm=llm)
         self.learn_response(call.response, llm=llm)
         return self._places
-
-    def found_id(self, value: str) -> None:
-        self._ids.add(value)
 
     def found(self, part: SecretPlace, secret: Secret, *, is_sent: bool) -> str:
         name, value = secret.name, looks.credential_in(secret.value)

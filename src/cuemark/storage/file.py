@@ -16,7 +16,7 @@ class CassetteFile(BuiltInCache):
     """A `Cache` and a `StreamCache` in one JSON file. Each change is written at once.
 
     In a file that tests share, `test` names the one whose calls come first. With `resolves`, a file with
-    merge-conflict marks is read as far as both sides agree, and the next change replaces it.
+    a merge conflict is read as far as both sides agree, and the next change replaces it.
     """
 
     kind = "file"

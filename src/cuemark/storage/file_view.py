@@ -73,7 +73,7 @@ def _in_both(first: Sequence[int], second: Sequence[int]) -> list[int]:
 
 class FileView:
     """In a file that tests share, `test` names the one whose calls come first. With `resolves`, a file with
-    merge-conflict marks is read as far as both sides agree, and the next change replaces it. With `merges`,
+    a merge conflict is read as far as both sides agree, and the next change replaces it. With `merges`,
     it is read as the calls of both sides.
 
     `is_store` says that it was given as `store`, and is not the cassette's own file.

@@ -42,7 +42,7 @@ def _marked(path: Path) -> list[StoredCalls]:
         else:
             return [ours, theirs]
     remedy = " Bring them back with `git checkout --merge` on this file, or take one side of the merge."
-    problem = "its merge-conflict marks do not give two whole sides, and git's index does not have them"
+    problem = "its merge conflict does not give two whole sides, and git's index does not have them"
     raise document.unreadable(path, problem, remedy=remedy)
 
 

@@ -23,7 +23,7 @@ from cuemark.wire.messages import Request, Response
 
 WAYS_OUT = (
     "To record it, make it in a test that has @pytest.mark.cassette, or in a fixture of one.\n"
-    'To let it through, mark the test @pytest.mark.live, or set unmarked = "live" in [tool.cuemark].'
+    'To let it through, give the test @pytest.mark.live, or set unmarked = "live" in [tool.cuemark].'
 )
 _in_vcrpy: set[int] = set()  # its open cassettes
 

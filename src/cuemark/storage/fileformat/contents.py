@@ -248,7 +248,7 @@ def _side(data: bytes, path: Path, group: int) -> dict[bytes, tuple[Recording, l
 
 
 def salvage(data: bytes, path: Path) -> tuple[StoredCalls, set[str]]:
-    """From a file with merge-conflict marks: the calls of the tests that both sides agree on, and the
+    """From a file with a merge conflict: the calls of the tests that both sides agree on, and the
     names of the other tests.
 
     One side of a disputed call may be a blend of two recordings, so neither is trusted.

@@ -105,7 +105,7 @@ def refuse_conflict(data: bytes, path: Path, remedy: str = "") -> None:
     """For a file that does not parse: raise if a merge is the reason."""
     if conflict := _CONFLICT.search(data):
         line = data.count(b"\n", 0, conflict.start()) + 1
-        message = str(unreadable(path, "it holds merge-conflict marks", line, remedy))
+        message = str(unreadable(path, "it holds a merge conflict", line, remedy))
         raise MergeConflict(message, path=path, line=line) from None
 
 
@@ -186,7 +186,7 @@ def parse(data: bytes, path: Path) -> list[Entry]:
             raise CassetteError(f"{path} is a Git LFS pointer. Run `git lfs pull`.", path=path) from None
         problem = f"it is cut short or is not JSON in UTF-8 ({error.msg})"
         if _OURS.search(data):  # the fix for a conflict or for damage replaces the file
-            refuse_conflict(data, path, " `--cassette-record=accept` resolves them, with no API key.")
+            refuse_conflict(data, path, " `--cassette-record=accept` resolves it, with no API key.")
             raise malformed(path, problem, error, error.lineno) from None
         if path.suffix in (".yaml", ".yml", ".gz") and not data.lstrip().startswith(b"{"):
             raise _foreign(path) from None

@@ -44,8 +44,8 @@ def joined(values: Iterable[Any]) -> str:
 
 def miss_in_words(provider: str, kind: str, reasons: Mapping[str, str], tokens: int | None) -> str:
     """A provider's own account of a cache miss. `reasons` explains the kinds that we know."""
-    lost = f", which lost about {tokens:,} cached tokens" if tokens else ""
-    return f"{provider} says that {reasons.get(kind, f'the reason is {kind!r}')}{lost}"
+    size = f", which affects about {tokens:,} cached tokens" if tokens else ""
+    return f"{provider} says that {reasons.get(kind, f'the reason is {kind!r}')}{size}"
 
 
 def function_call(call: dict[str, Any]) -> RawCall:
