@@ -14,12 +14,15 @@ from cuemark.session.record.answered import Checked, Outcome, accepted_note
 from cuemark.wire.text import printable, shown_path
 
 if TYPE_CHECKING:
+    from cuemark.review.page.entry import PageEntry
     from cuemark.review.trial import Trial
 
 _MAX_UNUSED = 10
 
 
 class Summary:
+    """All that a process has to tell of its cassettes. An xdist worker or a fork gives it to its parent."""
+
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self.unused: list[str] = []
@@ -27,6 +30,8 @@ class Summary:
         self.checked: list[Checked] = []
         self.trial: Trial | None = None  # once a cassette has been compared
         self.unpassed: dict[str, str] = {}  # the tests that "failed" or were "skipped"
+        self.page_entries: list[tuple[str, PageEntry]] = []  # for `--cassette-report`, each with its owner
+        self.page_problems: list[str] = []
         self._not_saved: dict[tuple[Path, str], str] = {}  # the note, by cassette and its test or fixture
 
     def add(self, path: Path, outcome: Outcome, owner: str = "") -> None:
@@ -52,7 +57,6 @@ class Summary:
             self._not_saved[path, owner] = self.notes[-1]
 
     def withdraw_unused(self, path: Path, count: int) -> None:
-
         self.counts["unused"] -= count
         with suppress(ValueError):  # the test has changed folder since
             self.unused.remove(f"{count} unused in {shown_path(path)}")
@@ -64,6 +68,8 @@ class Summary:
         self.notes += other.notes
         self.checked += other.checked
         self.unpassed |= other.unpassed
+        self.page_entries += other.page_entries
+        self.page_problems += other.page_problems
         if self.trial and other.trial:
             self.trial.merge(other.trial)
         self.trial = self.trial or other.trial
