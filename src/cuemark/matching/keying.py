@@ -233,10 +233,13 @@ class Keying:
             request = self._scrubbed(request, endpoint, self.secrets.fresh())
         return self.keyed(request, endpoint, recording.tenant, self._options.volatile)
 
+    def key_with(self, keyed: Keyed, request: Request, known: folders.Folders | None = None) -> str:
+        """The key that `keyed` would have with another `request`."""
+        return self.keyed(request, keyed.endpoint, keyed.tenant, self._options.volatile, known).key
+
     def at_home(self, stored: Keyed) -> str:
         """The key of a stored request on the machine that recorded it, which knew only its own folders."""
-        nowhere = folders.Folders({})
-        return self.keyed(stored.request, stored.endpoint, stored.tenant, self._options.volatile, nowhere).key
+        return self.key_with(stored, stored.request, folders.Folders({}))
 
     def continue_from(self, key: str, recording: Recording) -> None:
         """If a call of format version 1 answered, further answers are filed after it, to keep the order."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pytest
@@ -34,14 +34,19 @@ def uses_cassette(item: pytest.Item) -> bool:
     return any(_is_ours(item, name) for name in asked) and not item.get_closest_marker("vcr")
 
 
-def _is_ours(item: Any, name: str) -> bool:
-    """Whether `name` is our fixture for `item`. No public API tells; tested with pytest 8.2 and 9.2."""
+def definitions_of(item: Any, name: str) -> Iterator[pytest.FixtureDef[Any]]:
+    """The fixture `name` of `item`, then each that it overrides and builds on.
+
+    No public API tells; tested with pytest 8.2 and 9.2.
+    """
     for definition in reversed(item._fixtureinfo.name2fixturedefs.get(name, ())):
-        if definition.func.__module__.startswith(str(__package__)):
-            return True
+        yield definition
         if name not in definition.argnames:
-            break
-    return False
+            return
+
+
+def _is_ours(item: pytest.Item, name: str) -> bool:
+    return any(one.func.__module__.startswith(str(__package__)) for one in definitions_of(item, name))
 
 
 def upstream(item: Any, names: Sequence[str]) -> set[str]:

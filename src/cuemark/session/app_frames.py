@@ -7,9 +7,10 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path
+from traceback import format_exception
 from types import FrameType, TracebackType
 
-from cuemark.errors import CassetteMiss
+from cuemark.errors import CassetteError, CassetteMiss
 from cuemark.wire.text import shown_path
 
 _FramePosition = tuple[FrameType, int, int]  # with its instruction and its line, which move on as it runs
@@ -66,6 +67,12 @@ def lines(miss: CassetteMiss) -> list[str]:
         source = linecache.getline(file, line).strip()
         shown.append(miss._scrub(f"  {shown_path(Path(file))}:{line}: in {function}: {source}"))
     return shown
+
+
+def error_of(function: str, error: Exception) -> CassetteError:
+    """For what a function of the test's has raised. Its frames are shown, without the one that called it."""
+    frames = error.__traceback__ and error.__traceback__.tb_next
+    return CassetteError(f"{function} raised:\n{''.join(format_exception(type(error), error, frames))}")
 
 
 def message(miss: CassetteMiss) -> str:

@@ -20,7 +20,6 @@ from cuemark.matching.query import Lead, Query
 from cuemark.matching.recordings import Candidate
 from cuemark.matching.sources.version_1 import for_version_1
 from cuemark.wire import jsonio
-from cuemark.wire.messages import Request
 from cuemark.wire.protocols import grpc
 
 if TYPE_CHECKING:
@@ -93,8 +92,7 @@ def refused(query: Query) -> Iterator[Lead]:
     if bad_logins.HEADER not in sent.request.headers:
         return
     headers = {name: value for name, value in sent.request.headers.items() if name != bad_logins.HEADER}
-    request = replace(sent.request, headers=headers)
-    key = recordings.keying.keyed(request, sent.endpoint, sent.tenant, recordings.options.volatile).key
+    key = recordings.keying.key_with(sent, replace(sent.request, headers=headers))
     yield Lead(key, sent, lambda recording: bad_logins.is_refusal(recording.response))
 
 
@@ -119,10 +117,6 @@ def grpc_call(query: Query) -> Iterator[Lead]:
 
     recordings, sent, path = query.recordings, query.keyed, query.call.endpoint.path
     kind, keying = protobuf.class_named(query.steady.headers.get(grpc.TYPE, "")), recordings.keying
-
-    def key(request: Request) -> str:
-        return keying.keyed(request, sent.endpoint, sent.tenant, recordings.options.volatile).key
-
     for one in recordings.candidates(recordings.store_for(sent.key)):
         stored, keyed = one.keyed.request, one.keyed
         if (keyed.endpoint.host, keyed.endpoint.path, keyed.tenant) != (grpc.UNKNOWN_HOST, path, sent.tenant):
@@ -130,5 +124,5 @@ def grpc_call(query: Query) -> Iterator[Lead]:
         kept = {name: value for name, value in sent.request.headers.items() if name in stored.headers}
         given = {name: value for name, value in stored.headers.items() if not name.startswith("cuemark-")}
         was = replace(sent.request, headers=given, body=_readable(stored.body, kind))
-        if key(was) == key(replace(sent.request, headers=kept)):
+        if keying.key_with(sent, was) == keying.key_with(sent, replace(sent.request, headers=kept)):
             yield Lead(keyed.key, sent)

@@ -26,13 +26,9 @@ def _recorded_roots(query: Query) -> list[str]:
 
 
 def _key(query: Query, known: folders.Folders) -> str:
-    recordings, sent = query.recordings, query.keyed
-    request = replace(
-        sent.request, headers={n: v for n, v in sent.request.headers.items() if n != folders.HEADER}
-    )
-    return recordings.keying.keyed(
-        request, sent.endpoint, sent.tenant, recordings.options.volatile, known
-    ).key
+    sent = query.keyed
+    headers = {name: value for name, value in sent.request.headers.items() if name != folders.HEADER}
+    return query.recordings.keying.key_with(sent, replace(sent.request, headers=headers), known)
 
 
 def with_other_folders(query: Query) -> Iterator[Lead]:

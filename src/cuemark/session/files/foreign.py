@@ -67,14 +67,10 @@ def _without_placeholders(call: Call, was_parsed: bool, options: Options) -> tup
     always = ["user-agent", *(["anthropic-version"] if endpoint.provider == "anthropic" else [])]
     if replaced or any(name not in headers or looks.is_mask(headers[name]) for name in always):
         unknown.append(imported.HEADERS)
-    if (
-        was_parsed
-        and b'"properties"' in request.body
-        and request.body == jsonio.dump(request.json, sort=True)
-    ):
+    has_schema = was_parsed and b'"properties"' in request.body
+    is_sorted = has_schema and request.body == jsonio.dump(request.json, sort=True)
+    if is_sorted or imported.ORDER in headers.get(imported.UNKNOWN, ""):  # our own export says so
         unknown.append(imported.ORDER)
-    if imported.ORDER in headers.get(imported.UNKNOWN, "") and imported.ORDER not in unknown:
-        unknown.append(imported.ORDER)  # exported by us
     return replace(call, request=replace(request, headers=headers)), unknown
 
 

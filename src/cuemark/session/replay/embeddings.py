@@ -6,7 +6,6 @@ import hashlib
 import math
 import struct
 import sys
-import traceback
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from inspect import iscoroutinefunction
@@ -18,6 +17,7 @@ from cuemark.llm.apis.embeddings.shapes import Embedded, EmbeddingApi, Embedding
 from cuemark.llm.apis.embeddings.vectors import Vector, usual_size
 from cuemark.llm.calls import SIMULATED_USAGE, Call
 from cuemark.llm.conversation.tokens import BYTES_PER_TOKEN
+from cuemark.session import app_frames
 from cuemark.wire import codings, jsonio
 from cuemark.wire.messages import Response
 from cuemark.wire.patterns import lazy
@@ -52,7 +52,8 @@ def _decoded(tokens: list[int]) -> str | None:
     return None
 
 
-def _token_count(content: str | list[int]) -> int:
+def token_count(content: str | list[int]) -> int:
+    """What a scripted answer reports for a text, or for a list of tokens."""
     if isinstance(content, list):
         return len(content)
     return 1 + len(content.encode(errors="replace")) // BYTES_PER_TOKEN
@@ -100,16 +101,14 @@ class Embedder:
         try:
             given = self._function(text)
         except Exception as error:
-            frames = error.__traceback__ and error.__traceback__.tb_next
-            shown = "".join(traceback.format_exception(type(error), error, frames))
-            raise CassetteError(f"The function of cassette.embed raised:\n{shown}") from error
+            raise app_frames.error_of("The function of cassette.embed", error) from error
         return _checked(given, size)
 
     def answer(self, call: Call) -> bool:
         """Give `call` its response, if it asks for embeddings."""
         if (api := embedding_api_of(call)) is None:
             return False
-        answers = [Embedded(self._vector(one, api), _token_count(one.content)) for one in api.inputs()]
+        answers = [Embedded(self._vector(one, api), token_count(one.content)) for one in api.inputs()]
         tokens, body = sum(answer.tokens for answer in answers), jsonio.dump(api.write(answers))
         headers = [("content-type", "application/json"), (SIMULATED_USAGE, f"[{tokens}]")]
         headers += api.write_headers(tokens)

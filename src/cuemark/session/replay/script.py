@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import traceback
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from inspect import iscoroutinefunction
@@ -16,15 +15,15 @@ from cuemark.llm.answers.rendering import breach_response, render
 from cuemark.llm.apis.common.base import Body, Finish, Scripted
 from cuemark.llm.apis.common.writing import as_text
 from cuemark.llm.calls import Call
-from cuemark.llm.conversation.tokens import BYTES_PER_TOKEN
 from cuemark.llm.conversation.values import ToolCall, Usage
 from cuemark.llm.endpoints import OTHER
 from cuemark.llm.reading.prompts import offered_names
 from cuemark.matching.lock import CassetteLock
 from cuemark.prompt_cache.simulator import SimulatedUsage
 from cuemark.secrets.roles import PLACEHOLDER
+from cuemark.session import app_frames
 from cuemark.session.replay import structured
-from cuemark.session.replay.embeddings import Embedder
+from cuemark.session.replay.embeddings import Embedder, token_count
 
 _T = TypeVar("_T")
 
@@ -128,10 +127,6 @@ def _either(given: int | None, simulated: int) -> int:
     return simulated if given is None else given
 
 
-def _tokens(text: str) -> int:
-    return 1 + len(text.encode(errors="replace")) // BYTES_PER_TOKEN
-
-
 def _why_waiting(reply: Reply) -> str:
     names = " and ".join(map(repr, sorted(reply.needed_tools)))
     return (
@@ -171,9 +166,7 @@ class Script:
             with self._lock.released():
                 return function(call)
         except Exception as error:
-            frames = error.__traceback__ and error.__traceback__.tb_next
-            shown = "".join(traceback.format_exception(type(error), error, frames))
-            raise CassetteError(f"The `{name}` function of reply {reply.number} raised:\n{shown}") from error
+            raise app_frames.error_of(f"The `{name}` function of reply {reply.number}", error) from error
 
     def _due(self, call: Call, body: Body) -> Reply | None:
         """Another call may use up a reply while a `when` function runs."""
@@ -243,7 +236,7 @@ class Script:
         if write is None and simulated.cache_write is not None:
             write = min(simulated.cache_write, input_tokens - read)
         choices = call.endpoint.api.count_choices(body)
-        output_tokens = _either(given.output_tokens, choices * _tokens(output))
+        output_tokens = _either(given.output_tokens, choices * token_count(output))
         return Scripted(
             provider=call.provider,
             path=call.endpoint.path,
@@ -260,7 +253,7 @@ class Script:
             output_tokens=output_tokens,
             cache_read=read,
             cache_write=write,
-            reasoning_tokens=min(choices * _tokens(reasoning), output_tokens) if reasoning else 0,
+            reasoning_tokens=min(choices * token_count(reasoning), output_tokens) if reasoning else 0,
             hour_writes=self._usage.hour_writes(write),
         )
 
