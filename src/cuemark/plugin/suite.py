@@ -190,10 +190,8 @@ class Suite:
 
             self.summary.trial = self.summary.trial or Trial()
             self.summary.trial.add(owner or _test_id(), session)
-        elif session.borrowed and (is_waiting or session.path.exists()):
-            old, new = (
-                portable.relative(path, self._started_in) for path in (session.borrowed, session.path)
-            )
+        elif (borrowed := session.recordings.borrowed) and (is_waiting or session.path.exists()):
+            old, new = (portable.relative(path, self._started_in) for path in (borrowed, session.path))
             self.summary.notes.append(
                 f"Copied answers from {old} to {new}. "
                 "If no test owns the old file, --cassette-prune removes it."

@@ -120,10 +120,6 @@ class SessionState(CallLog):
         return self.timing
 
     @property
-    def borrowed(self) -> Path | None:
-        return self.recordings.borrowed
-
-    @property
     def is_offline(self) -> bool:
         """Work that outlives its cassette can still replay, but nothing would save what it recorded."""
         is_replay = self.options.is_offline or self._verifier is not None

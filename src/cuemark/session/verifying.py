@@ -70,8 +70,6 @@ class Verifier:
 
     def ask_again(self, call: Call, answer: Response, play: Play) -> Play | RecordThenPlay:
         """`call` is the cassette's newest. `answer` is the recorded one, which no fault has changed."""
-        if call.scripted:
-            return play
         index, recorded = len(self._log.calls) - 1, replace(call, response=answer)
         if skipped := drift.reason_not_to_send(recorded):
             self._skipped.append((index, skipped))

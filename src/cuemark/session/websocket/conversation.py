@@ -233,7 +233,7 @@ class SocketConversation:
         live = self._go_live()
         live.order = max((cue.order for one in player.turns for cue in one.stored.turn.cues), default=0)
         if not is_over:
-            live.resume(response, turn.served, turn.entries, turn.count)
+            live.resume(response, turn.served, turn.entries)
         if player.audio and player.audio_fields:
             live.send(replace(player.audio_fields, audio=bytes(player.audio)))
         for message in self._waiting:

@@ -63,12 +63,10 @@ def recorded_answer(asked: dict[str, Any], turns: Iterable[Response]) -> bytes |
 class LiveTurn(Recorder):
     """A turn that is being recorded. It is a `Recorder`, so the session saves it like any other call."""
 
-    def __init__(
-        self, call: Call, options: Options, state: ConnectionState, on_end: Callable[[LiveTurn], None]
-    ) -> None:
+    def __init__(self, call: Call, options: Options, after: str, on_end: Callable[[LiveTurn], None]) -> None:
         super().__init__(call, options, lambda _: None)
         self._finish = on_end
-        self.after, self.count, self.link = state.link, state.count, ""
+        self.after, self.link = after, ""
         self.entries: list[bytes] = []
         self.cues: list[Cue] = []
         self.headers: Headers = ()
@@ -141,7 +139,8 @@ class SocketRecorder:
             if self.turn.is_done or not (self._api and self._api.lane):
                 self.turn.end("closed")
         use = self._session.begin_live(replace(self._handshake))
-        use.recorder = self.turn = turn = LiveTurn(use.call, self._session.options, self.state, self._finish)
+        turn = LiveTurn(use.call, self._session.options, self.state.link, self._finish)
+        use.recorder = self.turn = turn
         self._uses[turn] = use
         return turn
 
@@ -261,10 +260,10 @@ class SocketRecorder:
         for turn in list(self._uses):
             turn.end("closed")
 
-    def resume(self, old: Response, served: int, entries: Sequence[bytes], count: int) -> None:
+    def resume(self, old: Response, served: int, entries: Sequence[bytes]) -> None:
         """Begin with the part of a recorded turn that has been replayed."""
         turn = self.begin()
-        turn.count, turn.entries = count, list(entries)
+        turn.entries = list(entries)
         turn.headers = [header for header in old.headers if not header[0].startswith("cuemark-")]
         turn.cues = [cue for cue in (old.turn.cues if old.turn else ()) if cue.frame < served]
         offsets = old.offsets_ms or [0.0] * served
