@@ -245,6 +245,17 @@ def test_a_cassette_with_a_secret_in_its_name_is_not_renamed(project):
     assert files(project).keys() != before.keys()
 
 
+@pytest.mark.parametrize("earlier", [COMPARE, MISSING])
+def test_a_run_says_that_it_has_saved_the_answers_of_an_earlier_one(project, earlier):
+    project.write("@pytest.mark.cassette\ndef test_it(): ask('One'), ask('Two'), end('END')")
+    project.run(earlier, END="fail")
+    assert "now saved" not in project.passes(COMPARE)
+    output = project.passes(MISSING)
+    assert "2 replayed from a run that was not saved" in output
+    assert "\n2 of them are now saved\n" in output
+    assert len(project.server.requests) == 2
+
+
 def test_redis_is_read_and_left_as_it_was(project, redis_url, raw_redis):
     def held():
         return {name: raw_redis.hgetall(name) for name in raw_redis.scan_iter()}

@@ -44,6 +44,7 @@ class Summary:
             missed=outcome.missed,
             unsaved=outcome.unsaved,
             reused=outcome.reused,
+            reused_and_saved=outcome.reused_and_saved,
             accepted=outcome.accepted,
             unused=outcome.unused,
             scripted=outcome.scripted,
@@ -97,6 +98,8 @@ class Summary:
                 f"{counts['reused']} replayed from a run that was not saved, or dropped as unused. "
                 "To ask again: --cassette-record=all"
             )
+        if count := counts["reused_and_saved"]:
+            say(f"{count} of them {'is' if count == 1 else 'are'} now saved")
         unused = [] if self.trial else self.unused  # there, each changed call leaves one
         for line in sorted(unused)[:_MAX_UNUSED]:
             say(line)

@@ -58,6 +58,7 @@ class Outcome:
     scripted: int = 0
     accepted: int = 0  # of those replayed, how many were given for an earlier request
     reused: int = 0  # of those replayed, how many an unsaved run had paid for
+    reused_and_saved: int = 0  # of those reused, how many the cassette has now
     not_saved: str = ""  # why, where the user might have expected otherwise
     notes: list[str] = field(default_factory=list)
     checked: list[Checked] = field(default_factory=list)

@@ -73,6 +73,7 @@ class Save:
                 write()
         self.outcome.notes += self.notes
         self.outcome.recorded = self.live
+        self.outcome.reused_and_saved = self.outcome.reused
         self.outcome.unused -= self.dropped
         if self.keep_dropped:
             self.keep_dropped()
