@@ -76,3 +76,10 @@ def test_an_old_name_replays_is_reported_and_is_replaced(run, project, server, c
     run(ACCEPT, **known)
     assert (leaks(project), len(server.requests)) == ([], calls)
     assert "0 missed, 0 unused" in run()
+
+
+def test_compare_leaves_an_old_name_in_its_file(run, project, server):
+    run(MISSING)
+    before, calls = project.cassettes(), len(server.requests)
+    run("--cassette-record=compare", RULES="1", MY_API_KEY=HIDDEN[2])
+    assert (project.cassettes(), len(server.requests)) == (before, calls)

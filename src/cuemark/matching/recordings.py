@@ -127,7 +127,9 @@ class Recordings:
             return store if isinstance(store, FileView) else UnlockedStore(store, self.lock)
         mode = self.options.record
         self.file = FileView(self.path, test=self.test, resolves=mode == "all", merges=mode == "accept")
-        if self.options.saves and parameter_ids.has_secret(self.file.test, self.options.redact):
+        # Hiding a name that the file lists changes the file, which `compare` must not.
+        may_hide = self.options.writes or (self.options.saves and not self.file.stored_keys())
+        if may_hide and parameter_ids.has_secret(self.file.test, self.options.redact):
             self.file.hide_test()
         return self.file
 
