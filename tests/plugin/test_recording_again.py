@@ -257,3 +257,21 @@ def test_a_conflict_in_a_shared_cassette_costs_only_the_tests_in_it_and_names_th
     assert "unless this run did: test_app.py::test_b\n" in project.passes(ALL, "test_app.py::test_a")
     project.passes("-k", "not test_b")
     assert project.run("-k", "test_b").code == 1
+
+
+@pytest.mark.parametrize("selected", ["test_it[1]", "test_it"], ids=["alone", "grouped"])
+def test_accept_does_not_advise_recording_a_request_that_would_be_refused(project, selected):
+    app = (project.path / "app.py").read_text().replace('"m"', '"gpt-4o"')
+    project.write(app.replace('[{"role": "user", "content": text}]', "text"), "app.py")
+    project.write("""
+        @pytest.mark.cassette
+        @pytest.mark.parametrize("number", [1, 2])
+        def test_it(number):
+            stray = [{"role": "tool", "tool_call_id": "a", "content": "Done"}]
+            ask([{"role": "user", "content": f"Hi {number}"}, *(stray if "STRAY" in os.environ else [])])
+    """)
+    project.passes(MISSING)
+    output = project.run("--cassette-record=accept", f"test_app.py::{selected}", STRAY="1").output
+    assert ("with one cause" in output) == (selected == "test_it")
+    assert "Fix the request" in output
+    assert MISSING not in output and "Recording again" not in output

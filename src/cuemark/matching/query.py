@@ -64,6 +64,7 @@ class Query:
         self.was_retried = False  # when recording, the app got a failure and sent it again
         self.expired: Recording | None = None
         self.counterpart: Counterpart | None = None  # once `accept` has looked for it
+        self.would_be_refused = False  # `accept` has found that the provider would not answer it either
         self.remarks: list[str] = []  # lines for the message of a miss
         self._calls_before: int | None = None  # how many had been counted when the source at work began
         self._keyed: Keyed | None = None

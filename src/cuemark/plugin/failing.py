@@ -85,6 +85,8 @@ def _message(reports: list[Any], config: pytest.Config) -> Iterator[str]:
     yield from (f"  {test}" for test in shown)
     if len(tests) > len(shown):
         yield f"  and {len(tests) - len(shown)} more, which -v lists"
+    if not any(one["can_record"] for one in causes):
+        return
     # Tests that use one fixture all fail with its miss.
     owners = {
         (one["cassette"], r.nodeid if r.when == "call" else ""): one

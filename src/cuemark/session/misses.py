@@ -87,12 +87,13 @@ def unmatched(session: SessionState, query: Query) -> CassetteMiss:
     cause["can_accept"] |= bool(query.recordings.former(key))  # a renamed test copies its old answers
     message = miss_message(
         headline,
-        [*cause["lines"], causes.bill([cause])],
+        [*cause["lines"], causes.bill([cause]) if cause["can_record"] else ""],
         accept=session.command("accept") if cause["can_accept"] else "",
-        record=session.command("missing"),
+        record=session.command("missing") if cause["can_record"] else "",
     )
     miss = session.miss(message, key, call=call)
-    miss.cause = {**cause, "lines": list(map(session.scrub, cause["lines"]))}
+    cause["lines"] = list(map(session.scrub, cause["lines"]))
+    miss.cause = cause
     return miss
 
 
