@@ -32,7 +32,7 @@ class MissCause(TypedDict):
 
 
 class MergeConflict(CassetteError):
-    """A cassette holds the conflict marks of a merge."""
+    """A cassette holds a merge conflict."""
 
 
 class CassetteMiss(BaseException):

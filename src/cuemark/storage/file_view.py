@@ -121,7 +121,12 @@ class FileView:
         self.disputed = self._undecided = None
         try:
             return parsed.read(self.path)
-        except MergeConflict:
+        except MergeConflict as conflict:
+            if self._is_store and not self._resolves:  # which `accept` leaves alone
+                remedy = " `CassetteFile(path, resolves=True)` keeps what both sides agree on."
+                raise document.unreadable(
+                    self.path, "it holds a merge conflict", conflict.line, remedy
+                ) from None
             if not (self._resolves or self._merges):
                 raise
         if self._merges:

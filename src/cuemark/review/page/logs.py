@@ -53,9 +53,8 @@ class PageLog:
             return ""
         found = counted(self.left_out + len(self.conversations), "conversation")
         return (
-            f"This list leaves out {self.left_out:,} of the log's {found}. It has those of the examples, "
-            f"then the most wasteful, up to {MAX_CONVERSATIONS} conversations, {MAX_LOADED_MB} MB of calls "
-            f"or {MAX_DETAILS_MB} MB of page. The totals, causes and chart are of the whole log."
+            f"This list leaves out {self.left_out:,} of the log's {found}. It has the examples "
+            "and the most wasteful others. The totals, causes and chart are of the whole log."
         )
 
 
