@@ -100,7 +100,7 @@ def test_nothing_is_lost_to_a_failure_or_another_mode_or_by_dropping(project):
     assert project.run(ACCEPT, END_a="fail").code == 1
     for mode in ("none", "missing", "verify"):
         assert f"pytest test_app.py::test_a {ACCEPT}" in project.run(f"--cassette-record={mode}").output
-    with pytest.raises(CassetteError, match=ACCEPT):
+    with pytest.raises(CassetteError, match=f"{ACCEPT}.*resolves=True"):
         CassetteFile(project.path / "cassettes" / OWN)
     assert project.cassettes() == before
     resolves(project)

@@ -123,10 +123,8 @@ class FileView:
             return parsed.read(self.path)
         except MergeConflict as conflict:
             if self._is_store and not self._resolves:  # which `accept` leaves alone
-                remedy = " `CassetteFile(path, resolves=True)` keeps what both sides agree on."
-                raise document.unreadable(
-                    self.path, "it holds a merge conflict", conflict.line, remedy
-                ) from None
+                advice = "In a file that is only a store, `resolves=True` keeps what both sides agree on."
+                raise MergeConflict(f"{conflict} {advice}", path=self.path, line=conflict.line) from None
             if not (self._resolves or self._merges):
                 raise
         if self._merges:
