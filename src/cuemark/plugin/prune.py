@@ -134,7 +134,7 @@ class Pruner:
             try:
                 facts.tests[name] = self._relative(self._suite.path_of(item))
             except OptionError:
-                facts.troubles.add(f"the marker of {name} is wrong")
+                facts.troubles.add(f"the pytest marker of {name} is wrong")
                 continue
             if uses_cassette(item) or item.get_closest_marker("vcr"):
                 facts.marked.add(name)

@@ -26,7 +26,7 @@ from cuemark.secrets import parameter_ids
 from cuemark.storage.fileformat.contents import StoredCalls
 from cuemark.storage.importers import reading
 
-_IDLE = "its test did not use it, but a hook may give it the marker in another run"
+_IDLE = "its test did not use it, but a hook may give it a cassette in another run"
 # The `pytest_generate_tests` hooks of these packages apply to every test, and follow only its source.
 _STEADY_HOOKS = ("_pytest.", "anyio.", "pytest_asyncio.")
 
