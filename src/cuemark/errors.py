@@ -26,6 +26,7 @@ class MissCause(TypedDict):
     name: str  # equal for misses that have the same cause
     lines: list[str]
     can_accept: bool
+    can_record: bool  # False if the provider would refuse the request
     calls: int  # how many calls recording again would make; then their recorded tokens and price
     tokens: int
     usd: float | None

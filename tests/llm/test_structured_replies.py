@@ -304,3 +304,9 @@ def test_the_schema_check(schema, good, bad, message):
 )
 def test_what_the_check_does_not_know_passes(schema):
     assert mismatch({"a": 1}, schema) is None
+
+
+@pytest.mark.parametrize("wrap", [lambda call: call, lambda call: [call]], ids=["alone", "in a list"])
+def test_a_tool_call_is_not_taken_for_a_value(cassette, wrap):
+    with pytest.raises(TypeError, match=r"belongs in tool_calls=\["):
+        cassette.reply(wrap(cuemark.ToolCall("stock", {})))

@@ -467,6 +467,7 @@ def test_a_break_between_one_call_conversations_needs_both_in_the_test(command, 
     ("chosen", "error", "message"),
     [
         ({"until": -1}, ValueError, "until is the number of a call"),
+        ({"until": 483}, cuemark.CassetteError, "has no call 483"),
         ({"conversation": "bo", "until": 0}, cuemark.CassetteError, "begins at call 1 .* after until=0"),
         ({"conversation": "ana", "until": 0}, cuemark.CassetteError, "no answer of a model up to call 0"),
     ],

@@ -122,7 +122,7 @@ def test_a_miss_fails_the_test_even_if_the_app_swallows_it(project, server, caug
             "Recording again takes up to 1 call(s) and 7 tokens, at no known price.",
             "To keep the recorded answer, with no API key: "
             "pytest test_app.py::test_it --cassette-record=accept",
-            "If that is intended: pytest test_app.py::test_it --cassette-record=missing",
+            "To ask the provider: pytest test_app.py::test_it --cassette-record=missing",
             "Called from:",
             "  test_app.py:*: in test_it: *",
             "  app.py:*: in ask: *",

@@ -200,3 +200,17 @@ def test_29_of_100_is_29_percent_and_the_menus_have_whole_words(report, visit, t
     page = visit(report(write(tmp_path / "a.yaml", interaction(chat(), said))), width=800)
     expect(page.locator("#totals b").first).to_have_text("29%")
     assert [menu.evaluate(IS_WHOLE) for menu in page.locator("#controls select").all()] == [True] * 3
+
+
+def test_cases_are_ordered_by_their_numbers(report, visit, tmp_path):
+    files = [write(tmp_path / f"case{number}.yaml", *conversation([LONG])) for number in (100, 9, 10)]
+    page = visit(report(*files))
+    page.select_option("#order", "name")
+    expect(page.locator(".test .name")).to_have_text(["case9.yaml", "case10.yaml", "case100.yaml"])
+
+
+def test_a_failed_call_comes_before_a_sound_test(report, visit, tmp_path):
+    refused = conversation([LONG])
+    refused[0]["response"]["status"]["code"] = 429
+    files = write(tmp_path / "a.yaml", *conversation([LONG] * 2)), write(tmp_path / "b.yaml", *refused)
+    expect(visit(report(*files)).locator(".test .name")).to_have_text(["b.yaml", "a.yaml"])

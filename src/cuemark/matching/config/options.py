@@ -160,7 +160,8 @@ def _redact(value: Any) -> Rules:
                 kinds[_choice(*kinds)(kind)] += _several(given)
         elif isinstance(item, str):
             raise ValueError(
-                "say what each string is, as in {'headers': [...], 'fields': [...], 'values': [...]}."
+                "say what each string is, as in {'headers': [...], 'fields': [...], "
+                "'values': [...], 'patterns': [...]}."
             )
         else:
             kinds["patterns" if isinstance(item, re.Pattern) else "function"].append(item)

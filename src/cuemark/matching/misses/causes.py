@@ -22,10 +22,6 @@ _MAX_DIFFERENCES = 20
 _CHANGING = re.compile(r"\b[0-9a-f-]{32,36}\b|\d+(?=[-:./]\d)|(?<=\d[-:./])\d+|\d{10,}")
 
 
-class Cause(MissCause):
-    can_record: bool  # False if the provider would refuse the request
-
-
 def _edits(query: Query, replaced: Candidate) -> str:
     """A clock or an id differs from test to test, and is still one edit."""
     found = islice(changes(replaced.keyed, query.keyed, query.recordings.options), _MAX_DIFFERENCES)
@@ -54,7 +50,7 @@ def _moved(calls: list[Call], old: Call, new: Call) -> list[Call]:
     ]
 
 
-def of(query: Query, counterpart: Counterpart, details: Details, earlier: Sequence[Call]) -> Cause:
+def of(query: Query, counterpart: Counterpart, details: Details, earlier: Sequence[Call]) -> MissCause:
     """`earlier` are the calls before the miss."""
     recordings, remarks, name = query.recordings, details.remarks, details.lines
     if replaced := counterpart.candidate:
@@ -65,7 +61,7 @@ def of(query: Query, counterpart: Counterpart, details: Details, earlier: Sequen
     # A new answer may change each request after it.
     again = [Call.of(one.recording) for one in recordings.unused()] if replaced or query.expired else []
     tokens, usd = _cost(_moved(again, Call.of(replaced.recording), query.call) if replaced else again)
-    return Cause(
+    return MissCause(
         name=hashlib.sha256("\n".join(name).encode(errors="replace")).hexdigest() if name else "",
         lines=details.differences + remarks,
         can_accept=not counterpart.objection,

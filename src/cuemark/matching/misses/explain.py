@@ -63,7 +63,7 @@ def miss_message(headline: str, details: Iterable[str] = (), *, record: str = ""
     """What happened, the values, and then the way out. `record` and `accept` are commands to suggest."""
     remedies = [
         accept and f"To keep the recorded answer, with no API key: {accept}",
-        record and f"If that is intended: {record}",
+        record and f"{'To ask the provider' if accept else 'If that is intended'}: {record}",
     ]
     return "\n".join(filter(None, [headline, *details, *remedies]))
 

@@ -44,7 +44,8 @@ def _badness(test: EntrySummary) -> tuple[Any, ...]:
     wasted = test["wasted_tokens"] if test["faults"] else 0  # else expected, or not the app's doing
     # A suite's failed tests must not sink below what its provider missed.
     usd = (test["waste"] or 0) if test["faults"] or test["is_logged"] else 0
-    harm = (usd, wasted, test["faults"], failed, test["calls"] > 1)
+    is_notable = bool(test["failed_calls"] or test["accepted_calls"] or test["similar_calls"])
+    harm = (usd, wasted, test["faults"], failed, is_notable, test["calls"] > 1)
     return (*(-amount for amount in harm), rate, test["name"])
 
 

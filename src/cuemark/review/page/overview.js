@@ -4,7 +4,8 @@ function tile(label, figure, note, isBad) {
 
 function drawTotals(totals, waste) {
   const rate = hitRate(totals);
-  const priced = totals.cost === null ? "no call has a price" : "at list prices";
+  const free = totals.scripted_calls ? "scripted calls cost nothing" : "no call has a price";
+  const priced = totals.cost === null ? free : "at list prices";
   const unpriced = totals.unpriced_calls ? `${counted(totals.unpriced_calls, "call")} with no price` : priced;
   const wasted = counted(waste.tokens, "token");
   document.getElementById("size").textContent = listed(

@@ -3,11 +3,12 @@ const { totals, tests, problems, skipped } = index;
 const [list, count, main] = ["#tests", "#count", "main"].map((selector) => document.querySelector(selector));
 const controls = [...document.querySelectorAll("#controls [id]:is(input, select)")];
 const [filter, provider, only, order] = controls;
+const BY_NAME = new Intl.Collator("en", { numeric: true });
 const ORDERS = {
   wasted: (a, b) => b.wasted_tokens - a.wasted_tokens,
   rate: (a, b) => (a.hit_rate ?? 2) - (b.hit_rate ?? 2),
   cost: (a, b) => (b.cost ?? -1) - (a.cost ?? -1),
-  name: (a, b) => (a.name > b.name) - (a.name < b.name),
+  name: (a, b) => BY_NAME.compare(a.name, b.name),
 };
 const CASE_CONTEXT = 12; // characters
 const byLink = new Map();

@@ -59,6 +59,12 @@ def replies_in(path: Path, conversation: object, until: int | None) -> list[Repl
     if until is not None and (type(until) is not int or until < 0):
         raise ValueError(f"reply_from(): until is the number of a call, from 0, not {until!r:.80}.")
     calls = read(path, ids_of(conversation)).calls
+    if until is not None and conversation is None and until >= len(calls):
+        raise CassetteError(
+            f"{path} has no call {until}. Its calls count from 0, also if it was imported from a log, "
+            "and `cuemark show` gives their numbers.",
+            path=path,
+        )
     answered = (call for number, call in calls.items() if until is None or number <= until)
     if replies := list(filter(None, map(_reply_of, filter(_is_answered, answered)))):
         return replies

@@ -113,6 +113,6 @@ def objection(
         and recordings.options.record == "all"
         and (count := _count_unreached(uses, recordings))
     ):
-        advice = "If it no longer needs them, delete them first"
+        advice = "If it no longer needs them, delete its cassette and record again"
         return f"the test xfailed without making {count} of its recorded call(s). {advice}"
     return ""

@@ -24,7 +24,7 @@ from cuemark.wire.text import one_line
 # Pydantic AI offers its output tools beside the app's, and does not always force them.
 _OUTPUT_TOOL = "final_result"
 KINDS = "a string, a dict, a list, a dataclass or a pydantic model"
-_UNCHECKED = "To send it unchecked, give it as a string, or as a cuemark.ToolCall."
+_UNCHECKED = "To send it unchecked, give it as a string, or in tool_calls=[cuemark.ToolCall(...)]."
 
 
 def is_value(given: object) -> bool:
@@ -56,6 +56,8 @@ def _renamed(value: Any, dumped: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, ToolCall):
+        raise TypeError("it holds a cuemark.ToolCall, which belongs in tool_calls=[...]")
     if is_value(value):
         if hasattr(value, "model_dump"):  # as pydantic would read it back, so without computed fields
             return _renamed(value, value.model_dump(mode="json", by_alias=True, round_trip=True))
