@@ -18,9 +18,9 @@ _FLAGS = [
 
 @contextmanager
 def chromium():
+    path = needs.program("chromium")  # first, since a system without it may lack playwright too
     from playwright.sync_api import sync_playwright
 
-    path = needs.program("chromium")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=_FLAGS)
         try:
