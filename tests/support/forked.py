@@ -27,6 +27,10 @@ def ask(text):
     try:
         with urllib.request.urlopen(os.environ["CHAT_URL"], body) as response:
             return json.load(response)["choices"][0]["message"]["content"]
+    except urllib.error.HTTPError as error:
+        with error:
+            error.read()  # Wine's server can abort over a socket that is closed with an answer unread
+        return "fallback"
     except (OSError, ValueError, KeyError):
         return "fallback"
 
