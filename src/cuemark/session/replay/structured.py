@@ -57,7 +57,7 @@ def _renamed(value: Any, dumped: Any) -> Any:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, ToolCall):
-        raise TypeError("it holds a cuemark.ToolCall, which belongs in tool_calls=[...]")
+        raise TypeError("it holds a ToolCall, which belongs in tool_calls=[...], with when= to pick its call")
     if is_value(value):
         if hasattr(value, "model_dump"):  # as pydantic would read it back, so without computed fields
             return _renamed(value, value.model_dump(mode="json", by_alias=True, round_trip=True))
