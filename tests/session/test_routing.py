@@ -105,8 +105,10 @@ def test_llama_cpp_replays_at_its_own_paths(local_provider, record, replay):
         ("/apply-template", {"messages": MESSAGES}),
     ]
     answers = []
+    # llama.cpp offers to keep a connection alive, and then closes it after a stream.
+    limits = httpx2.Limits(max_keepalive_connections=0)
     for cassette in (record, replay):
-        with cassette() as used, httpx2.Client(base_url=local_provider, timeout=120) as client:
+        with cassette() as used, httpx2.Client(base_url=local_provider, timeout=120, limits=limits) as client:
             answers.append([client.post(path, json=body).raise_for_status().content for path, body in asks])
     assert answers[0] == answers[1]
     assert [call.replayed for call in used.calls] == [True] * len(asks)
