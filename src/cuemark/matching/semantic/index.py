@@ -55,7 +55,7 @@ def split_request(
     """None unless the request asks a model to go on from some text."""
     if not isinstance(body := request.json, dict):
         return None
-    layout = endpoint.api.layout(body, endpoint.provider, str(endpoint.model or body.get("model", "")))
+    layout = endpoint.api.layout(body, endpoint.provider, endpoint.model_of(body))
     texts: list[str] = []
     rest = body | {
         section.path: _emptied(body[section.path], texts)

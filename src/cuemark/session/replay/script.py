@@ -225,7 +225,7 @@ class Script:
         ]
         reasoning, refusal = reply.reasoning or "", reply.refusal or ""
         output = "".join([text, reasoning, refusal, *(tool.name + as_text(tool) for tool in tool_calls)])
-        model = str(call.endpoint.model or body.get("model") or "")
+        model = call.endpoint.model_of(body)
         simulated, given = self._usage.of(call), reply.usage or _NO_USAGE
 
         # The counts that the test gave hold, and the others make room for them.
