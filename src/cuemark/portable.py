@@ -26,6 +26,23 @@ def relative(path: str | os.PathLike[str], start: str | os.PathLike[str]) -> str
     return found.replace(os.path.sep, "/")
 
 
+def real_path(path: str | os.PathLike[str]) -> str:
+    """`path` with its links followed. It stays the same while other processes make or replace the file.
+
+    `os.path.realpath` does not on Windows. It opens the file to ask for its name, and it keeps the prefix of
+    a long path if the file or a folder appears between two of its looks.
+    """
+    folder, name = os.path.split(path)
+    is_plain = name not in ("", os.curdir, os.pardir) and not os.path.islink(path)
+    found = os.path.join(os.path.realpath(folder), name) if is_plain else os.path.realpath(path)
+    return found.replace("\\\\?\\UNC\\", "\\\\", 1).removeprefix("\\\\?\\")
+
+
+def identity(path: str | os.PathLike[str]) -> str:
+    """The same for every name that links, or a file system that ignores case, give one file."""
+    return real_path(path).casefold()
+
+
 def quoted(argument: str) -> str:
     """One argument of a command that the user will paste into a shell."""
     if not _has_windows_shell():

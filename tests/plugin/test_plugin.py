@@ -96,6 +96,7 @@ def test_a_run_without_cassettes_imports_nothing_heavy(project):
             ours = {name for name in sys.modules if name.startswith('cuemark')}
             light = ('', '.plugin', '.plugin.detection', '.plugin.projects', '.errors')
             light += ('.matching', '.matching.config', '.matching.config.pyproject')
+            light += ('.storage', '.storage.lock_folder')
             assert ours == {'cuemark' + name for name in light}
             heavy = {'httpx', 'httpx2', 'urllib3', 'vcr', 'freezegun', 'hypothesis', 'orjson'}
             assert not heavy & set(sys.modules)
@@ -457,6 +458,22 @@ def test_eight_workers_share_a_cassette_and_each_test_keeps_its_own_conversation
     assert project.cassettes() == ["shared.json"]
     server.stop()
     project.go().stdout.fnmatch_lines(["48 replayed, 0 recorded, 0 missed, 0 unused"])
+
+
+def test_workers_with_temporary_folders_of_their_own_wait_for_the_same_lock(project):
+    project.makeconftest("""
+        import os, tempfile
+        from pathlib import Path
+        from cuemark.storage import disk
+
+        tempfile.tempdir = tempfile.mkdtemp(dir=os.getcwd())
+        lock = disk.locked(Path('cassettes/shared.json'))
+        Path(tempfile.tempdir, 'lock.txt').write_text(str(lock.lock_file), 'utf-8')
+    """)
+    project.write(one_test("ask('a')"))
+    project.go(RECORD, "-n2").assert_outcomes(passed=1)
+    locks = [file.read_text("utf-8") for file in project.path.glob("*/lock.txt")]
+    assert (len(locks), len(set(locks))) == (3, 1)
 
 
 def test_a_shared_call_stays_until_its_last_test_lets_go(project):

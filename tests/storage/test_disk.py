@@ -1,5 +1,6 @@
 """Replacing a file. Windows is simulated by a rename that is refused while the file is open."""
 
+import itertools
 import os
 import stat
 import threading
@@ -59,3 +60,32 @@ def test_a_save_keeps_the_files_mode(path, mode):
     path.chmod(mode)
     disk.replace(path, b"new")
     assert (path.read_bytes(), stat.S_IMODE(path.stat().st_mode)) == (b"new", mode)
+
+
+@pytest.mark.skipif(os.name != "nt", reason="only Windows resolves a path in this way")
+@pytest.mark.parametrize("looks_before", range(1, 5))
+def test_a_file_keeps_its_lock_when_another_worker_makes_its_folder(tmp_path, monkeypatch, looks_before):
+    path = tmp_path / "cassettes" / "app" / "shared.json"
+    before = disk.locked(path).lock_file
+    look, looks = os.path._getfinalpathname, itertools.count()
+
+    def look_beside_a_worker(name):
+        if next(looks) == looks_before:
+            path.parent.mkdir(parents=True)
+        return look(name)
+
+    monkeypatch.setattr(os.path, "_getfinalpathname", look_beside_a_worker)
+    assert [disk.locked(path).lock_file for _ in range(3)] == [before] * 3
+    assert path.parent.exists()
+
+
+@needs.posix("symbolic links")
+def test_links_to_a_file_and_to_its_folder_share_its_lock(tmp_path):
+    path = tmp_path / "cassettes" / "shared.json"
+    (tmp_path / "folder").symlink_to(path.parent)
+    (tmp_path / "file.json").symlink_to(path)
+    names = [path, tmp_path / "folder" / path.name, tmp_path / "file.json"]
+    locks = {disk.locked(name).lock_file for name in names}
+    disk.replace(path, b"new")
+    assert {disk.locked(name).lock_file for name in names} == locks != {disk.locked(tmp_path).lock_file}
+    assert len(locks) == 1

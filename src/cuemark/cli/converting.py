@@ -11,8 +11,8 @@ from typing import Any
 
 from cuemark.cli import TROUBLE, add_json_option, print_json
 from cuemark.cli.batch import Batch
+from cuemark.portable import identity
 from cuemark.storage import disk
-from cuemark.storage.importers.reading import identity
 from cuemark.storage.logs.reading import format_of
 from cuemark.wire.text import counted, one_line
 

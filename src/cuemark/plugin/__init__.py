@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from glob import glob
 from importlib.machinery import ModuleSpec, PathFinder
@@ -17,6 +18,7 @@ import pytest
 from cuemark.matching import config as settings
 from cuemark.plugin.detection import FIXTURES, FOUND, GUARD, RUNNER, VCR_PLUGIN, uses_cassette
 from cuemark.plugin.projects import Project, projects_of, settings_of
+from cuemark.storage.lock_folder import lock_folder
 
 if TYPE_CHECKING:
     from cuemark.clients.proxy.server import CassetteServer
@@ -107,6 +109,8 @@ class _NoRewriteFinder:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     sys.meta_path.insert(0, finder := _NoRewriteFinder())
     early_config.add_cleanup(finder.remove)
+    with suppress(OSError):  # a run that saves nothing needs no temporary folder
+        lock_folder()
     if "vcr_marker" in (settings_of(early_config.rootpath) or ()):
         from cuemark.plugin.vcr import serving
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
-import tempfile
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from cuemark.portable import patiently
+from cuemark.portable import identity, patiently, real_path
+from cuemark.storage.lock_folder import lock_folder
 
 
 def cache_folder() -> Path:
@@ -19,8 +19,12 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CUEMARK_CACHE_DIR") or user_cache_dir("cuemark"))
 
 
+def _digest(name: str) -> str:
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
+
+
 def path_digest(path: Path) -> str:
-    return hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
+    return _digest(real_path(path))
 
 
 def cache_file(kind: str, cassette: Path, test: str, suffix: str) -> Path:
@@ -33,10 +37,8 @@ def locked(path: Path, timeout_s: float = 120) -> AbstractContextManager[object]
     """A lock on `path` among processes and threads. Its file stays out of the repository."""
     from filelock import FileLock
 
-    user = os.getuid() if hasattr(os, "getuid") else "user"
-    folder = Path(tempfile.gettempdir(), f"cuemark-locks-{user}")
-    folder.mkdir(mode=0o700, exist_ok=True)
-    return FileLock(folder / path_digest(path), timeout=timeout_s)
+    lock_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    return FileLock(lock_folder() / _digest(identity(path)), timeout=timeout_s)
 
 
 def replace(path: Path, data: bytes) -> None:

@@ -15,7 +15,7 @@ import pytest
 
 from cuemark import portable
 from cuemark.plugin.files import naming
-from cuemark.storage.importers.reading import identity
+from cuemark.portable import identity
 
 
 class NamedFor(NamedTuple):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import os
 import re
 import warnings
 from collections.abc import Callable
@@ -51,11 +50,6 @@ def stem(path: Path) -> str:
     """A cassette's name without the suffix of its format."""
     suffix = next((suffix for suffix in SUFFIXES if path.name.lower().endswith(suffix)), "")
     return path.name[: len(path.name) - len(suffix)]
-
-
-def identity(path: Path) -> str:
-    """The same for every name that links, or a file system that ignores case, give one file."""
-    return os.path.realpath(path).casefold()
 
 
 def _parse(data: bytes, path: Path, allowance: Allowance) -> Any:
