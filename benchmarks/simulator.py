@@ -27,7 +27,7 @@ from pathlib import Path
 
 from cuemark import CassetteError, load
 from cuemark.prompt_cache.judging import Audit
-from cuemark.prompt_cache.misses import simulate
+from cuemark.prompt_cache.rules.short_reads import simulate
 from cuemark.storage.importers.reading import SUFFIXES
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"

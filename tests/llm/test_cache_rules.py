@@ -9,7 +9,7 @@ from cuemark import Call, PromptCache, Recording, Request, Response, ToolCall, U
 from cuemark.llm.generations import answer_of
 from cuemark.llm.reading.blocks import message_blocks
 from cuemark.prompt_cache.judging import Audit
-from cuemark.prompt_cache.misses import simulate
+from cuemark.prompt_cache.rules.short_reads import simulate
 from cuemark.review.transcript import transcript
 
 ONE = [user("When is high water?")]

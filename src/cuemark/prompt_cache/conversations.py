@@ -17,13 +17,13 @@ from dataclasses import dataclass, field
 from itertools import chain, groupby, islice
 
 from cuemark.llm.conversation.prompts import Block, shared
-from cuemark.prompt_cache.breaks import is_hand_off
 from cuemark.prompt_cache.comparing import (
     common_chars,
     system_text,
 )
 from cuemark.prompt_cache.evidence import Tracer, Weight, clues_of, clues_of_answer, last_answer
 from cuemark.prompt_cache.openings import Openings
+from cuemark.prompt_cache.rules.breaks import is_hand_off
 from cuemark.prompt_cache.steps import PromptedCall
 
 _RIVALS = 64  # how many earlier calls are weighed against each other

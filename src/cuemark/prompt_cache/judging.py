@@ -16,11 +16,11 @@ from cuemark.llm.conversation.messages import Generation
 from cuemark.llm.generations import generation_of
 from cuemark.llm.reading.prompts import PromptReader
 from cuemark.llm.totals import is_counted
-from cuemark.prompt_cache.breaks import HAND_OFF, explain, is_hand_off
 from cuemark.prompt_cache.conversations import Conversations
 from cuemark.prompt_cache.findings import Finding
-from cuemark.prompt_cache.markers import marker_faults
-from cuemark.prompt_cache.misses import miss, uncached_text
+from cuemark.prompt_cache.rules.breaks import HAND_OFF, explain, is_hand_off
+from cuemark.prompt_cache.rules.markers import marker_faults
+from cuemark.prompt_cache.rules.short_reads import short_read, uncached_text
 from cuemark.prompt_cache.steps import PromptedCall, Step
 
 _SIDE_CALLS = 16  # of one call's children, how many may turn out to be independent
@@ -141,7 +141,7 @@ class Audit:
         """Each with what it is about, so that it is told once. None if it is about this call alone."""
         lacks = step.turn.generation.lacks or frozenset()
         if "prompt" in lacks:
-            return [(found, None)] if (found := miss(step)) and found.kind == "expired" else []
+            return [(found, None)] if (found := short_read(step)) and found.kind == "expired" else []
         if not step.is_measured and lacks & {"text", "markers"}:
             return []
         losses: list[tuple[Finding, Hashable | None]] = []
@@ -152,7 +152,7 @@ class Audit:
         losses += [
             one for one in marker_faults(step) if (is_lost and is_placed) or one[0].kind not in _OF_A_LOSS
         ]
-        if not losses and (found := miss(step)):
+        if not losses and (found := short_read(step)):
             losses.append((found, step.turn.generation.batch or None))
         if found := uncached_text(step):
             losses.append((found, step.turn.head))

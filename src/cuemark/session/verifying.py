@@ -11,7 +11,7 @@ from cuemark.llm.answers import drift
 from cuemark.llm.answers.drift import Check
 from cuemark.llm.calls import Call
 from cuemark.prompt_cache.assertions import PromptCache, steps_of
-from cuemark.prompt_cache.misses import simulate
+from cuemark.prompt_cache.rules.short_reads import simulate
 from cuemark.session.call_log import CallLog
 from cuemark.session.clock import virtual
 from cuemark.session.decisions import Play, RecordThenPlay

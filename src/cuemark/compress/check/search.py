@@ -23,9 +23,9 @@ from cuemark.llm.conversation.tokens import TokenEstimate
 from cuemark.llm.conversation.values import Usage
 from cuemark.llm.reading.blocks import message_blocks
 from cuemark.llm.reading.prompts import PromptReader
-from cuemark.prompt_cache.breaks import explain
 from cuemark.prompt_cache.comparing import common_prefix_bytes, first_change
 from cuemark.prompt_cache.findings import Finding
+from cuemark.prompt_cache.rules.breaks import explain
 from cuemark.prompt_cache.simulator import SimulatedCache
 from cuemark.wire import jsonio
 from cuemark.wire.jsonio import as_text

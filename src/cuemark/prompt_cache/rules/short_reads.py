@@ -94,7 +94,7 @@ def _due(step: Step, other: Step) -> int:
     )
 
 
-def miss(step: Step) -> Finding | None:
+def short_read(step: Step) -> Finding | None:
     read = step.usage.cache_read
     if read is None or not step.sources or step.turn.prompt.rules.reads_stored:
         return None
