@@ -265,3 +265,17 @@ def test_two_runs_that_differ_only_in_their_tool_call_ids_are_no_break():
     runs = [json.dumps(agent_requests(3)).replace('"call_', f'"{name}_') for name in "ab"]
     first, second = (as_recorded(json.loads(run)) for run in runs)
     assert conversations(first + second) == [0, 0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("gap", ["\N{NO-BREAK SPACE}", "\N{IDEOGRAPHIC SPACE}", "\N{FULLWIDTH COMMA}"])
+def test_a_short_question_is_known_again_with_a_gap_that_is_not_ascii(gap):
+    first = chat([system(), user("What is 2 times 3?")], says="Action: multiply")
+    edited = [system(), user(f"What{gap}is 2 times 3?"), assistant("I multiply."), user("Observation: 6")]
+    assert kinds([first, chat(edited)]) == [(1, "rewrite")]
+
+
+@pytest.mark.parametrize(("line", "found"), [("It is 09:31:07.", [(2, "clock")]), ("Write a title.", [])])
+def test_a_clock_in_the_system_prompt_does_not_make_a_side_call(line, found):
+    first, task = system(f"It is 09:30:00. {BRIEF}"), user("Why is the job slow?")
+    other = [system(f"{line} {BRIEF}"), task, *tool_turn(2)]
+    assert kinds([chat([first, task]), chat([first, task, *tool_turn(1)]), chat(other)]) == found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import string
 from collections import Counter
 from functools import lru_cache
@@ -15,6 +16,7 @@ _THE_APPS = ("system", "user", "tool")  # the roles whose text the app writes
 _ZERO = ord("0")
 _PARTED = string.punctuation.replace("_", "").encode()
 _WORD_BYTES = bytes.maketrans(b"123456789" + _PARTED, b"0" * 9 + b" " * len(_PARTED))
+_OTHER_GAPS = re.compile(r"[^\x00-\x7f\w]")  # such as a no-break space or a full-width comma
 
 
 def first_change(old: Prompt, new: Prompt) -> int | None:
@@ -46,13 +48,15 @@ def has_same_examples(old: Prompt, new: Prompt) -> bool:
 
 def _words(data: bytes) -> frozenset[bytes]:
     """Less the numbers, which change most easily."""
+    if not data.isascii():
+        data = _OTHER_GAPS.sub(" ", data.decode(errors="replace").lower()).encode()
     found = set(data.lower().translate(_WORD_BYTES).split())
     return frozenset([word for word in found if _ZERO not in word])
 
 
 @lru_cache(256)
 def words(text: str) -> frozenset[bytes]:
-    return _words(text.lower().encode(errors="replace"))
+    return _words(text.encode(errors="replace"))
 
 
 @lru_cache(256)

@@ -17,10 +17,7 @@ from dataclasses import dataclass, field
 from itertools import chain, groupby, islice
 
 from cuemark.llm.conversation.prompts import Block, shared
-from cuemark.prompt_cache.comparing import (
-    common_chars,
-    system_text,
-)
+from cuemark.prompt_cache.comparing import common_chars, system_text, words
 from cuemark.prompt_cache.evidence import Tracer, Weight, clues_of, clues_of_answer, last_answer
 from cuemark.prompt_cache.openings import Openings
 from cuemark.prompt_cache.rules.breaks import is_hand_off
@@ -191,7 +188,8 @@ def _turns(history: list[Block]) -> int:
 
 
 def _has_other_system(old: PromptedCall, new: PromptedCall) -> bool:
-    return old.head != new.head and system_text(old.prompt) != system_text(new.prompt)
+    """A clock or a counter in it does not make other instructions."""
+    return old.head != new.head and words(system_text(old.prompt)) != words(system_text(new.prompt))
 
 
 def _is_another_job(old: PromptedCall, new: PromptedCall) -> bool:
