@@ -80,12 +80,17 @@ def _new_breach(recorded: Call, sent: Call) -> str:
     )
 
 
+def new_refusal(recorded: Call, sent: Call) -> str:
+    """Why the provider would refuse `sent` for something that `recorded` did not have."""
+    return refused_id(recorded.request, sent.request, sent.endpoint) or _new_breach(recorded, sent)
+
+
 def misfit(recorded: Call, sent: Call) -> str:
     """Why `sent`, a call to the same API, could not have had the answer of `recorded`. Empty if it could."""
     before, after = recorded.request.json, sent.request.json
     if keys.is_streamed(recorded.endpoint, before) != keys.is_streamed(sent.endpoint, after):
         return "one of the two requests is streamed and the other is not"
-    if refusal := refused_id(recorded.request, sent.request, sent.endpoint) or _new_breach(recorded, sent):
+    if refusal := new_refusal(recorded, sent):
         return refusal
     for path, what in _MEANINGS.items():
         old, new = (_without_prose(setting_at(body, path)) for body in (before, after))

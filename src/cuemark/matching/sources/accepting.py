@@ -12,7 +12,6 @@ from dataclasses import replace
 from typing import Any
 
 from cuemark.llm.answers import accept_check
-from cuemark.llm.answers.refusals import breaches_of
 from cuemark.llm.calls import Call
 from cuemark.llm.reading.blocks import dialogue, history
 from cuemark.matching.comparing import described, differences_of
@@ -57,13 +56,6 @@ def _is_clearly_nearer(one: list[Difference], other: list[Difference]) -> bool:
         for path, (old, new) in side:
             lead[path] += weight * len(old + new)
     return bool(lead) and min(lead.values()) >= 0
-
-
-def _would_be_refused(query: Query, replaced: Candidate) -> bool:
-    """Whether the edit has made a request that its provider refuses."""
-    recorded, sent = Call.of(replaced.recording), replace(query.call, request=query.keyed.request)
-    has_bad_id = accept_check.refused_id(recorded.request, sent.request, sent.endpoint)
-    return bool(has_bad_id or (breaches_of(sent) and not breaches_of(recorded)))
 
 
 class Counterparts:
@@ -149,7 +141,8 @@ class Counterparts:
         query.counterpart = chosen = self.choose(query)
         if chosen.objection or not chosen.candidate:
             query.remarks.append(f"It cannot be accepted: {chosen.objection}.")
-            if chosen.candidate and _would_be_refused(query, chosen.candidate):
+            call = replace(query.call, request=query.keyed.request)
+            if chosen.candidate and accept_check.new_refusal(Call.of(chosen.candidate.recording), call):
                 query.would_be_refused = True
                 query.remarks.append("Fix the request: sent to the provider, it would fail too.")
             return None
