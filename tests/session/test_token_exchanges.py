@@ -66,10 +66,24 @@ def test_another_test_of_a_shared_cassette_is_not_refused(pytester, server):
     assert len(server.requests) == 2
 
 
-def test_all_drops_a_refusal_when_the_only_exchange_now_succeeds(log_in, record, replay, path):
+@pytest.mark.parametrize("mode", ["missing", "all"])
+def test_a_refusal_goes_when_the_exchange_now_succeeds(mode, log_in, record, replay, path):
     with record(**HOSTS):
         log_in(BAD)
-    with cuemark.use_cassette(path, record="all", **HOSTS):
-        log_in(GOOD)
+    with cuemark.use_cassette(path, record=mode, **HOSTS):
+        assert log_in(GOOD) == (200, None)
     with replay(**HOSTS):
         assert log_in("placeholder") == (200, None)
+
+
+def test_a_refusal_is_replaced_only_by_one_for_another_reason(log_in, server, record, replay, path):
+    saved = []
+    for number, error in enumerate(["invalid_grant", "invalid_grant", "invalid_client"]):
+        server.reply(json_reply({"error": error, "trace": number}, 400))
+        with record(**HOSTS):
+            assert log_in(BAD) == (400, error)
+        saved.append(path.read_text())
+    assert saved[0] == saved[1]
+    assert len(cuemark.load(path).calls) == 1
+    with replay(**HOSTS):
+        assert log_in("placeholder") == (400, "invalid_client")

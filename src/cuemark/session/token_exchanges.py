@@ -1,7 +1,8 @@
 """Token exchanges. One that was refused is stored, and a replay makes up a token for any other.
 
 A replay has other credentials or none, so an exchange is known only by its host, its grant, its sender and
-its number among those. Nothing else of the request is stored.
+its number among those. Nothing else of the request is stored. So only the server knows whether a refusal
+still holds, and a run that may record asks it every time.
 """
 
 from __future__ import annotations
@@ -52,6 +53,11 @@ def _without_credentials(response: Response, request: Request) -> Response:
     )
 
 
+def _reason(refusal: Response) -> tuple[int, object]:
+    """Its status and its OAuth error code. The rest may have a time or a trace id."""
+    return refusal.status, jsonio.dig(jsonio.parse(refusal.body), "error")
+
+
 class TokenExchanges:
     def __init__(self, session: SessionState) -> None:
         self._session = session
@@ -76,22 +82,30 @@ class TokenExchanges:
         if recordings.store_for(keyed.key) is not (file := recordings.file):
             return None
         recordings.rekey()
-        held = [one for one in file.answers(keyed.key) if one in file.own()]
-        if held and session.options.record != "all":
-            call.response, call.replayed = held[0].response, True
-            recordings.count(keyed.key, held[0])
-            session.note_replayed(AnsweredCall(call=call, origin="store", recording=held[0]))
-            return Play(Player(call.response))
-        if session.is_offline:
+        held = next((one for one in file.answers(keyed.key) if one in file.own()), None)
+        if not session.is_offline:
+            use = AnsweredCall(call=call, origin="live", keyed=keyed, replaces=held)
+            use.recorder = session.recorder_for(call, lambda _: self._arrived(use, request))
+            return Record(use.recorder)
+        if held is None:
             return None
-        use = AnsweredCall(call=call, origin="live", keyed=keyed)
-        use.recorder = session.recorder_for(call, lambda _: self._arrived(use, request))
-        return Record(use.recorder)
+        call.response, call.replayed = held.response, True
+        recordings.count(keyed.key, held)
+        session.note_replayed(AnsweredCall(call=call, origin="store", recording=held))
+        return Play(Player(call.response))
 
     def _arrived(self, use: AnsweredCall, request: Request) -> None:
-        if use.call.status in _REFUSALS:
-            use.call.response = _without_credentials(use.call.response, request)
-            with self._session.lock:
-                self._session.uses.append(use)
-        elif use.call.response.is_ok and self._session.saver:
-            self._session.saver.got_a_token = True
+        session, call, held = self._session, use.call, use.replaces
+        if call.status in _REFUSALS:
+            call.response = _without_credentials(call.response, request)
+            with session.lock:
+                if (
+                    held
+                    and session.options.record != "all"
+                    and _reason(held.response) == _reason(call.response)
+                ):
+                    session.recordings.count(held.key, held)
+                    use = AnsweredCall(call=call, origin="store", recording=held)
+                session.uses.append(use)
+        elif call.response.is_ok and session.saver:
+            session.saver.granted.append(held)

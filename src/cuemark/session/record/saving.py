@@ -116,7 +116,8 @@ class Saver:
         self._senders = run.current().senders
         self._uses: list[AnsweredCall] = []
         self.scripted: list[Call] = []
-        self.got_a_token = False  # that call is not stored, but it may outdate a stored refusal
+        # For each token that was granted, which is not stored, the refusal that it outdates.
+        self.granted: list[Recording | None] = []
         self._dropped: list[Recording] = []
         self._unwanted: set[str | None] = set()  # the keys of failures that must not be saved
         self.verdict: Verdict = "stopped"
@@ -310,14 +311,14 @@ class Saver:
 
     def _to_drop(self, verdict: Verdict) -> list[Recording]:
         recordings, options = self._recordings, self._recordings.options
-        if not (self._uses or self.got_a_token):
+        if not (self._uses or self.granted):
             return []
         used = {use.recording for use in self._uses}
         if self.scripted and options.record != "all" and (own := recordings.own()):
             covered = {recordings.keying.sent(call).key for call in self.scripted}
             used.update(old for old in own if old.key in covered)
         sent = {use.call.key for use in self._uses}
-        outdated = {use.replaces for use in self._uses}
+        outdated = {use.replaces for use in self._uses}.union(self.granted)
         if afresh := [old for old in outdated if old and old.context.accepted and not options.is_offline]:
             from cuemark.matching.sources.accepting import later_turns
 
