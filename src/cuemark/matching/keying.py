@@ -20,6 +20,7 @@ from cuemark.llm.keys.volatile import Volatile
 from cuemark.matching.config.options import Options
 from cuemark.matching.config.run import current
 from cuemark.secrets import looks, markers
+from cuemark.secrets.handed_out import HandedOut
 from cuemark.wire import codings, jsonio
 from cuemark.wire.messages import Recording, Request
 
@@ -37,24 +38,24 @@ def hidden_tenant(tenant: str) -> str:
 
 
 class CallSecrets:
-    """The secrets that the environment and a cassette's calls have given away so far."""
+    """The secrets that the environment, a cassette's calls and a run's responses have given away so far."""
 
-    def __init__(self, options: Options, calls: Sequence[Call]) -> None:
-        self._options, self._calls = options, calls
+    def __init__(self, options: Options, calls: Sequence[Call], handed_out: HandedOut | None) -> None:
+        self._options, self._calls, self._handed_out = options, calls, handed_out
         self._unfinished: list[Call] = []
         self._seen = self._searched = 0
         self.of_children: frozenset[tuple[str, str]] = frozenset()  # variables of their environments
         self.held: dict[str, set[str]] = {}  # the redactor's; a plain replay reads it without making one
 
-    def fresh(self) -> Redactor:
-        """A redactor that knows only the user's rules. A plain replay does not load its module."""
+    def fresh(self, handed_out: HandedOut | None = None) -> Redactor:
+        """A redactor that has seen no call of this cassette. A plain replay does not load its module."""
         from cuemark.secrets.redaction import Redactor
 
-        return Redactor(self._options.redact)
+        return Redactor(self._options.redact, handed_out=handed_out)
 
     @cached_property
     def known(self) -> Redactor:
-        redactor = self.fresh()
+        redactor = self.fresh(self._handed_out)
         self.held = redactor.held
         return redactor
 
@@ -112,9 +113,11 @@ class Keyed:
 class Keying:
     """Keys and scrubs one cassette's calls. A call that matches as it was sent is never scrubbed."""
 
-    def __init__(self, options: Options, calls: Sequence[Call] = ()) -> None:
+    def __init__(
+        self, options: Options, calls: Sequence[Call] = (), handed_out: HandedOut | None = None
+    ) -> None:
         self._options = options
-        self.secrets = CallSecrets(options, calls)
+        self.secrets = CallSecrets(options, calls, handed_out)
         self.root = current().root or os.getcwd()
         self.paths: dict[str, str] = {}  # the folders that this run's requests have named, by label
         self._folders = folders.of_this_run(self.root)

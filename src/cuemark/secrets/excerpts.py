@@ -12,7 +12,7 @@ the same as searching the whole text, because:
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -60,8 +60,10 @@ class Excerpt:
 
 
 class SeenPieces(dict[str, _ExaminedText]):
-    def __init__(self, known: KnownValues) -> None:
-        self._known = known
+    """`on_new` is given each piece when it is first seen, and what its base64 decodes to."""
+
+    def __init__(self, known: KnownValues, on_new: Callable[[str], None]) -> None:
+        self._known, self._on_new = known, on_new
         self._size = 0
 
     def __missing__(self, text: str) -> _ExaminedText:
@@ -71,6 +73,8 @@ class SeenPieces(dict[str, _ExaminedText]):
         has_shape = any(key_shapes.find(text, keeps_examples=False))
         self[text] = piece = _ExaminedText(text, "\n".join(value_search.all_decoded(text)), has_shape)
         self._size += len(text) + len(piece.decoded)
+        self._on_new(text)
+        self._on_new(piece.decoded)
         return piece
 
     def cut(self, text: str) -> list[_ExaminedText]:

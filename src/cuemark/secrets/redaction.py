@@ -5,7 +5,7 @@ its value is replaced wherever it occurs, model content included. So is anything
 well-known key. Nothing else in model content changes, and scrubbing again changes nothing.
 
 A value keeps the marker that it got first, so that a token which a response hands out is the same
-text in the request that sends it back.
+text in the request that sends it back, also under a later cassette of the run.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ from cuemark.secrets.excerpts import SeenPieces
 from cuemark.secrets.find import environment, key_shapes
 from cuemark.secrets.find.bodies import BodyScanner
 from cuemark.secrets.find.finder import SecretFinder, SecretPlace
+from cuemark.secrets.handed_out import HandedOut
 from cuemark.secrets.markers import COUNTED, CREDENTIAL, REDACTED
 from cuemark.secrets.roles import PLACEHOLDER, Rules, Secret
 from cuemark.secrets.value_search import KnownValues
@@ -89,13 +90,19 @@ def _signature(token: str) -> str | None:
 class Redactor(SecretFinder):
     """Remembers the secrets that it has seen, and removes them."""
 
-    def __init__(self, rules: Rules | None = None, environ: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        rules: Rules | None = None,
+        environ: Mapping[str, str] | None = None,
+        handed_out: HandedOut | None = None,
+    ) -> None:
         self._rules = rules = rules or Rules()
         super().__init__(rules.headers, rules.fields)
         self._patterns = [value for value in rules.values if isinstance(value, re.Pattern)]
         self._markers = {PLACEHOLDER: _Markers(markers.credential(PLACEHOLDER), PLACEHOLDER)}
         self._searched = KnownValues()
-        self._seen = SeenPieces(self._searched)
+        self._handed_out = handed_out
+        self._seen = SeenPieces(self._searched, self._learn_handed_out)
         self._learned = 0  # goes up whenever a text may come out otherwise than before
         # What has been scrubbed, with `_learned` at the time. A request is held so that its id stays its own.
         self._requests: dict[int, tuple[Request, int]] = {}
@@ -116,6 +123,16 @@ class Redactor(SecretFinder):
                 self._markers.setdefault(core := _core(value), new)
                 self._searched.add(core)
             self._learned += 1
+
+    def _hand_out(self, value: str, marker: str) -> None:
+        if self._handed_out:
+            self._handed_out.add(_core(value), marker)
+
+    def _learn_handed_out(self, text: str) -> None:
+        """A request gets a fingerprint in any case, since the test may have the value from elsewhere."""
+        for value, marker in self._handed_out.suspected_in(text) if self._handed_out else ():
+            sent = markers.credential(value) if marker == REDACTED else marker
+            self._remember(value, _Markers(sent, marker), search=True)
 
     def _learn_credential(self, value: str, *, may_be_id: bool = False) -> None:
         token = _core(looks.credential_in(value))
@@ -171,6 +188,8 @@ class Redactor(SecretFinder):
             is_users_header = part == "header" and len(token) >= 4
             if token != PLACEHOLDER and (is_users_header or looks.is_distinctive(token)):
                 self._remember(token, _BARE, search=True)
+                if not is_sent:
+                    self._hand_out(token, REDACTED)
             return REDACTED
         if secret.role == "slot":
             self._learn_credential(value)
@@ -185,12 +204,15 @@ class Redactor(SecretFinder):
             if not is_sent and (signature := _signature(token)):
                 # The app may read its claims. A fingerprint would confirm a guess at the signing key.
                 self._remember(signature, _Markers(REDACTED, REDACTED), search=True)
+                self._hand_out(signature, REDACTED)
                 return value.replace(signature, REDACTED)
             marker = markers.counted(token)
             if secret.role == "doubtful" and token in self._ids:
                 return value.replace(token, marker) if is_sent else value
             is_searched = looks.is_random(token) if part == "other header" else looks.is_distinctive(token)
             self._remember(token, _Markers(marker, marker), search=is_searched)
+            if is_searched and not is_sent and secret.role != "doubtful":
+                self._hand_out(token, marker)
         return value.replace(token, self._marker(token, is_sent=is_sent))
 
     def _known(self, text: str, *, is_sent: bool, depth: int = 0) -> list[tuple[int, int, str]]:

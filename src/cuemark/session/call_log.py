@@ -11,6 +11,7 @@ from cuemark.errors import CassetteError, CassetteMiss
 from cuemark.llm import llm_calls
 from cuemark.llm.calls import Call
 from cuemark.matching.config.options import Options
+from cuemark.matching.config.run import current
 from cuemark.matching.keying import Keying
 from cuemark.matching.lock import CassetteLock
 from cuemark.storage.base import Stats
@@ -40,7 +41,7 @@ class CallLog:
         self.missed_calls: list[MissedCall] = []  # of the misses that a call caused
         self._misses_read = 0  # of `missed_calls`, for their secrets
         self.observers: list[Callable[[Call], None]] = []  # told of each call once its answer is known
-        self._keying = Keying(options, self.calls)
+        self._keying = Keying(options, self.calls, current().handed_out)
         self.lock = CassetteLock()
         self._prompt_cache: PromptCache | None = None
 

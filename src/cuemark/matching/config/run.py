@@ -13,6 +13,7 @@ from cuemark import real_clock
 from cuemark.matching import config
 from cuemark.matching.config import options
 from cuemark.matching.config.pyproject import in_checkout, settings_at
+from cuemark.secrets.handed_out import HandedOut
 
 ON_VCRPY = "CUEMARK_ON_VCRPY"  # `cuemark migrate` sets this variable to run a moved suite on vcrpy again
 # These must stay as they were when a call was recorded, or it may not be found.
@@ -63,6 +64,7 @@ class Run:
     # What changed requests have gained, and for each id that was not saved, how to save its answer after all.
     new_words: set[str] = field(default_factory=set)
     unsaved_ids: dict[str, list[Callable[[], None]]] = field(default_factory=dict)
+    handed_out: HandedOut = field(default_factory=HandedOut)
     on_close: Callable[[Any], None] | None = None  # is given each `Session` that `use_cassette` ends
 
     def resolve(self, given: Mapping[str, Any], fixture: Mapping[str, Any] | None = None) -> options.Options:
