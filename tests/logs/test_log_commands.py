@@ -468,6 +468,8 @@ def test_a_break_between_one_call_conversations_needs_both_in_the_test(command, 
     [
         ({"until": -1}, ValueError, "until is the number of a call"),
         ({"until": 483}, cuemark.CassetteError, "has no call 483"),
+        ({"conversation": "bo", "until": 483}, cuemark.CassetteError, "ends at call 5 .* before until=483"),
+        ({"conversation": "ana", "until": 5}, cuemark.CassetteError, "ends at call 4 .* before until=5"),
         ({"conversation": "bo", "until": 0}, cuemark.CassetteError, "begins at call 1 .* after until=0"),
         ({"conversation": "ana", "until": 0}, cuemark.CassetteError, "no answer of a model up to call 0"),
     ],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -54,26 +55,35 @@ def _reply_of(call: Call) -> Reply | None:
     )
 
 
-def replies_in(path: Path, conversation: object, until: int | None) -> list[Reply]:
+def _check_until(until: int, numbers: Collection[int], path: Path, *, is_whole: bool) -> None:
+    """`numbers` are those of the whole file, or of the chosen conversations."""
     __tracebackhide__ = True
-    if until is not None and (type(until) is not int or until < 0):
-        raise ValueError(f"reply_from(): until is the number of a call, from 0, not {until!r:.80}.")
-    calls = read(path, ids_of(conversation)).calls
-    if until is not None and conversation is None and until >= len(calls):
+    first, last = min(numbers, default=0), max(numbers, default=-1)
+    if first <= until <= last:
+        return
+    if is_whole or not numbers:
         raise CassetteError(
             f"{path} has no call {until}. Its calls count from 0, also if it was imported from a log, "
             "and `cuemark show` gives their numbers.",
             path=path,
         )
+    verb, number, side = ("begins", first, "after") if until < first else ("ends", last, "before")
+    raise CassetteError(
+        f"The conversation {verb} at call {number} of {path}, which is {side} until={until}. "
+        "Calls have the numbers that `cuemark check` and `cuemark show` give them.",
+        path=path,
+    )
+
+
+def replies_in(path: Path, conversation: object, until: int | None) -> list[Reply]:
+    __tracebackhide__ = True
+    if until is not None and (type(until) is not int or until < 0):
+        raise ValueError(f"reply_from(): until is the number of a call, from 0, not {until!r:.80}.")
+    calls = read(path, ids_of(conversation)).calls
+    if until is not None:
+        _check_until(until, calls.keys(), path, is_whole=conversation is None)
     answered = (call for number, call in calls.items() if until is None or number <= until)
     if replies := list(filter(None, map(_reply_of, filter(_is_answered, answered)))):
         return replies
-    first = next(iter(calls), 0)
-    if until is not None and until < first:
-        raise CassetteError(
-            f"The conversation begins at call {first} of {path}, which is after until={until}. "
-            "Calls have the numbers that `cuemark check` and `cuemark show` give them.",
-            path=path,
-        )
     limit = "" if until is None else f" up to call {until}"
     raise CassetteError(f"{path} has no answer of a model{limit}, so there is nothing to script.", path=path)
