@@ -22,16 +22,15 @@ from cuemark.llm.apis.common.billing import Billing, in_openai_usage, tier_of
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, has_any, joined, last, last_text, miss_in_words
 from cuemark.llm.apis.common.writing import CREATED_S, SIGNATURE, as_text, given, words
-from cuemark.llm.apis.openai_chat import (
+from cuemark.llm.apis.openai_chat import OpenAIChat, output_tokens
+from cuemark.llm.apis.openai_rules import (
     OPENAI,
-    OpenAIChat,
     asks_for_12_hours,
     only_warms_the_cache,
     openai_effort,
     openai_request_rules,
     openai_rules,
     openai_settings,
-    output_tokens,
     puts_instructions_last,
 )
 from cuemark.llm.conversation.layout import (

@@ -11,8 +11,8 @@ from cuemark.llm.apis.common.billing import Billing, in_google_usage, in_openai_
 from cuemark.llm.apis.common.dialect import Dialect, stops
 from cuemark.llm.apis.common.reading import count, has_any, joined, last, total
 from cuemark.llm.apis.gemini import Gemini, function_calls, said, usage_metadata
-from cuemark.llm.apis.openai_chat import openai_rules
 from cuemark.llm.apis.openai_responses import OpenAIResponses
+from cuemark.llm.apis.openai_rules import openai_rules
 from cuemark.llm.conversation.layout import CacheRules, Layout, Section, sections
 from cuemark.llm.conversation.values import Usage
 from cuemark.wire.jsonio import dig, objects
