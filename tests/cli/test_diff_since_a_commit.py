@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -98,6 +99,25 @@ def test_cache_findings_and_accepted_marks_come_and_go(command, folder, recorded
     commit()
     git("checkout", "HEAD~", "--", ".")
     assert re.search(r"No longer accepted.*a\.json.*Gone: \[clock\]", command("diff").out, re.S)
+
+
+@pytest.mark.parametrize("is_aside", [True, False], ids=["added", "removed"])
+def test_a_block_of_aside_changes_no_total(command, folder, server, send, is_aside):
+    def record(prompt, *, is_aside):
+        with cuemark.use_cassette(folder / "a.json", record="all") as cassette:
+            send(server.chat_url, chat(prompt))
+            with cassette.aside() if is_aside else nullcontext():
+                send(server.chat_url, chat("Judge it"))
+
+    server.respond = lambda _: json_reply(completion("Hello"))
+    record("Hi", is_aside=not is_aside)
+    commit()
+    record("Hi", is_aside=is_aside)
+    assert command("diff").out.startswith("No differences.")
+    record("Hi there", is_aside=is_aside)
+    assert "->" not in command("diff").out
+    totals = command("diff", "--json").json["totals"]
+    assert (totals["before"], totals["after"]["calls"]) == (totals["after"], 1 if is_aside else 2)
 
 
 def test_a_models_text_stays_text_and_an_old_secret_stays_hidden(command, recorded):

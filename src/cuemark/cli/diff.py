@@ -97,8 +97,8 @@ def _since(ref: str, arguments: argparse.Namespace) -> int:
             {"before": one.before.name, "after": one.after.name, "changes": list(map(_as_data, one.changes))}
             for one in changed
         ]
-        sums = {side: review.totals(getattr(one, side) for one in changed) for side in ("before", "after")}
-        print_json({"totals": sums, "files": files, "errors": errors})
+        before, after = review.totals_of_sides(changed)
+        print_json({"totals": {"before": before, "after": after}, "files": files, "errors": errors})
     else:
         if changed or not errors:
             lines = review.report(

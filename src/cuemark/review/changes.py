@@ -12,7 +12,7 @@ from typing import NamedTuple
 from cuemark import loading
 from cuemark.llm.calls import Call
 from cuemark.llm.totals import Totals
-from cuemark.review.comparison import CallChange, compare
+from cuemark.review.comparison import CallChange, aside_as_now, compare
 from cuemark.wire.diff import Difference
 from cuemark.wire.text import counted, one_line
 
@@ -124,10 +124,15 @@ class _SummarySection:
         return lines + ([f"and {len(entries) - count:,} more; --full lists them"] if entries[count:] else [])
 
 
-def totals(sides: Iterable[CassetteVersion]) -> dict[str, float]:
-    found = Totals(*(side.calls for side in sides))
+def totals(cassettes: Iterable[Sequence[Call]]) -> dict[str, float]:
+    found = Totals(*cassettes)
     names = ("calls", "input_tokens", "cache_read", "cache_write", "output_tokens")
     return {name: getattr(found, name) or 0 for name in (*names, "usd", "unpriced_calls", "accepted_calls")}
+
+
+def totals_of_sides(pairs: Sequence[CassettePair]) -> tuple[dict[str, float], dict[str, float]]:
+    before = totals(aside_as_now(pair.before.calls, pair.after.calls) for pair in pairs)
+    return before, totals(pair.after.calls for pair in pairs)
 
 
 def exact_money(usd: float) -> str:
@@ -136,7 +141,7 @@ def exact_money(usd: float) -> str:
 
 def _usage(pairs: Sequence[CassettePair]) -> _SummarySection:
     section = _SummarySection("Tokens and cost of these cassettes")
-    before, after = totals(pair.before for pair in pairs), totals(pair.after for pair in pairs)
+    before, after = totals_of_sides(pairs)
     labels = {
         "calls": "calls",
         "input_tokens": "input tokens",

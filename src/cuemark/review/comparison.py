@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import filecmp
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -129,6 +129,15 @@ def compare(before: Sequence[Call], after: Sequence[Call]) -> Iterator[CallChang
         if found:
             clean = [(part, one.scrubbed(redactor().text)) for part, one in found]
             yield CallChange(old, new, summary, clean)
+
+
+def aside_as_now(before: Sequence[Call], after: Sequence[Call]) -> Sequence[Call]:
+    """Each of `before`, set aside if its counterpart is, so that a new block of `aside` is no saving."""
+    if not any(call.aside for call in (*before, *after)):
+        return before
+    pairs = counterparts(list(map(_request, before)), list(map(_request, after)))
+    now = {old: after[new] for old, new in pairs if new is not None}
+    return [replace(call, aside=now.get(at, call).aside) for at, call in enumerate(before)]
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,7 +23,7 @@ from cuemark.matching.recordings import Recordings
 from cuemark.prompt_cache.assertions import PromptCache
 from cuemark.prompt_cache.waste.wording import money, unpriced
 from cuemark.review import changes
-from cuemark.review.comparison import CallChange, compare
+from cuemark.review.comparison import aside_as_now, compare
 from cuemark.review.outcomes import has_failed
 from cuemark.secrets import parameter_ids
 from cuemark.session.state import SessionState
@@ -47,7 +47,7 @@ class _Figures:
     def of(cls, calls: Sequence[Call], others: Sequence[Call], allow_breaks: frozenset[str]) -> _Figures:
         has_calls, calls = bool(calls), list(filter(is_counted, calls))
         totals, causes = Totals(calls), PromptCache(calls, allow_breaks=allow_breaks).causes
-        sums: dict[str, Any] = changes.totals([changes.CassetteVersion(calls=calls)]) | {
+        sums: dict[str, Any] = changes.totals([calls]) | {
             "has_calls": int(has_calls),  # though all may be aside
             "failed_calls": sum(map(has_failed, calls)),
             "uncounted_calls": sum(not (one.is_free or one.usage.input_tokens) for one in totals.charges),
@@ -119,16 +119,6 @@ def _side_by_side(difference: Difference) -> dict[str, str]:
     return {"path": one_line(difference.path), "before": before, "after": after}
 
 
-def _aside_as_now(then: Sequence[Call], now: Sequence[Call], found: Sequence[CallChange]) -> list[Call]:
-    """A block of `aside` that was added since the recording must not look like a saving."""
-    by_answer = {id(call.response): call for call in now}
-    by_place = {change.before: now[change.after] for change in found if change.after is not None}
-    return [
-        replace(call, aside=(by_place.get(at) or by_answer.get(id(call.response), call)).aside)
-        for at, call in enumerate(then)
-    ]
-
-
 def _compared(owner: str, sessions: Sequence[SessionState]) -> _Compared:
     """`sessions` opened one file in turn. A request that several of them sent is stored once."""
     last = sessions[-1]
@@ -159,7 +149,7 @@ def _compared(owner: str, sessions: Sequence[SessionState]) -> _Compared:
         printable(name),
         all(one.saver and one.saver.verdict == "passed" for one in sessions),
         has_new or bool(remarks),
-        _Figures.of(_aside_as_now(then, now, found), now, options.allow_breaks),
+        _Figures.of(aside_as_now(then, now), now, options.allow_breaks),
         _Figures.of(now, then, options.allow_breaks),
         [remark._replace(difference=None) for remark in remarks],
         [
