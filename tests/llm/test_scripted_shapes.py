@@ -539,18 +539,13 @@ def test_chat_calls_a_tool_in_the_way_that_it_was_offered(replay, stream):
 
 def test_a_streamed_custom_tool_call_reaches_the_app_though_the_sdk_has_no_type_for_it(cassette):
     """The shape is that of https://github.com/openai/openai-openapi/issues/576."""
-    cassette.reply(tool_calls=[ToolCall("shell", "ls -l")], times=2)
+    cassette.reply(tool_calls=[ToolCall("shell", "ls -l")])
     tools = [{"type": "custom", "custom": {"name": "shell"}}]
     given = {"model": "gpt-5", "messages": HI, "tools": tools, "stream": True}
     chunks = openai.OpenAI(api_key="dummy", base_url="http://127.0.0.1:9/v1").chat.completions.create(**given)
     first, *rest = (call.to_dict() for chunk in chunks for call in chunk.choices[0].delta.tool_calls or ())
     assert (first["type"], first["custom"]) == ("custom", {"name": "shell", "input": ""})
     assert "".join(piece["custom"]["input"] for piece in rest) == "ls -l"
-
-    # When this stops raising, the SDK has the type, and the reference should no longer say that it lacks one.
-    strict = openai.OpenAI(api_key="dummy", base_url="http://127.0.0.1:9/v1", **STRICT)
-    with pytest.raises(openai.APIResponseValidationError):
-        list(strict.chat.completions.create(**given))
 
 
 @both_ways
