@@ -7,6 +7,8 @@ when it is the one asked for.
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -63,6 +65,8 @@ def _parser(asked: str | None) -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # the process is ours, and its last collections would only search what was imported
+        atexit.register(gc.freeze)
     argv = sys.argv[1:] if argv is None else list(argv)
     arguments = _parser(next(iter(argv), None)).parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal's encoding may lack what a model wrote
