@@ -221,7 +221,7 @@ def generation_of(call: Call, reader: PromptReader, body: Any = None) -> Generat
     answer, logged, sent = answer_of(call), call.request.headers.get(LOGGED), moment(call.recorded_at)
     if logged and not answer.is_ok:
         return None
-    if logged and _is_cut(prompt, answer) and not _lacks(logged, False) - {"settings"}:
+    if logged and not _lacks(logged, False) - {"settings"} and _is_cut(prompt, answer):
         logged += " text"
     if logged and prompt.rules.markers_only and not prompt.writes:
         _mark_as_billed(prompt, answer)
