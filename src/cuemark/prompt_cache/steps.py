@@ -122,6 +122,7 @@ class Step:
         if previous:
             self._follow(previous)
         self._count()
+        self.estimate: TokenEstimate = self._estimate()
         self._found: list[int] = []  # the positions at which earlier calls have stored this prompt
         self.stored: list[int] = []  # those, and its own
         if turn.prompt.rules.markers_only:
@@ -169,6 +170,11 @@ class Step:
             counts.append((prompt.offsets[prompt.writes[-1]], read + (usage.cache_write or 0)))
         self.counts += [count for count in counts if count not in self.counts[-2:]]
 
+    def _estimate(self) -> TokenEstimate:
+        if (previous := self.previous) and self.counts[: len(previous.counts)] == previous.counts:
+            return previous.estimate.plus(self.counts[len(previous.counts) :])
+        return TokenEstimate(self.counts)
+
     def idle_s(self, other: Step) -> float:
         """Since `other` was sent, or 0 if that is unknown."""
         now_s, then_s = self.turn.generation.sent_s, other.turn.generation.sent_s
@@ -190,10 +196,6 @@ class Step:
         tokens = min(other.estimate.tokens(kept), other.stored_tokens)
         is_kept = tokens >= (old.rules.minimum_tokens or USUAL_MINIMUM_TOKENS)
         return tokens - tokens % old.rules.step_tokens if is_kept else 0
-
-    @once
-    def estimate(self) -> TokenEstimate:
-        return TokenEstimate(self.counts)
 
     def tokens(self, position: int) -> int:
         return self.estimate.tokens(self.turn.prompt.offsets[position])

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_right
-from collections.abc import Iterable
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
 
 BYTES_PER_TOKEN = 4
 # An estimate that decides what to protect counts a fifth fewer tokens, so the mark reaches further.
@@ -22,6 +22,16 @@ class TokenEstimate:
             if offset and tokens <= least:
                 points[offset] = least = tokens
         self._offsets, self._tokens = [0, *reversed(points)], [0, *reversed(points.values())]
+
+    def plus(self, counts: Sequence[tuple[int, int]]) -> TokenEstimate:
+        """With more counts. Only the points that they may overrule are looked at again."""
+        if not counts:
+            return self
+        offset, tokens = map(min, zip(*counts, strict=True))
+        kept = min(bisect_left(self._offsets, offset, 1), bisect_right(self._tokens, tokens, 1))
+        found = TokenEstimate([*counts, *zip(self._offsets[kept:], self._tokens[kept:], strict=True)])
+        found._offsets[:1], found._tokens[:1] = self._offsets[:kept], self._tokens[:kept]
+        return found
 
     def _split(self, offset: int) -> tuple[int, float]:
         """The tokens before `offset`: those that were counted, and an estimate of the rest."""
