@@ -6,7 +6,7 @@ Equal blocks from one reader are one object, so comparing two prompts compares n
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import InitVar, dataclass, field, replace
 from itertools import accumulate, chain, compress, count
 from operator import attrgetter, is_not
 from typing import Any
@@ -106,13 +106,16 @@ class Prompt:
     opening: dict[str, list[BlockRun]]  # the sections before the messages, by path
     start: int  # where the messages start
     uncached: list[Block]  # of a system prompt that follows `blocks`, and is never cached
+    like: InitVar[Prompt | None] = None  # its offsets are taken over as far as it has the same blocks
     history: list[Block] = field(init=False)
     offsets: list[int] = field(init=False)  # the bytes before each position
     writes: list[int] = field(init=False)  # the positions up to which the provider stores this prompt
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, like: Prompt | None) -> None:
         self.history = self.blocks[self.head :]
-        self.offsets = list(accumulate(map(_SIZE, self.blocks), initial=0))
+        same = shared(like.blocks, self.blocks) if like else 0
+        self.offsets = like.offsets[: same + 1] if like else [0]
+        self.offsets[same:] = accumulate(map(_SIZE, self.blocks[same:]), initial=self.offsets[same])
         self.mark(self.markers)
 
     def mark(self, markers: dict[int, float]) -> None:

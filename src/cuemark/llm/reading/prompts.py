@@ -49,6 +49,7 @@ class PromptReader:
         self._latest: dict[str, tuple[list[Any], list[BlockRun]]] = {}
         self._heads: Recent[tuple[bool, bytes], _ReadHead] = Recent(_HEADS)
         self._latest_from: dict[tuple[Block, Block], Prompt] = {}  # by model and first message
+        self._previous: Prompt | None = None
         self.held_bytes = 0  # of the distinct messages that it has read since it last forgot
 
     def forget(self, but: Iterable[Prompt]) -> None:
@@ -71,7 +72,7 @@ class PromptReader:
         head = self._head(others, any(run.cites for run in messages))
         runs = head.runs + messages
         blocks, markers = joined_runs(runs)
-        prompt = Prompt(
+        prompt = self._previous = Prompt(
             blocks=blocks,
             head=head_of(blocks, head.size),
             markers=dict(markers),
@@ -85,6 +86,7 @@ class PromptReader:
             opening=head.by_path,
             start=head.size,
             uncached=head.uncached,
+            like=self._previous,
         )
         if not prompt.offsets[-1]:
             return None
