@@ -168,6 +168,20 @@ def test_markers_are_waste_where_the_calls_come_too_seldom_for_any_lifetime(caus
     assert (cause["kind"], cause["usd"]) == ("unread-write", pytest.approx(10 * 2000 * 0.75e-6, rel=0.02))
 
 
+def test_a_clock_costs_as_much_in_a_prompt_of_one_line_as_in_one_of_many(causes):
+    def wasted_tokens(gap):
+        stock = gap.join(f"item {number} is in stock" for number in range(400))
+        rows = [
+            row(marked(history, -1), 0, stored(turn), 9 * turn, system=f"It is 10:00:0{turn}{gap}{stock}")
+            for turn, history in enumerate(histories(4))
+        ]
+        [cause] = causes(rows)
+        assert cause["kind"] == "clock"
+        return cause["wasted_tokens"]
+
+    assert wasted_tokens(",") == pytest.approx(wasted_tokens("\n"), rel=0.05)
+
+
 def test_a_prompt_with_far_less_text_than_was_billed_is_known_to_be_cut(causes, command):
     rows = [row(marked([user(f"No. {n}")], 0), 0, 2000, 9 * n, system="Be brief…") for n in range(3)]
     assert "missing-marker" not in dict(told(causes(rows)))
