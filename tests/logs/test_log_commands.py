@@ -125,6 +125,11 @@ def test_bad_rows_are_named_and_the_rest_are_read(command, save):
     assert command("check", log).out.endswith("2 cache problems, 2 bad rows.\n")
 
 
+def test_a_log_that_begins_inside_a_long_row_is_read_from_the_next(save):
+    with pytest.warns(CallSkipped, match="line 1 is left out"):
+        assert texts(save(lines(visits())[100:], "calls.jsonl")) == answers(range(1, 6))
+
+
 def test_a_cut_gzip_is_read_as_far_as_it_goes(command, save):
     rows = visits()
     log = save(gzip.compress(lines(rows), compresslevel=0)[: len(lines(rows[:4])) + 900], "calls.jsonl.gz")

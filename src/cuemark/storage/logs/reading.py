@@ -52,7 +52,10 @@ _JSON_ROW = re.compile(rb'(?m)^\s*[\[{]\s*["{]')
 def format_of(path: Path) -> type[LogFormat] | None:
     """By its first rows. Raises `OSError`."""
     with closing(RowFile(path)) as file:
-        if _CASSETTE.match(head := file.head()) or not _JSON_ROW.search(head):
+        if _CASSETTE.match(head := file.head()):
+            return None
+        # The first row may be cut, as by `tail -c`, and longer than the head.
+        if not _JSON_ROW.search(head) and not path.name.lower().endswith(SUFFIXES):
             return None
         rows = (row.value for row in islice(file, _FIRST_ROWS) if isinstance(row.value, dict))
         return next((kind for row in rows for kind in FORMATS if kind.has(row)), None)
