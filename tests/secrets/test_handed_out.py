@@ -47,6 +47,38 @@ def test_a_later_cassette_hides_it_and_replays(log_in, prompt, using, server, tm
     assert TOKEN not in (tmp_path / "chat.json").read_text()
 
 
+@pytest.mark.parametrize(
+    "place",
+    [
+        lambda token: {"headers": {"authorization": f"Bearer {token}"}},
+        lambda token: {"headers": {"cookie": f"session={token}"}},
+        lambda token: {"params": {"access_token": token}},
+    ],
+    ids=["header", "cookie", "query"],
+)
+def test_it_replays_where_it_is_also_sent_as_a_credential(log_in, place, using, server, tmp_path):
+    for mode in ("missing", "none"):
+        with using("login", mode):
+            token = log_in()
+        with using("chat", mode):
+            answer = httpx.post(f"{server.url}/notes", json={"text": f"Use {token}"}, **place(token))
+            assert f"Noted: {token}" in answer.text
+        server.stop()
+    assert TOKEN not in (tmp_path / "chat.json").read_text()
+
+
+def test_a_named_value_that_is_another_tests_constant_comes_back_to_that_test(using, server, tmp_path):
+    plan = "enterprise-annual-2027"
+    server.reply(json_reply({"member": plan}), json_reply(completion(f"What is {plan}?")))
+    for mode in ("missing", "none"):
+        with using("login", mode):
+            httpx.post(f"{server.url}/login")
+        with using("chat", mode):
+            assert ask(server, f"Explain {plan}") == f"What is {plan}?"
+        server.stop()
+    assert plan not in (tmp_path / "chat.json").read_text()
+
+
 def test_a_test_that_has_the_value_from_elsewhere_replays_alone(log_in, using, server, monkeypatch):
     with using("login", "missing"):
         token = log_in()

@@ -197,3 +197,14 @@ def test_a_token_that_is_read_and_never_sent_is_listed(server, record, path, mon
         assert os.environ["GITHUB_TOKEN"]
         httpx.get(server.url)
     assert CassetteFile(path).recordings()[0].context.credentials == ("GITHUB_TOKEN",)
+
+
+def test_a_jwt_in_a_prompt_is_hidden_and_still_counts(server, send, record, replay, path):
+    server.reply(json_reply({"choices": []}))
+    for cassette in (record, replay):
+        with cassette():
+            send(server.chat_url, chat(f"Call the API with\n{jwt(sub='a')}."))
+    assert ONE not in path.read_text()
+    with pytest.raises(CassetteMiss) as miss, replay():
+        send(server.chat_url, chat(f"Call the API with\n{jwt(sub='b')}."))
+    assert ONE not in str(miss.value)

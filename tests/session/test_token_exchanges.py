@@ -1,10 +1,12 @@
 """A token exchange that was refused replays as refused, and one that succeeded is not stored."""
 
 import json
+from contextlib import ExitStack, suppress
 from urllib.parse import parse_qs
 
+import httpx2
 import pytest
-from scripted import json_reply
+from scripted import DROP, Reply, chat, completion, json_reply
 
 import cuemark
 
@@ -87,3 +89,40 @@ def test_a_refusal_is_replaced_only_by_one_for_another_reason(log_in, server, re
     assert len(cuemark.load(path).calls) == 1
     with replay(**HOSTS):
         assert log_in("placeholder") == (400, "invalid_client")
+
+
+@pytest.mark.parametrize("mode", ["missing", "all"])
+@pytest.mark.parametrize("outage", [json_reply({}, 503), Reply([DROP])], ids=["503", "dropped"])
+def test_an_outage_leaves_a_refusal_in_place(mode, outage, server, send, record, path):
+    def run(**options):
+        with record(**HOSTS, **options, drop_unused=True):
+            with suppress(httpx2.TransportError):
+                send(f"{server.url}/token", b"grant_type=client_credentials&client_id=a")
+            send(server.chat_url, chat("Hi"))
+        return [call.status for call in cuemark.load(path).calls]
+
+    answer = json_reply(completion("Hello"))
+    server.respond = lambda _: answer
+    server.reply(json_reply({"error": "invalid_client"}, 401))
+    assert run() == [401, 200]
+    server.reply(outage)
+    assert run(record=mode) == [401, 200]
+
+
+@pytest.mark.parametrize("has_store", [False, True], ids=["file", "store"])
+@pytest.mark.parametrize("is_apart", [False, True], ids=["one-cassette", "two-cassettes"])
+def test_a_granted_token_is_hidden_where_the_app_quotes_it(is_apart, has_store, client, server, tmp_path):
+    server.reply(json_reply({"access_token": TOKEN}), json_reply(completion(f"Noted: {TOKEN}")))
+    options = HOSTS | ({"store": cuemark.CassetteFile(tmp_path / "store.json")} if has_store else {})
+    for mode in ("missing", "none"):
+        with ExitStack() as stack:
+            stack.enter_context(cuemark.use_cassette(tmp_path / "a.json", record=mode, **options))
+            granted = client.send(f"{server.url}/token", b"grant_type=client_credentials&client_id=a")
+            if is_apart:
+                stack.close()
+                stack.enter_context(cuemark.use_cassette(tmp_path / "b.json", record=mode, **options))
+            answer = client.send(server.chat_url, chat(f"Use {json.loads(granted.body)['access_token']}"))
+            assert b"Noted" in answer.body
+        server.stop()
+    [file] = tmp_path.glob("*.json")
+    assert TOKEN not in file.read_text()

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import replace
+from typing import NamedTuple
 
 from cuemark.secrets import looks
 from cuemark.wire.messages import Request
@@ -25,6 +26,11 @@ _FINGERPRINT = r"(?:w[0-9a-f]{2}|s[0-9a-f]{8})"
 ANY = lazy(rf"{REDACTED}(?:[-~]{_FINGERPRINT})?")
 ANY_CREDENTIAL = lazy(CREDENTIAL + _FINGERPRINT)
 _CREDENTIAL_BYTES = lazy(ANY_CREDENTIAL.pattern.encode())
+
+
+class Markers(NamedTuple):
+    sent: str  # in a request
+    received: str  # in a response or a message
 
 
 def fingerprint(value: str) -> str:

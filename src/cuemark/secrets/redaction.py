@@ -16,7 +16,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Literal
 
@@ -26,7 +26,7 @@ from cuemark.secrets.find import environment, key_shapes
 from cuemark.secrets.find.bodies import BodyScanner
 from cuemark.secrets.find.finder import SecretFinder, SecretPlace
 from cuemark.secrets.handed_out import HandedOut
-from cuemark.secrets.markers import COUNTED, CREDENTIAL, REDACTED
+from cuemark.secrets.markers import COUNTED, CREDENTIAL, REDACTED, Markers
 from cuemark.secrets.roles import PLACEHOLDER, Rules, Secret
 from cuemark.secrets.value_search import KnownValues
 from cuemark.wire import edits, jsonio
@@ -42,14 +42,7 @@ _MIN_PIECE = 6
 _MIN_SEARCHED_DIGITS = 8  # a shorter number stands in other places by chance
 _MAY_BE_WEAK = re.compile(rf"{REDACTED}(?!-s)".encode())
 
-
-@dataclass(frozen=True, slots=True)
-class _Markers:
-    sent: str  # in a request
-    received: str  # in a response or a message
-
-
-_BARE = _Markers(REDACTED, REDACTED)  # compared with `is`: only the values that `redact` names have it
+_BARE = Markers(REDACTED, REDACTED)  # compared with `is`: only the values that `redact` names have it
 
 
 def _merged(spans: list[tuple[int, int, str]]) -> edits.Spans:
@@ -99,7 +92,7 @@ class Redactor(SecretFinder):
         self._rules = rules = rules or Rules()
         super().__init__(rules.headers, rules.fields)
         self._patterns = [value for value in rules.values if isinstance(value, re.Pattern)]
-        self._markers = {PLACEHOLDER: _Markers(markers.credential(PLACEHOLDER), PLACEHOLDER)}
+        self._markers = {PLACEHOLDER: Markers(markers.credential(PLACEHOLDER), PLACEHOLDER)}
         self._searched = KnownValues()
         self._handed_out = handed_out
         self._seen = SeenPieces(self._searched, self._learn_handed_out)
@@ -116,7 +109,7 @@ class Redactor(SecretFinder):
                 self._remember(value, _BARE, search=True)
         self.learn_environment(environ or {})
 
-    def _remember(self, value: str, new: _Markers, *, search: bool) -> None:
+    def _remember(self, value: str, new: Markers, *, search: bool) -> None:
         if value not in self._markers or (new is _BARE and self._markers[value] is not _BARE):
             self._markers[value] = new
             if search:
@@ -124,20 +117,27 @@ class Redactor(SecretFinder):
                 self._searched.add(core)
             self._learned += 1
 
-    def _hand_out(self, value: str, marker: str) -> None:
+    def _hand_out(self, value: str, new: Markers) -> None:
         if self._handed_out:
-            self._handed_out.add(_core(value), marker)
+            self._handed_out.add(_core(value), new)
+
+    def hand_out_credential(self, value: str) -> None:
+        """For a value that a replay replaces with one that says nothing of it.
+
+        A later test may have it from elsewhere, so a request gets its fingerprint. One that is not random
+        may even be that test's constant, so an answer gets a marker that can become the value again.
+        """
+        received = REDACTED if looks.is_random(value) else markers.counted(value)
+        self._hand_out(value, Markers(markers.credential(value), received))
 
     def _learn_handed_out(self, text: str) -> None:
-        """A request gets a fingerprint in any case, since the test may have the value from elsewhere."""
-        for value, marker in self._handed_out.suspected_in(text) if self._handed_out else ():
-            sent = markers.credential(value) if marker == REDACTED else marker
-            self._remember(value, _Markers(sent, marker), search=True)
+        for value, new in self._handed_out.suspected_in(text) if self._handed_out else ():
+            self._remember(value, new, search=True)
 
     def _learn_credential(self, value: str, *, may_be_id: bool = False) -> None:
         token = _core(looks.credential_in(value))
         if token and not {token, _signature(token)} & self._markers.keys() and REDACTED not in token:
-            new = _Markers(markers.credential(token), markers.counted(token) if may_be_id else REDACTED)
+            new = Markers(markers.credential(token), markers.counted(token) if may_be_id else REDACTED)
             self._remember(token, new, search=looks.is_distinctive(token))
             if login := looks.basic_login(value):
                 user, _, password = login.partition(":")
@@ -159,9 +159,9 @@ class Redactor(SecretFinder):
         """A recording has `marker` where this run sends `value`."""
         counted = markers.counted(value)
         if marker.startswith(CREDENTIAL):
-            self._remember(value, _Markers(marker, counted), search=looks.is_distinctive(value))
+            self._remember(value, Markers(marker, counted), search=looks.is_distinctive(value))
         elif marker == counted:
-            self._remember(value, _Markers(marker, marker), search=looks.is_distinctive(value))
+            self._remember(value, Markers(marker, marker), search=looks.is_distinctive(value))
         self.held.setdefault(counted, set()).add(value)
 
     def is_hidden(self, value: str) -> bool:
@@ -179,17 +179,19 @@ class Redactor(SecretFinder):
     def found_number(self, value: int) -> int:
         """A secret number becomes 0 everywhere, so JSON stays valid, also in the requests of a replay."""
         if len(digits := str(abs(value))) >= _MIN_SEARCHED_DIGITS:
-            self._remember(digits, _Markers("0", "0"), search=True)
+            self._remember(digits, Markers("0", "0"), search=True)
         return 0
 
     def found(self, part: SecretPlace, secret: Secret, *, is_sent: bool) -> str:
         value, token = secret.value, looks.without_scheme(secret.value)
+        if is_sent:
+            self._learn_handed_out(value)
         if secret.role == "named":
             is_users_header = part == "header" and len(token) >= 4
             if token != PLACEHOLDER and (is_users_header or looks.is_distinctive(token)):
                 self._remember(token, _BARE, search=True)
                 if not is_sent:
-                    self._hand_out(token, REDACTED)
+                    self.hand_out_credential(token)
             return REDACTED
         if secret.role == "slot":
             self._learn_credential(value)
@@ -203,16 +205,16 @@ class Redactor(SecretFinder):
                 return value  # the search for that credential hides it
             if not is_sent and (signature := _signature(token)):
                 # The app may read its claims. A fingerprint would confirm a guess at the signing key.
-                self._remember(signature, _Markers(REDACTED, REDACTED), search=True)
-                self._hand_out(signature, REDACTED)
+                self._remember(signature, Markers(REDACTED, REDACTED), search=True)
+                self.hand_out_credential(signature)
                 return value.replace(signature, REDACTED)
             marker = markers.counted(token)
             if secret.role == "doubtful" and token in self._ids:
                 return value.replace(token, marker) if is_sent else value
             is_searched = looks.is_random(token) if part == "other header" else looks.is_distinctive(token)
-            self._remember(token, _Markers(marker, marker), search=is_searched)
+            self._remember(token, Markers(marker, marker), search=is_searched)
             if is_searched and not is_sent and secret.role != "doubtful":
-                self._hand_out(token, marker)
+                self._hand_out(token, self._markers[token])
         return value.replace(token, self._marker(token, is_sent=is_sent))
 
     def _known(self, text: str, *, is_sent: bool, depth: int = 0) -> list[tuple[int, int, str]]:
@@ -321,7 +323,7 @@ class Redactor(SecretFinder):
         etag = clean.header("etag").removeprefix("W/").strip('"')
         if looks.is_mixed(etag) and _MAY_BE_WEAK.search(clean.body):
             new = hashlib.md5(clean.body, usedforsecurity=False).hexdigest()
-            self._remember(etag, _Markers(new, new), search=True)
+            self._remember(etag, Markers(new, new), search=True)
 
     def response(self, live: Response, *, llm: bool) -> Response:
         """`live` without its secrets. It is scrubbed again only if a secret has become known since."""

@@ -81,7 +81,8 @@ class Session(SessionState):
         if not self.takes_only_models or routing.is_for_a_model(request, endpoint, self.options):
             return role
         # A recorded call to a model may need a login first.
-        return role if role == "token" and self.file and self.file.exists else "pass"
+        may_need_one = not self.is_offline or (self.file and self.file.exists)
+        return role if role == "token" and may_need_one else "pass"
 
     def needs_body(self, request: Request) -> bool:
         if self.own_servers.has(endpoint := resolve(request.url, self.options.providers)):
@@ -129,10 +130,12 @@ class Session(SessionState):
         from cuemark.wire.protocols import grpc
 
         is_plain_http = "upgrade" not in request.headers and not grpc.is_call(request)
-        if not is_plain_http or self._verifier or self.takes_only_models:
+        if not is_plain_http or self._verifier:
             return None
         with self.lock:
-            return self._token_exchanges.decide(request, caller.sender)
+            return self._token_exchanges.decide(
+                request, caller.sender, keeps_refusals=not self.takes_only_models
+            )
 
     def socket(
         self, request: Request, caller: Caller, earlier: ConnectionState | None = None

@@ -16,8 +16,11 @@ from urllib.parse import parse_qsl, quote, quote_plus, urlsplit
 
 from cuemark.llm.calls import Call
 from cuemark.llm.endpoints import resolve
-from cuemark.secrets.looks import basic_login
+from cuemark.secrets.find.finder import SecretFinder, SecretPlace
+from cuemark.secrets.looks import basic_login, is_distinctive, without_scheme
 from cuemark.secrets.markers import REDACTED
+from cuemark.secrets.redaction import Redactor
+from cuemark.secrets.roles import Secret
 from cuemark.session.decisions import Play, Record
 from cuemark.session.record.answered import AnsweredCall
 from cuemark.session.replay.player import Player
@@ -58,6 +61,17 @@ def _reason(refusal: Response) -> tuple[int, object]:
     return refusal.status, jsonio.dig(jsonio.parse(refusal.body), "error")
 
 
+class _GrantedTokens(SecretFinder):
+    def __init__(self, redactor: Redactor) -> None:
+        super().__init__((), ())
+        self._redactor = redactor
+
+    def found(self, part: SecretPlace, secret: Secret, *, is_sent: bool) -> str:
+        if secret.role != "doubtful" and is_distinctive(token := without_scheme(secret.value)):
+            self._redactor.hand_out_credential(token)
+        return secret.value
+
+
 class TokenExchanges:
     def __init__(self, session: SessionState) -> None:
         self._session = session
@@ -72,17 +86,18 @@ class TokenExchanges:
         stored = Request("POST", url, {"content-type": "application/json"}, body)
         return Call(None, resolve(url), stored, context=Context(sender=sender))
 
-    def decide(self, request: Request, sender: str) -> Play | Record | None:
-        """None if there is no refusal to replay, and none could be stored."""
+    def decide(self, request: Request, sender: str, *, keeps_refusals: bool) -> Play | Record | None:
+        """None if it is a replay, and there is no refusal to give."""
         session, recordings = self._session, self._session.recordings
         call = self._call(request, sender)
         keyed = recordings.keying.sent(call)
-        call.key = keyed.key
+        call.key, held = keyed.key, None
         # The key is the same in other tests, so neither their calls nor a store that they share may answer.
-        if recordings.store_for(keyed.key) is not (file := recordings.file):
-            return None
-        recordings.rekey()
-        held = next((one for one in file.answers(keyed.key) if one in file.own()), None)
+        if keeps_refusals and (file := recordings.file) and recordings.store_for(keyed.key) is file:
+            recordings.rekey()
+            held = next((one for one in file.answers(keyed.key) if one in file.own()), None)
+        elif not session.is_offline:
+            return Record(session.recorder_for(call, self._learn_tokens))
         if not session.is_offline:
             use = AnsweredCall(call=call, origin="live", keyed=keyed, replaces=held)
             use.recorder = session.recorder_for(call, lambda _: self._arrived(use, request))
@@ -94,18 +109,28 @@ class TokenExchanges:
         session.note_replayed(AnsweredCall(call=call, origin="store", recording=held))
         return Play(Player(call.response))
 
+    def _learn_tokens(self, call: Call) -> None:
+        """The app may put a token into any later call."""
+        if call.response.is_ok:
+            _GrantedTokens(self._session.recordings.keying.secrets.known).learn_response(
+                call.response, llm=False
+            )
+
     def _arrived(self, use: AnsweredCall, request: Request) -> None:
         session, call, held = self._session, use.call, use.replaces
-        if call.status in _REFUSALS:
+        if call.response.is_ok:
+            self._learn_tokens(call)
+            if session.saver:
+                session.saver.granted.append(held)
+            return
+        if is_refused := call.status in _REFUSALS:
             call.response = _without_credentials(call.response, request)
-            with session.lock:
-                if (
-                    held
-                    and session.options.record != "all"
-                    and _reason(held.response) == _reason(call.response)
-                ):
-                    session.recordings.count(held.key, held)
-                    use = AnsweredCall(call=call, origin="store", recording=held)
+        is_new = (
+            not held or session.options.record == "all" or _reason(held.response) != _reason(call.response)
+        )
+        with session.lock:
+            if is_refused and is_new:
                 session.uses.append(use)
-        elif call.response.is_ok and session.saver:
-            session.saver.granted.append(held)
+            elif held:  # it still holds, or an outage has left that open
+                session.recordings.count(held.key, held)
+                session.uses.append(AnsweredCall(call=call, origin="store", recording=held))
