@@ -208,3 +208,13 @@ def test_a_jwt_in_a_prompt_is_hidden_and_still_counts(server, send, record, repl
     with pytest.raises(CassetteMiss) as miss, replay():
         send(server.chat_url, chat(f"Call the API with\n{jwt(sub='b')}."))
     assert ONE not in str(miss.value)
+
+
+def test_check_finds_a_jwt_in_a_stored_prompt(server, send, record, path, command):
+    server.reply(json_reply({"choices": []}))
+    with record():
+        send(server.chat_url, chat("Call the API with TOKEN"))
+    assert command("check", path).status == 0
+    path.write_text(path.read_text().replace("TOKEN", jwt(sub="a")))
+    checked = command("check", path)
+    assert (checked.status, "1 secret" in checked.out, ONE in checked.out) == (1, True, False)

@@ -10,7 +10,7 @@ from pathlib import Path
 from cuemark.llm import llm_calls
 from cuemark.llm.calls import Call
 from cuemark.secrets import looks, parameter_ids, value_search
-from cuemark.secrets.find import cookies
+from cuemark.secrets.find import cookies, key_shapes
 from cuemark.secrets.find.finder import SecretFinder, SecretPlace
 from cuemark.secrets.redaction import Redactor
 from cuemark.secrets.roles import Rules, Secret
@@ -35,7 +35,7 @@ class Leak:
 
 
 class _NamedSecrets(SecretFinder):
-    """The secrets that a name gives away."""
+    """The secrets that a name gives away, and the JWTs that a request quotes."""
 
     def __init__(self, rules: Rules) -> None:
         super().__init__(rules.headers, rules.fields)
@@ -47,6 +47,8 @@ class _NamedSecrets(SecretFinder):
         llm = llm_calls.has_model_content(call.request, call.endpoint)
         self.learn_request(call.request, llm=llm)
         self.learn_response(call.response, llm=llm)
+        for token in key_shapes.JWT.findall(call.request.body.decode("latin-1")):
+            self._places.setdefault(token, "the request's body")
         return self._places
 
     def found(self, part: SecretPlace, secret: Secret, *, is_sent: bool) -> str:

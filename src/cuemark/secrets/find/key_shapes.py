@@ -29,7 +29,7 @@ _KEYS = tuple(
         ("xox[abp]-", r"\d[\w-]{30,}"),
     )
 )
-_JWT = re.compile(r"eyJ(?:(?<![\w-]eyJ)|(?<=\\[nrt]eyJ))[\w-]++\.eyJ[\w-]++\.[\w-]{16,}+", re.ASCII)
+JWT = re.compile(r"eyJ(?:(?<![\w-]eyJ)|(?<=\\[nrt]eyJ))[\w-]++\.eyJ[\w-]++\.[\w-]{16,}+", re.ASCII)
 _URL_WITH_QUERY = re.compile(r"https?://[^\s\"'<>\\?]{1,2000}+\?(?:[^\s\"'<>\\]|\\u0026)++")
 _PARAMETER = re.compile(r"(?:[?&]|\\u0026|&amp;)([\w-]++)=([\w%+/=~.:-]{15,}[\w=])")
 _URL_PASSWORD = re.compile(r"://[\w.%+-]*+:([^\s\"'<>\\/@{}$]++)@")
@@ -61,7 +61,7 @@ def find(text: str, *, keeps_examples: bool) -> Iterator[tuple[int, int, Secret]
     """The secrets in `text`. `keeps_examples` is for a response, in which the app may need a made-up key."""
     found = [(*m.span(), Secret("", m[0], "likely")) for shape in _KEYS for m in shape.finditer(text)]
     if not keeps_examples:  # in a response, the app may verify its signature
-        found += [(*m.span(), Secret("", m[0], "likely")) for m in _JWT.finditer(text)]
+        found += [(*m.span(), Secret("", m[0], "likely")) for m in JWT.finditer(text)]
     if "://" in text:
         found += _in_urls(text, keeps_examples=keeps_examples)
     for match in _PRIVATE_KEY.finditer(text):
