@@ -31,7 +31,7 @@ class WholeTexts(SeenPieces):
 class ReadsEverything(Redactor):
     def __init__(self, rules):
         super().__init__(rules)
-        self._seen = WholeTexts(self._searched, self._learn_handed_out)
+        self._seen = WholeTexts(self._searched)
 
     def _with_model_content(self, data, document, body):
         return self._json(data, document, body, "field")

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from itertools import chain, groupby, islice
 
 from cuemark.llm.conversation.prompts import Block, shared
-from cuemark.prompt_cache.comparing import common_chars, system_text, words
+from cuemark.prompt_cache.comparing import common_chars, system_text
 from cuemark.prompt_cache.evidence import Tracer, Weight, clues_of, clues_of_answer, last_answer
 from cuemark.prompt_cache.openings import Openings
 from cuemark.prompt_cache.rules.breaks import is_hand_off
@@ -25,6 +25,7 @@ from cuemark.prompt_cache.steps import PromptedCall
 
 _RIVALS = 64  # how many earlier calls are weighed against each other
 _RECENT = 8
+_DIGITS = b"0123456789"
 
 
 @dataclass(eq=False, slots=True)
@@ -187,9 +188,13 @@ def _turns(history: list[Block]) -> int:
     return [role for role, _ in groupby([block.role for block in history])].count("assistant")
 
 
+def _instructions(turn: PromptedCall) -> bytes:
+    """Less the digits, since a clock or a counter does not make them other instructions."""
+    return system_text(turn.prompt).encode(errors="replace").translate(None, _DIGITS)
+
+
 def _has_other_system(old: PromptedCall, new: PromptedCall) -> bool:
-    """A clock or a counter in it does not make other instructions."""
-    return old.head != new.head and words(system_text(old.prompt)) != words(system_text(new.prompt))
+    return old.head != new.head and _instructions(old) != _instructions(new)
 
 
 def _is_another_job(old: PromptedCall, new: PromptedCall) -> bool:

@@ -12,12 +12,14 @@ the same as searching the whole text, because:
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
 from cuemark.secrets import value_search
 from cuemark.secrets.find import key_shapes
+from cuemark.secrets.handed_out import HandedOut
+from cuemark.secrets.markers import Markers
 from cuemark.secrets.value_search import KnownValues
 
 _T = TypeVar("_T")
@@ -60,10 +62,9 @@ class Excerpt:
 
 
 class SeenPieces(dict[str, _ExaminedText]):
-    """`on_new` is given each piece when it is first seen, and what its base64 decodes to."""
-
-    def __init__(self, known: KnownValues, on_new: Callable[[str], None]) -> None:
-        self._known, self._on_new = known, on_new
+    def __init__(self, known: KnownValues, handed_out: HandedOut | None = None) -> None:
+        self._known, self._handed_out = known, handed_out
+        self.suspected: dict[str, Markers] = {}  # of `handed_out`, those that new pieces may hold
         self._size = 0
 
     def __missing__(self, text: str) -> _ExaminedText:
@@ -73,8 +74,8 @@ class SeenPieces(dict[str, _ExaminedText]):
         has_shape = any(key_shapes.find(text, keeps_examples=False))
         self[text] = piece = _ExaminedText(text, "\n".join(value_search.all_decoded(text)), has_shape)
         self._size += len(text) + len(piece.decoded)
-        self._on_new(text)
-        self._on_new(piece.decoded)
+        if self._handed_out:
+            self.suspected.update(self._handed_out.suspected_in(f"{text}\n{piece.decoded}"))
         return piece
 
     def cut(self, text: str) -> list[_ExaminedText]:

@@ -95,7 +95,7 @@ class Redactor(SecretFinder):
         self._markers = {PLACEHOLDER: Markers(markers.credential(PLACEHOLDER), PLACEHOLDER)}
         self._searched = KnownValues()
         self._handed_out = handed_out
-        self._seen = SeenPieces(self._searched, self._learn_handed_out)
+        self._seen = SeenPieces(self._searched, handed_out)
         self._learned = 0  # goes up whenever a text may come out otherwise than before
         # What has been scrubbed, with `_learned` at the time. A request is held so that its id stays its own.
         self._requests: dict[int, tuple[Request, int]] = {}
@@ -129,10 +129,6 @@ class Redactor(SecretFinder):
         """
         received = REDACTED if looks.is_random(value) else markers.counted(value)
         self._hand_out(value, Markers(markers.credential(value), received))
-
-    def _learn_handed_out(self, text: str) -> None:
-        for value, new in self._handed_out.suspected_in(text) if self._handed_out else ():
-            self._remember(value, new, search=True)
 
     def _learn_credential(self, value: str, *, may_be_id: bool = False) -> None:
         token = _core(looks.credential_in(value))
@@ -184,8 +180,8 @@ class Redactor(SecretFinder):
 
     def found(self, part: SecretPlace, secret: Secret, *, is_sent: bool) -> str:
         value, token = secret.value, looks.without_scheme(secret.value)
-        if is_sent:
-            self._learn_handed_out(value)
+        for earlier, new in self._handed_out.suspected_in(value) if self._handed_out and is_sent else ():
+            self._remember(earlier, new, search=True)
         if secret.role == "named":
             is_users_header = part == "header" and len(token) >= 4
             if token != PLACEHOLDER and (is_users_header or looks.is_distinctive(token)):
@@ -244,6 +240,8 @@ class Redactor(SecretFinder):
         """Where the secrets in `text` are, and their markers."""
         spans, is_sent = self._named(text), side == "request"
         pieces = self._seen.cut(text)
+        while self._seen.suspected:
+            self._remember(*self._seen.suspected.popitem(), search=True)
         if excerpt := self._seen.with_shapes(pieces):
             shapes = key_shapes.find(excerpt.text, keeps_examples=side == "response")
             for start, end, secret in excerpt.in_whole(shapes):
