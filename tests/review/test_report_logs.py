@@ -140,6 +140,8 @@ def test_the_list_keeps_the_examples_and_says_how_many_it_leaves_out(
     rows += [*clocked("long", 5, 100), *clocked("short", 2, 200), *clocked("middling", 3, 300)]
     rows[5]["response"]["usage"]["cache_creation_input_tokens"] += 900  # the dearest, and so the example
     rows[6]["response"]["usage"]["cache_creation_input_tokens"] += 900
+    for opening in (rows[9], rows[11]):  # so that the first call of "long" is the example of its own cause
+        opening["response"]["usage"]["cache_creation_input_tokens"] -= 200
     whole, _ = contents(report(log := written(tmp_path / "a.jsonl", rows)))
     monkeypatch.setattr(logs, limit, value)
     index, _ = contents(report(log))

@@ -72,7 +72,7 @@ def sentences(text: str) -> Counter[str]:
 def common_chars(old: str, new: str) -> int:
     """The length of what two versions of a text share: their ends, or their sentences wherever they are.
 
-    The first sentence that differs counts by its own ends, since it may be a whole document on one line.
+    The first sentence that differs counts too if most of it is left. It may be a document on one line.
     """
     ends = sum(common_ends(old, new))
     if ends >= 0.98 * min(len(old), len(new)):
@@ -81,7 +81,8 @@ def common_chars(old: str, new: str) -> int:
     whole = sum((len(text) + 1) * min(was[text], now[text]) for text in was.keys() & now.keys())
     before = next((text for text in was if text not in now), "")
     after = next((text for text in now if text not in was), "")
-    return max(ends, whole + sum(common_ends(before, after)))
+    kept = sum(common_ends(before, after))
+    return max(ends, whole + (kept if 2 * kept > max(len(before), len(after)) else 0))
 
 
 def system_text(prompt: Prompt) -> str:
