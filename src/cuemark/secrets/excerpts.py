@@ -75,7 +75,8 @@ class SeenPieces(dict[str, _ExaminedText]):
         self[text] = piece = _ExaminedText(text, "\n".join(value_search.all_decoded(text)), has_shape)
         self._size += len(text) + len(piece.decoded)
         if self._handed_out:
-            self.suspected.update(self._handed_out.suspected_in(f"{text}\n{piece.decoded}"))
+            for form in (text, piece.decoded):
+                self.suspected.update(self._handed_out.suspected_in(form))
         return piece
 
     def cut(self, text: str) -> list[_ExaminedText]:

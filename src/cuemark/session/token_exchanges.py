@@ -91,13 +91,12 @@ class TokenExchanges:
         session, recordings = self._session, self._session.recordings
         call = self._call(request, sender)
         keyed = recordings.keying.sent(call)
-        call.key, held = keyed.key, None
+        call.key = keyed.key
         # The key is the same in other tests, so neither their calls nor a store that they share may answer.
-        if keeps_refusals and (file := recordings.file) and recordings.store_for(keyed.key) is file:
-            recordings.rekey()
-            held = next((one for one in file.answers(keyed.key) if one in file.own()), None)
-        elif not session.is_offline:
-            return Record(session.recorder_for(call, self._learn_tokens))
+        if not keeps_refusals or recordings.store_for(keyed.key) is not (file := recordings.file):
+            return None if session.is_offline else Record(session.recorder_for(call, self._learn_tokens))
+        recordings.rekey()
+        held = next((one for one in file.answers(keyed.key) if one in file.own()), None)
         if not session.is_offline:
             use = AnsweredCall(call=call, origin="live", keyed=keyed, replaces=held)
             use.recorder = session.recorder_for(call, lambda _: self._arrived(use, request))

@@ -22,7 +22,6 @@ from cuemark import portable
 from cuemark.errors import CallSkipped, CassetteError
 from cuemark.plugin.files import naming
 from cuemark.plugin.files.ownership import NamedFor, Ownership
-from cuemark.portable import identity
 from cuemark.secrets import parameter_ids
 from cuemark.storage.fileformat.contents import StoredCalls
 from cuemark.storage.importers import reading
@@ -115,12 +114,16 @@ class OrphanFinder:
         """One for each cassette in scope that this run saw no owner of."""
         facts = self._facts
         idle = facts.passed - facts.marked
-        opened = {identity(self._root / path) for path in facts.opened}
+        opened = {portable.identity(self._root / path) for path in facts.opened}
         for parent, folders, names in os.walk(self._folder):
             folders.sort()
             for path in (Path(parent, name) for name in sorted(names) if name.endswith(".json")):
                 owners = self._ownership.owners_of(path)
-                if owners <= idle and identity(path) not in opened and (verdict := self._judge(path)):
+                if (
+                    owners <= idle
+                    and portable.identity(path) not in opened
+                    and (verdict := self._judge(path))
+                ):
                     yield FileVerdict(path, False, _IDLE) if owners else verdict
 
     def _relative(self, path: Path) -> str:

@@ -15,7 +15,6 @@ import pytest
 
 from cuemark import portable
 from cuemark.plugin.files import naming
-from cuemark.portable import identity
 
 
 class NamedFor(NamedTuple):
@@ -42,14 +41,14 @@ class Ownership:
         self._owners: dict[object, set[str]] = {}
         self._functions: dict[tuple[str, str], str] = {}  # by module and the start of their cassettes' names
         for test, path in tests:
-            self._owners.setdefault(identity(path), set()).add(test)
+            self._owners.setdefault(portable.identity(path), set()).add(test)
             function = test.partition("[")[0]
             module, _, name = function.partition("::")
             self._functions[module, naming.function_in(naming.file_name(name))] = function
 
     def owners_of(self, path: Path) -> set[str]:
         """The tests that would use this file, under any spelling of its path."""
-        return self._owners.get(identity(path), set())
+        return self._owners.get(portable.identity(path), set())
 
     def named_for(self, path: Path) -> NamedFor:
         place = self._root / path.parent.relative_to(self._root / naming.FOLDER)
